@@ -1,0 +1,40 @@
+"""Audio classifiers with predefined or learnt prototypes, for SpeechBrain."""
+
+from typing import TYPE_CHECKING
+
+from speechbrain_protos.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from speechbrain_protos.analysis.contributions import relevance
+    from speechbrain_protos.cli.train import run_recipe
+    from speechbrain_protos.errors import InputError
+    from speechbrain_protos.inference.classifier import Classifier
+    from speechbrain_protos.losses import PrototypeLoss, PrototypeTerm
+    from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
+    from speechbrain_protos.swap.hook import PrototypeSwap
+
+__version__ = "0.1.0"
+__all__ = [
+    "ClassPrototypes",
+    "Classifier",
+    "FactorPrototypes",
+    "InputError",
+    "JointPrototypes",
+    "PrototypeLoss",
+    "PrototypeSwap",
+    "PrototypeTerm",
+    "relevance",
+    "run_recipe",
+]
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "analysis.contributions": ["relevance"],
+        "cli.train": ["run_recipe"],
+        "errors": ["InputError"],
+        "inference.classifier": ["Classifier"],
+        "losses": ["PrototypeLoss", "PrototypeTerm"],
+        "prototypes": ["ClassPrototypes", "FactorPrototypes", "JointPrototypes"],
+        "swap.hook": ["PrototypeSwap"],
+    },
+)

@@ -1,0 +1,125 @@
+"""Writing files so that a crash never leaves half of one, and users' text stays text."""
+
+import csv
+import functools
+import hashlib
+import html
+import inspect
+import io
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` once it is written. Writers may race."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that replaces `path` once it is filled. For one writer at a time."""
+    partial, old = (path.with_name(f".{path.name}.{state}") for state in ("partial", "old"))
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if path.exists():
+            shutil.rmtree(old, ignore_errors=True)
+            path.rename(old)
+        partial.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def flush_to_disk(folder: Path) -> None:
+    """Make the files in `folder` survive a power cut."""
+    for path in folder.iterdir():
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as partial:
+        partial.write_bytes(text.encode(errors="replace"))
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """One CSV row. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    >>> csv_line(["=1+1", "-5", "a,b", 0.123456789])
+    '\\'=1+1,-5,"a,b",0.123457\\n'
+    """
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_csv_cell, cells))
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _csv_cell(cell: object) -> object:
+    if isinstance(cell, float):
+        return f"{round(cell, 6):.12g}" if abs(cell) >= 1e-3 else f"{cell:.4g}"
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+    rows = list(rows)
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    write_text(path, "".join(map(csv_line, lines)))
+
+
+def markdown_text(text: str) -> str:
+    r"""Text that Markdown shows as it is.
+
+    >>> print(markdown_text("<b>*x*"))
+    &lt;b&gt;\*x\*
+    """
+    return re.sub(r"([\\`*_\[\]$|~#]|^[-+])", r"\\\1", html.escape(" ".join(text.split()), False))
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's bytes."""
+    hasher = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def digest(*parts: object) -> str:
+    """A short, stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def code_digest(code: Any) -> str:
+    """A name for a function or class that changes when its source or its bound arguments do."""
+    if isinstance(code, functools.partial):
+        return digest(code_digest(code.func), code.args, code.keywords)
+    try:
+        return digest(inspect.getsource(code))
+    except (OSError, TypeError):  # typed at a prompt, compiled, or a callable object
+        return digest(repr(code))

@@ -1,0 +1,31 @@
+"""Additive angular margin softmax (Deng et al., 2019), on SpeechBrain's margin."""
+
+from torch import Tensor
+
+from speechbrain_protos.losses.base import Loss, Step
+
+COSINE_SCALE = 30.0
+
+
+class AngularMarginLoss(Loss):
+    """Cross-entropy after widening the angle to the right class. Logits are `scale` × cosines.
+
+    >>> import torch
+    >>> AngularMarginLoss(margin=0.0)(torch.zeros(1, 8), torch.zeros(1, 2), torch.tensor([0]))
+    tensor(0.6931)
+    """
+
+    def __init__(
+        self, margin: float = 0.2, scale: float = COSINE_SCALE, label_smoothing: float = 0.0
+    ):
+        from speechbrain.nnet.losses import (
+            AdditiveAngularMargin,
+        )  # the other losses need torch only
+
+        super().__init__(label_smoothing)
+        self.scale = scale
+        self.margin = AdditiveAngularMargin(margin, scale)
+
+    def compute(self, step: Step) -> dict[str, Tensor]:
+        logits = self.margin(step.logits / self.scale, step.shares)
+        return {"aam": self.cross_entropy(step._replace(logits=logits))}

@@ -1,0 +1,67 @@
+"""What all losses share: the shapes they accept, full precision, and named terms."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.prototypes.shapes import as_rows, as_shares
+
+
+class Step(NamedTuple):
+    """A batch as a loss sees it."""
+
+    embeddings: Tensor  # [B, k]
+    logits: Tensor  # [B, C]
+    targets: Tensor  # as the caller gave them
+    shares: Tensor  # the targets as [B, C]
+    factors: Tensor | None
+    log_variance: Tensor | None  # [B, k], from a variational projection
+
+
+class Loss(nn.Module):
+    """A sum of named terms. A subclass writes `compute`."""
+
+    def __init__(self, label_smoothing: float = 0.0):
+        super().__init__()
+        self.label_smoothing = label_smoothing
+
+    def compute(self, step: Step) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def terms(
+        self,
+        embeddings: Tensor,
+        logits: Tensor,
+        targets: Tensor,
+        *,
+        factors: Tensor | None = None,
+        log_variance: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """The weighted terms whose sum is the loss, by name, for logging."""
+        embeddings, logits = as_rows(embeddings, "embeddings"), as_rows(logits, "logits")
+        shares = as_shares(targets, logits.shape[1]).to(logits)
+        if not len(embeddings) == len(logits) == len(shares):
+            raise InputError(
+                f"Got {len(embeddings)} embeddings, {len(logits)} rows of logits and "
+                f"{len(shares)} targets. If augmentation enlarged the batch, replicate the labels."
+            )
+        with torch.autocast(logits.device.type, enabled=False):
+            return self.compute(Step(embeddings, logits, targets, shares, factors, log_variance))
+
+    def forward(
+        self,
+        embeddings: Tensor,
+        logits: Tensor,
+        targets: Tensor,
+        *,
+        factors: Tensor | None = None,
+        log_variance: Tensor | None = None,
+    ) -> Tensor:
+        terms = self.terms(embeddings, logits, targets, factors=factors, log_variance=log_variance)
+        return torch.stack(list(terms.values())).sum()
+
+    def cross_entropy(self, step: Step) -> Tensor:
+        return cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)

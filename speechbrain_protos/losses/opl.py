@@ -1,0 +1,39 @@
+"""Orthogonal projection loss (Ranasinghe et al., 2021), extended to soft labels."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from speechbrain_protos.losses.base import Loss, Step
+
+
+class OrthogonalProjectionLoss(Loss):
+    """CE + w·[(1 − s) + γ·d], for the mean cosines s within classes and d between them.
+
+    Two clips count as one class with weight yᵢ·yⱼ. A kind of pair that the batch lacks adds
+    nothing.
+
+    >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0]])
+    >>> OrthogonalProjectionLoss().terms(embeddings, torch.zeros(2, 2), torch.tensor([0, 0]))
+    {'ce': tensor(0.6931), 'opl': tensor(1.)}
+    """
+
+    def __init__(self, weight: float = 1.0, gamma: float = 0.5, label_smoothing: float = 0.0):
+        super().__init__(label_smoothing)
+        self.weight, self.gamma = weight, gamma
+
+    def compute(self, step: Step) -> dict[str, Tensor]:
+        directions = normalize(step.embeddings)
+        cosines = directions @ directions.T
+        others = 1 - torch.eye(len(cosines), device=cosines.device)
+        same = step.shares @ step.shares.T
+        within = _weighted_mean(1 - cosines, same * others)
+        between = _weighted_mean(cosines, (1 - same) * others)
+        return {
+            "ce": self.cross_entropy(step),
+            "opl": self.weight * (within + self.gamma * between),
+        }
+
+
+def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1e-6)

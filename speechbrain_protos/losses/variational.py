@@ -1,0 +1,30 @@
+"""A Gaussian embedding, pulled towards a Gaussian around its prototype."""
+
+from torch import Tensor
+
+from speechbrain_protos.losses.base import Step
+from speechbrain_protos.losses.prototype import PrototypeLoss
+
+
+class VariationalLoss(PrototypeLoss):
+    """CE + λ·KL(N(z, σ²) ‖ N(P(y), I)), with the arguments of `PrototypeLoss`.
+
+    Pass the mean as `embeddings`, log σ² as `log_variance` (0 if left out), and the logits of a
+    sample.
+
+    >>> import torch
+    >>> from speechbrain_protos import ClassPrototypes
+    >>> loss = VariationalLoss(ClassPrototypes(num_classes=2, dim=4), weight=1.0)
+    >>> loss.terms(torch.zeros(1, 4), torch.zeros(1, 2), torch.tensor([0]))["kl"]
+    tensor(0.5000)
+    """
+
+    def compute(self, step: Step) -> dict[str, Tensor]:
+        terms = super().compute(step)
+        divergence = terms.pop("prototype")
+        if step.log_variance is not None:
+            log_variance = step.log_variance.to(step.embeddings)
+            weight = 1 / log_variance.shape[-1] if self.term.weight is None else self.term.weight
+            spread = log_variance.exp() - 1 - log_variance
+            divergence = divergence + (weight * spread).sum(dim=-1).mean()
+        return {**terms, "kl": divergence / 2}

@@ -1,0 +1,90 @@
+"""Fitting an LVQ head to a whole table at once."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from speechbrain_protos.lvq.functional import (
+    activation_named,
+    distances,
+    relative_distance_loss,
+    unit_trace,
+)
+from speechbrain_protos.lvq.head import LVQHead
+
+_ROWS_AT_ONCE = 8_192
+_SMALLEST_UNIT = 0.05  # of a feature's range; a rarely non-zero feature is not magnified past it
+
+
+@torch.enable_grad()
+def fit_head(
+    head: LVQHead,
+    points: Tensor,
+    labels: Tensor,
+    activation: str,
+    slope: float,
+    regularization: float,
+    max_iter: int,
+) -> int:
+    """Run L-BFGS, and return the number of iterations.
+
+    It works on standardised features, so that their units don't decide where it starts or how
+    fast it moves, and converts the result back.
+    """
+    centre, units = points.mean(dim=0), _units(points, each_its_own=head.q.requires_grad)
+    standard = ((points - centre) / units).float()
+    head.float().initialise(standard, labels)
+    if head.q.ndim > 1 and head.q.shape[-2] < head.q.shape[-1]:
+        head.q.data.copy_(_separating_directions(standard, head)[: head.q.shape[-2]])
+    start = unit_trace(head.q.detach().clone())
+    shares, phi = one_hot(labels).float(), activation_named(activation)
+
+    def metric() -> Tensor:
+        if head.q.ndim < 3:
+            return head.q
+        # Local distances compete with each other, so their traces must be 1 in the true units.
+        true = torch.linalg.vector_norm(head.q * (units.min() / units).float(), dim=(1, 2))
+        return head.q * (true.mean() / true)[:, None, None]
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        drift = (unit_trace(head.q) - start).square().sum() * head.q.shape[-1]
+        total = regularization * drift / (len(points) * (len(head.q) if head.q.ndim == 3 else 1))
+        if total.requires_grad:
+            total.backward()
+        for rows, own in zip(
+            standard.split(_ROWS_AT_ONCE), shares.split(_ROWS_AT_ONCE), strict=True
+        ):
+            nearest = distances(rows, head.prototypes, metric()).unflatten(1, (own.shape[1], -1))
+            loss = (
+                relative_distance_loss(nearest.amin(dim=2), own, phi, slope)
+                * len(rows)
+                / len(points)
+            )
+            loss.backward()
+            total = total.detach() + loss.detach()
+        return total
+
+    learnt = [parameter for parameter in head.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.LBFGS(
+        learnt, max_iter=max_iter, history_size=10, line_search_fn="strong_wolfe"
+    )
+    optimizer.step(objective)
+
+    head.double()
+    head.prototypes.data = head.prototypes.data * units + centre
+    head.q.data = head.q.data * (units.min() / units)
+    return max(1, optimizer.state[learnt[0]]["n_iter"])
+
+
+def _units(points: Tensor, each_its_own: bool) -> Tensor:
+    spans = points.amax(dim=0) - points.amin(dim=0)
+    units = points.std(dim=0, correction=0).maximum(_SMALLEST_UNIT * spans)
+    widest = units.max() if spans.any() else units.new_ones(())
+    return torch.where(spans > 0, units, widest) if each_its_own else widest.expand_as(units)
+
+
+def _separating_directions(points: Tensor, head: LVQHead) -> Tensor:
+    """Where a metric of limited rank starts: along the prototypes first, then along the data."""
+    scatter = head.prototypes.detach().T.cov(correction=0) + 0.01 * points.T.cov(correction=0)
+    return torch.linalg.eigh(scatter).eigenvectors.T.flip(0)

@@ -1,0 +1,89 @@
+"""Codebooks: C unit vectors in k dimensions, far apart. Each draws on its own generator."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import normalize
+
+from speechbrain_protos.errors import InputError
+
+
+def orthogonal(num_classes: int, dim: int, generator: Generator) -> Tensor:
+    """Orthonormal rows, from the SVD of a Gaussian matrix."""
+    _require("orthogonal", num_classes, dim, least=num_classes)
+    return torch.linalg.svd(_gaussian(num_classes, dim, generator), full_matrices=False).Vh
+
+
+def jlt(num_classes: int, dim: int, generator: Generator) -> Tensor:
+    """A Johnson-Lindenstrauss projection of an orthonormal basis of R^C.
+
+    A Gaussian matrix is unchanged by rotation, so the projected basis is itself Gaussian.
+    """
+    return normalize(_gaussian(num_classes, dim, generator))
+
+
+def simplex(num_classes: int, dim: int, generator: Generator) -> Tensor:
+    """Every pair at cosine -1/(C - 1), the widest possible."""
+    _require("simplex", num_classes, dim, least=num_classes - 1)
+    centred = torch.eye(num_classes, dtype=torch.float64) - 1 / num_classes
+    # The centred corners span C - 1 dimensions, and any C - 1 of them are a basis.
+    corners = torch.linalg.qr(centred[:, :-1]).Q
+    return normalize(corners) @ orthogonal(num_classes - 1, dim, generator)
+
+
+def spread(num_classes: int, dim: int, generator: Generator) -> Tensor:
+    """Rows pushed apart until the largest pairwise cosine stops falling."""
+    _require("spread", num_classes, dim, least=2)
+    if dim >= num_classes - 1:
+        return simplex(num_classes, dim, generator)
+    if dim == 2:
+        angles = torch.arange(num_classes) * (2 * math.pi / num_classes)
+        return torch.stack([angles.cos(), angles.sin()], dim=1)
+
+    codes = jlt(num_classes, dim, generator).float()
+    velocity = torch.zeros_like(codes)
+    # A step costs C², and large codebooks settle in fewer of them.
+    steps = min(2_000, max(120, 2_000_000_000 // num_classes**2))
+    for step in range(steps):
+        progress = step / steps
+        push = _push_from_neighbours(codes, sharpness=10 * 30**progress)
+        velocity = 0.9 * velocity + normalize(push - (push * codes).sum(1, keepdim=True) * codes)
+        codes = normalize(codes + 0.05 * (1 - progress) ** 2 * velocity)
+    return codes
+
+
+def auto(num_classes: int, dim: int, generator: Generator) -> Tensor:
+    """`orthogonal` where it fits, otherwise `spread`."""
+    return (orthogonal if dim >= num_classes else spread)(num_classes, dim, generator)
+
+
+CODEBOOKS: dict[str, Callable[[int, int, Generator], Tensor]] = {
+    codebook.__name__: codebook for codebook in (auto, orthogonal, jlt, simplex, spread)
+}
+
+
+def _push_from_neighbours(codes: Tensor, sharpness: float, block: int = 512) -> Tensor:
+    """Minus the gradient of each row's soft maximum cosine, never holding all C² cosines."""
+    pushes = []
+    for first in range(0, len(codes), block):
+        cosines = codes[first : first + block] @ codes.T
+        cosines.diagonal(first).fill_(-2.0)
+        # The floor keeps the weights out of the denormal range, which is many times slower.
+        weights = cosines.sub_(cosines.amax(1, keepdim=True)).mul_(sharpness).clamp_(min=-30).exp_()
+        pushes.append(-weights @ codes)
+    return torch.cat(pushes)
+
+
+def _gaussian(rows: int, columns: int, generator: Generator) -> Tensor:
+    return torch.randn(rows, columns, generator=generator, dtype=torch.float64)
+
+
+def _require(name: str, num_classes: int, dim: int, least: int) -> None:
+    if dim < least:
+        other = "" if name == "spread" else ", or use codebook 'spread'"
+        raise InputError(
+            f"The {name} codebook for {num_classes} classes needs dim >= {least}, but dim is "
+            f"{dim}. Raise the embedding size{other}."
+        )
