@@ -1,0 +1,48 @@
+"""Fetching a public corpus, so that its folder appears whole or not at all."""
+
+import http.client
+import logging
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+from filelock import FileLock
+from torch.hub import download_url_to_file
+
+from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.files import atomic_folder
+
+logger = logging.getLogger(__name__)
+
+
+def download_corpus(url: str, folder: Path, sha256: str | None = None) -> None:
+    """Download and unpack an archive as `folder`, unless that holds something already."""
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):  # the folds of a job array may race
+        if folder.exists() and any(folder.iterdir()):
+            return
+        logger.info("Downloading %s to %s", url, folder)
+        with atomic_folder(folder) as partial:
+            archive, unpacked = partial / url.rsplit("/", 1)[1], partial / ".unpacked"
+            try:
+                download_url_to_file(url, str(archive), hash_prefix=sha256)
+                if zipfile.is_zipfile(archive):
+                    shutil.unpack_archive(archive, unpacked)
+                else:
+                    shutil.unpack_archive(archive, unpacked, filter="data")
+            except (
+                *(OSError, EOFError, RuntimeError),
+                *(http.client.HTTPException, tarfile.TarError, zipfile.BadZipFile),
+            ) as error:
+                raise InputError(
+                    f"Downloading {url} failed: {first_line(error)}. Try again, or unpack it into "
+                    f"{folder} by hand."
+                ) from None
+            archive.unlink()
+            entries = list(unpacked.iterdir())
+            wrapped = len(entries) == 1 and entries[0].is_dir()
+            for entry in list(entries[0].iterdir()) if wrapped else entries:
+                entry.rename(partial / entry.name)
+            shutil.rmtree(unpacked)

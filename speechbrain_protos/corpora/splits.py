@@ -1,0 +1,102 @@
+"""Training, validation and test splits: the corpus's own where it has them, otherwise ours."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from speechbrain_protos.corpora.records import SPLITS, Clip
+from speechbrain_protos.errors import InputError
+
+
+class Splits(NamedTuple):
+    """Indices into a corpus's clips."""
+
+    train: list[int]
+    valid: list[int]
+    test: list[int]
+
+
+def folds_of(clips: Sequence[Clip]) -> list[int]:
+    return sorted({clip.fold for clip in clips if clip.fold is not None})
+
+
+def default_test_fold(clips: Sequence[Clip]) -> int | None:
+    """The first fold, unless the corpus has splits of its own, or no folds."""
+    folds = folds_of(clips)
+    return folds[0] if folds and not any(clip.split for clip in clips) else None
+
+
+def groups_of(clips: Sequence[Clip]) -> list[int]:
+    """A number for each clip. Clips share it if they share a speaker or group, or their audio."""
+    parent = list(range(len(clips)))
+
+    def root(index: int) -> int:
+        while parent[index] != index:
+            parent[index] = parent[parent[index]]
+            index = parent[index]
+        return index
+
+    first_with: dict[object, int] = {}
+    for index, clip in enumerate(clips):
+        # Segments of one recording stay together, unless the user has grouped them otherwise.
+        for tie in (clip.digest,) if clip.group is None else (("group", clip.group), clip.audio_id):
+            parent[root(index)] = root(first_with.setdefault(tie, index))
+    return [root(index) for index in range(len(clips))]
+
+
+def make_splits(
+    clips: Sequence[Clip],
+    test_fold: int | None,
+    test_fraction: float,
+    valid_fraction: float,
+    seed: int,
+) -> Splits:
+    """Use `test_fold`, or else the clips' own splits, and hold out of training what is missing."""
+    if test_fold is None:
+        given = [clip.split or "train" for clip in clips]
+    elif test_fold in (folds := folds_of(clips)):
+        given = ["test" if clip.fold == test_fold else "train" for clip in clips]
+    else:
+        have = f"its folds are {', '.join(map(str, folds))}" if folds else "it has no fold column"
+        raise InputError(f"The data has no fold {test_fold}: {have}.")
+
+    train, valid, test = ([i for i, name in enumerate(given) if name == split] for split in SPLITS)
+    groups = groups_of(clips)
+    if not test:
+        train, test = _hold_out(clips, groups, train, test_fraction, random.Random(seed))
+    if not valid and valid_fraction > 0:
+        draw = random.Random(f"{seed} {test_fold}")
+        train, valid = _hold_out(clips, groups, train, valid_fraction, draw)
+    return Splits(train, valid, test)
+
+
+def _hold_out(
+    clips: Sequence[Clip], groups: list[int], pool: list[int], fraction: float, draw: random.Random
+) -> tuple[list[int], list[int]]:
+    """Move whole groups out of `pool` while that brings each class nearer its share.
+
+    Every class keeps some clips in the pool.
+    """
+    members: dict[int, Counter[str]] = defaultdict(Counter)
+    for index in pool:
+        members[groups[index]][clips[index].label] += 1
+    left = Counter(clips[index].label for index in pool)
+    wanted = {label: max(1.0, fraction * count) for label, count in left.items()}
+    moved: Counter[str] = Counter()
+    chosen = set()
+
+    order = list(members)
+    draw.shuffle(order)
+    # Groups may be too large to help. A second pass still gives each class one, where it can.
+    for must_help in (True, False):
+        for group in order:
+            counts = members[group]
+            if group in chosen or any(left[label] == count for label, count in counts.items()):
+                continue
+            gain = sum(n * (2 * (wanted[c] - moved[c]) - n) for c, n in counts.items())
+            if gain > 0 if must_help else any(not moved[label] for label in counts):
+                chosen.add(group)
+                moved.update(counts)
+                left.subtract(counts)
+    return [i for i in pool if groups[i] not in chosen], [i for i in pool if groups[i] in chosen]

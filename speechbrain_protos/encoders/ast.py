@@ -1,0 +1,149 @@
+"""The Audio Spectrogram Transformer (Gong, Chung and Glass, 2021), on transformers."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+from transformers import ASTConfig, ASTFeatureExtractor, ASTModel, ViTModel
+
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.kaldi import AUDIOSET_MEAN, AUDIOSET_STD, KaldiFilterBank
+from speechbrain_protos.encoders.weights import architecture, loading, pretrained
+from speechbrain_protos.errors import InputError
+
+AUDIOSET_WEIGHTS = "MIT/ast-finetuned-audioset-10-10-0.4593"
+_ADVICE = f"AST takes a Hub name or a folder in transformers' format, such as {AUDIOSET_WEIGHTS}."
+_SHARED_WITH_VIT = (
+    *("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),
+    *("hidden_act", "layer_norm_eps", "patch_size", "qkv_bias"),
+)
+_POSITIONS = "embeddings.position_embeddings"
+
+
+class ASTEncoder(Encoder):
+    """AST at your own number of frames, with its position embeddings carried over.
+
+    Arguments
+    ---------
+    source : str or None
+        A Hub name or a folder, of an AST or of an ImageNet ViT. None starts from random weights.
+    frames : int, optional
+        Shorter clips are padded to this many 10 ms frames, and longer ones encoded in pieces.
+        By default the checkpoint's.
+    mean, std : float, optional
+        Of the log filter bank. By default the checkpoint's, or else AudioSet's.
+    config : dict, optional
+        `ASTConfig` arguments, when `source` is None.
+
+    Example
+    -------
+    >>> encoder = ASTEncoder(**ASTEncoder.tiny_arguments, frames=128)
+    >>> encoder(torch.zeros(2, 16_000)).shape
+    torch.Size([2, 32])
+    """
+
+    pads_to_max_frames = True
+    tiny_arguments: ClassVar = {
+        "source": None,
+        "config": {
+            "hidden_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "intermediate_size": 64,
+        },
+    }
+
+    def __init__(
+        self,
+        source: str | None = AUDIOSET_WEIGHTS,
+        frames: int | None = None,
+        mean: float | None = None,
+        std: float | None = None,
+        config: dict[str, Any] | None = None,
+    ):
+        super().__init__()
+        self.pretrained = source is not None
+        if frames is not None and frames < 16:
+            raise InputError(f"AST needs at least 16 frames, one patch, not {frames}.")
+        length = {} if frames is None else {"max_length": frames}
+        statistics = (AUDIOSET_MEAN, AUDIOSET_STD)
+        if source is None:
+            self.model = ASTModel(ASTConfig(**{**(config or {}), **length}))
+            torch.nn.init.trunc_normal_(self.model.embeddings.position_embeddings, std=0.02)
+        else:
+            with loading(source, _ADVICE):
+                classes = {ASTConfig.model_type: ASTModel, "vit": ViTModel}
+                donor = pretrained(classes, str(source))
+                convert = _from_vit if isinstance(donor, ViTModel) else _from_ast
+                self.model = convert(donor, length)
+            if not isinstance(donor, ViTModel):
+                statistics = _checkpoint_statistics(str(source))
+        self.dim, self.max_frames = self.model.config.hidden_size, self.model.config.max_length
+        self.filter_bank = KaldiFilterBank(
+            self.model.config.num_mel_bins,
+            statistics[0] if mean is None else mean,
+            statistics[1] if std is None else std,
+        )
+
+    def front_end(self, wavs: Tensor) -> Tensor:
+        return self.filter_bank(wavs)
+
+    def encode(self, frames: Tensor, counts: Tensor | None) -> Tensor:
+        if counts is not None:  # AST pads with zeros before it normalises
+            padding = -self.filter_bank.mean / (2 * self.filter_bank.std)
+            frames = frames.masked_fill(~self.mask(frames, counts)[:, :, None], padding)
+        return self.model(frames).pooler_output
+
+    def arguments(self) -> dict[str, Any]:
+        mean, std = self.filter_bank.mean, self.filter_bank.std
+        return {"source": None, "mean": mean, "std": std, "config": architecture(self.model)}
+
+
+def _checkpoint_statistics(source: str) -> tuple[float, float]:
+    try:
+        extractor = ASTFeatureExtractor.from_pretrained(source)
+    except OSError:  # saved without its feature extractor
+        return AUDIOSET_MEAN, AUDIOSET_STD
+    return extractor.mean, extractor.std
+
+
+def _from_ast(donor: ASTModel, length: dict[str, int]) -> ASTModel:
+    model = ASTModel(ASTConfig(**{**architecture(donor), **length}))
+    state = donor.state_dict()
+    special, grid = state[_POSITIONS][:, :2], state[_POSITIONS][:, 2:]
+    grid = _resized(grid, _grid_shape(donor), _grid_shape(model), centred=False)
+    model.load_state_dict({**state, _POSITIONS: torch.cat([special, grid], dim=1)})
+    return model
+
+
+def _from_vit(donor: ViTModel, length: dict[str, int]) -> ASTModel:
+    shared = {name: getattr(donor.config, name) for name in _SHARED_WITH_VIT}
+    model = ASTModel(ASTConfig(**shared, **length))
+    state = donor.state_dict()
+    side = donor.config.image_size // donor.config.patch_size
+    special, grid = state[_POSITIONS][:, :1], state[_POSITIONS][:, 1:]
+    grid = _resized(grid, (side, side), _grid_shape(model), centred=True)
+    state[_POSITIONS] = torch.cat([special, special, grid], dim=1)
+    state["embeddings.distillation_token"] = state["embeddings.cls_token"]
+    # A spectrogram is a grey image: the same value in all three colours.
+    patches = "embeddings.patch_embeddings.projection.weight"
+    state[patches] = state[patches].sum(dim=1, keepdim=True)
+    model.load_state_dict(state)
+    return model
+
+
+def _grid_shape(model: ASTModel) -> tuple[int, int]:
+    return model.embeddings.get_shape(model.config)
+
+
+def _resized(grid: Tensor, old: tuple[int, int], new: tuple[int, int], centred: bool) -> Tensor:
+    """Crop position embeddings where the patch grid shrinks, and interpolate where it grows.
+
+    An AST is cropped from the start, where the short clips that it was trained on lay.
+    """
+    image = grid.unflatten(1, old).permute(0, 3, 1, 2)
+    for axis, (have, need) in enumerate(zip(old, new, strict=True), start=2):
+        if need < have:
+            image = image.narrow(axis, (have - need) // 2 if centred else 0, need)
+    return interpolate(image, size=new, mode="bilinear").flatten(2).transpose(1, 2)

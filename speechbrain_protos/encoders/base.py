@@ -1,0 +1,158 @@
+"""What all encoders share: two steps, freezing, and clips of any length."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import code_digest, digest
+
+Features = tuple[Tensor, Tensor | None]
+"""Padded frames [B, T, F] with their relative lengths [B], or None if nothing is padding."""
+
+
+class Encoder(nn.Module):
+    """Waveforms at 16 kHz to one vector a clip.
+
+    A subclass sets `dim` and writes `front_end` and `encode`. In return it can be frozen and
+    cached, it takes clips of any length, and in evaluation a clip's vector does not depend on
+    the rest of its batch.
+
+    >>> class Level(Encoder):
+    ...     dim = 1
+    ...     def front_end(self, wavs):
+    ...         return wavs.unfold(1, 400, 160).std(dim=2, keepdim=True)
+    ...     def encode(self, frames, counts):
+    ...         return self.masked_mean(frames, counts)
+    >>> Level()(torch.rand(2, 16_000), torch.tensor([1.0, 0.5])).shape
+    torch.Size([2, 1])
+    """
+
+    dim: int
+    frozen = False
+    pretrained = False
+    min_samples = 400  # shorter clips are padded with silence
+    min_frames = 1  # the frames that `min_samples` give
+    max_frames: int | None = None  # longer clips are encoded in pieces, which are averaged
+    pads_to_max_frames = False
+    skips_layers = False  # in training, so that DDP must look for unused parameters
+    tiny_arguments: ClassVar[dict[str, Any]] = {}  # for a small, randomly initialised version
+    _frozen_digest: str | None = None
+
+    def front_end(self, wavs: Tensor) -> Tensor:
+        """Equally long clips [B, samples] to frames [B, T, F], with nothing trainable."""
+        raise NotImplementedError
+
+    def encode(self, frames: Tensor, counts: Tensor | None) -> Tensor:
+        """Frames [B, T, F] to [B, dim]. `counts` gives the real frames of padded clips."""
+        raise NotImplementedError
+
+    def arguments(self) -> dict[str, Any]:
+        """JSON-like arguments that build this architecture again without reading any file."""
+        return {}
+
+    def forward(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self.embed(*self.features(wavs, lengths))
+
+    @torch.no_grad()
+    def features(self, wavs: Tensor, lengths: Tensor | None = None) -> Features:
+        """The step that can be cached: the frames or, when frozen, the vectors as [B, 1, dim]."""
+        if wavs.ndim != 2:
+            raise InputError(f"wavs must be mono, of shape [B, samples], not {list(wavs.shape)}.")
+        if lengths is None:
+            return self._features(wavs), None
+        return padded(_each_length(self._features, wavs, lengths))
+
+    def embed(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """The step that is trained: features to [B, dim]."""
+        if self.frozen:
+            return features[:, 0]
+        if lengths is None:
+            return self._encode_pieces(features)
+        if self.training or self.pads_to_max_frames:
+            return self._encode_pieces(features, _counts(features, lengths))
+        # Masks are not enough: padding also leaks through convolutions and normalisation.
+        return torch.stack(_each_length(self._encode_pieces, features, lengths))
+
+    def freeze(self) -> "Encoder":
+        """Stop training the encoder, and keep its dropout off."""
+        self.frozen = True
+        return self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "Encoder":
+        return super().train(mode and not self.frozen)
+
+    def fingerprint(self) -> str:
+        """A name that changes whenever `features` would."""
+        weights = self.weights_digest() if self.frozen else None
+        return digest(code_digest(type(self)), self.arguments(), weights)
+
+    def weights_digest(self) -> str:
+        if self._frozen_digest is not None:
+            return self._frozen_digest
+        hasher = hashlib.sha256()
+        for tensor in self.state_dict().values():
+            hasher.update(tensor.cpu().contiguous().numpy().tobytes())
+        self._frozen_digest = hasher.hexdigest() if self.frozen else None
+        return hasher.hexdigest()
+
+    @staticmethod
+    def mask(frames: Tensor, counts: Tensor) -> Tensor:
+        """[B, T], true at the real frames."""
+        return torch.arange(frames.shape[1], device=frames.device) < counts[:, None]
+
+    @staticmethod
+    def masked_mean(frames: Tensor, counts: Tensor | None) -> Tensor:
+        """The mean of [B, T, F] over the real frames."""
+        if counts is None:
+            return frames.mean(dim=1)
+        real = frames.masked_fill(~Encoder.mask(frames, counts)[:, :, None], 0.0)
+        return real.sum(dim=1) / counts[:, None]
+
+    def _features(self, wavs: Tensor) -> Tensor:
+        wavs = pad(wavs.float(), (0, torch.sym_max(0, self.min_samples - wavs.shape[1])))
+        with torch.autocast(wavs.device.type, enabled=False):
+            frames = self.front_end(wavs)
+            return self._encode_pieces(frames)[:, None] if self.frozen else frames
+
+    def _encode_pieces(self, frames: Tensor, counts: Tensor | None = None) -> Tensor:
+        size, (clips, total, width) = self.max_frames, frames.shape
+        if size is None or (not self.pads_to_max_frames and total <= size):
+            return self.encode(frames, counts)
+        if counts is None:
+            counts = torch.full((clips,), total, device=frames.device)
+        pieces = (total + size - 1) // size
+        starts = torch.arange(pieces, device=frames.device) * size
+        counts = (counts[:, None] - starts).clamp(0, size)
+        frames = pad(frames, (0, 0, 0, pieces * size - total)).reshape(-1, size, width)
+        vectors = self.encode(frames, counts.flatten().clamp(min=self.min_frames))
+        shares = counts / counts.sum(dim=1, keepdim=True)
+        return (vectors.reshape(clips, pieces, self.dim) * shares[:, :, None]).sum(dim=1)
+
+
+def padded(clips: list[Tensor]) -> Features:
+    """Stack clips whose first dimension is time, padding them if their lengths differ."""
+    counts = [clip.shape[0] for clip in clips]
+    if min(counts) == max(counts):
+        return torch.stack(clips), None
+    lengths = torch.tensor(counts, dtype=torch.float64) / max(counts)
+    return pad_sequence(clips, batch_first=True), lengths.to(clips[0].device)
+
+
+def _counts(batch: Tensor, lengths: Tensor) -> Tensor:
+    return (lengths.to(batch.device) * batch.shape[1]).round().long().clamp(1, batch.shape[1])
+
+
+def _each_length(apply: Callable[[Tensor], Tensor], batch: Tensor, lengths: Tensor) -> list[Tensor]:
+    """Run `apply` on each group of equally long clips, without their padding."""
+    counts = _counts(batch, lengths).tolist()
+    results: dict[int, Tensor] = {}
+    for count in set(counts):
+        rows = [row for row, own in enumerate(counts) if own == count]
+        results.update(zip(rows, apply(batch[rows, :count]), strict=True))
+    return [results[row] for row in range(len(counts))]

@@ -1,0 +1,128 @@
+"""ECAPA-TDNN (Desplanques, Thienpondt and Demuynck, 2020), from SpeechBrain."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from huggingface_hub import hf_hub_download
+from speechbrain.lobes.features import Fbank
+from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
+from torch import Tensor
+
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.kaldi import (
+    AUDIOSET_MEAN,
+    AUDIOSET_STD,
+    HOP,
+    WINDOW,
+    KaldiFilterBank,
+)
+from speechbrain_protos.encoders.weights import loading
+from speechbrain_protos.errors import InputError
+
+_WEIGHTS = "embedding_model.ckpt"
+_ADVICE = (
+    f"ECAPA takes a Hub name or a folder with SpeechBrain's {_WEIGHTS}, such as "
+    "speechbrain/spkrec-ecapa-voxceleb."
+)
+
+
+class ECAPAEncoder(Encoder):
+    """ECAPA-TDNN, from scratch or from SpeechBrain's pretrained weights.
+
+    Arguments
+    ---------
+    source : str, optional
+        A Hub name or a folder with `embedding_model.ckpt`, or that file. It sets all the rest.
+    bands : int
+        Mel bands.
+    keep_level : bool
+        True gives Kaldi's filter bank with a fixed normalisation, so that loudness can be
+        learnt. False gives SpeechBrain's `Fbank` less each clip's mean, as its own models use.
+    config : dict, optional
+        `ECAPA_TDNN` arguments.
+
+    Example
+    -------
+    >>> ECAPAEncoder(**ECAPAEncoder.tiny_arguments)(torch.rand(2, 16_000)).shape
+    torch.Size([2, 32])
+    """
+
+    min_frames, min_samples = 5, WINDOW + 4 * HOP
+    tiny_arguments: ClassVar = {
+        "source": None,
+        "config": {
+            "channels": [32, 32, 32, 32, 96],
+            "attention_channels": 16,
+            "se_channels": 16,
+            "res2net_scale": 4,
+            "lin_neurons": 32,
+        },
+    }
+
+    def __init__(
+        self,
+        source: str | None = None,
+        bands: int = 80,
+        keep_level: bool = True,
+        config: dict[str, Any] | None = None,
+    ):
+        super().__init__()
+        self.pretrained = source is not None
+        if source is None:
+            self._build(bands, keep_level, config or {})
+            return
+        with loading(source, _ADVICE):
+            state = torch.load(_weights_file(str(source)), map_location="cpu", weights_only=True)
+            if "blocks.0.conv.conv.weight" not in state:
+                raise ValueError("these are not the weights of an ECAPA_TDNN")
+            self._build(state["blocks.0.conv.conv.weight"].shape[1], False, _config_of(state))
+            self.model.load_state_dict(state)
+
+    def _build(self, bands: int, keep_level: bool, config: dict[str, Any]) -> None:
+        self.bands, self.keep_level, self.config = bands, keep_level, config
+        self.filter_bank = (
+            KaldiFilterBank(bands, AUDIOSET_MEAN, AUDIOSET_STD)
+            if keep_level
+            else Fbank(n_mels=bands)
+        )
+        self.model = ECAPA_TDNN(bands, **config)
+        self.dim = self.model.fc.conv.out_channels
+
+    def front_end(self, wavs: Tensor) -> Tensor:
+        frames = self.filter_bank(wavs)
+        return frames if self.keep_level else frames - frames.mean(dim=1, keepdim=True)
+
+    def encode(self, frames: Tensor, counts: Tensor | None) -> Tensor:
+        if self.training and len(frames) == 1:
+            raise InputError("ECAPA's batch normalisation needs a batch_size of at least 2.")
+        # ECAPA keeps the frames below length × T, and the product must not round upwards.
+        lengths = None if counts is None else (counts - 0.5) / frames.shape[1]
+        return self.model(frames, lengths)[:, 0]
+
+    def arguments(self) -> dict[str, Any]:
+        return {"bands": self.bands, "keep_level": self.keep_level, "config": self.config}
+
+
+def _weights_file(source: str) -> Path:
+    path = Path(source)
+    if path.is_dir():
+        return path / _WEIGHTS
+    return path if path.exists() else Path(hf_hub_download(source, _WEIGHTS))
+
+
+def _config_of(state: dict[str, Tensor]) -> dict[str, Any]:
+    """Read the sizes off the weights: the model's own YAML would run code."""
+
+    def width(layer: str) -> int:
+        return len(state[f"{layer}.conv.weight"])
+
+    blocks = [f"blocks.{index}.tdnn1.conv" for index in (1, 2, 3)]
+    channels = [width(layer) for layer in ("blocks.0.conv", *blocks, "mfa.conv")]
+    return {
+        "channels": channels,
+        "attention_channels": width("asp.tdnn.conv"),
+        "se_channels": width("blocks.1.se_block.conv1"),
+        "res2net_scale": channels[1] // width("blocks.1.res2net_block.blocks.0.conv"),
+        "lin_neurons": width("fc"),
+    }

@@ -1,0 +1,55 @@
+"""Loading pretrained weights: all of them, or an error that says where to get them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from speechbrain_protos.errors import InputError, first_line
+
+
+@contextmanager
+def loading(source: object, advice: str) -> Iterator[None]:
+    """Turn whatever goes wrong with someone's files, or with the Hub, into one message."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"Cannot load weights from {str(source)!r}: {first_line(error).rstrip('.')}. {advice} "
+            "To try the pipeline with a small random encoder, pass --tiny True."
+        ) from error
+
+
+def pretrained(classes: dict[str, Any], source: str, **options: Any) -> Any:
+    """Load a transformers model as the one of `classes` that its type names, with no weight left
+    random."""
+    from transformers import AutoConfig
+    from transformers.utils import logging
+
+    model_type = AutoConfig.from_pretrained(source, trust_remote_code=False).model_type
+    if model_type not in classes:
+        raise ValueError(f"it holds a {model_type} model, not {' or '.join(classes)}")
+    if model_type == "vit":
+        options["add_pooling_layer"] = False
+
+    # transformers reports each weight that we don't need, such as a classifier's.
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        model, report = classes[model_type].from_pretrained(
+            source, output_loading_info=True, dtype=torch.float32, **options
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
+    return model
+
+
+def architecture(model: Any) -> dict[str, Any]:
+    """A transformers model's configuration, without where it came from or what it classified."""
+    config = json.loads(model.config.to_json_string())
+    irrelevant = ("architectures", "id2label", "label2id", "transformers_version", "dtype")
+    return {key: value for key, value in config.items() if key not in irrelevant and key[0] != "_"}

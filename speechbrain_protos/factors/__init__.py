@@ -1,0 +1,1 @@
+"""Named factors: measuring them, and coding them for the prototypes."""

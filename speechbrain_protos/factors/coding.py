@@ -1,0 +1,122 @@
+"""A factor's values as levels, and as the codes that the embedding should hold."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from speechbrain_protos.errors import InputError
+
+Value = float | str | None
+"""A measurement, a category, or missing (None or NaN)."""
+
+_LEVEL_NAMES = {
+    2: ["low", "high"],
+    3: ["low", "medium", "high"],
+    5: ["very low", "low", "medium", "high", "very high"],
+}
+
+
+class Factor(BaseModel):
+    """One factor's coding, fitted on the training split and saved with the model.
+
+    >>> factor = Factor.fit("size", [1.0, 2.0, 3.0, 4.0, 5.0, 6.0], levels=3)
+    >>> factor.code([1.5, 9.0, None]).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0], [nan, nan, nan]]
+    """
+
+    name: str
+    levels: list[str]
+    cuts: list[float] | None = None  # between the levels; None for categories
+    # A continuous factor is coded as one standardised number. It still has levels, for reading.
+    continuous: bool = False
+    mean: float = 0.0
+    std: float = 1.0
+    typical: list[float] = []  # a value for each level
+
+    @classmethod
+    def fit(
+        cls, name: str, values: Sequence[Value], levels: int, continuous: bool = False
+    ) -> "Factor":
+        known = [value for value in values if not _missing(value)]
+        if len(set(known)) < 2:
+            raise InputError(
+                f"The factor {name!r} is missing or constant throughout the training split. "
+                "Choose others with --factors."
+            )
+        if any(isinstance(value, str) for value in known):
+            spellings = {str(value).casefold(): str(value) for value in reversed(known)}
+            return cls(name=name, levels=sorted(spellings.values()))
+
+        numbers = np.array(known, dtype=float)
+        if len(distinct := np.unique(numbers)) <= levels:  # quantiles would coincide
+            cuts, names = (distinct[1:] + distinct[:-1]) / 2, [f"{n:g}" for n in distinct]
+        else:
+            cuts = np.unique(np.quantile(numbers, np.arange(1, levels) / levels))
+            count = len(cuts) + 1
+            names = _LEVEL_NAMES.get(count, [f"level {n}" for n in range(1, count + 1)])
+        typical = np.convolve([numbers.min(), *cuts, numbers.max()], [0.5, 0.5], "valid")
+        return cls(
+            name=name,
+            levels=names,
+            cuts=cuts.tolist(),
+            continuous=continuous,
+            mean=numbers.mean(),
+            std=numbers.std(),
+            typical=typical.tolist(),
+        )
+
+    @property
+    def width(self) -> int:
+        return 1 if self.continuous else len(self.levels)
+
+    @property
+    def dimension_names(self) -> list[str]:
+        return [self.name] if self.continuous else [f"{self.name}: {n}" for n in self.levels]
+
+    def level_of(self, values: Sequence[Value]) -> np.ndarray:
+        """Each value's level, or -1 where it is missing or a category that training never saw."""
+        if self.cuts is None:
+            index = {level.casefold(): number for number, level in enumerate(self.levels)}
+            return np.array(
+                [index.get(v.casefold(), -1) if isinstance(v, str) else -1 for v in values]
+            )
+        numbers = np.array(values, dtype=float)
+        return np.where(np.isfinite(numbers), np.searchsorted(self.cuts, numbers), -1)
+
+    def code(self, values: Sequence[Value]) -> np.ndarray:
+        """[N, width], with NaN where a value is missing."""
+        levels = self.level_of(values)
+        if self.continuous:
+            codes = (np.array(values, dtype=float)[:, None] - self.mean) / self.std
+        else:
+            codes = np.eye(self.width)[levels]
+        return np.where(levels[:, None] < 0, np.nan, codes)
+
+    def level_codes(self) -> np.ndarray:
+        """[levels, width]: the code of a clip that is typical of each level."""
+        return self.code(self.typical) if self.continuous else np.eye(self.width)
+
+    def read(self, dimensions: np.ndarray) -> np.ndarray:
+        """The level that this factor's embedding dimensions, [N, width], stand for."""
+        if self.continuous:
+            return self.level_of((dimensions[:, 0] * self.std + self.mean).tolist())
+        return dimensions.argmax(axis=1)
+
+
+def spans(factors: Sequence[Factor]) -> Iterator[tuple[Factor, slice]]:
+    """Each factor, with its dimensions of the embedding."""
+    first = 0
+    for factor in factors:
+        yield factor, slice(first, first + factor.width)
+        first += factor.width
+
+
+def dimension_names(factors: Sequence[Factor], dim: int) -> list[str]:
+    named = [name for factor in factors for name in factor.dimension_names]
+    return named + [f"free {number}" for number in range(1, dim - len(named) + 1)]
+
+
+def _missing(value: Value) -> bool:
+    return value is None or (not isinstance(value, str) and not math.isfinite(value))
