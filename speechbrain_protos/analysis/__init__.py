@@ -1,0 +1,1 @@
+"""Scores, explanations, plots and pages, from embeddings and logits."""

@@ -1,0 +1,55 @@
+"""Scores of a classifier, and the geometry of its embeddings."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+CALIBRATION_BINS = 10
+
+
+def scores(probabilities: Tensor, labels: Tensor) -> dict[str, float]:
+    """Accuracy, unweighted average recall over the classes present, and calibration error.
+
+    >>> scores(torch.tensor([[1.0, 0.0], [1.0, 0.0], [1.0, 0.0], [1.0, 0.0]]),
+    ...        torch.tensor([0, 0, 0, 1]))
+    {'count': 4, 'accuracy': 0.75, 'uar': 0.5, 'calibration_error': 0.25}
+    """
+    confidence, predicted = probabilities.double().max(dim=1)
+    correct = (predicted == labels).double()
+    sizes = labels.bincount()
+    bins = (confidence * CALIBRATION_BINS).long().clamp(0, CALIBRATION_BINS - 1)
+    return {
+        "count": len(labels),
+        "accuracy": correct.mean().item(),
+        "uar": (labels.bincount(correct) / sizes)[sizes > 0].mean().item(),
+        "calibration_error": bins.bincount(confidence - correct).abs().sum().item() / len(labels),
+    }
+
+
+def class_means(embeddings: Tensor, labels: Tensor, num_classes: int) -> Tensor:
+    """[C, k], with zeros for a class that has no clips."""
+    sums = embeddings.new_zeros(num_classes, embeddings.shape[1]).index_add_(0, labels, embeddings)
+    return sums / labels.bincount(minlength=num_classes).clamp(min=1)[:, None]
+
+
+def geometry(embeddings: Tensor, labels: Tensor, prototypes: Tensor | None) -> dict[str, float]:
+    """How tight and how far apart the classes lie, in units that don't depend on the scale.
+
+    `within_spread` is the RMS distance of a clip from its class's mean, over the RMS distance
+    between class means. `between_angle` is the mean angle between class means, in degrees.
+    `prototype_distance` is the mean distance from a clip to its fixed prototype, over the
+    prototypes' mean length.
+    """
+    present, dense = labels.unique(return_inverse=True)
+    means = class_means(embeddings, dense, len(present))
+    figures = {}
+    if len(present) > 1:
+        within = (embeddings - means[dense]).square().sum(dim=1).mean()
+        between = torch.pdist(means).square().mean().clamp(min=1e-12)
+        chords = torch.pdist(normalize(means)).clamp(max=2)
+        figures["within_spread"] = (within / between).sqrt().item()
+        figures["between_angle"] = (2 * (chords / 2).asin()).rad2deg().mean().item()
+    if prototypes is not None:
+        distance = (embeddings - prototypes[labels]).norm(dim=1).mean()
+        figures["prototype_distance"] = (distance / prototypes.norm(dim=1).mean()).item()
+    return figures

@@ -1,0 +1,195 @@
+"""The figures of the pages. Each function returns an SVG image."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+Arguments = ParamSpec("Arguments")
+
+BLUE, ORANGE = "#2563a8", "#d9772b"
+MOST_NAMES = 64  # more ticks or names than this can't be read
+_MOST_POINTS = 1_500
+_STYLE = {
+    "text.parse_math": False,  # a label such as $x$ is text
+    "svg.fonttype": "none",  # the browser has fonts for every script
+    "svg.hashsalt": "protos",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+def _svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+    @functools.wraps(draw)
+    def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
+        image = io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            warnings.filterwarnings("ignore", "Glyph")
+            draw(*args, **kwargs).savefig(image, format="svg", metadata={"Date": None})
+        return image.getvalue()
+
+    return render
+
+
+@_svg
+def learning_curves(history: Sequence[Mapping[str, Mapping[str, float]]]) -> Figure:
+    """One panel for each loss term, and one for accuracy."""
+    names = list(dict.fromkeys(name for epoch in history for s in epoch.values() for name in s))
+    names = [name for name in names if name != "loss" or len(names) <= 2]
+    figure = Figure(figsize=(min(9.0, 3.2 * len(names)), 2.6))
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        for stage, title, colour in (("train", "training", BLUE), ("valid", "validation", ORANGE)):
+            points = [(n, e[stage][name]) for n, e in enumerate(history, 1) if name in e[stage]]
+            if points:
+                axes.plot(*zip(*points, strict=True), ".-", color=colour, label=title, markersize=3)
+        axes.set(title={"ce": "cross-entropy"}.get(name, name), xlabel="epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.legend()
+    return figure
+
+
+@_svg
+def heat_maps(
+    tables: Mapping[str, tuple[np.ndarray, Sequence[str]]],
+    rows: Sequence[str],
+    number_format: str = ".2f",
+    axis_titles: tuple[str, str] = ("", ""),
+) -> Figure:
+    """Tables side by side, each by its title and with its column names. Negative cells are red."""
+    widths = [values.shape[1] for values, _ in tables.values()]
+    size = (min(9.5, 1.8 + 0.55 * sum(widths)), min(9.5, 1.2 + 0.27 * len(rows)))
+    figure = Figure(figsize=(max(4.0, size[0]), max(2.4, size[1])))
+    panels = figure.subplots(1, len(tables), squeeze=False, sharey=True, width_ratios=widths)[0]
+    limit = max(np.abs(values).max() for values, _ in tables.values()) or 1.0
+    for axes, (title, (values, columns)) in zip(panels, tables.items(), strict=True):
+        image = axes.imshow(values, "RdBu", vmin=-limit, vmax=limit, aspect="auto")
+        if 0 < len(columns) <= MOST_NAMES:
+            names = list(map(_short, columns))
+            axes.set_xticks(
+                range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor"
+            )
+        if len(rows) <= MOST_NAMES and any(rows):
+            axes.set_yticks(range(len(rows)), [_short(row, 32) for row in rows])
+        axes.set(title=_short(title, 40), xlabel=axis_titles[0])
+        axes.spines[:].set_visible(False)
+        if sum(widths) <= 20 and len(rows) <= 32:
+            for (row, column), value in np.ndenumerate(values):
+                if float(text := format(value, number_format)):
+                    colour = "white" if abs(value) > 0.6 * limit else "black"
+                    axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
+        elif axes is panels[-1]:
+            figure.colorbar(image, shrink=0.7)
+    panels[0].set_ylabel(axis_titles[1])
+    return figure
+
+
+@_svg
+def around_prototypes(
+    embeddings: np.ndarray,
+    labels: np.ndarray,
+    prototypes: np.ndarray,
+    distances: np.ndarray,
+    names: Sequence[str],
+) -> Figure:
+    """The linear view that puts the prototypes on a circle, beside the true distances.
+
+    Principal components would pile most of a set of orthogonal prototypes into one heap.
+    """
+    angles = 2 * np.pi * np.arange(len(prototypes)) / len(prototypes)
+    centre = prototypes.mean(axis=0)
+    circle = np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    view = np.linalg.lstsq(prototypes - centre, circle, rcond=1e-4)[0]
+    points = (embeddings - centre) @ view
+    if len(prototypes) == 2:  # two prototypes span a line; show the widest direction across it
+        line = (prototypes[0] - centre) / (np.linalg.norm(prototypes[0] - centre) + 1e-12)
+        rest = (embeddings - centre) - np.outer((embeddings - centre) @ line, line)
+        across = np.linalg.svd(rest, full_matrices=False)[2][0]
+        points[:, 0] = rest @ across * np.linalg.norm(view[:, 1])
+
+    figure = Figure(figsize=(9.0, 4.4))
+    scatter, histogram = figure.subplots(1, 2, width_ratios=[3, 2])
+    _scatter(scatter, points, labels, (prototypes - centre) @ view, range(len(names)), names)
+    scatter.set_axis_off()
+    own = labels[:, None] == np.arange(distances.shape[1])
+    right, rival = distances[own], np.where(own, np.inf, distances).min(axis=1)
+    bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30).tolist()
+    histogram.hist(right, bins, color=BLUE, alpha=0.75, label="own class")
+    histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")
+    histogram.set(xlabel="distance in the full embedding", ylabel="clips")
+    histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
+    histogram.legend()
+    return figure
+
+
+@_svg
+def leading_directions(
+    relevance: np.ndarray,
+    embeddings: np.ndarray,
+    labels: np.ndarray,
+    prototypes: np.ndarray,
+    names: Sequence[str],
+) -> Figure:
+    """A relevance matrix's eigenvalues, and the data on its two leading eigenvectors."""
+    values, vectors = np.linalg.eigh(relevance)
+    values, vectors = values[::-1].clip(0), vectors[:, ::-1]
+    view = (vectors * np.sqrt(values))[:, [0, min(1, len(values) - 1)]]
+    figure = Figure(figsize=(9.0, 4.2))
+    spectrum, scatter = figure.subplots(1, 2, width_ratios=[2, 3])
+    spectrum.bar(np.arange(1, len(values) + 1)[:MOST_NAMES], values[:MOST_NAMES], color=BLUE)
+    spectrum.set(xlabel="direction", ylabel="eigenvalue")
+    owners = np.arange(len(prototypes)) // (len(prototypes) // len(names))
+    _scatter(scatter, embeddings @ view, labels, prototypes @ view, owners.tolist(), names)
+    scatter.set(xlabel="first direction", ylabel="second direction")
+    return figure
+
+
+@_svg
+def intervals(rows: Mapping[str, tuple[float, float, float]], title: str) -> Figure:
+    """A (low, estimate, high) interval for each name, against zero."""
+    figure = Figure(figsize=(6.5, 1.0 + 0.32 * len(rows)))
+    axes = figure.subplots()
+    axes.axvline(0, color="grey", linewidth=0.8)
+    for row, (low, estimate, high) in enumerate(rows.values()):
+        axes.plot([low, high], [row, row], color=BLUE)
+        axes.plot(estimate, row, "o", color=BLUE)
+    axes.set_yticks(range(len(rows)), list(map(_short, rows)))
+    axes.set(xlabel=title, ylim=(len(rows) - 0.5, -0.5))
+    return figure
+
+
+def _scatter(
+    axes: Axes,
+    points: np.ndarray,
+    labels: np.ndarray,
+    prototypes: np.ndarray,
+    owners: Sequence[int],
+    names: Sequence[str],
+) -> None:
+    palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
+    colours = palette(np.arange(len(names)) % palette.N)
+    every = slice(None, None, 1 + len(points) // _MOST_POINTS)
+    axes.scatter(*points[every].T, s=14, c=colours[labels[every]], alpha=0.65, linewidths=0)
+    if len(prototypes) <= MOST_NAMES:
+        axes.scatter(*prototypes.T, s=130, c=colours[list(owners)], marker="*", edgecolors="black")
+        for place, owner in zip(prototypes, owners, strict=True):
+            axes.annotate(
+                _short(names[owner]), place, (0, 9), textcoords="offset points", ha="center"
+            )
+    axes.margins(0.1)
+    axes.set_aspect("equal", "datalim")
+
+
+def _short(text: str, most: int = 22) -> str:
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= most else text[: most - 1] + "…"

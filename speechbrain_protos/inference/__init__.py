@@ -1,0 +1,1 @@
+"""A trained model: its network, its folder, prediction, explanation and export."""

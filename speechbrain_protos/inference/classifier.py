@@ -1,0 +1,170 @@
+"""Predicting with a trained model."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speechbrain_protos.audio import (
+    SAMPLE_RATE,
+    AudioError,
+    load_audio,
+    open_audio,
+    read_windows,
+    resample,
+)
+from speechbrain_protos.encoders.base import padded
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.inference.explanation import explain
+from speechbrain_protos.inference.folder import load_model
+
+UNKNOWN = "unknown"
+_BATCH_SECONDS = 48  # of audio in memory at once
+
+Audio = str | Path | np.ndarray | Tensor
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's answer for one recording, or for its window from `start` to `end` seconds."""
+
+    label: str  # "unknown" if the clip was rejected
+    probability: float  # of the likeliest class
+    probabilities: dict[str, float]
+    embedding: np.ndarray
+    distance: float  # to the nearest prototype
+    start: float
+    end: float
+
+
+class Classifier:
+    """A trained model, from a folder or a Hub name. `docs/sharing.md` has examples that run.
+
+    Arguments
+    ---------
+    source : str or Path
+        `RUN/model`, or the name of a repository on the Hugging Face Hub.
+    false_rejection_rate : float, optional
+        Answer "unknown" for clips far from every prototype, at the cost of this share of the
+        known ones.
+    device : str, optional
+        By default the GPU, if there is one.
+    trust : bool
+        Allow a model whose encoder is its author's own code. No other code is ever run.
+    """
+
+    def __init__(
+        self,
+        source: str | Path,
+        *,
+        false_rejection_rate: float | None = None,
+        device: str | None = None,
+        trust: bool = False,
+    ):
+        self._device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        self._network, self._description = load_model(source, trust)
+        self._network.to(self._device)
+        self._threshold = float("inf")
+        if false_rejection_rate is not None:
+            self._threshold = self._description.rejection.threshold(false_rejection_rate)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._description.labels)
+
+    def predict(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Prediction:
+        """Classify a file of any length, or mono samples at `sample_rate`.
+
+        A long file is read in windows, whose embeddings are averaged.
+        """
+        wav = self._whole(audio, sample_rate)
+        if wav is not None:
+            return self._predictions(self._embed([wav]), [(0.0, len(wav) / SAMPLE_RATE)])[0]
+        total, count = np.zeros(self._description.architecture.dim), 0
+        for window in self.timeline(Path(str(audio))):
+            total, count = total + window.embedding, count + 1
+        mean = torch.tensor(total / count, dtype=torch.float32, device=self._device)
+        return self._predictions(mean[None], [(0.0, window.end)])[0]
+
+    def predict_files(self, paths: Iterable[str | Path]) -> Iterator[Prediction | InputError]:
+        """Classify many files in batches. A bad file yields its error, and the rest go on."""
+        waiting: list[Tensor] = []
+
+        def flush() -> list[Prediction]:
+            spans = [(0.0, len(wav) / SAMPLE_RATE) for wav in waiting]
+            predictions = self._predictions(self._embed(waiting), spans) if waiting else []
+            waiting.clear()
+            return predictions
+
+        for path in paths:
+            try:
+                if (wav := self._whole(path)) is None:
+                    yield from flush()
+                    yield self.predict(path)
+                    continue
+            except AudioError as error:
+                yield from flush()
+                yield error
+                continue
+            waiting.append(wav)
+            if sum(map(len, waiting)) >= _BATCH_SECONDS * SAMPLE_RATE:
+                yield from flush()
+        yield from flush()
+
+    def timeline(self, path: str | Path, window: float | None = None) -> Iterator[Prediction]:
+        """Classify each `window` seconds of a file; by default, a typical training clip's."""
+        window = self._description.window_seconds if window is None else window
+        if not 0.05 <= window <= self._description.whole_seconds:
+            raise InputError(f"The window must be 0.05 to {self._description.whole_seconds:g} s.")
+        windows = read_windows(Path(path), window)
+        while batch := list(islice(windows, max(1, int(_BATCH_SECONDS / window)))):
+            embeddings = self._embed([wav for _, _, wav in batch])
+            yield from self._predictions(embeddings, [(start, end) for start, end, _ in batch])
+
+    def explain(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> dict[str, Any]:
+        """Why the model answers as it does, as JSON-like data (see `docs/explanations.md`)."""
+        embedding = torch.tensor(self.predict(audio, sample_rate).embedding, device=self._device)
+        return explain(self._network, self._description, embedding, self._whole(audio, sample_rate))
+
+    def _whole(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Tensor | None:
+        """The samples at 16 kHz, or None for a file too long to hear at once."""
+        if isinstance(audio, str | Path):
+            with open_audio(Path(audio)) as file:
+                too_long = file.frames / file.samplerate > self._description.whole_seconds
+            return None if too_long else load_audio(Path(audio))
+        samples = torch.as_tensor(audio).cpu()
+        if samples.ndim != 1 or not len(samples) or not samples.is_floating_point():
+            raise InputError("Give mono audio as a one-dimensional array of floats from -1 to 1.")
+        if not samples.isfinite().all():
+            raise InputError("The audio holds NaN or infinite samples.")
+        return resample(samples.float(), sample_rate)
+
+    @torch.no_grad()
+    def _embed(self, wavs: list[Tensor]) -> Tensor:
+        batch, lengths = padded(wavs)
+        return self._network(batch.to(self._device), lengths).embeddings
+
+    def _predictions(
+        self, embeddings: Tensor, spans: list[tuple[float, float]]
+    ) -> list[Prediction]:
+        labels = self._description.labels
+        probabilities = self._network.head(embeddings).softmax(dim=1).tolist()
+        distances = self._network.distances(embeddings).amin(dim=1).tolist()
+        return [
+            Prediction(
+                UNKNOWN if distance > self._threshold else labels[row.index(max(row))],
+                max(row),
+                dict(zip(labels, row, strict=True)),
+                embedding,
+                distance,
+                *span,
+            )
+            for row, embedding, distance, span in zip(
+                probabilities, embeddings.cpu().numpy(), distances, spans, strict=True
+            )
+        ]
