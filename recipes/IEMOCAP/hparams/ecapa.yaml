@@ -1,0 +1,34 @@
+# IEMOCAP with ECAPA-TDNN and factor prototypes.
+# These are the paper's settings.
+# "open" marks a value that the paper does not give.
+
+data_folder: !PLACEHOLDER
+output_folder: !PLACEHOLDER
+seed: 0  # open
+
+women_only: True
+corpus: !name:speechbrain_protos.corpora.read_iemocap
+    women_only: !ref <women_only>
+test_fold: 1  # the session held out, 1 to 5
+valid_fraction: 0  # train on all four other sessions, and test the last epoch
+
+encoder: ecapa
+encoder_source: null  # open; from scratch
+encoder_options:  # open: SpeechBrain's 512 channels, and AudioSet's mean and deviation
+    bands: 128
+
+objective: factors
+embedding_dim: 16  # 9 for the factors, 7 free
+classifier_bias: False
+weight: null  # 1/k
+factors: [pitch_median, pitch_std, loudness]
+factor_levels: 3
+fit_pitch_range: False  # open; Praat's default range
+
+# All open.
+number_of_epochs: 30
+batch_size: 32  # for each GPU
+lr: 0.001
+weight_decay: 0.01
+schedule: cosine
+warmup_steps: 200

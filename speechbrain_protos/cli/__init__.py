@@ -1,0 +1,30 @@
+"""The `speechbrain-protos` command. Each sub-command imports torch only when it runs."""
+
+import argparse
+from collections.abc import Sequence
+
+from speechbrain_protos import __version__
+from speechbrain_protos.cli import check, compare, copy, demo, explain, export, predict, swap, train
+from speechbrain_protos.cli.console import console
+from speechbrain_protos.cli.overrides import parse_arguments
+
+COMMANDS = [demo, train, predict, explain, check, compare, swap, export, copy]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="speechbrain-protos",
+        description="Audio classifiers with predefined or learnt prototypes, for SpeechBrain.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in COMMANDS:
+        name, summary = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        command = commands.add_parser(
+            name, help=summary.splitlines()[0], description=summary, allow_abbrev=False
+        )
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    with console():
+        options = parse_arguments(parser, arguments)
+        options.run(options)

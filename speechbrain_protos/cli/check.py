@@ -1,0 +1,47 @@
+"""Check a corpus: list every problem, with class counts, durations and sample rates."""
+
+import argparse
+import statistics
+import sys
+from collections import Counter
+
+from speechbrain_protos.cli.overrides import add_overrides
+from speechbrain_protos.cli.train import add_data_argument, hparams_and_overrides
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_argument(parser)
+    add_overrides(parser, shown=["label_column", "data_root", "test_fold", "data_folder"])
+
+
+def run(options: argparse.Namespace) -> None:
+    from speechbrain_protos.training.data import Data
+    from speechbrain_protos.training.hparams import load_hparams
+
+    path, overrides = hparams_and_overrides(options)
+    settings = load_hparams(path, {"output_folder": "unused", **overrides}).settings
+    data = Data(settings)
+    splits, found = data.inspect(settings)
+
+    if seconds := [clip.seconds for clip in data.clips]:
+        rates = sorted(Counter(clip.sample_rate for clip in data.clips).items())
+        print(
+            f"{len(seconds)} usable clips in {len(data.names)} classes, {sum(seconds) / 60:.1f} min"
+        )
+        median = statistics.median(seconds)
+        print(f"durations: {min(seconds):.2f} to {max(seconds):.2f} s, median {median:.2f} s")
+        print("sample rates:", ", ".join(f"{rate} Hz ({count} clips)" for rate, count in rates))
+        counts = [Counter(data.clips[index].label for index in split) for split in splits]
+        width = max(map(len, ["class", *data.names]))
+        print(f"\n{'class':{width}}  clips  train  valid   test")
+        for name in data.names:
+            row = [split[name] for split in counts]
+            print(f"{name:{width}}" + "".join(f"{count:7}" for count in [sum(row), *row]))
+        print()
+    problems = found.bad_clips + found.errors
+    for kind, lines in (("warning", found.warnings), ("problem", problems)):
+        for line in lines:
+            print(f"{kind}: {line}")
+    print(f"{len(problems) or 'No'} problem{'s' * (len(problems) != 1)} found.")
+    if problems:
+        sys.exit(1)

@@ -1,0 +1,48 @@
+"""What a command shows: progress on standard error, and mendable errors with no traceback."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from speechbrain_protos.errors import InputError
+
+LOGGERS = ("speechbrain_protos", "speechbrain.utils.train_logger")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        # SpeechBrain's logger warns on import about torchvision, which we don't use.
+        if os.environ.get("RANK", "0") == "0" and "torchvision" not in record.getMessage():
+            tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+@contextmanager
+def console() -> Iterator[None]:
+    handler = _Handler()
+    for logger in map(logging.getLogger, LOGGERS):
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    try:
+        yield
+    except BrokenPipeError:  # as in `predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (InputError, OSError) as error:
+        print_error(error)
+        sys.exit(1)
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Interrupted.", file=sys.stderr)
+        sys.exit(128 + getattr(interruption, "number", signal.SIGINT))
+    finally:
+        for logger in map(logging.getLogger, LOGGERS):
+            logger.removeHandler(handler)
+
+
+def print_error(error: Exception) -> None:
+    print(f"error: {error}", file=sys.stderr)

@@ -1,0 +1,39 @@
+"""Explain predictions, by named factors or by the nearest prototypes."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from speechbrain_protos.cli.console import print_error
+from speechbrain_protos.cli.models import add_model_arguments, audio_files
+from speechbrain_protos.files import write_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write JSON")
+    parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write a page with the audio"
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    from speechbrain_protos.audio import AudioError
+    from speechbrain_protos.inference.classifier import Classifier
+    from speechbrain_protos.inference.explanation_views import as_text, write_page
+
+    files = audio_files(options.files)
+    classifier = Classifier(options.model, device=options.device, trust=options.trust)
+    explanations = []
+    for path in files:
+        try:
+            explanations.append({"path": str(path), **classifier.explain(path)})
+            print(as_text(explanations[-1]))
+        except AudioError as error:
+            print_error(error)
+    if options.json and explanations:
+        write_json(options.json, explanations)
+    if options.html and explanations:
+        write_page(explanations, options.model, options.html)
+    if len(explanations) < len(files):
+        sys.exit(1)

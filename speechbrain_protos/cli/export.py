@@ -1,0 +1,19 @@
+"""Export a model as one ONNX file, from waveforms to probabilities."""
+
+import argparse
+from pathlib import Path
+
+from speechbrain_protos.cli.models import add_model_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser, with_audio=False)
+    parser.add_argument("--onnx", type=Path, metavar="FILE", required=True, help="where to write")
+
+
+def run(options: argparse.Namespace) -> None:
+    from speechbrain_protos.inference.folder import load_model
+    from speechbrain_protos.inference.onnx_export import export_onnx
+
+    export_onnx(*load_model(options.model, options.trust), options.onnx)
+    print(f"Wrote {options.onnx}: waveform [clips, samples] at 16 kHz -> probabilities.")

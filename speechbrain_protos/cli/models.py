@@ -1,0 +1,29 @@
+"""Arguments of the commands that take a trained model."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+
+from speechbrain_protos.errors import InputError
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, with_audio: bool = True) -> None:
+    parser.add_argument("model", metavar="MODEL", help="RUN/model, or a name on the Hub")
+    parser.add_argument(
+        "--trust", action="store_true", help="allow a model whose encoder is its author's own code"
+    )
+    if with_audio:
+        parser.add_argument("files", metavar="FILE_OR_FOLDER", nargs="+", help="audio")
+        parser.add_argument("--device", help="cpu or cuda; by default the GPU, if there is one")
+
+
+def audio_files(names: Iterable[str]) -> list[Path]:
+    from speechbrain_protos.audio import find_audio
+
+    files = []
+    for path in map(Path, names):
+        found = find_audio(path) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no WAV, FLAC, Ogg or MP3 files.")
+        files += found
+    return files

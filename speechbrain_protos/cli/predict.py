@@ -1,0 +1,81 @@
+"""Classify recordings of any length, as CSV on standard output."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from speechbrain_protos.cli.console import print_error
+from speechbrain_protos.cli.models import add_model_arguments, audio_files
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import csv_line
+
+if TYPE_CHECKING:
+    from speechbrain_protos.inference.classifier import Classifier, Prediction
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--timeline", action="store_true", help="one row for each window")
+    parser.add_argument(
+        "--window",
+        type=float,
+        metavar="SECONDS",
+        help="the timeline's window; by default the median training clip's length",
+    )
+    parser.add_argument(
+        "--reject", action="store_true", help="answer 'unknown' far from every prototype"
+    )
+    parser.add_argument(
+        "--false_rejection_rate",
+        type=float,
+        metavar="RATE",
+        help="the share of known clips that --reject may turn away (default: 0.05)",
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from speechbrain_protos.inference.classifier import Classifier
+
+    files, rate = audio_files(options.files), options.false_rejection_rate
+    if options.reject and rate is None:
+        rate = 0.05
+    classifier = Classifier(
+        options.model, false_rejection_rate=rate, device=options.device, trust=options.trust
+    )
+    timeline = options.timeline or options.window is not None
+    columns = (
+        ["label", "probability"] + ["start", "end"] * timeline + ["distance"] * (rate is not None)
+    )
+    sys.stdout.write(csv_line(["path", *columns]))
+
+    # A bar would only garble rows that go to the same terminal.
+    progress = tqdm(files, "Predicting", unit="file", disable=sys.stdout.isatty() or None)
+    if timeline:
+        rows = (row for path in progress for row in _timeline(classifier, path, options.window))
+    else:
+        rows = (row for row in zip(progress, classifier.predict_files(files), strict=True))
+    failed = False
+    for path, answer in rows:
+        if isinstance(answer, InputError):
+            print_error(answer)
+            failed = True
+        else:
+            sys.stdout.write(csv_line([str(path), *(getattr(answer, name) for name in columns)]))
+    if failed:
+        sys.exit(1)
+
+
+def _timeline(
+    classifier: "Classifier", path: Path, window: float | None
+) -> Iterator[tuple[Path, "Prediction | InputError"]]:
+    from speechbrain_protos.audio import AudioError
+
+    try:
+        for prediction in classifier.timeline(path, window):
+            yield path, prediction
+    except AudioError as error:
+        yield path, error

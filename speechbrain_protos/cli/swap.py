@@ -1,0 +1,42 @@
+"""Run someone's SpeechBrain recipe, unedited, with the prototype term added to its loss."""
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+
+from speechbrain_protos.errors import InputError
+
+_OPTIONS = {
+    "classifier": (str, "its name in `modules`, if that is not `classifier`"),
+    "label_key": (str, "the batch's key for the encoded labels, if there are several"),
+    "codebook": (str, "auto (the default), orthogonal, jlt, simplex, spread, or a .npy file"),
+    "scale": (str, "the prototypes' length: a number (default: 1), or sqrt_k"),
+    "weight": (float, "of the prototype term (default: 1/k)"),
+    "seed": (int, "of the codebook (default: 0)"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for name, (kind, text) in _OPTIONS.items():
+        parser.add_argument(f"--{name}", type=kind, default=argparse.SUPPRESS, help=text)
+    parser.add_argument("script", metavar="SCRIPT", type=Path, help="the recipe's train.py")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own arguments")
+
+
+def run(options: argparse.Namespace) -> None:
+    from speechbrain_protos.swap.hook import PrototypeSwap
+
+    if not options.script.is_file():
+        raise InputError(f"The script {options.script} does not exist.")
+    swap = PrototypeSwap(**{name: getattr(options, name) for name in _OPTIONS if name in options})
+    sys.argv = [str(options.script), *options.arguments]
+    sys.path.insert(0, str(options.script.resolve().parent))
+    try:
+        runpy.run_path(str(options.script), run_name="__main__")
+    except SystemExit as leaving:
+        if leaving.code:
+            raise
+    finally:
+        swap.remove()
+    swap.require_use()

@@ -1,0 +1,1 @@
+"""Many runs with everything else equal, and what their differences mean."""

@@ -1,0 +1,126 @@
+"""A comparison as CSV, Markdown, LaTeX and a page."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from speechbrain_protos.analysis import plots
+from speechbrain_protos.analysis.page import Page
+from speechbrain_protos.compare.significance import METHOD
+from speechbrain_protos.compare.summary import Summary
+from speechbrain_protos.files import markdown_text, write_csv, write_text
+
+Table = list[list[str]]
+_GEOMETRY = (
+    "Spread within classes is relative to the distance between class means, and distance to the "
+    "prototype to the prototypes' length."
+)
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"±": r"$\pm$", "–": "--", "<": "$<$", ">": "$>$", "|": "$|$"}
+
+
+def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
+    """Write every file, and return the Markdown."""
+    write_csv(folder / "runs.csv", summary.runs)
+    write_csv(folder / "comparison.csv", summary.objectives)
+    accuracy, others, notes = _accuracy(summary), _others(summary), _notes(summary)
+    markdown = "\n".join(
+        [
+            f"# {markdown_text(corpus)}\n",
+            _markdown(accuracy),
+            f"{notes}\n",
+            _markdown(others),
+            _GEOMETRY,
+        ]
+    )
+    write_text(folder / "table.md", markdown + "\n")
+    write_text(folder / "table.tex", _latex([row[:4] for row in accuracy], f"{corpus}. {notes}"))
+
+    reference, *rivals = summary.objectives
+    page = Page(corpus, "A comparison of objectives, with everything else equal.")
+    if summary.unfinished:
+        page.text(f"{summary.unfinished} runs are not finished, and are left out.", warning=True)
+    page.section("Accuracy", notes)
+    page.table(accuracy[0], accuracy[1:])
+    ends = ("ci_low", "difference", "ci_high")
+    if tested := {
+        r["objective"]: tuple(100 * r[k] for k in ends) for r in rivals if r["p_value"] is not None
+    }:
+        title = f"accuracy less that of {reference['objective']}, in points"
+        page.figure(plots.intervals(tested, title), "Differences with their confidence intervals")
+    page.section("Other scores, and geometry", _GEOMETRY)
+    page.table(others[0], others[1:])
+    page.write(folder / "report.html")
+    return markdown
+
+
+def _notes(summary: Summary) -> str:
+    notes = [
+        f"Test accuracy in percent over {_count(summary.folds, 'split')}, as the mean ± standard "
+        f"deviation of {_count(summary.seeds, 'seed')}. Differences are from "
+        f"{summary.objectives[0]['objective']}, by {METHOD}. 'No detectable difference' does not "
+        "mean none: anything inside the interval remains possible."
+    ]
+    if summary.seeds == 1:
+        notes.append("With one seed, the luck of training is not fully in the interval.")
+    if summary.varied:
+        notes.append(f"Each fold chose its {summary.varied} on its own validation clips.")
+    if summary.unfinished:
+        notes.append(f"Left out as unfinished: {_count(summary.unfinished, 'run')}.")
+    return " ".join(notes)
+
+
+def _accuracy(summary: Summary) -> Table:
+    table = [["objective", "accuracy", "difference (95% CI)", "p", "verdict"]]
+    for row in summary.objectives:
+        accuracy, difference, p_value = _number(row, "accuracy", 100), "–", "–"
+        if row.get("accuracy_std") is not None:
+            accuracy += f" ± {_number(row, 'accuracy_std', 100)}"
+        if row["p_value"] is not None:
+            estimate, low, high = (100 * row[key] for key in ("difference", "ci_low", "ci_high"))
+            difference = f"{estimate:+.2f} ({low:+.2f} to {high:+.2f})"
+            p_value = "< 0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}"
+        table.append([row["objective"], accuracy, difference, p_value, row["verdict"]])
+    if summary.varied:
+        chosen = [f"{summary.varied} by fold", *(r.get("chosen", "–") for r in summary.objectives)]
+        table = [[*line, value] for line, value in zip(table, chosen, strict=True)]
+    return table
+
+
+def _others(summary: Summary) -> Table:
+    columns = {
+        "UAR": ("uar", 100),
+        "calibration error": ("calibration_error", 100),
+        "spread within classes": ("within_spread", 1),
+        "degrees between classes": ("between_angle", 1),
+        "distance to prototype": ("prototype_distance", 1),
+    }
+    rows = [
+        [r["objective"], *(_number(r, *c) for c in columns.values())] for r in summary.objectives
+    ]
+    return [["objective", *columns], *rows]
+
+
+def _number(row: dict[str, Any], key: str, factor: float) -> str:
+    return "–" if row.get(key) is None else f"{factor * row[key]:.2f}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _markdown(table: Table) -> str:
+    cells = [[*row[:5], *map(markdown_text, row[5:])] for row in table]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [cells[0], ["-" * width for width in widths], *cells[1:]]
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+
+
+def _latex(table: Table, caption: str) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"[\\~^±–<>|&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), cell)
+
+    header, *rows = (" & ".join(map(text, row)) + r" \\" for row in table)
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{text(caption)}}}"]
+    lines += [r"\begin{tabular}{lccc}", r"\hline", header, r"\hline", *rows, r"\hline"]
+    return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])

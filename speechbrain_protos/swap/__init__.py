@@ -1,0 +1,1 @@
+"""Adding the prototype term to someone else's SpeechBrain recipe."""

@@ -1,0 +1,1 @@
+"""From hyperparameters to a finished run. `settings` lists them, and `run` is the way."""

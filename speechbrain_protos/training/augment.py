@@ -1,0 +1,75 @@
+"""Mixup, SpecAugment, time shift and noise, on a batch of features.
+
+The small random draws are made on the CPU, so that a GPU never waits to hand a number back.
+"""
+
+from typing import NamedTuple
+
+import torch
+from speechbrain.augment.freq_domain import SpectrogramDrop
+from torch import Tensor
+
+from speechbrain_protos.encoders.base import Features
+from speechbrain_protos.training.settings import Settings
+
+
+class Mixup(NamedTuple):
+    """Mixes each clip with its partner: call it on features, soft labels or factor codes.
+
+    >>> Mixup(torch.tensor([1, 0]), torch.tensor([0.75, 1.0]))(torch.eye(2))
+    tensor([[0.7500, 0.2500],
+            [0.0000, 1.0000]])
+    """
+
+    partners: Tensor
+    shares: Tensor  # each clip's own
+
+    @classmethod
+    def draw(cls, size: int, probability: float, alpha: float, device: torch.device) -> "Mixup":
+        mixed = torch.rand(size) < probability
+        others = (torch.arange(size) + torch.randint(1, max(2, size), (size,))) % size
+        # An unmixed clip is its own partner, so that another's missing factor can't reach it.
+        partners = torch.where(mixed, others, torch.arange(size))
+        shares = torch.where(mixed, torch.distributions.Beta(alpha, alpha).sample((size,)), 1.0)
+        return cls(partners.to(device, non_blocking=True), shares.to(device, non_blocking=True))
+
+    def __call__(self, values: Tensor) -> Tensor:
+        shares = self.shares.reshape(-1, *[1] * (values.ndim - 1))
+        return shares * values + (1 - shares) * values[self.partners]
+
+
+def augment(features: Features, settings: Settings) -> tuple[Features, Mixup | None]:
+    """Masks and shifts apply only to spectrograms: not to a frozen encoder's vectors or samples."""
+    frames, lengths = features
+    mixup = None
+    if settings.mixup:
+        mixup = Mixup.draw(len(frames), settings.mixup, settings.mixup_alpha, frames.device)
+        frames = mixup(frames)
+        lengths = None if lengths is None else lengths.maximum(lengths[mixup.partners])
+    if min(frames.shape[1:]) > 1:
+        for dim, widest in ((1, settings.time_mask), (2, settings.frequency_mask)):
+            if widest:
+                frames = frames * _mask(frames, dim, widest)
+        if settings.time_shift:
+            frames = _rolled(frames, lengths, settings.time_shift)
+    if settings.noise:
+        level = settings.noise * torch.rand(len(frames), 1, 1, device=frames.device)
+        frames = frames + level * torch.rand_like(frames)
+    return (frames, lengths), mixup
+
+
+def _mask(frames: Tensor, dim: int, widest: int) -> Tensor:
+    """Zeros over one random stretch of each clip along `dim`, and ones elsewhere."""
+    shape = [size if axis in (0, dim) else 1 for axis, size in enumerate(frames.shape)]
+    drop = SpectrogramDrop(0, widest + 1, drop_count_low=1, drop_count_high=1, dim=dim)
+    return drop(torch.ones(shape)).to(frames.device, non_blocking=True)
+
+
+def _rolled(frames: Tensor, lengths: Tensor | None, most: int) -> Tensor:
+    """Roll each clip within its own length. SpeechBrain's RandomShift rolls padding into it."""
+    clips, total, _ = frames.shape
+    steps = torch.arange(total, device=frames.device)
+    counts = total if lengths is None else (lengths[:, None] * total).round().long()
+    shifts = torch.randint(-most, most + 1, (clips, 1), device=frames.device)
+    sources = torch.where(steps < counts, (steps - shifts) % counts, steps)
+    return frames.take_along_dim(sources[:, :, None], dim=1)

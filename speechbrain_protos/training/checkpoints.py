@@ -1,0 +1,88 @@
+"""SpeechBrain's checkpointer, made safe against a kill or a full disk in mid-save."""
+
+import logging
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
+
+from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.files import atomic_folder, flush_to_disk
+from speechbrain_protos.training.build import Learner
+from speechbrain_protos.training.distributed import on_main
+
+CHECKPOINT_FORMAT = 1
+
+
+class SafeCheckpointer(Checkpointer):
+    """A checkpoint is written under a hidden name, and gets its real one only when whole.
+
+    It keeps the latest, by training step and not by the clock, and the one with the best `score`.
+    """
+
+    def __init__(self, folder: Path, learner: Learner):
+        super().__init__(folder)
+        self.add_recoverable("learner", learner, _load_learner, _save_learner)
+
+    def save(self, epoch: int, step: int, end_of_epoch: bool, score: list[float] | None) -> None:
+        meta = {"format": CHECKPOINT_FORMAT, "position": [epoch, step, int(end_of_epoch)]}
+        name = f"CKPT+epoch{epoch:03d}" + ("" if end_of_epoch else f"+step{step}")
+
+        def write() -> None:
+            try:
+                with atomic_folder(self.checkpoints_dir / name) as self._partial:
+                    extra = {"score": score} if score else {}
+                    self.save_checkpoint(meta | extra, end_of_epoch, verbosity=logging.DEBUG)
+                    flush_to_disk(self._partial)
+            except (OSError, RuntimeError) as error:  # torch reports a full disk as RuntimeError
+                raise InputError(
+                    f"Cannot write a checkpoint in {self.checkpoints_dir} ({first_line(error)}). "
+                    "Is the disk full? Earlier checkpoints are kept, and the same command resumes."
+                ) from None
+            self.delete_checkpoints(importance_keys=[_position, _score], verbosity=logging.DEBUG)
+
+        on_main(write)
+
+    def recover(self, best: bool = False) -> int | None:
+        """Load the latest checkpoint, or the best, and return its epoch."""
+        checkpoint = self.find_checkpoint(importance_key=_score if best else _position)
+        if checkpoint is None:
+            return None
+        if checkpoint.meta["format"] > CHECKPOINT_FORMAT:
+            raise InputError(f"{checkpoint.path} is in a newer format. Upgrade speechbrain-protos.")
+        try:
+            self.load_checkpoint(checkpoint)
+        except (RuntimeError, EOFError, KeyError, OSError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"The checkpoint {checkpoint.path} is damaged ({first_line(error)}). Delete it to "
+                "resume from an earlier one, or from the start."
+            ) from None
+        return checkpoint.meta["position"][0]
+
+    def _new_checkpoint_dirpath(self) -> Path:
+        return self._partial
+
+
+def _position(checkpoint: Checkpoint) -> list[int]:
+    return checkpoint.meta["position"]
+
+
+def _score(checkpoint: Checkpoint) -> tuple[list[float], list[int]]:
+    return checkpoint.meta.get("score", []), _position(checkpoint)
+
+
+def _fixed_part(learner: Learner) -> dict[str, Any]:
+    """A frozen encoder's weights, which come from its source and need no saving."""
+    encoder = learner.network.encoder
+    return encoder.state_dict(prefix="network.encoder.") if encoder.frozen else {}
+
+
+def _save_learner(learner: Learner, path: Path) -> None:
+    fixed = _fixed_part(learner)
+    torch.save({k: tensor for k, tensor in learner.state_dict().items() if k not in fixed}, path)
+
+
+def _load_learner(learner: Learner, path: Path, end_of_epoch: bool) -> None:
+    learner.load_state_dict(_fixed_part(learner) | torch.load(path, "cpu", weights_only=True))

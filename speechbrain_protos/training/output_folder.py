@@ -1,0 +1,98 @@
+"""An output folder belongs to one run at a time, and to one set of settings and data for good."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import read_json, write_json, write_text
+from speechbrain_protos.training.distributed import on_main, rank
+from speechbrain_protos.training.hparams import Hparams
+from speechbrain_protos.training.settings import Settings
+
+RUN_FORMAT = 1
+# These may change between a run and its continuation. The data and the encoder's weights are
+# compared by content, so they may move.
+_FREE_TO_CHANGE = {
+    *("data_folder", "data_root", "output_folder", "cache_folder", "encoder_source"),
+    *("number_of_epochs", "skip_bad_files", "device", "distributed_backend", "compile"),
+    *("find_unused_parameters", "num_workers", "noprogressbar", "nonfinite_patience"),
+    *("ckpt_interval_minutes", "ckpt_interval_steps"),
+}
+
+
+class OtherRun(InputError):
+    """The folder holds a run with other settings or data."""
+
+
+@contextmanager
+def occupied(folder: Path) -> Iterator[None]:
+    """Hold the folder, and copy the log into it. The system frees a dead process's lock."""
+    lock = FileLock(folder / ".lock")
+
+    def acquire() -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another run is using {folder}. Wait for it, or choose another output_folder."
+            ) from None
+
+    on_main(acquire)
+    log = logging.FileHandler(folder / "log.txt", encoding="utf-8", errors="replace", delay=True)
+    log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    if rank() == 0:
+        logging.getLogger("speechbrain_protos").addHandler(log)
+    try:
+        yield
+    finally:
+        logging.getLogger("speechbrain_protos").removeHandler(log)
+        log.close()
+        lock.release()
+
+
+def claim(hparams: Hparams, contents: dict[str, Any]) -> None:
+    """Record what this run is, or refuse a folder in which another has made progress.
+
+    `contents` describes what the settings point at, such as the data.
+    """
+    folder = hparams.settings.output_folder
+    record, identity = folder / "run.json", _plain_settings(hparams) | contents
+    if any(folder.glob("save/CKPT*")) or (folder / "results.json").exists():
+        try:
+            stored = read_json(record)
+            newer, before = stored["format"] > RUN_FORMAT, stored["identity"]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{folder} holds a run with no readable run.json. Choose another output_folder."
+            ) from None
+        if newer:
+            raise InputError(f"{record} is in a newer format. Upgrade speechbrain-protos.")
+        changes = [
+            f"\n  {name}: was {before[name]}, is now {now}"
+            for name, now in identity.items()
+            if before.get(name, now) != now  # a setting newer than the run has its default there
+        ]
+        if changes:
+            raise OtherRun(
+                f"{folder} holds a run with other settings or data. Choose another output_folder, "
+                f"or restore these:{''.join(changes)}"
+            )
+    elif (folder / "model").exists():
+        raise InputError(
+            f"{folder}/model exists and would be replaced. Choose another output_folder."
+        )
+    write_json(record, {"format": RUN_FORMAT, "identity": identity})
+    write_text(folder / "hyperparams.yaml", hparams.text)
+
+
+def _plain_settings(hparams: Hparams) -> dict[str, Any]:
+    objects = {
+        k: " ".join(v.split()) for k, v in hparams.objects.items() if k in Settings.model_fields
+    }
+    return hparams.settings.model_dump(mode="json", exclude={*_FREE_TO_CHANGE, *objects}) | objects

@@ -1,0 +1,204 @@
+"""Every hyperparameter, with its default. A recipe's YAML and the command line override these."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Names = Annotated[
+    list[str],
+    BeforeValidator(lambda v: [name.strip() for name in v.split(",")] if isinstance(v, str) else v),
+]
+Precision = Literal["fp32", "bf16", "fp16"]
+
+
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "speechbrain-protos")
+
+
+class Settings(BaseModel):
+    """The text under each name is its entry in `speechbrain-protos train --help`."""
+
+    model_config = ConfigDict(
+        use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True, frozen=True
+    )
+
+    # Data
+    data_folder: Path
+    """the corpus: a folder, or a manifest"""
+    output_folder: Path
+    """where the run goes; the same command again resumes it"""
+    cache_folder: Path = Field(default_factory=_user_cache)
+    """where features and factors are kept (by default ~/.cache/speechbrain-protos)"""
+    corpus: Any = None
+    """in YAML, a reader for data_folder; by default class folders or a manifest"""
+    label_column: str = "label"
+    """the manifest's column that holds the labels"""
+    data_root: Path | None = None
+    """the folder that the manifest's paths start from; by default its own"""
+    skip_bad_files: bool = False
+    """leave out, and list, the clips that can't be used"""
+    test_fold: int | None = None
+    """the fold to test on; by default the first, if there are folds but no splits"""
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """the share held out for testing, if the data has no test split"""
+    valid_fraction: Fraction = 0.15
+    """the share of training held out for validation, if the data has no such split"""
+    split_seed: int = 0
+    """fixes those splits"""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """fixes the initial weights, the codebook, the batch order and the augmentation"""
+
+    # Encoder
+    encoder: Any = "whisper"
+    """whisper, wav2vec2, ast, beats or ecapa; in YAML, also an Encoder of your own"""
+    encoder_source: str | None = None
+    """pretrained weights: a Hub name, a folder or a checkpoint file"""
+    encoder_options: dict[str, Any] = {}
+    """further arguments of the encoder's class"""
+    freeze: bool = False
+    """keep the encoder fixed, and cache its output"""
+    tiny: bool = False
+    """use a small, random encoder of the same architecture, which needs no download"""
+
+    # Projection
+    embedding_dim: PositiveInt | Literal["auto"] | None = None
+    """k; auto is 64, or fitted to the factors; null keeps the encoder's own vector"""
+    hidden_dim: NonNegativeInt = 0
+    """the projection's hidden layer; 0 for none"""
+    dropout: Fraction = 0.0
+    """on the encoder's vector"""
+    classifier_bias: bool = True
+    """of a linear classifier; one that is explained by factors never has a bias"""
+
+    # Objective
+    objective: str = "prototypes"
+    """prototypes, factors, joint, ce, focal, opl, center, variational, aam, glvq, grlvq, gmlvq
+    or lgmlvq"""
+    codebook: Any = "auto"
+    """auto, orthogonal, jlt, simplex, spread, or your own: a .npy file or a list of rows"""
+    scale: PositiveFloat | Literal["sqrt_k"] = 1.0
+    """the prototypes' length: a number, or sqrt_k"""
+    weight: NonNegativeFloat | list[NonNegativeFloat] | None = None
+    """of the objective's second term; by default 1/k, and 1 for opl"""
+    label_smoothing: Fraction = 0.0
+    """in the cross-entropy"""
+    prototypes: Any = None
+    """in YAML, a prototype extractor of your own"""
+    loss: Any = None
+    """in YAML, a loss of your own, in place of the objective's"""
+
+    # Factors, for the objectives `factors` and `joint`
+    factors: Names = ["pitch_median", "pitch_std", "loudness"]
+    """built-in measures, manifest columns, or names in factor_measures"""
+    factor_measures: dict[str, Any] = {}
+    """in YAML, your own measures by name: (samples, sample_rate) -> float"""
+    factor_coding: Literal["levels", "continuous"] = "levels"
+    """one-hot levels, or one continuous dimension a factor"""
+    factor_levels: Annotated[int, Field(ge=2, le=100)] = 3
+    """how many levels a numeric factor is cut into"""
+    factor_weight: NonNegativeFloat | None = None
+    """the weight on the factors' dimensions; by default the same as on the others"""
+    fit_pitch_range: bool = False
+    """fit Praat's pitch range to each clip, which removes most octave errors"""
+    prosody_branch: bool = False
+    """let a small network of their own read pitch and loudness"""
+
+    # The LVQ objectives
+    prototypes_per_class: PositiveInt = 1
+    """for the LVQ objectives"""
+    relevance_rank: PositiveInt | None = None
+    """limits the rank of gmlvq's and lgmlvq's relevance matrices"""
+    learn_prototypes: bool = True
+    """False fixes the LVQ prototypes to the codebook, and learns only the metric"""
+    lvq_activation: Literal["identity", "sigmoid", "relu"] = "sigmoid"
+    """the function applied to the relative distance"""
+    lvq_slope: PositiveFloat = 5.0
+    """multiplies that function's argument"""
+
+    # Augmentation
+    mixup: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """the share of training clips that are mixed with another"""
+    mixup_alpha: PositiveFloat = 10.0
+    """mixing ratios are drawn from Beta(alpha, alpha)"""
+    frequency_mask: NonNegativeInt = 0
+    """SpecAugment: the widest mask, in bands"""
+    time_mask: NonNegativeInt = 0
+    """SpecAugment: the widest mask, in frames"""
+    time_shift: NonNegativeInt = 0
+    """the most frames that a clip is rolled by"""
+    noise: NonNegativeFloat = 0.0
+    """the highest level of the uniform noise added to the features"""
+    wav_augment: Any = None
+    """in YAML, SpeechBrain waveform augmentation; it bypasses the cache"""
+
+    # Optimisation, with AdamW
+    number_of_epochs: PositiveInt = 25
+    """may be raised for a finished run"""
+    batch_size: PositiveInt = 32
+    """for each process"""
+    min_batches: PositiveInt = 1
+    """an epoch repeats a small corpus until it has this many batches"""
+    lr: PositiveFloat = 1e-3
+    """the peak learning rate"""
+    encoder_lr: PositiveFloat | None = None
+    """the encoder's own peak rate; by default lr"""
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    """Adam's"""
+    weight_decay: NonNegativeFloat = 0.0
+    """decoupled, as in AdamW"""
+    schedule: Literal["cosine", "step"] = "cosine"
+    """cosine, to zero; or step, by lr_decay an epoch"""
+    warmup_steps: NonNegativeInt = 0
+    """of linearly rising rate"""
+    lr_decay: PositiveFloat = 0.85
+    """the step schedule's factor"""
+    lr_decay_from: PositiveInt = 5
+    """the step schedule first decays at the end of this epoch"""
+    test_epoch: Literal["last", "best"] = "last"
+    """test and export the last epoch, or the best on validation"""
+
+    # SpeechBrain's run options
+    grad_accumulation_factor: PositiveInt = 1
+    """batches for each update"""
+    max_grad_norm: PositiveFloat = 5.0
+    """gradients are clipped to this norm"""
+    precision: Precision = "fp32"
+    """fp32, bf16 or fp16"""
+    eval_precision: Precision = "fp32"
+    """the same, for validation and test"""
+    debug: bool = False
+    """train for two epochs of two batches"""
+    device: str | None = None
+    """cpu, cuda or cuda:N; by default the GPU, if there is one"""
+    distributed_backend: Literal["nccl", "gloo"] | None = None
+    """by default nccl on GPUs and gloo on CPUs"""
+    find_unused_parameters: bool = False
+    """for DDP, if a module of your own skips parameters"""
+    compile: bool = False
+    """run the training step through torch.compile"""
+    num_workers: NonNegativeInt = 2
+    """threads that read batches ahead"""
+    ckpt_interval_minutes: NonNegativeFloat = 15
+    """also save this often within an epoch; 0 for never"""
+    ckpt_interval_steps: NonNegativeInt = 0
+    """the same, in batches"""
+    nonfinite_patience: NonNegativeInt = 3
+    """stop after an epoch with more skipped, non-finite updates than this"""
+    noprogressbar: bool = False
+    """hide the progress bars"""
+
+    @property
+    def epochs(self) -> int:
+        return 2 if self.debug else self.number_of_epochs
