@@ -28,7 +28,7 @@ def download_corpus(url: str, folder: Path, sha256: str | None = None) -> None:
             archive, unpacked = partial / url.rsplit("/", 1)[1], partial / ".unpacked"
             try:
                 download_url_to_file(url, str(archive), hash_prefix=sha256)
-                if zipfile.is_zipfile(archive):
+                if archive.suffix == ".zip":
                     shutil.unpack_archive(archive, unpacked)
                 else:
                     shutil.unpack_archive(archive, unpacked, filter="data")

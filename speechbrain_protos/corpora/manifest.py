@@ -21,11 +21,13 @@ _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/+")
 
 def read_manifest(path: Path, label_column: str = "label", data_root: Path | None = None) -> Corpus:
     """Read a manifest. Its paths are relative to `data_root`, by default its own folder."""
-    rows = read_rows(path, _PATH_COLUMNS)
+    label_column = column_name(label_column)
+    rows = read_rows(path, [*_PATH_COLUMNS, label_column])
     if not rows:
         raise InputError(f"{path} lists no clips.")
-    label_column = column_name(label_column)
     columns = [name for name in rows[0][1] if name]
+    if not set(_PATH_COLUMNS) & set(columns):
+        raise InputError(f"{path} has no column 'path'; its columns are {', '.join(columns)}.")
     if label_column not in columns:
         raise InputError(
             f"{path} has no column {label_column!r}. Name the one that holds the labels with "

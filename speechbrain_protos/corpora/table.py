@@ -6,7 +6,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import islice
 from pathlib import Path
 
 from speechbrain_protos.errors import InputError
@@ -77,18 +76,22 @@ def _csv_rows(path: Path, text: str, key_columns: Collection[str]) -> Iterator[R
 def _find_header(
     path: Path, lines: list[str], key_columns: Collection[str]
 ) -> tuple[int, str, list[str]]:
-    """The first line that some separator splits into column names; titles may stand above it."""
-    for number, line in enumerate(islice(lines, _TITLE_ROWS), start=1):
+    """The first line that some separator splits into the most `key_columns`.
+
+    Titles may stand above it, and may even say "path".
+    """
+    candidates = []
+    for number, line in enumerate(lines[:_TITLE_ROWS], start=1):
         for separator in _SEPARATORS:
-            cells = next(
-                csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
-            )
-            names = list(map(column_name, cells))
-            if sum(map(bool, names)) > 1 and any(name in key_columns for name in names):
-                return number, separator, names
-    raise InputError(
-        f"{path} has no header row. It needs one that names the columns path and label."
-    )
+            cells = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
+            names = list(map(column_name, next(cells, [])))
+            if sum(map(bool, names)) > 1 and (known := len(set(names) & set(key_columns))):
+                candidates.append((known, (number, separator, names)))
+    if not candidates:
+        raise InputError(
+            f"{path} has no header row. It needs one that names the columns path and label."
+        )
+    return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -94,13 +95,12 @@ def load_network(description: Description, weights: Path, trust: bool) -> Networ
     return network.eval().requires_grad_(False)
 
 
-def _our_encoder(spec: EncoderSpec) -> type[Encoder]:
-    # A source would read other files, and transformers downloads and runs the attention kernel
-    # that a configuration names. We never write either.
-    config = spec.arguments.get("config") or {}
-    if spec.arguments.get("source") or any("implementation" in key for key in config):
-        raise InputError("The model is damaged: model.json points at code or files outside it.")
-    return encoder_class(spec.name)
+def _our_encoder(spec: EncoderSpec) -> Callable[..., Encoder]:
+    # transformers downloads and runs the attention kernel that a configuration names.
+    if any("implementation" in key for key in spec.arguments.get("config") or {}):
+        raise InputError("The model is damaged: model.json points at code outside the folder.")
+    kind = encoder_class(spec.name)
+    return lambda **arguments: kind(**arguments | {"source": None})
 
 
 def _own_encoder(spec: EncoderSpec, folder: Path, trust: bool) -> type[Encoder]:

@@ -20,6 +20,20 @@ class Output(NamedTuple):
     log_variance: Tensor | None = None
 
 
+class QuickDropout(nn.Dropout):
+    """Dropout that cuts four decisions out of each random number.
+
+    On a CPU, torch's own takes a third of a training step on cached features.
+    """
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training or not self.p or values.device.type != "cpu":
+            return super().forward(values)
+        words = torch.randint(-(2**63), 2**63 - 1, ((values.numel() + 3) // 4,))
+        draws = words.view(torch.int16)[: values.numel()].view(values.shape)
+        return values * (draws >= int(self.p * 2**16) - 2**15) / (1 - self.p)
+
+
 class Projection(nn.Module):
     """[B, D] to [B, k] through an optional hidden layer. A variational one also gives log σ²."""
 
@@ -30,7 +44,7 @@ class Projection(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(input_dim))
         self.register_buffer("std", torch.ones(input_dim))
-        self.hidden = nn.Sequential(nn.Dropout(architecture.dropout))
+        self.hidden = nn.Sequential(QuickDropout(architecture.dropout))
         if architecture.hidden_dim:
             self.hidden.extend([nn.Linear(input_dim, architecture.hidden_dim), nn.GELU()])
         width = architecture.hidden_dim or input_dim

@@ -162,9 +162,10 @@ class GLVQ(_LVQ):
 class GRLVQ(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _LVQ):
     """GLVQ that also learns a relevance for each feature.
 
-    >>> rows = [[0.0, 1.0], [1.0, 5.0], [8.0, 5.0], [9.0, 1.0]]
-    >>> int(GRLVQ().fit(rows, [0, 0, 1, 1]).relevance_matrix_.diagonal().argmax())
-    0
+    >>> from sklearn.datasets import load_iris
+    >>> relevances = GRLVQ().fit(*load_iris(return_X_y=True)).relevance_matrix_.diagonal()
+    >>> load_iris().feature_names[relevances.argmax()]
+    'petal width (cm)'
     """
 
     _metric = "diagonal"

@@ -34,8 +34,6 @@ def fit_head(
     centre, units = points.mean(dim=0), _units(points, each_its_own=head.q.requires_grad)
     standard = ((points - centre) / units).float()
     head.float().initialise(standard, labels)
-    if head.q.ndim > 1 and head.q.shape[-2] < head.q.shape[-1]:
-        head.q.data.copy_(_separating_directions(standard, head)[: head.q.shape[-2]])
     start = unit_trace(head.q.detach().clone())
     shares, phi = one_hot(labels).float(), activation_named(activation)
 
@@ -82,9 +80,3 @@ def _units(points: Tensor, each_its_own: bool) -> Tensor:
     units = points.std(dim=0, correction=0).maximum(_SMALLEST_UNIT * spans)
     widest = units.max() if spans.any() else units.new_ones(())
     return torch.where(spans > 0, units, widest) if each_its_own else widest.expand_as(units)
-
-
-def _separating_directions(points: Tensor, head: LVQHead) -> Tensor:
-    """Where a metric of limited rank starts: along the prototypes first, then along the data."""
-    scatter = head.prototypes.detach().T.cov(correction=0) + 0.01 * points.T.cov(correction=0)
-    return torch.linalg.eigh(scatter).eigenvectors.T.flip(0)

@@ -78,14 +78,18 @@ class LVQHead(nn.Module):
 
     @torch.no_grad()
     def initialise(self, embeddings: Tensor, labels: Tensor) -> None:
-        """Start the prototypes at their classes' means, or k-means centres, unless fixed."""
-        if not self.prototypes.requires_grad:
-            return
+        """Start the prototypes, unless fixed, at their classes' means or k-means centres.
+
+        A metric of limited rank starts along the prototypes first, and then along the data.
+        """
         generator = torch.Generator().manual_seed(self.seed)
         points, labels = as_rows(embeddings, "embeddings").cpu(), labels.cpu().reshape(-1)
         by_class = self.prototypes.view(self.num_classes, self.per_class, -1)
-        for label in labels.unique():
+        for label in labels.unique() if self.prototypes.requires_grad else ():
             by_class[label] = k_means(points[labels == label], self.per_class, generator)
+        if self.q.ndim > 1 and (rank := self.q.shape[-2]) < self.q.shape[-1]:
+            scatter = self.prototypes.cpu().T.cov(correction=0) + 0.01 * points.T.cov(correction=0)
+            self.q.copy_(torch.linalg.eigh(scatter).eigenvectors.T.flip(0)[:rank])
 
     @torch.no_grad()
     def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:

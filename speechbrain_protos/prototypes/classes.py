@@ -32,8 +32,8 @@ class ClassPrototypes(nn.Module):
     Example
     -------
     >>> prototypes = ClassPrototypes(num_classes=3, dim=8, scale=2.0)
-    >>> prototypes(torch.tensor([0, 2])).norm(dim=1)
-    tensor([2.0000, 2.0000])
+    >>> prototypes(torch.tensor([0, 2])).norm(dim=1).round(decimals=3)
+    tensor([2., 2.])
     """
 
     codes: Tensor

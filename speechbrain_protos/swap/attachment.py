@@ -20,7 +20,13 @@ from speechbrain_protos.files import digest
 from speechbrain_protos.losses import PrototypeTerm
 from speechbrain_protos.prototypes import ClassPrototypes
 from speechbrain_protos.prototypes.shapes import as_rows
-from speechbrain_protos.swap.discover import find_classifier, find_label_key, labels_for, option
+from speechbrain_protos.swap.discover import (
+    find_augmenters,
+    find_classifier,
+    find_label_key,
+    labels_for,
+    option,
+)
 from speechbrain_protos.swap.record import run_folder, save_record, stored_record
 
 _DO_IT_YOURSELF = "Call PrototypeTerm in compute_objectives instead."
@@ -52,10 +58,13 @@ class Attachment:
         self.used = self.record is not None
         self.term: PrototypeTerm | None = None
         self.calls: list[tuple[Tensor, int]] = []  # since the last loss: embeddings, class count
+        self.augmenters: list[Any] = []  # those that ran since the last loss
         self.logged: dict[sb.Stage, list[Tensor]] = defaultdict(list)
         self.gradients = 0
 
         classifier.register_forward_hook(self._catch, with_kwargs=True)
+        for augmenter in find_augmenters(brain):
+            augmenter.register_forward_hook(lambda module, *_: self.augmenters.append(module))
         for name in ("compute_objectives", "on_stage_start", "on_stage_end"):
             wrapper = functools.partial(getattr(self, f"_{name}"), getattr(brain, name))
             setattr(brain, name, wrapper)
@@ -69,16 +78,15 @@ class Attachment:
         self, own: Callable[..., Tensor], predictions: Any, batch: Any, stage: sb.Stage, **more: Any
     ) -> Tensor:
         loss = own(predictions, batch, stage, **more)
-        calls, self.calls = self.calls, []
+        calls, augmenters, self.calls, self.augmenters = self.calls, self.augmenters, [], []
         if stage != sb.Stage.TRAIN and (len(calls) != 1 or not (self.term or self.record)):
             return loss
         embeddings, num_classes = self._only(calls)
         if self.term is None:
             self.label_key = self.options.label_key or find_label_key(batch)
             self.term = self._make_term(embeddings.shape[1], num_classes).to(embeddings.device)
-        labels = labels_for(self.brain, batch, self.label_key, len(embeddings)).to(
-            embeddings.device
-        )
+        labels = labels_for(batch, self.label_key, len(embeddings), augmenters)
+        labels = labels.to(embeddings.device)
         pull = self.term(embeddings, labels)
         distance = (embeddings.detach() - self.term.prototypes(labels)).norm(dim=1).mean()
         self.logged[stage].append(torch.stack([loss.float().mean(), pull, distance]).detach())
@@ -121,7 +129,7 @@ class Attachment:
 
     def _on_stage_start(self, own: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         own(*args, **kwargs)
-        self.calls, self.steps_before = [], self.brain.step
+        self.calls, self.augmenters, self.steps_before = [], [], self.brain.step
 
     def _on_stage_end(
         self, own: Callable[..., None], stage: sb.Stage, stage_loss: float, epoch: int | None = None

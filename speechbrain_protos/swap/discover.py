@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import speechbrain as sb
+from speechbrain.augment.augmenter import Augmenter
 from speechbrain.dataio.batch import PaddedBatch, PaddedData
 from torch import Tensor, nn
 
@@ -39,20 +40,21 @@ def find_label_key(batch: Any) -> str:
     return candidates[0]
 
 
-def labels_for(brain: sb.Brain, batch: Any, key: str, count: int) -> Tensor:
-    """A label for each of `count` embeddings, following augmentation that enlarged the batch."""
+def find_augmenters(brain: sb.Brain) -> list[Augmenter]:
+    values = [*vars(getattr(brain, "hparams", brain)).values(), *brain.modules.modules()]
+    return list(dict.fromkeys(value for value in values if isinstance(value, Augmenter)))
+
+
+def labels_for(batch: Any, key: str, count: int, augmenters: list[Augmenter]) -> Tensor:
+    """A label for each of `count` embeddings, following the `augmenters` that the batch met."""
     labels = _as_labels(_entries(batch).get(key))
     if labels is None:
         raise InputError(
             f"The batch has no {key!r} with one integer a clip. Set {option('label_key')} to one "
             f"of {', '.join(_entries(batch))}."
         )
-    if len(labels) == count:
-        return labels
-    hparams = vars(getattr(brain, "hparams", brain)).values()
-    augmenters = [value for value in hparams if getattr(value, "do_augment", False)]
     replicated = labels
-    for augmenter in dict.fromkeys(augmenters):
+    for augmenter in augmenters:
         replicated = augmenter.replicate_labels(replicated)
     if len(replicated) == count:
         return replicated

@@ -58,7 +58,10 @@ def encoder_arguments(settings: Settings, longest_seconds: float) -> dict[str, A
         arguments["source"] = settings.encoder_source
     if arguments.get("frames") == "auto":
         arguments["frames"] = min(_MOST_AST_FRAMES, 64 * math.ceil(100 * longest_seconds / 64))
-    return arguments | kind.tiny_arguments if settings.tiny else arguments
+    if settings.tiny:
+        config = (arguments.get("config") or {}) | kind.tiny_arguments["config"]
+        arguments |= kind.tiny_arguments | {"config": config}
+    return arguments
 
 
 def build_encoder(settings: Settings, longest_seconds: float) -> Encoder:
@@ -106,6 +109,9 @@ def build_learner(
     )
     torch.manual_seed(settings.seed + 1)
     network = Network(encoder, architecture)
+    if factor_dim and isinstance(network.head, nn.Linear):
+        # What is left of a random start would show up in explanations as relevance.
+        nn.init.zeros_(network.head.weight[:, :factor_dim])
     if isinstance(network.head, LVQHead) and not settings.learn_prototypes:
         if settings.prototypes_per_class > 1:
             raise InputError("A codebook has one prototype a class: set prototypes_per_class to 1.")

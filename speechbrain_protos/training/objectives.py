@@ -40,16 +40,21 @@ def _joint_prototypes(settings: Settings, shape: Architecture) -> nn.Module:
     return JointPrototypes(shape.factor_dim, class_prototypes(settings, shape))
 
 
-def _pull(extractor: Builder, loss: type[losses.PrototypeLoss] = losses.PrototypeLoss) -> Builder:
+def _pull(
+    extractor: Builder,
+    loss: type[losses.PrototypeLoss] = losses.PrototypeLoss,
+    rest_is_free: bool = False,
+) -> Builder:
     def build(settings: Settings, shape: Architecture) -> nn.Module:
         weight = settings.weight
-        if shape.factor_dim and settings.factor_weight is not None and not isinstance(weight, list):
-            free = [1 / shape.dim if weight is None else weight] * (shape.dim - shape.factor_dim)
-            weight = [settings.factor_weight] * shape.factor_dim + free
+        if shape.factor_dim and not isinstance(weight, list):
+            usual = 1 / shape.dim if weight is None else weight
+            parts = settings.factor_weight, settings.free_weight if rest_is_free else None
+            named, rest = (usual if part is None else part for part in parts)
+            weight = [named] * shape.factor_dim + [rest] * (shape.dim - shape.factor_dim)
         own = settings.prototypes
-        return loss(
-            extractor(settings, shape) if own is None else own, weight, settings.label_smoothing
-        )
+        prototypes = extractor(settings, shape) if own is None else own
+        return loss(prototypes, weight, settings.label_smoothing)
 
     return build
 
@@ -81,7 +86,9 @@ def _one_weight(settings: Settings, default: float) -> float:
 OBJECTIVES = {
     "prototypes": Objective(_pull(class_prototypes)),
     "factors": Objective(
-        _pull(_factor_prototypes), uses_factors=True, free_dim=lambda c: max(7, c)
+        _pull(_factor_prototypes, rest_is_free=True),
+        uses_factors=True,
+        free_dim=lambda c: max(7, c),
     ),
     "joint": Objective(_pull(_joint_prototypes), uses_factors=True, free_dim=lambda c: max(15, c)),
     "ce": Objective(_smoothed(losses.CrossEntropyLoss)),

@@ -88,7 +88,11 @@ class Updater:
 
 
 def _adamw(learner: Learner, settings: Settings) -> torch.optim.Optimizer:
-    peaks = {"network.encoder.": settings.encoder_lr or settings.lr, "network.prosody": _PROSODY_LR}
+    peaks = {
+        "network.encoder.": settings.encoder_lr or settings.lr,
+        "network.head.": settings.classifier_lr or settings.lr,
+        "network.prosody": _PROSODY_LR,
+    }
     groups: dict[float, list[Tensor]] = {settings.lr: []}
     for name, parameter in learner.named_parameters():
         if parameter.requires_grad:

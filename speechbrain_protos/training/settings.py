@@ -109,7 +109,9 @@ class Settings(BaseModel):
     factor_levels: Annotated[int, Field(ge=2, le=100)] = 3
     """how many levels a numeric factor is cut into"""
     factor_weight: NonNegativeFloat | None = None
-    """the weight on the factors' dimensions; by default the same as on the others"""
+    """the weight on the factors' dimensions; by default weight"""
+    free_weight: NonNegativeFloat | None = None
+    """under `factors`, the pull of the free dimensions towards zero; by default weight"""
     fit_pitch_range: bool = False
     """fit Praat's pitch range to each clip, which removes most octave errors"""
     prosody_branch: bool = False
@@ -154,6 +156,8 @@ class Settings(BaseModel):
     """the peak learning rate"""
     encoder_lr: PositiveFloat | None = None
     """the encoder's own peak rate; by default lr"""
+    classifier_lr: PositiveFloat | None = None
+    """the classifier's own peak rate; by default lr"""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     """Adam's"""
     weight_decay: NonNegativeFloat = 0.0

@@ -23,6 +23,7 @@ factors: [pitch_median, pitch_std, loudness]
 fit_pitch_range: True
 prosody_branch: True
 factor_weight: 1.0
+free_weight: 0.005
 
 number_of_epochs: 20
 batch_size: 32

@@ -28,6 +28,7 @@ factors: [pitch_median, pitch_std, loudness]
 fit_pitch_range: True
 prosody_branch: True
 factor_weight: 1.0
+free_weight: 0.005
 
 frequency_mask: 8
 time_mask: 20

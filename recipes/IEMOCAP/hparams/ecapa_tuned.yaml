@@ -27,6 +27,7 @@ factor_levels: 3
 fit_pitch_range: True  # removes most of Praat's octave errors from the targets
 prosody_branch: True  # a small network of their own reads pitch and loudness
 factor_weight: 1.0  # on the factors' dimensions, in place of 1/k
+free_weight: 0.005  # a stronger pull to zero costs accuracy
 
 # All open.
 number_of_epochs: 30

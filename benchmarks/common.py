@@ -1,0 +1,90 @@
+"""What the benchmarks share: the recordings, timing side by side, and a run without its report."""
+
+import csv
+import logging
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from speechbrain_protos.training.batches import Examples
+from speechbrain_protos.training.brain import PrototypeBrain
+from speechbrain_protos.training.build import build_learner
+from speechbrain_protos.training.data import Data
+from speechbrain_protos.training.hparams import Hparams, bundled_hparams, load_hparams
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SCRATCH = tempfile.TemporaryDirectory()
+logging.disable(logging.WARNING)
+
+
+def data(name: str) -> Path:
+    if "PROTOS_DATA" not in os.environ:
+        sys.exit("Set PROTOS_DATA to the folder of recordings (see docs/results.md).")
+    return Path(os.environ["PROTOS_DATA"], name)
+
+
+def rows(manifest: Path) -> list[dict[str, str]]:
+    with manifest.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def scratch() -> Path:
+    return Path(tempfile.mkdtemp(dir=SCRATCH.name))
+
+
+def hparams(manifest: Path, encoder: str = "whisper", **overrides: Any) -> Hparams:
+    own = {"data_folder": manifest, "output_folder": scratch(), "noprogressbar": True}
+    return load_hparams(bundled_hparams(encoder), own | overrides)
+
+
+def brain_for(manifest: Path, encoder: str, **overrides: Any) -> tuple[PrototypeBrain, list[int]]:
+    """A Brain whose features are cached, and the indices of its training clips."""
+    settings = hparams(manifest, encoder, **overrides).settings
+    corpus = Data(settings)
+    splits = corpus.splits(settings)
+    learner = build_learner(settings, corpus.encoder(settings, splits), len(corpus.names), [], [])
+    caches = [corpus.cache(learner.network.encoder, settings)]
+    examples = Examples(corpus.clips, caches, corpus.labels, None, pin_memory=DEVICE != "cpu")
+    return PrototypeBrain(learner, examples, settings, progress=False), splits.train
+
+
+def seconds(work: Callable[[], object]) -> float:
+    torch.get_device_module(DEVICE).synchronize()
+    start = time.perf_counter()
+    work()
+    torch.get_device_module(DEVICE).synchronize()
+    return time.perf_counter() - start
+
+
+def race(
+    name: str,
+    ours: Callable[[], object],
+    peer: Callable[[], object],
+    rounds: int,
+    warm: bool = True,
+) -> None:
+    """Time the two in turns, so that the machine's moods hit both, and print the median ratio."""
+    if warm:
+        ours(), peer()
+    pairs = []
+    for index in range(rounds):
+        step = 1 if index % 2 else -1
+        pairs.append([seconds(work) for work in (ours, peer)[::step]][::step])
+    mine, theirs = map(statistics.median, zip(*pairs, strict=True))
+    ratio = statistics.median(a / b for a, b in pairs)
+    verdict = f"{ratio:.3f} x its time, {1 / ratio:.2f} x faster"
+    print(f"{name}: ours {mine:.4g} s, peer {theirs:.4g} s; {verdict}", flush=True)
+
+
+def run_named(benchmarks: list[Callable[[], None]]) -> None:
+    """Run the benchmarks named on the command line, or all of them."""
+    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

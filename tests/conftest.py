@@ -1,0 +1,56 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TINY, run_cli, write_corpus
+from hypothesis import settings
+from speechbrain.utils.importutils import DeprecatedModuleRedirect
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # the suite runs in two processes
+
+# Hypothesis reads every module's __file__, which makes these import packages such as k2.
+for name, module in list(sys.modules.items()):
+    if isinstance(module, DeprecatedModuleRedirect):
+        del sys.modules[name]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep features out of the user's cache, but leave their downloaded models in reach."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(home / "huggingface"))
+    os.environ.setdefault("MPLCONFIGDIR", str(home / "matplotlib"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "PROTOS_DATA" not in os.environ:
+        pytest.skip("set PROTOS_DATA to the folder of real recordings")
+    return Path(os.environ["PROTOS_DATA"])
+
+
+@pytest.fixture(scope="session")
+def manifest(tmp_path_factory):
+    """48 buzzes in three classes of pitch, by eight speakers in four folds."""
+    return write_corpus(tmp_path_factory.mktemp("buzzes"))
+
+
+@pytest.fixture(scope="session")
+def trained(manifest, tmp_path_factory):
+    """Gives the folder of a finished run on `manifest`, training it the first time."""
+    runs = {}
+
+    def run(*arguments):
+        if arguments not in runs:
+            folder = tmp_path_factory.mktemp("run")
+            run_cli("train", manifest, "--output_folder", folder, *TINY, *arguments).succeeds()
+            runs[arguments] = folder
+        return runs[arguments]
+
+    return run

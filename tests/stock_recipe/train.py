@@ -1,0 +1,68 @@
+"""A recipe that knows nothing of prototypes. `style` picks how it calls its loss."""
+
+import sys
+
+import speechbrain as sb
+import torch
+from hyperpyyaml import load_hyperpyyaml
+from speechbrain.dataio.dataset import DynamicItemDataset
+
+
+class Classifying(sb.Brain):
+    def compute_forward(self, batch, stage):
+        style, (signals, lengths) = self.hparams.style, batch.sig
+        if stage == sb.Stage.TRAIN and style == "augmenter":
+            signals, lengths = self.hparams.wav_augment(signals, lengths)
+        if style == "doubled":
+            signals = torch.cat([signals, 1.1 * signals])
+        embeddings = self.modules.embedding_model(signals)
+        classifier = self.modules[self.hparams.head_name]
+        if style == "twice":
+            classifier(embeddings)
+        if style == "frozen":
+            embeddings = embeddings.detach()
+        if style == "flat":
+            return classifier(embeddings)[:, 0], lengths
+        return (classifier.forward if style == "direct" else classifier)(
+            embeddings[:, None]
+        ), lengths
+
+    def compute_objectives(self, predictions, batch, stage):
+        style, (scores, lengths), (labels, _) = self.hparams.style, predictions, batch.word_encoded
+        if style == "cosines":
+            return self.hparams.compute_cost(scores, labels, lengths)
+        if style == "flat":
+            return sb.nnet.losses.nll_loss(scores.log_softmax(-1), labels[:, 0])
+        if style == "doubled":
+            return torch.nn.functional.cross_entropy(scores[:, 0], labels[:, 0].repeat(2))
+        if stage == sb.Stage.TRAIN and style == "augmenter":
+            labels = self.hparams.wav_augment.replicate_labels(labels)
+        return sb.nnet.losses.nll_loss(scores.log_softmax(-1), labels, lengths)
+
+    def fit_batch(self, batch):
+        return torch.tensor(0.0) if self.hparams.style == "own loop" else super().fit_batch(batch)
+
+    def on_stage_end(self, stage, stage_loss, epoch=None):
+        if stage == sb.Stage.VALID:
+            self.checkpointer.save_and_keep_only()
+
+
+if __name__ == "__main__":
+    path, run_opts, overrides = sb.parse_arguments(sys.argv[1:])
+    sb.utils.distributed.ddp_init_group(run_opts)
+    with open(path) as file:
+        hparams = load_hyperpyyaml(file, overrides)
+    rows = {
+        str(index): {
+            "sig": torch.eye(12)[index % 3] + 0.1 * torch.randn(12),
+            "word_encoded": torch.tensor([index % 3]),
+            "speaker_encoded": torch.tensor([index % 2]),
+        }
+        for index in range(24)
+    }
+    data = DynamicItemDataset(rows, output_keys=hparams["output_keys"])
+    modules = {"embedding_model": hparams["embedding_model"], hparams["head_name"]: hparams["head"]}
+    brain = Classifying(modules, hparams["opt_class"], hparams, run_opts, hparams["checkpointer"])
+    batches = {"batch_size": 8}
+    brain.fit(hparams["counter"], data, data, False, {**batches, "shuffle": True}, batches)
+    brain.evaluate(data, progressbar=False, test_loader_kwargs=batches)

@@ -1,0 +1,167 @@
+"""Faults are planted in a real process, which then dies or gets its signal."""
+
+import errno
+import functools
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import torch
+from filelock import FileLock
+from helpers import TINY, assert_same_weights, results, run_cli, run_ranks, weights
+
+from speechbrain_protos.encoders import ECAPAEncoder
+from speechbrain_protos.training import brain, checkpoints
+
+NOISY = ("--encoder", "ecapa", "--dropout", 0.2, "--mixup", 0.5, "--noise", 0.1)
+NOISY += ("--number_of_epochs", 3, "--min_batches", 4, "--ckpt_interval_steps", 3)
+PLACES = {
+    "step": (brain.PrototypeBrain, "fit_batch"),
+    "validation": (brain.PrototypeBrain, "evaluate_batch"),
+    "save": (checkpoints, "_save_learner"),
+    "cache": (np, "save"),
+    "export": (shutil, "copyfile"),
+}
+
+
+def plant(place, call, number):
+    """Send this process a signal right after the `call`-th time that it passes `place`."""
+    owner, name = PLACES[place]
+    original, calls = getattr(owner, name), []
+
+    def faulty(*args, **kwargs):
+        result = original(*args, **kwargs)
+        calls.append(None)
+        if len(calls) == call and os.environ.get("RANK", "0") == "0":
+            os.kill(os.getpid(), number)
+        return result
+
+    setattr(owner, name, faulty)
+
+
+def command(manifest, folder):
+    return [
+        "train",
+        manifest,
+        "--output_folder",
+        folder,
+        "--cache_folder",
+        folder / "cache",
+        *TINY,
+        *NOISY,
+    ]
+
+
+@pytest.fixture(scope="module")
+def unbroken(manifest, tmp_path_factory):
+    @functools.cache
+    def run(ranks):
+        folder = tmp_path_factory.mktemp("unbroken")
+        assert run_ranks(command(manifest, folder), ranks) == [0] * ranks
+        return folder
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("ranks", "place", "call", "number"),
+    [
+        (1, "step", 8, signal.SIGKILL),
+        (1, "save", 3, signal.SIGKILL),
+        (1, "cache", 20, signal.SIGKILL),
+        (1, "export", 1, signal.SIGKILL),
+        (1, "step", 5, signal.SIGINT),
+        (1, "validation", 1, signal.SIGTERM),
+        (2, "save", 3, signal.SIGKILL),
+        (2, "step", 5, signal.SIGTERM),
+    ],
+)
+def test_a_resumed_run_ends_with_the_same_weights(
+    manifest, unbroken, tmp_path, ranks, place, call, number
+):
+    arguments = command(manifest, tmp_path)
+    statuses = run_ranks(arguments, ranks, functools.partial(plant, place, call, number))
+    if number == signal.SIGKILL:
+        assert statuses[0] == -number
+    else:
+        assert statuses == [128 + number] * ranks
+        stopped_at = "CKPT+epoch002+step2" if place == "step" else "CKPT+epoch001"
+        assert [path.name for path in tmp_path.glob("save/*")] == [stopped_at]
+    assert not (tmp_path / "results.json").exists() and not (tmp_path / "model").exists()
+
+    assert run_ranks(arguments, ranks) == [0] * ranks
+    assert_same_weights(tmp_path, unbroken(ranks))
+    assert len(results(tmp_path)["history"]) == 3
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(manifest, unbroken, tmp_path, monkeypatch):
+    save = checkpoints._save_learner
+
+    def filling(learner, path):
+        save(learner, path)
+        if "epoch002" in str(path):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "_save_learner", filling)
+        run_cli(*command(manifest, tmp_path)).fails("No space left", "Earlier checkpoints are kept")
+    assert [path.name[:13] for path in (tmp_path / "save").iterdir()] == ["CKPT+epoch001"]
+    assert "Resuming" in run_cli(*command(manifest, tmp_path)).succeeds().err
+    assert_same_weights(tmp_path, unbroken(1))
+
+
+@pytest.mark.parametrize("bad_steps", [{2}, set(range(5, 99))])
+def test_nothing_non_finite_reaches_the_weights(manifest, tmp_path, monkeypatch, bad_steps):
+    encode, steps = ECAPAEncoder.encode, []
+
+    def poisoned(self, frames, counts):
+        steps.extend([None] * self.training)
+        bad = self.training and len(steps) in bad_steps
+        return encode(self, frames * torch.nan if bad else frames, counts)
+
+    monkeypatch.setattr(ECAPAEncoder, "encode", poisoned)
+    run = run_cli(*command(manifest, tmp_path))
+    if len(bad_steps) == 1:
+        assert "Skipped 1 updates" in run.succeeds().err
+        assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
+    else:
+        run.fails("not finite in 4 updates")
+    (saved,) = tmp_path.glob("save/CKPT*")
+    assert all(tensor.isfinite().all() for tensor in torch.load(saved / "learner.ckpt").values())
+    moments = torch.load(saved / "optimizer.ckpt")["state"].values()
+    assert all(state["exp_avg"].isfinite().all() for state in moments)
+
+
+def test_a_used_folder_takes_more_epochs_and_nothing_else(trained, manifest, tmp_path):
+    run = shutil.copytree(trained(), tmp_path / "run")
+    data = shutil.copytree(manifest.parent, tmp_path / "moved") / manifest.name
+    again = ("train", data, "--output_folder", run, *TINY)
+    before = (run / "hyperparams.yaml").read_text()
+    run_cli(*again, "--lr", 0.5, "--seed", 3).fails("lr: was 0.01, is now 0.5", "seed: was 0")
+    assert (run / "hyperparams.yaml").read_text() == before
+    run_cli(*again, "--number_of_epochs", 2).fails("past epoch 2")
+    run_cli(*again).succeeds()
+    assert_same_weights(run, trained())
+
+    run_cli(*again, "--number_of_epochs", 8).succeeds()
+    assert len(results(run)["history"]) == 8
+    data.write_text(data.read_text().replace("s3_0.wav,low", "s3_0.wav,high"))
+    run_cli(*again, "--number_of_epochs", 8).fails("data: was 48 clips")
+
+
+def test_two_runs_cannot_share_an_output_folder(manifest, tmp_path):
+    with FileLock(tmp_path / ".lock"):
+        run_cli("train", manifest, "--output_folder", tmp_path, *TINY).fails("Another run is using")
+
+
+def test_damaged_checkpoints_and_cache_files_are_named(manifest, tmp_path):
+    arguments = (*command(manifest, tmp_path), "--number_of_epochs", 1)
+    run_cli(*arguments).succeeds()
+    next(tmp_path.glob("save/*/learner.ckpt")).write_bytes(b"")
+    run_cli(*arguments).fails("is damaged", "Delete it")
+    shutil.rmtree(tmp_path / "save")
+    next(tmp_path.glob("cache/features/*/*/*.npy")).write_bytes(b"")
+    run_cli(*arguments).fails("cache file", "again")
+    run_cli(*arguments).succeeds()

@@ -1,0 +1,120 @@
+"""Runs each page's `sh` and `python` blocks in order, with tiny models on the buzzes."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, TINY, run_cli
+from test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
+
+from speechbrain_protos.training.settings import Settings
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("recipes/*/*.md"))]
+BLOCK = re.compile(r"^(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BRIEF = (*TINY, "--number_of_epochs", 1, "--min_batches", 1)
+
+
+def steps(page):
+    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+    return [(file, kind, text) for file, kind, text in blocks if file or kind in ("sh", "python")]
+
+
+@pytest.fixture(scope="module")
+def workspace(manifest, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    shutil.copytree(manifest.parent, folder / "recordings")
+    shutil.copy(folder / "recordings/class0/s0_0.wav", folder / "clip.wav")
+    for name in ("clips", "esc10", "emodb", "commands10"):
+        (folder / f"{name}.csv").write_text(
+            manifest.read_text().replace("class", "recordings/class")
+        )
+    lay_out_esc50(folder / "ESC-50")
+    lay_out_speech_commands(folder / "speech_commands")
+    lay_out_iemocap(folder / "IEMOCAP_full_release")
+    for name in (
+        "recipes",
+        "benchmarks",
+        "tests/stock_recipe/train.py",
+        "tests/stock_recipe/hparams.yaml",
+    ):
+        (folder / name.rpartition("/")[2]).symlink_to(ROOT / name)
+    return folder
+
+
+def run_line(line):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "python":
+        sys.argv = [*arguments, *map(str, BRIEF if arguments[0].endswith("train.py") else ())]
+        sys.path.insert(0, arguments[0].rpartition("/")[0])
+        runpy.run_path(arguments[0], run_name="__main__")
+    else:
+        assert program == "speechbrain-protos"
+        folds = () if "speech_commands" in arguments else ("--folds", 1)
+        smaller = {"train": TINY, "compare": (*BRIEF, "--seeds", 1, *folds)}
+        run_cli(*arguments, *smaller.get(arguments[0], ())).succeeds()
+
+
+@pytest.mark.parametrize("page", filter(steps, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_examples_run(page, workspace, tmp_path, monkeypatch):
+    for entry in workspace.iterdir():
+        (tmp_path / entry.name).symlink_to(entry)
+    monkeypatch.chdir(tmp_path)
+    for name in ("argv", "path", "excepthook"):
+        monkeypatch.setattr(
+            sys, name, getattr(sys, name)[:] if name == "path" else getattr(sys, name)
+        )
+    for file, kind, text in steps(page):
+        if file:
+            (tmp_path / file).write_text(text)
+        elif kind == "python":
+            exec(text, {})
+        else:
+            for line in text.splitlines():
+                run_line(line)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_listed_messages_are_the_real_ones():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("speechbrain_protos/**/*.py"))
+    source = re.sub(r'"\s+f?"', "", source)  # join the pieces of long strings
+    rows = re.findall(
+        r"^\| (`.*?) \|", (ROOT / "docs/messages.md").read_text("utf-8"), re.MULTILINE
+    )
+    phrases = [phrase for row in rows for phrase in re.findall(r"`(.*?)`", row)]
+    assert len(phrases) > 40
+    assert [phrase for phrase in phrases if phrase not in source] == []
+
+
+def test_help_lists_every_hyperparameter():
+    text = run_cli("train", "--help").succeeds().out
+    assert all(f"--{name}" in text and f.description for name, f in Settings.model_fields.items())
+
+
+def test_imports_are_lazy():
+    script = """
+import sys
+import speechbrain_protos.cli
+assert "torch" not in sys.modules
+from speechbrain_protos import ClassPrototypes, PrototypeLoss, losses, lvq, relevance
+assert not {"transformers", "parselmouth", "sklearn", "matplotlib"} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_demo(tmp_path):
+    out = run_cli("demo", "--output_folder", tmp_path, "--debug").succeeds().out
+    assert "synthetic" in out and "It sounds like" in out and str(tmp_path / "report.html") in out
+    assert (tmp_path / "explanations.html").exists()
