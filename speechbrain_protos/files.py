@@ -88,7 +88,10 @@ def _csv_cell(cell: object) -> object:
 def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     rows = list(rows)
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    lines: list[Iterable[object]] = [
+        columns,
+        *([row.get(column) for column in columns] for row in rows),
+    ]
     write_text(path, "".join(map(csv_line, lines)))
 
 

@@ -1,4 +1,4 @@
-"""Every loss against NumPy, one clip at a time. Gradients are the reference's finite differences."""
+"""Every loss against NumPy, a clip at a time, and its gradient against finite differences."""
 
 import numpy as np
 import pytest

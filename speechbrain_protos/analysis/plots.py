@@ -179,9 +179,11 @@ def _scatter(
     palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
     colours = palette(np.arange(len(names)) % palette.N)
     every = slice(None, None, 1 + len(points) // _MOST_POINTS)
-    axes.scatter(*points[every].T, s=14, c=colours[labels[every]], alpha=0.65, linewidths=0)
+    x, y = points[every].T
+    axes.scatter(x, y, s=14, c=colours[labels[every]], alpha=0.65, linewidths=0)
     if len(prototypes) <= MOST_NAMES:
-        axes.scatter(*prototypes.T, s=130, c=colours[list(owners)], marker="*", edgecolors="black")
+        x, y = prototypes.T
+        axes.scatter(x, y, s=130, c=colours[list(owners)], marker="*", edgecolors="black")
         for place, owner in zip(prototypes, owners, strict=True):
             axes.annotate(
                 _short(names[owner]), place, (0, 9), textcoords="offset points", ha="center"

@@ -70,6 +70,7 @@ def summarise(
         {
             **{name: getattr(cell, name) for name in ("objective", "fold", "seed")},
             **results["test"],
+            **_factor_figures(results),
             "valid_accuracy": (results["valid"] or {}).get("accuracy"),
             **({varied: cell.value, "chosen": int(cell in chosen_cells)} if varied else {}),
             "format": COMPARISON_FORMAT,
@@ -78,6 +79,14 @@ def summarise(
     ]
     seeds = len({cell.seed for cell in planned})
     return Summary(runs, rows, len(test_groups), seeds, varied, len(planned) - len(outcomes))
+
+
+def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
+    return {
+        f"{figure}_{factor}": figures[figure]
+        for factor, figures in results.get("factors", {}).items()
+        for figure in ("readout", "label_only", "leakage")
+    }
 
 
 def _chosen_on_validation(outcomes: Sequence[Outcome]) -> list[Outcome]:

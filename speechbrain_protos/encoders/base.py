@@ -115,7 +115,8 @@ class Encoder(nn.Module):
         return real.sum(dim=1) / counts[:, None]
 
     def _features(self, wavs: Tensor) -> Tensor:
-        wavs = pad(wavs.float(), (0, torch.sym_max(0, self.min_samples - wavs.shape[1])))
+        missing: Any = torch.sym_max(0, self.min_samples - wavs.shape[1])  # stays symbolic in ONNX
+        wavs = pad(wavs.float(), (0, missing))
         with torch.autocast(wavs.device.type, enabled=False):
             frames = self.front_end(wavs)
             return self._encode_pieces(frames)[:, None] if self.frozen else frames

@@ -3,7 +3,7 @@
 The small random draws are made on the CPU, so that a GPU never waits to hand a number back.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from speechbrain.augment.freq_domain import SpectrogramDrop
@@ -13,7 +13,8 @@ from speechbrain_protos.encoders.base import Features
 from speechbrain_protos.training.settings import Settings
 
 
-class Mixup(NamedTuple):
+@dataclass(frozen=True)
+class Mixup:
     """Mixes each clip with its partner: call it on features, soft labels or factor codes.
 
     >>> Mixup(torch.tensor([1, 0]), torch.tensor([0.75, 1.0]))(torch.eye(2))

@@ -203,7 +203,8 @@ class PrototypeBrain(sb.Brain):
         if stage != sb.Stage.VALID:
             return
         self.updater.report_skipped()
-        train, valid = Totals.means(gather(self.progress.totals.read())), {}
+        train = Totals.means(gather(self.progress.totals.read()))
+        valid: dict[str, float] = {}
         score = None
         if self.valid_indices:
             _, logits, labels, valid = self._gather(self.valid_indices)

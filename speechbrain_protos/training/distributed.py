@@ -92,7 +92,7 @@ class Vote:
     """Tells every rank whether any raised a flag. It runs on the CPU, so GPUs don't stall."""
 
     def __init__(self) -> None:
-        self.group = dist.new_group(backend="gloo") if world_size() > 1 else None
+        self.group: Any = dist.new_group(backend="gloo") if world_size() > 1 else None
 
     def __call__(self, *flags: int) -> list[int]:
         if self.group is None:
