@@ -233,8 +233,8 @@ def test_masks_shift_and_noise():
 
 def test_quick_dropout_is_dropout():
     dropped = QuickDropout(0.3)(torch.ones(333, 301))
-    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7])
-    for lane in dropped.flatten()[:100_000].view(-1, 4).T:
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], abs=0.01)
+    for lane in dropped.flatten()[:100_000].view(-1, 8).T:
         assert lane.mean() == pytest.approx(1, abs=0.02)
 
 

@@ -21,7 +21,7 @@ class Output(NamedTuple):
 
 
 class QuickDropout(nn.Dropout):
-    """Dropout that cuts four decisions out of each random number.
+    """Dropout that cuts eight decisions out of each random number, so `p` moves in 256ths.
 
     On a CPU, torch's own takes a third of a training step on cached features.
     """
@@ -29,9 +29,10 @@ class QuickDropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
         if not self.training or not self.p or values.device.type != "cpu":
             return super().forward(values)
-        words = torch.randint(-(2**63), 2**63 - 1, ((values.numel() + 3) // 4,))
-        draws = words.view(torch.int16)[: values.numel()].view(values.shape)
-        return values * (draws >= int(self.p * 2**16) - 2**15) / (1 - self.p)
+        words = torch.randint(-(2**63), 2**63 - 1, ((values.numel() + 7) // 8,))
+        draws = words.view(torch.uint8)[: values.numel()].view(values.shape)
+        dropped = min(255, round(256 * self.p))
+        return values * draws.ge_(dropped).to(values.dtype).mul_(256 / (256 - dropped))
 
 
 class Projection(nn.Module):

@@ -29,7 +29,7 @@ def as_shares(targets: Tensor, num_classes: int) -> Tensor:
         labels = targets.reshape(-1).long()
         # On a GPU the check would stall the step; there `one_hot` asserts by itself.
         checkable = labels.device.type == "cpu" and not torch.compiler.is_compiling()
-        if checkable and ((labels < 0) | (labels >= num_classes)).any():
+        if checkable and not all(0 <= label < num_classes for label in labels.tolist()):
             raise InputError(
                 f"Labels run from {int(labels.min())} to {int(labels.max())}, but with "
                 f"{num_classes} classes they must be 0 to {num_classes - 1}. Check num_classes."

@@ -124,9 +124,9 @@ class Settings(BaseModel):
     """limits the rank of gmlvq's and lgmlvq's relevance matrices"""
     learn_prototypes: bool = True
     """False fixes the LVQ prototypes to the codebook, and learns only the metric"""
-    lvq_activation: Literal["identity", "sigmoid", "relu"] = "sigmoid"
+    lvq_activation: Literal["identity", "sigmoid", "relu"] = "identity"
     """the function applied to the relative distance"""
-    lvq_slope: PositiveFloat = 5.0
+    lvq_slope: PositiveFloat = 1.0
     """multiplies that function's argument"""
 
     # Augmentation
