@@ -23,5 +23,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: pyproject.toml setup.py | $(BIN)/pip
-	$(BIN)/pip install -e ".[dev]"
+	$(BIN)/pip install -e ".[dev,onnx]"
 	touch $@ .venv/installed

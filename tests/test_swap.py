@@ -77,6 +77,7 @@ def test_a_run_resumes_with_its_own_settings_only(tmp_path):
         (("--style", "direct"), "no fresh embedding"),
         (("--style", "frozen"), "never changed a weight"),
         (("--style", "own loop"), "never ran"),
+        (("--jit",), "Drop --jit"),
         (("--test_only",), "never ran"),
         (("--head_name", "top"), "--classifier"),
         (("--output_keys", "[sig, word_encoded, speaker_encoded]"), "--label_key"),

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 from speechbrain_protos.errors import InputError
 
-LOGGERS = ("speechbrain_protos", "speechbrain.utils.train_logger")
+EPOCH_LOGGER = "speechbrain.utils.train_logger"
+LOGGERS = ("speechbrain_protos", EPOCH_LOGGER)
 
 
 class _Handler(logging.Handler):

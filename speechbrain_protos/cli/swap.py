@@ -1,10 +1,12 @@
 """Run someone's SpeechBrain recipe, unedited, with the prototype term added to its loss."""
 
 import argparse
+import logging
 import runpy
 import sys
 from pathlib import Path
 
+from speechbrain_protos.cli.console import EPOCH_LOGGER
 from speechbrain_protos.errors import InputError
 
 _OPTIONS = {
@@ -30,6 +32,7 @@ def run(options: argparse.Namespace) -> None:
     if not options.script.is_file():
         raise InputError(f"The script {options.script} does not exist.")
     swap = PrototypeSwap(**{name: getattr(options, name) for name in _OPTIONS if name in options})
+    logging.getLogger(EPOCH_LOGGER).handlers.clear()  # the recipe shows its own log
     sys.argv = [str(options.script), *options.arguments]
     sys.path.insert(0, str(options.script.resolve().parent))
     try:

@@ -123,6 +123,7 @@ class Comparison:
             if self.varied and not splits.valid:
                 raise InputError("--vary chooses on validation data: set --valid_fraction.")
             self.test_groups[fold] = groups[splits.test]
+        self.data.encoder(self.settings, splits)  # missing weights would fail every run alike
         seeds = range(self.settings.seed, self.settings.seed + self.seeds)
         self.cells = [
             Cell(objective, fold, seed, value)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.audio import (
+    MAX_RATE,
+    MIN_RATE,
     SAMPLE_RATE,
     AudioError,
     load_audio,
@@ -19,7 +21,7 @@ from speechbrain_protos.audio import (
     resample,
 )
 from speechbrain_protos.encoders.base import padded
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.inference.explanation import explain
 from speechbrain_protos.inference.folder import load_model
 
@@ -68,7 +70,10 @@ class Classifier:
     ):
         self._device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self._network, self._description = load_model(source, trust)
-        self._network.to(self._device)
+        try:
+            self._network.to(self._device)
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"Cannot use the device {device!r}: {first_line(error)}") from None
         self._threshold = float("inf")
         if false_rejection_rate is not None:
             self._threshold = self._description.rejection.threshold(false_rejection_rate)
@@ -142,6 +147,8 @@ class Classifier:
             raise InputError("Give mono audio as a one-dimensional array of floats from -1 to 1.")
         if not samples.isfinite().all():
             raise InputError("The audio holds NaN or infinite samples.")
+        if not MIN_RATE <= sample_rate <= MAX_RATE:
+            raise InputError(f"sample_rate must be {MIN_RATE} to {MAX_RATE} Hz, not {sample_rate}.")
         return resample(samples.float(), sample_rate)
 
     @torch.no_grad()

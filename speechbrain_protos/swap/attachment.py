@@ -43,6 +43,8 @@ class SwapOptions(NamedTuple):
 
 class Attachment:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
+        if brain.jit:
+            raise InputError("The swap cannot see the embedding in a scripted model. Drop --jit.")
         self.brain, self.options = brain, options
         self.name, classifier = find_classifier(brain, options.classifier)
         codebook = options.codebook
@@ -100,8 +102,8 @@ class Attachment:
         if not calls:
             raise InputError(
                 f"The prototype term has no fresh embedding: the module {self.name!r} did not run "
-                "for this loss. The swap can't see it under --jit, in a copy, or when its "
-                f".forward() is called directly. Otherwise, set {option('classifier')}."
+                "for this loss. The swap can't see it in a copy, or when its .forward() is called "
+                f"directly. Otherwise, set {option('classifier')}."
             )
         if len(calls) > 1:
             raise InputError(

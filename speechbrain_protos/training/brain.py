@@ -131,7 +131,9 @@ class PrototypeBrain(sb.Brain):
             with self.training_ctx:
                 step = self.compute_forward(batch, sb.Stage.TRAIN)
                 loss = self.compute_objectives(step, batch, sb.Stage.TRAIN)
-            self.scaler.scale(loss / group).backward()
+            # The factor is 1, or NaN if the loss is not finite. Through the gradients, that tells
+            # every rank to skip the update.
+            self.scaler.scale(loss * (0 * loss.detach() + 1) / group).backward()
         self.progress.totals.add({"loss": loss, **step[1]}, self.updater.note(loss))
         if should_update:
             self.updater.update(self.optimizer_step)

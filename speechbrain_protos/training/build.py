@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.encoders import encoder_class
 from speechbrain_protos.encoders.base import Encoder, Features
-from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.errors import InputError, first_line, unknown_name
 from speechbrain_protos.factors.coding import Factor
 from speechbrain_protos.inference.description import Architecture
 from speechbrain_protos.inference.folder import describe_encoder
@@ -69,7 +69,15 @@ def build_encoder(settings: Settings, longest_seconds: float) -> Encoder:
         kind = encoder_class(encoder)
         # A frozen random encoder is one set of features, whatever the seed.
         torch.manual_seed(0 if settings.freeze else settings.seed)
-        encoder = kind(**encoder_arguments(settings, longest_seconds))
+        arguments = encoder_arguments(settings, longest_seconds)
+        try:
+            encoder = kind(**arguments)
+        except InputError:
+            raise
+        except (TypeError, ValueError, AssertionError) as error:
+            raise InputError(
+                f"{encoder} can't take its encoder_options: {first_line(error)}"
+            ) from None
     elif not isinstance(encoder, Encoder):
         raise InputError("Your encoder must be a subclass of speechbrain_protos.encoders.Encoder.")
     return encoder.freeze() if settings.freeze else encoder

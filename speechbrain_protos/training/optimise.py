@@ -67,7 +67,7 @@ class Updater:
         else:
             self.optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
             self.optimizer.step()
-            self.skipped += skip | ~self._finite
+            self.skipped += skip
         self.optimizer.zero_grad()
         if self._before is not None:
             after = torch.cat(self.statistics)

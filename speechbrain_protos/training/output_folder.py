@@ -18,7 +18,7 @@ RUN_FORMAT = 1
 # These may change between a run and its continuation. The data and the encoder's weights are
 # compared by content, so they may move.
 _FREE_TO_CHANGE = {
-    *("data_folder", "data_root", "output_folder", "cache_folder", "encoder_source"),
+    *("data_folder", "data_root", "corpus", "output_folder", "cache_folder", "encoder_source"),
     *("number_of_epochs", "skip_bad_files", "device", "distributed_backend", "compile"),
     *("find_unused_parameters", "num_workers", "noprogressbar", "nonfinite_patience"),
     *("ckpt_interval_minutes", "ckpt_interval_steps"),
@@ -92,7 +92,7 @@ def claim(hparams: Hparams, contents: dict[str, Any]) -> None:
 
 
 def _plain_settings(hparams: Hparams) -> dict[str, Any]:
-    objects = {
-        k: " ".join(v.split()) for k, v in hparams.objects.items() if k in Settings.model_fields
-    }
-    return hparams.settings.model_dump(mode="json", exclude={*_FREE_TO_CHANGE, *objects}) | objects
+    """The settings that must not change, with each object as the YAML that made it."""
+    binding = Settings.model_fields.keys() - _FREE_TO_CHANGE
+    objects = {k: " ".join(text.split()) for k, text in hparams.objects.items() if k in binding}
+    return hparams.settings.model_dump(mode="json", include=binding - objects.keys()) | objects
