@@ -18,7 +18,10 @@ from speechbrain_protos.errors import InputError
 
 SAMPLE_RATE = 16_000
 MIN_RATE, MAX_RATE = 1_000, 768_000
+MAX_SAMPLE = 2.0**31  # float files may hold integer levels; past this, power overflows
 EXTENSIONS = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"}
+# Found like the others, so that they are reported as undecodable and not passed over.
+EXTENSIONS |= {".m4a", ".aac", ".wma", ".webm", ".amr", ".3gp", ".caf", ".au", ".sph"}
 
 _BLOCK_FRAMES = 1 << 18
 _TRUNCATION_NOTES = re.compile(r"data : \d+ \(should be|lacks an end-of-stream|ended unexpectedly")
@@ -38,7 +41,7 @@ class AudioError(InputError):
 def find_audio(folder: Path) -> list[Path]:
     """Every audio file below `folder`, sorted, without hidden files and archive debris."""
     found, visited = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:  # a link that leads back up
             folders.clear()
             continue
@@ -46,6 +49,10 @@ def find_audio(folder: Path) -> list[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(path for path in found if path.suffix.lower() in EXTENSIONS)
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 @contextmanager
@@ -79,8 +86,10 @@ def read_mono(file: soundfile.SoundFile, frames: int) -> np.ndarray:
         block = file.read(min(frames, _BLOCK_FRAMES), dtype="float32", always_2d=True)
         if not len(block):
             break
-        if not np.isfinite(block).all():
-            raise AudioError(Path(os.fsdecode(file.name)), "it holds NaN or infinite samples")
+        if not np.abs(block).max() <= MAX_SAMPLE:  # NaN fails this too
+            raise AudioError(
+                Path(os.fsdecode(file.name)), "it holds NaN or infinite samples, or huge ones"
+            )
         blocks.append(block[:, 0] if file.channels == 1 else block.mean(axis=1))
         frames -= len(block)
     return np.concatenate(blocks)

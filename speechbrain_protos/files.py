@@ -55,6 +55,11 @@ def flush_to_disk(folder: Path) -> None:
             os.fsync(file.fileno())
 
 
+def is_written(path: Path) -> bool:
+    """Whether a cache file is there. A power cut can leave a renamed file empty."""
+    return path.exists() and path.stat().st_size > 0
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as partial:
         partial.write_bytes(text.encode(errors="replace"))
@@ -123,6 +128,9 @@ def code_digest(code: Any) -> str:
     if isinstance(code, functools.partial):
         return digest(code_digest(code.func), code.args, code.keywords)
     try:
-        return digest(inspect.getsource(code))
+        captured = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
+        return digest(
+            inspect.getsource(code), repr(captured), repr(getattr(code, "__defaults__", 0))
+        )
     except (OSError, TypeError):  # typed at a prompt, compiled, or a callable object
         return digest(repr(code))

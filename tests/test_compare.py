@@ -12,6 +12,7 @@ from test_crashes import plant
 
 from speechbrain_protos.analysis import metrics
 from speechbrain_protos.compare.significance import paired_difference
+from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.run import Run
 
 # Trained too briefly to be right everywhere, so that the tables have something to differ in.
@@ -155,3 +156,17 @@ def test_a_varied_setting_is_chosen_on_validation(manifest, tmp_path):
     chosen = [results(run)["test"]["accuracy"] for run in tmp_path.glob("runs/proto*lr=0.03")]
     assert float(prototypes["accuracy"]) == pytest.approx(np.mean(chosen), abs=1e-5)
     run_cli(*compare(manifest, tmp_path, "--vary", "test_fold=1,2")).fails("cannot be varied")
+
+
+def test_a_prosody_branch_does_not_change_the_batches(manifest, tmp_path, monkeypatch):
+    fit_batch, seen = PrototypeBrain.fit_batch, {"ce": [], "factors": []}
+
+    def noting(self, batch):
+        seen[self.settings.objective].append(batch.indices)
+        return fit_batch(self, batch)
+
+    monkeypatch.setattr(PrototypeBrain, "fit_batch", noting)
+    arguments = ("--objectives", "ce,factors", "--seeds", 1, "--folds", 1)
+    run_cli(*compare(manifest, tmp_path, *arguments)).succeeds()
+    assert seen["ce"] == seen["factors"] != []
+    assert 0 <= float(read_csv(tmp_path / "runs.csv")[1]["readout_loudness"]) <= 1

@@ -159,9 +159,20 @@ def test_two_runs_cannot_share_an_output_folder(manifest, tmp_path):
 def test_damaged_checkpoints_and_cache_files_are_named(manifest, tmp_path):
     arguments = (*command(manifest, tmp_path), "--number_of_epochs", 1)
     run_cli(*arguments).succeeds()
-    next(tmp_path.glob("save/*/learner.ckpt")).write_bytes(b"")
-    run_cli(*arguments).fails("is damaged", "Delete it")
+    for name in ("learner.ckpt", "CKPT.yaml"):
+        next(tmp_path.glob(f"save/*/{name}")).write_bytes(b"")
+        run_cli(*arguments).fails("is damaged", "Delete it")
     shutil.rmtree(tmp_path / "save")
-    next(tmp_path.glob("cache/features/*/*/*.npy")).write_bytes(b"")
+    cut, *emptied = list(tmp_path.glob("cache/features/*/*/*.npy"))[:4]
+    for path, size in [(cut, 200), *((path, 0) for path in emptied)]:
+        os.truncate(path, size)
     run_cli(*arguments).fails("cache file", "again")
     run_cli(*arguments).succeeds()
+
+
+def test_a_changed_codebook_file_is_refused(manifest, tmp_path):
+    arguments = ("train", manifest, "--output_folder", tmp_path / "run", *TINY, "--debug")
+    np.save(codebook := tmp_path / "codes.npy", np.eye(3, 64))
+    run_cli(*arguments, "--codebook", codebook).succeeds()
+    np.save(codebook, -np.eye(3, 64))
+    run_cli(*arguments, "--codebook", codebook).fails("codebook: was")

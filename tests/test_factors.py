@@ -8,6 +8,7 @@ from speechbrain_protos import InputError
 from speechbrain_protos.analysis import readout
 from speechbrain_protos.factors.coding import Factor
 from speechbrain_protos.factors.measures import loudness, pitch_median, pitch_std
+from speechbrain_protos.files import code_digest
 
 
 @pytest.mark.parametrize("fit_range", [False, True])
@@ -52,6 +53,8 @@ def test_categories_and_few_numbers():
     assert sex.levels == ["F", "M"]
     assert sex.level_of(["f", "M", "other", None]).tolist() == [0, 1, -1, -1]
     assert Factor.fit("flag", [0.0] * 9 + [1.0], levels=3).level_of([0.0, 1.0]).tolist() == [0, 1]
+    ratings = Factor.fit("rating", [1.0, 2.0, 3.0, 4.0] + [5.0] * 10, levels=3)
+    assert ratings.level_of([4.0, 5.0]).tolist() == [0, 1]
     with pytest.raises(InputError, match="missing or constant"):
         Factor.fit("x", [1.0, 1.0, None], levels=3)
 
@@ -69,3 +72,10 @@ def test_the_probe_finds_a_leak_only_where_there_is_one():
     for free, expected in ((noise, 1 / 3), (noise + 9 * levels[:, None], 1)):
         guessed = readout.probe(free[:300], levels[:300], free[300:])
         assert readout.agreement(guessed, levels[300:]) == pytest.approx(expected, abs=0.08)
+
+
+def test_measures_that_differ_only_in_what_they_captured_are_cached_apart():
+    def above(level):
+        return lambda samples, rate: np.mean(samples > level)
+
+    assert code_digest(above(0.1)) == code_digest(above(0.1)) != code_digest(above(0.2))

@@ -30,7 +30,10 @@ def test_predict_goes_past_a_bad_file(model, tmp_path):
     write_audio(tmp_path / "in/a.wav", buzz(110))
     (tmp_path / "in/b.wav").write_text("no audio")
     write_audio(tmp_path / "in/c.FLAC", np.stack([buzz(360, rate=44_100)] * 2, axis=1), 44_100)
+    write_audio(tmp_path / "in/d.wav", buzz(110, level=1e30), subtype="FLOAT")
+    (tmp_path / "in/e.m4a").write_bytes(bytes(99))
     run = run_cli("predict", model, tmp_path / "in", tmp_path / "gone.wav")
+    run.fails("d.wav: it holds NaN or infinite samples, or huge", "e.m4a: it cannot be decoded")
     run.fails("b.wav: it cannot be decoded", "gone.wav: the file is missing")
     assert run.out.startswith("path,label,probability\n")
     assert [row["label"] for row in run.rows] == ["low", "high"]

@@ -81,6 +81,7 @@ def test_recipe_trains_tests_and_exports(hparams, releases, tmp_path, monkeypatc
     monkeypatch.setattr(sys, "argv", list(map(str, arguments)))
     runpy.run_path(str(script), run_name="__main__")
 
+    assert load_hparams(tmp_path / "hyperparams.yaml", {}).settings.batch_size == 8
     rows = read_csv(tmp_path / "predictions.csv")
     assert results(tmp_path)["test"]["count"] == len(rows) == TEST_CLIPS[corpus]
     again = run_cli("predict", tmp_path / "model", *(row["path"] for row in rows)).rows

@@ -79,6 +79,7 @@ def test_a_run_resumes_with_its_own_settings_only(tmp_path):
         (("--style", "own loop"), "never ran"),
         (("--jit",), "Drop --jit"),
         (("--test_only",), "never ran"),
+        (("--output_keys", "[sig, word_encoded, one_hot]"), "one-hot"),
         (("--head_name", "top"), "--classifier"),
         (("--output_keys", "[sig, word_encoded, speaker_encoded]"), "--label_key"),
     ],

@@ -14,11 +14,12 @@ from helpers import (
     write_audio,
 )
 
-from speechbrain_protos import ClassPrototypes
-from speechbrain_protos.encoders import WhisperEncoder
+from speechbrain_protos import ClassPrototypes, InputError
+from speechbrain_protos.encoders import Encoder, WhisperEncoder
 from speechbrain_protos.inference.network import QuickDropout
 from speechbrain_protos.training.augment import Mixup, augment
 from speechbrain_protos.training.batches import epoch_batches
+from speechbrain_protos.training.build import build_encoder
 from speechbrain_protos.training.hparams import bundled_hparams
 from speechbrain_protos.training.objectives import OBJECTIVES
 from speechbrain_protos.training.optimise import rate_factor
@@ -172,6 +173,20 @@ wav_augment: !new:speechbrain.augment.augmenter.Augmenter
         (["--objective", "factors", "--factors", "loudnes"], "Did you mean 'loudness'"),
         (["--objective", "factors", "--embedding_dim", 4], "raise embedding_dim"),
         (["--encoder", "ecapa", "--batch_size", 1], "at least 2"),
+        (["--encoder", "ecapa", "--freeze", "--tiny", "False"], "would stay random"),
+        (
+            [
+                "--objective",
+                "glvq",
+                "--learn_prototypes",
+                "False",
+                "--embedding_dim",
+                "null",
+                "--hidden_dim",
+                0,
+            ],
+            "nothing to train",
+        ),
         (["--device", "cuda:99"], "no device"),
         (["--loss", "!new:torch.nn.Identity"], "belong in the YAML"),
     ],
@@ -241,3 +256,12 @@ def test_quick_dropout_is_dropout():
 def test_real_recordings_with_the_default_encoder(real_data, tmp_path):
     run_cli("train", real_data / "emodb.csv", "--output_folder", tmp_path).succeeds()
     assert results(tmp_path)["test"]["accuracy"] > 0.85
+
+
+def test_an_own_encoder_must_give_all_its_arguments():
+    class Louder(Encoder):
+        def __init__(self, gain=1.0):
+            super().__init__()
+
+    with pytest.raises(InputError, match=r"arguments\(\) must return gain"):
+        build_encoder(settings(encoder=Louder(100.0)), 1.0)

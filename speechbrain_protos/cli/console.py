@@ -1,5 +1,6 @@
 """What a command shows: progress on standard error, and mendable errors with no traceback."""
 
+import io
 import logging
 import os
 import signal
@@ -25,6 +26,8 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def console() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal can't spell is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = _Handler()
     for logger in map(logging.getLogger, LOGGERS):
         logger.setLevel(logging.INFO)

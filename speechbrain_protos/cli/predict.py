@@ -48,7 +48,9 @@ def run(options: argparse.Namespace) -> None:
     )
     timeline = options.timeline or options.window is not None
     columns = (
-        ["label", "probability"] + ["start", "end"] * timeline + ["distance"] * (rate is not None)
+        ["label", "probability"]
+        + ["start", "end"] * timeline
+        + ["distance", "rejected"] * (rate is not None)
     )
     sys.stdout.write(csv_line(["path", *columns]))
 

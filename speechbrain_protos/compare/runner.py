@@ -30,9 +30,18 @@ from speechbrain_protos.training.settings import Settings
 logger = logging.getLogger(__name__)
 
 LOGISTIC = "logistic"
-# Runs that differed in these would not be tested on the same clips.
+# Runs that differed in these would not be comparable, or would need another YAML file.
 _NOT_TO_VARY = {
-    *("objective", "seed", "output_folder", "data_folder", "data_root", "corpus", "label_column"),
+    *(
+        "objective",
+        "encoder",
+        "seed",
+        "output_folder",
+        "data_folder",
+        "data_root",
+        "corpus",
+        "label_column",
+    ),
     *("test_fold", "test_fraction", "valid_fraction", "split_seed", "skip_bad_files"),
 }
 
@@ -68,7 +77,9 @@ class Comparison:
             for value in self.values:
                 load_hparams(self.path, {**self.overrides, self.varied: value})
             if self.varied in _NOT_TO_VARY or self.varied not in Settings.model_fields:
-                raise InputError(f"{self.varied} cannot be varied: the runs must share their data.")
+                raise InputError(
+                    f"{self.varied} cannot be varied: the runs share their data and encoder."
+                )
 
     def train(self, shard: int, shards: int) -> None:
         """Do this shard's unfinished runs. One that fails is noted, and the others go on."""

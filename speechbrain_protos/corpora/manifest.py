@@ -1,5 +1,6 @@
 """Manifests: our own CSV columns, and SpeechBrain's CSV and JSON."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -8,6 +9,8 @@ from pathlib import Path
 from speechbrain_protos.corpora.records import Clip, Corpus
 from speechbrain_protos.corpora.table import column_name, parse_number, read_rows
 from speechbrain_protos.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _PATH_COLUMNS = ("path", "wav")
 _GROUP_COLUMNS = ("group", "speaker", "speaker_id", "spk_id")
@@ -33,6 +36,9 @@ def read_manifest(path: Path, label_column: str = "label", data_root: Path | Non
             f"{path} has no column {label_column!r}. Name the one that holds the labels with "
             f"--label_column; its columns are {', '.join(columns)}."
         )
+
+    if len(ties := [c for c in _GROUP_COLUMNS if c in columns and c != label_column]) > 1:
+        logger.warning("Splits keep each %s together, and go by no other column.", ties[0])
 
     root = Path(os.path.abspath(data_root or path.parent))
     clips, bad_rows = [], []

@@ -53,7 +53,9 @@ class Factor(BaseModel):
         if len(distinct := np.unique(numbers)) <= levels:  # quantiles would coincide
             cuts, names = (distinct[1:] + distinct[:-1]) / 2, [f"{n:g}" for n in distinct]
         else:
-            cuts = np.unique(np.quantile(numbers, np.arange(1, levels) / levels))
+            quantiles = np.quantile(numbers, np.arange(1, levels) / levels)
+            # A value on a cut falls below it, so a cut at the maximum would leave a level empty.
+            cuts = np.unique(np.where(quantiles < distinct[-1], quantiles, distinct[-2:].mean()))
             count = len(cuts) + 1
             names = _LEVEL_NAMES.get(count, [f"level {n}" for n in range(1, count + 1)])
         typical = np.convolve([numbers.min(), *cuts, numbers.max()], [0.5, 0.5], "valid")

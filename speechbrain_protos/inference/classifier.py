@@ -12,6 +12,7 @@ from torch import Tensor
 
 from speechbrain_protos.audio import (
     MAX_RATE,
+    MAX_SAMPLE,
     MIN_RATE,
     SAMPLE_RATE,
     AudioError,
@@ -40,6 +41,7 @@ class Prediction:
     probabilities: dict[str, float]
     embedding: np.ndarray
     distance: float  # to the nearest prototype
+    rejected: bool
     start: float
     end: float
 
@@ -145,8 +147,8 @@ class Classifier:
         samples = torch.as_tensor(audio).cpu()
         if samples.ndim != 1 or not len(samples) or not samples.is_floating_point():
             raise InputError("Give mono audio as a one-dimensional array of floats from -1 to 1.")
-        if not samples.isfinite().all():
-            raise InputError("The audio holds NaN or infinite samples.")
+        if not samples.abs().max() <= MAX_SAMPLE:
+            raise InputError("The audio holds NaN or infinite samples, or huge ones.")
         if not MIN_RATE <= sample_rate <= MAX_RATE:
             raise InputError(f"sample_rate must be {MIN_RATE} to {MAX_RATE} Hz, not {sample_rate}.")
         return resample(samples.float(), sample_rate)
@@ -169,6 +171,7 @@ class Classifier:
                 dict(zip(labels, row, strict=True)),
                 embedding,
                 distance,
+                distance > self._threshold,
                 *span,
             )
             for row, embedding, distance, span in zip(

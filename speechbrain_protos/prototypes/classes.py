@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError, first_line, unknown_name
+from speechbrain_protos.files import digest
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 from speechbrain_protos.prototypes.shapes import as_shares
 
@@ -52,7 +53,7 @@ class ClassPrototypes(nn.Module):
         if not 0 < scale < math.inf:
             raise InputError(f"scale must be a positive number, not {scale}.")
         self.num_classes, self.dim = num_classes, dim
-        if isinstance(codebook, str) and not codebook.endswith(".npy"):
+        if isinstance(codebook, str) and _is_name(codebook):
             if codebook not in CODEBOOKS:
                 raise unknown_name("codebook", codebook, CODEBOOKS)
             codes = CODEBOOKS[codebook](num_classes, dim, torch.Generator().manual_seed(seed))
@@ -69,12 +70,25 @@ class ClassPrototypes(nn.Module):
         return f"num_classes={self.num_classes}, dim={self.dim}"
 
 
-def _own_codebook(codebook: Codebook, num_classes: int, dim: int) -> Tensor:
+def codebook_identity(codebook: Codebook) -> str:
+    """A built-in codebook's name, or a digest of one's own values, for a resumed run to match."""
+    return str(codebook) if _is_name(codebook) else digest(_table(codebook).tolist())[:12]
+
+
+def _is_name(codebook: Codebook) -> bool:
+    return isinstance(codebook, str) and not codebook.endswith(".npy")
+
+
+def _table(codebook: Codebook) -> Tensor:
     try:
         values = np.load(codebook) if isinstance(codebook, str) else codebook
-        codes = torch.as_tensor(values, dtype=torch.float64).detach()
+        return torch.as_tensor(values, dtype=torch.float64).detach()
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"The codebook is not a table of numbers: {first_line(error)}") from None
+
+
+def _own_codebook(codebook: Codebook, num_classes: int, dim: int) -> Tensor:
+    codes = _table(codebook)
     if codes.shape != (num_classes, dim):
         raise InputError(
             f"The codebook must have shape [num_classes, dim] = [{num_classes}, {dim}], "

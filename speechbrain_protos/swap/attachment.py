@@ -16,9 +16,9 @@ from speechbrain.utils.train_logger import FileTrainLogger
 from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import digest
 from speechbrain_protos.losses import PrototypeTerm
 from speechbrain_protos.prototypes import ClassPrototypes
+from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.prototypes.shapes import as_rows
 from speechbrain_protos.swap.discover import (
     find_augmenters,
@@ -47,12 +47,9 @@ class Attachment:
             raise InputError("The swap cannot see the embedding in a scripted model. Drop --jit.")
         self.brain, self.options = brain, options
         self.name, classifier = find_classifier(brain, options.classifier)
-        codebook = options.codebook
         self.settings = options._asdict() | {
             "classifier": self.name,
-            "codebook": codebook
-            if isinstance(codebook, str)
-            else digest(torch.as_tensor(codebook).tolist()),
+            "codebook": codebook_identity(options.codebook),
             "scale": options.scale or "sqrt_k",
         }
         del self.settings["label_key"]  # compared once the first batch has shown it
@@ -85,7 +82,7 @@ class Attachment:
             return loss
         embeddings, num_classes = self._only(calls)
         if self.term is None:
-            self.label_key = self.options.label_key or find_label_key(batch)
+            self.label_key = self.options.label_key or find_label_key(batch, num_classes)
             self.term = self._make_term(embeddings.shape[1], num_classes).to(embeddings.device)
         labels = labels_for(batch, self.label_key, len(embeddings), augmenters)
         labels = labels.to(embeddings.device)
@@ -113,17 +110,19 @@ class Attachment:
         return as_rows(calls[0][0], f"The input of {self.name!r}"), calls[0][1]
 
     def _make_term(self, dim: int, num_classes: int) -> PrototypeTerm:
-        options, found = self.options, {"label_key": self.label_key}
+        options = self.options
         if self.record is None:
             scale = options.scale or math.sqrt(dim)
             codes = ClassPrototypes(num_classes, dim, options.codebook, scale, options.seed).codes
-            codes = save_record(self.brain, self.settings, found, codes)
+            codes = save_record(self.brain, self.settings, self.label_key, codes)
         elif self.record["label_key"] != self.label_key:
             raise InputError(
                 f"This run was started with the label_key {self.record['label_key']!r}."
             )
         else:
             codes = self.record["prototypes"]
+        found = f"{num_classes} prototypes of size {dim}, for the input of {self.name!r}"
+        self._log({"swap": f"{found} and the labels {self.label_key!r}"})
         return PrototypeTerm(ClassPrototypes(num_classes, dim, codes), options.weight)
 
     def _count_gradient(self, gradient: Tensor) -> None:
@@ -158,5 +157,8 @@ class Attachment:
                 **({} if epoch is None else {"epoch": epoch}),
                 **stats,
             }
-            FileTrainLogger(run_folder(self.brain) / "prototype_log.txt", 3).log_stats(meta)
+            self._log(meta)
         own(stage, stage_loss, epoch)
+
+    def _log(self, entries: dict[str, Any]) -> None:
+        FileTrainLogger(run_folder(self.brain) / "prototype_log.txt", 3).log_stats(entries)

@@ -29,13 +29,18 @@ def find_classifier(brain: sb.Brain, name: str | None) -> tuple[str, nn.Module]:
     return candidates[0], modules[candidates[0]]
 
 
-def find_label_key(batch: Any) -> str:
-    """The one key that holds an integer for each clip."""
-    candidates = [key for key, value in _entries(batch).items() if _as_labels(value) is not None]
-    if len(candidates) != 1:
-        choices = ", ".join(candidates or _entries(batch))
+def find_label_key(batch: Any, num_classes: int) -> str:
+    """The one key that holds an integer for each clip, with no one-hot labels beside it."""
+    entries = _entries(batch)
+    candidates = [key for key, value in entries.items() if _as_labels(value) is not None]
+    one_hot = any(
+        getattr(_unpadded(v), "shape", ())[1:] == (num_classes,) for v in entries.values()
+    )
+    if len(candidates) != 1 or one_hot:
+        choices = ", ".join(candidates or entries)
         raise InputError(
-            f"The labels are not obvious. Set {option('label_key')} to one of {choices}."
+            f"The labels are not obvious. Set {option('label_key')} to one of {choices}. For soft "
+            "or one-hot labels, call PrototypeTerm in compute_objectives."
         )
     return candidates[0]
 
@@ -76,7 +81,11 @@ def _entries(batch: Any) -> dict[str, Any]:
     return vars(batch)
 
 
+def _unpadded(value: Any) -> Any:
+    return value.data if isinstance(value, PaddedData) else value
+
+
 def _as_labels(value: Any) -> Tensor | None:
-    value = value.data if isinstance(value, PaddedData) else value
+    value = _unpadded(value)
     is_integer = isinstance(value, Tensor) and not value.is_floating_point()
     return value.reshape(-1) if is_integer and value.shape[1:] in [(), (1,)] else None

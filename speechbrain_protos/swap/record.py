@@ -48,16 +48,14 @@ def stored_record(brain: sb.Brain, settings: dict[str, Any]) -> dict[str, Any] |
     return record
 
 
-def save_record(
-    brain: sb.Brain, settings: dict[str, Any], found: dict[str, str], codes: Tensor
-) -> Tensor:
+def save_record(brain: sb.Brain, settings: dict[str, Any], label_key: str, codes: Tensor) -> Tensor:
     """Store the first rank's prototypes, and return them on every rank."""
     if if_main_process():
         run_folder(brain).mkdir(parents=True, exist_ok=True)
         content = {
             "format": SWAP_FORMAT,
             "settings": settings,
-            **found,
+            "label_key": label_key,
             "prototypes": codes.tolist(),
         }
         write_json(_path(brain), content)

@@ -67,8 +67,9 @@ class PrototypeBrain(sb.Brain):
         self.stop_request, self.vote = StopRequest(), Vote()
         self.saved_at = -math.inf
 
-        reads_frames = not all(encoder.frozen for encoder in learner.network.encoders)
-        self.lengths = np.array([clip.seconds * reads_frames for clip in examples.clips])
+        # Only the main encoder decides, so that all objectives get the same batches.
+        pads = not learner.network.encoder.frozen
+        self.lengths = np.array([clip.seconds * pads for clip in examples.clips])
         # An epoch on a frozen encoder's vectors is over before a bar could be read.
         self.noprogressbar = not progress or learner.network.encoder.frozen
 

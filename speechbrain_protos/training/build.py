@@ -78,9 +78,31 @@ def build_encoder(settings: Settings, longest_seconds: float) -> Encoder:
             raise InputError(
                 f"{encoder} can't take its encoder_options: {first_line(error)}"
             ) from None
-    elif not isinstance(encoder, Encoder):
-        raise InputError("Your encoder must be a subclass of speechbrain_protos.encoders.Encoder.")
+        if settings.freeze and not (encoder.pretrained or settings.tiny):
+            raise InputError(
+                f"A frozen {settings.encoder} with no weights would stay random. Give "
+                "--encoder_source, or pass --freeze False."
+            )
+    else:
+        _check_own_encoder(encoder)
     return encoder.freeze() if settings.freeze else encoder
+
+
+def _check_own_encoder(encoder: object) -> None:
+    """Refuse, before training, an encoder that a saved model could not build again."""
+    if not isinstance(encoder, Encoder):
+        raise InputError("Your encoder must be a subclass of speechbrain_protos.encoders.Encoder.")
+    kind = type(encoder)
+    if kind.__module__ == "__main__":
+        raise InputError(f"Move {kind.__name__} into a file of its own, which the model can keep.")
+    if not kind.__module__.startswith("speechbrain_protos."):
+        parameters = inspect.signature(kind).parameters.values()
+        named = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        if missing := sorted(named - encoder.arguments().keys()):
+            raise InputError(
+                f"{kind.__name__}.arguments() must return {', '.join(missing)} too, or the saved "
+                "model and the feature cache would not be this encoder's."
+            )
 
 
 def build_learner(

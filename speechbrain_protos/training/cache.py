@@ -14,7 +14,7 @@ from speechbrain_protos.audio import load_audio
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import atomic_file, digest
+from speechbrain_protos.files import atomic_file, digest, is_written
 from speechbrain_protos.parallel import map_ahead
 from speechbrain_protos.training.distributed import local_share, rank, world_size
 
@@ -84,7 +84,7 @@ class FeatureCache:
     def _compute(
         self, batches: list[list[int]], encoder: Encoder, device: str, progress: bool
     ) -> None:
-        batches = [batch for batch in batches if not all(self._path(i).exists() for i in batch)]
+        batches = [batch for batch in batches if not all(is_written(self._path(i)) for i in batch)]
         if not batches:
             return
 
@@ -103,7 +103,7 @@ class FeatureCache:
                     if not own.isfinite().all():
                         where = self.clips[index].where
                         raise InputError(f"{where}: its features overflow; check its level.")
-                    if not (path := self._path(index)).exists():
+                    if not is_written(path := self._path(index)):
                         with atomic_file(path) as partial:
                             np.save(partial, own.numpy())
                 bar.update(len(batch))

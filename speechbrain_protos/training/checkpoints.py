@@ -1,11 +1,13 @@
 """SpeechBrain's checkpointer, made safe against a kill or a full disk in mid-save."""
 
+import json
 import logging
 import pickle
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
 
 from speechbrain_protos.errors import InputError, first_line
@@ -14,6 +16,16 @@ from speechbrain_protos.training.build import Learner
 from speechbrain_protos.training.distributed import on_main
 
 CHECKPOINT_FORMAT = 1
+_DAMAGE = (
+    RuntimeError,
+    EOFError,
+    KeyError,
+    TypeError,
+    OSError,
+    pickle.UnpicklingError,
+    json.JSONDecodeError,
+    yaml.YAMLError,
+)
 
 
 class SafeCheckpointer(Checkpointer):
@@ -47,17 +59,19 @@ class SafeCheckpointer(Checkpointer):
 
     def recover(self, best: bool = False) -> int | None:
         """Load the latest checkpoint, or the best, and return its epoch."""
-        checkpoint = self.find_checkpoint(importance_key=_score if best else _position)
-        if checkpoint is None:
-            return None
-        if checkpoint.meta["format"] > CHECKPOINT_FORMAT:
-            raise InputError(f"{checkpoint.path} is in a newer format. Upgrade speechbrain-protos.")
         try:
+            checkpoint = self.find_checkpoint(importance_key=_score if best else _position)
+            if checkpoint is None:
+                return None
+            if checkpoint.meta["format"] > CHECKPOINT_FORMAT:
+                raise InputError(
+                    f"{checkpoint.path} is in a newer format. Upgrade speechbrain-protos."
+                )
             self.load_checkpoint(checkpoint)
-        except (RuntimeError, EOFError, KeyError, OSError, pickle.UnpicklingError) as error:
+        except _DAMAGE as error:
             raise InputError(
-                f"The checkpoint {checkpoint.path} is damaged ({first_line(error)}). Delete it to "
-                "resume from an earlier one, or from the start."
+                f"The checkpoint in {self.checkpoints_dir} is damaged ({first_line(error)}). "
+                "Delete it to train from the start."
             ) from None
         return checkpoint.meta["position"][0]
 

@@ -14,7 +14,7 @@ from speechbrain_protos.corpora.table import column_name, parse_number
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.coding import Value
 from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
-from speechbrain_protos.files import code_digest, digest, read_json, write_json
+from speechbrain_protos.files import code_digest, digest, is_written, read_json, write_json
 from speechbrain_protos.parallel import WORKERS, map_ahead
 from speechbrain_protos.training.cache import CACHE_FORMAT
 from speechbrain_protos.training.settings import Settings
@@ -75,9 +75,7 @@ def _measured(
         return {}
     folder /= digest(CACHE_FORMAT, {name: code_digest(code) for name, code in measures.items()})
     paths = [folder / f"{digest(clip.audio_id)}.json" for clip in clips]
-    missing = {
-        p: c for p, c in zip(paths, clips, strict=True) if not p.exists() or not p.stat().st_size
-    }
+    missing = {p: c for p, c in zip(paths, clips, strict=True) if not is_written(p)}
     if missing:
         # These are the samples as they were recorded: nothing has normalised their gain.
         samples = (load_audio(clip.path, clip.start, clip.end).numpy() for clip in missing.values())

@@ -88,6 +88,11 @@ def load_hparams(path: Path, overrides: Mapping[str, Any]) -> Hparams:
         for name, node in _nodes(text).items()
         if re.search(r"!(new|name|apply|module):", serialised := yaml.serialize(node))
     }
+    # With their references resolved, helper keys would look like misspelt settings.
+    helpers = "|".join(
+        re.escape(n) for n in written if n not in Settings.model_fields and n[0] != "_"
+    )
+    text = re.sub(rf"^({helpers}):", r"__\1:", text, flags=re.MULTILINE) if helpers else text
     return Hparams(_validated(values), text, objects)
 
 

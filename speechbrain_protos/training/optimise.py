@@ -30,6 +30,10 @@ class Updater:
         self.settings, self.scaler, self.updates_per_epoch = settings, scaler, updates_per_epoch
         self.optimizer = _adamw(learner, settings)
         self.parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        if not self.parameters:
+            raise InputError(
+                "These settings leave nothing to train. Set embedding_dim, or unfreeze."
+            )
         self.statistics = [
             buffer
             for module in learner.modules()

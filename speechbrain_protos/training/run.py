@@ -10,8 +10,9 @@ import torch
 from speechbrain_protos.analysis.metrics import class_means
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coding import Factor, Value
-from speechbrain_protos.files import digest
+from speechbrain_protos.files import code_digest, digest
 from speechbrain_protos.lvq import LVQHead
+from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.training.batches import Examples
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.build import build_learner, initialise
@@ -22,6 +23,7 @@ from speechbrain_protos.training.hparams import Hparams
 from speechbrain_protos.training.objectives import fixed_prototypes, objective_named
 from speechbrain_protos.training.output_folder import claim, occupied
 from speechbrain_protos.training.publish import publish
+from speechbrain_protos.training.settings import Settings
 from speechbrain_protos.training.trained import Trained
 
 logger = logging.getLogger(__name__)
@@ -34,7 +36,13 @@ def train(hparams: Hparams) -> dict[str, Any]:
     settings = hparams.settings
     objective_named(settings.objective)
     with process_group(settings), occupied(settings.output_folder):
-        trained = Run(hparams, Data(settings)).fit(progress=not settings.noprogressbar)
+        try:
+            trained = Run(hparams, Data(settings)).fit(progress=not settings.noprogressbar)
+        except torch.OutOfMemoryError:
+            raise InputError(
+                "The GPU ran out of memory. Lower --batch_size and raise "
+                "--grad_accumulation_factor alike, or use --precision bf16."
+            ) from None
         return on_main(lambda: publish(trained))
 
 
@@ -56,6 +64,8 @@ class Run:
             "data": f"{len(data.clips)} clips with the fingerprint {data.fingerprint[:12]}",
             "encoder weights": encoder.weights_digest()[:12] if encoder.pretrained else "random",
             "factor values": digest(self.values)[:12],
+            "codebook": codebook_identity(settings.codebook),
+            "your own code": _own_code(settings),
             "processes": world_size(),
         }
         on_main(lambda: claim(hparams, contents))
@@ -134,3 +144,12 @@ class Run:
             if taken[label] <= most:
                 sample.append(index)
         return sorted(sample)
+
+
+def _own_code(settings: Settings) -> dict[str, str]:
+    """A digest of each of the user's classes. Ours and torch's may be upgraded under a run."""
+    parts = settings.encoder, settings.prototypes, settings.loss
+    kinds = [type(m) for part in parts if isinstance(part, torch.nn.Module) for m in part.modules()]
+    libraries = ("speechbrain", "speechbrain_protos", "torch", "transformers")
+    own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in libraries]
+    return {kind.__name__: code_digest(kind)[:12] for kind in own}

@@ -56,6 +56,7 @@ if __name__ == "__main__":
         str(index): {
             "sig": torch.eye(12)[index % 3] + 0.1 * torch.randn(12),
             "word_encoded": torch.tensor([index % 3]),
+            "one_hot": torch.eye(3)[index % 3],
             "speaker_encoded": torch.tensor([index % 2]),
         }
         for index in range(24)
