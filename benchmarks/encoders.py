@@ -14,7 +14,7 @@ from speechbrain_protos.encoders import ASTEncoder, WhisperEncoder
 
 def ast() -> None:
     """Full size, forward and backward, from ready filter banks. Weights don't affect the time."""
-    clips, rounds = (2, 3) if DEVICE == "cpu" else (32, 10)
+    clips, rounds = (2, 2) if DEVICE == "cpu" else (32, 10)
     stock = transformers.ASTModel(transformers.ASTConfig()).to(DEVICE)
     padded = torch.randn(clips, 1_024, 128, device=DEVICE)
 
@@ -26,7 +26,7 @@ def ast() -> None:
         encoder.zero_grad()
         encoder.embed(features).square().sum().backward()
 
-    for seconds, frames in ((1, 100), (1, 128), (5, 512)):
+    for seconds, frames in ((1, 128), (5, 512)):
         encoder = ASTEncoder(source=None, frames=frames).to(DEVICE)
         features, _ = encoder.features(torch.randn(clips, 16_000 * seconds, device=DEVICE))
         name = f"AST on {seconds} s at {frames} frames"

@@ -63,8 +63,8 @@ def onnx() -> None:
         for n in ("commands10", "emodb", "esc10")
         for row in rows(data(f"{n}.csv"))[::90]
     ]
-    vit = {"encoder_source": "google/vit-base-patch16-224"}
-    for encoder, overrides in (("whisper", {}), ("ecapa", {"number_of_epochs": 3}), ("ast", vit)):
+    small = {"tiny": True, "freeze": False, "encoder_lr": 1e-3, "number_of_epochs": 3}
+    for encoder, overrides in (("whisper", {}), ("ecapa", {"number_of_epochs": 3}), ("ast", small)):
         folder, path = model(1, encoder, **overrides), scratch() / "model.onnx"
         export_onnx(*load_model(folder), path)
         session, classifier = onnxruntime.InferenceSession(path), Classifier(folder)

@@ -45,8 +45,7 @@ def workspace(manifest, tmp_path_factory):
     return folder
 
 
-def run_line(line):
-    program, *arguments = shlex.split(line, comments=True)
+def run_line(program, *arguments):
     if program == "python":
         sys.argv = [*arguments, *map(str, BRIEF if arguments[0].endswith("train.py") else ())]
         sys.path.insert(0, arguments[0].rpartition("/")[0])
@@ -74,7 +73,8 @@ def test_the_examples_run(page, workspace, tmp_path, monkeypatch):
             exec(text, {})
         else:
             for line in text.splitlines():
-                run_line(line)
+                if words := shlex.split(line, comments=True):
+                    run_line(*words)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
