@@ -43,7 +43,7 @@ def draw_model(axes: Axes, model: GLVQ, points: np.ndarray, labels: np.ndarray) 
 if __name__ == "__main__":
     draw = np.random.default_rng(0)
     train, test = cigars(600, draw), cigars(10_000, draw)
-    figure = Figure(figsize=(12, 3.5), layout="constrained")
+    figure = Figure(figsize=(12, 3.8), layout="constrained")
     for axes, kind in zip(figure.subplots(1, 4), (GLVQ, GRLVQ, GMLVQ, LGMLVQ), strict=True):
         model = kind(random_state=0).fit(*train)
         draw_model(axes, model, *train)

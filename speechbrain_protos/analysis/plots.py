@@ -69,6 +69,8 @@ def heat_maps(
     """Tables side by side, each by its title and with its column names. Negative cells are red."""
     widths = [values.shape[1] for values, _ in tables.values()]
     size = (min(9.5, 1.8 + 0.55 * sum(widths)), min(9.5, 1.2 + 0.27 * len(rows)))
+    if not any(rows):  # there are no names to make room for
+        size = (5.2, 4.4)
     figure = Figure(figsize=(max(4.0, size[0]), max(2.4, size[1])))
     panels = figure.subplots(1, len(tables), squeeze=False, sharey=True, width_ratios=widths)[0]
     limit = max(np.abs(values).max() for values, _ in tables.values()) or 1.0

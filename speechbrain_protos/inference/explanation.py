@@ -117,7 +117,7 @@ def _measured(factor: Factor, description: Description, wav: Tensor | None) -> d
 def _sentence(label: str, factors: dict[str, dict[str, Any]], named_share: float) -> str:
     strongest_first = sorted(factors.items(), key=lambda item: -abs(item[1]["support"]))
     clauses = []
-    for sign, lead in ((1, "For that answer"), (-1, "Against it")):
+    for sign, lead in ((1, "In favour"), (-1, "Against")):
         reasons = [
             f"{name.replace('_', ' ')} read as {factor['read']}"
             for name, factor in strongest_first

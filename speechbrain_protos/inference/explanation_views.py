@@ -34,7 +34,7 @@ def write_page(explanations: Sequence[dict[str, Any]], model: str, path: Path) -
     page = Page("Explanations", f"By the model {model}")
     for explanation in explanations:
         clip = Path(explanation["path"])
-        page.section(clip.name, explanation["sentence"])
+        page.section(str(Path(clip.parent.name, clip.name)), explanation["sentence"])
         for warning in explanation["warnings"]:
             page.text(warning, warning=True)
         page.table(["listen", "file"], [[Player.of(clip), clip]])

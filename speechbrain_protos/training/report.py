@@ -38,7 +38,7 @@ def write_report(
     _confusion(page, trained)
     if isinstance(trained.network.head, LVQHead):
         _learnt_prototypes(page, trained, trained.network.head)
-    if trained.network.architecture.dim > trained.network.architecture.factor_dim:
+    elif trained.network.architecture.dim > trained.network.architecture.factor_dim:
         _embeddings(page, trained, description)
     if trained.factors:
         _factors(page, trained, results["factors"])
