@@ -14,7 +14,9 @@ from speechbrain_protos.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_PROSODY_LR = 1e-3  # that branch starts from scratch and is tiny, whatever the encoder is
+# The prosody branch starts from scratch and is tiny, whatever the encoder is. At a lower rate its
+# coder stops short, and a very low pitch gets a negative "high".
+_PROSODY_RATES = {"network.prosody.": 1e-3, "network.prosody_coder.": 1e-2}
 
 
 class Updater:
@@ -95,7 +97,7 @@ def _adamw(learner: Learner, settings: Settings) -> torch.optim.Optimizer:
     peaks = {
         "network.encoder.": settings.encoder_lr or settings.lr,
         "network.head.": settings.classifier_lr or settings.lr,
-        "network.prosody": _PROSODY_LR,
+        **_PROSODY_RATES,
     }
     groups: dict[float, list[Tensor]] = {settings.lr: []}
     for name, parameter in learner.named_parameters():
