@@ -170,3 +170,19 @@ def test_a_prosody_branch_does_not_change_the_batches(manifest, tmp_path, monkey
     run_cli(*compare(manifest, tmp_path, *arguments)).succeeds()
     assert seen["ce"] == seen["factors"] != []
     assert 0 <= float(read_csv(tmp_path / "runs.csv")[1]["readout_loudness"]) <= 1
+
+
+def test_data_without_folds_gets_them_by_speaker(manifest, tmp_path):
+    plain = tmp_path / "plain.csv"
+    plain.write_text(manifest.read_text().replace(",fold,", ",other,"))
+    arguments = ("compare", plain, "--data_root", manifest.parent, *BRIEF, "--seeds", 1)
+    out = run_cli(*arguments, "--output_folder", tmp_path / "folds").succeeds().out
+    assert "48 clips (speakers or groups: 8), in 5 splits" in out
+    tested = [
+        {row["path"].rpartition("/")[2][:2] for row in read_csv(path)}
+        for path in tmp_path.glob("folds/runs/ce_*/predictions.csv")
+    ]
+    assert sorted(speaker for fold in tested for speaker in fold) == [f"s{n}" for n in range(8)]
+    one = run_cli(*arguments, "--output_folder", tmp_path / "one", "--test_fraction", 0.25)
+    assert "12 clips (speakers or groups: 2), in 1 split" in one.succeeds().out
+    run_cli(*compare(manifest, tmp_path / "own", "--num_folds", 3)).fails("of its own")

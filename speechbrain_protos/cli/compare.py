@@ -17,14 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: %(default)s)",
     )
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: %(default)s)")
-    parser.add_argument("--folds", metavar="1,2,...", help="by default all that the data has")
+    parser.add_argument("--folds", metavar="1,2,...", help="by default all of them")
     parser.add_argument(
         "--vary", metavar="NAME=A,B,...", help="try these values, and choose on validation data"
     )
     parser.add_argument(
         "--shard", metavar="I/N", default="0/1", help="do share I of N, counting from 0"
     )
-    add_overrides(parser, shown=["output_folder", "data_folder", "encoder"])
+    add_overrides(parser, shown=["output_folder", "data_folder", "encoder", "num_folds"])
 
 
 def run(options: argparse.Namespace) -> None:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.compare.summary import Cell, Outcome, summarise
 from speechbrain_protos.compare.tables import write_tables
-from speechbrain_protos.corpora.splits import folds_of, groups_of
+from speechbrain_protos.corpora.splits import folds_of, groups_of, is_undivided
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import read_json
 from speechbrain_protos.training.data import Data
@@ -32,18 +32,11 @@ logger = logging.getLogger(__name__)
 LOGISTIC = "logistic"
 # Runs that differed in these would not be comparable, or would need another YAML file.
 _NOT_TO_VARY = {
-    *(
-        "objective",
-        "encoder",
-        "seed",
-        "output_folder",
-        "data_folder",
-        "data_root",
-        "corpus",
-        "label_column",
-    ),
-    *("test_fold", "test_fraction", "valid_fraction", "split_seed", "skip_bad_files"),
+    *("objective", "encoder", "seed", "output_folder"),
+    *("data_folder", "data_root", "corpus", "label_column", "skip_bad_files"),
+    *("test_fold", "num_folds", "test_fraction", "valid_fraction", "split_seed"),
 }
+_DEFAULT_FOLDS = 5
 
 
 class Comparison:
@@ -124,6 +117,11 @@ class Comparison:
 
     def _plan(self) -> None:
         self.data = Data(self.settings)
+        # One held-out fifth seldom has enough speakers to tell two objectives apart.
+        if is_undivided(self.data.clips) and "test_fraction" not in self.settings.model_fields_set:
+            self.overrides = self.overrides | {"num_folds": _DEFAULT_FOLDS}
+            self.settings = load_hparams(self.path, self.overrides).settings
+            self.data.make_folds(self.settings)
         folds: list[Any] = self.folds or folds_of(self.data.clips) or [None]
         if not self.folds and "test_fold" in self.overrides:
             folds = [self.settings.test_fold]

@@ -34,6 +34,7 @@ class Summary:
     runs: list[dict[str, Any]]
     objectives: list[dict[str, Any]]
     folds: int
+    test_groups: np.ndarray  # of each test clip, over all the folds
     seeds: int
     varied: str
     unfinished: int
@@ -78,7 +79,8 @@ def summarise(
         for cell, results, _ in sorted(outcomes, key=lambda o: names.index(o.cell.objective))
     ]
     seeds = len({cell.seed for cell in planned})
-    return Summary(runs, rows, len(test_groups), seeds, varied, len(planned) - len(outcomes))
+    groups, unfinished = np.concatenate(list(test_groups.values())), len(planned) - len(outcomes)
+    return Summary(runs, rows, len(test_groups), groups, seeds, varied, unfinished)
 
 
 def _factor_figures(results: dict[str, Any]) -> dict[str, float]:

@@ -55,9 +55,11 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
 
 
 def _notes(summary: Summary) -> str:
+    clips, groups = len(summary.test_groups), len(set(summary.test_groups))
+    tested = f"{clips} clips" + (f" (speakers or groups: {groups})" if groups < clips else "")
     notes = [
-        f"Test accuracy in percent over {_count(summary.folds, 'split')}, as the mean ± standard "
-        f"deviation of {_count(summary.seeds, 'seed')}. Differences are from "
+        f"Test accuracy in percent on {tested}, in {_count(summary.folds, 'split')}, as the mean ± "
+        f"standard deviation of {_count(summary.seeds, 'seed')}. Differences are from "
         f"{summary.objectives[0]['objective']}, by {METHOD}. 'No detectable difference' does not "
         "mean none: anything inside the interval remains possible."
     ]

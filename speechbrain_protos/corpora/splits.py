@@ -3,6 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from speechbrain_protos.corpora.records import SPLITS, Clip
@@ -25,6 +26,24 @@ def default_test_fold(clips: Sequence[Clip]) -> int | None:
     """The first fold, unless the corpus has splits of its own, or no folds."""
     folds = folds_of(clips)
     return folds[0] if folds and not any(clip.split for clip in clips) else None
+
+
+def is_undivided(clips: Sequence[Clip]) -> bool:
+    return all(clip.fold is None and clip.split is None for clip in clips)
+
+
+def with_folds(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
+    """The clips in up to `count` stratified folds that keep each group together."""
+    if not is_undivided(clips):
+        raise InputError("num_folds is only for data with no folds or splits of its own.")
+    groups, pool, draw = groups_of(clips), list(range(len(clips))), random.Random(seed)
+    fold_of: dict[int, int] = {}
+    fold = 1
+    for left in range(min(count, len(set(groups))), 1, -1):
+        pool, held = _hold_out(clips, groups, pool, 1 / left, draw)
+        fold_of |= dict.fromkeys(held, fold)
+        fold += bool(held)
+    return [replace(clip, fold=fold_of.get(index, fold)) for index, clip in enumerate(clips)]
 
 
 def groups_of(clips: Sequence[Clip]) -> list[int]:
@@ -58,7 +77,9 @@ def make_splits(
     elif test_fold in (folds := folds_of(clips)):
         given = ["test" if clip.fold == test_fold else "train" for clip in clips]
     else:
-        have = f"its folds are {', '.join(map(str, folds))}" if folds else "it has no fold column"
+        have = "it has no fold column, and --num_folds was not given"
+        if folds:
+            have = f"its folds are {', '.join(map(str, folds))}"
         raise InputError(f"The data has no fold {test_fold}: {have}.")
 
     train, valid, test = ([i for i, name in enumerate(given) if name == split] for split in SPLITS)

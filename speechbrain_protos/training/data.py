@@ -9,7 +9,7 @@ import torch
 
 from speechbrain_protos.corpora import Corpus, read_audio_folder
 from speechbrain_protos.corpora.check import Findings, check_audio, check_splits
-from speechbrain_protos.corpora.splits import Splits, default_test_fold, make_splits
+from speechbrain_protos.corpora.splits import Splits, default_test_fold, make_splits, with_folds
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
@@ -33,6 +33,13 @@ class Data:
         index = {label: number for number, label in enumerate(self.names)}
         self.labels = torch.tensor([index[clip.label] for clip in self.clips], dtype=torch.long)
         self._shared: dict[str, Any] = {}
+        if settings.num_folds:
+            self.make_folds(settings)
+
+    def make_folds(self, settings: Settings) -> None:
+        assert settings.num_folds
+        self.clips = with_folds(self.clips, settings.num_folds, settings.split_seed)
+        self.corpus.clips = self.clips
 
     @cached_property
     def fingerprint(self) -> str:

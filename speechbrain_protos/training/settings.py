@@ -51,6 +51,8 @@ class Settings(BaseModel):
     """leave out, and list, the clips that can't be used"""
     test_fold: int | None = None
     """the fold to test on; by default the first, if there are folds but no splits"""
+    num_folds: Annotated[int, Field(ge=2)] | None = None
+    """make this many folds, for data with no folds or splits; by default none, and 5 in compare"""
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """the share held out for testing, if the data has no test split"""
     valid_fraction: Fraction = 0.15
