@@ -73,6 +73,7 @@ def test_the_python_class(model, tmp_path):
         from_samples.label == classifier.predict(buzz(200, rate=48_000), 48_000).label == "middle"
     )
     assert from_samples.probabilities == from_file.probabilities
+    assert classifier.predict(buzz(200)[None]).probabilities == from_file.probabilities
     assert list(from_file.probabilities) == classifier.labels
     nearest = np.linalg.norm(
         weights(model.parent)["prototypes"].numpy() - from_file.embedding, axis=1
@@ -99,6 +100,29 @@ def test_timeline(model, tmp_path):
     ]
 
 
+def test_a_sliver_at_the_end_counts_as_a_sliver(model, tmp_path):
+    classifier, samples = Classifier(model), np.concatenate([buzz(110, 31), buzz(360, 1)])
+    whole, longer = (
+        classifier.predict(write_audio(tmp_path / "a.wav", np.pad(samples, (0, extra))))
+        for extra in (0, 16)
+    )
+    assert longer.embedding == pytest.approx(whole.embedding, abs=1e-3)
+
+
+def test_short_windows_get_one_warning(model, tmp_path):
+    clip = write_audio(tmp_path / "a.wav")
+    assert run_cli("predict", model, clip, clip, "--window", 0.1).err.count("trained on") == 1
+    assert "trained on" not in run_cli("predict", model, clip, "--timeline").err
+
+
+def test_slips_are_named(trained, model, manifest, tmp_path):
+    run_cli("predict", model, manifest).fails("looks like a manifest")
+    with pytest.raises(InputError, match="list of paths"):
+        next(Classifier(model).predict_files("a.wav"))
+    unfinished = shutil.copytree(trained(), tmp_path / "run", ignore=lambda *_: ["model"])
+    run_cli("predict", unfinished / "model", "a.wav").fails("not finished")
+
+
 def test_a_long_recording_is_never_read_whole(model, tmp_path):
     classifier, peaks = Classifier(model), []
     for minutes in (2, 10):
@@ -114,10 +138,10 @@ def test_a_long_recording_is_never_read_whole(model, tmp_path):
 
 
 def test_unknown_sounds_are_rejected(model, tmp_path):
-    between = write_audio(tmp_path / "between.wav", buzz(150))
+    silence = write_audio(tmp_path / "silence.wav", np.zeros(8_000))
     known = write_audio(tmp_path / "known.wav")
     rows = run_cli(
-        "predict", model, between, known, "--reject", "--false_rejection_rate", 0.15
+        "predict", model, silence, known, "--reject", "--false_rejection_rate", 0.15
     ).rows
     assert [row["label"] for row in rows] == ["unknown", "middle"]
     run_cli("predict", model, known, "--reject").fails("lowest false-rejection rate")
@@ -155,13 +179,16 @@ def test_an_explanation_by_factors(trained, tmp_path):
     )
     pitch = explanation["factors"]["pitch_median"]
     assert (pitch["read"], pitch["measured"], round(pitch["value"])) == ("high", "high", 370)
+    kept, answer = torch.ones(len(matrix), requires_grad=True), matrix.sum(dim=0).argmax()
+    (kept.double() @ matrix.double()).softmax(dim=0)[answer].logit().backward()
+    assert pitch["support"] == pytest.approx(kept.grad[:3].sum().item(), abs=1e-4)
     logits = matrix[3:].sum(dim=0) + weights(run)["head.weight"][:, 0]
     assert list(pitch["what_if"]["low"]["probabilities"].values()) == pytest.approx(
         logits.softmax(0).tolist(), abs=1e-5
     )
 
 
-def test_explain_warns_of_a_poor_readout_only(trained, tmp_path):
+def test_explain_warns_of_poor_readouts_and_unmeasured_factors(trained, tmp_path):
     model = shutil.copytree(trained(*FACTORS) / "model", tmp_path / "model")
     description = json.loads((model / "model.json").read_text())
     readouts = {"pitch_median": 0.9, "pitch_std": 0.55, "loudness": 0.75}
@@ -169,8 +196,10 @@ def test_explain_warns_of_a_poor_readout_only(trained, tmp_path):
         n: {"readout": r, "label_only": 0.5} for n, r in readouts.items()
     }
     (model / "model.json").write_text(json.dumps(description))
-    (warning,) = Classifier(model).explain(np.zeros(8_000))["warnings"]
+    (warning,) = Classifier(model).explain(buzz(200))["warnings"]
     assert "pitch_std" in warning and "55%" in warning
+    of_silence = Classifier(model).explain(np.zeros(8_000))["warnings"]
+    assert sum("can't be measured" in warning for warning in of_silence) == 3
 
 
 def test_an_explanation_by_learnt_prototypes(trained):

@@ -82,6 +82,7 @@ def test_a_run_resumes_with_its_own_settings_only(tmp_path):
         (("--output_keys", "[sig, word_encoded, one_hot]"), "one-hot"),
         (("--head_name", "top"), "--classifier"),
         (("--output_keys", "[sig, word_encoded, speaker_encoded]"), "--label_key"),
+        (("--scale", 2), "go before the script"),
     ],
 )
 def test_a_swap_that_cannot_work_stops(tmp_path, arguments, message):

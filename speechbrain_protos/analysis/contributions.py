@@ -33,3 +33,16 @@ def centred(relevances: Tensor) -> Tensor:
 def dimension_shares(relevances: Tensor) -> Tensor:
     """Each dimension's share of a prediction, [B, k]. A row sums to 1."""
     return torch.nn.functional.normalize(centred(relevances).abs().sum(dim=-1), p=1, dim=-1)
+
+
+def support_for(relevances: Tensor, answer: int) -> Tensor:
+    """What each dimension of one Γ, [k, C], adds to a class over its rivals, the likelier the more.
+
+    To first order, this is what the class's log odds would lose without that dimension.
+
+    >>> support_for(torch.tensor([[1.0, 3.0], [4.0, 0.0]]), answer=0)
+    tensor([-2.,  4.])
+    """
+    logits = relevances.sum(dim=0)
+    logits[answer] = -torch.inf
+    return relevances[:, answer] - relevances @ logits.softmax(dim=0)

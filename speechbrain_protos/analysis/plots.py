@@ -130,7 +130,7 @@ def around_prototypes(
     histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")
     histogram.set(xlabel="distance in the full embedding", ylabel="clips")
     histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
-    histogram.legend()
+    histogram.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return figure
 
 

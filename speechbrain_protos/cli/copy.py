@@ -24,6 +24,9 @@ def run(options: argparse.Namespace) -> None:
     shutil.copytree(
         RECIPES / name, folder, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
     )
+    readme = folder / "README.md"
+    commands = readme.read_text("utf-8").replace(f"recipes/{name}/", f"{shlex.quote(str(folder))}/")
+    readme.write_text(commands, "utf-8")
     script, hparams = (
         shlex.quote(str(folder / file)) for file in ("train.py", "hparams/ecapa.yaml")
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -40,6 +41,11 @@ def run(options: argparse.Namespace) -> None:
     except SystemExit as leaving:
         if leaving.code:
             raise
+    except KeyError as error:
+        if not (unknown := re.match(r"Override '(.*?)' not found", str(error).strip('"'))):
+            raise
+        hint = " The swap's options go before the script." if unknown[1] in _OPTIONS else ""
+        raise InputError(f"The recipe has no hyperparameter {unknown[1]!r}.{hint}") from None
     finally:
         swap.remove()
     swap.require_use()

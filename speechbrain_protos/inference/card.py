@@ -67,8 +67,8 @@ def model_card(description: Description, results: dict[str, Any], base_model: st
             "## Labels\n",
             *(f"- {markdown_text(label)}" for label in description.labels),
             "\n## Data and scores\n",
-            f"Trained on {data['train']} clips of {markdown_text(data['name'])}. The scores come "
-            "from one run on one split, and say little about audio recorded in other conditions.\n",
+            f"Data: {markdown_text(data['name'])}, with {data['train']} training clips. The scores "
+            "come from one run on one split, and say little about audio from other conditions.\n",
             "| split | clips | accuracy | unweighted average recall |\n| --- | --- | --- | --- |",
             *scores,
             *factors,

@@ -1,5 +1,6 @@
 """Predicting with a trained model."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -25,6 +26,8 @@ from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.inference.explanation import explain
 from speechbrain_protos.inference.folder import load_model
+
+logger = logging.getLogger(__name__)
 
 UNKNOWN = "unknown"
 _BATCH_SECONDS = 48  # of audio in memory at once
@@ -76,7 +79,7 @@ class Classifier:
             self._network.to(self._device)
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"Cannot use the device {device!r}: {first_line(error)}") from None
-        self._threshold = float("inf")
+        self._threshold, self._warned_of_window = float("inf"), False
         if false_rejection_rate is not None:
             self._threshold = self._description.rejection.threshold(false_rejection_rate)
 
@@ -92,14 +95,17 @@ class Classifier:
         wav = self._whole(audio, sample_rate)
         if wav is not None:
             return self._predictions(self._embed([wav]), [(0.0, len(wav) / SAMPLE_RATE)])[0]
-        total, count = np.zeros(self._description.architecture.dim), 0
+        total, heard = np.zeros(self._description.architecture.dim), 0.0
         for window in self.timeline(Path(str(audio))):
-            total, count = total + window.embedding, count + 1
-        mean = torch.tensor(total / count, dtype=torch.float32, device=self._device)
-        return self._predictions(mean[None], [(0.0, window.end)])[0]
+            # The last window overlaps the one before it, and counts only for what is new.
+            total, heard = total + (window.end - heard) * window.embedding, window.end
+        mean = torch.tensor(total / heard, dtype=torch.float32, device=self._device)
+        return self._predictions(mean[None], [(0.0, heard)])[0]
 
     def predict_files(self, paths: Iterable[str | Path]) -> Iterator[Prediction | InputError]:
         """Classify many files in batches. A bad file yields its error, and the rest go on."""
+        if isinstance(paths, str | Path):
+            raise InputError("predict_files takes a list of paths. For one file, call predict.")
         waiting: list[Tensor] = []
 
         def flush() -> list[Prediction]:
@@ -125,9 +131,17 @@ class Classifier:
 
     def timeline(self, path: str | Path, window: float | None = None) -> Iterator[Prediction]:
         """Classify each `window` seconds of a file; by default, a typical training clip's."""
-        window = self._description.window_seconds if window is None else window
+        typical = self._description.window_seconds
+        window = typical if window is None else window
         if not 0.05 <= window <= self._description.whole_seconds:
             raise InputError(f"The window must be 0.05 to {self._description.whole_seconds:g} s.")
+        if window < typical / 2 and not self._warned_of_window:
+            self._warned_of_window = True
+            logger.warning(
+                "The model was trained on clips of about %g s. Windows of %g s will be wrong, and "
+                "rejected, far more often.",
+                *(typical, window),
+            )
         windows = read_windows(Path(path), window)
         while batch := list(islice(windows, max(1, int(_BATCH_SECONDS / window)))):
             embeddings = self._embed([wav for _, _, wav in batch])
@@ -145,6 +159,8 @@ class Classifier:
                 too_long = file.frames / file.samplerate > self._description.whole_seconds
             return None if too_long else load_audio(Path(audio))
         samples = torch.as_tensor(audio).cpu()
+        if samples.ndim == 2 and len(samples) == 1:  # as torchaudio loads it
+            samples = samples[0]
         if samples.ndim != 1 or not len(samples) or not samples.is_floating_point():
             raise InputError("Give mono audio as a one-dimensional array of floats from -1 to 1.")
         if not samples.abs().max() <= MAX_SAMPLE:

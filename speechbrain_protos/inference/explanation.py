@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from speechbrain_protos.analysis.contributions import centred, dimension_shares, relevance
+from speechbrain_protos.analysis.contributions import dimension_shares, relevance, support_for
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.factors.coding import Factor, dimension_names, spans
 from speechbrain_protos.factors.measures import UNITS, built_in_measures
@@ -16,6 +16,7 @@ from speechbrain_protos.lvq import LVQHead
 EXPLANATION_FORMAT = 1
 RELIABLE_READOUT = 0.7
 _NEAREST = 5
+_LEAST_SUPPORT = 0.02  # in log odds; less moves a probability by under half a point
 
 
 def explain(
@@ -74,7 +75,7 @@ def _by_factors(
     assert isinstance(network.head, nn.Linear)
     architecture = description.architecture
     matrix = relevance(embedding[None], network.head.weight)[0]
-    support = centred(matrix)[:, description.labels.index(label)]
+    support = support_for(matrix, description.labels.index(label))
     named_share = dimension_shares(matrix)[: architecture.factor_dim].sum().item()
 
     factors: dict[str, dict[str, Any]] = {}
@@ -91,6 +92,12 @@ def _by_factors(
             "readout": description.validation_readout.get(factor.name, {}).get("readout"),
             "what_if": what_if,
         }
+    warnings = [text for name in factors if (text := _doubt(name, description))]
+    warnings += [
+        f"Do not rely on {name}: it can't be measured in this clip, so its reading is a guess."
+        for name in description.measured_factors
+        if wav is not None and factors[name]["measured"] is None
+    ]
     return {
         "sentence": _sentence(label, factors, named_share),
         "factors": factors,
@@ -101,7 +108,7 @@ def _by_factors(
             "columns": description.labels,
             "values": matrix.tolist(),
         },
-        "warnings": [text for name in factors if (text := _doubt(name, description))],
+        "warnings": warnings,
     }
 
 
@@ -121,7 +128,7 @@ def _sentence(label: str, factors: dict[str, dict[str, Any]], named_share: float
         reasons = [
             f"{name.replace('_', ' ')} read as {factor['read']}"
             for name, factor in strongest_first
-            if sign * factor["support"] > 0
+            if sign * factor["support"] > _LEAST_SUPPORT
         ]
         if reasons:
             clauses.append(f"{lead}: {', '.join(reasons)}.")

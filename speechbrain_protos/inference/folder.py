@@ -126,6 +126,11 @@ def _locate(source: str | Path) -> Path:
     if folder.exists():
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise InputError(f"{folder} is not a model folder, or is damaged: no {DESCRIPTION}.{hint}")
+    if (folder.parent / "run.json").exists():
+        raise InputError(
+            f"The run in {folder.parent} has no model called {folder.name!r}. If it is not "
+            "finished, run the training command again to resume it."
+        )
     try:
         validate_repo_id(str(source))
         return Path(snapshot_download(str(source), allow_patterns=[DESCRIPTION, WEIGHTS, "*.py"]))
