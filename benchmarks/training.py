@@ -17,6 +17,7 @@ from torch import nn
 from speechbrain_protos.losses import CrossEntropyLoss
 from speechbrain_protos.training import cache
 from speechbrain_protos.training.brain import PrototypeBrain
+from speechbrain_protos.training.progress import Totals
 
 
 def one_epoch(brain: PrototypeBrain, train: list[int]) -> None:
@@ -50,7 +51,7 @@ def step() -> None:
         brain.step = 1
 
         def update(brain: PrototypeBrain, batch: object, loss: nn.Module) -> None:
-            brain.learner.loss = loss
+            brain.learner.loss, brain.progress.totals = loss, Totals()
             brain.fit_batch(batch)
 
         ours, peer = (
