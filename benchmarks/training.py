@@ -43,6 +43,7 @@ def step() -> None:
             encoder,
             **{"encoder_options": options, "encoder_source": None, "freeze": False},
             **{"embedding_dim": None, "hidden_dim": 0, "min_batches": 1},
+            number_of_epochs=1_000,  # so that the schedule outlasts the race
             batch_size=size if on_cpu else 128,
         )
         batch = brain.examples.batch(train[: brain.settings.batch_size])
