@@ -24,6 +24,7 @@ from speechbrain_protos.corpora import (
     speech_commands,
 )
 from speechbrain_protos.corpora.iemocap import parse_labels
+from speechbrain_protos.training.build import build_encoder, build_learner
 from speechbrain_protos.training.hparams import load_hparams
 
 RECIPES = [p for p in sorted(ROOT.glob("recipes/*/hparams/*.yaml")) if "AudioFolder" not in p.parts]
@@ -87,6 +88,15 @@ def test_recipe_trains_tests_and_exports(hparams, releases, tmp_path, monkeypatc
     again = run_cli("predict", tmp_path / "model", *(row["path"] for row in rows)).rows
     for row, expected in zip(again, rows, strict=True):
         assert float(row["probability"]) == pytest.approx(float(expected["probability"]), abs=1e-4)
+
+
+@pytest.mark.parametrize("hparams", RECIPES, ids=lambda p: f"{p.parts[-3]}-{p.stem}")
+def test_a_tiny_encoder_has_room_for_the_whole_corpus(hparams):
+    classes = {"ESC50": 50, "SpeechCommands": 35, "IEMOCAP": 4}[hparams.parts[-3]]
+    overrides = {"data_folder": "d", "output_folder": "o", "tiny": True, "objective": "prototypes"}
+    settings = load_hparams(hparams, overrides).settings
+    learner = build_learner(settings, build_encoder(settings, 1.0), classes, [], [])
+    assert learner.network.architecture.dim >= classes
 
 
 def test_the_papers_iemocap_setting():

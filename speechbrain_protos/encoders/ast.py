@@ -40,14 +40,14 @@ class ASTEncoder(Encoder):
     -------
     >>> encoder = ASTEncoder(**ASTEncoder.tiny_arguments, frames=128)
     >>> encoder(torch.zeros(2, 16_000)).shape
-    torch.Size([2, 32])
+    torch.Size([2, 64])
     """
 
     pads_to_max_frames = True
     tiny_arguments: ClassVar = {
         "source": None,
         "config": {
-            "hidden_size": 32,
+            "hidden_size": 64,
             "num_hidden_layers": 2,
             "num_attention_heads": 2,
             "intermediate_size": 64,

@@ -36,7 +36,7 @@ class BEATsEncoder(Encoder):
     Example
     -------
     >>> BEATsEncoder(**BEATsEncoder.tiny_arguments)(torch.zeros(2, 16_000)).shape
-    torch.Size([2, 32])
+    torch.Size([2, 64])
     """
 
     tiny_arguments: ClassVar = {
@@ -44,7 +44,7 @@ class BEATsEncoder(Encoder):
         "config": {
             "embed_dim": 16,
             "encoder_layers": 2,
-            "encoder_embed_dim": 32,
+            "encoder_embed_dim": 64,
             "encoder_ffn_embed_dim": 64,
             "encoder_attention_heads": 2,
             "conv_pos": 16,

@@ -45,7 +45,7 @@ class ECAPAEncoder(Encoder):
     Example
     -------
     >>> ECAPAEncoder(**ECAPAEncoder.tiny_arguments)(torch.rand(2, 16_000)).shape
-    torch.Size([2, 32])
+    torch.Size([2, 64])
     """
 
     min_frames, min_samples = 5, WINDOW + 4 * HOP
@@ -56,7 +56,7 @@ class ECAPAEncoder(Encoder):
             "attention_channels": 16,
             "se_channels": 16,
             "res2net_scale": 4,
-            "lin_neurons": 32,
+            "lin_neurons": 64,
         },
     }
 
