@@ -17,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 def download_corpus(url: str, folder: Path, sha256: str | None = None) -> None:
-    """Download and unpack an archive as `folder`, unless that holds something already."""
+    """Download and unpack an archive as `folder`, unless that holds something already.
+
+    A tar archive needs its `sha256`, since Python before 3.11.4 can't filter its members.
+    """
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):  # the folds of a job array may race
@@ -28,10 +31,7 @@ def download_corpus(url: str, folder: Path, sha256: str | None = None) -> None:
             archive, unpacked = partial / url.rsplit("/", 1)[1], partial / ".unpacked"
             try:
                 download_url_to_file(url, str(archive), hash_prefix=sha256)
-                if archive.suffix == ".zip":
-                    shutil.unpack_archive(archive, unpacked)
-                else:
-                    shutil.unpack_archive(archive, unpacked, filter="data")
+                shutil.unpack_archive(archive, unpacked)
             except (
                 *(OSError, EOFError, RuntimeError),
                 *(http.client.HTTPException, tarfile.TarError, zipfile.BadZipFile),
