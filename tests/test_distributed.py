@@ -1,6 +1,7 @@
 import subprocess
 
 import pytest
+import torch
 from helpers import (
     ROOT,
     TINY,
@@ -11,7 +12,14 @@ from helpers import (
     run_ranks,
     start_ranks,
     torchrun,
+    weights,
 )
+
+
+def mean_gradients(run):
+    """Adam's first moments. Unlike its steps, they show a gradient of the wrong size."""
+    (path,) = run.glob("save/CKPT*/optimizer.ckpt")
+    return [state["exp_avg"] for state in torch.load(path)["state"].values()]
 
 
 @pytest.mark.parametrize("objective", ["prototypes", "center", "lgmlvq", "joint"])
@@ -19,7 +27,11 @@ def test_two_ranks_take_the_step_of_the_joint_batch(manifest, trained, tmp_path,
     steady = ("--objective", objective, "--dropout", 0, "--number_of_epochs", 1, "--lr", 0.001)
     arguments = ["train", manifest, "--output_folder", tmp_path, *TINY, *steady, "--batch_size", 4]
     assert run_ranks(arguments, ranks=2) == [0, 0]
-    assert_same_weights(tmp_path, trained(*steady), atol=2e-4, rtol=1e-3)
+    runs = tmp_path, trained(*steady)
+    torch.testing.assert_close(*map(mean_gradients, runs), atol=1e-5, rtol=1e-3)
+    # Buzzes are always voiced, so that layer's gradient is rounding error, which Adam magnifies.
+    kept = ({k: v for k, v in weights(run).items() if "voicing" not in k} for run in runs)
+    torch.testing.assert_close(*kept, atol=2e-4, rtol=1e-3)
 
 
 def test_beats_drops_layers_on_two_ranks(manifest, tmp_path):
