@@ -144,7 +144,5 @@ def weights(run):
     return torch.load(run / "model/weights.ckpt")
 
 
-def assert_same_weights(first, second, **tolerance):
-    torch.testing.assert_close(
-        weights(first), weights(second), **{"rtol": 0, "atol": 0, **tolerance}
-    )
+def assert_same_weights(first, second):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
