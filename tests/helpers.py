@@ -144,5 +144,7 @@ def weights(run):
     return torch.load(run / "model/weights.ckpt")
 
 
-def assert_same_weights(first, second):
-    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+def assert_same_weights(first, second, **tolerance):
+    torch.testing.assert_close(
+        weights(first), weights(second), **{"rtol": 0, "atol": 0, **tolerance}
+    )
