@@ -113,13 +113,13 @@ def write_audio(path, samples=None, rate=16_000, **options):
     return path
 
 
-def write_corpus(folder, pitches=PITCHES, speakers=8):
+def write_corpus(folder, pitches=PITCHES, speakers=8, durations=(0.4, 0.5, 0.7)):
     draw, rows = np.random.default_rng(0), []
     for number, (label, pitch) in enumerate(pitches.items()):
         for speaker in range(speakers):
             for take in range(2):
                 name = f"class{number}/s{speaker}_{take}.wav"
-                seconds, level = draw.choice([0.4, 0.5, 0.7]), draw.uniform(0.02, 0.3)
+                seconds, level = draw.choice(durations), draw.uniform(0.02, 0.3)
                 samples = buzz(
                     pitch * draw.uniform(0.93, 1.07), seconds, level=level, seed=len(rows)
                 )
@@ -142,6 +142,12 @@ def results(run):
 
 def weights(run):
     return torch.load(run / "model/weights.ckpt")
+
+
+def mean_gradients(run):
+    """Adam's first moments. Unlike its steps, they show a gradient of the wrong size."""
+    (path,) = run.glob("save/CKPT*/optimizer.ckpt")
+    return [state["exp_avg"] for state in torch.load(path)["state"].values()]
 
 
 def assert_same_weights(first, second, **tolerance):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from filelock import FileLock
-from helpers import TINY, assert_same_weights, results, run_cli, run_ranks, weights
+from helpers import TINY, assert_same_weights, mean_gradients, results, run_cli, run_ranks, weights
 
 from speechbrain_protos.encoders import ECAPAEncoder
 from speechbrain_protos.training import brain, checkpoints
@@ -130,8 +130,7 @@ def test_nothing_non_finite_reaches_the_weights(manifest, tmp_path, monkeypatch,
         run.fails("not finite in 4 updates")
     (saved,) = tmp_path.glob("save/CKPT*")
     assert all(tensor.isfinite().all() for tensor in torch.load(saved / "learner.ckpt").values())
-    moments = torch.load(saved / "optimizer.ckpt")["state"].values()
-    assert all(state["exp_avg"].isfinite().all() for state in moments)
+    assert all(moment.isfinite().all() for moment in mean_gradients(tmp_path))
 
 
 def test_a_used_folder_takes_more_epochs_and_nothing_else(trained, manifest, tmp_path):

@@ -7,31 +7,39 @@ from helpers import (
     TINY,
     assert_same_weights,
     free_port,
+    mean_gradients,
     read_csv,
     results,
+    run_cli,
     run_ranks,
     start_ranks,
     torchrun,
     weights,
+    write_corpus,
 )
 
 
-def mean_gradients(run):
-    """Adam's first moments. Unlike its steps, they show a gradient of the wrong size."""
-    (path,) = run.glob("save/CKPT*/optimizer.ckpt")
-    return [state["exp_avg"] for state in torch.load(path)["state"].values()]
+def on_two_ranks_and_one(manifest, folder, objective):
+    runs = folder / "two", folder / "one"
+    arguments = ["train", manifest, *TINY, "--objective", objective, "--dropout", 0]
+    arguments += ["--number_of_epochs", 1, "--lr", 0.001, "--output_folder"]
+    assert run_ranks([*arguments, runs[0], "--batch_size", 4], ranks=2) == [0, 0]
+    run_cli(*arguments, runs[1]).succeeds()
+    return runs
 
 
 @pytest.mark.parametrize("objective", ["prototypes", "center", "lgmlvq", "joint"])
-def test_two_ranks_take_the_step_of_the_joint_batch(manifest, trained, tmp_path, objective):
-    steady = ("--objective", objective, "--dropout", 0, "--number_of_epochs", 1, "--lr", 0.001)
-    arguments = ["train", manifest, "--output_folder", tmp_path, *TINY, *steady, "--batch_size", 4]
-    assert run_ranks(arguments, ranks=2) == [0, 0]
-    runs = tmp_path, trained(*steady)
+def test_two_ranks_take_the_step_of_the_joint_batch(manifest, tmp_path, objective):
+    runs = on_two_ranks_and_one(manifest, tmp_path, objective)
     torch.testing.assert_close(*map(mean_gradients, runs), atol=1e-5, rtol=1e-3)
-    # Buzzes are always voiced, so that layer's gradient is rounding error, which Adam magnifies.
+    # In training, padding reaches that layer, and each rank pads to its own longest clip.
     kept = ({k: v for k, v in weights(run).items() if "voicing" not in k} for run in runs)
     torch.testing.assert_close(*kept, atol=2e-4, rtol=1e-3)
+
+
+def test_with_no_padding_the_voicing_layer_agrees_too(tmp_path):
+    manifest = write_corpus(tmp_path / "buzzes", durations=[0.4])
+    assert_same_weights(*on_two_ranks_and_one(manifest, tmp_path, "joint"), atol=1e-5)
 
 
 def test_beats_drops_layers_on_two_ranks(manifest, tmp_path):
