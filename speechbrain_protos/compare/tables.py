@@ -57,13 +57,14 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
 def _notes(summary: Summary) -> str:
     clips, groups = len(summary.test_groups), len(set(summary.test_groups))
     tested = f"{clips} clips" + (f" (speakers or groups: {groups})" if groups < clips else "")
-    spread = f", as the mean ± standard deviation of {summary.seeds} seeds" * (summary.seeds > 1)
+    seeds = summary.seeds
+    spread = f", as the mean ± standard deviation of {seeds} seeds" if seeds > 1 else ""
     notes = [
         f"Test accuracy in percent on {tested}, in {_count(summary.folds, 'split')}{spread}. "
         f"Differences are from {summary.objectives[0]['objective']}, by {METHOD}. 'No detectable "
         "difference' does not mean none: anything inside the interval remains possible."
     ]
-    if summary.seeds == 1:
+    if seeds == 1:
         notes.append("With one seed, the luck of training is not fully in the interval.")
     if summary.varied:
         notes.append(f"Each fold chose its {summary.varied} on its own validation clips.")
