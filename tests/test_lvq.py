@@ -6,6 +6,7 @@ from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from speechbrain.nnet.losses import classification_error
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from speechbrain_protos import ClassPrototypes
@@ -121,3 +122,59 @@ def test_in_a_pipeline_and_a_grid_search():
     pipeline = make_pipeline(StandardScaler(), GMLVQ(random_state=0))
     search = GridSearchCV(pipeline, {"gmlvq__prototypes_per_class": [1, 2]}, cv=3)
     assert search.fit(*load_iris(return_X_y=True)).best_score_ > 0.94
+
+
+def test_the_head_is_a_speechbrain_classifier():
+    head, labels = LVQHead(3, 4), torch.arange(3)[:, None]
+    embeddings = head.prototypes.detach()[:, None]
+    logits = head(embeddings)
+    assert logits.shape == (3, 1, 3)
+    assert classification_error(logits, labels) == 0
+    assert RelativeDistanceLoss()(embeddings, logits, labels).item() == pytest.approx(-1, abs=1e-4)
+
+
+def test_each_class_can_have_its_own_number_of_prototypes():
+    centres = np.array([[0.0, 0], [-9, 0], [0, 9], [9, 0]])
+    table = centres.repeat(20, axis=0) + np.random.default_rng(0).normal(0, 0.3, (80, 2))
+    labels = np.repeat(["in", "out", "out", "out"], 20)
+    model = GLVQ([1, 3], max_iter=1, random_state=0).fit(table, labels)
+    assert model.prototype_labels_.tolist() == ["in", "out", "out", "out"]
+    assert np.linalg.norm(centres[:, None] - model.prototypes_, axis=2).min(axis=1).max() < 1
+    assert model.score(table, labels) == 1
+
+
+def test_a_class_may_have_fewer_points_than_prototypes():
+    head, points = LVQHead(2, 1, prototypes_per_class=3), torch.tensor([[1.0], [1], [5], [7]])
+    head.initialise(points, torch.tensor([0, 0, 1, 1]))
+    assert [set(row) for row in head.prototypes.view(2, 3).tolist()] == [{1}, {5, 7}]
+
+
+def test_weights_move_the_border_whatever_their_sum():
+    labels = np.arange(400) % 2
+    table = np.random.default_rng(0).normal(labels)[:, None]
+    weights = np.where(labels, 5.0, 1.0)
+    plain, heavy, scaled = (
+        GLVQ().fit(table, labels, sample_weight=w).predict(table).mean()
+        for w in (None, weights, weights / weights.sum())
+    )
+    assert heavy > plain + 0.2
+    assert scaled == pytest.approx(heavy, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"prototypes_per_class": [1, 2]},
+        {"prototypes_per_class": [1, 0, 1]},
+        {"prototypes_per_class": 1.5},
+        {"activation": "tanh"},
+        {"slope": 0},
+        {"regularization": -1},
+        {"max_iter": 0},
+        {"n_components": 0},
+    ],
+    ids=str,
+)
+def test_a_wrong_parameter_is_named(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        GMLVQ(**wrong).fit(*load_iris(return_X_y=True))

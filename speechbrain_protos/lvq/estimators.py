@@ -1,5 +1,6 @@
 """The GLVQ family as scikit-learn estimators, for tables of features."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -12,13 +13,12 @@ from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
 )
-from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from speechbrain_protos.lvq.fitting import fit_head
-from speechbrain_protos.lvq.functional import ACTIVATIONS, unit_trace
+from speechbrain_protos.lvq.functional import unit_trace
 from speechbrain_protos.lvq.head import LVQHead
 
 
@@ -26,7 +26,8 @@ class _LVQ(ClassifierMixin, BaseEstimator):
     """
     Parameters
     ----------
-    prototypes_per_class : int
+    prototypes_per_class : int or list of int
+        One number for all classes, or one for each, in the order of `classes_`.
     activation : {"sigmoid", "identity", "relu"}
         φ in the loss φ(slope · (d⁺ − d⁻) / (d⁺ + d⁻)).
     slope : float
@@ -48,14 +49,6 @@ class _LVQ(ClassifierMixin, BaseEstimator):
     """
 
     _metric: ClassVar[str]
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "prototypes_per_class": [Interval(Integral, 1, None, closed="left")],
-        "activation": [StrOptions(set(ACTIVATIONS))],
-        "slope": [Interval(Real, 0, None, closed="neither")],
-        "regularization": [Interval(Real, 0, None, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "random_state": ["random_state"],
-    }
 
     def __init_subclass__(cls, **options: Any):
         super().__init_subclass__(**options)
@@ -63,7 +56,7 @@ class _LVQ(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        prototypes_per_class: int = 1,
+        prototypes_per_class: int | Sequence[int] = 1,
         *,
         activation: str = "sigmoid",
         slope: float = 10.0,
@@ -78,29 +71,34 @@ class _LVQ(ClassifierMixin, BaseEstimator):
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> "_LVQ":
-        """Learn the prototypes and the metric, and calibrate the probabilities on the same rows."""
-        self._validate_params()
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "_LVQ":
+        """Learn the prototypes and the metric, and calibrate the probabilities on the same rows.
+
+        A row of weight 2 counts as two rows, and one of weight 0 as none.
+        """
+        check_scalar(self.slope, "slope", Real, min_val=0, include_boundaries="neither")
+        check_scalar(self.regularization, "regularization", Real, min_val=0)
+        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
         table, targets = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(targets)
-        self.classes_, classes = np.unique(targets, return_inverse=True)
+        given = _checked_weights(sample_weight, len(table))
+        self.classes_, classes = np.unique(targets[given > 0], return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("LVQ needs at least two classes, and the data has one class.")
 
-        points, labels = torch.tensor(table), torch.tensor(classes)
+        points, labels, weights = _distinct_rows(table[given > 0], classes, given[given > 0])
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        rank = getattr(self, "n_components", None)
-        rank = None if rank is None else min(rank, table.shape[1])
+        if (rank := getattr(self, "n_components", None)) is not None:
+            rank = min(check_scalar(rank, "n_components", Integral, min_val=1), table.shape[1])
         shape = len(self.classes_), table.shape[1]
         head = LVQHead(*shape, self._metric, self.prototypes_per_class, rank, seed=seed).double()
-        self.n_iter_ = fit_head(
-            head, points, labels, self.activation, self.slope, self.regularization, self.max_iter
-        )
-        head.calibrate(points, labels)
+        settings = self.activation, self.slope, self.regularization, self.max_iter
+        self.n_iter_ = fit_head(head, points, labels, weights, *settings)
+        head.calibrate(points, labels, weights)
 
         self._head = head.requires_grad_(False)
         self.prototypes_ = head.prototypes.numpy().copy()
-        self.prototype_labels_ = self.classes_.repeat(self.prototypes_per_class)
+        self.prototype_labels_ = self.classes_.repeat(head.counts)
         self.relevance_matrix_ = head.relevance_matrix().numpy()
         return self
 
@@ -121,15 +119,32 @@ class _LVQ(ClassifierMixin, BaseEstimator):
         return torch.cat([self._head(rows) for rows in self._points(X).split(4_096)])
 
 
-class _MatrixLVQ(_LVQ):
-    _parameter_constraints: ClassVar = {
-        **_LVQ._parameter_constraints,
-        "n_components": [Interval(Integral, 1, None, closed="left"), None],
-    }
+def _checked_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (rows,) or weights.min() < 0 or not weights.any():
+        raise ValueError(
+            f"sample_weight must hold one weight for each of the {rows} rows, none of them "
+            "negative and not all zero."
+        )
+    # Weights that sum to 1 would otherwise be regularised and calibrated as a single row.
+    return weights / min(1.0, weights[weights > 0].mean())
 
+
+def _distinct_rows(
+    table: np.ndarray, classes: np.ndarray, weights: np.ndarray
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Sort the rows and merge equal ones, so that neither order nor repetition moves the result."""
+    rows, which = np.unique(np.column_stack([classes, table]), axis=0, return_inverse=True)
+    totals = np.bincount(which.ravel(), weights)
+    return torch.tensor(rows[:, 1:]), torch.tensor(rows[:, 0]).long(), torch.tensor(totals)
+
+
+class _MatrixLVQ(_LVQ):
     def __init__(
         self,
-        prototypes_per_class: int = 1,
+        prototypes_per_class: int | Sequence[int] = 1,
         *,
         n_components: int | None = None,
         activation: str = "sigmoid",

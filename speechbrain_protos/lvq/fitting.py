@@ -21,21 +21,25 @@ def fit_head(
     head: LVQHead,
     points: Tensor,
     labels: Tensor,
+    weights: Tensor,
     activation: str,
     slope: float,
     regularization: float,
     max_iter: int,
 ) -> int:
-    """Run L-BFGS, and return the number of iterations.
+    """Run L-BFGS, with each row counted `weights` times, and return the number of iterations.
 
     It works on standardised features, so that their units don't decide where it starts or how
     fast it moves, and converts the result back.
     """
-    centre, units = points.mean(dim=0), _units(points, each_its_own=head.q.requires_grad)
+    size = float(weights.sum())
+    centre = weights @ points / size
+    deviations = (weights @ (points - centre).square() / size).sqrt()
+    units = _units(points, deviations, each_its_own=head.q.requires_grad)
     standard = ((points - centre) / units).float()
-    head.float().initialise(standard, labels)
+    head.float().initialise(standard, labels, weights)
     start = unit_trace(head.q.detach().clone())
-    shares, phi = one_hot(labels).float(), activation_named(activation)
+    shares, phi = (one_hot(labels) * weights[:, None]).float(), activation_named(activation)
 
     def metric() -> Tensor:
         if head.q.ndim < 3:
@@ -47,18 +51,14 @@ def fit_head(
     def objective() -> Tensor:
         optimizer.zero_grad()
         drift = (unit_trace(head.q) - start).square().sum() * head.q.shape[-1]
-        total = regularization * drift / (len(points) * (len(head.q) if head.q.ndim == 3 else 1))
+        total = regularization * drift / (size * (len(head.q) if head.q.ndim == 3 else 1))
         if total.requires_grad:
             total.backward()
         for rows, own in zip(
             standard.split(_ROWS_AT_ONCE), shares.split(_ROWS_AT_ONCE), strict=True
         ):
-            nearest = distances(rows, head.prototypes, metric()).unflatten(1, (own.shape[1], -1))
-            loss = (
-                relative_distance_loss(nearest.amin(dim=2), own, phi, slope)
-                * len(rows)
-                / len(points)
-            )
+            nearest = distances(rows, head.prototypes, metric())[:, head.members].amin(dim=2)
+            loss = relative_distance_loss(nearest, own, phi, slope) * len(rows) / size
             loss.backward()
             total = total.detach() + loss.detach()
         return total
@@ -75,8 +75,8 @@ def fit_head(
     return max(1, optimizer.state[learnt[0]]["n_iter"])
 
 
-def _units(points: Tensor, each_its_own: bool) -> Tensor:
+def _units(points: Tensor, deviations: Tensor, each_its_own: bool) -> Tensor:
     spans = points.amax(dim=0) - points.amin(dim=0)
-    units = points.std(dim=0, correction=0).maximum(_SMALLEST_UNIT * spans)
+    units = deviations.maximum(_SMALLEST_UNIT * spans)
     widest = units.max() if spans.any() else units.new_ones(())
     return torch.where(spans > 0, units, widest) if each_its_own else widest.expand_as(units)

@@ -59,26 +59,30 @@ def relative_distance_loss(
     return (shares * activation(slope * relative)).sum(dim=1).mean()
 
 
-def k_means(points: Tensor, count: int, generator: torch.Generator, rounds: int = 20) -> Tensor:
-    """`count` centres for the points of one class, even if it has fewer points than that."""
-    order = torch.randperm(len(points), generator=generator)
-    centres = points[order[torch.arange(count) % len(points)]]
-    for _ in range(rounds):
-        nearest = torch.cdist(points, centres).argmin(dim=1)
-        sizes = nearest.bincount(minlength=count)[:, None]
-        sums = torch.zeros_like(centres).index_add_(0, nearest, points)
-        centres = torch.where(sizes > 0, sums / sizes.clamp(min=1), centres)
-    return centres
+def class_centres(points: Tensor, weights: Tensor, count: int, seed: int) -> Tensor:
+    """The mean of one class's points, or `count` k-means centres, repeated if points are few."""
+    if count == 1:
+        return (weights @ points / weights.sum())[None]
+    from sklearn.cluster import KMeans  # slow to import
+    from threadpoolctl import threadpool_limits
+
+    k_means = KMeans(min(count, len(points.unique(dim=0))), n_init=3, random_state=seed % 2**32)
+    with threadpool_limits(1):  # threads add in any order, and every rank must get the same centres
+        centres = k_means.fit(points.numpy(), sample_weight=weights.numpy()).cluster_centers_
+    return torch.from_numpy(centres)[torch.arange(count) % len(centres)]
 
 
-def fit_temperature(class_distances: Tensor, labels: Tensor) -> float:
-    """The T for which softmax(−d / T) fits the labels best.
+def fit_temperature(class_distances: Tensor, labels: Tensor, weights: Tensor) -> float:
+    """The T for which softmax(−d / T) fits the labels best, each counted `weights` times.
 
     As in Platt scaling the labels are softened by one part in n + 2, or a set with no
     mistakes would drive T to 0.
     """
     gaps = class_distances - class_distances.amin(dim=1, keepdim=True)
     candidates = gaps.mean().clamp(min=1e-30) * torch.logspace(-4, 2, 121, dtype=gaps.dtype)
-    doubt = 1 / (len(labels) + 2)
-    losses = [cross_entropy(-gaps / t, labels, label_smoothing=doubt) for t in candidates]
+    doubt = 1 / (float(weights.sum()) + 2)
+    losses = [
+        weights @ cross_entropy(-gaps / t, labels, label_smoothing=doubt, reduction="none")
+        for t in candidates
+    ]
     return float(candidates[torch.stack(losses).argmin()])

@@ -1,10 +1,13 @@
 """A classifier head that answers with the class of the nearest prototype."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.lvq.functional import distances, fit_temperature, k_means, unit_trace
+from speechbrain_protos.lvq.functional import class_centres, distances, fit_temperature, unit_trace
 from speechbrain_protos.prototypes.shapes import as_rows
 
 METRICS = {"glvq": "identity", "grlvq": "diagonal", "gmlvq": "full", "lgmlvq": "local"}
@@ -13,7 +16,8 @@ METRICS = {"glvq": "identity", "grlvq": "diagonal", "gmlvq": "full", "lgmlvq": "
 class LVQHead(nn.Module):
     """Embeddings to logits: minus the distance to each class, over a calibrated temperature.
 
-    Train it with `speechbrain_protos.losses.RelativeDistanceLoss`.
+    [B, k] gives [B, C], and SpeechBrain's [B, 1, k] gives [B, 1, C]. Train it with
+    `speechbrain_protos.losses.RelativeDistanceLoss`.
 
     Arguments
     ---------
@@ -22,8 +26,8 @@ class LVQHead(nn.Module):
     metric : str
         The relevance matrix R = QᵀQ, whose trace is held at 1: "identity" (GLVQ), "diagonal"
         (GRLVQ), "full" (GMLVQ), or "local", one a prototype (LGMLVQ).
-    prototypes_per_class : int
-        Prototype p belongs to class `p // prototypes_per_class`.
+    prototypes_per_class : int or list of int
+        One number for all classes, or one for each. The first class's prototypes come first.
     rank : int, optional
         Limits the rank of a full or local R.
     codes : torch.Tensor, optional
@@ -40,13 +44,14 @@ class LVQHead(nn.Module):
     """
 
     temperature: Tensor
+    members: Tensor
 
     def __init__(
         self,
         num_classes: int,
         dim: int,
         metric: str = "full",
-        prototypes_per_class: int = 1,
+        prototypes_per_class: int | Sequence[int] = 1,
         rank: int | None = None,
         codes: Tensor | None = None,
         seed: int = 0,
@@ -54,11 +59,18 @@ class LVQHead(nn.Module):
         super().__init__()
         if metric not in METRICS.values():
             raise unknown_name("metric", metric, METRICS.values())
-        if num_classes < 2 or prototypes_per_class < 1:
+        counts = np.asarray(prototypes_per_class)
+        if counts.shape not in [(), (num_classes,)] or counts.dtype.kind not in "iu":
+            raise InputError(
+                f"prototypes_per_class must be a whole number, or a list of {num_classes}, one for "
+                f"each class, not {prototypes_per_class!r}."
+            )
+        if num_classes < 2 or counts.min() < 1:
             raise InputError("LVQ needs more than one class, and prototypes_per_class >= 1.")
         if rank is not None and (metric not in ("full", "local") or not 1 <= rank <= dim):
             raise InputError(f"rank is for a full or local metric, and must be 1 to {dim}.")
-        count = num_classes * prototypes_per_class
+        self.counts: list[int] = np.broadcast_to(counts, num_classes).tolist()
+        count = sum(self.counts)
         if codes is not None and codes.shape != (count, dim):
             raise InputError(f"codes must have shape [{count}, {dim}], not {list(codes.shape)}.")
         self.num_classes, self.per_class, self.seed = num_classes, prototypes_per_class, seed
@@ -75,27 +87,35 @@ class LVQHead(nn.Module):
         q = q.repeat(count, 1, 1) if metric == "local" else q.contiguous()
         self.q = nn.Parameter(q, requires_grad=metric != "identity")
         self.register_buffer("temperature", torch.tensor(1.0))
+        # Each class's prototypes, [C, most], where a class with fewer repeats its last.
+        sizes = torch.tensor(self.counts)[:, None]
+        members = sizes.cumsum(0) - sizes + torch.arange(max(self.counts)).minimum(sizes - 1)
+        self.register_buffer("members", members, persistent=False)
 
     @torch.no_grad()
-    def initialise(self, embeddings: Tensor, labels: Tensor) -> None:
+    def initialise(self, embeddings: Tensor, labels: Tensor, weights: Tensor | None = None) -> None:
         """Start the prototypes, unless fixed, at their classes' means or k-means centres.
 
         A metric of limited rank starts along the prototypes first, and then along the data.
+        `weights` says how many times each embedding counts.
         """
-        generator = torch.Generator().manual_seed(self.seed)
-        points, labels = as_rows(embeddings, "embeddings").cpu(), labels.cpu().reshape(-1)
-        by_class = self.prototypes.view(self.num_classes, self.per_class, -1)
-        for label in labels.unique() if self.prototypes.requires_grad else ():
-            by_class[label] = k_means(points[labels == label], self.per_class, generator)
+        points, labels = as_rows(embeddings, "embeddings").detach().cpu(), labels.cpu().reshape(-1)
+        weights = _weights_of(points, weights)
+        by_class = self.prototypes.split(self.counts)
+        for label in labels.unique().tolist() if self.prototypes.requires_grad else ():
+            own, count = labels == label, self.counts[label]
+            by_class[label].copy_(class_centres(points[own], weights[own], count, self.seed))
         if self.q.ndim > 1 and (rank := self.q.shape[-2]) < self.q.shape[-1]:
-            scatter = self.prototypes.cpu().T.cov(correction=0) + 0.01 * points.T.cov(correction=0)
+            spread = points.T.cov(correction=0, aweights=weights)
+            scatter = self.prototypes.cpu().T.cov(correction=0) + 0.01 * spread
             self.q.copy_(torch.linalg.eigh(scatter).eigenvectors.T.flip(0)[:rank])
 
     @torch.no_grad()
-    def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
+    def calibrate(self, embeddings: Tensor, labels: Tensor, weights: Tensor | None = None) -> None:
         """Set the temperature, on held-out data, so that the softmax is a probability."""
         class_distances = self.class_distances(embeddings.to(self.q.device)).cpu()
-        self.temperature.fill_(fit_temperature(class_distances, labels.cpu().reshape(-1)))
+        weights = _weights_of(class_distances, weights)
+        self.temperature.fill_(fit_temperature(class_distances, labels.cpu().reshape(-1), weights))
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """The squared distance to every prototype, [B, P]."""
@@ -107,7 +127,7 @@ class LVQHead(nn.Module):
 
     def class_distances(self, embeddings: Tensor) -> Tensor:
         """The squared distance to each class's nearest prototype, [B, C]."""
-        return self.distances(embeddings).unflatten(1, (self.num_classes, -1)).amin(dim=2)
+        return self.distances(embeddings)[:, self.members].amin(dim=2)
 
     def relevance_matrix(self) -> Tensor:
         """R as [k, k], or [P, k, k] for a local metric."""
@@ -115,4 +135,9 @@ class LVQHead(nn.Module):
         return torch.diag(q.square()) if q.ndim == 1 else q.mT @ q
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return -self.class_distances(embeddings) / self.temperature
+        logits = -self.class_distances(embeddings) / self.temperature
+        return logits[:, None] if embeddings.ndim == 3 else logits
+
+
+def _weights_of(rows: Tensor, weights: Tensor | None) -> Tensor:
+    return rows.new_ones(len(rows)) if weights is None else weights.to(rows).reshape(-1)
