@@ -14,8 +14,6 @@ from helpers import (
     run_ranks,
     start_ranks,
     torchrun,
-    weights,
-    write_corpus,
 )
 
 
@@ -32,14 +30,7 @@ def on_two_ranks_and_one(manifest, folder, objective):
 def test_two_ranks_take_the_step_of_the_joint_batch(manifest, tmp_path, objective):
     runs = on_two_ranks_and_one(manifest, tmp_path, objective)
     torch.testing.assert_close(*map(mean_gradients, runs), atol=1e-5, rtol=1e-3)
-    # In training, padding reaches that layer, and each rank pads to its own longest clip.
-    kept = ({k: v for k, v in weights(run).items() if "voicing" not in k} for run in runs)
-    torch.testing.assert_close(*kept, atol=2e-4, rtol=1e-3)
-
-
-def test_with_no_padding_the_voicing_layer_agrees_too(tmp_path):
-    manifest = write_corpus(tmp_path / "buzzes", durations=[0.4])
-    assert_same_weights(*on_two_ranks_and_one(manifest, tmp_path, "joint"), atol=1e-5)
+    assert_same_weights(*runs, atol=2e-4, rtol=1e-3)
 
 
 def test_beats_drops_layers_on_two_ranks(manifest, tmp_path):

@@ -1,8 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import buzz
+from helpers import ROOT, buzz
 from speechbrain.lobes.features import Fbank
 from speechbrain.lobes.models import beats
 from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
@@ -25,6 +27,13 @@ from speechbrain_protos.encoders.prosody import ProsodyEncoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")
 SMALL = ASTEncoder.tiny_arguments["config"]
+SMALL_SPEECH = Wav2Vec2Encoder.tiny_arguments["config"]
+LARGE_STYLE = {"do_stable_layer_norm": True, "feat_extract_norm": "layer"}
+RELATIVES = {
+    "hubert": {"model_type": "hubert"},
+    "wavlm": {"model_type": "wavlm", "feat_extract_norm": "layer"},
+    "xls-r": LARGE_STYLE,
+}
 
 
 def clip(seconds, pitch=150):
@@ -35,6 +44,8 @@ def tiny(name):
     torch.manual_seed(0)
     if name == "prosody":
         return ProsodyEncoder()
+    if name in RELATIVES:
+        return Wav2Vec2Encoder(None, SMALL_SPEECH | RELATIVES[name])
     kind = encoder_class(name)
     return kind(**kind.tiny_arguments, **({"frames": 64} if name == "ast" else {}))
 
@@ -45,7 +56,7 @@ def randomised(model):
     return model.eval()
 
 
-@pytest.mark.parametrize("name", [*ENCODERS, "prosody"])
+@pytest.mark.parametrize("name", [*ENCODERS, *RELATIVES, "prosody"])
 def test_encoder_contract(name):
     encoder = tiny(name)
     clips = [clip(0.003), clip(0.31, 220), clip(1.0), clip(0.31, 330)]
@@ -53,7 +64,7 @@ def test_encoder_contract(name):
 
     encoder.train()(wavs, lengths).square().sum().backward()
     unreached = [n for n, p in encoder.named_parameters() if p.requires_grad and p.grad is None]
-    assert unreached == []  # DDP would wait for them
+    assert unreached == [] or encoder.skips_layers  # DDP would wait for them
 
     together = encoder.eval()(wavs, lengths.float())
     assert together.shape == (4, encoder.dim)
@@ -75,12 +86,14 @@ def test_the_end_of_a_long_clip_is_heard(name):
     assert (first - second).abs().max() > 1e-5
 
 
-@pytest.mark.parametrize("name", ["beats", "prosody"])
-def test_training_masks_the_padding(name):
-    encoder, (short, long) = tiny(name).eval(), (clip(0.5), clip(1.5))
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("beats", 2e-2), ("prosody", 1e-4), ("wavlm", 1e-4), ("xls-r", 1e-4)]
+)
+def test_training_masks_the_padding(name, tolerance):
+    encoder, (short, long) = randomised(tiny(name)), (clip(0.5), clip(1.5))
     frames, lengths = encoder.features(*padded([short, long]))
     masked = encoder.encode(frames, (lengths * frames.shape[1]).round().long())
-    assert_close(masked[0], encoder(short[None])[0], atol=2e-2, rtol=1e-3)
+    assert_close(masked[0], encoder(short[None])[0], atol=tolerance, rtol=tolerance / 20)
 
 
 def test_the_filter_bank_is_kaldis():
@@ -116,6 +129,33 @@ def test_ast_carries_its_position_embeddings_over(ast_checkpoint):
     assert torch.equal(short[:2], old[:2])
     assert torch.equal(short[2:].view(12, 12, -1), old[2:].view(12, 25, -1)[:, :12])
     assert_close(long[2:].view(12, 50, -1).mean(dim=1), old[2:].view(12, 25, -1).mean(dim=1))
+
+
+@pytest.mark.parametrize(("frames", "first", "patches"), [(128, 6, 12), (136, 6, 13)])
+def test_ast_can_crop_from_the_centre(ast_checkpoint, frames, first, patches):
+    folder, model, _ = ast_checkpoint
+    old = model.embeddings.position_embeddings[0, 2:].view(12, 25, -1)
+    new = ASTEncoder(folder, frames, centre_crop=True).model.embeddings.position_embeddings[0, 2:]
+    assert torch.equal(new.view(12, patches, -1), old[:, first : first + patches])
+
+
+def test_ast_from_a_distilled_deit_equals_transformers(tmp_path):
+    config = transformers.DeiTConfig(**SMALL, image_size=12 * 16)
+    deit = randomised(transformers.DeiTForImageClassificationWithTeacher(config))
+    deit.save_pretrained(tmp_path)
+    frames = torch.randn(1, 128, 128)
+    # AST's 12 × 12 overlapping patches, laid side by side as a grey picture.
+    patches = frames[0].T.unfold(0, 16, 10).unfold(1, 16, 10)
+    picture = patches.transpose(1, 2).reshape(192, 192).expand(1, 3, -1, -1)
+    expected = deit.deit(picture).last_hidden_state[:, :2].mean(dim=1)
+    found = ASTEncoder(tmp_path, frames=128).eval().encode(frames, None)
+    assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_ast_stores_its_weights_under_the_released_names():
+    stored = json.loads((ROOT / "tests/formats/model-1-ast.json").read_text())["tensors"]
+    names = {name for name in stored if name.startswith("encoder.")}
+    assert set(tiny("ast").state_dict(prefix="encoder.")) == names
 
 
 def test_ast_starts_from_a_vit(tmp_path):
@@ -174,15 +214,35 @@ def test_whisper_equals_transformers_on_thirty_seconds():
     assert_close(encoder(wav[None])[:, :64], expected, atol=1e-4, rtol=0)
 
 
-def test_wav2vec2_equals_transformers(tmp_path):
-    config = transformers.Wav2Vec2Config(**Wav2Vec2Encoder.tiny_arguments["config"])
-    model, wav = randomised(transformers.Wav2Vec2Model(config)), clip(1.0)
+@pytest.mark.parametrize("style", [{}, LARGE_STYLE], ids=["base", "large"])
+@pytest.mark.parametrize(
+    ("kind", "normalise"), [("wav2vec2", True), ("hubert", True), ("wavlm", False)]
+)
+def test_wav2vec2_and_its_relatives_equal_transformers(tmp_path, kind, normalise, style):
+    config = transformers.AutoConfig.for_model(kind, **SMALL_SPEECH, **style)
+    model, wav = randomised(transformers.AutoModel.from_config(config)), clip(1.0)
+    extractor = transformers.Wav2Vec2FeatureExtractor(do_normalize=normalise)
     model.save_pretrained(tmp_path)
-    inputs = transformers.Wav2Vec2FeatureExtractor()(
-        wav.numpy(), sampling_rate=16_000, return_tensors="pt"
-    )
+    extractor.save_pretrained(tmp_path)
+    if style:  # we take the last layer's own output
+        model.encoder.layer_norm = torch.nn.Identity()
+    inputs = extractor(wav.numpy(), sampling_rate=16_000, return_tensors="pt")
     expected = model(inputs.input_values).last_hidden_state.mean(dim=1)
-    assert_close(Wav2Vec2Encoder(tmp_path).eval()(wav[None])[:, -32:], expected, atol=1e-4, rtol=0)
+
+    encoder = Wav2Vec2Encoder(tmp_path)
+    assert not any(p.requires_grad for p in encoder.model.feature_extractor.parameters())
+    rebuilt = Wav2Vec2Encoder(**json.loads(json.dumps(encoder.arguments())))
+    rebuilt.load_state_dict(encoder.state_dict())
+    for ours in (encoder, rebuilt):
+        assert_close(ours.eval()(wav[None])[:, -32:], expected, atol=1e-4, rtol=0)
+
+
+def test_loading_shows_no_bar_and_leaves_the_users_bars_on(ast_checkpoint, capfd):
+    capfd.readouterr()
+    before = transformers.utils.logging.is_progress_bar_enabled()
+    ASTEncoder(ast_checkpoint[0])
+    assert "Loading" not in capfd.readouterr().err
+    assert transformers.utils.logging.is_progress_bar_enabled() == before
 
 
 @pytest.mark.parametrize("name", ENCODERS)

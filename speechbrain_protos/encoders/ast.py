@@ -1,11 +1,12 @@
 """The Audio Spectrogram Transformer (Gong, Chung and Glass, 2021), on transformers."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
-from transformers import ASTConfig, ASTFeatureExtractor, ASTModel, ViTModel
+from transformers import ASTConfig, ASTFeatureExtractor, ASTModel, DeiTModel, ViTModel
 
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.kaldi import AUDIOSET_MEAN, AUDIOSET_STD, KaldiFilterBank
@@ -19,6 +20,20 @@ _SHARED_WITH_VIT = (
     *("hidden_act", "layer_norm_eps", "patch_size", "qkv_bias"),
 )
 _POSITIONS = "embeddings.position_embeddings"
+_DONORS = {ASTConfig.model_type: ASTModel, "vit": ViTModel, "deit": DeiTModel}
+# Weights are stored under transformers 5's names, whichever version is installed.
+_STORED_NAMES = {
+    "encoder.layer.": "layers.",
+    "attention.query": "q_proj",
+    "attention.key": "k_proj",
+    "attention.value": "v_proj",
+    "attention.output.dense": "attention.o_proj",
+    "intermediate.dense": "mlp.fc1",
+    "output.dense": "mlp.fc2",
+}
+
+Crop = Callable[[int, int], int]
+"""Given the patches that a grid has and that it needs along one axis, the first one to keep."""
 
 
 class ASTEncoder(Encoder):
@@ -27,7 +42,8 @@ class ASTEncoder(Encoder):
     Arguments
     ---------
     source : str or None
-        A Hub name or a folder, of an AST or of an ImageNet ViT. None starts from random weights.
+        A Hub name or a folder, of an AST, or of an ImageNet ViT or DeiT, distilled or not. None
+        starts from random weights.
     frames : int, optional
         Shorter clips are padded to this many 10 ms frames, and longer ones encoded in pieces.
         By default the checkpoint's.
@@ -35,6 +51,10 @@ class ASTEncoder(Encoder):
         Of the log filter bank. By default the checkpoint's, or else AudioSet's.
     config : dict, optional
         `ASTConfig` arguments, when `source` is None.
+    centre_crop : bool
+        True cuts the position embeddings from the centre, as AST's own code does. By default an
+        AST's are cut from the start, where the short clips that it was trained on lay. An image
+        model's are always cut around the centre.
 
     Example
     -------
@@ -61,6 +81,7 @@ class ASTEncoder(Encoder):
         mean: float | None = None,
         std: float | None = None,
         config: dict[str, Any] | None = None,
+        centre_crop: bool = False,
     ):
         super().__init__()
         self.pretrained = source is not None
@@ -73,12 +94,14 @@ class ASTEncoder(Encoder):
             torch.nn.init.trunc_normal_(self.model.embeddings.position_embeddings, std=0.02)
         else:
             with loading(source, _ADVICE):
-                classes = {ASTConfig.model_type: ASTModel, "vit": ViTModel}
-                donor = pretrained(classes, str(source))
-                convert = _from_vit if isinstance(donor, ViTModel) else _from_ast
-                self.model = convert(donor, length)
-            if not isinstance(donor, ViTModel):
-                statistics = _checkpoint_statistics(str(source))
+                donor = pretrained(_DONORS, str(source))
+                if isinstance(donor, ASTModel):
+                    self.model = _from_ast(donor, length, _centre if centre_crop else _start)
+                    statistics = _checkpoint_statistics(str(source))
+                else:
+                    self.model = _from_image(donor, length, _centre if centre_crop else _margin)
+        self.register_state_dict_post_hook(_to_stored_names)
+        self.register_load_state_dict_pre_hook(_from_stored_names)
         self.dim, self.max_frames = self.model.config.hidden_size, self.model.config.max_length
         self.filter_bank = KaldiFilterBank(
             self.model.config.num_mel_bins,
@@ -100,6 +123,23 @@ class ASTEncoder(Encoder):
         return {"source": None, "mean": mean, "std": std, "config": architecture(self.model)}
 
 
+def _stored_name(name: str) -> str:
+    for old, new in _STORED_NAMES.items():
+        name = name.replace(old, new)
+    return name
+
+
+def _to_stored_names(encoder: ASTEncoder, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name in encoder.model.state_dict(prefix="model."):
+        state[prefix + _stored_name(name)] = state.pop(prefix + name)
+
+
+def _from_stored_names(encoder: ASTEncoder, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name in encoder.model.state_dict(prefix="model."):
+        if (stored := prefix + _stored_name(name)) in state:
+            state[prefix + name] = state.pop(stored)
+
+
 def _checkpoint_statistics(source: str) -> tuple[float, float]:
     try:
         extractor = ASTFeatureExtractor.from_pretrained(source)
@@ -108,24 +148,25 @@ def _checkpoint_statistics(source: str) -> tuple[float, float]:
     return extractor.mean, extractor.std
 
 
-def _from_ast(donor: ASTModel, length: dict[str, int]) -> ASTModel:
+def _from_ast(donor: ASTModel, length: dict[str, int], crop: Crop) -> ASTModel:
     model = ASTModel(ASTConfig(**{**architecture(donor), **length}))
     state = donor.state_dict()
     special, grid = state[_POSITIONS][:, :2], state[_POSITIONS][:, 2:]
-    grid = _resized(grid, _grid_shape(donor), _grid_shape(model), centred=False)
+    grid = _resized(grid, _grid_shape(donor), _grid_shape(model), crop)
     model.load_state_dict({**state, _POSITIONS: torch.cat([special, grid], dim=1)})
     return model
 
 
-def _from_vit(donor: ViTModel, length: dict[str, int]) -> ASTModel:
+def _from_image(donor: ViTModel | DeiTModel, length: dict[str, int], crop: Crop) -> ASTModel:
     shared = {name: getattr(donor.config, name) for name in _SHARED_WITH_VIT}
     model = ASTModel(ASTConfig(**shared, **length))
     state = donor.state_dict()
     side = donor.config.image_size // donor.config.patch_size
-    special, grid = state[_POSITIONS][:, :1], state[_POSITIONS][:, 1:]
-    grid = _resized(grid, (side, side), _grid_shape(model), centred=True)
-    state[_POSITIONS] = torch.cat([special, special, grid], dim=1)
-    state["embeddings.distillation_token"] = state["embeddings.cls_token"]
+    special, grid = state[_POSITIONS][:, : -side * side], state[_POSITIONS][:, -side * side :]
+    grid = _resized(grid, (side, side), _grid_shape(model), crop)
+    # AST has two special tokens, as a distilled DeiT does. A ViT's one serves as both.
+    state[_POSITIONS] = torch.cat([special.expand(-1, 2, -1), grid], dim=1)
+    state.setdefault("embeddings.distillation_token", state["embeddings.cls_token"])
     # A spectrogram is a grey image: the same value in all three colours.
     patches = "embeddings.patch_embeddings.projection.weight"
     state[patches] = state[patches].sum(dim=1, keepdim=True)
@@ -137,13 +178,23 @@ def _grid_shape(model: ASTModel) -> tuple[int, int]:
     return model.embeddings.get_shape(model.config)
 
 
-def _resized(grid: Tensor, old: tuple[int, int], new: tuple[int, int], centred: bool) -> Tensor:
-    """Crop position embeddings where the patch grid shrinks, and interpolate where it grows.
+def _start(have: int, need: int) -> int:
+    return 0
 
-    An AST is cropped from the start, where the short clips that it was trained on lay.
-    """
+
+def _centre(have: int, need: int) -> int:
+    """AST's own rounding, which can lie one patch after `_margin`."""
+    return have // 2 - need // 2
+
+
+def _margin(have: int, need: int) -> int:
+    return (have - need) // 2
+
+
+def _resized(grid: Tensor, old: tuple[int, int], new: tuple[int, int], crop: Crop) -> Tensor:
+    """Crop position embeddings where the patch grid shrinks, and interpolate where it grows."""
     image = grid.unflatten(1, old).permute(0, 3, 1, 2)
     for axis, (have, need) in enumerate(zip(old, new, strict=True), start=2):
         if need < have:
-            image = image.narrow(axis, (have - need) // 2 if centred else 0, need)
+            image = image.narrow(axis, crop(have, need), need)
     return interpolate(image, size=new, mode="bilinear").flatten(2).transpose(1, 2)

@@ -76,33 +76,38 @@ class ProsodyEncoder(Encoder):
             correlations, bands = frames.float().split([PITCHES, BANDS], dim=2)
             real = torch.ones_like(bands[:, :, 0]) if counts is None else self.mask(bands, counts)
             bands = bands.masked_fill(real[:, :, None] == 0, SILENCE)
-            return torch.stack([*self._pitch(correlations, bands), self._level(bands, real)], dim=1)
+            pitch = self._pitch(correlations, bands, real)
+            return torch.stack([*pitch, self._level(bands, real)], dim=1)
 
-    def _pitch(self, correlations: Tensor, bands: Tensor) -> tuple[Tensor, Tensor]:
+    def _pitch(self, correlations: Tensor, bands: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         """The median and the log variance, from two passes: the first finds the clip's range."""
         levels = bands.logsumexp(dim=2)
         levels = (levels - levels.amax(dim=1, keepdim=True)).clamp(min=-12) / 8
         # A multiple of the period correlates as well as the period, so lean to the higher pitch.
         scores = correlations + 0.05 * self.octaves + 0.01 * correlations @ self.salience
-        rough = self._histogram(scores, correlations, levels)
+        rough = self._histogram(scores, correlations, levels, real)
         lowest = self._quantile(rough, 0.25)[:, None] - self.margins[0]
         highest = self._quantile(rough, 0.75)[:, None] + self.margins[1]
         in_range = _step(self.octaves - lowest, 20) * _step(highest - self.octaves, 20)
-        histogram = self._histogram(scores + in_range[:, None], correlations, levels)
+        histogram = self._histogram(scores + in_range[:, None], correlations, levels, real)
 
         frequencies = 2**self.octaves
         mean = (histogram * frequencies).sum(dim=1, keepdim=True)
         variance = (histogram * (frequencies - mean).square()).sum(dim=1)
         return self._quantile(histogram, 0.5), (variance + 1e-4).log()
 
-    def _histogram(self, scores: Tensor, correlations: Tensor, levels: Tensor) -> Tensor:
+    def _histogram(
+        self, scores: Tensor, correlations: Tensor, levels: Tensor, real: Tensor
+    ) -> Tensor:
         """Each frame's soft choice of pitch, weighted by how voiced the frame seems."""
         # The floor keeps the weights out of the denormal range, which is many times slower.
         choice = (60 * (scores - scores.detach().amax(2, keepdim=True))).clamp(min=-20).softmax(2)
         strength = (choice * correlations).sum(dim=2)
-        correction = self.voicing(torch.stack([strength, levels], dim=1))[:, 0]
-        voiced = _step(strength + 0.3 * correction - 0.55, 25) * _step(levels + 0.85, 10)
-        mass = (voiced[:, None] @ choice)[:, 0] + 1e-6
+        correction = torch.stack([strength, levels], dim=1)
+        for layer in self.voicing:  # each sees zeros past a clip's end, as it does in a clip alone
+            correction = layer(correction * real[:, None])
+        voiced = _step(strength + 0.3 * correction[:, 0] - 0.55, 25) * _step(levels + 0.85, 10)
+        mass = ((voiced * real)[:, None] @ choice)[:, 0] + 1e-6
         return mass / mass.sum(dim=1, keepdim=True)
 
     @staticmethod
@@ -114,7 +119,8 @@ class ProsodyEncoder(Encoder):
         """The log of the mean weighted power, outside the pauses."""
         levels = (bands + 3 * self.band_gains).logsumexp(dim=2)
         peak = levels.amax(dim=1, keepdim=True)
-        power = avg_pool1d(pad((levels - peak).exp(), (10, 9))[:, None], 20, 1)[:, 0] + 1e-9
+        power = (levels - peak).exp() * real
+        power = avg_pool1d(pad(power, (10, 9))[:, None], 20, 1)[:, 0] * real + 1e-9
         typical = power.square().sum(dim=1, keepdim=True) / power.sum(dim=1, keepdim=True)
         heard = _step((power / typical).log() - self.pause, 3) * real
         return peak[:, 0] + ((power * heard).sum(dim=1) / heard.sum(dim=1)).log()

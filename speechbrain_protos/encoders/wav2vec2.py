@@ -1,19 +1,22 @@
-"""wav2vec 2.0 (Baevski et al., 2020), on transformers."""
+"""wav2vec 2.0 (Baevski et al., 2020) and its relatives HuBERT and WavLM, on transformers."""
 
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
-from transformers import Wav2Vec2Config, Wav2Vec2Model
+from torch import Tensor, nn
+from transformers import HubertModel, Wav2Vec2FeatureExtractor, Wav2Vec2Model, WavLMModel
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.weights import architecture, loading, pretrained
+from speechbrain_protos.errors import unknown_name
 
 DEFAULT_WEIGHTS = "facebook/wav2vec2-base-960h"
 _ADVICE = (
-    f"wav2vec2 takes a Hub name or a folder in transformers' format, such as {DEFAULT_WEIGHTS}."
+    "wav2vec2 takes a Hub name or a folder of a wav2vec 2.0, HuBERT or WavLM in transformers' "
+    f"format, such as {DEFAULT_WEIGHTS}."
 )
+_MODELS = {"wav2vec2": Wav2Vec2Model, "hubert": HubertModel, "wavlm": WavLMModel}
 # Dropped layers would change the output's size, and the recipe does its own masking.
 _STEADY = {"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0}
 
@@ -21,8 +24,22 @@ _STEADY = {"layerdrop": 0.0, "mask_time_prob": 0.0, "mask_feature_prob": 0.0}
 class Wav2Vec2Encoder(Encoder):
     """The output of each transformer layer, averaged over time and concatenated.
 
-    The arguments are those of `WhisperEncoder`. Pretrained convolutions are never fine-tuned.
+    Pretrained convolutions are never fine-tuned.
 
+    Arguments
+    ---------
+    source : str or None
+        A Hub name or a folder, of a wav2vec 2.0 (XLS-R too), a HuBERT or a WavLM. None starts
+        from random weights.
+    config : dict, optional
+        The configuration's arguments, when `source` is None. Its `model_type` is "wav2vec2" (the
+        default), "hubert" or "wavlm".
+    normalise : bool, optional
+        Whether each clip is brought to mean 0 and variance 1. By default it is, unless the
+        feature extractor of a HuBERT or WavLM checkpoint says otherwise.
+
+    Example
+    -------
     >>> Wav2Vec2Encoder(**Wav2Vec2Encoder.tiny_arguments)(torch.zeros(2, 16_000)).shape
     torch.Size([2, 64])
     """
@@ -42,18 +59,38 @@ class Wav2Vec2Encoder(Encoder):
         },
     }
 
-    def __init__(self, source: str | None = DEFAULT_WEIGHTS, config: dict[str, Any] | None = None):
+    def __init__(
+        self,
+        source: str | None = DEFAULT_WEIGHTS,
+        config: dict[str, Any] | None = None,
+        normalise: bool | None = None,
+    ):
         super().__init__()
         self.pretrained = source is not None
         if source is None:
-            self.model = Wav2Vec2Model(Wav2Vec2Config(**{**(config or {}), **_STEADY}))
+            config = {**(config or {}), **_STEADY}
+            if (kind := config.get("model_type", "wav2vec2")) not in _MODELS:
+                raise unknown_name("model_type", kind, _MODELS)
+            self.model = _MODELS[kind](_MODELS[kind].config_class(**config))
         else:
             with loading(source, _ADVICE):
-                self.model = pretrained({"wav2vec2": Wav2Vec2Model}, str(source), **_STEADY).train()
-            self.model.freeze_feature_encoder()
-        self.dim = self.model.config.num_hidden_layers * self.model.config.hidden_size
+                self.model = pretrained(_MODELS, str(source), **_STEADY).train()
+            Wav2Vec2Model.freeze_feature_encoder(self.model)  # HubertModel lacks the method
+            if normalise is None and not isinstance(self.model, Wav2Vec2Model):
+                normalise = _checkpoint_normalises(str(source))
+        self.normalise = normalise is None or normalise
+
+        sizes = self.model.config
+        self.dim = sizes.num_hidden_layers * sizes.hidden_size
+        if sizes.do_stable_layer_norm:
+            # XLS-R and other large models end in a layer norm, which only transformers 4 applies
+            # to the last hidden state. Stored models have its weights, but were trained without it.
+            self.model.encoder.layer_norm.register_forward_hook(_bypass)
+        self.skips_layers = sizes.do_stable_layer_norm or getattr(sizes, "add_adapter", False)
 
     def front_end(self, wavs: Tensor) -> Tensor:
+        if not self.normalise:
+            return wavs[:, :, None]
         centred = wavs - wavs.mean(dim=1, keepdim=True)
         return (centred / (centred.square().mean(dim=1, keepdim=True) + 1e-7).sqrt())[:, :, None]
 
@@ -61,8 +98,22 @@ class Wav2Vec2Encoder(Encoder):
         visible = None if counts is None else self.mask(frames, counts).long()
         output = self.model(frames[:, :, 0], attention_mask=visible, output_hidden_states=True)
         if counts is not None:
-            counts = self.model._get_feat_extract_output_lengths(counts)
+            sizes = self.model.config
+            for kernel, stride in zip(sizes.conv_kernel, sizes.conv_stride, strict=True):
+                counts = (counts - kernel) // stride + 1
         return torch.cat([self.masked_mean(layer, counts) for layer in output.hidden_states[1:]], 1)
 
     def arguments(self) -> dict[str, Any]:
-        return {"source": None, "config": architecture(self.model)}
+        unusual = {} if self.normalise else {"normalise": False}
+        return {"source": None, "config": architecture(self.model), **unusual}
+
+
+def _checkpoint_normalises(source: str) -> bool:
+    try:
+        return Wav2Vec2FeatureExtractor.from_pretrained(source).do_normalize
+    except OSError:  # saved without its feature extractor
+        return True
+
+
+def _bypass(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    return inputs[0]

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from huggingface_hub import utils as hub
 
 from speechbrain_protos.errors import InputError, first_line
 
@@ -26,26 +27,40 @@ def pretrained(classes: dict[str, Any], source: str, **options: Any) -> Any:
     """Load a transformers model as the one of `classes` that its type names, with no weight left
     random."""
     from transformers import AutoConfig
-    from transformers.utils import logging
 
     model_type = AutoConfig.from_pretrained(source, trust_remote_code=False).model_type
     if model_type not in classes:
         raise ValueError(f"it holds a {model_type} model, not {' or '.join(classes)}")
-    if model_type == "vit":
+    if model_type in ("vit", "deit"):
         options["add_pooling_layer"] = False
 
-    # transformers reports each weight that we don't need, such as a classifier's.
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
+    with _quietly():
         model, report = classes[model_type].from_pretrained(
             source, output_loading_info=True, dtype=torch.float32, **options
         )
-    finally:
-        logging.set_verbosity(verbosity)
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
     return model
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide transformers' loading bar, and its list of weights that we don't need, such as a
+    classifier's. A download keeps its bar."""
+    from transformers.utils import logging
+
+    with ExitStack() as restore:
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled():
+            # transformers switches the Hub's bars together with its own.
+            hidden = hub.are_progress_bars_disabled()
+            keep_downloads = hub.disable_progress_bars if hidden else hub.enable_progress_bars
+            restore.callback(keep_downloads)
+            restore.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
+            keep_downloads()
+        yield
 
 
 def architecture(model: Any) -> dict[str, Any]:

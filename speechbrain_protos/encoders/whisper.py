@@ -86,7 +86,9 @@ class WhisperEncoder(Encoder):
             visible = self.mask(hidden, counts)[:, None, None]
         statistics = []
         for layer in self.model.layers:
-            hidden = layer(hidden, visible)
+            # transformers 4 requires the head mask, and returns a tuple.
+            output = layer(hidden, visible, layer_head_mask=None)
+            hidden = output[0] if isinstance(output, tuple) else output
             mean = self.masked_mean(hidden, counts)
             variance = self.masked_mean((hidden - mean[:, None]).square(), counts)
             statistics += [mean, (variance + 1e-8).sqrt()]
