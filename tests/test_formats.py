@@ -1,16 +1,18 @@
-"""Model folders in released formats still open, and still give their answers.
+"""What a release stored still opens: models give their answers, and runs resume.
 
-A fixture holds a real `model.json`, the names and shapes of its tensors, and the probabilities that
-it gave with the seeded weights below. Never edit one: a change that fails here needs a migration.
+A fixture holds the real text files, the names and shapes of the tensors, and what the release gave
+with the seeded values below. Never edit one: a change that fails here needs a migration.
 """
 
 import json
+import runpy
+import sys
 import zlib
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, buzz
+from helpers import ROOT, buzz, results, run_cli
 from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier
@@ -50,3 +52,56 @@ def test_a_stored_model_gives_its_answers(path, tmp_path):
     assert scores[0].exp().tolist() == pytest.approx(
         list(fixture["probabilities"].values()), abs=1e-3
     )
+
+
+def stored(name):
+    return json.loads((ROOT / f"tests/formats/{name}.json").read_text())
+
+
+def write_run(folder, fixture):
+    """A run that was stopped in its second epoch."""
+    checkpoint = folder / fixture["checkpoint"]
+    checkpoint.mkdir(parents=True)
+    for name, text in fixture["files"].items():
+        (folder / name).write_text(text)
+    tensors = {name: seeded_tensor(name, shape) for name, shape in fixture["tensors"].items()}
+    torch.save(tensors, checkpoint / "learner.ckpt")
+    state = {
+        int(index): {
+            "step": torch.tensor(float(fixture["updates"])),
+            "exp_avg": 0.01 * seeded_tensor(index, shape),
+            "exp_avg_sq": torch.full(shape, 1e-4),
+        }
+        for index, shape in fixture["moments"].items()
+    }
+    optimizer = {"state": state, "param_groups": fixture["param_groups"]}
+    torch.save(optimizer, checkpoint / "optimizer.ckpt")
+
+
+@pytest.mark.parametrize("encoder", ["ecapa", "whisper"])
+def test_a_stored_run_resumes_under_the_same_command(encoder, manifest, tmp_path):
+    fixture = stored(f"run-1-{encoder}")
+    write_run(tmp_path, fixture)
+    run = run_cli("train", manifest, "--output_folder", tmp_path, *fixture["arguments"])
+    assert "Resuming after 1 epochs and 2 batches" in run.succeeds().err
+    assert fixture["data"].items() <= results(tmp_path)["data"].items()
+    first, second = results(tmp_path)["history"]
+    assert first == fixture["history"][0]
+    if encoder == "ecapa":  # a random Whisper's frozen weights are transformers' own draws
+        for stage, figures in fixture["history"][1].items():
+            assert second[stage] == pytest.approx(figures, rel=2e-3)
+
+
+def test_a_stored_swap_resumes_with_its_prototypes(tmp_path, monkeypatch):
+    fixture, recipe = stored("swap-1"), ROOT / "tests/stock_recipe"
+    command = [recipe / "train.py", recipe / "hparams.yaml", "--output_folder", tmp_path]
+    monkeypatch.setattr(sys, "argv", [*map(str, command), "--epochs", "1"])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    runpy.run_path(sys.argv[0], run_name="__main__")  # the checkpoints are the recipe's own
+    record = tmp_path / "save/prototypes.json"
+    record.write_text(json.dumps(fixture["prototypes.json"]))
+
+    run_cli("swap", *command, "--epochs", 2).fails("codebook was simplex")
+    run_cli("swap", *fixture["options"], *command, "--epochs", 2).succeeds()
+    assert json.loads(record.read_text())["prototypes"] == fixture["prototypes.json"]["prototypes"]
+    assert "swap: train, epoch: 2" in (tmp_path / "prototype_log.txt").read_text()
