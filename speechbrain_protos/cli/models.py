@@ -22,10 +22,10 @@ def audio_files(names: Iterable[str]) -> list[Path]:
 
     files = []
     for path in map(Path, names):
-        if path.suffix.lower() in (".csv", ".tsv", ".json"):
+        if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl"):
             raise InputError(f"{path} looks like a manifest. Give audio files, or their folder.")
         found = find_audio(path) if path.is_dir() else [path]
         if not found:
-            raise InputError(f"{path} holds no WAV, FLAC, Ogg or MP3 files.")
+            raise InputError(f"{path} holds no audio files.")
         files += found
     return files

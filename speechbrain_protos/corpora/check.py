@@ -1,21 +1,19 @@
 """The check before training, which finds every problem at once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
-import soundfile
 from tqdm import tqdm
 
-from speechbrain_protos.audio import AudioError, looks_truncated, open_audio, read_mono
+from speechbrain_protos.corpora import cautions
+from speechbrain_protos.corpora.check_file import CheckedFile, check_file
 from speechbrain_protos.corpora.records import Clip, Corpus
 from speechbrain_protos.corpora.splits import Splits
-from speechbrain_protos.files import file_digest
 from speechbrain_protos.parallel import map_ahead
 
-MAX_CLIP_SECONDS = 600
-_ROUNDING_SECONDS = 0.02  # a segment's end may overshoot its file by this much
+_FILES_A_TASK = 16  # handing a short file to a thread costs a fifth of checking it
 
 
 @dataclass
@@ -32,68 +30,34 @@ def check_audio(corpus: Corpus, progress: bool = True) -> tuple[Corpus, Findings
         by_file[clip.path].append(index)
     files = list(by_file.values())
 
-    def check(indices: list[int]) -> tuple[list[Clip | str], bool]:
-        return _check_file([corpus.clips[index] for index in indices])
+    def check(task: list[list[int]]) -> list[CheckedFile]:
+        return [check_file([corpus.clips[index] for index in indices]) for indices in task]
 
+    size = min(_FILES_A_TASK, 1 + len(files) // 100)
+    tasks = (files[first : first + size] for first in range(0, len(files), size))
+    results = chain.from_iterable(map_ahead(check, tasks))
+    bar = tqdm(results, "Checking audio", len(files), unit="file", disable=not progress)
     outcomes: dict[int, Clip | str] = {}
-    findings = Findings(list(corpus.bad_rows))
-    results = tqdm(
-        map_ahead(check, files), "Checking audio", len(files), unit="file", disable=not progress
-    )
-    for indices, (checked, truncated) in zip(files, results, strict=True):
-        outcomes.update(zip(indices, checked, strict=True))
-        if truncated:
-            findings.warnings.append(f"{corpus.clips[indices[0]].where}: the file seems cut off")
+    cut_off, unheard = [], []
+    for indices, checked in zip(files, bar, strict=True):
+        outcomes.update(zip(indices, checked.outcomes, strict=True))
+        cut_off += [corpus.clips[indices[0]]] * checked.cut_off
+        unheard += checked.unheard
 
-    good = []
+    good, bad = [], list(corpus.bad_rows)
     for index, clip in enumerate(corpus.clips):
         if isinstance(outcome := outcomes[index], Clip):
             good.append(outcome)
         else:
-            findings.bad_clips.append(f"{clip.where}: {outcome}")
-    return Corpus(corpus.name, good, corpus.labels), findings
-
-
-def _check_file(clips: list[Clip]) -> tuple[list[Clip | str], bool]:
-    """Each clip of one file, or the reason why it is bad; and whether the file seems cut off."""
-    path = clips[0].path
-    try:
-        with open_audio(path) as file:
-            outcomes = [_check_clip(clip, file) for clip in clips]
-            good = [clip for clip in outcomes if isinstance(clip, Clip)]
-            promised = file.frames / file.samplerate
-            short = any(c.end is None and c.start + c.seconds < promised - 0.1 for c in good)
-            truncated = bool(good) and (short or looks_truncated(file))
-        digest = file_digest(path) if good else ""
-    except (AudioError, OSError) as error:
-        return [error.reason if isinstance(error, AudioError) else str(error)] * len(clips), False
-    return [replace(c, digest=digest) if isinstance(c, Clip) else c for c in outcomes], truncated
-
-
-def _check_clip(clip: Clip, file: soundfile.SoundFile) -> Clip | str:
-    rate, length = file.samplerate, file.frames / file.samplerate
-    unit = rate if clip.in_samples else 1
-    start, end = clip.start / unit, None if clip.end is None else clip.end / unit
-    last = length if end is None else end
-    outside = f"the segment from {start:g} to {last:g} s is not inside the file's {length:g} s"
-    if not 0 <= start < min(last, length) or last > length + _ROUNDING_SECONDS:
-        return outside
-    if last - start > MAX_CLIP_SECONDS:
-        return (
-            f"it lasts {last - start:.0f} s, and the limit for a training clip is "
-            f"{MAX_CLIP_SECONDS} s; cut it up with the columns start and end"
-        )
-    first = round(start * rate)
-    file.seek(first)
-    try:
-        seconds = len(read_mono(file, round(last * rate) - first)) / rate
-    except AudioError as error:
-        return error.reason
-    if end is not None and seconds < last - start - 0.1:
-        return f"the file is cut off before the segment's end, {last:g} s"
-    if not seconds:
-        return "it is empty: no samples could be decoded"
-    return replace(clip, start=start, end=end, in_samples=False, seconds=seconds, sample_rate=rate)
+            bad.append(f"{clip.where}: {outcome}")
+    warnings = [
+        *corpus.warnings,
+        *cautions.conflicting_labels(good),
+        *cautions.joined_labels(corpus.labels),
+        *cautions.unheard_classes(good, unheard),
+        *cautions.cut_off_files(cut_off),
+    ]
+    return replace(corpus, clips=good, bad_rows=[], warnings=[]), Findings(bad, [], warnings)
 
 
 def check_splits(corpus: Corpus, splits: Splits, test_fold: int | None) -> Findings:
@@ -119,22 +83,12 @@ def check_splits(corpus: Corpus, splits: Splits, test_fold: int | None) -> Findi
             findings.errors.append(f"{subject} has no clips in the training split")
         elif not tested[label] and made_here:
             findings.errors.append(
-                f"{subject} is too small to split; it needs clips from at least two recordings, "
-                "speakers or groups"
+                f"{subject} is too small to split; it needs two clips that don't overlap, and "
+                "that differ in their speaker or group if they have one"
             )
-    findings.warnings += _leaks(train, test)
+    findings.warnings += cautions.small_classes(clips, test)
+    if not made_here:
+        findings.warnings += cautions.untested_classes(corpus.labels, test)
+    if not corpus.official_splits:
+        findings.warnings += cautions.leaks(train, test, made_here)
     return findings
-
-
-def _leaks(train: Sequence[Clip], test: Sequence[Clip]) -> list[str]:
-    trained = {clip.digest: clip for clip in train}
-    repeated = {clip.digest: clip for clip in test if clip.digest in trained}
-    leaks = [
-        f"{clip.where}: the same recording is in both test and training ({trained[digest].where})"
-        for digest, clip in repeated.items()
-    ]
-    groups = sorted({c.group for c in train if c.group} & {c.group for c in test if c.group})
-    if groups:
-        names = ", ".join(map(repr, groups[:10])) + (", ..." if len(groups) > 10 else "")
-        leaks.append(f"{len(groups)} speakers or groups are in both training and test: {names}")
-    return leaks

@@ -27,4 +27,4 @@ def read_esc50(folder: Path, download: bool = False) -> Corpus:
         clips.append(Clip(path, label, group=source, fold=fold, row=row))
     found = {"clips": len(clips), "classes": len(targets)}
     compare_counts("ESC-50", found, {"clips": 2_000, "classes": 50})
-    return Corpus("ESC-50", clips, sorted(targets, key=targets.__getitem__))
+    return Corpus("ESC-50", clips, sorted(targets, key=targets.__getitem__), official_splits=True)

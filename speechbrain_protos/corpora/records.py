@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +34,8 @@ class Clip:
     seconds: float = 0.0
     sample_rate: int = 0
     digest: str = ""  # of the file's bytes
+    # A stated length, perhaps rounded. The check ends the clip there if its file is longer.
+    stated_seconds: float | None = None
 
     @property
     def where(self) -> str:
@@ -57,11 +59,39 @@ class Corpus:
     clips: list[Clip]
     labels: list[str] = field(default_factory=list)
     bad_rows: list[str] = field(default_factory=list)  # the check lists these with the bad files
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # how the data was read, which `check` prints
+    official_splits: bool = False  # their leaks are not the user's to mend, and get no warning
 
     def __post_init__(self) -> None:
         found = {clip.label for clip in self.clips}
         self.labels = [label for label in self.labels if label in found]
         self.labels += sorted(found - set(self.labels))
+
+
+def join(name: str, parts: Sequence[Corpus]) -> Corpus:
+    """Several corpora as one.
+
+    >>> join("pets", [Corpus("a", [Clip(Path("1.wav"), "dog")]), Corpus("b", [])]).labels
+    ['dog']
+    """
+    return Corpus(
+        name,
+        [clip for part in parts for clip in part.clips],
+        bad_rows=[row for part in parts for row in part.bad_rows],
+        warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+    )
+
+
+def some(names: Iterable[object], most: int = 10) -> str:
+    """The first few names, for a message.
+
+    >>> some("abc", 2)
+    "'a', 'b' and 1 more"
+    """
+    quoted = [repr(str(name)) for name in names]
+    return ", ".join(quoted[:most]) + f" and {len(quoted) - most} more" * (len(quoted) > most)
 
 
 def require(folder: Path, parts: list[str], corpus: str, advice: str) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from speechbrain_protos.audio import find_audio, open_audio
+from speechbrain_protos.audio import Recording, find_audio
 from speechbrain_protos.corpora.download import download_corpus
 from speechbrain_protos.corpora.records import SPLITS, Clip, Corpus, compare_counts, require
 from speechbrain_protos.errors import InputError
@@ -46,11 +46,13 @@ def read_speech_commands(folder: Path, classes: int = 35, download: bool = False
     found["words"] = len({clip.label for clip in clips})
     official = {"words": 35, "train": 84_843, "valid": 9_981, "test": 11_005}
     compare_counts("Speech Commands v0.02", found, official)
+    whole = dict(found) == official
     if classes == 35:
-        return Corpus("Speech Commands", clips)
+        return Corpus("Speech Commands", clips, official_splits=whole)
     require(folder, [_NOISE], "Speech Commands", _ADVICE)
     twelve = [clip for split in SPLITS for clip in _twelve_classes(clips, folder / _NOISE, split)]
-    return Corpus("Speech Commands, 12 classes", twelve, [*COMMANDS, "unknown", "silence"])
+    labels = [*COMMANDS, "unknown", "silence"]
+    return Corpus("Speech Commands, 12 classes", twelve, labels, official_splits=whole)
 
 
 def _twelve_classes(clips: list[Clip], noise_folder: Path, split: str) -> list[Clip]:
@@ -64,8 +66,9 @@ def _twelve_classes(clips: list[Clip], noise_folder: Path, split: str) -> list[C
     # There are only a few noise recordings, so each split takes its own stretch of every one.
     stretches = []
     for path in find_audio(noise_folder):
-        with open_audio(path) as file:
-            first, last = (share * file.frames / file.samplerate for share in _NOISE_SHARES[split])
+        with Recording(path) as noise:
+            samples = noise.count()
+        first, last = (share * samples / noise.rate for share in _NOISE_SHARES[split])
         if last - first >= 1:
             stretches.append((path, first, last - 1))
     silence = []

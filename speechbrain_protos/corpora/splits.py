@@ -1,13 +1,18 @@
 """Training, validation and test splits: the corpus's own where it has them, otherwise ours."""
 
+import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from speechbrain_protos.corpora.records import SPLITS, Clip
 from speechbrain_protos.errors import InputError
+
+STRETCH = "a stretch of "  # starts the name of a group that we cut from a recording by time
+TINY_CLASS = 5  # with fewer training clips than this, a class has none to spare for validation
+_STRETCHES = 10  # for each class of a recording, about
 
 
 class Splits(NamedTuple):
@@ -36,6 +41,12 @@ def with_folds(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
     """The clips in up to `count` stratified folds that keep each group together."""
     if not is_undivided(clips):
         raise InputError("num_folds is only for data with no folds or splits of its own.")
+    folded = _deal_folds(clips, count, seed)
+    stuck = {clip.label for clip in folded} - {clip.label for clip in folded if clip.fold != 1}
+    return _deal_folds(_in_stretches(clips, stuck), count, seed) if stuck else folded
+
+
+def _deal_folds(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
     groups, pool, draw = groups_of(clips), list(range(len(clips))), random.Random(seed)
     fold_of: dict[int, int] = {}
     fold = 1
@@ -64,14 +75,47 @@ def groups_of(clips: Sequence[Clip]) -> list[int]:
     return [root(index) for index in range(len(clips))]
 
 
+def _in_stretches(clips: Sequence[Clip], labels: Collection[str]) -> list[Clip]:
+    """Group by time the ungrouped segments of every recording that holds one of `labels`.
+
+    Neighbours share a stretch where there are many, and segments that overlap always do.
+    """
+    recordings: dict[str, list[int]] = defaultdict(list)
+    for index, clip in enumerate(clips):
+        if clip.group is None and clip.split != "valid":
+            recordings[clip.digest].append(index)
+    grouped = list(clips)
+    for digest, indices in recordings.items():
+        totals = Counter(clips[index].label for index in indices)
+        if not any(label in totals for label in labels):
+            continue
+        taken: Counter[str] = Counter()
+        number, reach = 0, 0.0
+        for index in sorted(indices, key=lambda index: clips[index].start):
+            clip = clips[index]
+            full = any(count >= totals[label] / _STRETCHES for label, count in taken.items())
+            if full and clip.start >= reach - 1e-6:
+                number, taken = number + 1, Counter()
+            taken[clip.label] += 1
+            reach = max(reach, math.inf if clip.end is None else clip.end)
+            grouped[index] = replace(clip, group=f"{STRETCH}{digest}, number {number}")
+    return grouped
+
+
 def make_splits(
     clips: Sequence[Clip],
     test_fold: int | None,
     test_fraction: float,
     valid_fraction: float,
     seed: int,
+    *,
+    spare_tiny_classes: bool = False,
 ) -> Splits:
-    """Use `test_fold`, or else the clips' own splits, and hold out of training what is missing."""
+    """Use `test_fold`, or else the clips' own splits, and hold out of training what is missing.
+
+    Recordings are split by time only if whole ones would leave a class untested. With
+    `spare_tiny_classes`, such classes give no clips to validation, and if most are tiny none does.
+    """
     if test_fold is None:
         given = [clip.split or "train" for clip in clips]
     elif test_fold in (folds := folds_of(clips)):
@@ -85,19 +129,31 @@ def make_splits(
     train, valid, test = ([i for i, name in enumerate(given) if name == split] for split in SPLITS)
     groups = groups_of(clips)
     if not test:
-        train, test = _hold_out(clips, groups, train, test_fraction, random.Random(seed))
-    if not valid and valid_fraction > 0:
+        pool = train
+        train, test = _hold_out(clips, groups, pool, test_fraction, random.Random(seed))
+        if untested := {clips[i].label for i in train} - {clips[i].label for i in test}:
+            groups = groups_of(_in_stretches(clips, untested))
+            train, test = _hold_out(clips, groups, pool, test_fraction, random.Random(seed))
+
+    sizes = Counter(clips[index].label for index in train)
+    tiny = {label for label, size in sizes.items() if spare_tiny_classes and size < TINY_CLASS}
+    if not valid and valid_fraction > 0 and 2 * len(tiny) < len(sizes):
         draw = random.Random(f"{seed} {test_fold}")
-        train, valid = _hold_out(clips, groups, train, valid_fraction, draw)
+        train, valid = _hold_out(clips, groups, train, valid_fraction, draw, spared=tiny)
     return Splits(train, valid, test)
 
 
 def _hold_out(
-    clips: Sequence[Clip], groups: list[int], pool: list[int], fraction: float, draw: random.Random
+    clips: Sequence[Clip],
+    groups: list[int],
+    pool: list[int],
+    fraction: float,
+    draw: random.Random,
+    spared: Collection[str] = (),
 ) -> tuple[list[int], list[int]]:
     """Move whole groups out of `pool` while that brings each class nearer its share.
 
-    Every class keeps some clips in the pool.
+    Every class keeps some clips in the pool, and the `spared` classes keep all of theirs.
     """
     members: dict[int, Counter[str]] = defaultdict(Counter)
     for index in pool:
@@ -107,7 +163,7 @@ def _hold_out(
     moved: Counter[str] = Counter()
     chosen = set()
 
-    order = list(members)
+    order = [group for group in members if not any(label in spared for label in members[group])]
     draw.shuffle(order)
     # Groups may be too large to help. A second pass still gives each class one, where it can.
     for must_help in (True, False):

@@ -17,8 +17,8 @@ from speechbrain_protos.audio import (
     MIN_RATE,
     SAMPLE_RATE,
     AudioError,
+    is_longer_than,
     load_audio,
-    open_audio,
     read_windows,
     resample,
 )
@@ -155,8 +155,7 @@ class Classifier:
     def _whole(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Tensor | None:
         """The samples at 16 kHz, or None for a file too long to hear at once."""
         if isinstance(audio, str | Path):
-            with open_audio(Path(audio)) as file:
-                too_long = file.frames / file.samplerate > self._description.whole_seconds
+            too_long = is_longer_than(Path(audio), self._description.whole_seconds)
             return None if too_long else load_audio(Path(audio))
         samples = torch.as_tensor(audio).cpu()
         if samples.ndim == 2 and len(samples) == 1:  # as torchaudio loads it

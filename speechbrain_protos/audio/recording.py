@@ -1,0 +1,241 @@
+"""One pass through a file's sound track, decoded by FFmpeg."""
+
+import os
+import statistics
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+
+import av
+import numpy as np
+
+from speechbrain_protos.audio import headers
+from speechbrain_protos.audio.samples import MAX_SAMPLE, to_mono
+from speechbrain_protos.errors import InputError
+
+MIN_RATE, MAX_RATE = 1_000, 768_000
+
+_OPTIONS = {
+    "protocol_whitelist": "none",  # a playlist can open no other file, and no URL
+    "max_probe_packets": "1",  # by default, probing a short WAV takes longer than decoding it
+}
+_BLOCK_SAMPLES = 1 << 17
+_RUN_UP_SECONDS = 1  # after a seek, a lossy decoder needs some audio to settle
+
+Mark = tuple[int | None, int | None]
+"""A packet's timestamp and its place in the file."""
+
+
+class AudioError(InputError):
+    """A file that holds no usable audio."""
+
+    def __init__(self, path: Path, reason: str):
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+class Recording:
+    """An open file, to be read once. Positions count samples at `rate` from its first one."""
+
+    def __init__(self, path: Path):
+        if not os.path.isfile(path):
+            raise AudioError(path, "the file is missing")
+        self.path, self._damaged = path, False
+        self._end: int | None = None  # known once the last frame has been decoded
+        try:
+            # FFmpeg gets the open file, since it would take some names for URLs or patterns.
+            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise AudioError(path, f"it cannot be opened ({error.strerror})") from None
+        try:
+            self._start()
+        except BaseException:
+            self._file.close()
+            raise
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._container.close()
+        self._file.close()
+
+    def _start(self) -> None:
+        """Decode the first frame, which knows the sample rate better than some headers do."""
+        if not self._file.seek(0, os.SEEK_END):
+            raise AudioError(self.path, "the file is empty")
+        self._file.seek(0)
+        try:
+            self._container = av.open(
+                self._file, "r", container_options=_OPTIONS, metadata_errors="ignore"
+            )
+        except (av.FFmpegError, OSError) as error:
+            raise self._undecodable(error.strerror) from None
+        tracks = [track for track in self._container.streams.audio if track.codec_context]
+        if not tracks:
+            raise self._undecodable("it has no audio track in a known codec")
+        self._track = tracks[0]
+        self._format, self._codec = self._container.format.name, self._track.codec_context.name
+        if self._codec == "flac":
+            self._track.codec_context.options = {"err_detect": "crccheck+explode"}
+
+        rest = self._decode()
+        if vorbis := (self._format, self._codec) == ("ogg", "vorbis"):
+            # FFmpeg trims short files wrongly, so we drop the priming frame and the padding.
+            self._track.codec_context.options = {"flags2": "+skip_manual"}
+            next(rest, None)
+        self._padded = vorbis or "mp4" in self._format  # only the header says where these end
+        if not (first := next(rest, None)):
+            raise AudioError(self.path, "the file is empty: it has no samples")
+        self._frames = chain([first], rest)
+        self._origin, self.rate = first[1].pts, first[1].sample_rate
+        if not MIN_RATE <= self.rate <= MAX_RATE:
+            limits = f"{MIN_RATE} to {MAX_RATE} Hz"
+            raise AudioError(self.path, f"its sample rate, {self.rate} Hz, is not {limits}")
+        self._integers = first[1].format.name[0] in "su"
+        self._promised = headers.promised_seconds(self._container, self._track)
+
+    @property
+    def seconds(self) -> float | None:
+        """The length, if the header can be trusted to give it."""
+        return None if self._format == "mp3" else self._promised  # joined MP3s keep one header
+
+    @property
+    def stated_rate(self) -> int:
+        """The rate at which other programs count this file's samples."""
+        return headers.opus_rate(self._track) if self._codec == "opus" else self.rate
+
+    def seems_cut_off(self) -> bool:
+        """Whether a part of the file is missing. Ask after reading."""
+        short = self._end is not None and self._end / self.rate < (self._promised or 0) - 0.1
+        return self._damaged or short or headers.ends_early(self._file, self._format)
+
+    def blocks(self, first: int = 0, last: int | None = None) -> Iterator[np.ndarray]:
+        """The mono samples from `first` up to `last`, a few seconds at a time."""
+        for frames, skip, count in self._batches(first, last):
+            samples = to_mono(frames)[skip : skip + count]
+            if not self._integers and not np.abs(samples).max() <= MAX_SAMPLE:  # NaN fails too
+                raise AudioError(self.path, "it holds NaN or infinite samples, or huge ones")
+            yield samples
+
+    def count(self, first: int = 0, last: int | None = None) -> int:
+        """How many samples `blocks` would give. Integers can't be NaN, so they go unconverted."""
+        if self._integers:
+            return sum(count for _, _, count in self._batches(first, last))
+        return sum(map(len, self.blocks(first, last)))
+
+    def _batches(
+        self, first: int, last: int | None
+    ) -> Iterator[tuple[list[av.AudioFrame], int, int]]:
+        """Runs of frames, with how many of their samples to skip and how many then to take."""
+        position = start = self._seek(first)
+        frames: list[av.AudioFrame] = []
+        for _, frame in self._frames:
+            if frame.sample_rate != self.rate:
+                raise AudioError(self.path, "its sample rate changes partway")
+            if position <= first or position - start >= _BLOCK_SAMPLES:
+                if position > first:
+                    yield frames, max(0, first - start), position - max(first, start)
+                frames, start = [], position
+            frames.append(frame)
+            position += frame.samples
+            if last is not None and position >= last:
+                break
+        else:
+            self._end = position
+        if self._padded and self._promised and frames:
+            padding = position - round(self._promised * self.rate)
+            position -= padding if 0 < padding <= frames[-1].samples else 0
+        position = position if last is None else min(position, last)
+        if position > max(first, start):
+            yield frames, max(0, first - start), position - max(first, start)
+
+    def _decode(self) -> Iterator[tuple[Mark, av.AudioFrame]]:
+        try:
+            for packet in self._container.demux(self._track):
+                try:
+                    for frame in packet.decode():
+                        yield (packet.pts, packet.pos), frame
+                except av.InvalidDataError:
+                    if self._codec == "flac":  # its checksums prove that audio is lost
+                        raise
+                    self._damaged = True  # players go on too: it may be just a stray tag
+        except (av.FFmpegError, OSError) as error:
+            raise self._undecodable(error.strerror) from None
+
+    def _undecodable(self, cause: str | None) -> AudioError:
+        return AudioError(self.path, f"it cannot be decoded ({cause})")
+
+    def _seek(self, first: int) -> int:
+        """Skip to somewhere before `first`, and return exactly where."""
+        target = first - _RUN_UP_SECONDS * self.rate
+        if target < _RUN_UP_SECONDS * self.rate:
+            return 0
+        plain = self._codec.startswith("pcm_") and self._format in ("wav", "aiff", "w64", "au")
+        counted = plain or self._format in ("flac", "ogg", "mp3")
+        damaged = self._damaged
+        try:
+            position = self._seek_by_time(target) if counted else self._seek_by_landmark(target)
+        except (av.FFmpegError, AudioError):
+            position = None
+        self._damaged = damaged  # the first packets after a seek may lack what came before
+        if position is not None and 0 <= position <= first:
+            return position
+        self._container.close()
+        self._start()
+        return 0
+
+    def _seek_by_time(self, target: int) -> int | None:
+        """For formats whose timestamps count samples."""
+        if self._origin is None or not self._track.time_base:
+            return None
+        tick = self._track.time_base * self.rate
+        self._container.seek(self._origin + int(target / tick), stream=self._track)
+        rest, run_up, starts, count = self._decode(), [], [], 0
+        for mark, frame in rest:
+            run_up.append((mark, frame))
+            if frame.pts is not None:
+                starts.append(round((frame.pts - self._origin) * tick) - count)
+            count += frame.samples
+            if count >= _RUN_UP_SECONDS * self.rate:
+                break
+        self._frames = chain(run_up, rest)
+        # Vorbis misplaces the odd frame, so the frames vote.
+        return statistics.mode(starts) if starts else None
+
+    def _seek_by_landmark(self, target: int) -> int | None:
+        """For formats whose timestamps are rounded, or may have gaps."""
+        status = os.fstat(self._file.fileno())
+        landmarks = _landmarks(self.path, status.st_size, status.st_mtime_ns)
+        index = bisect_right(landmarks, target, key=lambda landmark: landmark[0]) - 1
+        position, wanted = landmarks[index]
+        earlier, _ = landmarks[max(0, index - 1)][1]
+        if earlier is None or wanted[0] is None:
+            return None
+        self._container.seek(earlier, stream=self._track)
+        rest = self._decode()
+        for mark, frame in rest:
+            if mark == wanted:
+                self._frames = chain([(mark, frame)], rest)
+                return position
+            if mark[0] is None or mark[0] > wanted[0]:
+                break
+        return None
+
+
+@lru_cache(maxsize=64)
+def _landmarks(path: Path, *version: int) -> list[tuple[int, Mark]]:
+    """The position of a packet about every second, from decoding the whole file once."""
+    landmarks: list[tuple[int, Mark]] = []
+    position, previous = 0, None
+    with Recording(path) as recording:
+        for mark, frame in recording._frames:
+            if mark != previous and position >= len(landmarks) * recording.rate:
+                landmarks.append((position, mark))
+            position, previous = position + frame.samples, mark
+    return landmarks

@@ -1,0 +1,108 @@
+"""Warnings about data that can be trained on, but perhaps not as its owner thinks."""
+
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from speechbrain_protos.audio import CUT_OFF
+from speechbrain_protos.corpora.records import Clip, some
+from speechbrain_protos.corpora.splits import STRETCH
+
+_FEW_CLIPS = 10
+_SKEW = 5  # a class is far smaller than the others if they have this many times its clips
+
+
+def cut_off_files(clips: Sequence[Clip]) -> Iterator[str]:
+    return (f"{clip.where}: {CUT_OFF}" for clip in clips)
+
+
+def conflicting_labels(clips: Sequence[Clip]) -> Iterator[str]:
+    by_audio: dict[object, dict[str, Clip]] = defaultdict(dict)
+    for clip in clips:
+        by_audio[clip.audio_id].setdefault(clip.label, clip)
+    for copies in by_audio.values():
+        if len(copies) > 1:
+            first, second, *_ = copies.values()
+            yield (
+                f"{second.where}: the same audio has the labels {some(copies)} ({first.where}), "
+                "but a clip can have only one"
+            )
+
+
+def joined_labels(labels: Sequence[str]) -> Iterator[str]:
+    """
+    >>> len(list(joined_labels(["angry", "angry,sad", "sad", "rock & roll"])))
+    1
+    """
+    known = set(map(str.casefold, labels))
+    for label in labels:
+        parts = re.split(r"\s*[,;|+&]\s*|[ _]and[ _]", label.casefold())
+        if len(parts) > 1 and known & set(parts):
+            yield (
+                f"the class {label!r} looks like several labels, but each clip has one label, so "
+                "it is trained as a class of its own"
+            )
+
+
+def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[str]:
+    sizes, high = Counter(c.label for c in clips), Counter(c.label for c in unheard)
+    if labels := sorted(label for label, count in high.items() if 2 * count >= sizes[label]):
+        yield (
+            f"in {some(labels)}, most of the energy is above 8 kHz, which the model does not "
+            "hear; if the classes differ there, slow the recordings down"
+        )
+
+
+def small_classes(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
+    sizes = Counter(clip.label for clip in clips)
+    typical, largest = statistics.median_high(sizes.values()), max(sizes.values())
+    small = {
+        label: size
+        for label, size in sorted(sizes.items(), key=lambda item: item[::-1])
+        if size < _FEW_CLIPS or _SKEW * size <= largest
+    }
+    if typical < _FEW_CLIPS and test:
+        yield (
+            f"most classes have very few clips, so the score means little: it rests on "
+            f"{len(test)} test clips, each worth {100 / len(test):.2g} points, and the "
+            "probabilities will be too sure"
+        )
+    if small:
+        listed = [f"{label!r} ({size})" for label, size in small.items()]
+        names = ", ".join(listed[:20]) + f" and {len(listed) - 20} more" * (len(listed) > 20)
+        yield (
+            f"these classes have very few clips, or far fewer than the largest's "
+            f"{largest}: {names}; accuracy hides how they fare, so read their recall"
+        )
+
+
+def untested_classes(labels: Sequence[str], test: Sequence[Clip]) -> Iterator[str]:
+    tested = {clip.label for clip in test}
+    if untested := [label for label in labels if label not in tested]:
+        yield (
+            f"these classes have no test clip and stay untested, so the scores leave them out: "
+            f"{some(untested, 20)}"
+        )
+
+
+def leaks(train: Sequence[Clip], test: Sequence[Clip], made_here: bool) -> Iterator[str]:
+    trained = {clip.digest: clip for clip in train}
+    repeated = {clip.digest: clip for clip in test if clip.digest in trained}
+    by_time = {
+        digest: clip.path.name
+        for digest, clip in repeated.items()
+        if (made_here if clip.group is None else clip.group.startswith(STRETCH))
+    }
+    if by_time:
+        yield (
+            f"there are too few recordings to test on whole ones, so {some(by_time.values(), 3)} "
+            "had to be split by time; test clips share their place and microphone with training "
+            "clips, so expect a lower score on new recordings"
+        )
+    if groups := sorted({c.group for c in train if c.group} & {c.group for c in test if c.group}):
+        yield f"{len(groups)} speakers or groups are in both training and test: {some(groups)}"
+    for digest, clip in repeated.items():
+        if digest not in by_time:
+            other = trained[digest].where
+            yield f"{clip.where}: the same recording is in both test and training ({other})"
