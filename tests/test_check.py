@@ -77,6 +77,3 @@ def test_a_cut_off_file_is_named(manifest, tmp_path, suffix):
 def test_wrong_folders(tmp_path):
     run_cli("check", tmp_path / "nowhere").fails("does not exist")
     run_cli("check", tmp_path).fails("sub-folder")
-    write_audio(tmp_path / "train/dog/1.wav")
-    write_audio(tmp_path / "test/dog/2.wav")
-    run_cli("check", tmp_path).fails("look like splits")

@@ -8,6 +8,8 @@ from collections import Counter
 from speechbrain_protos.cli.overrides import add_overrides
 from speechbrain_protos.cli.train import add_data_argument, hparams_and_overrides
 
+_NOTES_SHOWN = 10
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_argument(parser)
@@ -23,6 +25,8 @@ def run(options: argparse.Namespace) -> None:
     data = Data(settings)
     splits, found = data.inspect(settings)
 
+    for note in data.corpus.notes[:_NOTES_SHOWN]:
+        print(note)
     if seconds := [clip.seconds for clip in data.clips]:
         rates = sorted(Counter(clip.sample_rate for clip in data.clips).items())
         print(
@@ -42,6 +46,14 @@ def run(options: argparse.Namespace) -> None:
     for kind, lines in (("warning", found.warnings), ("problem", problems)):
         for line in lines:
             print(f"{kind}: {line}")
-    print(f"{len(problems) or 'No'} problem{'s' * (len(problems) != 1)} found.")
     if problems:
+        print(f"{_counted(problems, 'problem')} found.")
         sys.exit(1)
+    elif found.warnings:
+        print(f"Training can start, but read the {_counted(found.warnings, 'warning')} first.")
+    else:
+        print("No problems found.")
+
+
+def _counted(lines: list[str], noun: str) -> str:
+    return f"{len(lines)} {noun}{'s' * (len(lines) != 1)}"

@@ -1,41 +1,169 @@
-"""A user's own data: a folder with a sub-folder for each class, or a manifest."""
+"""A user's own data: telling its layout, and handing it to the reader for that."""
 
 import os
-import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from speechbrain_protos.audio import find_audio
-from speechbrain_protos.corpora.manifest import read_manifest
-from speechbrain_protos.corpora.records import Clip, Corpus
+from speechbrain_protos.audio import find_files, is_audio
+from speechbrain_protos.corpora.class_folders import empty_folders, read_class_folders
+from speechbrain_protos.corpora.columns import split_called
+from speechbrain_protos.corpora.hugging_face import is_metadata, read_hugging_face
+from speechbrain_protos.corpora.kaldi import read_kaldi
+from speechbrain_protos.corpora.label_files import holds_times, pair_up, read_file, read_label_files
+from speechbrain_protos.corpora.records import Corpus, join, some
+from speechbrain_protos.corpora.table import column_name
 from speechbrain_protos.errors import InputError
+
+_TABLES = (".csv", ".tsv", ".json", ".jsonl")
 
 
 def read_audio_folder(
     folder: Path, label_column: str = "label", data_root: Path | None = None
 ) -> Corpus:
-    """Read a folder of class sub-folders, or a manifest, to which the other arguments apply."""
-    folder = Path(os.path.abspath(folder))
-    if folder.is_file():
-        return read_manifest(folder, label_column, data_root)
-    if not folder.is_dir():
-        raise InputError(f"{folder} does not exist. Give a folder of classes or a CSV manifest.")
-
-    clips, bad_rows = [], []
-    for path in find_audio(folder):
-        top, *below = path.relative_to(folder).parts
-        if below:
-            clips.append(Clip(path, unicodedata.normalize("NFC", top)))
-        else:
-            bad_rows.append(f"{path}: it has no class; move it into a sub-folder")
-    corpus = Corpus(folder.name, clips, bad_rows=bad_rows)
-    if len(corpus.labels) < 2:
-        raise InputError(
-            f"{folder} needs a sub-folder of WAV, FLAC, Ogg or MP3 files for each of at least two "
-            f"classes, and has {len(corpus.labels)}. For other layouts, give a CSV manifest."
-        )
-    if {label.lower() for label in corpus.labels} >= {"train", "test"}:
-        raise InputError(
-            f"The sub-folders of {folder} look like splits, not classes. Give a manifest with the "
-            "columns path, label and split."
-        )
+    """Read a folder, a manifest or a label file, in any layout that `docs/data.md` lists."""
+    path, label_column = Path(os.path.abspath(folder)), column_name(label_column)
+    if path.name == "wav.scp" and path.is_file():
+        path = path.parent
+    if path.is_file():
+        corpus = read_file(path, label_column, data_root)
+    elif path.is_dir():
+        corpus = _Folder(path, find_files(path), label_column, data_root).read()
+    else:
+        raise InputError(f"{path} does not exist. Give a folder of classes or a CSV manifest.")
+    if any(clip.row or clip.split for clip in corpus.clips):  # sibling folders differ on purpose
+        _refuse_mixed_case(path, corpus.labels)
     return corpus
+
+
+@dataclass
+class _Folder:
+    path: Path
+    files: list[Path]
+    label_column: str
+    data_root: Path | None
+    is_split: bool = False
+
+    def __post_init__(self) -> None:
+        self.recordings = list(filter(is_audio, self.files))
+        self.depth = len(self.path.parts)
+        # The sub-folders that hold data, with whether any of it lies deeper still.
+        self.nested: dict[str, bool] = defaultdict(bool)
+        for file in self.recordings + [file for file in self.files if file.name == "wav.scp"]:
+            if len(parts := file.parts[self.depth :]) > 1:
+                self.nested[parts[0]] |= len(parts) > 2 or file.name == "wav.scp"
+
+    def read(self) -> Corpus:
+        if (self.path / "wav.scp").is_file():
+            return read_kaldi(self.path, self.label_column, self.data_root)
+        if metadata := list(filter(is_metadata, self.files)):
+            return read_hugging_face(self.path, metadata, self.recordings, self.label_column)
+        splits = self._split_folders()
+        has_classes = not splits and len(self.nested) >= (1 if self.is_split else 2)
+        tables = [f for f in self.files if f.suffix.lower() in _TABLES and self._is_on_top(f)]
+        listed = {table: split for table in tables if (split := split_called(table.stem))}
+        if not has_classes and "train" in listed.values():
+            parts = {table: self._read_file(table) for table in listed}
+            return _as_splits(self.path.name, parts, listed)
+        if splits:
+            return self._read_splits(splits)
+
+        pairs = pair_up(self.files, self.recordings)
+        if has_classes:
+            pairs = {text: owners for text, owners in pairs.items() if holds_times(text)}
+        if pairs and (not has_classes or 2 * len(pairs) >= len(self.recordings)):
+            return self._read_label_files(pairs)
+        if has_classes:
+            corpus = read_class_folders(self.path, self.recordings)
+            corpus.warnings += empty_folders(self.path, self.recordings)
+            corpus.notes += [f"{table.name} is not used; to use it, give it" for table in tables]
+            if pairs:
+                corpus.warnings.append(
+                    "most recordings have no label file, so the folders give the classes, and "
+                    f"these are not used: {some(text.name for text in pairs)}"
+                )
+            return corpus
+        return self._read_what_is_left(tables)
+
+    def _is_on_top(self, file: Path) -> bool:
+        return len(file.parts) == self.depth + 1
+
+    def _read_file(self, table: Path) -> Corpus:
+        return read_file(table, self.label_column, self.data_root)
+
+    def _inside(self, name: str, is_split: bool) -> "_Folder":
+        files = [file for file in self.files if file.parts[self.depth] == name]
+        return replace(self, path=self.path / name, files=files, is_split=is_split)
+
+    def _split_folders(self) -> dict[Path, str]:
+        """There are none if names such as "train" are more likely those of classes."""
+        named = {name: split for name in self.nested if (split := split_called(name))}
+        hold_classes = len(named) > 1 and all(self.nested[name] for name in named)
+        if self.is_split or not (hold_classes or len(named) == len(self.nested)):
+            return {}
+        return {self.path / name: split for name, split in named.items()}
+
+    def _read_splits(self, splits: dict[Path, str]) -> Corpus:
+        parts = {path: self._inside(path.name, is_split=True).read() for path in splits}
+        corpus = _as_splits(self.path.name, parts, splits)
+        if strays := [name for name in self.nested if self.path / name not in splits]:
+            corpus.warnings.append(f"these folders are no splits, and are not used: {some(strays)}")
+        loose = filter(self._is_on_top, self.recordings)
+        corpus.bad_rows += [f"{path}: it has no class; move it into a sub-folder" for path in loose]
+        return corpus
+
+    def _read_label_files(self, pairs: dict[Path, list[Path]]) -> Corpus:
+        # A label file whose name is mistyped must be reported, and a table may name its own files.
+        texts = [file for file in self.files if file.suffix.lower() == ".txt"]
+        pairs |= {text: [] for text in texts if text not in pairs and holds_times(text)}
+        arguments = self.recordings, self.label_column, self.data_root
+        return read_label_files(self.path.name, pairs, *arguments)
+
+    def _read_what_is_left(self, tables: list[Path]) -> Corpus:
+        """With no classes and no pairs, there may be a table, or splits one folder down."""
+        tables = [table for table in tables if table.name == "validated.tsv"] or tables
+        if len(tables) == 1:
+            return self._read_file(tables[0])
+        if any(holds_times(file) for file in self.files if file.suffix.lower() == ".txt"):
+            return self._read_label_files({})
+        if tables:
+            names = some(table.name for table in tables)
+            raise InputError(f"{self.path} holds several tables: {names}. Give one of them.")
+        if self.is_split:
+            return read_class_folders(self.path, self.recordings)
+        if any(file.suffix == ".parquet" for file in self.files):
+            raise InputError(
+                f"{self.path} holds Parquet, which is not read. Save the audio as files, and the "
+                "table as metadata.csv."
+            )
+        for name in self.nested:  # there is one at most
+            if (inner := self._inside(name, is_split=False))._split_folders():
+                return inner.read()
+        raise InputError(
+            f"{self.path} needs a sub-folder of recordings for each of at least two classes, and "
+            f"has {len(self.nested)}. For other layouts, give a CSV manifest."
+            + "".join(f" {warning}." for warning in empty_folders(self.path, self.recordings))
+        )
+
+
+def _as_splits(name: str, parts: Mapping[Path, Corpus], splits: dict[Path, str]) -> Corpus:
+    """Join parts that are named after their splits."""
+    tests = [path for path, split in splits.items() if split == "test"]
+    if len(tests) > 1 and "valid" not in splits.values():  # beside test, eval is for validation
+        splits = splits | {path: "valid" for path in tests if "eval" in path.name.casefold()}
+    for path, part in parts.items():
+        part.clips = [replace(clip, split=clip.split or splits[path]) for clip in part.clips]
+    corpus = join(name, list(parts.values()))
+    corpus.notes.append(", ".join(f"{split} from {path.name!r}" for path, split in splits.items()))
+    return corpus
+
+
+def _refuse_mixed_case(path: Path, labels: list[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in labels:
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"In {path}, the labels {other!r} and {name!r} differ only in letter case. Spell "
+                "them alike if they are one class, or rename one if they are two."
+            )

@@ -5,16 +5,11 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from speechbrain_protos.audio import CUT_OFF
 from speechbrain_protos.corpora.records import Clip, some
 from speechbrain_protos.corpora.splits import STRETCH
 
 _FEW_CLIPS = 10
 _SKEW = 5  # a class is far smaller than the others if they have this many times its clips
-
-
-def cut_off_files(clips: Sequence[Clip]) -> Iterator[str]:
-    return (f"{clip.where}: {CUT_OFF}" for clip in clips)
 
 
 def conflicting_labels(clips: Sequence[Clip]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from speechbrain_protos.audio import CUT_OFF
 from speechbrain_protos.corpora import cautions
 from speechbrain_protos.corpora.check_file import CheckedFile, check_file
 from speechbrain_protos.corpora.records import Clip, Corpus
@@ -52,10 +53,10 @@ def check_audio(corpus: Corpus, progress: bool = True) -> tuple[Corpus, Findings
             bad.append(f"{clip.where}: {outcome}")
     warnings = [
         *corpus.warnings,
-        *cautions.conflicting_labels(good),
         *cautions.joined_labels(corpus.labels),
         *cautions.unheard_classes(good, unheard),
-        *cautions.cut_off_files(cut_off),
+        *cautions.conflicting_labels(good),
+        *(f"{clip.where}: {CUT_OFF}" for clip in cut_off),
     ]
     return replace(corpus, clips=good, bad_rows=[], warnings=[]), Findings(bad, [], warnings)
 

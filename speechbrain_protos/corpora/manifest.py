@@ -1,114 +1,139 @@
-"""Manifests: our own CSV columns, and SpeechBrain's CSV and JSON."""
+"""Manifests: any table with a row for each clip, be it ours, SpeechBrain's, NeMo's or another's."""
 
-import logging
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from speechbrain_protos.audio import AudioError, duration
+from speechbrain_protos.corpora.columns import (
+    OTHER_LABELS,
+    OTHER_PATHS,
+    PATHS,
+    Columns,
+    find_columns,
+    split_called,
+)
 from speechbrain_protos.corpora.records import Clip, Corpus
-from speechbrain_protos.corpora.table import column_name, parse_number, read_rows
+from speechbrain_protos.corpora.table import Row, number_in, read_rows
 from speechbrain_protos.errors import InputError
 
-logger = logging.getLogger(__name__)
-
-_PATH_COLUMNS = ("path", "wav")
-_GROUP_COLUMNS = ("group", "speaker", "speaker_id", "spk_id")
-_SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["valid", "validation", "val", "dev"], "valid"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/+")
+_ESCAPED_FORMULA = re.compile(r"^'(?=[=+@-])")
+_FILES_SAMPLED = 9
 
 
-def read_manifest(path: Path, label_column: str = "label", data_root: Path | None = None) -> Corpus:
-    """Read a manifest. Its paths are relative to `data_root`, by default its own folder."""
-    label_column = column_name(label_column)
-    rows = read_rows(path, [*_PATH_COLUMNS, label_column])
+def read_table(path: Path, label_column: str) -> list[Row]:
+    return read_rows(path, [*PATHS, label_column], [*OTHER_PATHS, *OTHER_LABELS, "begin_time_(s)"])
+
+
+def manifest_corpus(
+    table: Path, rows: Sequence[Row], label_column: str, data_root: Path | None
+) -> Corpus:
+    """The clips of a table's rows. Their paths start at `data_root`, or else at its folder."""
     if not rows:
-        raise InputError(f"{path} lists no clips.")
-    columns = [name for name in rows[0][1] if name]
-    if not set(_PATH_COLUMNS) & set(columns):
-        raise InputError(f"{path} has no column 'path'; its columns are {', '.join(columns)}.")
-    if label_column not in columns:
-        raise InputError(
-            f"{path} has no column {label_column!r}. Name the one that holds the labels with "
-            f"--label_column; its columns are {', '.join(columns)}."
-        )
-
-    if len(ties := [c for c in _GROUP_COLUMNS if c in columns and c != label_column]) > 1:
-        logger.warning("Splits keep each %s together, and go by no other column.", ties[0])
-
-    root = Path(os.path.abspath(data_root or path.parent))
-    clips, bad_rows = [], []
+        raise InputError(f"{table} lists no clips.")
+    columns = find_columns(table, rows, label_column)
+    folders = _audio_folders(table, columns, data_root)
+    clips, bad_rows, notes = [], [], []
     for row, cells in rows:
         try:
-            clips.append(_clip(row, cells, root, label_column))
+            clips.append(_clip(row, cells, columns, folders))
         except ValueError as error:
             bad_rows.append(f"{row}: {error}")
-    _refuse_mixed_case(path, {clip.label for clip in clips})
-    return Corpus(path.stem, clips, bad_rows=bad_rows)
+    warnings = [f"{table.name}: {caution}" for caution in columns.cautions()]
+    if "slice_file_name" in columns.paths or _are_already_cut(clips):
+        clips = [replace(clip, start=0.0, end=None, in_samples=False) for clip in clips]
+        columns = replace(columns, start=None, end=None, duration=None)
+        notes.append(f"{table.name}: its files are already cut to their times, and are read whole")
+    notes.insert(0, f"{table.name}: {columns}")
+    return Corpus(table.stem, clips, bad_rows=bad_rows, warnings=warnings, notes=notes)
 
 
-def _clip(row: str, cells: dict[str, str], root: Path, label_column: str) -> Clip:
+def _audio_folders(table: Path, columns: Columns, data_root: Path | None) -> list[Path]:
+    """Where a relative path may start."""
+    root = Path(os.path.abspath(data_root or table.parent))
+    folders = [root]
+    if {"wav", "audio_filepath", "probability"} & set(columns.names):
+        folders.append(Path.cwd())  # as SpeechBrain, NeMo, Kaldi and `detect` write them
+    if table.name == "wav.scp":
+        folders += [root.parent, root.parent.parent]  # a recipe's folder, above data/train
+    if "client_id" in columns.names:
+        folders.append(root / "clips")
+    if "path" not in columns.paths:
+        folders += [root / "audio"] + [root.parent / "audio"] * (root.name in ("meta", "metadata"))
+    return folders
+
+
+def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]) -> Clip:
     if surplus := cells.pop("", ""):
         raise ValueError(
             f"{surplus!r} lies past the last column; quote any cell that holds the separator"
         )
-    name = next((cells[column] for column in _PATH_COLUMNS if cells.get(column)), None)
-    label = unicodedata.normalize("NFC", cells.get(label_column, ""))
+    name = next(filter(None, map(cells.get, columns.paths)), "").replace("\\", "/")
+    label = unicodedata.normalize("NFC", cells.get(columns.label, ""))
     if not name or not label:
         raise ValueError(f"the {'label' if name else 'path'} is empty")
-    # When the labels are the speakers, every speaker has to be on both sides of a split.
-    groups = [cells[c] for c in _GROUP_COLUMNS if c != label_column and cells.get(c)]
+    group = next(filter(None, map(cells.get, columns.groups)), None)
 
-    split = cells.get("split", "").casefold()
-    if split and split not in _SPLIT_NAMES:
-        raise ValueError(f"split must be train, valid or test, not {cells['split']!r}")
-    fold = _number(cells, "fold")
+    split = cells.get(columns.split or "")
+    if split and not split_called(split):
+        raise ValueError(f"split must be train, valid or test, not {split!r}")
+    fold = number_in(cells, columns.fold)
     if fold is not None and not fold.is_integer():
-        raise ValueError(f"fold must be a whole number, not {cells['fold']!r}")
-    in_samples = "stop" in cells and "path" not in cells
-    if "stop" in cells and not in_samples and "end" not in cells:
+        raise ValueError(f"fold must be a whole number, not {cells[columns.fold or '']!r}")
+
+    names = [_DATA_ROOT.sub("", name)]
+    if fold is not None and "slice_file_name" in cells:
+        names.append(f"fold{int(fold)}/{name}")
+    if "probability" in cells:  # what `detect` wrote, perhaps since moved beside its recordings
+        name, label = (_ESCAPED_FORMULA.sub("", text) for text in (name, label))
+        names += [name, name.rpartition("/")[2]]
+
+    in_samples = columns.end == "stop" and "stop" in cells
+    if "stop" in cells and not columns.end:
         raise ValueError("call the column 'end' (in seconds), not 'stop'")
-    start, end = _number(cells, "start") or 0.0, _number(cells, "stop" if in_samples else "end")
+    start, end = number_in(cells, columns.start) or 0.0, number_in(cells, columns.end)
+    if (seconds := number_in(cells, columns.duration)) and start:
+        end = round(start + seconds, 6)
     return Clip(
-        path=_locate(name, root, from_speechbrain="path" not in cells),
+        path=locate(names, folders),
         label=label,
         start=start,
         end=None if in_samples and start == end else end,  # SpeechBrain's "to the end"
-        group=groups[0].casefold() if groups else None,
+        group=group and group.casefold(),
         fold=None if fold is None else int(fold),
-        split=_SPLIT_NAMES.get(split),
+        split=split_called(split) if split else None,
         columns=cells,
         row=row,
         in_samples=in_samples,
+        stated_seconds=None if start else seconds,
     )
 
 
-def _number(cells: dict[str, str], column: str) -> float | None:
-    try:
-        return parse_number(cells[column]) if cells.get(column) else None
-    except ValueError as error:
-        raise ValueError(f"in the column {column}, {error}") from None
+def locate(names: Sequence[str], folders: Sequence[Path]) -> Path:
+    """The first of `names` that exists in one of `folders`, or else the first of each."""
+    for name in names:
+        # macOS stores accents decomposed.
+        spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        for folder in folders:
+            for spelling in spellings:
+                if os.path.exists(path := os.path.join(folder, spelling)):
+                    return Path(os.path.abspath(path))
+    return Path(os.path.abspath(os.path.join(folders[0], names[0])))
 
 
-def _locate(name: str, root: Path, from_speechbrain: bool) -> Path:
-    name = _DATA_ROOT.sub("", name.replace("\\", "/"))
-    # macOS stores accents decomposed, and SpeechBrain's paths start at the working directory.
-    spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]  # type: ignore[arg-type]
-    candidates = [os.path.join(root, spelling) for spelling in spellings]
-    if from_speechbrain:
-        candidates.append(name)
-    return Path(os.path.abspath(next(filter(os.path.exists, candidates), candidates[0])))
-
-
-def _refuse_mixed_case(path: Path, names: set[str]) -> None:
-    spellings: dict[str, str] = {}
-    for name in sorted(names):
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
-            raise InputError(
-                f"In {path}, the labels {other!r} and {name!r} differ only in letter case. Spell "
-                "them alike if they are one class, or rename one if they are two."
-            )
+def _are_already_cut(clips: list[Clip]) -> bool:
+    """Whether the times say where each file came from: the files are just as long as the spans."""
+    if len({clip.path for clip in clips}) < len(clips):
+        return False
+    late = [clip for clip in clips if clip.start > 0.25 and not clip.in_samples]
+    votes = []
+    for clip in late[:: len(late) // _FILES_SAMPLED + 1]:
+        with suppress(AudioError):  # the check reports it
+            span = (clip.end or 0) - clip.start
+            votes.append(abs(duration(clip.path) - span) < 0.1)
+    return bool(votes) and all(votes)

@@ -1,4 +1,4 @@
-"""Tables as people, spreadsheets and SpeechBrain save them, as rows of named text cells."""
+"""Tables as people, spreadsheets and other toolkits save them, as rows of named text cells."""
 
 import csv
 import io
@@ -7,15 +7,23 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from speechbrain_protos.errors import InputError
 
 MAX_BYTES = 1_000_000_000
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_SWALLOWED_ROW = re.compile(r"\n.*\.(wav|flac|mp3|ogg|opus|m4a)\b", re.IGNORECASE)
+_SPACE = re.compile(r"\s*")
 
 Row = tuple[str, dict[str, str]]
 """Where a row stands, and its cells by column. A cell past the header's end has the name ""."""
+
+
+class NoHeader(InputError):
+    """A text file that is no table of clips."""
 
 
 def column_name(text: str) -> str:
@@ -37,44 +45,89 @@ def parse_number(text: str) -> float:
     return float(text.replace(",", "."))
 
 
-def read_rows(path: Path, key_columns: Collection[str]) -> list[Row]:
-    """Read a CSV table whose header names one of `key_columns`, or SpeechBrain's JSON."""
+def number_in(cells: dict[str, str], column: str | None) -> float | None:
+    """A cell's number, or None if it is empty. Raises ValueError otherwise."""
+    try:
+        return parse_number(cells[column]) if column and cells.get(column) else None
+    except ValueError as error:
+        raise ValueError(f"in the column {column}, {error}") from None
+
+
+def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than 1 GB, the limit for a manifest.")
     try:
         text = path.read_text(encoding="utf-8-sig")
         if "\0" in text:
             raise UnicodeError
-        if path.suffix.lower() == ".json":
-            return list(_json_rows(path, text))
-        return list(_csv_rows(path, text, key_columns))
     except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it as UTF-8, or in a spreadsheet as 'CSV UTF-8'."
+        ) from None
+    return text
+
+
+def read_rows(path: Path, *key_columns: Collection[str]) -> list[Row]:
+    """Read JSON, JSON lines, or a delimited table.
+
+    A table's header is the line that names most of the first `key_columns`, then of the next.
+    """
+    text = read_text(path)
+    if path.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
+        return list(_csv_rows(path, text, key_columns))
+    try:
+        return list(_json_rows(path, text))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
 
 
-def _csv_rows(path: Path, text: str, key_columns: Collection[str]) -> Iterator[Row]:
+def _csv_rows(path: Path, text: str, key_columns: tuple[Collection[str], ...]) -> Iterator[Row]:
     lines = io.StringIO(text).readlines()
     skipped, separator, header = _find_header(path, lines, key_columns)
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path} has more than one column called {repeated[0]!r}.")
+    for line, cells in _records(path, lines, skipped, separator):
+        cells = [cell.strip() for cell in cells]
+        is_header = column_name(cells[0]) == header[0] and list(map(column_name, cells)) == header
+        if any(cells) and not is_header:
+            row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+            row[""] = separator.join(filter(None, cells[len(header) :]))
+            yield f"{path.name}, row {line}", row
+
+
+def _records(
+    path: Path, lines: list[str], skipped: int, separator: str
+) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row below the header, with its line number."""
+    tabs = lines[skipped - 1].count("\t")
+    if separator == "\t" and all(x.count("\t") == tabs for x in lines[skipped:] if x.strip()):
+        # Every line is a whole row, so a stray quotation mark is text, as in Common Voice.
+        for line, text in enumerate(lines[skipped:], start=skipped + 1):
+            yield line, [unquoted(cell.strip()) for cell in text.split("\t")]
+        return
     reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells) and list(map(column_name, cells)) != header:
-                row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-                row[""] = separator.join(filter(None, cells[len(header) :]))
-                yield f"{path.name}, row {line}", row
+            if any(_SWALLOWED_ROW.search(cell) and separator in cell for cell in cells):
+                raise csv.Error("a quoted cell runs on into the next row")
+            yield line, cells or [""]
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, row {line}: check the quotation marks ({error}).") from None
 
 
+def unquoted(cell: str) -> str:
+    """A cell without the quotation marks that a spreadsheet put around it.
+
+    >>> unquoted('"a, b"'), unquoted('"Hi," she said')
+    ('a, b', '"Hi," she said')
+    """
+    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell
+
+
 def _find_header(
-    path: Path, lines: list[str], key_columns: Collection[str]
+    path: Path, lines: list[str], key_columns: tuple[Collection[str], ...]
 ) -> tuple[int, str, list[str]]:
     """The first line that some separator splits into the most `key_columns`.
 
@@ -85,21 +138,41 @@ def _find_header(
         for separator in _SEPARATORS:
             cells = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
             names = list(map(column_name, next(cells, [])))
-            if sum(map(bool, names)) > 1 and (known := len(set(names) & set(key_columns))):
+            known = [len(set(names) & set(keys)) for keys in key_columns]
+            if sum(map(bool, names)) > 1 and any(known):
                 candidates.append((known, (number, separator, names)))
     if not candidates:
-        raise InputError(
+        raise NoHeader(
             f"{path} has no header row. It needs one that names the columns path and label."
         )
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:
-    entries = json.loads(text, parse_int=str, parse_float=str)
-    if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
-        raise InputError(f'{path} must look like {{"ID": {{"wav": ..., "label": ...}}, ...}}.')
-    for name, entry in entries.items():
+    for place, entry in _json_entries(text):
+        if not isinstance(entry, dict):
+            raise InputError(f'{path}, {place} must look like {{"path": ..., "label": ...}}.')
         if isinstance(segment := entry.get("wav"), dict):
             entry = {**entry, **segment, "wav": segment.get("file")}
-        cells = {column_name(key): "" if v is None else str(v).strip() for key, v in entry.items()}
-        yield f"{path.name}, entry {name!r}", cells
+        yield f"{path.name}, {place}", {column_name(k): _cell(v) for k, v in entry.items()}
+
+
+def _json_entries(text: str) -> Iterator[tuple[str, Any]]:
+    """The entries of SpeechBrain's mapping, of a list, or of one object after another."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    line, counted, end = 1, 0, 0
+    while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        value, end = decoder.raw_decode(text, start)
+        if isinstance(value, list):
+            yield from ((f"entry {number}", entry) for number, entry in enumerate(value, start=1))
+        elif isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values()):
+            yield from ((f"entry {name!r}", entry) for name, entry in value.items())
+        else:
+            yield f"line {line}", value
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_cell, value))
+    return "" if value is None else str(value).strip()

@@ -1,0 +1,37 @@
+"""Audacity's label files: a line of start, end and label for each region of one recording."""
+
+import re
+import unicodedata
+from pathlib import Path
+
+from speechbrain_protos.corpora.records import Clip, Corpus
+from speechbrain_protos.corpora.table import parse_number, read_text, unquoted
+
+
+def is_audacity(path: Path) -> bool:
+    """Whether a file starts with two times."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return bool(re.match(r'\s*("?-?[\d.,]+"?([ \t]+|$)){2}', file.read(1_000), re.MULTILINE))
+
+
+def read_audacity(path: Path, recording: Path) -> Corpus:
+    clips, bad_rows = [], []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        row, fields = f"{path.name}, line {number}", line.strip().split(maxsplit=2)
+        if fields and fields[0] != "\\":  # such a line holds the frequencies of the one above
+            try:
+                clips.append(_clip(list(map(unquoted, fields)), recording, row))
+            except ValueError as error:
+                bad_rows.append(f"{row}: {error}")
+    return Corpus(recording.stem, clips, bad_rows=bad_rows, notes=["read Audacity labels"])
+
+
+def _clip(fields: list[str], recording: Path, row: str) -> Clip:
+    if len(fields) < 3 or not (label := fields[2].strip()):
+        raise ValueError("it needs a start, an end and a label, with tabs between them")
+    if "\t" in label:
+        raise ValueError(f"{label!r} is more than a label; keep just start, end and label")
+    start, end = map(parse_number, fields[:2])
+    if start == end:
+        raise ValueError("it marks a point; drag it out to a region, or delete it")
+    return Clip(recording, unicodedata.normalize("NFC", label), start, end, row=row)

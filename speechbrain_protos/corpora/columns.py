@@ -1,0 +1,167 @@
+"""Which column of a table holds what, under our names or the usual other ones."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from speechbrain_protos.corpora.table import Row, parse_number
+from speechbrain_protos.errors import InputError
+
+# Each list is in order of preference. The other names count only where ours are absent.
+PATHS = ["path", "wav"]
+OTHER_PATHS = """audio_filepath file_name audio_file_name filename filepath file_path audio_path
+    wav_path relative_path audio_file audio_filename wav_file wav_filename slice_file_name fname
+    file audio sound_file recording""".split()  # noqa: SIM905
+OTHER_LABELS = """labels class class_name classname class_label category annotation event_label
+    scene_label species common_name command tag target class_id""".split()  # noqa: SIM905
+_GROUPS = ["group", "speaker", "speaker_id", "spk_id"]
+_SPEAKERS = [*_GROUPS[1:], "client_id", "speakerid", "speaker_name", "spk", "spkid", "talker"]
+_SOURCES = ["group_id", "src_file", "fsid"]
+_SPLITS = ["subset", "set", "partition", "data_split", "split_name"]
+_FOLDS = ["kfold", "cv_fold", "fold_id"]
+_STARTS = ["start", "onset", "start_time", "begin", "begin_time", "t_start", "tmin", "starttime"]
+_ENDS = ["end", "end_time", "stop_time", "t_end", "tmax", "endtime"]
+_SECONDS = re.compile(r"_?[(\[](s|secs?|seconds)[)\]]$|_(s|secs?|seconds)$")
+
+_SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["valid", "validation", "val", "dev", "devel", "development"], "valid"),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
+}
+_LOOKALIKES = {
+    "time": ("start|end|begin|stop|onset|offset|time|timestamp|from|to", "start or end"),
+    "speaker": ("speaker|spk|talker|subject|participant|actor|user|patient|session", "speaker"),
+    "split": ("split|subset|set|partition|k?fold|train|test", "split or fold"),
+}
+
+
+def split_called(name: str) -> str | None:
+    """The split that a cell, a folder or a table is named after, if any.
+
+    >>> split_called("Dev"), split_called("train_manifest"), split_called("train_horn")
+    ('valid', 'train', None)
+    """
+    words = set(re.split(r"[\s_.-]+", name.casefold()))
+    words -= {"set", "data", "split", "audio", "manifest", "metadata"}
+    return _SPLIT_NAMES.get(words.pop().removesuffix("set")) if len(words) == 1 else None
+
+
+@dataclass
+class Columns:
+    """The columns that we read. Of several paths or groups, the first filled one counts."""
+
+    names: list[str]
+    paths: list[str]
+    label: str
+    groups: list[str]
+    split: str | None
+    fold: str | None
+    start: str | None
+    end: str | None
+    duration: str | None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        single = ("label", "split", "fold", "start", "end", "duration")
+        roles = {"path": self.paths[0], "group": next(iter(self.groups), None)}
+        roles |= {role: getattr(self, role) for role in single}
+        return {role: name for role, name in roles.items() if name}
+
+    @property
+    def unused(self) -> list[str]:
+        return [name for name in self.names if name not in self.roles.values()]
+
+    def __str__(self) -> str:
+        taken = ", ".join(f"{role} from {name!r}" for role, name in self.roles.items())
+        return taken + f"; not used: {', '.join(self.unused)}" * bool(self.unused)
+
+    def cautions(self) -> list[str]:
+        """Unused columns that look as if they should fill an empty role."""
+        filled = {
+            "time": self.start and (self.end or self.duration),
+            "speaker": self.groups or self.label in _SPEAKERS,
+            "split": self.split or self.fold,
+        }
+        found = [
+            f"the column {name!r} looks like a {kind}, but is not used; if it is one, call it "
+            f"{ours}{', in seconds' * (kind == 'time')}"
+            for kind, (words, ours) in _LOOKALIKES.items()
+            for name in self.unused
+            if not filled[kind] and re.search(f"(^|[^a-z])({words})(id|time)?($|[^a-z])", name)
+        ]
+        if len(self.groups) > 1:
+            found.append(f"splits keep each {self.groups[0]} together, and go by no other column")
+        return found
+
+
+def names_in(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for _, cells in rows for name in cells if name))
+
+
+def find_label(names: Sequence[str], label_column: str) -> str | None:
+    others = {"label": OTHER_LABELS, "speaker": _SPEAKERS}.get(label_column, [])
+    return next((name for name in [label_column, *others] if name in names), None)
+
+
+def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns:
+    names = names_in(rows)
+    label = find_label(names, label_column)
+
+    def among(candidates: Sequence[str]) -> list[str]:
+        return [name for name in candidates if name in names and name != label]
+
+    def values(name: str) -> set[str]:
+        return {cells[name] for _, cells in rows if cells.get(name)}
+
+    if not (paths := among(PATHS) or among(OTHER_PATHS)[:1]):
+        raise InputError(f"{table} has no column 'path'; its columns are {', '.join(names)}.")
+    if not label:
+        raise InputError(
+            f"{table} has no column {label_column!r}. Name the one that holds the labels with "
+            f"--label_column; its columns are {', '.join(names)}."
+        )
+    # Stored runs depend on how a table in our own terms is split, so it only gets `cautions`.
+    foreign = paths[0] not in PATHS or label != label_column
+    speakers = _SPEAKERS if foreign else ["client_id"]
+    # When the labels are the speakers, every speaker has to be on both sides of a split.
+    others = speakers * (label not in _SPEAKERS) + _SOURCES * foreign
+    groups = among(_GROUPS) or among(others)[:1]
+    split: str | None = "split" if "split" in names else None
+    fold: str | None = "fold" if "fold" in names else None
+    if foreign and not split and not fold:
+        split = next((n for n in among(_SPLITS) if all(map(split_called, values(n) or "?"))), None)
+        fold = next(iter(among(_FOLDS)), None)
+    # Under other names, times may well be dates, so they count only if some are numbers.
+    times = {
+        _SECONDS.sub("", name): name
+        for name in sorted(among(names), key=len, reverse=True)
+        if _SECONDS.sub("", name) in (*_STARTS, *_ENDS, "offset", "duration")
+        and (name in ("start", "end") or any(map(_is_number, values(name))))
+    }
+    return Columns(names, paths, label, groups, split, fold, *_times(names, times))
+
+
+def _times(names: list[str], times: dict[str, str]) -> tuple[str | None, str | None, str | None]:
+    """The columns of a segment's start, and of its end or else its duration."""
+    start, end = (next((times[n] for n in ours if n in times), None) for ours in (_STARTS, _ENDS))
+    if "stop" in names and "wav" in names and "path" not in names:
+        return times.get("start"), "stop", None
+    # An offset is an end beside an onset, and otherwise a start, as in NeMo.
+    if "audio_filepath" in names and not start and not end:
+        return times.get("offset"), None, times.get("duration")
+    if start and not end and start == times.get("onset"):
+        end = times.get("offset")
+    if end and (start or end == "end"):
+        return start, end, None
+    if (first := start or times.get("offset")) and "duration" in times:
+        return first, None, times["duration"]
+    return times.get("start"), None, None
+
+
+def _is_number(text: str) -> bool:
+    try:
+        parse_number(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,78 @@
+"""Kaldi data folders: `wav.scp`, with `segments`, `utt2spk` and a file of labels."""
+
+import re
+from pathlib import Path
+
+from speechbrain_protos.corpora.manifest import manifest_corpus
+from speechbrain_protos.corpora.records import Corpus
+from speechbrain_protos.corpora.table import Row, column_name, read_text
+from speechbrain_protos.errors import InputError
+
+_NOT_A_FILE = re.compile(r"^\||\|$|^-$|\.ark:\d+$")
+_LABELS = ("label", "class", "category", "lang", "emo", "emotion")
+_TIMES = re.compile(r"(\S+)\s+(\S+)\s+(\S+)(\s+\S+)?")  # a channel may follow
+
+
+def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpus:
+    """Read each `utt2NAME` or `spk2NAME` file, and `text`, as a manifest's column of that name."""
+    recordings = _entries(folder / "wav.scp")
+    files = [*sorted(folder.glob("utt2*")), folder / "text", *sorted(folder.glob("spk2*"))]
+    tables = {
+        file.name: {key: value for key, (_, value) in _entries(file).items()}
+        for file in files
+        if file.is_file() and not file.suffix and file.name not in ("spk2utt", "utt2dur")
+    }
+    speakers = tables.pop("utt2spk", {})
+    if any(utterance != speaker for utterance, speaker in speakers.items()):  # else: unknown
+        tables["utt2speaker"] = speakers
+
+    has_segments = (folder / "segments").is_file()
+    utterances = _entries(folder / "segments") if has_segments else recordings
+    rows: list[Row] = []
+    bad_rows = []
+    for utterance, (row, value) in utterances.items():
+        try:
+            cells = _segment(value, recordings) if has_segments else {"wav": value}
+            if _NOT_A_FILE.search(cells["wav"]):
+                raise ValueError(
+                    f"the entry for {utterance!r} is a command or an archive, {cells['wav']!r}, "
+                    "and commands are never run; give the path of the audio file, in any format"
+                )
+        except ValueError as error:
+            bad_rows.append(f"{row}: {error}")
+            continue
+        for name, table in tables.items():
+            key = speakers.get(utterance, "") if name.startswith("spk2") else utterance
+            cells.setdefault(column_name(re.sub("^(utt|spk)2", "", name)), table.get(key, ""))
+        rows.append((row, cells))
+    if bad_rows and not rows:
+        raise InputError(f"{folder} has no usable entry. {bad_rows[0]}.")
+
+    if label_column == "label":
+        label_column = next((name for name in _LABELS if f"utt2{name}" in tables), "label")
+    label_column = {"spk": "speaker"}.get(name := label_column.removeprefix("utt2"), name)
+    corpus = manifest_corpus(folder / "wav.scp", rows, label_column, data_root)
+    corpus.name, corpus.bad_rows = folder.name, bad_rows + corpus.bad_rows
+    return corpus
+
+
+def _segment(value: str, recordings: dict[str, tuple[str, str]]) -> dict[str, str]:
+    if not (fields := _TIMES.fullmatch(value)):
+        raise ValueError("it must read 'utterance recording start end'")
+    recording, start, end, _ = fields.groups()
+    if recording not in recordings:
+        raise ValueError(f"the recording {recording!r} is not in wav.scp")
+    to_the_end = re.fullmatch(r"-1(\.0*)?", end)
+    return {"wav": recordings[recording][1], "start": start, "end": "" if to_the_end else end}
+
+
+def _entries(file: Path) -> dict[str, tuple[str, str]]:
+    """For each line's first word, where it stands and the rest of the line."""
+    entries: dict[str, tuple[str, str]] = {}
+    for number, line in enumerate(read_text(file).split("\n"), start=1):
+        if line.strip():
+            key, *rest = line.strip().split(maxsplit=1)
+            if key in entries:
+                raise InputError(f"{file}, line {number} lists {key!r} a second time.")
+            entries[key] = f"{file.parent.name}/{file.name}, line {number}", "".join(rest)
+    return entries

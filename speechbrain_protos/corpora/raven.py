@@ -1,0 +1,83 @@
+"""Raven's selection tables, which list each selection once for every view and channel."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from speechbrain_protos.corpora.columns import find_label
+from speechbrain_protos.corpora.manifest import locate, manifest_corpus
+from speechbrain_protos.corpora.records import Corpus
+from speechbrain_protos.corpora.table import Row, number_in
+from speechbrain_protos.errors import InputError
+
+BEGIN, _END, _OFFSET = "begin_time_(s)", "end_time_(s)", "file_offset_(s)"
+_FILES = ("begin_path", "begin_file")
+_RAVENS_OWN = (BEGIN, _END, _OFFSET, *_FILES, "selection", "view", "channel", "probability")
+
+
+def read_raven(
+    table: Path,
+    rows: Sequence[Row],
+    label_column: str,
+    data_root: Path | None,
+    recording: Callable[[], Path],
+) -> Corpus:
+    """Read a table. If it names no files, `recording` finds the one that it belongs to."""
+    header = rows[0][1]
+    if _END not in header:
+        raise InputError(f"{table} has no column 'End Time (s)'.")
+    files = {name: None for _, cells in rows if (name := _file_of(cells))}
+    if len(files) > 1 and _OFFSET not in header:
+        raise InputError(
+            f"{table} spans several files, so its times run on from one to the next. In Raven, "
+            "add the measurement 'File Offset (s)'."
+        )
+    # A table travels with its recordings, so a path from another machine yields to the bare name.
+    folders = [(data_root or table.parent).absolute(), Path.cwd()]
+    paths = {name: locate([name, name.rpartition("/")[2]], folders) for name in files}
+    if not files:
+        paths[""] = recording()
+
+    selections: dict[object, Row] = {}
+    shifts: dict[Path, float] = {}
+    bad_rows = []
+    for row, cells in rows:
+        try:
+            if (name := _file_of(cells) if len(paths) > 1 else next(iter(paths))) not in paths:
+                raise ValueError("its Begin File is empty")
+            path = paths[name]
+            start, end = _span(cells, path, shifts)
+        except ValueError as error:
+            bad_rows.append(f"{row}: {error}")
+            continue
+        ours = {name: cell for name, cell in cells.items() if name not in _RAVENS_OWN}
+        ours |= {"path": str(path), "start": f"{start:.6f}", "end": f"{end:.6f}"}
+        selections.setdefault((cells.get("selection") or row, path, start, end), (row, ours))
+    if not selections:
+        return Corpus(table.stem, [], bad_rows=bad_rows)
+
+    corpus = manifest_corpus(table, list(selections.values()), label_column, data_root)
+    corpus.name, corpus.bad_rows = table.name.partition(".")[0], bad_rows + corpus.bad_rows
+    label = find_label(list(header), label_column)
+    corpus.notes = [f"read Raven selections, with the labels from {label!r}"]
+    if len({cells.get("channel") for _, cells in rows} - {None, ""}) > 1:
+        corpus.warnings.append(f"{table.name}: it tells channels apart, but they are mixed down")
+    return corpus
+
+
+def _file_of(cells: dict[str, str]) -> str:
+    return next(filter(None, map(cells.get, _FILES)), "").replace("\\", "/")
+
+
+def _span(cells: dict[str, str], path: Path, shifts: dict[Path, float]) -> tuple[float, float]:
+    """A selection's times within its file. `shifts` remembers where in the sequence each begins."""
+    begin, end, offset = (number_in(cells, column) for column in (BEGIN, _END, _OFFSET))
+    if begin is None or end is None:
+        raise ValueError("its Begin Time or End Time is empty")
+    if offset is None:
+        offset = begin - shifts.get(path, 0.0)
+    if abs(shifts.setdefault(path, begin - offset) - (begin - offset)) > 0.01:
+        raise ValueError(
+            "its Begin Time and File Offset differ by another amount than in the rows above; "
+            "if you changed one, change both"
+        )
+    return offset, offset + end - begin
