@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 
-from speechbrain_protos.training.batches import Examples
+from speechbrain_protos.config.hparams import Hparams, bundled_hparams, load_hparams
+from speechbrain_protos.data.batches import Examples
+from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.build import build_learner
-from speechbrain_protos.training.data import Data
-from speechbrain_protos.training.hparams import Hparams, bundled_hparams, load_hparams
+from speechbrain_protos.training.run import Run
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SCRATCH = tempfile.TemporaryDirectory()
@@ -46,13 +46,9 @@ def hparams(manifest: Path, encoder: str = "whisper", **overrides: Any) -> Hpara
 
 def brain_for(manifest: Path, encoder: str, **overrides: Any) -> tuple[PrototypeBrain, list[int]]:
     """A Brain whose features are cached, and the indices of its training clips."""
-    settings = hparams(manifest, encoder, **overrides).settings
-    corpus = Data(settings)
-    splits = corpus.splits(settings)
-    learner = build_learner(settings, corpus.encoder(settings, splits), len(corpus.names), [], [])
-    caches = [corpus.cache(learner.network.encoder, settings)]
-    examples = Examples(corpus.clips, caches, corpus.labels, None, pin_memory=DEVICE != "cpu")
-    return PrototypeBrain(learner, examples, settings, progress=False), splits.train
+    chosen = hparams(manifest, encoder, **overrides)
+    run = Run(chosen, Data(chosen.settings), shared={})
+    return run.brain(), run.splits.train
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -12,8 +12,8 @@ import numpy as np
 import soundfile
 from common import brain_for, scratch, seconds
 
+from speechbrain_protos.data.batches import Batch, Loader
 from speechbrain_protos.training import cache
-from speechbrain_protos.training.batches import Batch, Loader
 
 BEATS = {"deep_norm": True, "relative_position_embedding": True, "gru_rel_pos": True}
 ENCODERS = {"ast": ({"source": None, "frames": 512}, 48), "beats": ({"config": BEATS}, 128)}

@@ -14,9 +14,9 @@ from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import load_audio
-from speechbrain_protos.inference.folder import load_model
 from speechbrain_protos.inference.onnx_export import export_onnx
-from speechbrain_protos.training.run import train
+from speechbrain_protos.model.folder import load_model
+from speechbrain_protos.training.recipe import train
 
 
 @functools.cache

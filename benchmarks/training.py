@@ -15,13 +15,13 @@ from speechbrain.dataio.dataset import DynamicItemDataset
 from torch import nn
 
 from speechbrain_protos.losses import CrossEntropyLoss
-from speechbrain_protos.training import cache
+from speechbrain_protos.data import cache
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.progress import Totals
 
 
 def one_epoch(brain: PrototypeBrain, train: list[int]) -> None:
-    brain.epochs.limit = brain.epochs.current + 1
+    brain.epoch_counter.limit = brain.epoch_counter.current + 1
     brain.train(train, [])
 
 
@@ -46,13 +46,13 @@ def step() -> None:
             number_of_epochs=1_000,  # so that the schedule outlasts the race
             batch_size=size if on_cpu else 128,
         )
-        batch = brain.examples.batch(train[: brain.settings.batch_size])
-        one_epoch(brain, batch.indices)
+        one_epoch(brain, indices := train[: brain.settings.batch_size])
+        batch = brain.examples[indices]
         brain.learner.train()
         brain.step = 1
 
         def update(brain: PrototypeBrain, batch: object, loss: nn.Module) -> None:
-            brain.learner.loss, brain.progress.totals = loss, Totals()
+            brain.modules.loss.loss, brain.progress.totals = loss, Totals()
             brain.fit_batch(batch)
 
         ours, peer = (
@@ -110,7 +110,7 @@ def cached() -> None:
     rounds = 3
     brains = [brain_for(data("emodb.csv"), "whisper") for _ in range(rounds)]
     brain, train = brains[0]
-    (features, _), labels = brain.examples.batch(train).features[0], brain.examples.labels[train]
+    (features, _), labels = brain.examples[train].features[0], brain.examples.labels[train]
     table, labels = features[:, 0].to(DEVICE), labels.to(DEVICE)
 
     def peer() -> None:

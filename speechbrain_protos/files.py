@@ -55,11 +55,6 @@ def flush_to_disk(folder: Path) -> None:
             os.fsync(file.fileno())
 
 
-def is_written(path: Path) -> bool:
-    """Whether a cache file is there. A power cut can leave a renamed file empty."""
-    return path.exists() and path.stat().st_size > 0
-
-
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as partial:
         partial.write_bytes(text.encode(errors="replace"))

@@ -68,7 +68,7 @@ def test_scores_and_geometry():
     torch.manual_seed(0)
     probabilities = (2 * torch.randn(20_000, 3) + torch.tensor([2, 0, 0])).softmax(dim=1)
     labels = probabilities.multinomial(1)[:, 0]
-    scores = metrics.scores(probabilities, labels)
+    scores = metrics.scores(probabilities.argmax(1), probabilities.amax(1), labels)
     assert scores["uar"] == pytest.approx(balanced_accuracy_score(labels, probabilities.argmax(1)))
     assert scores["calibration_error"] < 0.01
     embeddings = torch.tensor([[3.0, 1], [3, -1], [1, 4], [-1, 4]])
@@ -135,10 +135,10 @@ def test_shards_share_the_work(manifest, unbroken, tmp_path):
 def test_a_failed_run_spares_the_rest(manifest, unbroken, tmp_path, monkeypatch):
     fit = Run.fit
 
-    def failing(self, progress):
+    def failing(self):
         if self.settings.output_folder.name == "ce_fold1_seed1":
             raise MemoryError("out of memory")
-        return fit(self, progress)
+        return fit(self)
 
     with monkeypatch.context() as patch:
         patch.setattr(Run, "fit", failing)
@@ -162,7 +162,7 @@ def test_a_prosody_branch_does_not_change_the_batches(manifest, tmp_path, monkey
     fit_batch, seen = PrototypeBrain.fit_batch, {"ce": [], "factors": []}
 
     def noting(self, batch):
-        seen[self.settings.objective].append(batch.indices)
+        seen[self.settings.objective].append(batch.clips)
         return fit_batch(self, batch)
 
     monkeypatch.setattr(PrototypeBrain, "fit_batch", noting)

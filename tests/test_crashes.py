@@ -21,7 +21,7 @@ PLACES = {
     "step": (brain.PrototypeBrain, "fit_batch"),
     "validation": (brain.PrototypeBrain, "evaluate_batch"),
     "save": (checkpoints, "_save_learner"),
-    "cache": (np, "save"),
+    "cache": (np, "savez"),
     "export": (shutil, "copyfile"),
 }
 
@@ -155,18 +155,21 @@ def test_two_runs_cannot_share_an_output_folder(manifest, tmp_path):
         run_cli("train", manifest, "--output_folder", tmp_path, *TINY).fails("Another run is using")
 
 
-def test_damaged_checkpoints_and_cache_files_are_named(manifest, tmp_path):
+def test_a_damaged_checkpoint_is_named_and_a_damaged_cache_mended(manifest, tmp_path):
     arguments = (*command(manifest, tmp_path), "--number_of_epochs", 1)
     run_cli(*arguments).succeeds()
+    before = weights(tmp_path)
     for name in ("learner.ckpt", "CKPT.yaml"):
         next(tmp_path.glob(f"save/*/{name}")).write_bytes(b"")
         run_cli(*arguments).fails("is damaged", "Delete it")
     shutil.rmtree(tmp_path / "save")
-    cut, *emptied = list(tmp_path.glob("cache/features/*/*/*.npy"))[:4]
-    for path, size in [(cut, 200), *((path, 0) for path in emptied)]:
-        os.truncate(path, size)
-    run_cli(*arguments).fails("cache file", "again")
+    cut, emptied, zeroed, scrambled = list(tmp_path.glob("cache/features/*/*/*.npz"))[:4]
+    os.truncate(cut, 200)
+    os.truncate(emptied, 0)
+    zeroed.write_bytes(zeroed.read_bytes()[:400] + bytes(400) + zeroed.read_bytes()[800:])
+    scrambled.write_bytes(np.random.default_rng(0).bytes(scrambled.stat().st_size))
     run_cli(*arguments).succeeds()
+    torch.testing.assert_close(weights(tmp_path), before, rtol=0, atol=0)
 
 
 def test_a_changed_codebook_file_is_refused(manifest, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT, TINY, run_cli
 from test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
 
-from speechbrain_protos.training.settings import Settings
+from speechbrain_protos.config.settings import Settings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("recipes/*/*.md"))]
 BLOCK = re.compile(r"^(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)

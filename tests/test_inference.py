@@ -14,8 +14,8 @@ from huggingface_hub import ModelCard
 from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier, InputError
-from speechbrain_protos.analysis.rejection import Rejection
-from speechbrain_protos.inference import folder
+from speechbrain_protos.model import folder
+from speechbrain_protos.model.rejection import Rejection
 
 FACTORS = ("--objective", "factors", "--mixup", 0.5)
 ECAPA = ("--encoder", "ecapa", "--number_of_epochs", 3)
@@ -228,7 +228,7 @@ def edit(model, **changes):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda m: edit(m, format=2), "newer"),
+        (lambda m: edit(m, format=99), "newer"),
         (lambda m: edit(m, labels=["one"]), "wrong number of labels"),
         (lambda m: edit(m, architecture=None), "architecture is missing or wrong"),
         (

@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT
 
 from speechbrain_protos import cli
-from speechbrain_protos.training.settings import Settings
+from speechbrain_protos.config.settings import Settings
 
 RELEASED = json.loads((ROOT / "tests/formats/interface-1.json").read_text())
 

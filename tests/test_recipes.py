@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from speechbrain_protos import InputError
+from speechbrain_protos.config.hparams import load_hparams
 from speechbrain_protos.corpora import (
     esc50,
     read_esc50,
@@ -24,8 +25,7 @@ from speechbrain_protos.corpora import (
     speech_commands,
 )
 from speechbrain_protos.corpora.iemocap import parse_labels
-from speechbrain_protos.training.build import build_encoder, build_learner
-from speechbrain_protos.training.hparams import load_hparams
+from speechbrain_protos.training.encoder import build_encoder
 
 RECIPES = [p for p in sorted(ROOT.glob("recipes/*/hparams/*.yaml")) if "AudioFolder" not in p.parts]
 TEST_CLIPS = {"ESC50": 4, "SpeechCommands": 12, "IEMOCAP": 5}
@@ -95,8 +95,7 @@ def test_a_tiny_encoder_has_room_for_the_whole_corpus(hparams):
     classes = {"ESC50": 50, "SpeechCommands": 35, "IEMOCAP": 4}[hparams.parts[-3]]
     overrides = {"data_folder": "d", "output_folder": "o", "tiny": True, "objective": "prototypes"}
     settings = load_hparams(hparams, overrides).settings
-    learner = build_learner(settings, build_encoder(settings, 1.0), classes, [], [])
-    assert learner.network.architecture.dim >= classes
+    assert (settings.embedding_dim or build_encoder(settings, 1.0, {}).dim) >= classes
 
 
 def test_the_papers_iemocap_setting():

@@ -15,15 +15,14 @@ from helpers import (
 )
 
 from speechbrain_protos import ClassPrototypes, InputError
+from speechbrain_protos.config.hparams import bundled_hparams
+from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.data.augment import Mixup, augment
+from speechbrain_protos.data.batches import epoch_batches
 from speechbrain_protos.encoders import Encoder, WhisperEncoder
-from speechbrain_protos.inference.network import QuickDropout
-from speechbrain_protos.training.augment import Mixup, augment
-from speechbrain_protos.training.batches import epoch_batches
-from speechbrain_protos.training.build import build_encoder
-from speechbrain_protos.training.hparams import bundled_hparams
-from speechbrain_protos.training.objectives import OBJECTIVES
-from speechbrain_protos.training.optimise import rate_factor
-from speechbrain_protos.training.settings import Settings
+from speechbrain_protos.model.objectives import OBJECTIVES
+from speechbrain_protos.training.encoder import build_encoder
+from speechbrain_protos.training.optimise import make_schedule
 
 
 def settings(**values):
@@ -96,7 +95,7 @@ def test_a_frozen_encoder_runs_once_a_clip_until_its_audio_changes(manifest, tmp
     edited.write_bytes(content[:-2000] + bytes(2000))  # of the same size and date
     shutil.copystat(original, edited)
     assert clips_encoded("edited") > 0
-    assert len(list(tmp_path.glob("cache/features/*/*/*.npy"))) == 49
+    assert len(list(tmp_path.glob("cache/features/*/*/*.npz"))) == 49
 
 
 def test_accumulation_takes_the_step_of_the_larger_batch(trained):
@@ -214,11 +213,16 @@ def test_an_epoch_holds_every_clip_in_full_batches_of_like_lengths():
     assert (batches != epoch_batches(range(100), lengths, 16, 7, seed=[0, 2])).any()
 
 
+def rate_after(updates, settings):
+    optimizer = torch.optim.SGD([{"params": [torch.ones(1)], "peak_lr": 1.0}])
+    return make_schedule(optimizer, settings, 10, updates).get_last_lr()[0]
+
+
 def test_schedules():
     step = settings(schedule="step", lr_decay=0.5, lr_decay_from=2)
-    assert [rate_factor(step, update, 10) for update in (0, 19, 20, 30)] == [1, 1, 0.5, 0.25]
+    assert [rate_after(updates, step) for updates in (0, 19, 20, 30)] == [1, 1, 0.5, 0.25]
     cosine = settings(number_of_epochs=3, warmup_steps=10)
-    assert [rate_factor(cosine, u, 10) for u in (4, 10, 20)] == pytest.approx([0.5, 1, 0.5])
+    assert [rate_after(u, cosine) for u in (4, 10, 20)] == pytest.approx([0.5, 1, 0.5])
 
 
 def test_mixup_spreads_a_missing_factor_only_to_the_clips_it_mixes():
@@ -246,13 +250,6 @@ def test_masks_shift_and_noise():
     assert 0.09 < (noisy - frames).max() <= 0.1
 
 
-def test_quick_dropout_is_dropout():
-    dropped = QuickDropout(0.3)(torch.ones(333, 301))
-    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], abs=0.01)
-    for lane in dropped.flatten()[:100_000].view(-1, 8).T:
-        assert lane.mean() == pytest.approx(1, abs=0.02)
-
-
 def test_real_recordings_with_the_default_encoder(real_data, tmp_path):
     run_cli("train", real_data / "emodb.csv", "--output_folder", tmp_path).succeeds()
     assert results(tmp_path)["test"]["accuracy"] > 0.85
@@ -264,4 +261,4 @@ def test_an_own_encoder_must_give_all_its_arguments():
             super().__init__()
 
     with pytest.raises(InputError, match=r"arguments\(\) must return gain"):
-        build_encoder(settings(encoder=Louder(100.0)), 1.0)
+        build_encoder(settings(encoder=Louder(100.0)), 1.0, {})

@@ -1,1 +1,1 @@
-"""Scores, explanations, plots and pages, from embeddings and logits."""
+"""Scores and the parts of an explanation, as numbers."""

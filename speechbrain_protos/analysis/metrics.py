@@ -7,15 +7,13 @@ from torch.nn.functional import normalize
 CALIBRATION_BINS = 10
 
 
-def scores(probabilities: Tensor, labels: Tensor) -> dict[str, float]:
+def scores(guesses: Tensor, confidence: Tensor, labels: Tensor) -> dict[str, float]:
     """Accuracy, unweighted average recall over the classes present, and calibration error.
 
-    >>> scores(torch.tensor([[1.0, 0.0], [1.0, 0.0], [1.0, 0.0], [1.0, 0.0]]),
-    ...        torch.tensor([0, 0, 0, 1]))
+    >>> scores(torch.tensor([0, 0, 0, 0]), torch.ones(4), torch.tensor([0, 0, 0, 1]))
     {'count': 4, 'accuracy': 0.75, 'uar': 0.5, 'calibration_error': 0.25}
     """
-    confidence, predicted = probabilities.double().max(dim=1)
-    correct = (predicted == labels).double()
+    correct = (guesses == labels).double()
     sizes = labels.bincount()
     bins = (confidence * CALIBRATION_BINS).long().clamp(0, CALIBRATION_BINS - 1)
     return {

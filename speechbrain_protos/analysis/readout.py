@@ -1,18 +1,60 @@
 """Do the named dimensions really hold their factors? Levels are integers, and -1 is missing."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from speechbrain_protos.audio import SAMPLE_RATE, resample
+from speechbrain_protos.analysis.answers import Split
+from speechbrain_protos.audio import SAMPLE_RATE, load_audio, resample
 from speechbrain_protos.factors.coding import Factor, spans
+from speechbrain_protos.model.folder import Model
 
 # Each change is applied downwards and upwards. Resampling changes tempo with pitch.
 CHANGES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "gain": lambda wav, sign: wav * 10 ** (sign * 6 / 20),
     "pitch": lambda wav, sign: resample(wav, round(SAMPLE_RATE * 1.25**sign)),
 }
+_RESPONSE_CLIPS, _RESPONSE_SECONDS = 24, 10
+
+
+def readouts(
+    factors: Sequence[Factor], joint: Mapping[str, np.ndarray], split: Split
+) -> dict[str, dict[str, float | None]]:
+    """For each factor, how often it is read rightly, and guessed rightly from the class."""
+    return {
+        f.name: {
+            "readout": agreement(f.read(split.embeddings[:, span].numpy()), split.levels[f.name]),
+            "label_only": agreement(
+                joint[f.name].argmax(1)[split.labels.numpy()], split.levels[f.name]
+            ),
+        }
+        for f, span in spans(factors)
+    }
+
+
+def factor_figures(
+    model: Model, joint: Mapping[str, np.ndarray], train: Split, test: Split
+) -> dict[str, dict[str, Any]]:
+    """Each factor's readout, leakage and response on the test clips."""
+    network, description = model
+    seen, free = (network.class_part(split.embeddings).numpy() for split in (train, test))
+    clips, device = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], network.prototypes.device
+    moves = response(
+        lambda wav: network.hear(wav[None].to(device)).embeddings[0].numpy(force=True),
+        (load_audio(c.path, c.start, c.end)[: _RESPONSE_SECONDS * SAMPLE_RATE] for c in clips),
+        description.factors,
+    )
+    return {
+        name: {
+            **figures,
+            "leakage": agreement(probe(seen, train.levels[name], free), test.levels[name]),
+            "response": moves[name],
+            "validation_readout": description.validation_readout.get(name, {}).get("readout"),
+        }
+        for name, figures in readouts(description.factors, joint, test).items()
+    }
 
 
 def agreement(guessed: np.ndarray, levels: np.ndarray) -> float | None:

@@ -17,12 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.training.data import Data
-    from speechbrain_protos.training.hparams import load_hparams
+    from speechbrain_protos.config.hparams import load_hparams
+    from speechbrain_protos.data.dataset import Data
 
     path, overrides = hparams_and_overrides(options)
     settings = load_hparams(path, {"output_folder": "unused", **overrides}).settings
-    data = Data(settings)
+    data = Data(settings, progress=not settings.noprogressbar)
     splits, found = data.inspect(settings)
 
     for note in data.corpus.notes[:_NOTES_SHOWN]:

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.compare.runner import Comparison
-    from speechbrain_protos.training.hparams import parse_value
+    from speechbrain_protos.config.hparams import parse_value
 
     shard = re.fullmatch(r"(\d+)/(\d+)", options.shard)
     if not shard or int(shard[1]) >= int(shard[2]):

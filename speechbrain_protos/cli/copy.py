@@ -5,8 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+from speechbrain_protos.config.hparams import RECIPES
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.training.hparams import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -21,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from speechbrain_protos.config.hparams import load_hparams
     from speechbrain_protos.corpora.synthetic import synthesise_corpus
     from speechbrain_protos.inference.classifier import Classifier
-    from speechbrain_protos.inference.explanation_views import as_text, write_page
-    from speechbrain_protos.training.hparams import load_hparams
-    from speechbrain_protos.training.run import train
+    from speechbrain_protos.reporting.explanations import as_text, write_page
+    from speechbrain_protos.training.recipe import train
 
     folder = Path(options.overrides.get("output_folder", _SETTINGS["output_folder"]))
     print(

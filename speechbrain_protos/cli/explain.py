@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.audio import AudioError
     from speechbrain_protos.inference.classifier import Classifier
-    from speechbrain_protos.inference.explanation_views import as_text, write_page
+    from speechbrain_protos.reporting.explanations import as_text, write_page
 
     files = audio_files(options.files)
     classifier = Classifier(options.model, device=options.device, trust=options.trust)

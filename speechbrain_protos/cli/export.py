@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.inference.folder import load_model
     from speechbrain_protos.inference.onnx_export import export_onnx
+    from speechbrain_protos.model.folder import load_model
 
     export_onnx(*load_model(options.model, options.trust), options.onnx)
     print(f"Wrote {options.onnx}: waveform [clips, samples] at 16 kHz -> probabilities.")

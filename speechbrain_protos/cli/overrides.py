@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.training.settings import Settings
 
 _PREFIX = "setting:"
 

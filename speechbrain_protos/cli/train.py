@@ -16,10 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.training.hparams import load_hparams
+    from speechbrain_protos.config.hparams import load_hparams
 
     hparams = load_hparams(*hparams_and_overrides(options))
-    from speechbrain_protos.training.run import train  # after any quick refusal
+    from speechbrain_protos.training.recipe import train  # after any quick refusal
 
     train(hparams)
 
@@ -48,7 +48,7 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
 
 def hparams_and_overrides(options: argparse.Namespace) -> tuple[Path, dict[str, Any]]:
     """The YAML file that DATA and --encoder stand for, and the values to put into it."""
-    from speechbrain_protos.training.hparams import bundled_hparams, parse_value
+    from speechbrain_protos.config.hparams import bundled_hparams, parse_value
 
     overrides = {name: parse_value(name, text) for name, text in options.overrides.items()}
     if options.data.suffix.lower() in (".yaml", ".yml"):

@@ -6,26 +6,27 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from speechbrain_protos.analysis.metrics import scores
-from speechbrain_protos.files import write_csv, write_json
+from speechbrain_protos.analysis.answers import Answers
+from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.training.run import Run
-from speechbrain_protos.training.trained import RESULTS_FORMAT, prediction_rows
 
 
 def fit_logistic(run: Run) -> None:
     """Leave `predictions.csv` and `results.json`, as a trained run does."""
     data, splits, folder = run.data, run.splits, run.settings.output_folder
-    cache = data.cache(run.encoder, run.settings)
+    cache = run.cache(run.encoder)
 
     def features(indices: list[int]) -> np.ndarray:
         return torch.cat([cache[index] for index in indices]).numpy()
 
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     model.fit(features(splits.train), data.labels[splits.train].numpy())
-    results: dict[str, object] = {"format": RESULTS_FORMAT, "objective": "logistic", "valid": None}
+    results: dict[str, object] = {"objective": "logistic", "valid": None}
     for name, indices in (("valid", splits.valid), ("test", splits.test)):
         if indices:
             probabilities = torch.from_numpy(model.predict_proba(features(indices)))
-            results[name] = scores(probabilities, data.labels[indices])
-    write_csv(folder / "predictions.csv", prediction_rows(data, splits.test, probabilities))
-    write_json(folder / "results.json", results)
+            clips = [data.clips[index] for index in indices]
+            answers = Answers.of(data.names, clips, data.labels[indices], [probabilities])
+            results[name] = answers.scores()
+    write_predictions(folder, answers)
+    write_results(folder, results)

@@ -15,27 +15,22 @@ from tqdm import tqdm
 from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.compare.summary import Cell, Outcome, summarise
 from speechbrain_protos.compare.tables import write_tables
+from speechbrain_protos.config.hparams import Hparams, load_hparams
+from speechbrain_protos.config.settings import SHARED, Settings
 from speechbrain_protos.corpora.splits import folds_of, groups_of, is_undivided
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.distributed import on_main, process_group, rank
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import read_json
-from speechbrain_protos.training.data import Data
-from speechbrain_protos.training.distributed import on_main, process_group, rank
-from speechbrain_protos.training.hparams import Hparams, load_hparams
-from speechbrain_protos.training.objectives import objective_named
+from speechbrain_protos.model.objectives import objective_named
+from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.output_folder import OtherRun, occupied
 from speechbrain_protos.training.publish import publish
 from speechbrain_protos.training.run import Run
-from speechbrain_protos.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 LOGISTIC = "logistic"
-# Runs that differed in these would not be comparable, or would need another YAML file.
-_NOT_TO_VARY = {
-    *("objective", "encoder", "seed", "output_folder"),
-    *("data_folder", "data_root", "corpus", "label_column", "skip_bad_files"),
-    *("test_fold", "num_folds", "test_fraction", "valid_fraction", "split_seed"),
-}
 _DEFAULT_FOLDS = 5
 
 
@@ -57,6 +52,7 @@ class Comparison:
         self.objectives, self.seeds, self.folds = objectives, seeds, folds
         self.values = values or [None]
         self.failures: dict[Cell, str] = {}
+        self.shared: dict[str, Any] = {}
         self._check_request()
 
     def _check_request(self) -> None:
@@ -69,14 +65,14 @@ class Comparison:
         if self.varied:
             for value in self.values:
                 load_hparams(self.path, {**self.overrides, self.varied: value})
-            if self.varied in _NOT_TO_VARY or self.varied not in Settings.model_fields:
+            if self.varied in Settings.names(SHARED) or self.varied not in Settings.model_fields:
                 raise InputError(
                     f"{self.varied} cannot be varied: the runs share their data and encoder."
                 )
 
     def train(self, shard: int, shards: int) -> None:
         """Do this shard's unfinished runs. One that fails is noted, and the others go on."""
-        with process_group(self.settings):
+        with process_group(self.settings.device, self.settings.distributed_backend):
             self._plan()
             own = self.cells[shard::shards]
             waiting = [cell for cell in own if self._results(cell) is None]
@@ -84,7 +80,7 @@ class Comparison:
             with _quiet_runs():
                 for cell in own:
                     if cell not in waiting:  # its folder must hold this very run
-                        Run(self._hparams(cell), self.data)
+                        Run(self._hparams(cell), self.data, self.shared)
                 done = len(own) - len(waiting)
                 for cell in tqdm(
                     waiting, "Runs", len(own), initial=done, unit="run", disable=quiet
@@ -116,7 +112,7 @@ class Comparison:
         return text
 
     def _plan(self) -> None:
-        self.data = Data(self.settings)
+        self.data = Data(self.settings, progress=not self.settings.noprogressbar)
         # One held-out fifth seldom has enough speakers to tell two objectives apart.
         if is_undivided(self.data.clips) and "test_fraction" not in self.settings.model_fields_set:
             self.overrides = self.overrides | {"num_folds": _DEFAULT_FOLDS}
@@ -132,7 +128,10 @@ class Comparison:
             if self.varied and not splits.valid:
                 raise InputError("--vary chooses on validation data: set --valid_fraction.")
             self.test_groups[fold] = groups[splits.test]
-        self.data.encoder(self.settings, splits)  # missing weights would fail every run alike
+        longest = max(self.data.clips[index].seconds for index in splits.train)
+        build_encoder(
+            self.settings, longest, self.shared
+        )  # missing weights would fail every run alike
         seeds = range(self.settings.seed, self.settings.seed + self.seeds)
         self.cells = [
             Cell(objective, fold, seed, value)
@@ -142,13 +141,13 @@ class Comparison:
     def _train_one(self, cell: Cell) -> None:
         try:
             with occupied(self._folder(cell)):
-                run = Run(self._hparams(cell), self.data)
+                run = Run(self._hparams(cell), self.data, self.shared)
                 if cell.objective == LOGISTIC:
-                    self.data.cache(run.encoder, run.settings)  # every rank takes part in this
+                    run.cache(run.encoder)  # every rank takes part in this
                     on_main(lambda: fit_logistic(run))
                 else:
-                    trained = run.fit(progress=False)
-                    on_main(lambda: publish(trained, scores_only=True))
+                    trained = run.fit()
+                    on_main(lambda: publish(run, trained, scores_only=True))
         except OtherRun:
             raise
         except Exception as error:
@@ -171,6 +170,7 @@ class Comparison:
             "objective": "ce" if cell.objective == LOGISTIC else cell.objective,
             "test_fold": cell.fold,
             "seed": cell.seed,
+            "noprogressbar": True,
             "output_folder": self._folder(cell),
             **({self.varied: cell.value} if self.varied else {}),
         }
@@ -196,7 +196,7 @@ def _quiet_runs() -> Iterator[None]:
     levels = {
         "speechbrain.utils.train_logger": logging.WARNING,
         "speechbrain_protos.training": logging.WARNING,
-        "speechbrain_protos.training.data": logging.ERROR,
+        "speechbrain_protos.data": logging.ERROR,
     }
     before = {name: logging.getLogger(name).level for name in levels}
     for name, level in levels.items():

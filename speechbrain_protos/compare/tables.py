@@ -1,22 +1,21 @@
 """A comparison as CSV, Markdown, LaTeX and a page."""
 
-import re
 from pathlib import Path
 from typing import Any
 
-from speechbrain_protos.analysis import plots
-from speechbrain_protos.analysis.page import Page
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
 from speechbrain_protos.compare.significance import METHOD
 from speechbrain_protos.compare.summary import Summary
 from speechbrain_protos.files import markdown_text, write_csv, write_text
+from speechbrain_protos.reporting import plots
+from speechbrain_protos.reporting.page import Page
 
 Table = list[list[str]]
 _GEOMETRY = (
     "Spread within classes is relative to the distance between class means, and distance to the "
     "prototype to the prototypes' length."
 )
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"±": r"$\pm$", "–": "--", "<": "$<$", ">": "$>$", "|": "$|$"}
 
 
 def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
@@ -39,7 +38,7 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     reference, *rivals = summary.objectives
     page = Page(corpus, "A comparison of objectives, with everything else equal.")
     if summary.unfinished:
-        page.text(f"{summary.unfinished} runs are not finished, and are left out.", warning=True)
+        page.warn(f"{summary.unfinished} runs are not finished, and are left out.")
     page.section("Accuracy", notes)
     page.table(accuracy[0], accuracy[1:])
     ends = ("ci_low", "difference", "ci_high")
@@ -114,16 +113,11 @@ def _count(number: int, noun: str) -> str:
 
 def _markdown(table: Table) -> str:
     cells = [[*row[:5], *map(markdown_text, row[5:])] for row in table]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [cells[0], ["-" * width for width in widths], *cells[1:]]
-    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+    return tabulate(cells, "firstrow", "github", disable_numparse=True) + "\n"
 
 
 def _latex(table: Table, caption: str) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[\\~^±–<>|&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), cell)
-
-    header, *rows = (" & ".join(map(text, row)) + r" \\" for row in table)
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{text(caption)}}}"]
-    lines += [r"\begin{tabular}{lccc}", r"\hline", header, r"\hline", *rows, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
+    body = tabulate(table, "firstrow", "latex", disable_numparse=True)
+    caption = "".join(LATEX_ESCAPE_RULES.get(character, character) for character in caption)
+    text = f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{body}\n\\end{{table}}\n"
+    return text.replace("±", r"$\pm$").replace("–", "--")

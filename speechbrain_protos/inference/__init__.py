@@ -1,1 +1,1 @@
-"""A trained model: its network, its folder, prediction, explanation and export."""
+"""Using a trained model: prediction, explanation and export."""

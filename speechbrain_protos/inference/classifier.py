@@ -25,7 +25,7 @@ from speechbrain_protos.audio import (
 from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.inference.explanation import explain
-from speechbrain_protos.inference.folder import load_model
+from speechbrain_protos.model.folder import load_model
 
 logger = logging.getLogger(__name__)
 
@@ -171,7 +171,7 @@ class Classifier:
     @torch.no_grad()
     def _embed(self, wavs: list[Tensor]) -> Tensor:
         batch, lengths = padded(wavs)
-        return self._network(batch.to(self._device), lengths).embeddings
+        return self._network.hear(batch.to(self._device), lengths).embeddings
 
     def _predictions(
         self, embeddings: Tensor, spans: list[tuple[float, float]]

@@ -9,9 +9,8 @@ from speechbrain_protos.analysis.contributions import dimension_shares, relevanc
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.factors.coding import Factor, dimension_names, spans
 from speechbrain_protos.factors.measures import UNITS, built_in_measures
-from speechbrain_protos.inference.description import Description
-from speechbrain_protos.inference.network import Network
-from speechbrain_protos.lvq import LVQHead
+from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.network import Network
 
 EXPLANATION_FORMAT = 1
 RELIABLE_READOUT = 0.7
@@ -42,10 +41,7 @@ def _answer(network: Network, description: Description, embedding: Tensor) -> di
 def _by_distances(
     network: Network, description: Description, embedding: Tensor, label: str
 ) -> dict[str, Any]:
-    if isinstance(network.head, LVQHead):
-        distances = network.head.distances(embedding[None])[0].sqrt()
-    else:
-        distances = network.distances(embedding[None])[0]
+    distances = network.prototype_distances(embedding[None]).flatten()
     per_class = len(distances) // len(description.labels)
     ranked = [
         {

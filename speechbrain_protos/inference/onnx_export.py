@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_file
-from speechbrain_protos.inference.description import Description
-from speechbrain_protos.inference.network import Network
+from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.network import Network
 
 LONGEST_SECONDS = 30
 TOLERANCE = 1e-3
@@ -26,7 +26,7 @@ class _Probabilities(nn.Module):
         self.network = network
 
     def forward(self, waveform: Tensor) -> Tensor:
-        return self.network(waveform).logits.softmax(dim=1)
+        return self.network.hear(waveform).logits.softmax(dim=1)
 
 
 def export_onnx(network: Network, description: Description, path: Path) -> None:

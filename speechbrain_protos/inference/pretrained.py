@@ -10,8 +10,8 @@ from speechbrain.dataio.encoder import CategoricalEncoder
 from speechbrain.utils.checkpoints import mark_as_transfer, register_checkpoint_hooks
 from torch import Tensor, nn
 
-from speechbrain_protos.inference.description import Description
-from speechbrain_protos.inference.folder import load_network, read_description
+from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.folder import load_network, read_description
 
 
 @register_checkpoint_hooks
@@ -24,7 +24,7 @@ class EmbeddingModel(nn.Module):
         self.network = load_network(self.description, Path(path), trust=True)
 
     def forward(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
-        return self.network(wavs, lengths).embeddings[:, None]
+        return self.network.hear(wavs, lengths).embeddings[:, None]
 
 
 @register_checkpoint_hooks

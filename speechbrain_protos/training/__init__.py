@@ -1,1 +1,1 @@
-"""From hyperparameters to a finished run. `settings` lists them, and `run` is the way."""
+"""From hyperparameters to a finished run. Start reading at `recipe`."""

@@ -1,170 +1,119 @@
 """From settings to an untrained network and its loss."""
 
 import inspect
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from speechbrain_protos.encoders import encoder_class
-from speechbrain_protos.encoders.base import Encoder, Features
-from speechbrain_protos.errors import InputError, first_line, unknown_name
-from speechbrain_protos.factors.coding import Factor
-from speechbrain_protos.inference.description import Architecture
-from speechbrain_protos.inference.folder import describe_encoder
-from speechbrain_protos.inference.network import Network, Output
+from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.data.batches import Batch
+from speechbrain_protos.data.factors import FactorTable
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss
-from speechbrain_protos.lvq import LVQHead
-from speechbrain_protos.training.augment import Mixup
-from speechbrain_protos.training.batches import Loader
-from speechbrain_protos.training.objectives import class_prototypes, objective_named
-from speechbrain_protos.training.settings import Settings
-
-_MOST_AST_FRAMES = 1_024
+from speechbrain_protos.model.architecture import Architecture
+from speechbrain_protos.model.folder import describe_encoder
+from speechbrain_protos.model.network import Network
+from speechbrain_protos.model.objectives import Shape, class_prototypes, objective_named
 
 
 class Learner(nn.Module):
-    """A network with its loss, as one module, so that DDP keeps a trainable loss in step too."""
+    """Everything that is trained and checkpointed."""
 
     def __init__(self, network: Network, loss: nn.Module):
         super().__init__()
         self.network, self.loss = network, loss
 
+    def callables(self) -> dict[str, nn.Module]:
+        """A Brain's `modules`."""
+        return dict(self.named_children()) | {"loss": _Terms(self.loss)}
+
+    @torch.no_grad()
+    def fixed_prototypes(self) -> Tensor | None:
+        """The [C, k] prototypes that the loss pulls each class to, with zeros where factors go."""
+        extractor, shape = getattr(self.loss, "prototypes", None), self.network.architecture
+        if not isinstance(extractor, nn.Module):
+            return None
+        if "factors" not in inspect.signature(extractor.forward).parameters:
+            return None  # something else of that name, in a user's own loss
+        factors = self.network.prototypes.new_zeros(shape.num_classes, shape.factor_dim)
+        classes = torch.arange(shape.num_classes, device=factors.device)
+        codes = extractor(classes, factors=factors if shape.factor_dim else None).nan_to_num()
+        return None if (codes == codes[0]).all() else codes.reshape(shape.num_classes, -1)
+
+
+class _Terms(nn.Module):
+    """A loss's named terms, through `forward`, where DDP keeps its parameters in step."""
+
+    def __init__(self, loss: nn.Module):
+        super().__init__()
+        self.loss = loss
+
     def forward(
-        self,
-        features: Sequence[Features],
-        targets: Tensor,
-        factors: Tensor | None,
-        mixup: Mixup | None = None,
-    ) -> tuple[Output, dict[str, Tensor]]:
-        embeddings, logits, log_variance = output = self.network.classify(features, mixup)
-        if isinstance(self.loss, Loss):
-            return output, self.loss.terms(
-                embeddings, logits, targets, factors=factors, log_variance=log_variance
-            )
-        return output, {"own": self.loss(embeddings, logits, targets, factors=factors)}
-
-
-def encoder_arguments(settings: Settings, longest_seconds: float) -> dict[str, Any]:
-    """For the encoder's class. The longest training clip sets AST's `frames: auto`."""
-    kind = encoder_class(settings.encoder)
-    arguments = dict(settings.encoder_options)
-    known = inspect.signature(kind).parameters
-    if unknown := arguments.keys() - known.keys():
-        raise unknown_name(f"{settings.encoder} option", min(unknown), known)
-    if settings.encoder_source is not None:
-        arguments["source"] = settings.encoder_source
-    if arguments.get("frames") == "auto":
-        arguments["frames"] = min(_MOST_AST_FRAMES, 64 * math.ceil(100 * longest_seconds / 64))
-    if settings.tiny:
-        config = (arguments.get("config") or {}) | kind.tiny_arguments["config"]
-        arguments |= kind.tiny_arguments | {"config": config}
-    return arguments
-
-
-def build_encoder(settings: Settings, longest_seconds: float) -> Encoder:
-    if isinstance(encoder := settings.encoder, str):
-        kind = encoder_class(encoder)
-        # A frozen random encoder is one set of features, whatever the seed.
-        torch.manual_seed(0 if settings.freeze else settings.seed)
-        arguments = encoder_arguments(settings, longest_seconds)
-        try:
-            encoder = kind(**arguments)
-        except InputError:
-            raise
-        except (TypeError, ValueError, AssertionError) as error:
-            raise InputError(
-                f"{encoder} can't take its encoder_options: {first_line(error)}"
-            ) from None
-        if settings.freeze and not (encoder.pretrained or settings.tiny):
-            raise InputError(
-                f"A frozen {settings.encoder} with no weights would stay random. Give "
-                "--encoder_source, or pass --freeze False."
-            )
-    else:
-        _check_own_encoder(encoder)
-    return encoder.freeze() if settings.freeze else encoder
-
-
-def _check_own_encoder(encoder: object) -> None:
-    """Refuse, before training, an encoder that a saved model could not build again."""
-    if not isinstance(encoder, Encoder):
-        raise InputError("Your encoder must be a subclass of speechbrain_protos.encoders.Encoder.")
-    kind = type(encoder)
-    if kind.__module__ == "__main__":
-        raise InputError(f"Move {kind.__name__} into a file of its own, which the model can keep.")
-    if not kind.__module__.startswith("speechbrain_protos."):
-        parameters = inspect.signature(kind).parameters.values()
-        named = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-        if missing := sorted(named - encoder.arguments().keys()):
-            raise InputError(
-                f"{kind.__name__}.arguments() must return {', '.join(missing)} too, or the saved "
-                "model and the feature cache would not be this encoder's."
-            )
+        self, embeddings: Tensor, logits: Tensor, log_variance: Any, targets: Tensor, factors: Any
+    ) -> dict[str, Tensor]:
+        if not isinstance(self.loss, Loss):
+            return {"own": self.loss(embeddings, logits, targets, factors=factors)}
+        return self.loss.terms(
+            embeddings, logits, targets, factors=factors, log_variance=log_variance
+        )
 
 
 def build_learner(
-    settings: Settings,
-    encoder: Encoder,
-    num_classes: int,
-    factors: Sequence[Factor],
-    built_in: Sequence[str],
+    settings: Settings, encoder: Encoder, classes: int, table: FactorTable
 ) -> Learner:
     objective = objective_named(settings.objective)
-    factor_dim = sum(factor.width for factor in factors)
-    prosody = {f.name: f.width for f in factors if settings.prosody_branch and f.name in built_in}
+    factor_dim = sum(factor.width for factor in table.factors)
+    read = table.built_in if settings.prosody_branch else []
+    prosody = {factor.name: factor.width for factor in table.factors if factor.name in read}
     dim: Any = settings.embedding_dim or encoder.dim
     if dim == "auto":
-        dim = factor_dim + objective.free_dim(num_classes)
+        dim = factor_dim + objective.free_dim(classes)
     if dim < factor_dim + bool(prosody):
         raise InputError(
             f"The factors take {factor_dim} dimensions: raise embedding_dim from {dim}."
         )
+    shape = Shape(classes, dim, factor_dim)
+    loss = objective.loss(shape, dict(settings)) if settings.loss is None else settings.loss
+    if not isinstance(loss, nn.Module):
+        raise InputError("Your loss must be a torch module, made with !new: in the YAML file.")
     architecture = Architecture(
+        **shape._asdict(),
+        **objective.network,
+        **settings.model_dump(
+            include={"hidden_dim", "dropout", "prototypes_per_class", "relevance_rank"}
+        ),
         encoder=describe_encoder(encoder),
-        num_classes=num_classes,
-        dim=dim,
         projected=bool(settings.embedding_dim or settings.hidden_dim or prosody),
-        hidden_dim=settings.hidden_dim,
-        dropout=settings.dropout,
-        variational=objective.variational,
-        factor_dim=factor_dim,
         prosody=prosody,
-        head=objective.head,
         bias=settings.classifier_bias and not objective.uses_factors,
-        prototypes_per_class=settings.prototypes_per_class,
-        relevance_rank=settings.relevance_rank,
     )
     torch.manual_seed(settings.seed + 1)
     network = Network(encoder, architecture)
-    if factor_dim and isinstance(network.head, nn.Linear):
-        # What is left of a random start would show up in explanations as relevance.
-        nn.init.zeros_(network.head.weight[:, :factor_dim])
-    if isinstance(network.head, LVQHead) and not settings.learn_prototypes:
+    if network.head.has_prototypes and not settings.learn_prototypes:
         if settings.prototypes_per_class > 1:
-            raise InputError("A codebook has one prototype a class: set prototypes_per_class to 1.")
-        network.head.prototypes.requires_grad_(False).copy_(
-            class_prototypes(settings, architecture).codes
-        )
-    if settings.loss is not None and not isinstance(settings.loss, nn.Module):
-        raise InputError("Your loss must be a torch module, made with !new: in the YAML file.")
-    loss = objective.loss(settings, architecture) if settings.loss is None else settings.loss
+            raise InputError(
+                "learn_prototypes: False takes one prototype a class from the codebook. Set "
+                "prototypes_per_class to 1."
+            )
+        codes = class_prototypes(shape, settings.codebook, settings.scale, settings.seed).codes
+        network.head.get_parameter("prototypes").requires_grad_(False).copy_(codes)
     return Learner(network, loss)
 
 
 @torch.no_grad()
-def initialise(network: Network, loader: Loader, device: str) -> None:
+def initialise(network: Network, batches: Iterable[Batch], device: str) -> None:
     """Set the parts that start from data, with a sample of the training split."""
     steady = network.encoder.pretrained or network.encoder.frozen
     standardise = network.architecture.projected and steady
-    if not (standardise or network.prosody or isinstance(network.head, LVQHead)):
+    if not (standardise or network.prosody or network.head.has_prototypes):
         return
     network.eval()
     vectors: list[list[Tensor]] = []
     labels = []
-    for batch in loader:
+    for batch in batches:
         pairs = zip(network.encoders, batch.to(device).features, strict=True)
         vectors.append([encoder.embed(*features) for encoder, features in pairs])
         labels.append(batch.labels)
@@ -173,5 +122,4 @@ def initialise(network: Network, loader: Loader, device: str) -> None:
         network.projection.standardise(main)
     if network.prosody_coder is not None:
         network.prosody_coder.place_steps(readings[0])
-    if isinstance(network.head, LVQHead):
-        network.head.initialise(network.projection(main)[0], torch.cat(labels))
+    network.head.initialise(network.projection(main)[0], torch.cat(labels))

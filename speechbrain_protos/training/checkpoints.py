@@ -1,5 +1,6 @@
 """SpeechBrain's checkpointer, made safe against a kill or a full disk in mid-save."""
 
+import copy
 import json
 import logging
 import pickle
@@ -10,10 +11,10 @@ import torch
 import yaml
 from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
 
+from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_folder, flush_to_disk
 from speechbrain_protos.training.build import Learner
-from speechbrain_protos.training.distributed import on_main
 
 CHECKPOINT_FORMAT = 1
 _DAMAGE = (
@@ -39,15 +40,23 @@ class SafeCheckpointer(Checkpointer):
         self.add_recoverable("learner", learner, _load_learner, _save_learner)
 
     def save(self, epoch: int, step: int, end_of_epoch: bool, score: list[float] | None) -> None:
-        meta = {"format": CHECKPOINT_FORMAT, "position": [epoch, step, int(end_of_epoch)]}
-        name = f"CKPT+epoch{epoch:03d}" + ("" if end_of_epoch else f"+step{step}")
+        meta: dict[str, Any] = {
+            "format": CHECKPOINT_FORMAT,
+            "position": [epoch, step, int(end_of_epoch)],
+        }
+        meta |= {"score": score} if score else {}
+        name = f"epoch{epoch:03d}" + ("" if end_of_epoch else f"+step{step}")
 
         def write() -> None:
             try:
-                with atomic_folder(self.checkpoints_dir / name) as self._partial:
-                    extra = {"score": score} if score else {}
-                    self.save_checkpoint(meta | extra, end_of_epoch, verbosity=logging.DEBUG)
-                    flush_to_disk(self._partial)
+                with atomic_folder(self.checkpoints_dir / f"CKPT+{name}") as partial:
+                    writer = copy.copy(self)
+                    writer.checkpoints_dir = partial
+                    written = writer.save_checkpoint(meta, end_of_epoch, name, logging.DEBUG).path
+                    for file in list(written.iterdir()):
+                        file.rename(partial / file.name)
+                    written.rmdir()
+                    flush_to_disk(partial)
             except (OSError, RuntimeError) as error:  # torch reports a full disk as RuntimeError
                 raise InputError(
                     f"Cannot write a checkpoint in {self.checkpoints_dir} ({first_line(error)}). "
@@ -74,9 +83,6 @@ class SafeCheckpointer(Checkpointer):
                 "Delete it to train from the start."
             ) from None
         return checkpoint.meta["position"][0]
-
-    def _new_checkpoint_dirpath(self) -> Path:
-        return self._partial
 
 
 def _position(checkpoint: Checkpoint) -> list[int]:

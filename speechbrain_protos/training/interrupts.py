@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -30,7 +31,8 @@ class StopRequest:
                 self._previous[number] = signal.signal(number, self._note)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: object, trace: Any) -> None:
+        traceback.clear_frames(trace)  # lets a loader stop its workers, which ignore SIGTERM
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 

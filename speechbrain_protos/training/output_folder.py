@@ -7,22 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from torch import nn
 
+from speechbrain_protos.config.hparams import Hparams
+from speechbrain_protos.config.settings import FREE, Settings
+from speechbrain_protos.distributed import on_main, rank
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import read_json, write_json, write_text
-from speechbrain_protos.training.distributed import on_main, rank
-from speechbrain_protos.training.hparams import Hparams
-from speechbrain_protos.training.settings import Settings
+from speechbrain_protos.files import code_digest, read_json, write_json, write_text
 
 RUN_FORMAT = 1
-# These may change between a run and its continuation. The data and the encoder's weights are
-# compared by content, so they may move.
-_FREE_TO_CHANGE = {
-    *("data_folder", "data_root", "corpus", "output_folder", "cache_folder", "encoder_source"),
-    *("number_of_epochs", "skip_bad_files", "device", "distributed_backend", "compile"),
-    *("find_unused_parameters", "num_workers", "noprogressbar", "nonfinite_patience"),
-    *("ckpt_interval_minutes", "ckpt_interval_steps"),
-}
 
 
 class OtherRun(InputError):
@@ -93,6 +86,14 @@ def claim(hparams: Hparams, contents: dict[str, Any]) -> None:
 
 def _plain_settings(hparams: Hparams) -> dict[str, Any]:
     """The settings that must not change, with each object as the YAML that made it."""
-    binding = Settings.model_fields.keys() - _FREE_TO_CHANGE
+    binding = Settings.model_fields.keys() - Settings.names(FREE)
     objects = {k: " ".join(text.split()) for k, text in hparams.objects.items() if k in binding}
     return hparams.settings.model_dump(mode="json", include=binding - objects.keys()) | objects
+
+
+def own_code(*parts: object) -> dict[str, str]:
+    """A digest of each of the user's classes. Ours and torch's may be upgraded under a run."""
+    kinds = [type(m) for part in parts if isinstance(part, nn.Module) for m in part.modules()]
+    libraries = ("speechbrain", "speechbrain_protos", "torch", "transformers")
+    own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in libraries]
+    return {kind.__name__: code_digest(kind)[:12] for kind in own}

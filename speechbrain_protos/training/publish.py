@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
-from speechbrain_protos.analysis.rejection import Rejection
-from speechbrain_protos.files import write_csv, write_json
-from speechbrain_protos.inference.card import model_card
-from speechbrain_protos.inference.description import Description
-from speechbrain_protos.inference.folder import save_model
-from speechbrain_protos.lvq import LVQHead
-from speechbrain_protos.training.report import write_report
-from speechbrain_protos.training.trained import Trained, prediction_rows
+from speechbrain_protos.analysis import metrics, readout
+from speechbrain_protos.analysis.answers import Split
+from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.folder import Model, save_model
+from speechbrain_protos.model.rejection import Rejection
+from speechbrain_protos.reporting.card import model_card
+from speechbrain_protos.reporting.results import write_predictions, write_results
+from speechbrain_protos.reporting.run_report import write_report
+from speechbrain_protos.training.run import Run, Trained
 
 logger = logging.getLogger(__name__)
 
@@ -22,17 +23,18 @@ _WHOLE_SECONDS = 30.0
 
 
 @torch.no_grad()
-def publish(trained: Trained, scores_only: bool = False) -> dict[str, Any]:
+def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, Any]:
     """`results.json` is written last: where it exists, the run is finished."""
-    folder, results = trained.settings.output_folder, trained.results()
-    rows = prediction_rows(trained.data, trained.splits.test, trained.test.logits.softmax(dim=1))
-    write_csv(folder / "predictions.csv", rows)
+    folder, model = run.settings.output_folder, Model(trained.network, _describe(run, trained))
+    results = _results(run, trained, model)
+    write_predictions(folder, trained.test.answers(model))
     if not scores_only:
-        description = _describe(trained)
-        card = model_card(description, results, _base_model(trained))
-        save_model(folder / "model", trained.network, description, card)
-        write_report(trained, results, description, folder / "report.html")
-    write_json(folder / "results.json", results)
+        # A local path to the encoder's weights is nobody else's business.
+        source = run.settings.encoder_source if model.network.encoder.pretrained else None
+        base_model = source if source and not Path(source).exists() else None
+        save_model(folder / "model", model, model_card(model.description, results, base_model))
+        write_report(folder, model, results, trained.train, trained.test, run.factors.joint)
+    write_results(folder, results)
     test = results["test"]
     logger.info(
         "Test accuracy %.1f%% and UAR %.1f%%, on %d clips.",
@@ -43,38 +45,59 @@ def publish(trained: Trained, scores_only: bool = False) -> dict[str, Any]:
     return results
 
 
-def _describe(trained: Trained) -> Description:
-    network, clips = trained.network, trained.data.clips
+def _describe(run: Run, trained: Trained) -> Description:
+    network, clips, valid, factors = trained.network, run.data.clips, trained.valid, run.factors
     rejection = Rejection(problem="it has no fixed class prototypes; use --objective prototypes")
-    kind = "learnt" if isinstance(network.head, LVQHead) else "means"
-    if trained.has_fixed_prototypes:
-        held_out = trained.valid.embeddings if trained.valid else trained.test.embeddings[:0]
-        distances = network.distances(held_out.to(network.prototypes.device))
-        kind, rejection = "fixed", Rejection.fit(distances, network.class_part(network.prototypes))
-    typical = statistics.median(clips[index].seconds for index in trained.splits.train)
+    if trained.prototypes == "fixed":
+        distances = network.distances(
+            (valid.embeddings if valid else network.prototypes[:0]).to(run.device)
+        )
+        rejection = Rejection.fit(distances, network.class_part(network.prototypes))
+    typical = statistics.median(clips[index].seconds for index in run.splits.train)
+    own_loss = run.settings.loss
     return Description(
-        labels=trained.data.names,
-        objective=trained.settings.objective,
+        labels=run.data.names,
+        objective=run.settings.objective if own_loss is None else type(own_loss).__name__,
         architecture=network.architecture,
-        prototypes=kind,
+        prototypes=trained.prototypes,
         # `predict` hears every clip of the corpus whole, as the run did.
         whole_seconds=max(_WHOLE_SECONDS, max(clip.seconds for clip in clips) + 0.1),
         window_seconds=max(0.5, round(typical, 1)),
         rejection=rejection,
-        factors=trained.factors,
-        measured_factors=trained.measured_factors,
-        fit_pitch_range=trained.settings.fit_pitch_range,
-        validation_readout=trained.readouts(trained.valid, trained.splits.valid)
-        if trained.valid
-        else {},
+        factors=factors.factors,
+        measured_factors=factors.built_in,
+        fit_pitch_range=run.settings.fit_pitch_range,
+        validation_readout=readout.readouts(factors.factors, factors.joint, valid) if valid else {},
     )
 
 
-def _base_model(trained: Trained) -> str | None:
-    """The Hub name of the pretrained encoder. A local path is nobody else's business."""
-    source = trained.settings.encoder_source
-    return (
-        source
-        if source and trained.network.encoder.pretrained and not Path(source).exists()
-        else None
-    )
+def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
+    network, description = model
+
+    def scores(split: Split) -> dict[str, float]:
+        embeddings, fixed = split.embeddings, None
+        if description.prototypes == "fixed":
+            embeddings, fixed = map(network.class_part, (embeddings, network.prototypes.cpu()))
+        return split.answers(model).scores() | metrics.geometry(embeddings, split.labels, fixed)
+
+    results = {
+        "objective": description.objective,
+        "encoder": network.architecture.encoder.name,
+        "tiny": run.settings.tiny,
+        "seed": run.settings.seed,
+        "epoch": trained.epoch,
+        "test": scores(trained.test),
+        "valid": scores(trained.valid) if trained.valid else None,
+        "data": {
+            "name": run.data.corpus.name,
+            "labels": run.data.names,
+            "test_fold": run.data.test_fold(run.settings),
+            **{name: len(indices) for name, indices in run.splits._asdict().items()},
+            "skipped": run.data.findings.bad_clips,
+        },
+    }
+    if description.factors:
+        figures = readout.factor_figures(model, run.factors.joint, trained.train, trained.test)
+        missing = run.factors.missing
+        results["factors"] = {n: row | {"missing": missing[n]} for n, row in figures.items()}
+    return results | {"history": trained.history}

@@ -1,28 +1,64 @@
 """Each clip's value of each factor: from a manifest column, or measured and cached."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
 from joblib.externals.loky import ProcessPoolExecutor
 from tqdm import tqdm
 
+from speechbrain_protos.analysis.readout import joint_probability
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
+from speechbrain_protos.config.settings import FactorSettings, Settings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.table import column_name, parse_number
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.factors.coding import Value
+from speechbrain_protos.factors.coding import Factor, Value
 from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
-from speechbrain_protos.files import code_digest, digest, is_written, read_json, write_json
+from speechbrain_protos.files import code_digest
 from speechbrain_protos.parallel import WORKERS, map_ahead
-from speechbrain_protos.training.cache import CACHE_FORMAT
-from speechbrain_protos.training.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}  # in a column of numbers
 
 
-def built_in_factors(settings: Settings, clips: Sequence[Clip]) -> list[str]:
+class FactorTable:
+    """The factors, fitted on the training split, with every clip's codes and levels."""
+
+    def __init__(
+        self, values: dict[str, list[Value]], data: Data, train: list[int], settings: FactorSettings
+    ):
+        continuous = settings.factor_coding == "continuous"
+        self.factors = [
+            Factor.fit(name, [column[i] for i in train], settings.factor_levels, continuous)
+            for name, column in values.items()
+        ]
+        self.built_in = built_in_factors(settings, data.clips) if values else []
+        codes = [factor.code(values[factor.name]) for factor in self.factors]
+        self.codes = torch.tensor(np.hstack(codes), dtype=torch.float32) if codes else None
+        self.levels = {f.name: f.level_of(values[f.name]) for f in self.factors}
+        self.missing = {name: int((levels < 0).sum()) for name, levels in self.levels.items()}
+        labels, classes = data.labels[train].numpy(), len(data.names)
+        self.joint = {
+            f.name: joint_probability(labels, self.levels[f.name][train], (classes, len(f.levels)))
+            for f in self.factors
+        }
+        for name, count in self.missing.items():
+            if count:
+                logger.warning(
+                    "%s is missing for %d clips, and left out of their loss.", name, count
+                )
+
+
+def built_in_factors(settings: FactorSettings, clips: Sequence[Clip]) -> list[str]:
     """The factors that our own measures give: no column or user's measure has their name."""
     taken = {*settings.factor_measures, *clips[0].columns}
     return [name for name in dict.fromkeys(settings.factors) if name in set(BUILT_IN) - taken]
@@ -73,17 +109,20 @@ def _measured(
 ) -> dict[str, list[Value]]:
     if not measures:
         return {}
-    folder /= digest(CACHE_FORMAT, {name: code_digest(code) for name, code in measures.items()})
-    paths = [folder / f"{digest(clip.audio_id)}.json" for clip in clips]
-    missing = {p: c for p, c in zip(paths, clips, strict=True) if not is_written(p)}
-    if missing:
+    store = Store(folder, [(name, code_digest(code)) for name, code in measures.items()])
+    rows: dict[object, Any] = {clip.audio_id: store.get(clip.audio_id) for clip in clips}
+    if missing := {clip.audio_id: clip for clip in clips if rows[clip.audio_id] is None}:
         # These are the samples as they were recorded: nothing has normalised their gain.
         samples = (load_audio(clip.path, clip.start, clip.end).numpy() for clip in missing.values())
         work = partial(measure_all, measures, sample_rate=SAMPLE_RATE)
         # Praat holds the GIL, so this takes processes; they pay off only past a few dozen clips.
         results = map_ahead(work, samples, WORKERS if len(missing) > 50 else 0, ProcessPoolExecutor)
         bar = tqdm(results, "Measuring factors", len(missing), unit="clip", disable=not progress)
-        for path, values in zip(missing, bar, strict=True):
-            write_json(path, {n: v if math.isfinite(v) else None for n, v in values.items()})
-    stored = [read_json(path) for path in paths]
-    return {name: [values[name] for values in stored] for name in measures}
+        for key, values in zip(missing, bar, strict=True):
+            rows[key] = np.array(list(values.values()))
+            store.put(key, rows[key])
+    columns = np.array([rows[clip.audio_id] for clip in clips]).T.tolist()
+    return {
+        name: [value if math.isfinite(value) else None for value in column]
+        for name, column in zip(measures, columns, strict=True)
+    }

@@ -1,7 +1,4 @@
-"""Mixup, SpecAugment, time shift and noise, on a batch of features.
-
-The small random draws are made on the CPU, so that a GPU never waits to hand a number back.
-"""
+"""Mixup, SpecAugment, time shift and noise, on a batch of features."""
 
 from dataclasses import dataclass
 
@@ -9,8 +6,8 @@ import torch
 from speechbrain.augment.freq_domain import SpectrogramDrop
 from torch import Tensor
 
+from speechbrain_protos.config.settings import AugmentSettings
 from speechbrain_protos.encoders.base import Features
-from speechbrain_protos.training.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Mixup:
         return shares * values + (1 - shares) * values[self.partners]
 
 
-def augment(features: Features, settings: Settings) -> tuple[Features, Mixup | None]:
+def augment(features: Features, settings: AugmentSettings) -> tuple[Features, Mixup | None]:
     """Masks and shifts apply only to spectrograms: not to a frozen encoder's vectors or samples."""
     frames, lengths = features
     mixup = None

@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from huggingface_hub import snapshot_download
@@ -17,10 +18,16 @@ from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_folder, file_digest, read_json, write_json, write_text
-from speechbrain_protos.inference.description import MODEL_FORMAT, Description, EncoderSpec
-from speechbrain_protos.inference.network import Network
+from speechbrain_protos.model.architecture import EncoderSpec
+from speechbrain_protos.model.description import MODEL_FORMAT, Description
+from speechbrain_protos.model.network import Network
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.ckpt"
+
+
+class Model(NamedTuple):
+    network: Network
+    description: Description
 
 
 def describe_encoder(encoder: Encoder) -> EncoderSpec:
@@ -31,8 +38,9 @@ def describe_encoder(encoder: Encoder) -> EncoderSpec:
     return EncoderSpec(name=name, arguments=encoder.arguments(), frozen=encoder.frozen)
 
 
-def save_model(folder: Path, network: Network, description: Description, card: str) -> None:
+def save_model(folder: Path, model: Model, card: str) -> None:
     """Write the folder whole, or leave it as it was."""
+    network, description = model
     with atomic_folder(folder) as partial:
         tensors = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
         with (partial / WEIGHTS).open("wb") as file:  # so that a full disk is reported as such
@@ -48,11 +56,11 @@ def save_model(folder: Path, network: Network, description: Description, card: s
             shutil.copyfile(inspect.getfile(type(network.encoder)), partial / f"{module}.py")
 
 
-def load_model(source: str | Path, trust: bool = False) -> tuple[Network, Description]:
+def load_model(source: str | Path, trust: bool = False) -> Model:
     """Load a folder or a Hub repository. Only `trust` lets it import a user's own encoder."""
     folder = _locate(source)
     description = read_description(folder / DESCRIPTION)
-    return load_network(description, folder / WEIGHTS, trust), description
+    return Model(load_network(description, folder / WEIGHTS, trust), description)
 
 
 def read_description(path: Path) -> Description:
@@ -90,7 +98,7 @@ def load_network(description: Description, weights: Path, trust: bool) -> Networ
                 encoder.freeze() if spec.frozen else encoder, description.architecture
             )
         network.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
-    except (RuntimeError, TypeError, ValueError, pickle.UnpicklingError) as error:
+    except (RuntimeError, KeyError, TypeError, ValueError, pickle.UnpicklingError) as error:
         raise _damaged(weights, f"it does not fit model.json ({first_line(error)})") from None
     return network.eval().requires_grad_(False)
 

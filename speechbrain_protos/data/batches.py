@@ -1,82 +1,78 @@
 """Batches of cached features, in an order that depends only on the seed and the epoch."""
 
 import math
-from collections.abc import Iterator, Sequence
+import signal
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.encoders.base import Features, padded
-from speechbrain_protos.parallel import map_ahead
-from speechbrain_protos.training.cache import FeatureCache
 
 _LENGTH_JITTER = 0.2  # without it, a clip would meet the same neighbours in every epoch
 
 
-class Batch(NamedTuple):
-    indices: list[int]
+@dataclass
+class Batch:
+    clips: list[Clip]
     features: list[Features]  # one for each encoder, or the waveforms
     labels: Tensor
-    factors: Tensor | None
+    factors: Tensor | None  # coded
 
     def to(self, device: str) -> "Batch":
-        if device == "cpu":
-            return self
+        """Move the tensors, in place as SpeechBrain's batches do."""
+        self.features = [
+            (x.to(device, non_blocking=True), None if n is None else n.to(device))
+            for x, n in self.features
+        ]
+        self.labels = self.labels.to(device)
+        self.factors = None if self.factors is None else self.factors.to(device)
+        return self
 
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.to(device, non_blocking=True)
-
-        features = [(move(x), None if n is None else move(n)) for x, n in self.features]
-        factors = None if self.factors is None else move(self.factors)
-        return Batch(self.indices, features, move(self.labels), factors)
+    def pin_memory(self) -> "Batch":
+        self.features = [(values.pin_memory(), lengths) for values, lengths in self.features]
+        return self
 
 
 @dataclass
-class Examples:
-    """Everything that a batch is made from."""
+class Examples(Dataset):
+    """`examples[indices]` is a batch."""
 
     clips: Sequence[Clip]
     caches: list[FeatureCache]  # none, to read waveforms
     labels: Tensor
-    factors: Tensor | None  # coded
-    pin_memory: bool = False
+    factors: Tensor | None
 
-    def batch(self, indices: list[int]) -> Batch:
+    def __getitem__(self, indices: list[int]) -> Batch:
+        clips = [self.clips[index] for index in indices]
         if self.caches:
             features = [padded([cache[index] for index in indices]) for cache in self.caches]
         else:
-            clips = [self.clips[index] for index in indices]
             features = [padded([load_audio(clip.path, clip.start, clip.end) for clip in clips])]
-        if self.pin_memory:
-            features = [(values.pin_memory(), lengths) for values, lengths in features]
         factors = None if self.factors is None else self.factors[indices]
-        return Batch(indices, features, self.labels[indices], factors)
+        return Batch(clips, features, self.labels[indices], factors)
+
+    def loader(self, batches: Iterable[list[int]], workers: int, device: str) -> DataLoader:
+        # Workers only get in the way of stacking a few tensors that are in memory.
+        instant = self.caches and all(cache.in_memory for cache in self.caches)
+        return DataLoader(
+            self,
+            batch_size=None,
+            sampler=batches,
+            num_workers=0 if instant else workers,
+            pin_memory=device.startswith("cuda"),
+            worker_init_fn=_outlive_signals,
+        )
 
 
-class Loader:
-    """Reads `batches` ahead in threads, from the one at `start`."""
-
-    def __init__(self, examples: Examples, batches: list[list[int]], workers: int):
-        self.examples, self.batches, self.workers = examples, batches, workers
-        self.start = 0
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __iter__(self) -> Iterator[Batch]:
-        caches = self.examples.caches
-        # Threads only get in the way of stacking a few tensors that are in memory.
-        instant = caches and all(c.in_memory for c in caches) and not self.examples.pin_memory
-        todo = self.batches[self.start :]
-        return map_ahead(self.examples.batch, todo, 0 if instant else self.workers)
-
-
-def batch_count(clips: int, joint_size: int, at_least: int) -> int:
-    return max(at_least, math.ceil(clips / joint_size))
+def _outlive_signals(worker: int) -> None:
+    """Slurm and torchrun signal every process, and the trainer needs time to save."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def epoch_batches(

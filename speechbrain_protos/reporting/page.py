@@ -11,6 +11,7 @@ import soundfile
 
 from speechbrain_protos import __version__
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
+from speechbrain_protos.corpora import Clip
 from speechbrain_protos.files import write_text
 
 PLAYED_SECONDS = 10
@@ -22,9 +23,9 @@ class Player(NamedTuple):
     source: str
 
     @classmethod
-    def of(cls, path: Path, start: float = 0.0, end: float | None = None) -> "Player":
-        last = start + PLAYED_SECONDS
-        samples = load_audio(path, start, last if end is None else min(end, last))
+    def of(cls, clip: Clip) -> "Player":
+        last = clip.start + PLAYED_SECONDS
+        samples = load_audio(clip.path, clip.start, min(clip.end or last, last))
         sound = io.BytesIO()
         soundfile.write(sound, samples.clamp(-1, 1).numpy(), SAMPLE_RATE, format="MP3")
         return cls(_data_url("audio/mpeg", sound.getvalue()))
@@ -41,9 +42,12 @@ class Page:
         self.blocks.append({"kind": "heading", "text": heading})
         self.text(text)
 
-    def text(self, text: str, warning: bool = False) -> None:
+    def text(self, text: str) -> None:
         if text:
-            self.blocks.append({"kind": "warning" if warning else "text", "text": text})
+            self.blocks.append({"kind": "text", "text": text})
+
+    def warn(self, text: str) -> None:
+        self.blocks.append({"kind": "warning", "text": text})
 
     def headline(self, figures: dict[str, str]) -> None:
         self.blocks.append({"kind": "headline", "figures": figures})

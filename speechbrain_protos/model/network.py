@@ -5,34 +5,17 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize
 
 from speechbrain_protos.encoders.base import Encoder, Features
 from speechbrain_protos.encoders.prosody import ProsodyCoder, ProsodyEncoder
-from speechbrain_protos.inference.description import Architecture
-from speechbrain_protos.losses.aam import COSINE_SCALE
-from speechbrain_protos.lvq.head import METRICS, LVQHead
+from speechbrain_protos.model.architecture import Architecture
+from speechbrain_protos.model.heads import HEADS
 
 
 class Output(NamedTuple):
     embeddings: Tensor
     logits: Tensor
     log_variance: Tensor | None = None
-
-
-class QuickDropout(nn.Dropout):
-    """Dropout that cuts eight decisions out of each random number, so `p` moves in 256ths.
-
-    On a CPU, torch's own takes a third of a training step on cached features.
-    """
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not self.training or not self.p or values.device.type != "cpu":
-            return super().forward(values)
-        words = torch.randint(-(2**63), 2**63 - 1, ((values.numel() + 7) // 8,))
-        draws = words.view(torch.uint8)[: values.numel()].view(values.shape)
-        dropped = min(255, round(256 * self.p))
-        return values * draws.ge_(dropped).to(values.dtype).mul_(256 / (256 - dropped))
 
 
 class Projection(nn.Module):
@@ -45,7 +28,7 @@ class Projection(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(input_dim))
         self.register_buffer("std", torch.ones(input_dim))
-        self.hidden = nn.Sequential(QuickDropout(architecture.dropout))
+        self.hidden = nn.Sequential(nn.Dropout(architecture.dropout))
         if architecture.hidden_dim:
             self.hidden.extend([nn.Linear(input_dim, architecture.hidden_dim), nn.GELU()])
         width = architecture.hidden_dim or input_dim
@@ -63,13 +46,6 @@ class Projection(nn.Module):
         return self.embedding(hidden), log_variance
 
 
-class CosineHead(nn.Linear):
-    """Scaled cosines between the embedding and a direction for each class."""
-
-    def forward(self, embeddings: Tensor) -> Tensor:
-        return COSINE_SCALE * linear(normalize(embeddings), normalize(self.weight))
-
-
 class Network(nn.Module):
     """Waveforms to embeddings and logits. A prosody branch, if any, fills the first dimensions."""
 
@@ -82,7 +58,7 @@ class Network(nn.Module):
         self.projection = Projection(
             encoder.dim, architecture.dim - sum(prosody.values()), architecture
         )
-        self.head = _head(architecture)
+        self.head = HEADS[architecture.head](architecture)
         self.prosody = ProsodyEncoder() if prosody else None
         self.prosody_coder = ProsodyCoder(prosody) if prosody else None
         self.register_buffer("prototypes", torch.zeros(architecture.num_classes, architecture.dim))
@@ -91,13 +67,13 @@ class Network(nn.Module):
     def encoders(self) -> list[Encoder]:
         return [self.encoder] if self.prosody is None else [self.encoder, self.prosody]
 
-    def forward(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
-        return self.classify(self.features(wavs, lengths))
+    def hear(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
+        return self(self.features(wavs, lengths))
 
     def features(self, wavs: Tensor, lengths: Tensor | None = None) -> list[Features]:
         return [encoder.features(wavs, lengths) for encoder in self.encoders]
 
-    def classify(
+    def forward(
         self, features: Sequence[Features], mix: Callable[[Tensor], Tensor] | None = None
     ) -> Output:
         """Classify each encoder's features.
@@ -119,19 +95,8 @@ class Network(nn.Module):
         return vectors[:, self.architecture.factor_dim :]
 
     def distances(self, embeddings: Tensor) -> Tensor:
-        """The distance to each class's prototype, [B, C], in the learnt metric if there is one."""
-        if isinstance(self.head, LVQHead):
-            return self.head.class_distances(embeddings).sqrt()
-        points, prototypes = self.class_part(embeddings), self.class_part(self.prototypes)
-        return torch.cdist(points, prototypes, compute_mode="donot_use_mm_for_euclid_dist")
+        """The distance to each class's nearest prototype, [B, C], in any learnt metric."""
+        return self.prototype_distances(embeddings).amin(dim=2)
 
-
-def _head(architecture: Architecture) -> nn.Module:
-    classes, dim = architecture.num_classes, architecture.dim
-    if architecture.head == "linear":
-        return nn.Linear(dim, classes, bias=architecture.bias)
-    if architecture.head == "cosine":
-        return CosineHead(dim, classes, bias=False)
-    metric, per_class = METRICS[architecture.head], architecture.prototypes_per_class
-    rank = architecture.relevance_rank if metric in ("full", "local") else None
-    return LVQHead(classes, dim, metric, per_class, rank)
+    def prototype_distances(self, embeddings: Tensor) -> Tensor:
+        return self.head.prototype_distances(*map(self.class_part, (embeddings, self.prototypes)))

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import yaml
+from huggingface_hub import EvalResult, ModelCardData
+from tabulate import tabulate
 
 from speechbrain_protos.files import markdown_text
-from speechbrain_protos.inference.description import Description
+from speechbrain_protos.model.description import Description
 
 _USAGE = """\
 With speechbrain-protos installed, give this folder or its Hub name as MODEL:
@@ -29,24 +30,22 @@ that runs `hyperparams.yaml` as code.
 
 def model_card(description: Description, results: dict[str, Any], base_model: str | None) -> str:
     data, encoder = results["data"], description.architecture.encoder
-    metrics = [
-        {"type": "accuracy", "value": round(results["test"]["accuracy"], 4)},
-        {"type": "recall", "name": "UAR", "value": round(results["test"]["uar"], 4)},
-    ]
-    evaluation = {
-        "task": {"type": "audio-classification"},
-        "dataset": {"name": data["name"], "type": "custom", "split": "test"},
-        "metrics": metrics,
-    }
-    metadata = {
-        "library_name": "speechbrain",
-        "pipeline_tag": "audio-classification",
-        "tags": ["speechbrain-protos", "audio-classification", "prototypes"],
-        **({"base_model": base_model} if base_model else {}),
-        "model-index": [{"name": f"{data['name']} classifier", "results": [evaluation]}],
-    }
+    metadata = ModelCardData(
+        library_name="speechbrain",
+        pipeline_tag="audio-classification",
+        tags=["speechbrain-protos", "audio-classification", "prototypes"],
+        base_model=base_model,
+        model_name=f"{data['name']} classifier",
+        eval_results=[
+            EvalResult(
+                "audio-classification", "custom", data["name"], kind,
+                round(results["test"][key], 4), dataset_split="test", metric_name=key,
+            )
+            for kind, key in (("accuracy", "accuracy"), ("recall", "uar"))
+        ],
+    )  # fmt: skip
     scores = [
-        f"| {name} | {row['count']} | {row['accuracy']:.1%} | {row['uar']:.1%} |"
+        [name, row["count"], f"{row['accuracy']:.1%}", f"{row['uar']:.1%}"]
         for name, key in (("validation", "valid"), ("test", "test"))
         if (row := results.get(key))
     ]
@@ -59,7 +58,7 @@ def model_card(description: Description, results: dict[str, Any], base_model: st
         factors.insert(0, "\nHow often the model reads each factor's level rightly, on test:\n")
     return "\n".join(
         [
-            f"---\n{yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)}---\n",
+            f"---\n{metadata.to_yaml()}\n---\n",
             f"# {markdown_text(data['name'])} classifier\n",
             f"An audio classifier: a {'frozen' if encoder.frozen else 'trained'} "
             f"{markdown_text(encoder.name)} encoder and {description.architecture.dim} embedding "
@@ -69,8 +68,7 @@ def model_card(description: Description, results: dict[str, Any], base_model: st
             "\n## Data and scores\n",
             f"Data: {markdown_text(data['name'])}, with {data['train']} training clips. The scores "
             "come from one run on one split, and say little about audio from other conditions.\n",
-            "| split | clips | accuracy | unweighted average recall |\n| --- | --- | --- | --- |",
-            *scores,
+            tabulate(scores, ["split", "clips", "accuracy", "unweighted average recall"], "github"),
             *factors,
             f"\n## Usage\n\n{_USAGE}",
         ]

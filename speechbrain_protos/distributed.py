@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from speechbrain.utils.distributed import MainProcessContext, ddp_broadcast, ddp_init_group
+from torch import nn
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.training.settings import Settings
 
 Result = TypeVar("Result")
 
@@ -30,11 +30,10 @@ def local_share() -> slice:
     return slice(int(os.environ["LOCAL_RANK"]), None, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
-def device_of(settings: Settings) -> str:
-    device = settings.device or ("cuda" if torch.cuda.is_available() else "cpu")
+def device_of(device: str | None) -> str:
+    """This process's device, for the setting `device`."""
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     if device == "cpu":
-        if "fp16" in (settings.precision, settings.eval_precision):
-            raise InputError("fp16 needs a GPU. On a CPU, use --precision fp32 or bf16.")
         return device
     if device == "cuda":
         device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
@@ -47,12 +46,12 @@ def device_of(settings: Settings) -> str:
 
 
 @contextmanager
-def process_group(settings: Settings) -> Iterator[None]:
+def process_group(device: str | None, backend: str | None) -> Iterator[None]:
     if "LOCAL_RANK" not in os.environ or dist.is_initialized():
         yield
         return
-    device = device_of(settings)
-    backend = settings.distributed_backend or ("gloo" if device == "cpu" else "nccl")
+    device = device_of(device)
+    backend = backend or ("gloo" if device == "cpu" else "nccl")
     if device != "cpu":
         torch.cuda.set_device(device)
     ddp_init_group({"distributed_backend": backend})
@@ -86,6 +85,25 @@ def gather(value: Result) -> list[Result]:
     values: list[Any] = [None] * world_size()
     dist.all_gather_object(values, value)
     return values
+
+
+def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.Module:
+    """Unlike SpeechBrain's wrapping, this works on CPUs, which have no synchronised batch norm."""
+    share_buffers(module)
+    if not dist.is_initialized() or not any(p.requires_grad for p in module.parameters()):
+        return module
+    if device != "cpu":
+        nn.SyncBatchNorm.convert_sync_batchnorm(module)
+    # With no broadcasts, the ranks can evaluate unequal numbers of batches.
+    return nn.parallel.DistributedDataParallel(
+        module, broadcast_buffers=False, find_unused_parameters=find_unused_parameters
+    )
+
+
+def share_buffers(module: nn.Module) -> None:
+    """Give every rank the first one's prototypes and running statistics."""
+    for buffer in module.buffers() if world_size() > 1 else ():
+        dist.broadcast(buffer, 0)
 
 
 class Vote:

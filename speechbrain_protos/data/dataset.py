@@ -1,22 +1,19 @@
-"""A checked corpus, its splits, and what runs on it can share."""
+"""A checked corpus, and its splits."""
 
 import logging
-from collections.abc import Callable
+import random
+from collections import Counter
 from functools import cached_property
-from typing import Any
 
 import torch
 
+from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Corpus, read_audio_folder
 from speechbrain_protos.corpora.check import Findings, check_audio, check_splits
 from speechbrain_protos.corpora.splits import Splits, default_test_fold, make_splits, with_folds
-from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
-from speechbrain_protos.training.build import build_encoder, encoder_arguments
-from speechbrain_protos.training.cache import FeatureCache
-from speechbrain_protos.training.distributed import device_of, on_main, rank
-from speechbrain_protos.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -27,16 +24,15 @@ _WARNINGS_SHOWN = 10
 class Data:
     """The usable clips of a corpus. The check runs once, on the main process."""
 
-    def __init__(self, settings: Settings):
-        self.corpus, self.findings = on_main(lambda: _read_and_check(settings))
+    def __init__(self, settings: DataSettings, progress: bool = True):
+        self.corpus, self.findings = on_main(lambda: check_audio(_read(settings), progress))
         self.clips, self.names = self.corpus.clips, self.corpus.labels
         index = {label: number for number, label in enumerate(self.names)}
         self.labels = torch.tensor([index[clip.label] for clip in self.clips], dtype=torch.long)
-        self._shared: dict[str, Any] = {}
         if settings.num_folds:
             self.make_folds(settings)
 
-    def make_folds(self, settings: Settings) -> None:
+    def make_folds(self, settings: DataSettings) -> None:
         assert settings.num_folds
         self.clips = with_folds(self.clips, settings.num_folds, settings.split_seed)
         self.corpus.clips = self.clips
@@ -48,10 +44,10 @@ class Data:
             self.names, [(c.audio_id, c.label, c.group, c.fold, c.split) for c in self.clips]
         )
 
-    def test_fold(self, settings: Settings) -> int | None:
+    def test_fold(self, settings: DataSettings) -> int | None:
         return default_test_fold(self.clips) if settings.test_fold is None else settings.test_fold
 
-    def inspect(self, settings: Settings) -> tuple[Splits, Findings]:
+    def inspect(self, settings: DataSettings) -> tuple[Splits, Findings]:
         """The splits, and every problem with them or with the audio."""
         splits, fold = Splits([], [], []), self.test_fold(settings)
         if self.clips:
@@ -62,7 +58,7 @@ class Data:
         found.warnings = self.findings.warnings + found.warnings
         return splits, found
 
-    def splits(self, settings: Settings) -> Splits:
+    def splits(self, settings: DataSettings) -> Splits:
         """The splits, or an error that lists every problem."""
         splits, found = self.inspect(settings)
         if problems := found.errors + ([] if settings.skip_bad_files else found.bad_clips):
@@ -75,41 +71,27 @@ class Data:
             logger.warning("In the data:%s", _listed(found.warnings, _WARNINGS_SHOWN))
         return splits
 
-    def encoder(self, settings: Settings, splits: Splits) -> Encoder:
-        """A fresh encoder, or for a frozen one of ours the one that earlier runs loaded."""
-        longest = max(self.clips[index].seconds for index in splits.train)
-        if not settings.freeze or not isinstance(settings.encoder, str):
-            return build_encoder(settings, longest)
-        key = settings.encoder, encoder_arguments(settings, longest)
-        return self._once(key, lambda: build_encoder(settings, longest))
-
-    def _once(self, key: object, make: Callable[[], Any]) -> Any:
-        """Make something once for all the runs of a comparison."""
-        if (name := digest(key)) not in self._shared:
-            self._shared[name] = make()
-        return self._shared[name]
-
-    def cache(self, encoder: Encoder, settings: Settings) -> FeatureCache:
-        def filled() -> FeatureCache:
-            progress = not settings.noprogressbar and rank() == 0
-            cache.fill(encoder, device_of(settings), progress)
-            return cache
-
-        cache = FeatureCache(settings.cache_folder, encoder, self.clips)
-        return self._once(cache.folder, filled)
+    def sample(self, indices: list[int], size: int = 4_096) -> list[int]:
+        """All of `indices` or, if they are more than `size`, an equal number from each class."""
+        if len(indices) <= size:
+            return indices
+        most, taken, sample = max(4, size // len(self.names)), Counter[str](), []
+        for index in random.Random(0).sample(indices, len(indices)):
+            taken[label := self.clips[index].label] += 1
+            if taken[label] <= most:
+                sample.append(index)
+        return sorted(sample)
 
 
-def _read_and_check(settings: Settings) -> tuple[Corpus, Findings]:
+def _read(settings: DataSettings) -> Corpus:
     folder = settings.data_folder.absolute()
     if settings.corpus is None:
-        corpus = read_audio_folder(folder, settings.label_column, settings.data_root)
-    elif callable(settings.corpus):
-        corpus = settings.corpus(folder)
-    else:
+        return read_audio_folder(folder, settings.label_column, settings.data_root)
+    if not callable(settings.corpus):
         raise InputError(
             "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
         )
-    return check_audio(corpus, progress=not settings.noprogressbar)
+    return settings.corpus(folder)
 
 
 def _listed(lines: list[str], most: int) -> str:

@@ -1,6 +1,11 @@
-"""Every hyperparameter, with its default. A recipe's YAML and the command line override these."""
+"""Every hyperparameter, in groups. Users see one flat list, and a module takes the group it needs.
+
+The text under a name is its entry in `--help`. A default never changes, and a new setting's default
+is the behaviour from before it existed, since older YAML files and runs lack it.
+"""
 
 import os
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,45 +32,51 @@ def _user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "speechbrain-protos")
 
 
-class Settings(BaseModel):
-    """The text under each name is its entry in `speechbrain-protos train --help`."""
+class Trait(Enum):
+    FREE = "may differ between a run and its continuation"
+    SHARED = "is the same in all the runs of a comparison"
 
+
+FREE, SHARED = Trait.FREE, Trait.SHARED
+
+
+class Group(BaseModel):
     model_config = ConfigDict(
         use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True, frozen=True
     )
 
-    # Data
-    data_folder: Path
-    """the corpus: a folder, or a manifest"""
-    output_folder: Path
-    """where the run goes; the same command again resumes it"""
-    cache_folder: Path = Field(default_factory=_user_cache)
-    """where features and factors are kept (by default ~/.cache/speechbrain-protos)"""
-    corpus: Any = None
-    """in YAML, a reader for data_folder; by default class folders or a manifest"""
-    label_column: str = "label"
-    """the manifest's column that holds the labels"""
-    data_root: Path | None = None
-    """the folder that the manifest's paths start from; by default its own"""
-    skip_bad_files: bool = False
-    """leave out, and list, the clips that can't be used"""
-    test_fold: int | None = None
-    """the fold to test on; by default the first, if there are folds but no splits"""
-    num_folds: Annotated[int, Field(ge=2)] | None = None
-    """make this many folds, for data with no folds or splits; by default none, and 5 in compare"""
-    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """the share held out for testing, if the data has no test split"""
-    valid_fraction: Fraction = 0.15
-    """the share of training held out for validation, if the data has no such split"""
-    split_seed: int = 0
-    """fixes those splits"""
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    """fixes the initial weights, the codebook, the batch order and the augmentation"""
 
-    # Encoder
-    encoder: Any = "whisper"
+class DataSettings(Group):
+    """data"""
+
+    data_folder: Annotated[Path, FREE, SHARED]
+    """the corpus: a folder, or a manifest"""
+    corpus: Annotated[Any, FREE, SHARED] = None
+    """in YAML, a reader for data_folder; by default class folders or a manifest"""
+    label_column: Annotated[str, SHARED] = "label"
+    """the manifest's column that holds the labels"""
+    data_root: Annotated[Path | None, FREE, SHARED] = None
+    """the folder that the manifest's paths start from; by default its own"""
+    skip_bad_files: Annotated[bool, FREE, SHARED] = False
+    """leave out, and list, the clips that can't be used"""
+    test_fold: Annotated[int | None, SHARED] = None
+    """the fold to test on; by default the first, if there are folds but no splits"""
+    num_folds: Annotated[int | None, Field(ge=2), SHARED] = None
+    """make this many folds, for data with no folds or splits; by default none, and 5 in compare"""
+    test_fraction: Annotated[float, Field(gt=0, lt=1), SHARED] = 0.2
+    """the share held out for testing, if the data has no test split"""
+    valid_fraction: Annotated[Fraction, SHARED] = 0.15
+    """the share of training held out for validation, if the data has no such split"""
+    split_seed: Annotated[int, SHARED] = 0
+    """fixes those splits"""
+
+
+class ModelSettings(Group):
+    """the encoder and the projection"""
+
+    encoder: Annotated[Any, SHARED] = "whisper"
     """whisper, wav2vec2, ast, beats or ecapa; in YAML, also an Encoder of your own"""
-    encoder_source: str | None = None
+    encoder_source: Annotated[str | None, FREE] = None
     """pretrained weights: a Hub name, a folder or a checkpoint file"""
     encoder_options: dict[str, Any] = {}
     """further arguments of the encoder's class"""
@@ -73,8 +84,6 @@ class Settings(BaseModel):
     """keep the encoder fixed, and cache its output"""
     tiny: bool = False
     """use a small, random encoder of the same architecture, which needs no download"""
-
-    # Projection
     embedding_dim: PositiveInt | Literal["auto"] | None = None
     """k; auto is 64, or fitted to the factors; null keeps the encoder's own vector"""
     hidden_dim: NonNegativeInt = 0
@@ -84,8 +93,11 @@ class Settings(BaseModel):
     classifier_bias: bool = True
     """of a linear classifier; one that is explained by factors never has a bias"""
 
-    # Objective
-    objective: str = "prototypes"
+
+class ObjectiveSettings(Group):
+    """the objective"""
+
+    objective: Annotated[str, SHARED] = "prototypes"
     """prototypes, factors, joint, ce, focal, opl, center, variational, aam, glvq, grlvq, gmlvq
     or lgmlvq"""
     codebook: Any = "auto"
@@ -100,8 +112,21 @@ class Settings(BaseModel):
     """in YAML, a prototype extractor of your own"""
     loss: Any = None
     """in YAML, a loss of your own, in place of the objective's"""
+    prototypes_per_class: PositiveInt = 1
+    """for the LVQ objectives"""
+    relevance_rank: PositiveInt | None = None
+    """limits the rank of gmlvq's and lgmlvq's relevance matrices"""
+    learn_prototypes: bool = True
+    """False fixes the LVQ prototypes to the codebook, and learns only the metric"""
+    lvq_activation: Literal["identity", "sigmoid", "relu"] = "identity"
+    """the function applied to the relative distance"""
+    lvq_slope: PositiveFloat = 1.0
+    """multiplies that function's argument"""
 
-    # Factors, for the objectives `factors` and `joint`
+
+class FactorSettings(Group):
+    """named factors"""
+
     factors: Names = ["pitch_median", "pitch_std", "loudness"]
     """built-in measures, manifest columns, or names in factor_measures"""
     factor_measures: dict[str, Any] = {}
@@ -119,19 +144,10 @@ class Settings(BaseModel):
     prosody_branch: bool = False
     """let a small network of their own read pitch and loudness"""
 
-    # The LVQ objectives
-    prototypes_per_class: PositiveInt = 1
-    """for the LVQ objectives"""
-    relevance_rank: PositiveInt | None = None
-    """limits the rank of gmlvq's and lgmlvq's relevance matrices"""
-    learn_prototypes: bool = True
-    """False fixes the LVQ prototypes to the codebook, and learns only the metric"""
-    lvq_activation: Literal["identity", "sigmoid", "relu"] = "identity"
-    """the function applied to the relative distance"""
-    lvq_slope: PositiveFloat = 1.0
-    """multiplies that function's argument"""
 
-    # Augmentation
+class AugmentSettings(Group):
+    """augmentation"""
+
     mixup: Annotated[float, Field(ge=0, le=1)] = 0.0
     """the share of training clips that are mixed with another"""
     mixup_alpha: PositiveFloat = 10.0
@@ -147,8 +163,11 @@ class Settings(BaseModel):
     wav_augment: Any = None
     """in YAML, SpeechBrain waveform augmentation; it bypasses the cache"""
 
-    # Optimisation, with AdamW
-    number_of_epochs: PositiveInt = 25
+
+class OptimiserSettings(Group):
+    """optimisation"""
+
+    number_of_epochs: Annotated[PositiveInt, FREE] = 25
     """may be raised for a finished run"""
     batch_size: PositiveInt = 32
     """for each process"""
@@ -174,37 +193,62 @@ class Settings(BaseModel):
     """the step schedule first decays at the end of this epoch"""
     test_epoch: Literal["last", "best"] = "last"
     """test and export the last epoch, or the best on validation"""
-
-    # SpeechBrain's run options
     grad_accumulation_factor: PositiveInt = 1
     """batches for each update"""
     max_grad_norm: PositiveFloat = 5.0
     """gradients are clipped to this norm"""
-    precision: Precision = "fp32"
-    """fp32, bf16 or fp16"""
-    eval_precision: Precision = "fp32"
-    """the same, for validation and test"""
+    nonfinite_patience: Annotated[NonNegativeInt, FREE] = 3
+    """stop after an epoch with more skipped, non-finite updates than this"""
     debug: bool = False
     """train for two epochs of two batches"""
-    device: str | None = None
-    """cpu, cuda or cuda:N; by default the GPU, if there is one"""
-    distributed_backend: Literal["nccl", "gloo"] | None = None
-    """by default nccl on GPUs and gloo on CPUs"""
-    find_unused_parameters: bool = False
-    """for DDP, if a module of your own skips parameters"""
-    compile: bool = False
-    """run the training step through torch.compile"""
-    num_workers: NonNegativeInt = 2
-    """threads that read batches ahead"""
-    ckpt_interval_minutes: NonNegativeFloat = 15
-    """also save this often within an epoch; 0 for never"""
-    ckpt_interval_steps: NonNegativeInt = 0
-    """the same, in batches"""
-    nonfinite_patience: NonNegativeInt = 3
-    """stop after an epoch with more skipped, non-finite updates than this"""
-    noprogressbar: bool = False
-    """hide the progress bars"""
 
     @property
     def epochs(self) -> int:
         return 2 if self.debug else self.number_of_epochs
+
+
+class RunSettings(Group):
+    """the run"""
+
+    output_folder: Annotated[Path, FREE, SHARED]
+    """where the run goes; the same command again resumes it"""
+    cache_folder: Annotated[Path, FREE] = Field(default_factory=_user_cache)
+    """where features and factors are kept (by default ~/.cache/speechbrain-protos)"""
+    seed: Annotated[int, Field(ge=0, lt=2**32), SHARED] = 0
+    """fixes the initial weights, the codebook, the batch order and the augmentation"""
+    precision: Precision = "fp32"
+    """fp32, bf16 or fp16"""
+    eval_precision: Precision = "fp32"
+    """the same, for validation and test"""
+    device: Annotated[str | None, FREE] = None
+    """cpu, cuda or cuda:N; by default the GPU, if there is one"""
+    distributed_backend: Annotated[Literal["nccl", "gloo"] | None, FREE] = None
+    """by default nccl on GPUs and gloo on CPUs"""
+    find_unused_parameters: Annotated[bool, FREE] = False
+    """for DDP, if a module of your own skips parameters"""
+    compile: Annotated[bool, FREE] = False
+    """run the training step through torch.compile"""
+    num_workers: Annotated[NonNegativeInt, FREE] = 2
+    """processes that read batches ahead"""
+    ckpt_interval_minutes: Annotated[NonNegativeFloat, FREE] = 15
+    """also save this often within an epoch; 0 for never"""
+    ckpt_interval_steps: Annotated[NonNegativeInt, FREE] = 0
+    """the same, in batches"""
+    noprogressbar: Annotated[bool, FREE] = False
+    """hide the progress bars"""
+
+
+class Settings(
+    DataSettings,
+    ModelSettings,
+    ObjectiveSettings,
+    FactorSettings,
+    AugmentSettings,
+    OptimiserSettings,
+    RunSettings,
+):
+    """All the groups."""
+
+    @classmethod
+    def names(cls, trait: Trait) -> set[str]:
+        return {name for name, field in cls.model_fields.items() if trait in field.metadata}

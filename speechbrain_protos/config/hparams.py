@@ -1,7 +1,6 @@
 """Reading a recipe's HyperPyYAML file, with overrides, into settings."""
 
 import io
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,12 +8,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 import ruamel.yaml
-import yaml
 from hyperpyyaml import load_hyperpyyaml, resolve_references
 from pydantic import ValidationError
 
+from speechbrain_protos.config import nodes
+from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.training.settings import Settings
 
 _PACKAGE = Path(__file__).parents[1]
 # In a checkout the recipes lie beside the package, and in a wheel inside it.
@@ -23,9 +22,15 @@ RECIPES = next(p for p in (_PACKAGE / "recipes", _PACKAGE.parent / "recipes") if
 
 @dataclass(frozen=True)
 class Hparams:
+    path: Path
+    overrides: Mapping[str, Any]
     settings: Settings
-    text: str  # the YAML, resolved and with its overrides; it runs again as it is
+    text: str  # the YAML with its overrides; it runs again as it is
     objects: dict[str, str]  # the YAML of each setting that is an object
+
+    def replace(self, **overrides: Any) -> "Hparams":
+        """The file loaded again, so with new objects, under further overrides."""
+        return load_hparams(self.path, {**self.overrides, **overrides})
 
 
 def bundled_hparams(encoder: str) -> Path:
@@ -60,20 +65,19 @@ def load_hparams(path: Path, overrides: Mapping[str, Any]) -> Hparams:
     for folder in (path.parent, Path.cwd()):  # so that !new: finds a user's own modules
         if str(folder.resolve()) not in sys.path:
             sys.path.append(str(folder.resolve()))
-    overrides = {k: str(v) if isinstance(v, Path) else v for k, v in overrides.items()}
+    given = {k: str(v) if isinstance(v, Path) else v for k, v in overrides.items()}
     try:
-        source = path.read_text(encoding="utf-8-sig")
-        written = _nodes(source)
-        _refuse_unknown_names(source, written, overrides)
-        _refuse_placeholders(written, overrides)
+        source = io.StringIO(path.read_text(encoding="utf-8-sig"))
+        source.name = str(path)  # for !include:
+        written = nodes.top_level(source.getvalue())
+        _check_names(written, given)
         objective = written["objective"].value if "objective" in written else "prototypes"
-        if overrides.get("objective", objective) != objective and "loss" in written:
-            overrides["loss"] = None  # the file's own loss belongs to the file's objective
-        stream = io.StringIO(source)
-        stream.name = str(path)  # for !include:
-        text = resolve_references(stream, overrides).getvalue()
+        if given.get("objective", objective) != objective and "loss" in written:
+            given["loss"] = None  # the file's own loss belongs to the file's objective
+        text = resolve_references(source, given).getvalue()
+        resolved = nodes.top_level(text)
         # A user's own modules draw their initial weights as the file loads.
-        seed = _nodes(text).get("seed")
+        seed = resolved.get("seed")
         torch.manual_seed(int(seed.value) if seed and str(seed.value).isdigit() else 0)
         values = load_hyperpyyaml(text)
     except InputError:
@@ -82,39 +86,19 @@ def load_hparams(path: Path, overrides: Mapping[str, Any]) -> Hparams:
         raise InputError(f"Cannot load {path}: {' '.join(str(error).split())}") from error
 
     # HyperPyYAML would make a tuple of a folder called "(old)".
-    values |= {name: value for name, value in overrides.items() if isinstance(value, str)}
-    objects = {
-        name: serialised
-        for name, node in _nodes(text).items()
-        if re.search(r"!(new|name|apply|module):", serialised := yaml.serialize(node))
-    }
-    # With their references resolved, helper keys would look like misspelt settings.
-    helpers = "|".join(
-        re.escape(n) for n in written if n not in Settings.model_fields and n[0] != "_"
-    )
-    text = re.sub(rf"^({helpers}):", r"__\1:", text, flags=re.MULTILINE) if helpers else text
-    return Hparams(_validated(values), text, objects)
+    values |= {name: value for name, value in given.items() if isinstance(value, str)}
+    objects = {name: nodes.text(node) for name, node in resolved.items() if nodes.is_object(node)}
+    # References stay, so that a copy follows its own overrides. Included files are written out.
+    kept = {k: n for k, n in written.items() if k not in given and not nodes.includes_file(n)}
+    return Hparams(path, overrides, _validated(values), nodes.document(resolved | kept), objects)
 
 
-def _nodes(text: str) -> dict[str, yaml.Node]:
-    document = yaml.compose(text, yaml.SafeLoader)
-    if not isinstance(document, yaml.MappingNode):
-        raise ValueError("it must hold lines of the form 'name: value'")
-    return {key.value: node for key, node in document.value}
-
-
-def _refuse_unknown_names(
-    source: str, written: Mapping[str, yaml.Node], overrides: Mapping[str, Any]
-) -> None:
+def _check_names(written: nodes.Nodes, overrides: Mapping[str, Any]) -> None:
     """A name in the file must be a setting, or else be there for a !ref."""
-    referenced = set(re.findall(r"<(\w+)", source)) & set(written)
-    known = [*Settings.model_fields, *referenced]
+    known = [*Settings.model_fields, *nodes.referenced(written)]
     for name in [*overrides, *written]:
         if name not in known and not name.startswith("__"):
             raise unknown_name("hyperparameter", name, known)
-
-
-def _refuse_placeholders(written: Mapping[str, yaml.Node], overrides: Mapping[str, Any]) -> None:
     for name, node in written.items():
         if node.tag == "!PLACEHOLDER" and name not in overrides:
             raise InputError(f"Pass --{name}: the recipe has no default for it.")

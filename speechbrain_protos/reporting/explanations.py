@@ -1,13 +1,16 @@
 """An explanation for people: as text for the terminal, and as a page."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tabulate import tabulate
 
-from speechbrain_protos.analysis import plots
-from speechbrain_protos.analysis.page import Page, Player, percent
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.reporting import plots
+from speechbrain_protos.reporting.page import Page, Player, percent
 
 Table = tuple[list[str], list[list[str]]]
 _CLASSES_SHOWN = 8
@@ -24,9 +27,7 @@ def as_text(explanation: dict[str, Any]) -> str:
         ]
         tables.append((["relevance", *columns], cells))
     for header, body in tables:
-        widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
-        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in [header, *body]]
-        blocks.append("\n".join(f"  {line}" for line in lines))
+        blocks.append(textwrap.indent(tabulate(body, header, "plain", disable_numparse=True), "  "))
     return "\n\n".join([*blocks, *(f"Warning: {text}" for text in explanation["warnings"])]) + "\n"
 
 
@@ -36,8 +37,8 @@ def write_page(explanations: Sequence[dict[str, Any]], model: str, path: Path) -
         clip = Path(explanation["path"])
         page.section(str(Path(clip.parent.name, clip.name)), explanation["sentence"])
         for warning in explanation["warnings"]:
-            page.text(warning, warning=True)
-        page.table(["listen", "file"], [[Player.of(clip), clip]])
+            page.warn(warning)
+        page.table(["listen", "file"], [[Player.of(Clip(clip, "")), clip]])
         for header, body in _tables(explanation):
             page.table(header, body)
         if "relevance" in explanation:

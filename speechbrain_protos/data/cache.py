@@ -1,10 +1,9 @@
-"""Features on disk: one file a clip, named after the audio's bytes and the encoder's settings."""
+"""An encoder's features, computed once for each clip's audio."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from speechbrain.utils.distributed import ddp_barrier
 from torch import Tensor
@@ -12,47 +11,32 @@ from tqdm import tqdm
 
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.data.store import Store
+from speechbrain_protos.distributed import local_share, rank, world_size
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import atomic_file, digest, is_written
 from speechbrain_protos.parallel import map_ahead
-from speechbrain_protos.training.distributed import local_share, rank, world_size
 
-CACHE_FORMAT = 1  # raise it when the same encoder settings come to mean other features
 MEMORY_BYTES = 256 << 20  # features beyond this are read from disk each time
 _BATCH_SECONDS = 48
 
 
 class FeatureCache:
-    """`cache[i]` is the features of clip i, [T, F]. Any number of runs can share the folder."""
+    """`cache[i]` is the features of clip i, [T, F], once it is filled."""
 
     def __init__(self, folder: Path, encoder: Encoder, clips: Sequence[Clip]):
-        self.folder = folder / "features" / digest(CACHE_FORMAT, encoder.fingerprint())
-        self.clips = clips
-        self._memory: dict[int, Tensor] = {}
+        self.store, self.clips = Store(folder / "features", encoder.fingerprint()), clips
+        self.in_memory = True  # until a clip finds no room
+        self._memory: dict[object, Tensor] = {}
         self._room = MEMORY_BYTES
 
     def __getitem__(self, index: int) -> Tensor:
-        if (features := self._memory.get(index)) is not None:
-            return features
-        path = self._path(index)
-        try:
-            features = torch.from_numpy(np.load(path))
-        except (FileNotFoundError, ValueError, EOFError):
-            path.unlink(missing_ok=True)
-            raise InputError(f"The cache file {path} was damaged. Run the command again.") from None
-        if features.nbytes <= self._room:
-            self._memory[index] = features
-            self._room -= features.nbytes
+        if (features := self._get(index)) is None:
+            raise InputError(f"{self.store.folder} changed during the run. Run the command again.")
         return features
 
-    @property
-    def in_memory(self) -> bool:
-        """Whether every clip read so far is being kept."""
-        return self._room > MEMORY_BYTES // 16
-
     def fill(self, encoder: Encoder, device: str, progress: bool) -> None:
-        """Compute what is missing, with the work split between the ranks."""
+        """Compute what is missing or damaged, with the work split between the ranks."""
         batches = self._batches()
         self._compute(batches[rank() :: world_size()], encoder, device, progress)
         if world_size() > 1:
@@ -61,9 +45,17 @@ class FeatureCache:
             self._compute(batches[local_share()], encoder, device, progress)
             ddp_barrier()
 
-    def _path(self, index: int) -> Path:
-        name = digest(self.clips[index].audio_id)
-        return self.folder / name[:2] / f"{name}.npy"
+    def _get(self, index: int) -> Tensor | None:
+        key = self.clips[index].audio_id
+        if key in self._memory:
+            return self._memory[key]
+        if (values := self.store.get(key)) is None:
+            return None
+        self.in_memory &= values.nbytes <= self._room
+        if self.in_memory:
+            self._memory[key] = torch.from_numpy(values)
+            self._room -= values.nbytes
+        return torch.from_numpy(values)
 
     def _batches(self) -> list[list[int]]:
         """Equally long clips, in the same company whatever is cached already.
@@ -84,7 +76,7 @@ class FeatureCache:
     def _compute(
         self, batches: list[list[int]], encoder: Encoder, device: str, progress: bool
     ) -> None:
-        batches = [batch for batch in batches if not all(is_written(self._path(i)) for i in batch)]
+        batches = [batch for batch in batches if any(self._get(i) is None for i in batch)]
         if not batches:
             return
 
@@ -100,10 +92,10 @@ class FeatureCache:
             for batch, wavs in zip(batches, loaded, strict=True):
                 features, _ = encoder.features(wavs.to(device))
                 for index, own in zip(batch, features.float().cpu(), strict=True):
+                    clip = self.clips[index]
                     if not own.isfinite().all():
-                        where = self.clips[index].where
-                        raise InputError(f"{where}: its features overflow; check its level.")
-                    if not is_written(path := self._path(index)):
-                        with atomic_file(path) as partial:
-                            np.save(partial, own.numpy())
+                        raise InputError(f"{clip.where}: its features overflow; check its level.")
+                    if self._get(index) is None:
+                        self.store.put(clip.audio_id, own.numpy())
+                        self._get(index)
                 bar.update(len(batch))

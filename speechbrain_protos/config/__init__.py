@@ -1,0 +1,1 @@
+"""From a YAML file and its overrides to settings."""

@@ -1,0 +1,1 @@
+"""From a checked corpus to batches: the feature cache, factor values and augmentation."""

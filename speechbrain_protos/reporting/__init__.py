@@ -1,0 +1,1 @@
+"""Pages, plots, tables and the model card: results in, files out."""

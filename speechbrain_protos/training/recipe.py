@@ -1,0 +1,33 @@
+"""The one way from hyperparameters to a finished run."""
+
+from typing import Any
+
+import torch
+
+from speechbrain_protos.config.hparams import Hparams
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.distributed import on_main, process_group
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.model.objectives import objective_named
+from speechbrain_protos.training.output_folder import occupied
+from speechbrain_protos.training.publish import publish
+from speechbrain_protos.training.run import Run
+
+
+def train(hparams: Hparams) -> dict[str, Any]:
+    """Train or resume, test, and write the run folder. Returns the content of `results.json`."""
+    settings = hparams.settings
+    objective_named(settings.objective)
+    with (
+        process_group(settings.device, settings.distributed_backend),
+        occupied(settings.output_folder),
+    ):
+        try:
+            run = Run(hparams, Data(settings, progress=not settings.noprogressbar), shared={})
+            trained = run.fit()
+        except torch.OutOfMemoryError:
+            raise InputError(
+                "The GPU ran out of memory. Lower --batch_size and raise "
+                "--grad_accumulation_factor alike, or use --precision bf16."
+            ) from None
+        return on_main(lambda: publish(run, trained))
