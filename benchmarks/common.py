@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from speechbrain_protos.config.hparams import Hparams, bundled_hparams, load_hparams
-from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.run import Run

@@ -14,8 +14,8 @@ from speechbrain.dataio.dataloader import make_dataloader
 from speechbrain.dataio.dataset import DynamicItemDataset
 from torch import nn
 
-from speechbrain_protos.losses import CrossEntropyLoss
 from speechbrain_protos.data import cache
+from speechbrain_protos.losses import CrossEntropyLoss
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.progress import Totals
 

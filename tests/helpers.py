@@ -59,7 +59,9 @@ def start_ranks(arguments, ranks=1, prepare=None):
     Each calls `prepare` first, which is where a test plants a fault.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["speechbrain_protos.training.recipe", "torch._dynamo", "helpers"])
+    context.set_forkserver_preload(
+        ["speechbrain_protos.training.recipe", "torch._dynamo", "helpers"]
+    )
     processes, port = [], free_port()
     for rank in range(ranks):
         environment = dict(os.environ)
