@@ -1,3 +1,4 @@
+import io
 import tracemalloc
 
 import av
@@ -117,7 +118,8 @@ def test_the_samples_are_libsndfiles(tmp_path, name, rate, channels, subtype, to
         assert len(samples) == len(expected)
         assert (samples - expected).norm() <= tolerance * expected.norm()
     with Recording(path) as recording:
-        assert recording.count() and not recording.seems_cut_off()
+        assert recording.count() * rate == len(whole) * recording.rate
+        assert not recording.seems_cut_off()
         assert recording.stated_rate == rate
 
 
@@ -149,6 +151,7 @@ def test_what_phones_browsers_and_pipes_write(tmp_path, name):
     assert duration(path) == pytest.approx(6.5, abs=0.001)
     assert is_longer_than(path, 6.4) and not is_longer_than(path, 6.6)
     with Recording(path) as recording:
+        assert (recording.seconds is None) == (name in ("browser.webm", "piped.flac"))
         whole = torch.from_numpy(np.concatenate(list(recording.blocks())))
         assert not recording.seems_cut_off()
     for start in (0.5, 3.21, 5.5):
@@ -158,13 +161,31 @@ def test_what_phones_browsers_and_pipes_write(tmp_path, name):
         assert error < (0.1 if codec == "aac" else 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [("flv", "aac"), ("mpeg", "mp2"), ("mpegts", "aac"), ("avi", "mp3"), ("asf", "wmav2")],
+)
+def test_a_video_under_the_wrong_name(tmp_path, container, codec):
+    path = encode(tmp_path / "a.wav", murmur(3, 44_100), 44_100, container, codec, video=True)
+    assert len(load_audio(path)) / 16_000 == pytest.approx(3, abs=0.1)
+    assert duration(path) == pytest.approx(3, abs=0.1)
+
+
+def test_an_accent_in_the_path_never_reaches_ffmpeg(tmp_path, monkeypatch):
+    """On Windows, only Python's own `open` is sure to find such a file."""
+    given, real = [], av.open
+    monkeypatch.setattr(av, "open", lambda file, *a, **k: given.append(file) or real(file, *a, **k))
+    assert len(load_audio(write_audio(tmp_path / "colère/é.wav"))) == 8_000
+    assert [type(file) for file in given] == [io.FileIO]
+
+
 def test_a_wav_whose_sizes_were_never_written(tmp_path, caplog):
     original = write_audio(tmp_path / "a.wav")
     data = bytearray(original.read_bytes())
     data[4:8] = data[40:44] = bytes(4)
     (tmp_path / "unfinished.wav").write_bytes(data)
     assert torch.equal(load_audio(tmp_path / "unfinished.wav"), load_audio(original))
-    assert not caplog.records
+    assert duration(tmp_path / "unfinished.wav") == 0.5 and not caplog.records
 
 
 @pytest.mark.parametrize("loud_first", [True, False])

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from helpers import TINY, buzz, results, run_cli, write_audio
+from media import encode
 
 
 @pytest.fixture
@@ -72,6 +73,12 @@ def test_a_cut_off_file_is_named(manifest, tmp_path, suffix):
     assert "cut." not in run_cli("check", folder).out
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     assert f"cut.{suffix}" in run_cli("check", folder).out
+
+
+def test_a_long_file_with_no_length_in_its_header_is_refused(tmp_path):
+    write_audio(tmp_path / "a/1.wav")
+    encode(tmp_path / "b/long.flac", np.zeros(601_000), 1_000, "flac", "flac", piped=True)
+    assert "long.flac: it lasts over 600 s" in run_cli("check", tmp_path).fails().out
 
 
 def test_wrong_folders(tmp_path):

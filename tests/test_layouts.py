@@ -53,6 +53,13 @@ def test_a_class_may_be_called_train(tmp_path):
     assert fields(clips, "label", "split") == [("bus", None), ("train", None)]
 
 
+def test_numbers_beside_the_recordings_leave_class_folders_as_they_are(tmp_path):
+    texts = dict.fromkeys(["ill/1.txt", "well/1.txt"], "0.0\t0.05\t0\t1\n")
+    clips, (warning,) = checked(lay_out(tmp_path, "ill/1.wav", "well/1.wav", **texts))
+    assert fields(clips, "label", "end") == [("ill", None), ("well", None)]
+    assert "are not used: '1.txt'" in warning
+
+
 def test_a_class_of_videos_is_read_and_one_with_no_audio_is_named(tmp_path):
     lay_out(tmp_path, "cat/1.wav", **{"fox/notes.txt": "to do"})
     encode(tmp_path / "dog/1.mp4", murmur(0.5), 16_000, "mp4", "aac", video=True)
@@ -156,6 +163,7 @@ def selections(header, cells, views=("Spectrogram 1",)):
 
 TIMED = {
     "field.txt": spans("", "{0:.6f}\t{1:.6f}\t{2}\n"),
+    "field_labels.txt": spans("Labels of 3 May\n\n", "{0:e}\t{1:e}\t{2}\n"),
     "field.wav.txt": spans("", "{0}\t{1}\t{2}\n\\\t80.0\t7000.0\n"),
     "field.Table.1.selections.txt": selections("Species", "{2}"),
     "views.txt": selections("Begin File\tAnnotation", "field.wav\t{2}", ["Waveform 1", "Slice 1"]),

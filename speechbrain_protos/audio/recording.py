@@ -10,6 +10,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from speechbrain_protos.audio import headers
 from speechbrain_protos.audio.samples import MAX_SAMPLE, to_mono
@@ -17,10 +18,9 @@ from speechbrain_protos.errors import InputError
 
 MIN_RATE, MAX_RATE = 1_000, 768_000
 
-_OPTIONS = {
-    "protocol_whitelist": "none",  # a playlist can open no other file, and no URL
-    "max_probe_packets": "1",  # by default, probing a short WAV takes longer than decoding it
-}
+_LOCAL_ONLY = {"protocol_whitelist": "none"}  # a playlist can open no other file, and no URL
+# By default, FFmpeg's look at a short WAV takes many times as long as decoding it.
+_HEADER_ONLY = {**_LOCAL_ONLY, "max_probe_packets": "1", "analyzeduration": "1"}
 _BLOCK_SAMPLES = 1 << 17
 _RUN_UP_SECONDS = 1  # after a seek, a lossy decoder needs some audio to settle
 
@@ -69,13 +69,10 @@ class Recording:
         """Decode the first frame, which knows the sample rate better than some headers do."""
         if not self._file.seek(0, os.SEEK_END):
             raise AudioError(self.path, "the file is empty")
-        self._file.seek(0)
-        try:
-            self._container = av.open(
-                self._file, "r", container_options=_OPTIONS, metadata_errors="ignore"
-            )
-        except (av.FFmpegError, OSError) as error:
-            raise self._undecodable(error.strerror) from None
+        self._container = self._open(_HEADER_ONLY)
+        if not self._container.streams.audio:  # FLV and MPEG announce tracks as they come
+            self._container.close()
+            self._container = self._open(_LOCAL_ONLY)
         tracks = [track for track in self._container.streams.audio if track.codec_context]
         if not tracks:
             raise self._undecodable("it has no audio track in a known codec")
@@ -99,6 +96,13 @@ class Recording:
             raise AudioError(self.path, f"its sample rate, {self.rate} Hz, is not {limits}")
         self._integers = first[1].format.name[0] in "su"
         self._promised = headers.promised_seconds(self._container, self._track)
+
+    def _open(self, options: dict[str, str]) -> InputContainer:
+        self._file.seek(0)
+        try:
+            return av.open(self._file, "r", container_options=options, metadata_errors="ignore")
+        except (av.FFmpegError, OSError) as error:
+            raise self._undecodable(error.strerror) from None
 
     @property
     def seconds(self) -> float | None:
@@ -125,6 +129,10 @@ class Recording:
 
     def count(self, first: int = 0, last: int | None = None) -> int:
         """How many samples `blocks` would give. Integers can't be NaN, so they go unconverted."""
+        plain = self._format == "wav" and self._codec.startswith(("pcm_s", "pcm_u"))
+        if plain and self._promised and not self.seems_cut_off():  # any bytes would decode
+            total = round(self._promised * self.rate)
+            return max(0, (total if last is None else min(total, last)) - first)
         if self._integers:
             return sum(count for _, _, count in self._batches(first, last))
         return sum(map(len, self.blocks(first, last)))

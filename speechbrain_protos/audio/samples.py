@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from av import AudioFrame
+from av import AudioFifo, AudioFrame
 from torch import Tensor
 from torchaudio.transforms import Resample
 
@@ -19,12 +19,18 @@ _CANCELLED = 0.1  # of the energy that a mix of unrelated channels would keep
 
 def to_mono(frames: Sequence[AudioFrame]) -> np.ndarray:
     """Consecutive frames as [samples], from -1 to 1."""
-    runs = groupby(frames, lambda frame: (frame.format.name, frame.layout.nb_channels))
+    runs = groupby(frames, lambda frame: (frame.format.name, frame.layout.name))
     return np.concatenate([mix_down(_channels(list(run))) for _, run in runs])
 
 
 def _channels(frames: list[AudioFrame]) -> np.ndarray:
-    samples = np.concatenate([frame.to_ndarray() for frame in frames], axis=1)
+    queue = AudioFifo()  # it joins short frames faster than NumPy converts them
+    for frame in frames:
+        frame.pts = None  # or it would refuse a gap
+        queue.write(frame)
+    joined = queue.read()
+    assert joined
+    samples = joined.to_ndarray()
     if not frames[0].format.is_planar:
         samples = samples.reshape(-1, frames[0].layout.nb_channels).T
     levels = samples.astype(np.float32, order="C", copy=False)

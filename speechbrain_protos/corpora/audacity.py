@@ -7,18 +7,23 @@ from pathlib import Path
 from speechbrain_protos.corpora.records import Clip, Corpus
 from speechbrain_protos.corpora.table import parse_number, read_text, unquoted
 
+_TIMES = r'^ *"?[+-]?[\d.,][\d.,eE+-]*"?{0}+"?[+-]?[\d.,][\d.,eE+-]*"?(\s|$)'
 
-def is_audacity(path: Path) -> bool:
-    """Whether a file starts with two times."""
+
+def is_audacity(path: Path, separator: str = "[ \t]") -> bool:
+    """Whether one of a file's first lines starts with two times."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return bool(re.match(r'\s*("?-?[\d.,]+"?([ \t]+|$)){2}', file.read(1_000), re.MULTILINE))
+        return bool(re.search(_TIMES.format(separator), file.read(1_000), re.MULTILINE))
 
 
 def read_audacity(path: Path, recording: Path) -> Corpus:
-    clips, bad_rows = [], []
+    clips: list[Clip] = []
+    bad_rows = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         row, fields = f"{path.name}, line {number}", line.strip().split(maxsplit=2)
-        if fields and fields[0] != "\\":  # such a line holds the frequencies of the one above
+        is_title = not clips and not re.match(r'[-"\s]*[.,]?\d', line) and "\t" not in line.strip()
+        # A line that starts with a backslash holds the frequencies of the one above.
+        if fields and fields[0] != "\\" and not is_title:
             try:
                 clips.append(_clip(list(map(unquoted, fields)), recording, row))
             except ValueError as error:

@@ -73,14 +73,16 @@ class _Folder:
         if has_classes:
             pairs = {text: owners for text, owners in pairs.items() if holds_times(text)}
         if pairs and (not has_classes or 2 * len(pairs) >= len(self.recordings)):
-            return self._read_label_files(pairs)
+            corpus = self._read_label_files(pairs)
+            if corpus.clips or not has_classes:
+                return corpus
         if has_classes:
             corpus = read_class_folders(self.path, self.recordings)
             corpus.warnings += empty_folders(self.path, self.recordings)
             corpus.notes += [f"{table.name} is not used; to use it, give it" for table in tables]
             if pairs:
                 corpus.warnings.append(
-                    "most recordings have no label file, so the folders give the classes, and "
+                    "most recordings have no timed labels, so the folders give the classes, and "
                     f"these are not used: {some(text.name for text in pairs)}"
                 )
             return corpus

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from speechbrain_protos.corpora.records import Clip, some
 from speechbrain_protos.corpora.splits import STRETCH
+from speechbrain_protos.corpora.table import column_name
 
 _FEW_CLIPS = 10
 _SKEW = 5  # a class is far smaller than the others if they have this many times its clips
@@ -38,6 +39,18 @@ def joined_labels(labels: Sequence[str]) -> Iterator[str]:
                 f"the class {label!r} looks like several labels, but each clip has one label, so "
                 "it is trained as a class of its own"
             )
+
+
+def lookalike_labels(labels: Sequence[str]) -> Iterator[str]:
+    """
+    >>> list(lookalike_labels(["C", "C#", "dog bark", "Dog_bark."]))
+    ["the classes 'dog bark' and 'Dog_bark.' may be one; if so, spell them alike"]
+    """
+    seen: dict[str, str] = {}
+    for label in labels:
+        plain = column_name(label).rstrip("._")
+        if (other := seen.setdefault(plain, label)) != label:
+            yield f"the classes {other!r} and {label!r} may be one; if so, spell them alike"
 
 
 def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[str]:

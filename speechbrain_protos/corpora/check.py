@@ -54,6 +54,7 @@ def check_audio(corpus: Corpus, progress: bool = True) -> tuple[Corpus, Findings
     warnings = [
         *corpus.warnings,
         *cautions.joined_labels(corpus.labels),
+        *cautions.lookalike_labels(corpus.labels),
         *cautions.unheard_classes(good, unheard),
         *cautions.conflicting_labels(good),
         *(f"{clip.where}: {CUT_OFF}" for clip in cut_off),

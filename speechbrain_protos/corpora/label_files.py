@@ -1,5 +1,6 @@
 """Recordings with their label files beside them: `NAME.txt` or `NAME.selections.txt`, for one."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,7 +32,7 @@ def read_file(
     if recordings is not None and not rows and (rows == [] or not read_text(path).strip()):
         return Corpus(path.stem, [])  # nothing was found in this recording
     names = names_in(rows or [])
-    if not set(PATHS) & set(names) and BEGIN not in names and is_audacity(path):
+    if not {*PATHS, *OTHER_PATHS, BEGIN} & set(names) and is_audacity(path):
         return read_audacity(path, recording())
     if rows is None:
         raise NoHeader(
@@ -73,10 +74,9 @@ def pair_up(files: Sequence[Path], recordings: Sequence[Path]) -> dict[Path, lis
 def holds_times(path: Path) -> bool:
     """Whether a text file looks like timed labels, and not like a transcript or notes."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        first = file.readline(1_000).casefold()
-    if is_audacity(path):
-        return "\t" in first
-    return "begin time (s)" in first or ("start" in first and "end" in first and "label" in first)
+        start = unicodedata.normalize("NFKC", file.read(1_000)).casefold()
+    is_table = all(word in start.partition("\n")[0] for word in ("start", "end", "label"))
+    return is_table or "begin time (s)" in start or is_audacity(path, "\t")
 
 
 def read_label_files(

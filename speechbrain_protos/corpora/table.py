@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -31,7 +32,7 @@ def column_name(text: str) -> str:
     >>> column_name(" Speaker  ID ")
     'speaker_id'
     """
-    return re.sub(r"[\s_-]+", "_", text.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
 
 
 def parse_number(text: str) -> float:
@@ -159,7 +160,8 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
 
 def _json_entries(text: str) -> Iterator[tuple[str, Any]]:
     """The entries of SpeechBrain's mapping, of a list, or of one object after another."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    constants = {"Infinity": "inf", "-Infinity": "-inf"}  # NaN is how pandas leaves a cell empty
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=constants.get)
     line, counted, end = 1, 0, 0
     while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start
