@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from speechbrain_protos.losses import PrototypeLoss, PrototypeTerm
     from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
     from speechbrain_protos.swap.hook import PrototypeSwap
+    from speechbrain_protos.training.brain import PrototypeBrain
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "FactorPrototypes",
     "InputError",
     "JointPrototypes",
+    "PrototypeBrain",
     "PrototypeLoss",
     "PrototypeSwap",
     "PrototypeTerm",
@@ -36,5 +38,6 @@ __getattr__ = lazy_names(
         "losses": ["PrototypeLoss", "PrototypeTerm"],
         "prototypes": ["ClassPrototypes", "FactorPrototypes", "JointPrototypes"],
         "swap.hook": ["PrototypeSwap"],
+        "training.brain": ["PrototypeBrain"],
     },
 )

@@ -10,13 +10,28 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from speechbrain_protos.errors import InputError
+
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
+
+
+def check_writable(folder: Path, option: str) -> None:
+    """Make the folder, and refuse now one that would fail after the work is done."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder} ({error.strerror}). Choose another --{option}, or change "
+            "the folder's permissions."
+        ) from None
 
 
 @contextmanager

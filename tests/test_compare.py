@@ -149,11 +149,11 @@ def test_a_failed_run_spares_the_rest(manifest, unbroken, tmp_path, monkeypatch)
 
 
 def test_a_varied_setting_is_chosen_on_validation(manifest, tmp_path):
-    arguments = ("--objectives", "logistic,prototypes", "--vary", "lr=1e-9,0.03", "--seeds", 1)
+    arguments = ("--objectives", "logistic,prototypes", "--vary", "lr=1e-9,0.003", "--seeds", 1)
     run_cli(*compare(manifest, tmp_path, *arguments)).succeeds()
     logistic, prototypes = read_csv(tmp_path / "comparison.csv")
-    assert float(logistic["accuracy"]) > 0.9 and prototypes["chosen"] == "0.03 0.03"
-    chosen = [results(run)["test"]["accuracy"] for run in tmp_path.glob("runs/proto*lr=0.03")]
+    assert float(logistic["accuracy"]) > 0.9 and prototypes["chosen"] == "0.003 0.003"
+    chosen = [results(run)["test"]["accuracy"] for run in tmp_path.glob("runs/proto*lr=0.003")]
     assert float(prototypes["accuracy"]) == pytest.approx(np.mean(chosen), abs=1e-5)
     run_cli(*compare(manifest, tmp_path, "--vary", "test_fold=1,2")).fails("cannot be varied")
 

@@ -57,7 +57,9 @@ def run_line(program, *arguments):
         run_cli(*arguments, *smaller.get(arguments[0], ())).succeeds()
 
 
-@pytest.mark.parametrize("page", filter(steps, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize(
+    "page", [*filter(steps, PAGES)], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_the_examples_run(page, workspace, tmp_path, monkeypatch):
     for entry in workspace.iterdir():
         (tmp_path / entry.name).symlink_to(entry)

@@ -203,7 +203,9 @@ def test_explain_warns_of_poor_readouts_and_unmeasured_factors(trained, tmp_path
 
 
 def test_an_explanation_by_learnt_prototypes(trained):
-    run = trained("--objective", "gmlvq", "--prototypes_per_class", 2, "--relevance_rank", 2)
+    run = trained(
+        "--objective", "gmlvq", "--prototypes_per_class", 2, "--relevance_rank", 2, "--lr", 0.001
+    )
     explanation = Classifier(run / "model").explain(buzz(110))
     assert explanation["own"] == explanation["nearest"][0]
     assert explanation["own"]["label"] == "low" != explanation["rival"]["label"]

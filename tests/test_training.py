@@ -48,7 +48,7 @@ def test_the_saved_hyperparameters_repeat_the_run(trained, tmp_path):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_every_objective_learns_under_mixup_and_reloads(trained, objective):
-    run = trained("--objective", objective, "--mixup", 0.5)
+    run = trained("--objective", objective, "--mixup", 0.5, "--lr", 0.003)
     scores, rows = results(run), read_csv(run / "predictions.csv")
     assert scores["test"]["accuracy"] > 0.9
     assert scores["history"][-1]["train"]["loss"] < scores["history"][0]["train"]["loss"]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from speechbrain_protos.errors import InputError
 
 EPOCH_LOGGER = "speechbrain.utils.train_logger"
-LOGGERS = ("speechbrain_protos", EPOCH_LOGGER)
+LOGGERS = ("speechbrain_protos",)
 
 
 class _Handler(logging.Handler):

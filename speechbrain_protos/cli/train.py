@@ -1,13 +1,17 @@
 """Train a classifier on a folder of class sub-folders, or on a CSV manifest."""
 
 import argparse
+import inspect
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from speechbrain_protos.cli.console import console
 from speechbrain_protos.cli.overrides import add_overrides, parse_arguments
 from speechbrain_protos.errors import InputError
+
+if TYPE_CHECKING:
+    from speechbrain_protos.training.brain import PrototypeBrain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,25 +19,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser)
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace, brain_class: "type[PrototypeBrain] | None" = None) -> None:
     from speechbrain_protos.config.hparams import load_hparams
 
-    hparams = load_hparams(*hparams_and_overrides(options))
-    from speechbrain_protos.training.recipe import train  # after any quick refusal
+    names = None if brain_class is None else _names_in(brain_class)
+    hparams = load_hparams(*hparams_and_overrides(options), names)
+    # These take seconds to import, so they come after any quick refusal.
+    from speechbrain_protos.training.brain import PrototypeBrain
+    from speechbrain_protos.training.recipe import train
 
-    train(hparams)
+    train(hparams, brain_class or PrototypeBrain)
 
 
-def run_recipe(arguments: Sequence[str] | None = None) -> None:
+def run_recipe(
+    arguments: Sequence[str] | None = None, brain_class: "type[PrototypeBrain] | None" = None
+) -> None:
     """All that a recipe's `train.py` does: `train.py HPARAMS.yaml [--name value ...]`.
 
-    `arguments` stands in for the command line. `docs/extending.md` has examples that run.
+    `arguments` stands in for the command line. `brain_class` is a subclass of `PrototypeBrain`,
+    which may read keys of its own from the YAML file. `docs/extending.md` has examples that run.
     """
     parser = argparse.ArgumentParser(description="Run a recipe.", allow_abbrev=False)
     parser.add_argument("data", metavar="HPARAMS", type=Path, help="the recipe's YAML file")
     add_overrides(parser)
     with console():
-        run(parse_arguments(parser, arguments))
+        run(parse_arguments(parser, arguments), brain_class)
+
+
+def _names_in(brain_class: type) -> set[str]:
+    """The attributes and strings in a subclass's own methods, among them the keys that it reads."""
+    from speechbrain_protos.training.brain import PrototypeBrain
+
+    if not (isinstance(brain_class, type) and issubclass(brain_class, PrototypeBrain)):
+        raise InputError("brain_class must be a subclass of speechbrain_protos.PrototypeBrain.")
+    own = [kind for kind in brain_class.__mro__ if kind not in PrototypeBrain.__mro__]
+    methods = [inspect.unwrap(member) for kind in own for member in vars(kind).values()]
+    codes = [method.__code__ for method in methods if inspect.isfunction(method)]
+    return {name for code in codes for name in code.co_names + code.co_consts if type(name) is str}
 
 
 def add_data_argument(parser: argparse.ArgumentParser) -> None:
@@ -57,5 +79,22 @@ def hparams_and_overrides(options: argparse.Namespace) -> tuple[Path, dict[str, 
         raise InputError(
             f"--data_folder goes with a recipe's YAML file, and {options.data} is none."
         )
-    encoder = str(overrides.pop("encoder", "whisper"))
-    return bundled_hparams(encoder), {**overrides, "data_folder": str(options.data)}
+    overrides["data_folder"] = str(options.data)
+    if overrides.get("init_from"):
+        return _like(overrides["init_from"], overrides)
+    return bundled_hparams(str(overrides.pop("encoder", "whisper"))), overrides
+
+
+def _like(model: str, overrides: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
+    """Settings for the network that a trained model has, unless the command says otherwise."""
+    from speechbrain_protos.config.hparams import bundled_hparams
+    from speechbrain_protos.encoders import ENCODERS
+    from speechbrain_protos.model.folder import locate, read_description
+
+    shape = read_description(locate(model)).architecture
+    name = shape.encoder.name
+    like: dict[str, Any] = {"encoder": None, "freeze": shape.encoder.frozen}
+    like["hidden_dim"] = shape.hidden_dim
+    if not shape.factor_dim and "objective" not in overrides:
+        like["embedding_dim"] = shape.dim if shape.projected else None
+    return bundled_hparams(name if name in ENCODERS else "ecapa"), like | overrides

@@ -17,7 +17,7 @@ def fit_logistic(run: Run) -> None:
     cache = run.cache(run.encoder)
 
     def features(indices: list[int]) -> np.ndarray:
-        return torch.cat([cache[index] for index in indices]).numpy()
+        return torch.cat([cache[run.takes[index]] for index in indices]).numpy()
 
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     model.fit(features(splits.train), data.labels[splits.train].numpy())

@@ -129,9 +129,8 @@ class Comparison:
                 raise InputError("--vary chooses on validation data: set --valid_fraction.")
             self.test_groups[fold] = groups[splits.test]
         longest = max(self.data.clips[index].seconds for index in splits.train)
-        build_encoder(
-            self.settings, longest, self.shared
-        )  # missing weights would fail every run alike
+        if not self.settings.init_from:  # missing weights would fail every run alike
+            build_encoder(load_hparams(self.path, self.overrides), longest, self.shared)
         seeds = range(self.settings.seed, self.settings.seed + self.seeds)
         self.cells = [
             Cell(objective, fold, seed, value)

@@ -1,8 +1,10 @@
 """Reading a recipe's HyperPyYAML file, with overrides, into settings."""
 
+import difflib
 import io
+import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -14,6 +16,8 @@ from pydantic import ValidationError
 from speechbrain_protos.config import nodes
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.errors import InputError, unknown_name
+
+logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parents[1]
 # In a checkout the recipes lie beside the package, and in a wheel inside it.
@@ -27,10 +31,12 @@ class Hparams:
     settings: Settings
     text: str  # the YAML with its overrides; it runs again as it is
     objects: dict[str, str]  # the YAML of each setting that is an object
+    own: dict[str, Any]  # the keys that are no settings
+    brain_names: Collection[str] | None  # the names in the code of a user's Brain
 
     def replace(self, **overrides: Any) -> "Hparams":
         """The file loaded again, so with new objects, under further overrides."""
-        return load_hparams(self.path, {**self.overrides, **overrides})
+        return load_hparams(self.path, {**self.overrides, **overrides}, self.brain_names)
 
 
 def bundled_hparams(encoder: str) -> Path:
@@ -57,7 +63,9 @@ def parse_value(name: str, text: str) -> Any:
         ) from None
 
 
-def load_hparams(path: Path, overrides: Mapping[str, Any]) -> Hparams:
+def load_hparams(
+    path: Path, overrides: Mapping[str, Any], brain_names: Collection[str] | None = None
+) -> Hparams:
     import torch  # not at the top, since --help reads this module
 
     if not path.is_file():
@@ -70,7 +78,7 @@ def load_hparams(path: Path, overrides: Mapping[str, Any]) -> Hparams:
         source = io.StringIO(path.read_text(encoding="utf-8-sig"))
         source.name = str(path)  # for !include:
         written = nodes.top_level(source.getvalue())
-        _check_names(written, given)
+        _check_names(written, given, brain_names)
         objective = written["objective"].value if "objective" in written else "prototypes"
         if given.get("objective", objective) != objective and "loss" in written:
             given["loss"] = None  # the file's own loss belongs to the file's objective
@@ -90,15 +98,25 @@ def load_hparams(path: Path, overrides: Mapping[str, Any]) -> Hparams:
     objects = {name: nodes.text(node) for name, node in resolved.items() if nodes.is_object(node)}
     # References stay, so that a copy follows its own overrides. Included files are written out.
     kept = {k: n for k, n in written.items() if k not in given and not nodes.includes_file(n)}
-    return Hparams(path, overrides, _validated(values), nodes.document(resolved | kept), objects)
+    own = {name: value for name, value in values.items() if name not in Settings.model_fields}
+    text = nodes.document(resolved | kept)
+    return Hparams(path, overrides, _validated(values), text, objects, own, brain_names)
 
 
-def _check_names(written: nodes.Nodes, overrides: Mapping[str, Any]) -> None:
-    """A name in the file must be a setting, or else be there for a !ref."""
+def _check_names(
+    written: nodes.Nodes, overrides: Mapping[str, Any], brain_names: Collection[str] | None
+) -> None:
+    """A name must be a setting, or be there for a !ref or for the user's Brain."""
     known = [*Settings.model_fields, *nodes.referenced(written)]
-    for name in [*overrides, *written]:
-        if name not in known and not name.startswith("__"):
-            raise unknown_name("hyperparameter", name, known)
+    for name in {**overrides, **written}:
+        if name in known or name in (brain_names or ()) or name.startswith("__"):
+            continue
+        misspelt = difflib.get_close_matches(name.lower(), Settings.model_fields, cutoff=0.8)
+        if brain_names is None or misspelt or name not in written:
+            raise unknown_name(
+                "hyperparameter", name, dict.fromkeys([*known, *written.keys() - {name}])
+            )
+        logger.warning("%s is not a setting, and your Brain's methods don't mention it.", name)
     for name, node in written.items():
         if node.tag == "!PLACEHOLDER" and name not in overrides:
             raise InputError(f"Pass --{name}: the recipe has no default for it.")

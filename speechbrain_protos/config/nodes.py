@@ -1,14 +1,19 @@
 """A HyperPyYAML file as PyYAML's nodes, which can be read without constructing anything."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
 Nodes = dict[str, yaml.Node]
 
 
+def read(source: str) -> Any:
+    return yaml.compose(source, yaml.SafeLoader)
+
+
 def top_level(source: str) -> Nodes:
-    root = yaml.compose(source, yaml.SafeLoader)
+    root = read(source)
     if not isinstance(root, yaml.MappingNode):
         raise ValueError("it must hold lines of the form 'name: value'")
     entries: Nodes = {}

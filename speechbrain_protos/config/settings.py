@@ -35,9 +35,10 @@ def _user_cache() -> Path:
 class Trait(Enum):
     FREE = "may differ between a run and its continuation"
     SHARED = "is the same in all the runs of a comparison"
+    REVISED = "has another value in our YAML files than it had in the first release"
 
 
-FREE, SHARED = Trait.FREE, Trait.SHARED
+FREE, SHARED, REVISED = Trait
 
 
 class Group(BaseModel):
@@ -69,6 +70,8 @@ class DataSettings(Group):
     """the share of training held out for validation, if the data has no such split"""
     split_seed: Annotated[int, SHARED] = 0
     """fixes those splits"""
+    find_sound: Annotated[bool, SHARED] = False
+    """cut the silence or room noise from around a loosely cut clip"""
 
 
 class ModelSettings(Group):
@@ -78,6 +81,8 @@ class ModelSettings(Group):
     """whisper, wav2vec2, ast, beats or ecapa; in YAML, also an Encoder of your own"""
     encoder_source: Annotated[str | None, FREE] = None
     """pretrained weights: a Hub name, a folder or a checkpoint file"""
+    init_from: Annotated[str | None, FREE] = None
+    """start from a trained model's weights; its classes may be other ones"""
     encoder_options: dict[str, Any] = {}
     """further arguments of the encoder's class"""
     freeze: bool = False
@@ -92,6 +97,8 @@ class ModelSettings(Group):
     """on the encoder's vector"""
     classifier_bias: bool = True
     """of a linear classifier; one that is explained by factors never has a bias"""
+    modules: dict[str, Any] = {}
+    """in YAML, further modules to train and checkpoint, for a Brain of your own"""
 
 
 class ObjectiveSettings(Group):
@@ -108,6 +115,10 @@ class ObjectiveSettings(Group):
     """of the objective's second term; by default 1/k, and 1 for opl"""
     label_smoothing: Fraction = 0.0
     """in the cross-entropy"""
+    margin: NonNegativeFloat = 0.2
+    """aam's angular margin, in radians"""
+    cosine_scale: PositiveFloat = 30.0
+    """aam's logits are this many times the cosines"""
     prototypes: Any = None
     """in YAML, a prototype extractor of your own"""
     loss: Any = None
@@ -148,6 +159,12 @@ class FactorSettings(Group):
 class AugmentSettings(Group):
     """augmentation"""
 
+    views: Annotated[int, Field(ge=0, le=100)] = 0
+    """also train on this many cached copies of each clip, with other gain, noise, room and band"""
+    backgrounds: Annotated[Path | None, FREE] = None
+    """a folder of your own background recordings, to mix into the views"""
+    balance: bool = False
+    """repeat the clips of small classes, so that all classes are drawn about equally often"""
     mixup: Annotated[float, Field(ge=0, le=1)] = 0.0
     """the share of training clips that are mixed with another"""
     mixup_alpha: PositiveFloat = 10.0
@@ -162,6 +179,12 @@ class AugmentSettings(Group):
     """the highest level of the uniform noise added to the features"""
     wav_augment: Any = None
     """in YAML, SpeechBrain waveform augmentation; it bypasses the cache"""
+    sentence_len: PositiveFloat | None = None
+    """train on random crops of this many seconds; it bypasses the cache"""
+
+    @property
+    def trains_on_waveforms(self) -> bool:
+        return self.wav_augment is not None or self.sentence_len is not None
 
 
 class OptimiserSettings(Group):
@@ -191,6 +214,10 @@ class OptimiserSettings(Group):
     """the step schedule's factor"""
     lr_decay_from: PositiveInt = 5
     """the step schedule first decays at the end of this epoch"""
+    opt_class: Any = None
+    """in YAML, an optimiser in place of AdamW; its rate is constant unless schedule is set"""
+    lr_annealing: Any = None
+    """in YAML, one of SpeechBrain's schedulers in place of schedule"""
     test_epoch: Literal["last", "best"] = "last"
     """test and export the last epoch, or the best on validation"""
     grad_accumulation_factor: PositiveInt = 1
@@ -206,6 +233,11 @@ class OptimiserSettings(Group):
     def epochs(self) -> int:
         return 2 if self.debug else self.number_of_epochs
 
+    @property
+    def has_schedule(self) -> bool:
+        chosen = self.opt_class is None or "schedule" in self.model_fields_set
+        return chosen and self.lr_annealing is None
+
 
 class RunSettings(Group):
     """the run"""
@@ -216,6 +248,10 @@ class RunSettings(Group):
     """where features and factors are kept (by default ~/.cache/speechbrain-protos)"""
     seed: Annotated[int, Field(ge=0, lt=2**32), SHARED] = 0
     """fixes the initial weights, the codebook, the batch order and the augmentation"""
+    test_only: Annotated[bool, FREE] = False
+    """test the run's checkpoint, and train nothing"""
+    train_logger: Annotated[Any, FREE] = None
+    """in YAML, one of SpeechBrain's loggers in place of train_log.txt"""
     precision: Precision = "fp32"
     """fp32, bf16 or fp16"""
     eval_precision: Precision = "fp32"

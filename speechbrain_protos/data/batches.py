@@ -2,16 +2,20 @@
 
 import math
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from speechbrain_protos.audio import load_audio
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.data.cache import FeatureCache
+from speechbrain_protos.data.takes import Take
+from speechbrain_protos.distributed import rank, world_size
 from speechbrain_protos.encoders.base import Features, padded
 
 _LENGTH_JITTER = 0.2  # without it, a clip would meet the same neighbours in every epoch
@@ -23,6 +27,11 @@ class Batch:
     features: list[Features]  # one for each encoder, or the waveforms
     labels: Tensor
     factors: Tensor | None  # coded
+
+    @property
+    def id(self) -> list[str]:
+        """A name for each clip, as SpeechBrain's metrics ask."""
+        return [clip.where for clip in self.clips]
 
     def to(self, device: str) -> "Batch":
         """Move the tensors, in place as SpeechBrain's batches do."""
@@ -39,33 +48,80 @@ class Batch:
         return self
 
 
+class Draw(NamedTuple):
+    """A training batch: each clip's index, and a number in [0, 1) that picks its view and crop."""
+
+    indices: list[int]
+    chances: list[float]
+
+
 @dataclass
 class Examples(Dataset):
-    """`examples[indices]` is a batch."""
+    """`examples[indices]` is a batch as it is evaluated, and `examples[draw]` one to train on."""
 
-    clips: Sequence[Clip]
-    caches: list[FeatureCache]  # none, to read waveforms
+    takes: Sequence[Take]
+    views: Mapping[int, list[Take]]  # of the training clips
+    caches: list[FeatureCache]  # one for each encoder
     labels: Tensor
     factors: Tensor | None
+    settings: Settings
+    device: str
 
-    def __getitem__(self, indices: list[int]) -> Batch:
-        clips = [self.clips[index] for index in indices]
-        if self.caches:
-            features = [padded([cache[index] for index in indices]) for cache in self.caches]
+    def __post_init__(self) -> None:
+        # A frozen encoder's vectors need no padding, so its clips need no sorting.
+        frozen = self.caches[0].frozen and not self.settings.trains_on_waveforms
+        self._lengths = np.array([0 if frozen else take.seconds for take in self.takes])
+
+    def __getitem__(self, key: list[int] | Draw) -> Batch:
+        indices = key.indices if isinstance(key, Draw) else key
+        takes = heard = [self.takes[index] for index in indices]
+        if isinstance(key, Draw):
+            options = [[self.takes[index], *self.views.get(index, ())] for index in indices]
+            heard = [own[int(u * len(own))] for own, u in zip(options, key.chances, strict=True)]
+        if isinstance(key, Draw) and self.settings.trains_on_waveforms:
+            features = [padded(list(map(self._crop, heard, key.chances)))]
         else:
-            features = [padded([load_audio(clip.path, clip.start, clip.end) for clip in clips])]
+            # A branch that reads named factors gets the clip itself, whose factors are the targets.
+            main, *branches = self.caches
+            features = [main.batch(heard), *(cache.batch(takes) for cache in branches)]
         factors = None if self.factors is None else self.factors[indices]
-        return Batch(clips, features, self.labels[indices], factors)
+        return Batch([take.clip for take in takes], features, self.labels[indices], factors)
 
-    def loader(self, batches: Iterable[list[int]], workers: int, device: str) -> DataLoader:
+    def loader(self, indices: Sequence[int]) -> DataLoader:
+        """Batches to evaluate, of clips of similar length."""
+        order, size = sorted(indices, key=self._lengths.__getitem__), self.settings.batch_size
+        return self._loader([order[first : first + size] for first in range(0, len(order), size)])
+
+    def epoch(self, indices: Sequence[int], epoch: int, count: int, done: int = 0) -> DataLoader:
+        """This rank's share of the epoch's `count` batches, less those that are `done`."""
+        settings = self.settings
+        if settings.balance:
+            labels = self.labels[list(indices)]
+            sizes = labels.bincount()
+            indices = np.repeat(indices, (sizes.max() // sizes[labels]).numpy()).tolist()
+        lengths = np.minimum(self._lengths, settings.sentence_len or np.inf)
+        size, seed = settings.batch_size * world_size(), [settings.seed, epoch]
+        joint = epoch_batches(indices, lengths, size, count, seed)
+        chances = np.random.default_rng([*seed, 1]).random(joint.shape)
+        own = (part[done:, rank() :: world_size()].tolist() for part in (joint, chances))
+        return self._loader(list(map(Draw, *own)), settings.trains_on_waveforms)
+
+    def _crop(self, take: Take, chance: float) -> Tensor:
+        wav = take.load()
+        size = round((self.settings.sentence_len or 0) * SAMPLE_RATE) or len(wav)
+        # The leading digits have picked the view.
+        first = int(chance * 1_000 % 1 * max(1, len(wav) - size + 1))
+        return wav[first : first + size]
+
+    def _loader(self, batches: Sequence[list[int] | Draw], decodes: bool = False) -> DataLoader:
         # Workers only get in the way of stacking a few tensors that are in memory.
-        instant = self.caches and all(cache.in_memory for cache in self.caches)
+        instant = not decodes and all(cache.in_memory for cache in self.caches)
         return DataLoader(
             self,
             batch_size=None,
             sampler=batches,
-            num_workers=0 if instant else workers,
-            pin_memory=device.startswith("cuda"),
+            num_workers=0 if instant else self.settings.num_workers,
+            pin_memory=self.device.startswith("cuda"),
             worker_init_fn=_outlive_signals,
         )
 
@@ -90,8 +146,3 @@ def epoch_batches(
         jittered = lengths[order] * draw.uniform(1 - _LENGTH_JITTER, 1 + _LENGTH_JITTER, total)
         order = order[jittered.argsort(kind="stable")]
     return draw.permutation(order.reshape(count, joint_size))
-
-
-def evaluation_batches(indices: Sequence[int], lengths: np.ndarray, size: int) -> list[list[int]]:
-    order = sorted(indices, key=lambda index: lengths[index])
-    return [order[first : first + size] for first in range(0, len(order), size)]

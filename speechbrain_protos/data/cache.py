@@ -9,11 +9,10 @@ from speechbrain.utils.distributed import ddp_barrier
 from torch import Tensor
 from tqdm import tqdm
 
-from speechbrain_protos.audio import load_audio
-from speechbrain_protos.corpora import Clip
 from speechbrain_protos.data.store import Store
+from speechbrain_protos.data.takes import Take
 from speechbrain_protos.distributed import local_share, rank, world_size
-from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.base import Encoder, Features, padded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.parallel import map_ahead
 
@@ -22,22 +21,26 @@ _BATCH_SECONDS = 48
 
 
 class FeatureCache:
-    """`cache[i]` is the features of clip i, [T, F], once it is filled."""
+    """`cache[take]` is that audio's features, [T, F], once `fill` has seen it."""
 
-    def __init__(self, folder: Path, encoder: Encoder, clips: Sequence[Clip]):
-        self.store, self.clips = Store(folder / "features", encoder.fingerprint()), clips
-        self.in_memory = True  # until a clip finds no room
+    def __init__(self, folder: Path, encoder: Encoder):
+        self.store, self.frozen = Store(folder / "features", encoder.fingerprint()), encoder.frozen
+        self.in_memory = True  # until a take finds no room
         self._memory: dict[object, Tensor] = {}
+        self._checked: set[object] = set()
         self._room = MEMORY_BYTES
 
-    def __getitem__(self, index: int) -> Tensor:
-        if (features := self._get(index)) is None:
+    def __getitem__(self, take: Take) -> Tensor:
+        if (features := self._get(take.key)) is None:
             raise InputError(f"{self.store.folder} changed during the run. Run the command again.")
         return features
 
-    def fill(self, encoder: Encoder, device: str, progress: bool) -> None:
+    def batch(self, takes: Sequence[Take]) -> Features:
+        return padded([self[take] for take in takes])
+
+    def fill(self, takes: Sequence[Take], encoder: Encoder, device: str, progress: bool) -> None:
         """Compute what is missing or damaged, with the work split between the ranks."""
-        batches = self._batches()
+        batches = _batches(takes)
         self._compute(batches[rank() :: world_size()], encoder, device, progress)
         if world_size() > 1:
             ddp_barrier()
@@ -45,57 +48,61 @@ class FeatureCache:
             self._compute(batches[local_share()], encoder, device, progress)
             ddp_barrier()
 
-    def _get(self, index: int) -> Tensor | None:
-        key = self.clips[index].audio_id
+    def _has(self, take: Take) -> bool:
+        return take.key in self._checked or self._get(take.key) is not None
+
+    def _get(self, key: object) -> Tensor | None:
         if key in self._memory:
             return self._memory[key]
         if (values := self.store.get(key)) is None:
             return None
+        self._checked.add(key)
         self.in_memory &= values.nbytes <= self._room
         if self.in_memory:
             self._memory[key] = torch.from_numpy(values)
             self._room -= values.nbytes
         return torch.from_numpy(values)
 
-    def _batches(self) -> list[list[int]]:
-        """Equally long clips, in the same company whatever is cached already.
-
-        A clip's last bits depend on its batch, and a resumed run must get the very same ones.
-        """
-        first_of_each = {c.audio_id: i for i, c in reversed(list(enumerate(self.clips)))}
-        by_length = defaultdict(list)
-        for index in sorted(first_of_each.values()):
-            by_length[self.clips[index].seconds, self.clips[index].sample_rate].append(index)
-        return [
-            indices[first : first + size]
-            for (seconds, _), indices in by_length.items()
-            for size in [max(1, int(_BATCH_SECONDS / max(seconds, 0.25)))]
-            for first in range(0, len(indices), size)
-        ]
-
     def _compute(
-        self, batches: list[list[int]], encoder: Encoder, device: str, progress: bool
+        self, batches: list[list[Take]], encoder: Encoder, device: str, progress: bool
     ) -> None:
-        batches = [batch for batch in batches if any(self._get(i) is None for i in batch)]
-        if not batches:
+        if not (batches := [batch for batch in batches if not all(map(self._has, batch))]):
             return
 
-        def read(batch: list[int]) -> Tensor:
-            clips = [self.clips[index] for index in batch]
-            return torch.stack([load_audio(clip.path, clip.start, clip.end) for clip in clips])
+        def read(batch: list[Take]) -> Tensor:
+            return torch.stack([take.load() for take in batch])
 
         encoder.to(device)
         total = sum(map(len, batches))
-        with tqdm(total=total, desc="Computing features", unit="clip", disable=not progress) as bar:
+        with tqdm(
+            total=total, desc="Computing features", unit="clip", disable=not progress, leave=False
+        ) as bar:
             # On a CPU the encoder already keeps every core busy.
             loaded = map(read, batches) if device == "cpu" else map_ahead(read, batches)
             for batch, wavs in zip(batches, loaded, strict=True):
                 features, _ = encoder.features(wavs.to(device))
-                for index, own in zip(batch, features.float().cpu(), strict=True):
-                    clip = self.clips[index]
+                for take, own in zip(batch, features.float().cpu(), strict=True):
                     if not own.isfinite().all():
-                        raise InputError(f"{clip.where}: its features overflow; check its level.")
-                    if self._get(index) is None:
-                        self.store.put(clip.audio_id, own.numpy())
-                        self._get(index)
+                        where = take.clip.where
+                        raise InputError(f"{where}: its features overflow; check its level.")
+                    if not self._has(take):
+                        self.store.put(take.key, own.numpy())
+                        self._get(take.key)
                 bar.update(len(batch))
+
+
+def _batches(takes: Sequence[Take]) -> list[list[Take]]:
+    """Equally long takes, in the same company whatever is cached already.
+
+    A clip's last bits depend on its batch, and a resumed run must get the very same ones.
+    """
+    alike = defaultdict(list)
+    for take in {take.key: take for take in takes}.values():
+        rate = None if take.span else take.clip.sample_rate
+        alike[take.seconds, rate, take.view is None].append(take)
+    return [
+        group[first : first + size]
+        for (seconds, *_), group in alike.items()
+        for size in [max(1, int(_BATCH_SECONDS / max(seconds, 0.25)))]
+        for first in range(0, len(group), size)
+    ]

@@ -47,20 +47,23 @@ class Data:
     def test_fold(self, settings: DataSettings) -> int | None:
         return default_test_fold(self.clips) if settings.test_fold is None else settings.test_fold
 
-    def inspect(self, settings: DataSettings) -> tuple[Splits, Findings]:
+    def inspect(self, settings: DataSettings, spare: bool = True) -> tuple[Splits, Findings]:
         """The splits, and every problem with them or with the audio."""
         splits, fold = Splits([], [], []), self.test_fold(settings)
         if self.clips:
             fractions = settings.test_fraction, settings.valid_fraction
-            splits = make_splits(self.clips, fold, *fractions, settings.split_seed)
+            splits = make_splits(
+                self.clips, fold, *fractions, settings.split_seed, spare_tiny_classes=spare
+            )
         found = check_splits(self.corpus, splits, fold)
         found.bad_clips = self.findings.bad_clips
         found.warnings = self.findings.warnings + found.warnings
         return splits, found
 
-    def splits(self, settings: DataSettings) -> Splits:
-        """The splits, or an error that lists every problem."""
-        splits, found = self.inspect(settings)
+    def splits(self, settings: DataSettings, spare: bool = True) -> Splits:
+        """The splits, or an error that lists every problem. `spare` keeps the clips of tiny
+        classes out of validation."""
+        splits, found = self.inspect(settings, spare)
         if problems := found.errors + ([] if settings.skip_bad_files else found.bad_clips):
             advice = "" if found.errors else " Mend them, or pass --skip_bad_files True."
             count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"

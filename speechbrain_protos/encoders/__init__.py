@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from speechbrain_protos.encoders.base import Encoder
     from speechbrain_protos.encoders.beats import BEATsEncoder
     from speechbrain_protos.encoders.ecapa import ECAPAEncoder
+    from speechbrain_protos.encoders.lobe import LobeEncoder
     from speechbrain_protos.encoders.wav2vec2 import Wav2Vec2Encoder
     from speechbrain_protos.encoders.whisper import WhisperEncoder
 
@@ -26,11 +27,17 @@ __all__ = [
     "BEATsEncoder",
     "ECAPAEncoder",
     "Encoder",
+    "LobeEncoder",
     "Wav2Vec2Encoder",
     "WhisperEncoder",
 ]
 __getattr__ = lazy_names(
-    __name__, {"base": ["Encoder"], **{module: [name] for module, name in ENCODERS.items()}}
+    __name__,
+    {
+        "base": ["Encoder"],
+        "lobe": ["LobeEncoder"],
+        **{module: [name] for module, name in ENCODERS.items()},
+    },
 )
 
 

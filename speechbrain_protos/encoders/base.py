@@ -1,7 +1,7 @@
 """What all encoders share: two steps, freezing, and clips of any length."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import torch
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import code_digest, digest
+from speechbrain_protos.own_code import own_digest
 
 Features = tuple[Tensor, Tensor | None]
 """Padded frames [B, T, F] with their relative lengths [B], or None if nothing is padding."""
@@ -90,7 +91,10 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """A name that changes whenever `features` would."""
         weights = self.weights_digest() if self.frozen else None
-        return digest(code_digest(type(self)), self.arguments(), weights)
+        return digest(code_digest(type(self)), self.arguments(), weights, *self._own_parts())
+
+    def prepare(self, batches: Iterable[Features]) -> None:
+        """Take any statistics of the training clips' frames, before training starts."""
 
     def weights_digest(self) -> str:
         if self._frozen_digest is not None:
@@ -113,6 +117,17 @@ class Encoder(nn.Module):
             return frames.mean(dim=1)
         real = frames.masked_fill(~Encoder.mask(frames, counts)[:, :, None], 0.0)
         return real.sum(dim=1) / counts[:, None]
+
+    def _own_parts(self) -> list[object]:
+        """A user's front end may depend on any of their files, and on data that those load."""
+        if (module := type(self).__module__).startswith("speechbrain_protos."):
+            return []
+        device = next(iter(self.state_dict().values()), torch.zeros(())).device
+        sweep = torch.arange(max(8_000, self.min_samples)).square().mul(1e-4).sin()[None] / 4
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            size = self.front_end(sweep.to(device)).double().abs().mean()
+        return [own_digest(module), f"{size:.4g}"]
 
     def _features(self, wavs: Tensor) -> Tensor:
         missing: Any = torch.sym_max(0, self.min_samples - wavs.shape[1])  # stays symbolic in ONNX

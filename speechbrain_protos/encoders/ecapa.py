@@ -73,7 +73,7 @@ class ECAPAEncoder(Encoder):
             self._build(bands, keep_level, config or {})
             return
         with loading(source, _ADVICE):
-            state = torch.load(_weights_file(str(source)), map_location="cpu", weights_only=True)
+            state = torch.load(weights_file(str(source)), map_location="cpu", weights_only=True)
             if "blocks.0.conv.conv.weight" not in state:
                 raise ValueError("these are not the weights of an ECAPA_TDNN")
             self._build(state["blocks.0.conv.conv.weight"].shape[1], False, _config_of(state))
@@ -104,7 +104,7 @@ class ECAPAEncoder(Encoder):
         return {"bands": self.bands, "keep_level": self.keep_level, "config": self.config}
 
 
-def _weights_file(source: str) -> Path:
+def weights_file(source: str) -> Path:
     path = Path(source)
     if path.is_dir():
         return path / _WEIGHTS

@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from speechbrain_protos.analysis.contributions import dimension_shares, relevance, support_for
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.factors.coding import Factor, dimension_names, spans
 from speechbrain_protos.factors.measures import UNITS, built_in_measures
 from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.heads import LinearHead
 from speechbrain_protos.model.network import Network
 
 EXPLANATION_FORMAT = 1
@@ -68,9 +69,9 @@ def _by_distances(
 def _by_factors(
     network: Network, description: Description, embedding: Tensor, wav: Tensor | None, label: str
 ) -> dict[str, Any]:
-    assert isinstance(network.head, nn.Linear)
+    assert isinstance(network.head, LinearHead)
     architecture = description.architecture
-    matrix = relevance(embedding[None], network.head.weight)[0]
+    matrix = relevance(embedding[None], network.head.calibrated_weight)[0]
     support = support_for(matrix, description.labels.index(label))
     named_share = dimension_shares(matrix)[: architecture.factor_dim].sum().item()
 

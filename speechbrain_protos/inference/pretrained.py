@@ -21,7 +21,7 @@ class EmbeddingModel(nn.Module):
     @mark_as_transfer
     def load(self, path: str) -> None:
         # Whoever loads a YAML file has already chosen to run the folder's code.
-        self.network = load_network(self.description, Path(path), trust=True)
+        self.network = load_network(self.description, Path(path).parent, trust=True)
 
     def forward(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
         return self.network.hear(wavs, lengths).embeddings[:, None]
@@ -36,7 +36,7 @@ class Labels:
 
     @mark_as_transfer
     def load(self, path: str) -> None:
-        self.model.description = read_description(Path(path))
+        self.model.description = read_description(Path(path).parent, Path(path).name)
         self.label_encoder.update_from_iterable(self.model.description.labels)
         self.label_encoder.expect_len(len(self.model.description.labels))
 

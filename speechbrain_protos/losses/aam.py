@@ -1,5 +1,7 @@
 """Additive angular margin softmax (Deng et al., 2019), on SpeechBrain's margin."""
 
+from typing import Any
+
 from torch import Tensor
 
 from speechbrain_protos.losses.base import Loss, Step
@@ -25,6 +27,10 @@ class AngularMarginLoss(Loss):
         super().__init__(label_smoothing)
         self.scale = scale
         self.margin = AdditiveAngularMargin(margin, scale)
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"head": "cosine", "cosine_scale": self.scale}
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         logits = self.margin(step.logits / self.scale, step.shares)

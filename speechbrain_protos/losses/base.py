@@ -1,6 +1,6 @@
 """What all losses share: the shapes they accept, full precision, and named terms."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,11 @@ class Loss(nn.Module):
     def __init__(self, label_smoothing: float = 0.0):
         super().__init__()
         self.label_smoothing = label_smoothing
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        """What the network must be like, as fields of its `Architecture`."""
+        return {}
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         raise NotImplementedError

@@ -1,5 +1,7 @@
 """The loss of the GLVQ family."""
 
+from typing import Any
+
 from torch import Tensor
 
 from speechbrain_protos.losses.base import Loss, Step
@@ -27,6 +29,10 @@ class RelativeDistanceLoss(Loss):
     def __init__(self, activation: str = "identity", slope: float = 1.0):
         super().__init__()
         self.activation, self.slope = activation_named(activation), slope
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"head": "gmlvq"}  # or any of its family
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         loss = relative_distance_loss(-step.logits, step.shares, self.activation, self.slope)

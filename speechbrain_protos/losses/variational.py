@@ -1,5 +1,7 @@
 """A Gaussian embedding, pulled towards a Gaussian around its prototype."""
 
+from typing import Any
+
 from torch import Tensor
 
 from speechbrain_protos.losses.base import Step
@@ -18,6 +20,10 @@ class VariationalLoss(PrototypeLoss):
     >>> loss.terms(torch.zeros(1, 4), torch.zeros(1, 2), torch.tensor([0]))["kl"]
     tensor(0.5000)
     """
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        return {"variational": True}
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         terms = super().compute(step)

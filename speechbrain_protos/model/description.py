@@ -1,6 +1,6 @@
 """`model.json`: everything about a model but its tensors."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -9,11 +9,20 @@ from speechbrain_protos.factors.coding import Factor
 from speechbrain_protos.model.architecture import Architecture
 from speechbrain_protos.model.rejection import Rejection
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 
 
 Prototypes = Literal["fixed", "learnt", "means"]
 """Where the classes lie: at fixed prototypes, at learnt ones, or at their training means."""
+
+
+class Hearing(BaseModel):
+    """How much of a recording the model listens to, in seconds."""
+
+    least: float  # a shorter sound is heard with its surroundings, up to this length
+    longest: float  # sounds spread over more than this may be separate events
+    untouched: float = 0.0  # a recording up to this long is heard whole
+    steady: bool | None = None  # whether some class is a steady sound, such as rain; None: unknown
 
 
 class Description(BaseModel):
@@ -25,9 +34,19 @@ class Description(BaseModel):
     prototypes: Prototypes
     whole_seconds: float  # a longer recording is read in windows
     window_seconds: float
+    hearing: Hearing
     rejection: Rejection
     factors: list[Factor] = []
     measured_factors: list[str] = []  # those that `explain` can measure by itself
     fit_pitch_range: bool = True
     validation_readout: dict[str, dict[str, float | None]] = {}
     weights_sha256: str = ""
+
+
+def migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """The content of an earlier format's `model.json`, as this one has it."""
+    if content["format"] == 1:  # of its training clips, it kept only the median length
+        typical = content["window_seconds"]
+        hearing = {"least": typical, "longest": 2 * typical, "untouched": 1.75 * typical}
+        content = content | {"hearing": hearing}
+    return content

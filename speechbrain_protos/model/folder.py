@@ -1,28 +1,31 @@
 """The model folder: JSON and plain tensors, which load without running any code of theirs."""
 
 import importlib
-import inspect
 import pickle
 import shutil
-import sys
-from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import validate_repo_id
 from pydantic import ValidationError
+from torch import Tensor
+from yaml import YAMLError
 
+from speechbrain_protos import encoders
 from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_folder, file_digest, read_json, write_json, write_text
 from speechbrain_protos.model.architecture import EncoderSpec
-from speechbrain_protos.model.description import MODEL_FORMAT, Description
+from speechbrain_protos.model.description import MODEL_FORMAT, Description, migrated
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.own_code import importing_from, own_files
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.ckpt"
+_LOBE = "lobe"
 
 
 class Model(NamedTuple):
@@ -33,13 +36,13 @@ class Model(NamedTuple):
 def describe_encoder(encoder: Encoder) -> EncoderSpec:
     kind = type(encoder)
     ours = kind.__module__.startswith("speechbrain_protos.encoders.")
-    names = {class_name: name for name, class_name in ENCODERS.items()}
+    names = {class_name: name for name, class_name in ENCODERS.items()} | {"LobeEncoder": _LOBE}
     name = names[kind.__name__] if ours else f"{kind.__module__}:{kind.__qualname__}"
     return EncoderSpec(name=name, arguments=encoder.arguments(), frozen=encoder.frozen)
 
 
-def save_model(folder: Path, model: Model, card: str) -> None:
-    """Write the folder whole, or leave it as it was."""
+def save_model(folder: Path, model: Model, card: str, code_from: Path | None = None) -> None:
+    """Write the folder whole, or leave it as it was. `code_from` is a model with this encoder."""
     network, description = model
     with atomic_folder(folder) as partial:
         tensors = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
@@ -51,19 +54,27 @@ def save_model(folder: Path, model: Model, card: str) -> None:
         # SpeechBrain's loader fetches only files called <name>.ckpt.
         shutil.copyfile(partial / DESCRIPTION, partial / "description.ckpt")
         shutil.copyfile(Path(__file__).with_name("hyperparams.yaml"), partial / "hyperparams.yaml")
-        module = type(network.encoder).__module__
-        if "." not in module and module != "__main__":  # a user's encoder, in a file of its own
-            shutil.copyfile(inspect.getfile(type(network.encoder)), partial / f"{module}.py")
+        if code_from is None:
+            copy_own_files(network.encoder, partial)
+        else:
+            _copy({path.relative_to(code_from): path for path in code_from.rglob("*.py")}, partial)
+
+
+def copy_own_files(encoder: Encoder, folder: Path) -> None:
+    """The user's Python files that the encoder needs."""
+    for module in {type(part).__module__ for part in encoder.modules()}:
+        _copy(own_files(module), folder)
 
 
 def load_model(source: str | Path, trust: bool = False) -> Model:
     """Load a folder or a Hub repository. Only `trust` lets it import a user's own encoder."""
-    folder = _locate(source)
-    description = read_description(folder / DESCRIPTION)
-    return Model(load_network(description, folder / WEIGHTS, trust), description)
+    folder = locate(source)
+    description = read_description(folder)
+    return Model(load_network(description, folder, trust), description)
 
 
-def read_description(path: Path) -> Description:
+def read_description(folder: Path, name: str = DESCRIPTION) -> Description:
+    path = folder / name
     try:
         content = read_json(path)
         if content["format"] > MODEL_FORMAT:
@@ -71,7 +82,7 @@ def read_description(path: Path) -> Description:
                 f"{path.parent} is in model format {content['format']}, which is newer than the "
                 f"{MODEL_FORMAT} that this version reads. Upgrade speechbrain-protos."
             )
-        description = Description.model_validate(content)
+        description = Description.model_validate(migrated(content))
     except InputError:
         raise
     except ValidationError as error:
@@ -84,50 +95,61 @@ def read_description(path: Path) -> Description:
     return description
 
 
-def load_network(description: Description, weights: Path, trust: bool) -> Network:
-    spec = description.architecture.encoder
-    if not weights.is_file():
-        raise _damaged(weights, "it is missing")
-    if file_digest(weights) != description.weights_sha256:
-        raise _damaged(weights, "its checksum is not the one in model.json")
-    kind = _own_encoder(spec, weights.parent, trust) if ":" in spec.name else _our_encoder(spec)
+def read_weights(folder: Path, description: Description) -> dict[str, Tensor]:
+    path = folder / WEIGHTS
+    if not path.is_file():
+        raise _damaged(path, "it is missing")
+    if file_digest(path) != description.weights_sha256:
+        raise _damaged(path, "its checksum is not the one in model.json")
+    try:
+        weights = torch.load(path, map_location="cpu", weights_only=True)
+        return {"head.temperature": torch.tensor(1.0)} | weights  # format 1 had it only for LVQ
+    except (RuntimeError, TypeError, pickle.UnpicklingError) as error:
+        raise _damaged(path, f"it does not fit model.json ({first_line(error)})") from None
+
+
+def load_network(description: Description, folder: Path, trust: bool) -> Network:
+    spec, weights = description.architecture.encoder, read_weights(folder, description)
     try:
         with torch.random.fork_rng(devices=[]):
-            encoder = kind(**spec.arguments)
+            encoder = stored_encoder(spec, folder, trust)
             network = Network(
                 encoder.freeze() if spec.frozen else encoder, description.architecture
             )
-        network.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
-    except (RuntimeError, KeyError, TypeError, ValueError, pickle.UnpicklingError) as error:
-        raise _damaged(weights, f"it does not fit model.json ({first_line(error)})") from None
+        network.load_state_dict(weights)
+    except InputError:
+        raise
+    except (RuntimeError, KeyError, TypeError, ValueError) as error:
+        reason = f"it does not fit model.json ({first_line(error)})"
+        raise _damaged(folder / WEIGHTS, reason) from None
     return network.eval().requires_grad_(False)
 
 
-def _our_encoder(spec: EncoderSpec) -> Callable[..., Encoder]:
-    # transformers downloads and runs the attention kernel that a configuration names.
-    if any("implementation" in key for key in spec.arguments.get("config") or {}):
-        raise InputError("The model is damaged: model.json points at code outside the folder.")
-    kind = encoder_class(spec.name)
-    return lambda **arguments: kind(**arguments | {"source": None})
-
-
-def _own_encoder(spec: EncoderSpec, folder: Path, trust: bool) -> type[Encoder]:
-    module, _, name = spec.name.partition(":")
-    if not trust:
+def stored_encoder(spec: EncoderSpec, folder: Path, trust: bool) -> Encoder:
+    """The encoder that a model folder describes, without its weights."""
+    module, _, name = spec.name.rpartition(":")
+    if not module and name != _LOBE:
+        # transformers downloads and runs the attention kernel that a configuration names.
+        if any("implementation" in key for key in spec.arguments.get("config") or {}):
+            raise InputError("The model is damaged: model.json points at code outside the folder.")
+        kind: Any = encoder_class(name)
+        return kind(**spec.arguments | {"source": None})
+    if module and not trust:
         raise InputError(
             f"This model's encoder is its author's own code, {spec.name!r}. If you trust that "
             "code, pass --trust (in Python, trust=True)."
         )
-    sys.path.insert(0, str(folder))
     try:
-        return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
+        with importing_from(folder) if trust else nullcontext():
+            if module:
+                return getattr(importlib.import_module(module), name)(**spec.arguments)
+            return encoders.LobeEncoder.from_yaml(spec.arguments["yaml"], trust)
+    except (ImportError, AttributeError, YAMLError) as error:
         raise InputError(f"Cannot import the model's encoder {spec.name!r}: {error}.") from None
-    finally:
-        sys.path.remove(str(folder))
 
 
-def _locate(source: str | Path) -> Path:
+def locate(source: str | Path) -> Path:
+    """The folder that a path or a Hub name stands for."""
     folder = Path(source)
     if (folder / DESCRIPTION).exists():
         return folder
@@ -144,8 +166,15 @@ def _locate(source: str | Path) -> Path:
         return Path(snapshot_download(str(source), allow_patterns=[DESCRIPTION, WEIGHTS, "*.py"]))
     except Exception as error:  # the Hub's client raises its own errors and its transport's
         raise InputError(
-            f"{source} is neither a folder nor a model on the Hub ({first_line(error)})."
+            f"{source} is neither a folder nor a model on the Hub. As a path, {folder.absolute()} "
+            f"does not exist. As a Hub name: {first_line(error)}"
         ) from None
+
+
+def _copy(files: dict[Path, Path], folder: Path) -> None:
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / name)
 
 
 def _damaged(path: Path, reason: str) -> InputError:

@@ -1,21 +1,23 @@
 """Heads: `embeddings -> logits`, whose softmax is the probability."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
+from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.lvq.head import METRICS, LVQHead
 from speechbrain_protos.model.architecture import Architecture
 
-HEADS: dict[str, Callable[[Architecture], "Head"]] = {}
+HEADS: dict[str, type["Head"]] = {}
 
 
 class Head(nn.Module):
     """A subclass is built from an `Architecture`, and gives the `names` that stand for it there."""
 
+    temperature: Tensor  # divides the logits; a subclass registers it as a buffer
     has_prototypes = False  # of its own, which it learns
     reads: ClassVar[tuple[str, ...]] = ()  # the settings that shape it
 
@@ -28,6 +30,9 @@ class Head(nn.Module):
 
     def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
         """Make the softmax a probability, on held-out clips."""
+        with torch.no_grad():
+            logits = self(embeddings.to(self.temperature.device)).cpu() * self.temperature.cpu()
+        self.temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))
 
     def prototype_distances(self, points: Tensor, centres: Tensor) -> Tensor:
         """[B, C, prototypes a class]. A head with no prototypes measures to the given `centres`."""
@@ -41,6 +46,15 @@ class LinearHead(nn.Linear, Head, names=["linear"]):
         super().__init__(shape.dim, shape.num_classes, bias=shape.bias)
         # What is left of a random start would show up in explanations as relevance.
         self.weight.data[:, : shape.factor_dim] = 0
+        self.register_buffer("temperature", torch.tensor(1.0))
+
+    @property
+    def calibrated_weight(self) -> Tensor:
+        """[C, k], such that a model with no bias has the logits `embeddings @ weight.T`."""
+        return self.weight / self.temperature
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return super().forward(embeddings) / self.temperature
 
 
 class CosineHead(nn.Linear, Head, names=["cosine"]):
@@ -49,9 +63,10 @@ class CosineHead(nn.Linear, Head, names=["cosine"]):
     def __init__(self, shape: Architecture):
         super().__init__(shape.dim, shape.num_classes, bias=False)
         self.scale = shape.cosine_scale
+        self.register_buffer("temperature", torch.tensor(1.0))
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return self.scale * linear(normalize(embeddings), normalize(self.weight))
+        return self.scale * linear(normalize(embeddings), normalize(self.weight)) / self.temperature
 
 
 class MetricHead(LVQHead, Head, names=list(METRICS)):

@@ -11,6 +11,7 @@ label_encoder: !new:speechbrain.dataio.encoder.CategoricalEncoder
 modules:
     compute_features: !new:torch.nn.Identity
     mean_var_norm: !new:speechbrain_protos.inference.pretrained.NoNormalization
+    mean_var_norm_emb: !new:speechbrain_protos.inference.pretrained.NoNormalization
     embedding_model: !ref <model>
     classifier: !new:speechbrain_protos.inference.pretrained.LogProbabilities [!ref <model>]
 

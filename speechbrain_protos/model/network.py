@@ -67,6 +67,11 @@ class Network(nn.Module):
     def encoders(self) -> list[Encoder]:
         return [self.encoder] if self.prosody is None else [self.encoder, self.prosody]
 
+    @property
+    def branch_dim(self) -> int:
+        """How many of the named dimensions come from a branch, and not from the main encoder."""
+        return sum(self.architecture.prosody.values())
+
     def hear(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
         return self(self.features(wavs, lengths))
 

@@ -97,8 +97,8 @@ def _center(shape: Shape, weight: Weight, label_smoothing: float) -> Loss:
     return losses.CenterLoss(*shape[:2], _one(weight, 1 / shape.dim), label_smoothing)
 
 
-def _aam(shape: Shape, label_smoothing: float) -> Loss:
-    return losses.AngularMarginLoss(label_smoothing=label_smoothing)
+def _aam(shape: Shape, margin: float, cosine_scale: float, label_smoothing: float) -> Loss:
+    return losses.AngularMarginLoss(margin, cosine_scale, label_smoothing)
 
 
 def _lvq(shape: Shape, lvq_activation: str, lvq_slope: float) -> Loss:

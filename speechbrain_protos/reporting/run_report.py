@@ -13,7 +13,7 @@ from speechbrain_protos.factors.coding import dimension_names
 from speechbrain_protos.factors.measures import UNITS
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import Model
-from speechbrain_protos.model.heads import MetricHead
+from speechbrain_protos.model.heads import LinearHead, MetricHead
 from speechbrain_protos.reporting import plots, sections
 from speechbrain_protos.reporting.page import Page, Player, percent
 
@@ -145,7 +145,8 @@ def _factors(
 def _relevance(page: Page, model: Model, test: Split) -> None:
     network, description = model
     names, shape = description.labels, network.architecture
-    weight = network.head.get_parameter("weight").detach().cpu()
+    assert isinstance(network.head, LinearHead)
+    weight = network.head.calibrated_weight.detach().cpu()
     # Γ is linear in the embedding, so the mean embedding gives the mean relevance.
     means = class_means(test.embeddings, test.labels, len(names))
     own = (means * centred(weight.T).T).T.numpy()

@@ -1,14 +1,15 @@
 """The Brain. It has no branch for any objective."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import speechbrain as sb
-from speechbrain.utils.train_logger import FileTrainLogger
 from torch import Tensor
 
-from speechbrain_protos.data.augment import augment
+from speechbrain_protos.data.augment import Mixup, augment
 from speechbrain_protos.data.batches import Batch
+from speechbrain_protos.encoders.base import Features
 from speechbrain_protos.prototypes.shapes import as_shares
+from speechbrain_protos.training.annealing import anneal_by_epoch, anneal_by_step
 from speechbrain_protos.training.loop import ResumableBrain
 
 
@@ -22,35 +23,63 @@ class Predictions(NamedTuple):
 
 
 class PrototypeBrain(ResumableBrain):
+    """Trains every objective. Subclass it, and pass the class to `run_recipe`.
+
+    `self.hparams` holds every setting and the YAML file's own keys. `self.modules` holds `network`,
+    `loss` and the YAML file's `modules`. A batch has `id`, `clips`, `labels`, `factors` and
+    `features`. The trainer saves the checkpoints, so every hook may be replaced.
+
+    >>> class Sparse(PrototypeBrain):
+    ...     def compute_objectives(self, predictions, batch, stage):
+    ...         penalty = self.hparams.sparsity * predictions.embeddings.abs().mean()
+    ...         return super().compute_objectives(predictions, batch, stage) + penalty
+    """
+
     def compute_forward(self, batch: Batch, stage: sb.Stage) -> Predictions:
         """From a batch of features to embeddings and logits."""
         batch = batch.to(self.device)
         features, targets, factors, mixup = batch.features, batch.labels, batch.factors, None
         if stage == sb.Stage.TRAIN:
-            if (wav_augment := self.settings.wav_augment) is not None:
-                wavs, lengths = features[0]
-                lengths = wavs.new_ones(len(wavs)) if lengths is None else lengths.float()
-                features = self.network.features(*wav_augment(wavs, lengths))
-                replicate = getattr(wav_augment, "replicate_labels", lambda labels: labels)
-                targets, factors = (
-                    replicate(targets),
-                    None if factors is None else replicate(factors),
-                )
-            augmented, mixup = augment(features[0], self.settings)
-            features = [augmented, *features[1:]]
-            if mixup is not None:
-                targets = mixup(as_shares(targets, self.network.architecture.num_classes))
-                factors = None if factors is None else mixup(factors)
+            features, targets, factors, mixup = self._augmented(batch)
         embeddings, logits, log_variance = self.modules.network(features, mixup)
         return Predictions(embeddings, logits, log_variance, targets, factors)
 
     def compute_objectives(self, predictions: Predictions, batch: Batch, stage: sb.Stage) -> Tensor:
-        """The objective's loss. Whatever is in `self.terms` afterwards is logged by name."""
-        self.terms = self.modules.loss(*predictions)
-        return sum(self.terms.values())  # type: ignore[return-value]
+        """The objective's loss. Whatever is in `self.terms` is logged by name."""
+        terms = self.modules.loss(*predictions)
+        self.terms |= terms
+        return sum(terms.values())  # type: ignore[return-value]
+
+    def on_fit_batch_end(
+        self, batch: Batch, outputs: Predictions, loss: Tensor, should_step: bool
+    ) -> None:
+        """Step a scheduler that goes by update."""
+        if should_step:
+            anneal_by_step(self.hparams.lr_annealing, self.optimizer, self.optimizer_step)
 
     def on_stage_end(self, stage: sb.Stage, stage_loss: float, epoch: int | None = None) -> None:
+        """Log the stage's `self.stats`, and step a scheduler that goes by epoch."""
+        log_stats = self.hparams.train_logger.log_stats
         if stage == sb.Stage.VALID:
-            train, valid = self.stats().values()
-            logger = FileTrainLogger(self.settings.output_folder / "train_log.txt", precision=3)
-            logger.log_stats({"epoch": epoch, "lr": self.rate}, train, valid or None)
+            meta = {"epoch": epoch, "lr": self.rate}
+            log_stats(meta, self.stats["train"], self.stats["valid"] or None)
+            anneal_by_epoch(self.hparams.lr_annealing, self.optimizer, epoch, stage_loss)
+        elif stage == sb.Stage.TEST and self.settings.train_logger:
+            log_stats({"Epoch loaded": self.epoch_counter.current}, test_stats=self.stats["test"])
+
+    def _augmented(self, batch: Batch) -> tuple[list[Features], Tensor, Any, Mixup | None]:
+        features, targets, factors = batch.features, batch.labels, batch.factors
+        if self.settings.trains_on_waveforms:
+            wavs, lengths = features[0]
+            if (wav_augment := self.hparams.wav_augment) is not None:
+                lengths = wavs.new_ones(len(wavs)) if lengths is None else lengths.float()
+                wavs, lengths = wav_augment(wavs, lengths)
+                replicate = getattr(wav_augment, "replicate_labels", lambda labels: labels)
+                targets = replicate(targets)
+                factors = None if factors is None else replicate(factors)
+            features = self.network.features(wavs, lengths)
+        augmented, mixup = augment(features[0], self.settings)
+        if mixup is not None:
+            targets = mixup(as_shares(targets, self.network.architecture.num_classes))
+            factors = None if factors is None else mixup(factors)
+        return [augmented, *features[1:]], targets, factors, mixup

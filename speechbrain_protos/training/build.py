@@ -1,7 +1,7 @@
 """From settings to an untrained network and its loss."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.model.architecture import Architecture
 from speechbrain_protos.model.folder import describe_encoder
+from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.objectives import Shape, class_prototypes, objective_named
 
@@ -22,13 +23,20 @@ from speechbrain_protos.model.objectives import Shape, class_prototypes, objecti
 class Learner(nn.Module):
     """Everything that is trained and checkpointed."""
 
-    def __init__(self, network: Network, loss: nn.Module):
+    def __init__(self, network: Network, loss: nn.Module, others: Mapping[str, Any]):
         super().__init__()
         self.network, self.loss = network, loss
+        if {"network", "loss"} & others.keys() or not all(
+            isinstance(module, nn.Module) for module in others.values()
+        ):
+            raise InputError(
+                "modules must be torch modules, with names other than network and loss."
+            )
+        self.others = nn.ModuleDict(others)
 
     def callables(self) -> dict[str, nn.Module]:
         """A Brain's `modules`."""
-        return dict(self.named_children()) | {"loss": _Terms(self.loss)}
+        return {"network": self.network, "loss": _Terms(self.loss), **self.others}
 
     @torch.no_grad()
     def fixed_prototypes(self) -> Tensor | None:
@@ -62,8 +70,9 @@ class _Terms(nn.Module):
 
 
 def build_learner(
-    settings: Settings, encoder: Encoder, classes: int, table: FactorTable
+    settings: Settings, encoder: Encoder, classes: int, table: FactorTable, fit_loss: bool = True
 ) -> Learner:
+    """With `fit_loss`, a user's loss gets the network that it `needs`."""
     objective = objective_named(settings.objective)
     factor_dim = sum(factor.width for factor in table.factors)
     read = table.built_in if settings.prosody_branch else []
@@ -81,7 +90,7 @@ def build_learner(
         raise InputError("Your loss must be a torch module, made with !new: in the YAML file.")
     architecture = Architecture(
         **shape._asdict(),
-        **objective.network,
+        **_network_for(settings, loss.needs if fit_loss and isinstance(loss, Loss) else {}),
         **settings.model_dump(
             include={"hidden_dim", "dropout", "prototypes_per_class", "relevance_rank"}
         ),
@@ -100,14 +109,31 @@ def build_learner(
             )
         codes = class_prototypes(shape, settings.codebook, settings.scale, settings.seed).codes
         network.head.get_parameter("prototypes").requires_grad_(False).copy_(codes)
-    return Learner(network, loss)
+    return Learner(network, loss, settings.modules)
+
+
+def _network_for(settings: Settings, needs: dict[str, Any]) -> dict[str, Any]:
+    given = objective_named(settings.objective).network
+    if "head" in needs and HEADS[given.get("head", needs["head"])] is not HEADS[needs["head"]]:
+        raise InputError(
+            f"Your loss needs a {needs['head']} head, but the objective {settings.objective} has "
+            "another. Leave objective out."
+        )
+    return {**needs, **given}
 
 
 @torch.no_grad()
-def initialise(network: Network, batches: Iterable[Batch], device: str) -> None:
-    """Set the parts that start from data, with a sample of the training split."""
+def initialise(
+    network: Network, batches: Iterable[Batch], device: str, loaded: Collection[str] = ()
+) -> None:
+    """Set the parts that start from data, with a sample of the training split.
+
+    Those that were `loaded` from an earlier model are left alone.
+    """
+    if "encoder" not in loaded:
+        network.encoder.prepare(batch.features[0] for batch in batches)
     steady = network.encoder.pretrained or network.encoder.frozen
-    standardise = network.architecture.projected and steady
+    standardise = network.architecture.projected and steady and "projection" not in loaded
     if not (standardise or network.prosody or network.head.has_prototypes):
         return
     network.eval()
@@ -120,6 +146,7 @@ def initialise(network: Network, batches: Iterable[Batch], device: str) -> None:
     main, *readings = map(torch.cat, zip(*vectors, strict=True))
     if standardise:
         network.projection.standardise(main)
-    if network.prosody_coder is not None:
+    if network.prosody_coder is not None and "prosody_coder" not in loaded:
         network.prosody_coder.place_steps(readings[0])
-    network.head.initialise(network.projection(main)[0], torch.cat(labels))
+    if "head" not in loaded:
+        network.head.initialise(network.projection(main)[0], torch.cat(labels))

@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import math
 import pickle
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,17 @@ class SafeCheckpointer(Checkpointer):
     def __init__(self, folder: Path, learner: Learner):
         super().__init__(folder)
         self.add_recoverable("learner", learner, _load_learner, _save_learner)
+        self._score: list[float] = []
+
+    def save_and_keep_only(
+        self, meta: Any = None, *, max_keys: Any = (), min_keys: Any = (), **options: Any
+    ) -> None:
+        """A recipe's habit in `on_stage_end`. Here it only says how to rank this epoch."""
+        self._score = [float(meta[key]) for key in max_keys] + [-float(meta[k]) for k in min_keys]
+
+    def take_score(self) -> list[float]:
+        score, self._score = self._score, []
+        return score if all(map(math.isfinite, score)) else []
 
     def save(self, epoch: int, step: int, end_of_epoch: bool, score: list[float] | None) -> None:
         meta: dict[str, Any] = {
@@ -105,4 +117,6 @@ def _save_learner(learner: Learner, path: Path) -> None:
 
 
 def _load_learner(learner: Learner, path: Path, end_of_epoch: bool) -> None:
-    learner.load_state_dict(_fixed_part(learner) | torch.load(path, "cpu", weights_only=True))
+    saved = torch.load(path, "cpu", weights_only=True)
+    uncalibrated = {"network.head.temperature": torch.tensor(1.0)}  # the first release lacked it
+    learner.load_state_dict(uncalibrated | _fixed_part(learner) | saved)

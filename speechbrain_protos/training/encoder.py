@@ -1,25 +1,48 @@
 """From settings to an encoder."""
 
 import inspect
+import logging
 import math
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from speechbrain_protos.config.settings import ModelSettings, Settings
+from speechbrain_protos.config import nodes
+from speechbrain_protos.config.hparams import Hparams
+from speechbrain_protos.config.settings import ModelSettings
 from speechbrain_protos.encoders import encoder_class
 from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.ecapa import weights_file
+from speechbrain_protos.encoders.lobe import LobeEncoder
+from speechbrain_protos.encoders.weights import loading
 from speechbrain_protos.errors import InputError, first_line, unknown_name
 from speechbrain_protos.files import digest
+from speechbrain_protos.model.folder import copy_own_files, describe_encoder, stored_encoder
+from speechbrain_protos.training.initial import InitialModel
+
+logger = logging.getLogger(__name__)
 
 _MOST_AST_FRAMES = 1_024
 
 
-def build_encoder(settings: Settings, longest_seconds: float, shared: dict[str, Any]) -> Encoder:
+def build_encoder(
+    hparams: Hparams,
+    longest_seconds: float,
+    shared: dict[str, Any],
+    initial: InitialModel | None = None,
+) -> Encoder:
     """A fresh encoder, or for a frozen one of ours the one that an earlier run left in `shared`."""
-    if not isinstance(settings.encoder, str):
-        _check_own_encoder(settings.encoder)
-        return settings.encoder.freeze() if settings.freeze else settings.encoder
+    settings, encoder = hparams.settings, hparams.settings.encoder
+    if isinstance(encoder, LobeEncoder):
+        _complete_lobe(encoder, hparams.objects["encoder"], settings.encoder_source)
+    elif not isinstance(encoder, str) and not (initial and encoder is None):
+        _check_own_encoder(encoder)
+    if initial:
+        encoder = initial.encoder(encoder)
+    if not isinstance(encoder, str):
+        return encoder.freeze() if settings.freeze else encoder
     arguments = _arguments(settings, longest_seconds)
     if not settings.freeze:
         return _built(settings.encoder, arguments, settings.seed)
@@ -61,6 +84,15 @@ def _arguments(settings: ModelSettings, longest_seconds: float) -> dict[str, Any
     return arguments
 
 
+def _complete_lobe(encoder: LobeEncoder, yaml: str, source: str | None) -> None:
+    encoder.yaml = nodes.document({"encoder": nodes.read(yaml)})
+    if source is not None:
+        with loading(source, "encoder_source must hold the embedding_model.ckpt of this model."):
+            state = torch.load(weights_file(source), map_location="cpu", weights_only=True)
+            encoder.embedding_model.load_state_dict(state)
+        encoder.pretrained = True
+
+
 def _check_own_encoder(encoder: object) -> None:
     """Refuse, before training, an encoder that a saved model could not build again."""
     if not isinstance(encoder, Encoder):
@@ -76,3 +108,13 @@ def _check_own_encoder(encoder: object) -> None:
                 f"{kind.__name__}.arguments() must return {', '.join(missing)} too, or the saved "
                 "model and the feature cache would not be this encoder's."
             )
+        with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]):
+            copy_own_files(encoder, Path(folder))
+            try:
+                stored_encoder(describe_encoder(encoder), Path(folder), trust=True)
+            except Exception as error:  # whatever the user's code raises
+                logger.warning(
+                    "The model folder will not work alone: %s can't be built from its Python files "
+                    "and arguments() (%s). Keep any other data in a buffer.",
+                    *(kind.__name__, first_line(error)),
+                )

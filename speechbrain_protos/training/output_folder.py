@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 from torch import nn
 
-from speechbrain_protos.config.hparams import Hparams
-from speechbrain_protos.config.settings import FREE, Settings
+from speechbrain_protos.config.hparams import RECIPES, Hparams
+from speechbrain_protos.config.settings import FREE, REVISED, Settings
 from speechbrain_protos.distributed import on_main, rank
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import code_digest, read_json, write_json, write_text
+from speechbrain_protos.files import check_writable, code_digest, read_json, write_json, write_text
 
-RUN_FORMAT = 1
+# Format 2 calibrates every head, gives a loss the head that it needs, and keeps tiny classes out
+# of validation. A run of format 1 goes on without these.
+RUN_FORMAT = 2
 
 
 class OtherRun(InputError):
@@ -28,7 +30,7 @@ def occupied(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock")
 
     def acquire() -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        check_writable(folder, "output_folder")
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -49,51 +51,98 @@ def occupied(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def claim(hparams: Hparams, contents: dict[str, Any]) -> None:
+class Begun(NamedTuple):
+    """What `run.json` says of a run that has made progress."""
+
+    format: int
+    identity: dict[str, Any]
+
+
+def begun(folder: Path) -> Begun | None:
+    if not (any(folder.glob("save/CKPT*")) or (folder / "results.json").exists()):
+        return None
+    try:
+        stored = read_json(folder / "run.json")
+        run = Begun(int(stored["format"]), dict(stored["identity"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{folder} holds a run with no readable run.json. Choose another output_folder."
+        ) from None
+    if run.format > RUN_FORMAT:
+        raise InputError(f"{folder / 'run.json'} is in a newer format. Upgrade speechbrain-protos.")
+    return run
+
+
+def as_begun(hparams: Hparams, run: Begun | None) -> Hparams:
+    """Undo what our own YAML files have gained since the run began, so that it can resume."""
+    if run is None or not hparams.path.resolve().is_relative_to(RECIPES.resolve()):
+        return hparams
+    before, now = _defaults() | run.identity, _plain_settings(hparams)
+    ours = now.keys() - run.identity.keys() | (
+        Settings.names(REVISED) if run.format == 1 else set()
+    )
+    old = {k: before[k] for k in ours - hparams.overrides.keys() if before.get(k, now[k]) != now[k]}
+    return hparams.replace(**old) if old else hparams
+
+
+def claim(hparams: Hparams, contents: dict[str, Any], run: Begun | None) -> None:
     """Record what this run is, or refuse a folder in which another has made progress.
 
     `contents` describes what the settings point at, such as the data.
     """
-    folder = hparams.settings.output_folder
-    record, identity = folder / "run.json", _plain_settings(hparams) | contents
-    if any(folder.glob("save/CKPT*")) or (folder / "results.json").exists():
-        try:
-            stored = read_json(record)
-            newer, before = stored["format"] > RUN_FORMAT, stored["identity"]
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{folder} holds a run with no readable run.json. Choose another output_folder."
-            ) from None
-        if newer:
-            raise InputError(f"{record} is in a newer format. Upgrade speechbrain-protos.")
+    settings, identity = hparams.settings, _plain_settings(hparams) | contents
+    folder = settings.output_folder
+    if run:
+        # A run that is older than a setting had its default.
+        before = _defaults() | {"initial model": None, "background recordings": None} | run.identity
         changes = [
             f"\n  {name}: was {before[name]}, is now {now}"
             for name, now in identity.items()
-            if before.get(name, now) != now  # a setting newer than the run has its default there
+            if before.get(name, now) != now and not (settings.test_only and name == "processes")
         ]
         if changes:
             raise OtherRun(
                 f"{folder} holds a run with other settings or data. Choose another output_folder, "
                 f"or restore these:{''.join(changes)}"
             )
+    elif settings.test_only and not settings.init_from:
+        raise InputError(f"test_only needs a checkpoint, and the output_folder {folder} has none.")
     elif (folder / "model").exists():
         raise InputError(
             f"{folder}/model exists and would be replaced. Choose another output_folder."
         )
-    write_json(record, {"format": RUN_FORMAT, "identity": identity})
-    write_text(folder / "hyperparams.yaml", hparams.text)
+    if not (run and settings.test_only):
+        stamp = run.format if run else RUN_FORMAT
+        write_json(folder / "run.json", {"format": stamp, "identity": identity})
+        write_text(folder / "hyperparams.yaml", hparams.text)
 
 
-def _plain_settings(hparams: Hparams) -> dict[str, Any]:
-    """The settings that must not change, with each object as the YAML that made it."""
-    binding = Settings.model_fields.keys() - Settings.names(FREE)
-    objects = {k: " ".join(text.split()) for k, text in hparams.objects.items() if k in binding}
-    return hparams.settings.model_dump(mode="json", include=binding - objects.keys()) | objects
+def mark_unfinished(settings: Settings) -> None:
+    """Remove the scores of a run that is about to train for more epochs."""
+    path = settings.output_folder / "results.json"
+    with suppress(OSError, ValueError, KeyError):
+        if len(read_json(path)["history"]) < settings.epochs:
+            path.unlink()
 
 
 def own_code(*parts: object) -> dict[str, str]:
     """A digest of each of the user's classes. Ours and torch's may be upgraded under a run."""
     kinds = [type(m) for part in parts if isinstance(part, nn.Module) for m in part.modules()]
+    kinds += [kind for part in parts if isinstance(part, type) for kind in part.__mro__[:-1]]
     libraries = ("speechbrain", "speechbrain_protos", "torch", "transformers")
     own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in libraries]
     return {kind.__name__: code_digest(kind)[:12] for kind in own}
+
+
+def _plain_settings(hparams: Hparams) -> dict[str, Any]:
+    """The settings that must not change, with each object as the YAML that made it."""
+    own = {} if hparams.brain_names is None else hparams.own
+    own = {k: v for k, v in own.items() if str(hparams.settings.output_folder) not in str(v)}
+    binding = Settings.model_fields.keys() - Settings.names(FREE) | own.keys()
+    objects = {k: " ".join(text.split()) for k, text in hparams.objects.items() if k in binding}
+    plain = hparams.settings.model_dump(mode="json", include=binding - objects.keys())
+    return plain | {name: repr(value) for name, value in own.items()} | objects
+
+
+def _defaults() -> dict[str, Any]:
+    return Settings(data_folder=Path(), output_folder=Path()).model_dump(mode="json")

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import torch
 from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
@@ -19,7 +20,7 @@ class Totals(Counter):
     """Weighted sums of named values."""
 
     def add(self, values: dict[str, Tensor], weight: int) -> None:
-        numbers = torch.stack([value.detach().float() for value in values.values()]).tolist()
+        numbers = torch.stack([v.detach().double().cpu() for v in values.values()]).tolist()
         self.update({name: weight * n for name, n in zip(values, numbers, strict=True)})
         self["weight"] += weight
 
@@ -46,3 +47,28 @@ class Progress:
     def load(self, path: Path, end_of_epoch: bool) -> None:
         state = read_json(path)
         self.history, self.totals = state["history"], Totals(state["totals"])
+
+
+@register_checkpoint_hooks
+class Attributes:
+    """Saves the plain attributes of a scheduler or a logger. Several of SpeechBrain's have no
+    checkpoint hooks, or only half of them."""
+
+    def __init__(self, owner: Any):
+        self.owner = owner
+
+    @mark_as_saver
+    def save(self, path: Path) -> None:
+        state = {name: value for name, value in vars(self.owner).items() if _is_plain(value)}
+        path.write_text(json.dumps(state))
+
+    @mark_as_loader
+    def load(self, path: Path, end_of_epoch: bool) -> None:
+        vars(self.owner).update(read_json(path))
+
+
+def _is_plain(value: object) -> bool:
+    """Numbers, alone or in lists and dictionaries."""
+    if isinstance(value, list | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int | float)

@@ -53,7 +53,7 @@ def _describe(run: Run, trained: Trained) -> Description:
             (valid.embeddings if valid else network.prototypes[:0]).to(run.device)
         )
         rejection = Rejection.fit(distances, network.class_part(network.prototypes))
-    typical = statistics.median(clips[index].seconds for index in run.splits.train)
+    typical = statistics.median(run.takes[index].seconds for index in run.splits.train)
     own_loss = run.settings.loss
     return Description(
         labels=run.data.names,
@@ -63,6 +63,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         # `predict` hears every clip of the corpus whole, as the run did.
         whole_seconds=max(_WHOLE_SECONDS, max(clip.seconds for clip in clips) + 0.1),
         window_seconds=max(0.5, round(typical, 1)),
+        hearing=run.hearing,
         rejection=rejection,
         factors=factors.factors,
         measured_factors=factors.built_in,

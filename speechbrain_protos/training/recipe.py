@@ -9,12 +9,14 @@ from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.objectives import objective_named
+from speechbrain_protos.training.brain import PrototypeBrain
+from speechbrain_protos.training.conflicts import warn_of_ignored
 from speechbrain_protos.training.output_folder import occupied
 from speechbrain_protos.training.publish import publish
 from speechbrain_protos.training.run import Run
 
 
-def train(hparams: Hparams) -> dict[str, Any]:
+def train(hparams: Hparams, brain_class: type[PrototypeBrain] = PrototypeBrain) -> dict[str, Any]:
     """Train or resume, test, and write the run folder. Returns the content of `results.json`."""
     settings = hparams.settings
     objective_named(settings.objective)
@@ -23,7 +25,9 @@ def train(hparams: Hparams) -> dict[str, Any]:
         occupied(settings.output_folder),
     ):
         try:
-            run = Run(hparams, Data(settings, progress=not settings.noprogressbar), shared={})
+            warn_of_ignored(hparams)
+            data = Data(settings, progress=not settings.noprogressbar)
+            run = Run(hparams, data, {}, brain_class)
             trained = run.fit()
         except torch.OutOfMemoryError:
             raise InputError(

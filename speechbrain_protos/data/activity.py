@@ -1,0 +1,108 @@
+"""Where the sound is in a recording, from its level alone."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from scipy.ndimage import uniform_filter1d
+from torch import Tensor
+
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.model.description import Hearing
+
+FRAME = 320  # samples
+FRAME_SECONDS = FRAME / SAMPLE_RATE
+SILENT_DB = -95.0  # about the last bit of 16-bit audio
+CONTRAST_DB = 10.0  # a sound stands this far above the noise floor, in some band
+_BAND_EDGES = [2, 7, 25, 70]  # in bins of 50 Hz; the last band runs to 8 kHz
+_FAINT_DB, _STRONG_DB = 35.0, 20.0  # below the loudest frame
+_MARGIN = 0.1  # seconds kept on each side, for soft onsets and decays
+_WORTH_CUTTING = 0.75  # a span longer than this share of a recording is taken as all of it
+_MOST_CANDIDATES = 8
+
+Span = tuple[float, float]
+"""A start and an end, in seconds."""
+
+
+def band_powers(blocks: Iterable[Tensor]) -> np.ndarray:
+    """[frames, bands] of the audio that comes in `blocks`."""
+    window, held, rows = torch.hann_window(FRAME), torch.empty(0), [np.empty((0, 4))]
+    for block in blocks:
+        held = torch.cat([held, block])
+        if whole := len(held) // FRAME * FRAME:
+            power = torch.fft.rfft(held[:whole].reshape(-1, FRAME) * window).abs().double() ** 2
+            rows.append(np.add.reduceat(power.numpy(), _BAND_EDGES, axis=1))
+            held = held[whole:]
+    return np.concatenate(rows) * 2 / (FRAME * float(window.square().sum()))
+
+
+def decibels(power: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(np.maximum(power, 1e-20))
+
+
+def contrast(powers: np.ndarray) -> np.ndarray:
+    """Each frame's height above the noise floor, in dB, in the band where it is highest."""
+    levels = decibels(uniform_filter1d(powers, 3, axis=0))
+    audible = np.flatnonzero(decibels(powers.sum(axis=1)) > SILENT_DB - 20)
+    if not len(audible):
+        return np.zeros(len(powers))
+    # Digital silence around a recording is not its noise floor.
+    return (levels - np.quantile(levels[audible[0] : audible[-1] + 1], 0.1, axis=0)).max(axis=1)
+
+
+def stands_out(powers: np.ndarray) -> bool:
+    """Whether anything rises above the rest. Rain, a hum and room noise do not."""
+    return bool(len(powers) and contrast(powers).max() > CONTRAST_DB)
+
+
+def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) -> list[Span]:
+    """The stretches of sound that lie more than `gap` seconds apart."""
+    level = decibels(powers.sum(axis=1))
+    active = level > level.max(initial=SILENT_DB) - depth
+    if stands_out(powers):
+        active &= contrast(powers) > CONTRAST_DB
+    if not len(times := np.flatnonzero(active) * FRAME_SECONDS):
+        return []
+    parts = np.split(times, np.flatnonzero(np.diff(times) > gap) + 1)
+    return [(float(part[0]), float(part[-1]) + FRAME_SECONDS) for part in parts]
+
+
+def candidates(powers: np.ndarray, seconds: float, hearing: Hearing) -> list[Span]:
+    """What a model should hear of a recording: one span, or a few for it to choose among."""
+    if seconds <= hearing.untouched or not (found := sounds(powers)):
+        return [(0.0, seconds)]
+    ((first, last),), gap = found, 0.3 * hearing.least
+    strong = sounds(powers, gap, _STRONG_DB)
+    sparse = sum(end - start for start, end in strong) < (last - first) / 2
+    if last - first > hearing.longest and sparse:
+        found = [span for span in sounds(powers, gap) if span[1] - span[0] <= hearing.longest]
+        found += [span for span in strong if not any(a <= span[0] <= b for a, b in found)]
+        found.sort(key=lambda s: -powers[slice(*(round(t / FRAME_SECONDS) for t in s))].sum())
+    return [widened(span, seconds, hearing.least) for span in found[:_MOST_CANDIDATES]]
+
+
+def widened(span: Span, seconds: float, least: float) -> Span:
+    """With margins, and at least `least` long. Lengths come in tenths, so that clips batch.
+
+    >>> widened((2.0, 2.4), seconds=5.0, least=1.0), widened((0.1, 0.5), seconds=1.2, least=1.0)
+    ((1.7, 2.7), (0.0, 1.2))
+    """
+    length = math.ceil(10 * max(span[1] - span[0] + 2 * _MARGIN, least) - 1e-6) / 10
+    if length > _WORTH_CUTTING * seconds:
+        return 0.0, seconds
+    start = math.floor(100 * min(max(0, sum(span) / 2 - length / 2), seconds - length) + 1e-6) / 100
+    return start, round(start + length, 2)
+
+
+def least_heard(lengths: Iterable[float], spans: Iterable[Span]) -> float:
+    """`Hearing.least`: a short training clip's length, or if the clips are loosely cut, a long
+    sound's."""
+    clip = float(np.quantile(list(lengths), 0.25))
+    sound = float(np.quantile([end - start for start, end in spans], 0.75)) + 2 * _MARGIN
+    return round(clip if sound > 0.6 * clip else sound, 1)
+
+
+def cut(wav: Tensor, span: Span) -> Tensor:
+    size = round((span[1] - span[0]) * SAMPLE_RATE)
+    return wav[max(0, min(round(span[0] * SAMPLE_RATE), len(wav) - size)) :][:size]

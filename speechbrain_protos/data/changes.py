@@ -1,0 +1,110 @@
+"""What another microphone, room or line does to a recording. Samples are NumPy's, at 16 kHz."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+import soundfile
+from numpy.random import Generator
+from scipy import fft, signal
+
+from speechbrain_protos.audio import SAMPLE_RATE
+
+
+def random_view(wav: np.ndarray, draw: Generator, background: np.ndarray | None) -> np.ndarray:
+    """The clip as some other equipment might have recorded it, at its own length."""
+    wav = shifted(wav, round(draw.uniform(-0.15, 0.15) * len(wav)))
+    if draw.random() < 0.35:
+        wav = reverberant(wav, draw.uniform(0.15, 0.9), draw, direct_db=draw.uniform(-12, 6))
+    if background is not None and draw.random() < 0.5:
+        wav = mixed(wav, background, draw.uniform(5, 30))
+    elif draw.random() < 0.7:
+        wav = mixed(wav, noise(len(wav), draw.uniform(-0.5, 2), draw), draw.uniform(3, 35))
+    if draw.random() < 0.4:
+        wav = filtered(wav, draw.choice([0, 100, 300]), draw.choice([3_400, 4_000, 4_000, 6_000]))
+    if draw.random() < 0.5:
+        wav = _coloured(wav, draw)
+    wav = wav * min(10 ** (draw.uniform(-36, 6) / 20), 1 / max(np.abs(wav).max(), 1e-9))
+    return np.round(wav * 2**15) / 2**15 if draw.random() < 0.5 else wav
+
+
+def shifted(wav: np.ndarray, samples: int) -> np.ndarray:
+    """Moved in time. What falls off one end returns at the other, so no sound is lost."""
+    return np.roll(wav, samples)
+
+
+def noise(samples: int, slope: float, draw: Generator) -> np.ndarray:
+    """Its power falls as frequency to the `slope`: 0 is white, 1 pink and 2 brown."""
+    return _shaped(draw.normal(size=samples), lambda hz: np.maximum(hz, 20) ** (-slope / 2))
+
+
+def mixed(wav: np.ndarray, other: np.ndarray, snr_db: float) -> np.ndarray:
+    return wav + other * _rms(wav) / _rms(other) / 10 ** (snr_db / 20)
+
+
+def reverberant(
+    wav: np.ndarray, seconds: float, draw: Generator, direct_db: float = -6.0
+) -> np.ndarray:
+    """In a room whose echo takes `seconds` to fall by 60 dB, at the same level."""
+    time = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE
+    response = draw.normal(size=len(time)) * 10 ** (-3 * time / seconds)
+    response[0] = np.linalg.norm(response) * 10 ** (direct_db / 20)
+    wet = signal.fftconvolve(wav, response)[: len(wav)]
+    return wet * _rms(wav) / _rms(wet)
+
+
+def filtered(wav: np.ndarray, low: float, high: float) -> np.ndarray:
+    """With a gentle edge below `low` Hz, and a resampler's steep one at `high`."""
+    return _shaped(wav, lambda hz: (1 + (low / (hz + 1)) ** 8 + (hz / high) ** 120) ** -0.5)
+
+
+def padded(wav: np.ndarray, seconds: float, draw: Generator) -> np.ndarray:
+    """Anywhere in `seconds` more of pink noise, 40 dB below it."""
+    room = noise(len(wav) + (extra := round(seconds * SAMPLE_RATE)), 1, draw)
+    before = draw.integers(extra + 1)
+    return np.pad(wav, (before, extra - before)) + room * _rms(wav) / _rms(room) / 100
+
+
+def clipped(wav: np.ndarray) -> np.ndarray:
+    """Overdriven by 12 dB."""
+    peak = np.abs(wav).max()
+    return np.clip(4 * wav, -peak, peak)
+
+
+def compressed(wav: np.ndarray) -> np.ndarray:
+    """Through Opus, at about 12 kbit/s."""
+    file = io.BytesIO()
+    soundfile.write(file, wav, SAMPLE_RATE, "OPUS", format="OGG", compression_level=0.975)
+    return soundfile.read(io.BytesIO(file.getvalue()))[0]
+
+
+# What the report tries on test clips. Views never hold the last two.
+TRIALS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
+    "unchanged": lambda wav, draw: wav,
+    "30 dB quieter": lambda wav, draw: wav / 10**1.5,
+    "white noise at 10 dB SNR": lambda wav, draw: mixed(wav, noise(len(wav), 0, draw), 10),
+    "8 kHz sample rate": lambda wav, draw: signal.resample_poly(
+        signal.resample_poly(wav, 1, 2), 2, 1
+    ),
+    "0.5 s of reverberation": lambda wav, draw: reverberant(wav, 0.5, draw),
+    "4 s of room noise around it": lambda wav, draw: padded(wav, 4, draw),
+    "clipping": lambda wav, draw: clipped(wav),
+    "Opus at 12 kbit/s": lambda wav, draw: compressed(wav),
+}
+
+
+def _coloured(wav: np.ndarray, draw: Generator) -> np.ndarray:
+    """Through a microphone whose response is off by a few dB in each octave."""
+    octaves, gains = np.log2([100, 250, 500, 1_000, 2_000, 4_000, 8_000]), draw.normal(0, 4, 7)
+    return _shaped(wav, lambda hz: 10 ** (np.interp(np.log2(hz + 1), octaves, gains) / 20))
+
+
+def _shaped(wav: np.ndarray, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    size = fft.next_fast_len(len(wav), real=True)
+    return fft.irfft(fft.rfft(wav, size) * gain(fft.rfftfreq(size, 1 / SAMPLE_RATE)), size)[
+        : len(wav)
+    ]
+
+
+def _rms(wav: np.ndarray) -> float:
+    return max(float(np.sqrt(np.mean(np.square(wav)))), 1e-12)

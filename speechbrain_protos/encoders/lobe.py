@@ -1,0 +1,138 @@
+"""Any of SpeechBrain's features and embedding models, as an encoder."""
+
+import inspect
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from hyperpyyaml import load_hyperpyyaml
+from speechbrain.processing.features import InputNormalization
+from torch import Tensor, nn
+
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.encoders.base import Encoder, Features
+from speechbrain_protos.errors import InputError, first_line
+
+# Classes that read no file and fetch nothing, so that a stranger's model may name them.
+_HARMLESS_TAG = re.compile(
+    r"!tuple|!!(int|float|str|bool|null)|!(new|name):(speechbrain_protos\.encoders\.LobeEncoder"
+    r"|(torch\.nn|speechbrain\.(nnet\.[A-Za-z_]+|(lobes|processing)\.features"
+    r"|lobes\.models\.(Xvector|ResNet|Cnn14|ECAPA_TDNN|CRDNN|VanillaNN)))\.[A-Z]\w*)"
+)
+
+
+class LobeEncoder(Encoder):
+    """The three modules of a SpeechBrain classification recipe, in their usual order.
+
+    Arguments
+    ---------
+    compute_features : torch.nn.Module
+        Waveforms at 16 kHz to [B, T, F]. It is cached unless it has weights to train.
+    embedding_model : torch.nn.Module
+        Features, and relative lengths if it takes them, to [B, 1, D] or [B, D]. An output with
+        more frames is averaged over time.
+    mean_var_norm : torch.nn.Module, optional
+        Called with features and lengths. A global `InputNormalization` takes its statistics once,
+        from the training clips.
+
+    Example
+    -------
+    >>> from speechbrain.lobes.features import Fbank
+    >>> from speechbrain.lobes.models.Xvector import Xvector
+    >>> LobeEncoder(Fbank(n_mels=24), Xvector(in_channels=24))(torch.rand(2, 16_000)).shape
+    torch.Size([2, 512])
+    """
+
+    mean: Tensor
+    std: Tensor
+    yaml = ""  # that made it; the trainer fills it in, and a saved model keeps it
+
+    def __init__(
+        self,
+        compute_features: nn.Module,
+        embedding_model: nn.Module,
+        mean_var_norm: nn.Module | None = None,
+    ):
+        super().__init__()
+        self.compute_features, self.embedding_model = compute_features, embedding_model
+        # SpeechBrain keeps running statistics outside the state dict, where they would be lost.
+        self._global = isinstance(mean_var_norm, InputNormalization) and (
+            mean_var_norm.norm_type != "sentence"
+        )
+        self._scales = getattr(mean_var_norm, "std_norm", True)
+        self.mean_var_norm = None if self._global else mean_var_norm
+        self._learns_features = any(p.requires_grad for p in compute_features.parameters())
+        self._takes_lengths = len(inspect.signature(embedding_model.forward).parameters) > 1
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("std", torch.ones(()))
+        self._measure()
+
+    @classmethod
+    def from_yaml(cls, yaml: str, trust: bool) -> "LobeEncoder":
+        others = [tag for tag in re.findall(r"!\S*", yaml) if not _HARMLESS_TAG.fullmatch(tag)]
+        if others and not trust:
+            raise InputError(
+                f"This model's encoder runs {others[0]!r}, which is not one of SpeechBrain's plain "
+                "modules. If you trust its author, pass --trust (in Python, trust=True)."
+            )
+        encoder = load_hyperpyyaml(yaml)["encoder"]
+        encoder.yaml = yaml
+        return encoder
+
+    def front_end(self, wavs: Tensor) -> Tensor:
+        return wavs[:, :, None] if self._learns_features else self._frames(wavs)
+
+    def encode(self, frames: Tensor, counts: Tensor | None) -> Tensor:
+        lengths = None if counts is None else counts / frames.shape[1]
+        if self._learns_features:
+            frames = self._frames(frames[:, :, 0], lengths)
+        frames = (frames - self.mean) / self.std
+        output = self.embedding_model(*(frames, lengths)[: 1 + self._takes_lengths])
+        output = output[0] if isinstance(output, tuple) else output
+        output = output[:, None] if output.ndim == 2 else output.flatten(2)
+        real = None if lengths is None else (lengths * output.shape[1]).ceil()
+        return self.masked_mean(output, real)
+
+    def prepare(self, batches: Iterable[Features]) -> None:
+        if not self._global or self.frozen or self._learns_features:
+            return
+        sums = torch.zeros(3, len(self.mean), dtype=torch.float64)
+        for frames, lengths in batches:
+            if lengths is not None:
+                frames = frames[self.mask(frames, (lengths * frames.shape[1]).round())]
+            rows = frames.flatten(0, -2).double().cpu()
+            sums += torch.stack([rows.pow(power).sum(dim=0) for power in range(3)])
+        self.mean.copy_(sums[1] / sums[0])
+        if self._scales:
+            self.std.copy_((sums[2] / sums[0] - (sums[1] / sums[0]) ** 2).clamp(min=1e-10).sqrt())
+
+    def arguments(self) -> dict[str, Any]:
+        return {"yaml": self.yaml}
+
+    def _frames(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
+        frames = self.compute_features(wavs)
+        if self.mean_var_norm is None:
+            return frames
+        return self.mean_var_norm(frames, wavs.new_ones(len(wavs)) if lengths is None else lengths)
+
+    @torch.no_grad()
+    def _measure(self) -> None:
+        """Find the shortest clip that the modules take, and the size of their vector."""
+        noise = torch.randn(2, 4 * SAMPLE_RATE, generator=torch.Generator().manual_seed(0)) / 10
+        self.eval()
+        for samples in (1_000 << doublings for doublings in range(7)):
+            try:
+                frames = self.front_end(noise[:, :samples])
+                vectors = self.encode(frames, None)
+                if not vectors.isfinite().all():
+                    raise ValueError("its output is not finite")
+            except Exception as error:  # whatever the modules raise
+                problem = first_line(error)
+                continue
+            self.dim, self.min_samples, self.min_frames = vectors.shape[1], samples, frames.shape[1]
+            bands = self._frames(noise).shape[2]
+            self.mean, self.std = torch.zeros(bands), torch.ones(bands)
+            self.train()
+            return
+        raise InputError(f"embedding_model can't take what compute_features gives: {problem}")

@@ -1,0 +1,84 @@
+"""A user's own Python files: finding them, telling when they change, and importing a copy."""
+
+import ast
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from speechbrain_protos.files import digest
+
+
+def own_files(module: str) -> dict[Path, Path]:
+    """The user's files that a module needs, itself included, by their paths from an import root.
+
+    Installed packages are left out.
+    """
+    files: dict[Path, Path] = {}
+    waiting, seen = [module], {"", "__main__"}
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        if (path := _own_file(name)) is None:
+            continue
+        is_package = path.name == "__init__.py"
+        files[Path(*path.parts[-(name.count(".") + 1 + is_package) :])] = path
+        package = name if is_package else name.rpartition(".")[0]
+        waiting += [name.rpartition(".")[0], *_imports(path, package)]
+    return dict(sorted(files.items()))
+
+
+def own_digest(module: str) -> str:
+    """Changes with the code of `own_files`, but not with its comments or layout."""
+    return digest([ast.unparse(ast.parse(p.read_bytes())) for p in own_files(module).values()])
+
+
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Import from `folder`, even names that another folder has supplied. It is left unwritten."""
+    names = {path.relative_to(folder).parts[0].removesuffix(".py") for path in folder.rglob("*.py")}
+    hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in names}
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before
+        sys.path.remove(str(folder))
+        sys.modules.update(hidden)
+
+
+def _own_file(name: str) -> Path | None:
+    root = name.partition(".")[0]
+    if root == "speechbrain_protos" or (name != root and _is_installed(_origin(root))):
+        return None
+    path = _origin(name)
+    return path if path and path.suffix == ".py" and not _is_installed(path) else None
+
+
+def _origin(name: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):  # as for the function in `from module import function`
+        return None
+    return Path(spec.origin) if spec and spec.origin else None
+
+
+def _is_installed(path: Path | None) -> bool:
+    if path is None:  # a plain folder of modules
+        return False
+    packages = {"site-packages", "dist-packages"} & set(path.parts)
+    return bool(packages) or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _imports(path: Path, package: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))

@@ -1,0 +1,63 @@
+"""Settings that a run would ignore, since another setting overrules them."""
+
+import logging
+from collections.abc import Iterator
+
+import yaml
+
+from speechbrain_protos.config import nodes
+from speechbrain_protos.config.hparams import Hparams, bundled_hparams
+from speechbrain_protos.config.settings import FactorSettings, ObjectiveSettings, Settings
+from speechbrain_protos.model.heads import HEADS
+from speechbrain_protos.model.objectives import objective_named
+
+logger = logging.getLogger(__name__)
+
+
+def warn_of_ignored(hparams: Hparams) -> None:
+    """A value that came with one of our YAML files is not the user's choice, and is passed over."""
+    settings = hparams.settings
+    usual = [
+        {name: field.default for name, field in Settings.model_fields.items()},
+        {k: yaml.safe_load(nodes.text(node)) for k, node in _bundled().items()},
+    ]
+    chosen = hparams.overrides.keys() | {
+        name for name, value in settings if all(repr(value) != repr(u.get(name)) for u in usual)
+    }
+    for cause, names in _overruled(settings):
+        if ignored := sorted(names & chosen):
+            logger.warning("With %s, these have no effect: %s.", cause, ", ".join(ignored))
+
+
+def _bundled() -> nodes.Nodes:
+    written = nodes.top_level(bundled_hparams("whisper").read_text(encoding="utf-8"))
+    return {name: node for name, node in written.items() if node.tag != "!PLACEHOLDER"}
+
+
+def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
+    objective = objective_named(settings.objective)
+    head = objective.network.get("head") or getattr(settings.loss, "needs", {}).get(
+        "head", "linear"
+    )
+    used = {"objective", "loss", *HEADS[head].reads}
+    used |= {*objective.reads} if settings.loss is None else set()
+    used |= set() if settings.learn_prototypes else {"codebook", "scale"}
+    if objective.uses_factors:
+        used |= FactorSettings.model_fields.keys() - {"factor_weight", "free_weight"}
+    cause = f"the objective {settings.objective}" if settings.loss is None else "your own loss"
+    groups = {*ObjectiveSettings.model_fields, *FactorSettings.model_fields, "classifier_bias"}
+    yield cause, groups - used
+    if settings.prototypes is not None:
+        yield "your own prototypes", {"codebook", "scale"} & used
+    if settings.freeze:
+        yield "freeze", {"encoder_lr", "frequency_mask", "time_mask", "time_shift"}
+    if settings.opt_class is not None:
+        rate = getattr(settings.opt_class, "keywords", {}).get("lr", settings.lr)
+        yield "opt_class", {"betas", "weight_decay"} | ({"lr"} if rate != settings.lr else set())
+    if not settings.has_schedule:
+        cause = "opt_class and no schedule" if settings.lr_annealing is None else "lr_annealing"
+        yield cause, {"schedule", "warmup_steps", "lr_decay", "lr_decay_from"}
+    elif settings.schedule == "cosine":
+        yield "the cosine schedule", {"lr_decay", "lr_decay_from"}
+    if not settings.views:
+        yield "views 0", {"backgrounds"}

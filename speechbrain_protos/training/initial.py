@@ -1,0 +1,66 @@
+"""`init_from`: starting from the weights of an earlier model."""
+
+import logging
+from typing import Any
+
+from torch import Tensor
+
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.model.folder import locate, read_description, read_weights, stored_encoder
+from speechbrain_protos.model.network import Network
+
+logger = logging.getLogger(__name__)
+
+
+class InitialModel:
+    def __init__(self, source: str):
+        self.source, self.folder = source, locate(source)
+        self.description = read_description(self.folder)
+        self.weights = read_weights(self.folder, self.description)
+
+    def encoder(self, wanted: Any) -> Encoder:
+        """The model's encoder, or its weights in the one that the YAML file has made."""
+        spec = self.description.architecture.encoder
+        if isinstance(wanted, Encoder):
+            encoder = wanted
+        elif wanted in (None, spec.name):
+            if ":" in spec.name:
+                raise InputError(
+                    f"The encoder of init_from is its author's own code, {spec.name}. Make it "
+                    "with !new: in your YAML file."
+                )
+            encoder = stored_encoder(spec, self.folder, trust=False)
+        else:
+            raise InputError(f"init_from has a {spec.name} encoder, but encoder is {wanted}.")
+        if not _load(encoder, self._part("encoder")):
+            raise InputError(f"The weights of init_from, a {spec.name}, do not fit your encoder.")
+        encoder.pretrained = True
+        return encoder
+
+    def load_into(self, network: Network, labels: list[str]) -> list[str]:
+        """Load the parts that fit, and return their names."""
+        before, now = self.description.architecture, network.architecture
+        same_head = labels == self.description.labels and before.head == now.head
+        loaded, fresh = ["encoder"], list[str]()
+        for name, module in network.named_children():
+            if name != "encoder" and module.state_dict():
+                state = self._part(name)
+                if name == "head":  # it is calibrated again after training
+                    state["temperature"] = network.head.temperature
+                fits = name != "head" or (same_head and "projection" in loaded)
+                (loaded if fits and _load(module, state) else fresh).append(name)
+        rest = f" Other classes or sizes start afresh: {', '.join(fresh)}." if fresh else ""
+        logger.info("Loaded from %s: %s.%s", self.source, ", ".join(loaded), rest)
+        return loaded
+
+    def _part(self, name: str) -> dict[str, Tensor]:
+        prefix = f"{name}."
+        return {k.removeprefix(prefix): v for k, v in self.weights.items() if k.startswith(prefix)}
+
+
+def _load(module: Any, state: dict[str, Tensor]) -> bool:
+    own = module.state_dict()
+    if fits := own.keys() == state.keys() and all(own[k].shape == state[k].shape for k in own):
+        module.load_state_dict(state)
+    return fits

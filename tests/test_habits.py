@@ -1,0 +1,337 @@
+"""A SpeechBrain user's daily work: their own Brain, optimiser, scheduler, logger and lobes."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import speechbrain as sb
+import torch
+from helpers import (
+    PITCHES,
+    ROOT,
+    assert_same_weights,
+    buzz,
+    free_port,
+    read_csv,
+    results,
+    run_cli,
+    torchrun,
+    weights,
+    write_corpus,
+)
+from speechbrain.nnet import schedulers
+
+from speechbrain_protos import Classifier, InputError, PrototypeBrain, run_recipe
+from speechbrain_protos.data.batches import Examples
+from speechbrain_protos.training import loop
+
+BASE = """\
+tiny: True
+freeze: True
+embedding_dim: 8
+batch_size: 8
+number_of_epochs: 3
+noprogressbar: True
+num_workers: 0
+"""
+SGD = "opt_class: !name:torch.optim.SGD {lr: 0.03, momentum: 0.9}\n"
+
+
+@pytest.fixture
+def recipe(manifest, tmp_path):
+    """Gives the arguments that run `BASE` with more lines of YAML, into the folder `name`."""
+
+    def arguments(lines="", *flags, name="run"):
+        keys = re.findall(r"^(\w+):", lines, re.MULTILINE)
+        kept = [line for line in BASE.splitlines(True) if line.partition(":")[0] not in keys]
+        (tmp_path / f"{name}.yaml").write_text("".join(kept) + lines)
+        places = ("--data_folder", manifest, "--output_folder", tmp_path / name)
+        return [str(word) for word in (tmp_path / f"{name}.yaml", *places, *flags)]
+
+    return arguments
+
+
+class Recording(PrototypeBrain):
+    """Notes the rate of each update, and can stop the run as a kill would."""
+
+    rates, stop_at = None, None
+
+    def on_fit_batch_start(self, batch, should_step):
+        if (self.epoch_counter.current, self.step) == self.stop_at:
+            raise KeyboardInterrupt
+        Recording.rates.append(self.optimizer.param_groups[0]["lr"])
+
+
+@pytest.fixture
+def rates(monkeypatch):
+    monkeypatch.setattr(Recording, "rates", [])
+    return Recording.rates
+
+
+def test_a_brain_of_ones_own_reads_its_own_keys(recipe, tmp_path, capsys):
+    seen = []
+
+    class Mine(PrototypeBrain):
+        def compute_objectives(self, predictions, batch, stage):
+            extra = self.modules.probe(predictions.embeddings).square().mean()
+            self.terms["probe"] = self.hparams.sparsity * extra
+            seen.append(self.hparams.sparsity)
+            return super().compute_objectives(predictions, batch, stage) + self.terms["probe"]
+
+    lines = "sparsity: 0.1\nmodules:\n    probe: !new:torch.nn.Linear [8, 1]\n"
+    run_recipe(recipe(lines, "--sparsity", 0.5), brain_class=Mine)
+    assert set(seen) == {0.5}
+    first, *_, last = results(tmp_path / "run")["history"]
+    assert last["train"]["probe"] < first["train"]["probe"]
+    terms = [value for name, value in last["train"].items() if name != "loss"]
+    assert last["train"]["loss"] == pytest.approx(sum(terms))
+
+    for more, flags, message in [
+        ("", ("--sparsity", 0.2), "sparsity: was 0.5, is now 0.2"),
+        ("batch_sise: 4\n", (), "Did you mean 'batch_size'"),
+        ("", ("--sparsty", 0.2), "Did you mean 'sparsity'"),
+    ]:
+        with pytest.raises(SystemExit):
+            run_recipe(recipe(lines + more, *flags), brain_class=Mine)
+        assert message in capsys.readouterr().err
+    run_cli("train", *recipe(lines)).fails("Unknown hyperparameter 'sparsity'")
+
+
+def test_a_recipes_own_on_stage_end_picks_the_checkpoint(recipe, tmp_path):
+    class Mine(PrototypeBrain):
+        def on_stage_end(self, stage, stage_loss, epoch=None):
+            if stage == sb.Stage.VALID:
+                self.checkpointer.save_and_keep_only({"error": abs(epoch - 2)}, min_keys=["error"])
+
+    run_recipe(recipe("test_epoch: best\n"), brain_class=Mine)
+    assert results(tmp_path / "run")["epoch"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("NewBobScheduler", {"initial_value": 0.03, "improvement_threshold": 0.99}),
+        ("LinearScheduler", {"initial_value": 0.03, "final_value": 0.01, "epoch_count": 3}),
+        ("NoamScheduler", {"lr_initial": 0.03, "n_warmup_steps": 3}),
+        ("CyclicLRScheduler", {"base_lr": 0.01, "max_lr": 0.03, "step_size": 3}),
+        ("InverseSquareRootScheduler", {"warmup_steps": 900}),
+    ],
+)
+def test_a_scheduler_runs_as_in_speechbrain_and_resumes(
+    recipe, tmp_path, rates, monkeypatch, name, arguments
+):
+    lines = f"{SGD}lr_annealing: !new:speechbrain.nnet.schedulers.{name} {json.dumps(arguments)}\n"
+    run_recipe(recipe(lines), brain_class=Recording)
+
+    scheduler, expected = getattr(schedulers, name)(**arguments), []
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.03)
+    for number, epoch in enumerate(results(tmp_path / "run")["history"], 1):
+        for _ in range(4):
+            expected.append(optimizer.param_groups[0]["lr"])
+            if name not in ("NewBobScheduler", "LinearScheduler"):
+                getattr(scheduler, "on_batch_end", scheduler)(optimizer)
+        if name in ("NewBobScheduler", "LinearScheduler"):
+            _, rate = scheduler(epoch["valid"]["loss"] if name == "NewBobScheduler" else number)
+            schedulers.update_learning_rate(optimizer, rate)
+    assert rates == expected and len(set(rates)) > 1
+
+    broken = recipe(lines, "--ckpt_interval_steps", 1, name="broken")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Recording, "stop_at", (2, 3))
+        run_recipe(broken, brain_class=Recording)
+    run_recipe(broken, brain_class=Recording)
+    assert_same_weights(tmp_path / "run", tmp_path / "broken")
+
+
+def test_opt_class_alone_keeps_its_rate(recipe, tmp_path, rates, capsys):
+    run_recipe(recipe(SGD, "--warmup_steps", 7), brain_class=Recording)
+    assert set(rates) == {0.03}
+    assert (
+        "opt_class and no schedule, these have no effect: warmup_steps" in capsys.readouterr().err
+    )
+    (saved,) = (tmp_path / "run").glob("save/*/optimizer.ckpt")
+    assert "momentum_buffer" in torch.load(saved)["state"][0]
+
+
+def test_settings_that_cannot_work_together_are_named(recipe):
+    new_bob = "lr_annealing: !new:speechbrain.nnet.schedulers.NewBobScheduler [0.03]\n"
+    run_cli("train", *recipe(new_bob, "--valid_fraction", 0)).fails(
+        "lr_annealing", "valid_fraction"
+    )
+    run_cli("train", *recipe("lr_annealing: 3\n")).fails("lr_annealing must be")
+    run_cli("train", *recipe("opt_class: adam\n")).fails("opt_class gives no optimiser")
+    run_cli("train", *recipe("", "--test_only")).fails("test_only needs a checkpoint")
+    loss = "objective: aam\nloss: !new:speechbrain_protos.losses.RelativeDistanceLoss\n"
+    run_cli("train", *recipe(loss)).fails("Your loss needs", "objective aam")
+
+
+def test_tensorboard_goes_on_where_it_stopped(recipe, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    lines = f"train_logger: !new:speechbrain.utils.train_logger.TensorboardLogger [{tmp_path}/tb]\n"
+    loggers = []
+
+    class Closing(PrototypeBrain):
+        def on_stage_start(self, stage, epoch=None):
+            loggers.append(self.hparams.train_logger)
+
+    for epochs in (2, 3):
+        run_recipe(recipe(lines, "--number_of_epochs", epochs), brain_class=Closing)
+        loggers[-1].writer.close()
+    points = EventAccumulator(str(tmp_path / "tb")).Reload().Scalars("loss/valid")
+    losses = [epoch["valid"]["loss"] for epoch in results(tmp_path / "run")["history"]]
+    assert [point.step for point in points] == [1, 2, 3]
+    assert [point.value for point in points] == pytest.approx(losses)
+
+
+def test_test_only_trains_nothing(recipe, tmp_path, rates):
+    run_recipe(recipe(), brain_class=Recording)
+    before, settings = results(tmp_path / "run"), (tmp_path / "run/hyperparams.yaml").read_text()
+    (tmp_path / "run/results.json").unlink()
+    run_recipe(recipe("", "--test_only", "--number_of_epochs", 9), brain_class=Recording)
+    assert len(rates) == 12 and results(tmp_path / "run") == before
+    assert (tmp_path / "run/hyperparams.yaml").read_text() == settings
+
+
+def test_init_from_with_the_same_classes_and_with_others(trained, manifest, tmp_path):
+    first = trained("--encoder", "ecapa", "--number_of_epochs", 2)
+    still = ("--init_from", first / "model", "--lr", 1e-12, "--debug", "--batch_size", 8)
+    other = write_corpus(tmp_path / "data", {"deep": 90, "shrill": 400})
+    for data, kept in (
+        (manifest, ("head", "projection", "encoder")),
+        (other, ("projection", "encoder")),
+    ):
+        run_cli("train", data, "--output_folder", tmp_path / kept[0], *still).succeeds()
+        before, now = weights(first), weights(tmp_path / kept[0])
+        for name in now:
+            if name.startswith(kept) and name.endswith("weight"):
+                torch.testing.assert_close(now[name], before[name])
+    assert Classifier(tmp_path / "projection/model").labels == ["deep", "shrill"]
+    wrong = ("--output_folder", tmp_path / "wrong", "--encoder", "ast")
+    run_cli("train", manifest, *wrong, *still).fails("init_from has a ecapa encoder", "ast")
+
+
+def test_aam_takes_its_margin_and_scale(recipe, tmp_path):
+    run_cli("train", *recipe("objective: aam\n", "--margin", 0.3, "--cosine_scale", 15)).succeeds()
+    loss = "loss: !new:speechbrain_protos.losses.AngularMarginLoss {margin: 0.3, scale: 15}\n"
+    run_cli("train", *recipe(loss, name="own")).succeeds()
+    assert_same_weights(tmp_path / "run", tmp_path / "own")
+    shape = json.loads((tmp_path / "own/model/model.json").read_text())["architecture"]
+    assert (shape["head"], shape["cosine_scale"]) == ("cosine", 15)
+    assert results(tmp_path / "own")["objective"] == "AngularMarginLoss"
+    ignored = run_cli("train", *recipe("objective: aam\n", "--scale", 15, name="third")).err
+    assert "objective aam, these have no effect: scale" in ignored
+
+
+def test_sentence_len_crops_training_clips_alone(recipe, tmp_path, monkeypatch):
+    crops, crop = [], Examples._crop
+
+    def noted(self, take, chance):
+        crops.append((take, crop(self, take, chance)))
+        return crops[-1][1]
+
+    monkeypatch.setattr(Examples, "_crop", noted)
+    run_cli("train", *recipe("", "--sentence_len", 0.3)).succeeds()
+    assert len(crops) == 3 * 4 * 8 and {len(wav) for _, wav in crops} == {4_800}
+    starts = {int((take.load() == wav[0]).nonzero()[0]) for take, wav in crops}
+    assert len(starts) > 50
+    row = read_csv(tmp_path / "run/predictions.csv")[0]
+    whole = Classifier(tmp_path / "run/model").predict(row["path"])
+    assert whole.probability == pytest.approx(float(row["probability"]), abs=1e-4)
+
+
+LOBES = {
+    "Xvector": "Xvector.Xvector {in_channels: 32, tdnn_channels: [16, 16, 16, 16, 32], "
+    "activation: !name:torch.nn.ReLU , lin_neurons: 16}",
+    "ResNet": "ResNet.ResNet {input_size: 32, channels: [4, 4, 8, 8], lin_neurons: 16}",
+    "Cnn14": "Cnn14.Cnn14 {mel_bins: 32, emb_dim: 16}",
+}
+NORMS = {"Xvector": "global", "ResNet": "sentence"}
+
+
+@pytest.mark.parametrize("lobe", LOBES)
+def test_a_stock_model_is_an_encoder_in_yaml_alone(recipe, tmp_path, lobe):
+    lines = f"""\
+freeze: False
+fbank: !new:speechbrain.lobes.features.Fbank {{n_mels: 32}}
+encoder: !new:speechbrain_protos.encoders.LobeEncoder
+    compute_features: !ref <fbank>
+    embedding_model: !new:speechbrain.lobes.models.{LOBES[lobe]}
+"""
+    if lobe in NORMS:
+        norm = "!new:speechbrain.processing.features.InputNormalization"
+        lines += f"    mean_var_norm: {norm} {{norm_type: {NORMS[lobe]}}}\n"
+    run_cli("train", *recipe(lines, "--debug", "--batch_size", 2)).succeeds()
+    row = read_csv(tmp_path / "run/predictions.csv")[0]
+    model = shutil.move(tmp_path / "run/model", tmp_path / "moved")
+    assert Classifier(model).predict(row["path"]).probability == pytest.approx(
+        float(row["probability"]), abs=2e-3
+    )
+    assert Classifier(model).predict(buzz(200, 0.02)).label in PITCHES
+
+    stored = (model / "model.json").read_text()
+    (model / "model.json").write_text(
+        stored.replace("speechbrain.lobes.features.Fbank", "pathlib.Path")
+    )
+    with pytest.raises(InputError, match=r"pathlib.Path.*--trust"):
+        Classifier(model)
+
+
+def test_more_epochs_unmark_a_finished_run(recipe, tmp_path, rates, monkeypatch):
+    run_recipe(recipe(), brain_class=Recording)
+    monkeypatch.setattr(Recording, "stop_at", (4, 1))
+    with pytest.raises(SystemExit):
+        run_recipe(recipe("", "--number_of_epochs", 5), brain_class=Recording)
+    assert not (tmp_path / "run/results.json").exists()
+
+
+def test_a_run_that_is_older_than_a_setting(recipe, tmp_path):
+    run_cli("train", *recipe()).succeeds()
+    record = json.loads((tmp_path / "run/run.json").read_text())
+    del record["identity"]["label_smoothing"]
+    (tmp_path / "run/run.json").write_text(json.dumps(record))
+    run_cli("train", *recipe("label_smoothing: 0.1\n")).fails(
+        "label_smoothing: was 0.0, is now 0.1"
+    )
+    run_cli("train", *recipe()).succeeds()
+
+
+def test_a_nan_validation_loss_is_logged_and_never_best(recipe, tmp_path, monkeypatch):
+    class Unlucky(PrototypeBrain):
+        def compute_objectives(self, predictions, batch, stage):
+            loss = super().compute_objectives(predictions, batch, stage)
+            return (
+                loss * torch.nan
+                if stage == sb.Stage.VALID and self.epoch_counter.current > 1
+                else loss
+            )
+
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", 0)
+    run_recipe(recipe("test_epoch: best\n"), brain_class=Unlucky)
+    assert results(tmp_path / "run")["epoch"] == 1
+    assert (tmp_path / "run/train_log.txt").read_text().count("valid loss: nan") == 2
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_plain_recipe_learns(manifest, tmp_path, ranks):
+    rows = read_csv(manifest)
+    for split, folds in (("train", "12"), ("valid", "3"), ("test", "4")):
+        lines = [
+            f"{n},{manifest.parent / row['path']},{row['label']}\n"
+            for n, row in enumerate(rows)
+            if row["fold"] in folds
+        ]
+        (tmp_path / f"{split}.csv").write_text("ID,wav,label\n" + "".join(lines))
+    folder = ROOT / "recipes/PlainSpeechBrain"
+    launch = torchrun("--nproc_per_node=2", f"--master_port={free_port()}")
+    command = [*(launch if ranks > 1 else [sys.executable]), folder / "train.py"]
+    command += [folder / "hparams/xvector.yaml", "--data_folder", tmp_path, "--device", "cpu"]
+    command += ["--output_folder", tmp_path, "--n_classes", "3", "--channels", "16", "--lr", "0.01"]
+    command += ["--number_of_epochs", "6", "--batch_size", "4", "--distributed_backend", "gloo"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    losses = re.findall(r"train loss: (\S+)", log := (tmp_path / "train_log.txt").read_text())
+    assert float(losses[-1]) < float(losses[0]) and "test error" in log
