@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
         print(f"{_counted(problems, 'problem')} found.")
         sys.exit(1)
     elif found.warnings:
-        print(f"Training can start, but read the {_counted(found.warnings, 'warning')} first.")
+        print(f"Training can start, with {_counted(found.warnings, 'warning')} to read first.")
     else:
         print("No problems found.")
 
