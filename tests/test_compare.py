@@ -1,5 +1,7 @@
 import functools
+import os
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -128,8 +130,25 @@ def test_a_killed_comparison_gives_the_same_tables(manifest, unbroken, tmp_path)
 
 def test_shards_share_the_work(manifest, unbroken, tmp_path):
     assert "4 runs of other shares" in run_cli(*compare(manifest, tmp_path, "--shard", "1/2")).out
-    run_cli(*compare(manifest, tmp_path, "--shard", "0/2")).succeeds()
+    run_cli(*compare(manifest, tmp_path, "--shard", "3/1")).succeeds()  # a resubmitted Slurm task
     assert_same_tables(tmp_path, unbroken)
+
+
+def fail_on_the_second_rank(errors):
+    fit_batch = PrototypeBrain.fit_batch
+
+    def failing(self, batch):
+        if os.environ["RANK"] == "1":
+            raise MemoryError("out of memory")
+        return fit_batch(self, batch)
+
+    PrototypeBrain.fit_batch, sys.stderr = failing, errors.open("a", buffering=1)
+
+
+def test_a_failure_on_one_rank_is_printed_and_ends_both(manifest, tmp_path):
+    fault = functools.partial(fail_on_the_second_rank, tmp_path / "errors")
+    assert run_ranks(compare(manifest, tmp_path), 2, fault) == [1, 1]
+    assert "out of memory" in (tmp_path / "errors").read_text()
 
 
 def test_a_failed_run_spares_the_rest(manifest, unbroken, tmp_path, monkeypatch):

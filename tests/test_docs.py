@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from helpers import ROOT, TINY, run_cli
+from swapping import launch_here
 from test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
 
 from speechbrain_protos.config.settings import Settings
@@ -54,7 +55,8 @@ def run_line(program, *arguments):
         assert program == "speechbrain-protos"
         folds = () if "speech_commands" in arguments else ("--folds", 1)
         smaller = {"train": TINY, "compare": (*BRIEF, "--seeds", 1, *folds)}
-        run_cli(*arguments, *smaller.get(arguments[0], ())).succeeds()
+        more = ("--epochs", 1) if "--" in arguments else smaller.get(arguments[0], ())
+        run_cli(*arguments, *more).succeeds()
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,7 @@ def test_the_examples_run(page, workspace, tmp_path, monkeypatch):
     for entry in workspace.iterdir():
         (tmp_path / entry.name).symlink_to(entry)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("speechbrain_protos.compare.recipe.launch", launch_here)
     for name in ("argv", "path", "excepthook"):
         monkeypatch.setattr(
             sys, name, getattr(sys, name)[:] if name == "path" else getattr(sys, name)

@@ -36,7 +36,8 @@ def test_a_released_call_still_binds(name):
         found = getattr(found, part)
     if (before := RELEASED["names"][name]) is None:
         return
-    now = arguments(found)
+    required = {name for name, _, default in before if default is None}  # these may gain a default
+    now = [[name, kind, None if name in required else v] for name, kind, v in arguments(found)]
     positional = [argument for argument in before if argument[1] != "KEYWORD_ONLY"]
     assert now[: len(positional)] == positional
     assert all(argument in now for argument in before)

@@ -1,38 +1,24 @@
+import functools
 import json
+import os
 import re
-import runpy
 import subprocess
 import sys
 
 import pytest
+import speechbrain as sb
 import torch
-from helpers import ROOT, run_cli, run_ranks
+from helpers import run_cli, run_ranks
+from swapping import HPARAMS, SCRIPT, checkpoint, interpreter_state, own, swap  # noqa: F401
 
-SCRIPT, HPARAMS = ROOT / "tests/stock_recipe/train.py", ROOT / "tests/stock_recipe/hparams.yaml"
+from speechbrain_protos import InputError, PrototypeSwap
+
 STYLES = [
     ("--style", "cosines"),
     ("--style", "augmenter"),
     ("--style", "doubled"),
     ("--style", "flat", "--head_name", "output_mlp"),
 ]
-
-
-@pytest.fixture(autouse=True)
-def interpreter_state(monkeypatch):
-    """The launcher takes over the process, as `python train.py` would."""
-    for name in ("argv", "path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
-    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
-
-
-def swap(folder, *arguments, options=()):
-    return run_cli("swap", *options, SCRIPT, HPARAMS, "--output_folder", folder, *arguments)
-
-
-def checkpoint(folder):
-    (saved,) = folder.glob("save/CKPT*")
-    tensors = {name: torch.load(saved / f"{name}.ckpt") for name in ("embedding_model", "head")}
-    return sorted(path.name for path in saved.iterdir()), tensors
 
 
 def final_distance(folder):
@@ -44,16 +30,13 @@ def final_distance(folder):
 
 @pytest.mark.parametrize("style", STYLES, ids=lambda style: style[1])
 def test_weight_zero_changes_nothing_and_the_default_pulls(tmp_path, style):
-    sys.argv = [
-        str(part) for part in (SCRIPT, HPARAMS, "--output_folder", tmp_path / "own", *style)
-    ]
-    runpy.run_path(str(SCRIPT), run_name="__main__")
+    own(tmp_path / "own", *style)
     swap(tmp_path / "zero", *style, options=("--weight", 0)).succeeds()
     swap(tmp_path / "pulled", *style).succeeds()
 
-    (own_files, own), (files, zero) = checkpoint(tmp_path / "own"), checkpoint(tmp_path / "zero")
+    (own_files, plain), (files, zero) = checkpoint(tmp_path / "own"), checkpoint(tmp_path / "zero")
     assert files == own_files
-    torch.testing.assert_close(zero, own, rtol=0, atol=0)
+    torch.testing.assert_close(zero, plain, rtol=0, atol=0)
     assert final_distance(tmp_path / "pulled") < 0.8 * final_distance(tmp_path / "zero")
 
 
@@ -122,3 +105,50 @@ def test_lines_in_the_yaml_do_the_same_as_the_launcher(tmp_path):
     swap(tmp_path / "launcher", options=("--scale", 2)).succeeds()
     first, second = checkpoint(tmp_path / "yaml")[1], checkpoint(tmp_path / "launcher")[1]
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def test_a_refusal_ends_a_plain_script_with_one_message(tmp_path):
+    (tmp_path / "loop.py").write_text(
+        "import torch, speechbrain_protos\n"
+        "speechbrain_protos.PrototypeSwap()\n"
+        "torch.optim.SGD([torch.zeros(1)]).step()\n"
+    )
+    ended = subprocess.run([sys.executable, tmp_path / "loop.py"], capture_output=True, text=True)
+    assert ended.returncode == 1 and "Traceback" not in ended.stderr
+    assert ended.stderr.splitlines()[-1].startswith("error: The swap never ran")
+
+
+def test_a_refusal_is_still_an_input_error():
+    with pytest.raises(InputError, match=r"^The objective 'gmlvq' needs a network of its own"):
+        PrototypeSwap(objective="gmlvq")
+    assert PrototypeSwap._active is None
+
+
+def test_speechbrains_copy_of_the_yaml_repeats_the_run(tmp_path):
+    first, again = tmp_path / "first", tmp_path / "again"
+    first.mkdir()
+    (first / "hyperparams.yaml").write_text("# Generated today\n" + HPARAMS.read_text())
+    swap(first, options=("--objective", "joint", "--factors", "size", "--scale", 2)).succeeds()
+    try:
+        own(again, hparams=first / "hyperparams.yaml")
+    finally:
+        PrototypeSwap._active.remove()
+    torch.testing.assert_close(checkpoint(again)[1], checkpoint(first)[1], rtol=0, atol=0)
+
+
+def fail_on_the_second_rank(errors):
+    fit_batch = sb.Brain.fit_batch
+
+    def failing(self, batch):
+        if os.environ["RANK"] == "1" and self.optimizer_step == 2:
+            raise MemoryError("out of memory")
+        return fit_batch(self, batch)
+
+    sb.Brain.fit_batch, sys.stderr = failing, errors.open("a", buffering=1)
+
+
+def test_a_failure_on_one_rank_is_printed_and_ends_both(tmp_path):
+    fault = functools.partial(fail_on_the_second_rank, tmp_path / "errors")
+    arguments = ["swap", SCRIPT, HPARAMS, "--output_folder", tmp_path, "--distributed_backend=gloo"]
+    assert run_ranks(arguments, 2, fault) == [1, 1]
+    assert "out of memory" in (tmp_path / "errors").read_text()

@@ -1,6 +1,7 @@
 """The `speechbrain-protos` command. Each sub-command imports torch only when it runs."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from speechbrain_protos import __version__
@@ -25,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
+    words = list(sys.argv[1:] if arguments is None else arguments)
     with console():
-        options = parse_arguments(parser, arguments)
+        options = parse_arguments(parser, compare.with_script_as_data(words))
         options.run(options)

@@ -1,20 +1,31 @@
-"""Compare objectives over folds and seeds, and say whether they really differ."""
+"""Compare objectives over folds and seeds, and say whether they really differ.
+
+For a recipe of your own, end the line with `-- SCRIPT [ITS ARGUMENTS...]` and give no DATA. The
+options of `swap` then go before the `--`.
+"""
 
 import argparse
+import os
 import re
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from speechbrain_protos.cli import swap
 from speechbrain_protos.cli.overrides import add_overrides
 from speechbrain_protos.cli.train import add_data_argument, hparams_and_overrides
 from speechbrain_protos.errors import InputError
+
+if TYPE_CHECKING:
+    from speechbrain_protos.compare.grid import RunGrid
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_argument(parser)
     parser.add_argument(
         "--objectives",
-        default="ce,prototypes",
         help="the first is the reference; `logistic` is logistic regression on a frozen encoder "
-        "(default: %(default)s)",
+        "(default: ce,prototypes; for a script: none,prototypes)",
     )
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: %(default)s)")
     parser.add_argument("--folds", metavar="1,2,...", help="by default all of them")
@@ -24,33 +35,115 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shard", metavar="I/N", default="0/1", help="do share I of N, counting from 0"
     )
+    parser.add_argument(
+        "--nproc_per_node", metavar="N", type=int, default=1, help="run a script under torchrun"
+    )
+    parser.add_argument("--script_arguments", type=shlex.split, help=argparse.SUPPRESS)
     add_overrides(parser, shown=["output_folder", "data_folder", "encoder", "num_folds"])
 
 
-def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.compare.runner import Comparison
-    from speechbrain_protos.config.hparams import parse_value
+def with_script_as_data(arguments: list[str]) -> list[str]:
+    """Keep a script's arguments from being read as ours. Other command lines stay as they are."""
+    if arguments[:1] != ["compare"] or "--" not in arguments[:-1]:
+        return arguments
+    ours, (script, *rest) = arguments[1 : (cut := arguments.index("--"))], arguments[cut + 1 :]
+    if not rest and not script.endswith(".py"):
+        return arguments
+    return ["compare", script, *ours, f"--script_arguments={shlex.join(rest)}"]
 
-    shard = re.fullmatch(r"(\d+)/(\d+)", options.shard)
-    if not shard or int(shard[1]) >= int(shard[2]):
-        raise InputError(f"--shard takes I/N, with I from 0 to N - 1, not {options.shard!r}.")
-    folds = _items(options.folds or "")
-    if not all(re.fullmatch(r"-?\d+", fold) for fold in folds):
-        raise InputError(f"--folds takes numbers, such as 1,2,3, not {options.folds!r}.")
+
+def run(options: argparse.Namespace) -> None:
+    share, is_shard = _share(options.shard)
     varied, _, values = (options.vary or "").partition("=")
     if varied and not _items(values):
         raise InputError("--vary takes a name and its values, such as scale=1,8.")
+    is_script = options.script_arguments is not None or options.data.suffix == ".py"
+    comparison = (_of_script if is_script else _of_data)(options, varied, _items(values))
+    comparison.train(share)
+    print(comparison.conclude(is_shard))
 
-    comparison = Comparison(
+
+def _share(text: str) -> tuple[slice, bool]:
+    """The runs to do, and whether other processes may be doing some."""
+    if shard := re.fullmatch(r"(\d+)/([1-9]\d*)", text):
+        index, count = map(int, shard.groups())
+        if index < count:
+            return slice(index, None, count), count > 1
+        # Slurm counts only the tasks that were resubmitted, so the first count is lost.
+        if count == 1 or "SLURM_ARRAY_TASK_ID" in os.environ:
+            return slice(None), True
+    raise InputError(f"--shard takes I/N, with I from 0 to N - 1, not {text!r}.")
+
+
+def _of_data(options: argparse.Namespace, varied: str, values: list[str]) -> "RunGrid":
+    from speechbrain_protos.compare.runner import Comparison
+    from speechbrain_protos.config.hparams import parse_value
+
+    folds = _items(options.folds or "")
+    if not all(re.fullmatch(r"-?\d+", fold) for fold in folds):
+        raise InputError(f"--folds takes numbers, such as 1,2,3, not {options.folds!r}.")
+    if options.nproc_per_node != 1:
+        raise InputError("--nproc_per_node is for a script. Start this comparison with torchrun.")
+    return Comparison(
         *hparams_and_overrides(options),
-        objectives=_items(options.objectives),
+        objectives=_items("ce,prototypes" if options.objectives is None else options.objectives),
         seeds=options.seeds,
         folds=list(map(int, folds)),
         varied=varied,
-        values=[parse_value(varied, value) for value in _items(values)],
+        values=[parse_value(varied, value) for value in values],
     )
-    comparison.train(int(shard[1]), int(shard[2]))
-    print(comparison.conclude(is_shard=int(shard[2]) > 1))
+
+
+def _of_script(options: argparse.Namespace, varied: str, values: list[str]) -> "RunGrid":
+    given = dict(options.overrides)
+    folder, first_seed = given.pop("output_folder", None), _swap_value("seed", given.pop("seed", 0))
+    quiet = given.pop("noprogressbar", "False").lower() == "true"
+    _check_script_request(options, given, folder, varied)
+    from speechbrain_protos.compare.recipe import RecipeComparison
+    from speechbrain_protos.swap.options import SwapOptions
+
+    names = _items(options.objectives or "none,prototypes")
+    if not names or options.seeds < 1:
+        raise InputError("A comparison needs at least one objective and one seed.")
+    swaps: dict[tuple[str, Any], SwapOptions] = {}
+    for value in values or [""]:
+        texts = given | ({varied: value} if varied in swap.OPTIONS else {})
+        chosen = {name: _swap_value(name, text) for name, text in texts.items()}
+        swaps |= {(name, value): SwapOptions(name, **chosen).checked() for name in names}
+    recipe = [str(options.data), *options.script_arguments]
+    seeds = range(first_seed, first_seed + options.seeds)
+    ranks = options.nproc_per_node
+    return RecipeComparison(recipe, Path(folder), swaps, seeds, varied, ranks, quiet)
+
+
+def _check_script_request(
+    options: argparse.Namespace, given: dict[str, str], folder: str | None, varied: str
+) -> None:
+    if options.script_arguments is None:
+        raise InputError(f"A script goes last, after two dashes: compare ... -- {options.data} ...")
+    if not options.data.is_file():
+        raise InputError(f"The script {options.data} does not exist.")
+    own = {word.partition("=")[0] for word in options.script_arguments} | {f"--{varied}"}
+    if folder is None or own & {"--output_folder", "--seed", "--objective"} or "objective" in given:
+        raise InputError(
+            "compare gives each run its objective, seed and output folder. Put --objectives, "
+            "--seeds and --output_folder before the `--`, and none of them after it."
+        )
+    if unknown := [name for name in given if name not in swap.OPTIONS] + ["folds"] * bool(
+        options.folds
+    ):
+        raise InputError(
+            f"--{unknown[0]} is no option of swap. The recipe's own arguments go after its script."
+        )
+    if "LOCAL_RANK" in os.environ:
+        raise InputError("To compare a script on several GPUs, drop torchrun for --nproc_per_node.")
+
+
+def _swap_value(name: str, text: Any) -> Any:
+    try:
+        return swap.OPTIONS[name][0](text)
+    except ValueError:
+        raise InputError(f"--{name} takes a number, not {text!r}.") from None
 
 
 def _items(text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Run someone's SpeechBrain recipe, unedited, with the prototype term added to its loss."""
+"""Run someone's SpeechBrain recipe, unedited, with another objective, and report how it scores."""
 
 import argparse
 import logging
@@ -10,29 +10,40 @@ from pathlib import Path
 from speechbrain_protos.cli.console import EPOCH_LOGGER
 from speechbrain_protos.errors import InputError
 
-_OPTIONS = {
+OPTIONS = {
+    "objective": (
+        str,
+        "prototypes (the default), center, opl, factors or joint are added to the recipe's loss; "
+        "ce or focal replace it; none only watches",
+    ),
     "classifier": (str, "its name in `modules`, if that is not `classifier`"),
     "label_key": (str, "the batch's key for the encoded labels, if there are several"),
     "codebook": (str, "auto (the default), orthogonal, jlt, simplex, spread, or a .npy file"),
     "scale": (str, "the prototypes' length: a number (default: 1), or sqrt_k"),
-    "weight": (float, "of the prototype term (default: 1/k)"),
+    "weight": (float, "of the added term (default: 1/k, and 1 for opl)"),
     "seed": (int, "of the codebook (default: 0)"),
+    "factors": (str, "measures or columns (default: pitch_median,pitch_std,loudness)"),
+    "factor_levels": (int, "how many levels a numeric factor is cut into (default: 3)"),
+    "factor_weight": (float, "on the factors' dimensions (default: weight if set, or else 1)"),
+    "audio_key": (str, "the batch's key for the waveform (default: sig)"),
+    "cosine_scale": (float, "turns cosines into logits (default: that of the recipe's AAM)"),
+    "cache_folder": (str, "where large codebooks and measured factors are kept"),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    for name, (kind, text) in _OPTIONS.items():
+    for name, (kind, text) in OPTIONS.items():
         parser.add_argument(f"--{name}", type=kind, default=argparse.SUPPRESS, help=text)
     parser.add_argument("script", metavar="SCRIPT", type=Path, help="the recipe's train.py")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own arguments")
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.swap.hook import PrototypeSwap
-
     if not options.script.is_file():
         raise InputError(f"The script {options.script} does not exist.")
-    swap = PrototypeSwap(**{name: getattr(options, name) for name in _OPTIONS if name in options})
+    from speechbrain_protos.swap.hook import PrototypeSwap
+
+    swap = PrototypeSwap(**{name: getattr(options, name) for name in OPTIONS if name in options})
     logging.getLogger(EPOCH_LOGGER).handlers.clear()  # the recipe shows its own log
     sys.argv = [str(options.script), *options.arguments]
     sys.path.insert(0, str(options.script.resolve().parent))
@@ -44,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
     except KeyError as error:
         if not (unknown := re.match(r"Override '(.*?)' not found", str(error).strip('"'))):
             raise
-        hint = " The swap's options go before the script." if unknown[1] in _OPTIONS else ""
+        hint = " The swap's options go before the script." if unknown[1] in OPTIONS else ""
         raise InputError(f"The recipe has no hyperparameter {unknown[1]!r}.{hint}") from None
     finally:
         swap.remove()

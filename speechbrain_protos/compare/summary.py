@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -38,6 +38,8 @@ class Summary:
     seeds: int
     varied: str
     unfinished: int
+    obstacle: str = ""  # why there is no verdict
+    notes: list[str] = field(default_factory=list)
 
 
 Grid = dict[tuple[int | None, int], Outcome]
@@ -49,6 +51,7 @@ def summarise(
     planned: Sequence[Cell],
     test_groups: Mapping[int | None, np.ndarray],
     varied: str,
+    obstacle: str = "",
 ) -> Summary:
     names = list(dict.fromkeys(cell.objective for cell in planned))
     chosen = _chosen_on_validation(outcomes) if varied else list(outcomes)
@@ -62,6 +65,8 @@ def summarise(
         row |= {"p_value": None, **_scores(grid, varied)}
         if name == names[0]:
             row |= {"difference": 0.0, "verdict": "the reference"}
+        elif obstacle:
+            row["verdict"] = "no verdict"
         else:
             row |= _against(grid, grids[names[0]], names[0], test_groups, len(names) - 1)
         rows.append(row | {"format": COMPARISON_FORMAT})
@@ -80,7 +85,7 @@ def summarise(
     ]
     seeds = len({cell.seed for cell in planned})
     groups, unfinished = np.concatenate(list(test_groups.values())), len(planned) - len(outcomes)
-    return Summary(runs, rows, len(test_groups), groups, seeds, varied, unfinished)
+    return Summary(runs, rows, len(test_groups), groups, seeds, varied, unfinished, obstacle)
 
 
 def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
@@ -88,6 +93,7 @@ def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
         f"{figure}_{factor}": figures[figure]
         for factor, figures in results.get("factors", {}).items()
         for figure in ("readout", "label_only", "leakage")
+        if figure in figures
     }
 
 

@@ -58,10 +58,14 @@ def _notes(summary: Summary) -> str:
     tested = f"{clips} clips" + (f" (speakers or groups: {groups})" if groups < clips else "")
     seeds = summary.seeds
     spread = f", as the mean ± standard deviation of {seeds} seeds" if seeds > 1 else ""
-    notes = [
-        f"Test accuracy in percent on {tested}, in {_count(summary.folds, 'split')}{spread}. "
+    method = (
         f"Differences are from {summary.objectives[0]['objective']}, by {METHOD}. 'No detectable "
         "difference' does not mean none: anything inside the interval remains possible."
+    )
+    notes = [
+        f"Test accuracy in percent on {tested}, in {_count(summary.folds, 'split')}{spread}.",
+        summary.obstacle or method,
+        *summary.notes,
     ]
     if seeds == 1:
         notes.append("With one seed, the luck of training is not fully in the interval.")

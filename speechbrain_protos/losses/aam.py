@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step
 
 COSINE_SCALE = 30.0
@@ -12,10 +13,14 @@ COSINE_SCALE = 30.0
 class AngularMarginLoss(Loss):
     """Cross-entropy after widening the angle to the right class. Logits are `scale` × cosines.
 
+    As a recipe's `compute_cost` it takes plain cosines, as SpeechBrain's own does.
+
     >>> import torch
     >>> AngularMarginLoss(margin=0.0)(torch.zeros(1, 8), torch.zeros(1, 2), torch.tensor([0]))
     tensor(0.6931)
     """
+
+    reads_embeddings = False
 
     def __init__(
         self, margin: float = 0.2, scale: float = COSINE_SCALE, label_smoothing: float = 0.0
@@ -31,6 +36,14 @@ class AngularMarginLoss(Loss):
     @property
     def needs(self) -> dict[str, Any]:
         return {"head": "cosine", "cosine_scale": self.scale}
+
+    def logits_of(self, predictions: Tensor) -> Tensor:
+        if predictions.abs().max() > 1.05:  # half precision overshoots a little
+            raise InputError(
+                "AngularMarginLoss takes cosines, and these predictions are not. Make the "
+                "classifier speechbrain.lobes.models.ECAPA_TDNN.Classifier, with no softmax."
+            )
+        return self.scale * predictions
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         logits = self.margin(step.logits / self.scale, step.shares)

@@ -24,6 +24,8 @@ class Step(NamedTuple):
 class Loss(nn.Module):
     """A sum of named terms. A subclass writes `compute`."""
 
+    reads_embeddings = True  # a loss that does not is also a recipe's `compute_cost`
+
     def __init__(self, label_smoothing: float = 0.0):
         super().__init__()
         self.label_smoothing = label_smoothing
@@ -60,13 +62,30 @@ class Loss(nn.Module):
         self,
         embeddings: Tensor,
         logits: Tensor,
-        targets: Tensor,
+        targets: Tensor | None = None,
         *,
         factors: Tensor | None = None,
         log_variance: Tensor | None = None,
+        length: Tensor | None = None,
     ) -> Tensor:
+        """Takes `(embeddings, logits, targets)`, or SpeechBrain's `(predictions, labels, length)`.
+
+        A clip has one prediction, so its length is not used.
+        """
+        if targets is None or not logits.is_floating_point():
+            if self.reads_embeddings:
+                raise InputError(
+                    f"{type(self).__name__} needs the embeddings, and a recipe's compute_cost gets "
+                    "only predictions. Use `speechbrain-protos swap --objective`, or call "
+                    "loss(embeddings, logits, labels) in compute_objectives."
+                )
+            logits, targets = self.logits_of(as_rows(embeddings, "predictions")), logits
         terms = self.terms(embeddings, logits, targets, factors=factors, log_variance=log_variance)
         return torch.stack(list(terms.values())).sum()
+
+    def logits_of(self, predictions: Tensor) -> Tensor:
+        """The logits that a recipe's predictions, [B, C], stand for."""
+        return predictions
 
     def cross_entropy(self, step: Step) -> Tensor:
         return cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)

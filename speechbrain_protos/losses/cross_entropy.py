@@ -8,10 +8,18 @@ from speechbrain_protos.losses.base import Loss, Step
 class CrossEntropyLoss(Loss):
     """Cross-entropy alone, called like the other losses.
 
+    `scale` multiplies the logits: give it for a classifier whose outputs are cosines.
+
     >>> import torch
     >>> CrossEntropyLoss()(torch.zeros(1, 8), torch.zeros(1, 2), torch.tensor([0]))
     tensor(0.6931)
     """
 
+    reads_embeddings = False
+
+    def __init__(self, label_smoothing: float = 0.0, scale: float = 1.0):
+        super().__init__(label_smoothing)
+        self.scale = scale
+
     def compute(self, step: Step) -> dict[str, Tensor]:
-        return {"ce": self.cross_entropy(step)}
+        return {"ce": self.cross_entropy(step._replace(logits=self.scale * step.logits))}

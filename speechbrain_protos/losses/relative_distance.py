@@ -1,9 +1,11 @@
 """The loss of the GLVQ family."""
 
+import warnings
 from typing import Any
 
 from torch import Tensor
 
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step
 from speechbrain_protos.lvq.functional import activation_named, relative_distance_loss
 
@@ -26,6 +28,8 @@ class RelativeDistanceLoss(Loss):
     tensor(-0.5000)
     """
 
+    reads_embeddings = False
+
     def __init__(self, activation: str = "identity", slope: float = 1.0):
         super().__init__()
         self.activation, self.slope = activation_named(activation), slope
@@ -33,6 +37,20 @@ class RelativeDistanceLoss(Loss):
     @property
     def needs(self) -> dict[str, Any]:
         return {"head": "gmlvq"}  # or any of its family
+
+    def logits_of(self, predictions: Tensor) -> Tensor:
+        if predictions.max() > 0:
+            raise InputError(
+                "RelativeDistanceLoss takes minus the distances, and these predictions are not. "
+                "Make the classifier a speechbrain_protos.lvq.LVQHead."
+            )
+        if predictions.logsumexp(dim=1).abs().max() < 1e-5:
+            warnings.warn(
+                "RelativeDistanceLoss got log-probabilities in place of distances. For LVQ's own "
+                "loss, make the recipe's softmax `!new:torch.nn.Identity`.",
+                stacklevel=1,
+            )
+        return predictions
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         loss = relative_distance_loss(-step.logits, step.shares, self.activation, self.slope)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
+from tqdm import trange
 
 from speechbrain_protos.errors import InputError
 
@@ -46,7 +47,7 @@ def spread(num_classes: int, dim: int, generator: Generator) -> Tensor:
     velocity = torch.zeros_like(codes)
     # A step costs C², and large codebooks settle in fewer of them.
     steps = min(2_000, max(120, 2_000_000_000 // num_classes**2))
-    for step in range(steps):
+    for step in trange(steps, desc="Spreading the prototypes", delay=3, leave=False):
         progress = step / steps
         push = _push_from_neighbours(codes, sharpness=10 * 30**progress)
         velocity = 0.9 * velocity + normalize(push - (push * codes).sum(1, keepdim=True) * codes)

@@ -1,12 +1,13 @@
 """`results.json` and `predictions.csv`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from speechbrain_protos import __version__
 from speechbrain_protos.analysis.answers import Answers
-from speechbrain_protos.files import write_csv, write_json
+from speechbrain_protos.files import atomic_file, csv_line, write_json
 
 RESULTS_FORMAT = 1
 
@@ -17,18 +18,19 @@ def write_results(folder: Path, results: dict[str, Any]) -> None:
     write_json(folder / "results.json", stamp | finite)
 
 
-def write_predictions(folder: Path, answers: Answers) -> None:
+def write_predictions(folder: Path, answers: Answers, ids: Sequence[object] = ()) -> None:
+    """With a recipe's `ids`, each row also has its id and its speaker or group."""
     has_segments = any(clip.start or clip.end is not None for clip in answers.clips)
+    columns = ["path", "label", "predicted", "probability", "correct"]
+    columns += ["start", "end"] * has_segments + ["id", "group"] * bool(ids)
     guessed = zip(answers.clips, answers.guesses.tolist(), answers.confidence.tolist(), strict=True)
-    rows = (
-        {
-            "path": str(clip.path),
-            "label": clip.label,
-            "predicted": answers.names[guess],
-            "probability": probability,
-            "correct": int(answers.names[guess] == clip.label),
-            **({"start": clip.start, "end": clip.end} if has_segments else {}),
-        }
-        for clip, guess, probability in guessed
-    )
-    write_csv(folder / "predictions.csv", rows)
+    with (
+        atomic_file(folder / "predictions.csv") as partial,
+        partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        file.write(csv_line(columns))
+        for row, (clip, guess, probability) in enumerate(guessed):
+            name = answers.names[guess]
+            cells = [str(clip.path), clip.label, name, probability, int(name == clip.label)]
+            cells += [clip.start, clip.end] * has_segments + ([ids[row], clip.group] if ids else [])
+            file.write(csv_line(cells))

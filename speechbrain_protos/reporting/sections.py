@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.analysis.answers import Answers
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
 
@@ -13,9 +15,10 @@ _MISTAKES = 12
 
 def scores(page: Page, results: dict[str, Any]) -> None:
     test, valid = results["test"], results.get("valid")
+    tested = "validation" if results.get("stage") == "valid" else "test"  # in a swapped recipe
     page.headline(
         {
-            "test accuracy": percent(test["accuracy"]),
+            f"{tested} accuracy": percent(test["accuracy"]),
             "unweighted average recall": percent(test["uar"]),
             "calibration error": percent(test["calibration_error"]),
             **({"validation accuracy": percent(valid["accuracy"])} if valid else {}),
@@ -51,8 +54,15 @@ def mistakes(page: Page, answers: Answers) -> None:
         return
     page.section("Worst mistakes", f"{len(wrong)} of {len(clips)} test clips; the surest first.")
     rows = [
-        [Player.of(clips[i]), clips[i].label, names[guesses[i]], percent(confidence[i].item(), 0),
+        [_player(clips[i]), clips[i].label, names[guesses[i]], percent(confidence[i].item(), 0),
          clips[i].path.name]
         for i in wrong[:_MISTAKES]
     ]  # fmt: skip
     page.table(["listen", "true", "predicted", "probability", "file"], rows)
+
+
+def _player(clip: Clip) -> Player | str:
+    try:
+        return Player.of(clip)
+    except InputError:  # a swapped recipe's clips need not be files
+        return "–"

@@ -1,1 +1,1 @@
-"""Adding the prototype term to someone else's SpeechBrain recipe."""
+"""An objective in someone else's SpeechBrain recipe, and how that recipe then scores."""

@@ -1,44 +1,30 @@
-"""The prototype term, attached to one Brain.
-
-A hook on the classifier catches the embedding. A wrapper module would change the checkpoint's
-keys, and SpeechBrain would then load nothing, without a word.
-"""
+"""A swap, attached to one Brain by wrapping its public methods."""
 
 import functools
-import math
-from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import speechbrain as sb
 import torch
+from speechbrain.utils.distributed import if_main_process
 from speechbrain.utils.train_logger import FileTrainLogger
-from torch import Tensor, nn
+from torch import Tensor
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.losses import PrototypeTerm
-from speechbrain_protos.prototypes import ClassPrototypes
-from speechbrain_protos.prototypes.classes import codebook_identity
-from speechbrain_protos.prototypes.shapes import as_rows
-from speechbrain_protos.swap.discover import (
-    find_augmenters,
-    find_classifier,
-    find_label_key,
-    labels_for,
-    option,
+from speechbrain_protos.swap.discover import option, run_folder
+from speechbrain_protos.swap.loss import Seen, SwappedLoss
+from speechbrain_protos.swap.options import ADDED, NONE, SwapOptions
+from speechbrain_protos.swap.record import note_in_hyperparams
+from speechbrain_protos.swap.refusal import refusing
+from speechbrain_protos.swap.results import Results
+from speechbrain_protos.swap.splits import RecipeSplit
+from speechbrain_protos.swap.tally import Tally
+
+TRAIN, VALID, TEST = sb.Stage.TRAIN, sb.Stage.VALID, sb.Stage.TEST
+_WRAPPED = (
+    *("fit", "evaluate", "on_stage_start", "on_stage_end"),
+    *("compute_forward", "compute_objectives"),
 )
-from speechbrain_protos.swap.record import run_folder, save_record, stored_record
-
-_DO_IT_YOURSELF = "Call PrototypeTerm in compute_objectives instead."
-
-
-class SwapOptions(NamedTuple):
-    classifier: str | None
-    label_key: str | None
-    codebook: Any
-    scale: float | None  # None for √k
-    weight: float | None
-    seed: int
 
 
 class Attachment:
@@ -46,119 +32,146 @@ class Attachment:
         if brain.jit:
             raise InputError("The swap cannot see the embedding in a scripted model. Drop --jit.")
         self.brain, self.options = brain, options
-        self.name, classifier = find_classifier(brain, options.classifier)
-        self.settings = options._asdict() | {
-            "classifier": self.name,
-            "codebook": codebook_identity(options.codebook),
-            "scale": options.scale or "sqrt_k",
-        }
-        del self.settings["label_key"]  # compared once the first batch has shown it
-        self.record = stored_record(brain, self.settings)
-        self.used = self.record is not None
-        self.term: PrototypeTerm | None = None
-        self.calls: list[tuple[Tensor, int]] = []  # since the last loss: embeddings, class count
-        self.augmenters: list[Any] = []  # those that ran since the last loss
-        self.logged: dict[sb.Stage, list[Tensor]] = defaultdict(list)
-        self.gradients = 0
+        self.swapped, self.results = SwappedLoss(brain, options), Results(brain, options)
+        self.used = self.swapped.record is not None
+        self.has_trained = False  # in this process
+        self.counter: Any = None  # of epochs
+        self.steps_before = 0
+        self.tallies: dict[sb.Stage, Tally] = {}
+        self.sums: dict[sb.Stage, tuple[int, dict[str, Tensor]]] = {}  # over so many batches
+        self.unscored: set[sb.Stage] = set()
+        for name in _WRAPPED:
+            own = getattr(brain, name)
+            wrapper = functools.partial(refusing()(getattr(self, f"_{name}")), own)
+            setattr(brain, name, functools.update_wrapper(wrapper, own))
 
-        classifier.register_forward_hook(self._catch, with_kwargs=True)
-        for augmenter in find_augmenters(brain):
-            augmenter.register_forward_hook(lambda module, *_: self.augmenters.append(module))
-        for name in ("compute_objectives", "on_stage_start", "on_stage_end"):
-            wrapper = functools.partial(getattr(self, f"_{name}"), getattr(brain, name))
-            setattr(brain, name, wrapper)
+    def _fit(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(("epoch_counter", "train_set", "valid_set"), args, strict=False)) | kwargs
+        self.counter, splits = given.get("epoch_counter"), self.swapped.splits
+        splits[TRAIN], splits[VALID] = (
+            RecipeSplit(given.get(k)) for k in ("train_set", "valid_set")
+        )
+        if if_main_process():
+            note_in_hyperparams(self.brain, self.options)
+        returned = own(*args, **kwargs)
+        if not self.used and self.options.objective != NONE:
+            raise InputError(
+                "The swap never ran: Brain.fit trained nothing with it. To score a model as it is, "
+                "use the objective none."
+            )
+        if if_main_process() and self.swapped.record:
+            self.results.publish_validation(self.swapped.record, splits[VALID])
+        return returned
 
-    def _catch(self, module: nn.Module, args: tuple, kwargs: dict[str, Any], output: Any) -> None:
-        scores = output[0] if isinstance(output, tuple) else output
-        # Two are enough to tell that there was more than one.
-        self.calls = [*self.calls[-1:], ([*args, *kwargs.values()][0], scores.shape[-1])]
+    def _evaluate(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.swapped.splits[TEST] = RecipeSplit(args[0] if args else kwargs.get("test_set"))
+        return own(*args, **kwargs)
+
+    def _compute_forward(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(("batch", "stage"), args, strict=False)) | kwargs
+        # Some recipes also call this by themselves, with a stage of their own.
+        if self.swapped.factors and (stage := given.get("stage")) in self.swapped.splits:
+            self.swapped.factors.hear(given["batch"], stage, self.swapped.splits[stage])
+        return own(*args, **kwargs)
 
     def _compute_objectives(
         self, own: Callable[..., Tensor], predictions: Any, batch: Any, stage: sb.Stage, **more: Any
     ) -> Tensor:
+        swapped, objective = self.swapped, self.options.objective
+        swapped.tap.heard.margin_scales.clear()  # a margin before the loss is in the predictions
         loss = own(predictions, batch, stage, **more)
-        calls, augmenters, self.calls, self.augmenters = self.calls, self.augmenters, [], []
-        if stage != sb.Stage.TRAIN and (len(calls) != 1 or not (self.term or self.record)):
+        heard, is_early = swapped.tap.take(), swapped.record is None and objective != NONE
+        if stage != TRAIN and (is_early or len(heard.calls) != 1):
+            self.unscored.add(stage)
             return loss
-        embeddings, num_classes = self._only(calls)
-        if self.term is None:
-            self.label_key = self.options.label_key or find_label_key(batch, num_classes)
-            self.term = self._make_term(embeddings.shape[1], num_classes).to(embeddings.device)
-        labels = labels_for(batch, self.label_key, len(embeddings), augmenters)
-        labels = labels.to(embeddings.device)
-        pull = self.term(embeddings, labels)
-        distance = (embeddings.detach() - self.term.prototypes(labels)).norm(dim=1).mean()
-        self.logged[stage].append(torch.stack([loss.float().mean(), pull, distance]).detach())
-        if stage != sb.Stage.TRAIN:  # schedules and checkpoints go by the recipe's own loss
+        was_found = swapped.found
+        seen = swapped.see(heard, predictions, batch, stage, loss)
+        if not was_found:
+            self._log({"swap": swapped.found})
+        term = swapped.term(seen, training=stage == TRAIN)
+        self._note(stage, seen, loss, term)
+        self.used |= objective == NONE
+        if stage != TRAIN or term is None:  # schedules and checkpoints go by the recipe's own loss
             return loss
-        if pull.requires_grad:
-            pull.register_hook(self._count_gradient)
-        return loss + pull
+        _, value = term
+        if value.requires_grad:
+            value.register_hook(self._note_gradient)
+        return loss + value if objective in ADDED else value
 
-    def _only(self, calls: list[tuple[Tensor, int]]) -> tuple[Tensor, int]:
-        if not calls:
-            raise InputError(
-                f"The prototype term has no fresh embedding: the module {self.name!r} did not run "
-                "for this loss. The swap can't see it in a copy, or when its .forward() is called "
-                f"directly. Otherwise, set {option('classifier')}."
-            )
-        if len(calls) > 1:
-            raise InputError(
-                f"The module {self.name!r} ran more than once for one loss, so the embedding may "
-                f"be stale. {_DO_IT_YOURSELF}"
-            )
-        return as_rows(calls[0][0], f"The input of {self.name!r}"), calls[0][1]
+    def _note_gradient(self, gradient: Tensor) -> None:
+        self.used = self.has_trained = True
 
-    def _make_term(self, dim: int, num_classes: int) -> PrototypeTerm:
-        options = self.options
-        if self.record is None:
-            scale = options.scale or math.sqrt(dim)
-            codes = ClassPrototypes(num_classes, dim, options.codebook, scale, options.seed).codes
-            codes = save_record(self.brain, self.settings, self.label_key, codes)
-        elif self.record["label_key"] != self.label_key:
-            raise InputError(
-                f"This run was started with the label_key {self.record['label_key']!r}."
-            )
-        else:
-            codes = self.record["prototypes"]
-        found = f"{num_classes} prototypes of size {dim}, for the input of {self.name!r}"
-        self._log({"swap": f"{found} and the labels {self.label_key!r}"})
-        return PrototypeTerm(ClassPrototypes(num_classes, dim, codes), options.weight)
+    @torch.no_grad()
+    def _note(
+        self, stage: sb.Stage, seen: Seen, loss: Tensor, term: tuple[str, Tensor] | None
+    ) -> None:
+        """Sums stay on the device, so that a training step never waits for them."""
+        figures = {"recipe loss": loss.float().mean()}
+        if term:
+            figures[f"{term[0]} term"] = term[1]
+        if (prototypes := self.swapped.prototypes) is not None:
+            figures["distance"] = (seen.embeddings - prototypes[seen.labels]).norm(dim=1).mean()
+        figures["accuracy"] = (seen.logits.argmax(dim=1) == seen.labels).float().mean()
+        batches, sums = self.sums.get(stage, (0, {}))
+        self.sums[stage] = batches + 1, {n: sums.get(n, 0) + value for n, value in figures.items()}
+        if stage != TRAIN and if_main_process() and self.swapped.record:
+            self.tallies.setdefault(stage, Tally(self.swapped.record)).add(*seen)
 
-    def _count_gradient(self, gradient: Tensor) -> None:
-        self.gradients += 1
-
-    def _on_stage_start(self, own: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        own(*args, **kwargs)
-        self.calls, self.augmenters, self.steps_before = [], [], self.brain.step
+    def _on_stage_start(
+        self, own: Callable[..., None], stage: sb.Stage, *args: Any, **kwargs: Any
+    ) -> None:
+        own(stage, *args, **kwargs)
+        self.swapped.tap.take()
+        self.steps_before = self.brain.step
+        if stage != VALID and if_main_process():
+            self.results.withdraw()
 
     def _on_stage_end(
         self, own: Callable[..., None], stage: sb.Stage, stage_loss: float, epoch: int | None = None
     ) -> None:
-        logged = self.logged.pop(stage, [])
-        if stage == sb.Stage.TRAIN and self.brain.step > self.steps_before:
-            if not logged:
-                raise InputError(
-                    "The prototype term never ran: this recipe trains without calling "
-                    "compute_objectives. Call PrototypeTerm where it computes its loss."
-                )
-            if not self.gradients:
-                raise InputError(
-                    "The prototype term never changed a weight: everything before "
-                    f"{self.name!r} is frozen, or the recipe discards the loss. Set "
-                    f"{option('classifier')} to a module whose input is trained."
-                )
-            self.used = True
-        if logged:
-            means = torch.stack(logged).mean(dim=0).tolist()
-            stats = dict(zip(("recipe loss", "prototype term", "distance"), means, strict=True))
-            meta = {
-                "swap": stage.name.lower(),
-                **({} if epoch is None else {"epoch": epoch}),
-                **stats,
-            }
-            self._log(meta)
+        (batches, sums), tally = self.sums.pop(stage, (0, {})), self.tallies.pop(stage, None)
+        if stage == TRAIN and self.brain.step > self.steps_before:
+            self._require_effect(ran=bool(sums))
+        means = {name: float(total) / batches for name, total in sums.items()}
+        if means:
+            when = {"swap": stage.name.lower(), **({} if epoch is None else {"epoch": epoch})}
+            self._log(when | {name: mean for name, mean in means.items() if name != "accuracy"})
+        if stage in self.unscored:
+            self.unscored.remove(stage)
+            self._log({"swap": f"no {stage.name.lower()} results, as some batches were not seen"})
+        elif means and if_main_process():
+            self._report(stage, epoch, means, tally)
         own(stage, stage_loss, epoch)
+
+    def _report(
+        self, stage: sb.Stage, epoch: int | None, means: dict[str, float], tally: Tally | None
+    ) -> None:
+        if stage == TEST and tally:
+            split = self.swapped.splits[TEST]
+            self.results.publish(tally.scored(), tally.record, split, "test", self._tested_epoch())
+        else:
+            self.results.note_epoch(epoch or 1, means, tally.scored() if tally else None)
+
+    def _tested_epoch(self) -> int | None:
+        """A checkpoint that holds the epoch counter sets it back along with the weights."""
+        checkpointer = self.brain.checkpointer
+        is_known = not checkpointer or any(
+            part is self.counter for part in checkpointer.recoverables.values()
+        )
+        return getattr(self.counter, "current", None) if is_known else None
+
+    def _require_effect(self, ran: bool) -> None:
+        if not ran:
+            raise InputError(
+                "The swap never ran: this recipe trains without calling "
+                "compute_objectives. Call PrototypeTerm where it computes its loss."
+            )
+        if not self.has_trained and self.options.objective != NONE:
+            raise InputError(
+                f"The objective {self.options.objective} never changed a weight: everything before "
+                f"{self.swapped.tap.name!r} is frozen, or the recipe discards the loss. Set "
+                f"{option('classifier')} to a module whose input is trained."
+            )
 
     def _log(self, entries: dict[str, Any]) -> None:
         FileTrainLogger(run_folder(self.brain) / "prototype_log.txt", 3).log_stats(entries)

@@ -1,20 +1,39 @@
-"""Finding a recipe's classifier and labels, or naming the option that would."""
+"""Finding a recipe's classifier, labels and folders, or naming the option that would."""
 
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
 
 import speechbrain as sb
+import torch
 from speechbrain.augment.augmenter import Augmenter
 from speechbrain.dataio.batch import PaddedBatch, PaddedData
+from speechbrain.dataio.encoder import CategoricalEncoder
 from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError
+
+Part = TypeVar("Part")
 
 _CLASSIFIER_NAMES = ("classifier", "output_mlp")
 
 
 def option(name: str) -> str:
     return f"the swap's {name} (--{name} before the script, or in PrototypeSwap's YAML)"
+
+
+def hparam(brain: sb.Brain, name: str, default: Any = None) -> Any:
+    return getattr(getattr(brain, "hparams", None), name, default)
+
+
+def run_folder(brain: sb.Brain) -> Path:
+    fallback = brain.checkpointer.checkpoints_dir if brain.checkpointer else "."
+    return Path(hparam(brain, "output_folder") or fallback)
+
+
+def save_folder(brain: sb.Brain) -> Path:
+    return Path(brain.checkpointer.checkpoints_dir) if brain.checkpointer else run_folder(brain)
 
 
 def find_classifier(brain: sb.Brain, name: str | None) -> tuple[str, nn.Module]:
@@ -45,28 +64,53 @@ def find_label_key(batch: Any, num_classes: int) -> str:
     return candidates[0]
 
 
-def find_augmenters(brain: sb.Brain) -> list[Augmenter]:
-    values = [*vars(getattr(brain, "hparams", brain)).values(), *brain.modules.modules()]
-    return list(dict.fromkeys(value for value in values if isinstance(value, Augmenter)))
+def find_parts(brain: sb.Brain, kind: type[Part]) -> list[Part]:
+    """Everything of that kind in the Brain, its modules and its hyperparameters."""
+    values = [*vars(getattr(brain, "hparams", brain)).values(), *vars(brain).values()]
+    values += [part for value in values if isinstance(value, nn.Module) for part in value.modules()]
+    return list({id(value): value for value in values if isinstance(value, kind)}.values())
 
 
-def labels_for(batch: Any, key: str, count: int, augmenters: list[Augmenter]) -> Tensor:
-    """A label for each of `count` embeddings, following the `augmenters` that the batch met."""
+def find_label_names(brain: sb.Brain, num_classes: int) -> list[str]:
+    """From the one label encoder that fits. Most recipes keep theirs only in a file."""
+    encoders = find_parts(brain, CategoricalEncoder)
+    folders = {run_folder(brain), save_folder(brain), Path(hparam(brain, "save_folder") or ".")}
+    for path in (path for folder in folders for path in folder.glob("*.txt")):
+        if "enc" in path.stem or "label" in path.stem:
+            with suppress(ValueError, SyntaxError):  # some other text file
+                encoders.append(CategoricalEncoder.from_saved(path))
+    tables = {frozenset(e.ind2lab.items()) for e in encoders if 0 < len(e) <= num_classes}
+    tables = {table for table in tables if len(table) == num_classes} or tables
+    names = dict(tables.pop()) if len(tables) == 1 else {}
+    return [str(names.get(index, f"class {index}")) for index in range(num_classes)]
+
+
+def labels_of(batch: Any, key: str) -> Tensor:
     labels = _as_labels(_entries(batch).get(key))
     if labels is None:
         raise InputError(
             f"The batch has no {key!r} with one integer a clip. Set {option('label_key')} to one "
             f"of {', '.join(_entries(batch))}."
         )
-    replicated = labels
+    return labels
+
+
+def ids_of(batch: Any) -> list[Any] | None:
+    ids = _unpadded(_entries(batch).get("id"))
+    return ids.reshape(-1).tolist() if isinstance(ids, Tensor) else ids
+
+
+def origins(clips: int, count: int, augmenters: list[Augmenter]) -> Tensor:
+    """The clip that each of `count` embeddings came from, by the `augmenters` that they met."""
+    replicated = torch.arange(clips)
     for augmenter in augmenters:
         replicated = augmenter.replicate_labels(replicated)
     if len(replicated) == count:
         return replicated
-    if count % len(labels) == 0:  # whole copies, one after another, as SpeechBrain makes them
-        return labels.repeat(count // len(labels))
+    if count % clips == 0:  # whole copies, one after another, as SpeechBrain makes them
+        return torch.arange(count) % clips
     raise InputError(
-        f"The classifier got {count} embeddings for {len(labels)} labels, and no Augmenter "
+        f"The classifier got {count} embeddings for {clips} labels, and no Augmenter "
         "explains that. Call PrototypeTerm in compute_objectives, where the labels are known."
     )
 

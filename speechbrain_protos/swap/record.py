@@ -1,45 +1,53 @@
-"""The prototypes and their settings, kept beside a swapped recipe's checkpoints."""
+"""What a swap fixed at its first batch, kept beside the recipe's checkpoints."""
 
 from pathlib import Path
 from typing import Any
 
 import speechbrain as sb
-import torch
-from speechbrain.utils.distributed import ddp_barrier, ddp_broadcast, if_main_process
-from torch import Tensor
+import yaml
+from pydantic import BaseModel
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import read_json, write_json
+from speechbrain_protos.factors.coding import Factor
+from speechbrain_protos.files import read_json, write_json, write_text
+from speechbrain_protos.swap.discover import run_folder, save_folder
+from speechbrain_protos.swap.options import NONE, SwapOptions
 
-SWAP_FORMAT = 1
-
-
-def run_folder(brain: sb.Brain) -> Path:
-    if (folder := getattr(getattr(brain, "hparams", None), "output_folder", None)) is not None:
-        return Path(folder)
-    return Path(brain.checkpointer.checkpoints_dir if brain.checkpointer else ".")
+SWAP_FORMAT = 2
+RECORD = "prototypes.json"
 
 
-def stored_record(brain: sb.Brain, settings: dict[str, Any]) -> dict[str, Any] | None:
+class Record(BaseModel):
+    format: int = SWAP_FORMAT
+    settings: dict[str, Any]
+    label_key: str
+    first_batch: str | None = None  # a digest, which shows whether two runs started alike
+    factors: list[Factor] = []
+    usual_levels: list[list[int]] = []  # for each factor, each class's commonest level in training
+    prototypes: list[list[float]] = []
+
+    def save(self, brain: sb.Brain) -> None:
+        write_json(save_folder(brain) / RECORD, self.model_dump())
+
+
+def stored_record(brain: sb.Brain, settings: dict[str, Any]) -> Record | None:
     """The record of the run that is being resumed, if one is. Other settings are refused."""
     if brain.checkpointer is None or not brain.checkpointer.list_checkpoints():
         return None
-    path = _path(brain)
-    if not path.exists():
+    if not (path := save_folder(brain) / RECORD).exists():
+        if settings["objective"] == NONE:
+            return None
         raise InputError(
             f"{path.parent} holds checkpoints that were trained without the swap, and the recipe "
             "would resume from them. Choose another output_folder."
         )
-    try:
-        record = read_json(path)
-        newer, before = record["format"] > SWAP_FORMAT, record["settings"]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is damaged. Restore it, or choose another output_folder."
-        ) from None
-    if newer:
-        raise InputError(f"{path} is in a newer format. Upgrade speechbrain-protos.")
-    changes = [f"{k} was {before[k]} and is now {v}" for k, v in settings.items() if before[k] != v]
+    record = _read(path)
+    before = {"objective": "prototypes"} | record.settings  # the only one in format 1
+    changes = [
+        f"{name} was {before[name]} and is now {now}"
+        for name, now in settings.items()
+        if before.get(name, now) != now
+    ]
     if changes:
         raise InputError(
             f"This run was started with other swap settings: {'; '.join(changes)}. Restore them, "
@@ -48,21 +56,23 @@ def stored_record(brain: sb.Brain, settings: dict[str, Any]) -> dict[str, Any] |
     return record
 
 
-def save_record(brain: sb.Brain, settings: dict[str, Any], label_key: str, codes: Tensor) -> Tensor:
-    """Store the first rank's prototypes, and return them on every rank."""
-    if if_main_process():
-        run_folder(brain).mkdir(parents=True, exist_ok=True)
-        content = {
-            "format": SWAP_FORMAT,
-            "settings": settings,
-            "label_key": label_key,
-            "prototypes": codes.tolist(),
-        }
-        write_json(_path(brain), content)
-    ddp_barrier()
-    return torch.as_tensor(ddp_broadcast(codes.cpu()))
+def _read(path: Path) -> Record:
+    try:
+        stored = read_json(path)
+        if stored["format"] <= SWAP_FORMAT:
+            return Record(**stored)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{path} is damaged. Restore it, or choose another output_folder."
+        ) from None
+    raise InputError(f"{path} is in a newer format. Upgrade speechbrain-protos.")
 
 
-def _path(brain: sb.Brain) -> Path:
-    folder = brain.checkpointer.checkpoints_dir if brain.checkpointer else run_folder(brain)
-    return Path(folder) / "prototypes.json"
+def note_in_hyperparams(brain: sb.Brain, options: SwapOptions) -> None:
+    """Add the swap to SpeechBrain's copy of the hyperparameters, so that it repeats the run."""
+    path = run_folder(brain) / "hyperparams.yaml"
+    text = path.read_text(encoding="utf-8") if path.exists() else ""
+    if text.startswith("# Generated") and "PrototypeSwap" not in text:
+        arguments = yaml.safe_dump(options.given(), default_flow_style=True, sort_keys=False)
+        entry = f"prototype_swap: !new:speechbrain_protos.PrototypeSwap {arguments}"
+        write_text(path, f"{text}\n# Added by speechbrain-protos swap\n{entry}")

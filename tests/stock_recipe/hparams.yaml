@@ -1,12 +1,17 @@
-__seed: !apply:torch.manual_seed [0]
+seed: 0
+__seed: !apply:speechbrain.utils.seed_everything [!ref <seed>]
 output_folder: !PLACEHOLDER
 style: cosines
 head_name: classifier
 epochs: 8
+dropout: 0.1
+noise: 0.1
+data_seed: 0
+tests: True
 output_keys: [id, sig, word_encoded]
 
 embedding_model: !new:torch.nn.Sequential
-    - !new:torch.nn.Dropout [0.1]
+    - !new:torch.nn.Dropout [!ref <dropout>]
     - !new:torch.nn.Linear [12, 6]
 head: !new:speechbrain.lobes.models.ECAPA_TDNN.Classifier
     input_size: 6

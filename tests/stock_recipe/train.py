@@ -21,6 +21,8 @@ class Classifying(sb.Brain):
             classifier(embeddings)
         if style == "frozen":
             embeddings = embeddings.detach()
+        if style == "probabilities":
+            return (3 * classifier(embeddings)).softmax(-1), lengths
         if style == "flat":
             return classifier(embeddings)[:, 0], lengths
         return (classifier.forward if style == "direct" else classifier)(
@@ -29,10 +31,17 @@ class Classifying(sb.Brain):
 
     def compute_objectives(self, predictions, batch, stage):
         style, (scores, lengths), (labels, _) = self.hparams.style, predictions, batch.word_encoded
+        if stage != sb.Stage.TRAIN:
+            scored = scores.reshape(len(scores), 1, -1)[: len(labels)]
+            self.errors.append(range(len(labels)), scored, labels, reduction="batch")
         if style == "cosines":
             return self.hparams.compute_cost(scores, labels, lengths)
         if style == "flat":
             return sb.nnet.losses.nll_loss(scores.log_softmax(-1), labels[:, 0])
+        if style == "probabilities":
+            return sb.nnet.losses.nll_loss(scores.log(), labels)
+        if style == "scaled by hand":
+            scores = 5 * scores
         if style == "doubled":
             return torch.nn.functional.cross_entropy(scores[:, 0], labels[:, 0].repeat(2))
         if stage == sb.Stage.TRAIN and style == "augmenter":
@@ -42,9 +51,32 @@ class Classifying(sb.Brain):
     def fit_batch(self, batch):
         return torch.tensor(0.0) if self.hparams.style == "own loop" else super().fit_batch(batch)
 
+    def on_stage_start(self, stage, epoch=None):
+        self.errors = sb.utils.metric_stats.MetricStats(sb.nnet.losses.classification_error)
+
     def on_stage_end(self, stage, stage_loss, epoch=None):
+        if stage != sb.Stage.TRAIN:
+            print(stage.name, "error", self.errors.summarize("average"))
         if stage == sb.Stage.VALID:
-            self.checkpointer.save_and_keep_only()
+            self.checkpointer.save_and_keep_only(importance_keys=[])  # the default list only grows
+
+
+def dataset(hparams, split):
+    """Each split numbers its clips from 0, and has larger sizes than the one before."""
+    draw = torch.Generator().manual_seed(3 * hparams["data_seed"] + split)
+    rows = {}
+    for index in range(24):
+        size = (index * 7 % 24) / 24
+        signal = torch.eye(12)[index % 3] + hparams["noise"] * torch.randn(12, generator=draw)
+        rows[f"{hparams['data_seed']}-{index}"] = {
+            "sig": signal + size * torch.eye(12)[-1],
+            "word_encoded": torch.tensor([index % 3]),
+            "one_hot": torch.eye(3)[index % 3],
+            "speaker_encoded": torch.tensor([index % 2]),
+            "spk_id": f"s{index % 8}",
+            "size": str(size + split / 100),
+        }
+    return DynamicItemDataset(rows, output_keys=hparams["output_keys"])
 
 
 if __name__ == "__main__":
@@ -52,18 +84,14 @@ if __name__ == "__main__":
     sb.utils.distributed.ddp_init_group(run_opts)
     with open(path) as file:
         hparams = load_hyperpyyaml(file, overrides)
-    rows = {
-        str(index): {
-            "sig": torch.eye(12)[index % 3] + 0.1 * torch.randn(12),
-            "word_encoded": torch.tensor([index % 3]),
-            "one_hot": torch.eye(3)[index % 3],
-            "speaker_encoded": torch.tensor([index % 2]),
-        }
-        for index in range(24)
-    }
-    data = DynamicItemDataset(rows, output_keys=hparams["output_keys"])
+    if sb.utils.distributed.if_main_process():
+        encoder = sb.dataio.encoder.CategoricalEncoder()
+        encoder.update_from_iterable(["yes", "no", "=stop"])
+        encoder.save(f"{hparams['output_folder']}/save/label_encoder.txt")
+    train, valid, test = (dataset(hparams, split) for split in range(3))
     modules = {"embedding_model": hparams["embedding_model"], hparams["head_name"]: hparams["head"]}
     brain = Classifying(modules, hparams["opt_class"], hparams, run_opts, hparams["checkpointer"])
     batches = {"batch_size": 8}
-    brain.fit(hparams["counter"], data, data, False, {**batches, "shuffle": True}, batches)
-    brain.evaluate(data, progressbar=False, test_loader_kwargs=batches)
+    brain.fit(hparams["counter"], train, valid, False, {**batches, "shuffle": True}, batches)
+    if hparams["tests"]:
+        brain.evaluate(test, progressbar=False, test_loader_kwargs={**batches, "shuffle": True})

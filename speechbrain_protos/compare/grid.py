@@ -1,0 +1,115 @@
+"""What every comparison does: share out its runs, survive those that fail, and write the tables."""
+
+import logging
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from speechbrain_protos.compare.summary import Cell, Summary
+from speechbrain_protos.compare.tables import write_tables
+from speechbrain_protos.distributed import on_main, rank, world_size
+from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.training.output_folder import OtherRun
+
+logger = logging.getLogger(__name__)
+
+Finished = dict[Cell, dict[str, Any]]
+"""Each finished run's `results.json`."""
+
+
+class RunGrid:
+    """A subclass sets `cells` and `title`, and says how to do and read one run."""
+
+    cells: list[Cell]
+    title: str
+
+    def __init__(self, output_folder: Path, varied: str, quiet: bool):
+        self.output_folder, self.varied, self.quiet = output_folder, varied, quiet
+        self.failures: dict[Cell, str] = {}
+        self.is_main = True
+
+    def run(self, cell: Cell) -> None:
+        raise NotImplementedError
+
+    def confirm(self, cell: Cell) -> None:
+        """Raise `OtherRun` unless a finished run is the very one that was asked for."""
+        raise NotImplementedError
+
+    def results(self, cell: Cell) -> dict[str, Any] | None:
+        """None until the run is finished."""
+        raise NotImplementedError
+
+    def summary(self, finished: Finished) -> Summary:
+        raise NotImplementedError
+
+    def train(self, share: slice) -> None:
+        """Do this share's unfinished runs, except those that another process is doing."""
+        self.is_main, own = rank() == 0, self.cells[share]
+        waiting = on_main(lambda: [cell for cell in own if self.results(cell) is None])
+        for cell in own:
+            if cell not in waiting:
+                self.confirm(cell)
+        done, quiet = len(own) - len(waiting), self.quiet or not self.is_main
+        for cell in tqdm(waiting, "Runs", len(own), initial=done, unit="run", disable=quiet):
+            self._attempt(cell)
+
+    def _attempt(self, cell: Cell) -> None:
+        folder = self.folder(cell)
+        lock = FileLock(folder / ".compare.lock")
+
+        def take() -> bool:
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                logger.info("%s is left to the process that is doing it.", folder.name)
+                return False
+            return self.results(cell) is None
+
+        try:
+            if on_main(take):
+                self.run(cell)
+        except Exception as error:
+            # The other ranks may be waiting for this one, in the middle of the run.
+            if isinstance(error, OtherRun) or world_size() > 1:
+                raise
+            self.failures[cell] = first_line(error)
+            unexpected = not isinstance(error, InputError)
+            logger.warning("%s failed: %s", folder.name, error, exc_info=unexpected)
+        finally:
+            lock.release()
+
+    def conclude(self, is_shard: bool) -> str:
+        """Write the tables, and return them as text."""
+        if not self.is_main:
+            return ""
+        finished = {cell: found for cell in self.cells if (found := self.results(cell))}
+        missing = len(self.cells) - len(finished)
+        if is_shard and missing and not self.failures:
+            return (
+                f"This share is done, and {missing} runs of other shares are not. The last to "
+                "finish writes the tables; so does the same command without --shard."
+            )
+        text = write_tables(self.summary(finished), self.title, self.output_folder)
+        if missing:
+            print(text)
+            reasons = "".join(f"\n  {self.folder(c)}: {why}" for c, why in self.failures.items())
+            raise InputError(
+                f"{missing} of {len(self.cells)} runs are not finished, and the tables leave "
+                f"them out. The same command tries them again.{reasons}"
+            )
+        return text
+
+    def folder(self, cell: Cell) -> Path:
+        parts = [cell.objective, *[f"fold{cell.fold}"] * (cell.fold is not None)]
+        parts.append(f"seed{cell.seed}")
+        if self.varied:
+            parts.append(self.spell(cell.value))
+        return self.output_folder / "runs" / "_".join(parts)
+
+    def spell(self, value: Any) -> str:
+        """The varied value, as a part of a folder's name."""
+        return quote(f"{self.varied}={value}", safe="=")

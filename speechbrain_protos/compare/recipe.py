@@ -1,0 +1,199 @@
+"""Comparing objectives in someone else's recipe: each run is a `swap` in a process of its own."""
+
+import csv
+import logging
+import re
+import signal
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speechbrain_protos.compare.grid import Finished, RunGrid
+from speechbrain_protos.compare.summary import Cell, Outcome, Summary, summarise
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import file_digest, read_json, write_json
+from speechbrain_protos.swap.options import SwapOptions
+from speechbrain_protos.swap.record import RECORD
+from speechbrain_protos.swap.results import clip_key
+from speechbrain_protos.training.output_folder import OtherRun
+
+logger = logging.getLogger(__name__)
+
+LAUNCH_FORMAT = 1
+_ERROR = re.compile(r"error: (.+)|(?:\[rank\d+\]: )?([\w.]+Error\b.*)")
+
+
+class RecipeComparison(RunGrid):
+    """`options` holds the swap's options for each objective and value of `varied`."""
+
+    def __init__(
+        self,
+        recipe: list[str],
+        output_folder: Path,
+        options: dict[tuple[str, Any], SwapOptions],
+        seeds: range,
+        varied: str,
+        ranks: int,
+        quiet: bool,
+    ):
+        super().__init__(output_folder.resolve(), varied, quiet)
+        self.recipe, self.options, self.ranks = recipe, options, ranks
+        self.cells = [
+            Cell(name, None, seed, value) for seed, (name, value) in product(seeds, options)
+        ]
+        files = [Path(word) for word in recipe[:2] if Path(word).is_file()]
+        self.title = ", ".join("/".join(path.resolve().parts[-2:]) for path in files)
+        self.digests = {path.name: file_digest(path)[:12] for path in files}
+        self.warned = False
+
+    def spell(self, value: Any) -> str:
+        return super().spell(value).replace("=", "-")  # SpeechBrain reads = in a value as a space
+
+    def run(self, cell: Cell) -> None:
+        folder = self.folder(cell)
+        if any(folder.rglob("CKPT*")):
+            self.confirm(cell)
+        self._note(cell, finished=False)
+        log = folder / "output.txt"
+        if launch(self._arguments(cell), log, self.ranks):
+            cause = _cause(log)
+            if "has no hyperparameter 'seed'" in cause:
+                raise OtherRun(
+                    "The recipe has no hyperparameter seed, so the seed doesn't change its run and "
+                    "there is no verdict. Add `seed: 0` at the top of its YAML, and then "
+                    "`__set_seed: !apply:speechbrain.utils.seed_everything [!ref <seed>]`."
+                )
+            raise InputError(f"{cause} (see {log})")
+        if not (folder / "protos/results.json").exists():
+            raise OtherRun(f"The recipe left no results in {folder}: it must validate or test.")
+        if not any(folder.rglob(RECORD)) and "--debug" not in self.recipe:
+            raise OtherRun(
+                "The recipe keeps its checkpoints outside its output_folder, so the runs would "
+                "resume from each other. Pass --save_folder '!ref <output_folder>/save'."
+            )
+        if self.varied and not read_json(folder / "protos/results.json")["valid"]:
+            raise OtherRun("--vary needs a recipe with both a validation and a test stage.")
+        self._note(cell, finished=True)
+        finished = {cell: found for cell in self.cells if (found := self.results(cell))}
+        if not self.warned and (obstacle := _obstacle(finished)):
+            self.warned = True
+            logger.warning("%s", obstacle)
+
+    def _arguments(self, cell: Cell) -> list[str]:
+        options = self.options[cell.objective, cell.value]
+        cache = ["--cache_folder", options.cache_folder] if options.cache_folder else []
+        own = ["--seed", str(cell.seed), "--output_folder", str(self.folder(cell))]
+        return ["swap", *options.flags(), *cache, *self._recipe(cell), *own]
+
+    def _recipe(self, cell: Cell) -> list[str]:
+        is_varied = self.varied and self.varied not in SwapOptions._fields
+        return [*self.recipe, *([f"--{self.varied}", cell.value] if is_varied else [])]
+
+    def _identity(self, cell: Cell) -> dict[str, Any]:
+        flags = self.options[cell.objective, cell.value].flags()
+        words = {"the swap's options": flags, "the recipe's arguments": self._recipe(cell)[2:]}
+        return {name: " ".join(value) for name, value in words.items()} | self.digests
+
+    def _note(self, cell: Cell, finished: bool) -> None:
+        content = {"format": LAUNCH_FORMAT, "identity": self._identity(cell), "finished": finished}
+        write_json(self.folder(cell) / "launch.json", content)
+
+    def _noted(self, cell: Cell) -> dict[str, Any]:
+        path = self.folder(cell) / "launch.json"
+        noted = read_json(path) if path.exists() else {}
+        if noted.get("format", 0) > LAUNCH_FORMAT:
+            raise OtherRun(f"{path} is in a newer format. Upgrade speechbrain-protos.")
+        return noted
+
+    def confirm(self, cell: Cell) -> None:
+        before = self._noted(cell).get("identity", {})
+        changes = [
+            f"\n  {name}: was {before.get(name)}, is now {now}"
+            for name, now in self._identity(cell).items()
+            if before.get(name) != now
+        ]
+        if changes:
+            raise OtherRun(
+                f"{self.folder(cell)} holds a run with other settings or data. Choose another "
+                f"output_folder, or restore these:{''.join(changes)}"
+            )
+
+    def results(self, cell: Cell) -> dict[str, Any] | None:
+        path = self.folder(cell) / "protos/results.json"
+        return read_json(path) if self._noted(cell).get("finished") and path.exists() else None
+
+    def summary(self, finished: Finished) -> Summary:
+        outcomes, groups = [], np.array([])
+        for cell, results in finished.items():
+            correct, groups = _answers(self.folder(cell) / "protos/predictions.csv")
+            outcomes.append(Outcome(cell, results, correct))
+        summary = summarise(outcomes, self.cells, {None: groups}, self.varied, _obstacle(finished))
+        if any(results["stage"] == "valid" for results in finished.values()):
+            summary.notes.append("The recipe has no test stage: its last validation stands in.")
+        if len(set(groups)) == len(groups):
+            summary.notes.append(
+                "The recipe's manifest names no speakers, so clips count as independent."
+            )
+        starts = {(c.seed, c.value, results["first_batch"]) for c, results in finished.items()}
+        if len(starts) > len({(cell.seed, cell.value) for cell in finished}):
+            summary.notes.append("Runs with the same seed did not start exactly alike.")
+        return summary
+
+
+def launch(arguments: list[str], log: Path, ranks: int) -> int:
+    """Run one of our commands, and return its exit status. It ends when we are told to."""
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local_addr", "127.0.0.1"]
+    launcher = [*torchrun, f"--nproc_per_node={ranks}"] if ranks > 1 else []
+    command = [sys.executable, *launcher, "-m", "speechbrain_protos", *arguments]
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            return process.wait()
+        finally:
+            process.terminate()
+            signal.signal(signal.SIGTERM, previous)
+
+
+def _cause(log: Path) -> str:
+    """Our message or the first exception; what follows is the other ranks' and torchrun's."""
+    last = "The recipe stopped without a word"
+    with log.open(encoding="utf-8", errors="replace") as file:
+        for line in filter(None, map(str.strip, file)):
+            if found := _ERROR.match(line):
+                return found[1] or found[2]
+            last = line
+    return last
+
+
+def _obstacle(finished: Finished) -> str:
+    """Why these runs allow no verdict, if they don't."""
+    if len({results["data"]["fingerprint"] for results in finished.values()}) > 1:
+        return (
+            "There is no verdict, because the runs do not share their test clips. If the recipe "
+            "splits its data by the seed, prepare its manifests once and give them to every run."
+        )
+    starts = {(c.objective, c.value, results["first_batch"]) for c, results in finished.items()}
+    if len(starts) < len(finished):
+        return (
+            "There is no verdict, because the seed does not change the recipe's run. Its YAML must "
+            "pass its seed to speechbrain.utils.seed_everything before it makes the models."
+        )
+    return ""
+
+
+def _answers(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Each clip's correctness and group, in an order that doesn't depend on the recipe's loader."""
+    with path.open(encoding="utf-8", newline="") as file:
+        rows: list[tuple] = sorted(
+            (
+                clip_key(Path(row["path"]), float(row.get("start", 0)), row["label"]),
+                *(row[column] for column in ("path", "id", "group", "correct")),
+            )
+            for row in csv.DictReader(file)
+        )
+    groups = [group or f"clip {name}" for *_, name, group, _ in rows]
+    return np.array([int(row[-1]) for row in rows]), np.unique(groups, return_inverse=True)[1]

@@ -1,0 +1,194 @@
+"""From a SpeechBrain recipe's batches to coded factors."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from speechbrain import Stage
+from speechbrain.dataio.batch import PaddedData
+from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
+from torch import Tensor
+
+from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.factors.coding import Factor, Value
+from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
+from speechbrain_protos.files import read_json, write_json
+
+Item = Mapping[str, Any]
+"""One clip, as a `DynamicItemDataset` gives it."""
+
+CODER_FORMAT = 1
+_MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}  # in a column of numbers
+
+
+@register_checkpoint_hooks
+class FactorCoder:
+    """Measures and codes a batch's factors, for `FactorPrototypes` and `JointPrototypes`.
+
+    A clip with an `id` is measured once. A checkpointer can save and recover the levels.
+
+    Arguments
+    ---------
+    names : list of str
+        Keys of the batch, built-in measures, or names in `measures`.
+    levels : int
+        How many levels a numeric factor is cut into.
+    continuous : bool
+        Code a numeric factor as one standardised number, and not one-hot.
+    measures : dict, optional
+        Your own, by name: `(samples, sample_rate) -> float`.
+    audio_key : str
+        The batch's key for the waveform.
+    sample_rate : int
+        Of that waveform.
+
+    Example
+    -------
+    >>> from speechbrain.dataio.batch import PaddedBatch
+    >>> tone = torch.sin(torch.arange(8_000) / 10)
+    >>> train_data = [{"id": str(gain), "sig": gain * tone} for gain in (0.01, 0.1, 0.2, 0.9)]
+    >>> coder = FactorCoder(["loudness"], levels=2).fit(train_data)
+    >>> coder(PaddedBatch([train_data[0], train_data[3]]), Stage.TRAIN)
+    tensor([[1., 0.],
+            [0., 1.]])
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str] = BUILT_IN,
+        *,
+        levels: int = 3,
+        continuous: bool = False,
+        measures: Mapping[str, Measure] | None = None,
+        audio_key: str = "sig",
+        sample_rate: int = 16_000,
+    ):
+        if not names or levels < 2:
+            raise InputError("Name at least one factor, and cut it into at least 2 levels.")
+        self.names, self.levels, self.continuous = list(dict.fromkeys(names)), levels, continuous
+        self.audio_key, self.sample_rate = audio_key, sample_rate
+        self.factors: list[Factor] = []
+        self._measures = built_in_measures(fit_pitch_range=True) | dict(measures or {})
+        self._measured: dict[Stage, dict[Any, tuple[float, ...]]] = {stage: {} for stage in Stage}
+
+    @property
+    def dim(self) -> int:
+        """The number of dimensions that the codes take."""
+        return sum(factor.width for factor in self._fitted())
+
+    def fit(self, train_data: Iterable[Item]) -> "FactorCoder":
+        """Cut the levels on these clips, which must be training clips."""
+        self._fit([self._values(clip, Stage.TRAIN) for clip in train_data])
+        return self
+
+    def __call__(self, batch: Any, stage: Stage) -> Tensor:
+        """[B, dim] on the CPU, with NaN where a factor is missing."""
+        return self._code([self._values(clip, stage) for clip in items_of(batch)])
+
+    def _values(self, clip: Item, stage: Stage) -> list[Any]:
+        wanted = [name for name in self.names if name not in clip]
+        known = self._measured[stage]  # splits may number their clips alike
+        if (values := known.get(key := _plain(clip.get("id")))) is None:
+            values = self._measure(wanted, self._samples(clip, wanted)) if wanted else ()
+            if key is not None:
+                known[key] = values
+        measured = dict(zip(wanted, values, strict=True))
+        return [_plain(clip[name]) if name in clip else measured[name] for name in self.names]
+
+    def _samples(self, clip: Item, wanted: list[str]) -> np.ndarray:
+        if unknown := [name for name in wanted if name not in self._measures]:
+            raise unknown_name("factor", unknown[0], [*self._measures, *clip])
+        if self.audio_key not in clip:
+            raise InputError(
+                f"The batch has no audio under {self.audio_key!r} to measure {wanted[0]} in. Set "
+                f"audio_key to one of {', '.join(clip)}."
+            )
+        wav = torch.as_tensor(clip[self.audio_key]).float().squeeze()
+        return (wav.mean(dim=1) if wav.ndim == 2 else wav).numpy(force=True)
+
+    def _measure(self, names: list[str], samples: np.ndarray) -> tuple[float, ...]:
+        measures = {name: self._measures[name] for name in names}
+        return tuple(measure_all(measures, samples, self.sample_rate).values())
+
+    def _fit(self, rows: list[list[Any]]) -> None:
+        if not rows:
+            raise InputError("There are no training clips to cut the factors' levels on.")
+        self.factors = []
+        for name, cells in zip(self.names, zip(*rows, strict=True), strict=True):
+            numbers = [_number(cell) for cell in cells]
+            numeric = numbers.count(None) < sum(n is not None and n == n for n in numbers)
+            values = _typed(name, cells, numeric or None not in numbers)
+            self.factors.append(Factor.fit(name, values, self.levels, self.continuous))
+
+    def _code(self, rows: list[list[Any]]) -> Tensor:
+        codes = [
+            factor.code(_typed(factor.name, cells, numeric=factor.cuts is not None))
+            for factor, cells in zip(self._fitted(), zip(*rows, strict=True), strict=True)
+        ]
+        return torch.tensor(np.hstack(codes), dtype=torch.float32)
+
+    def _fitted(self) -> list[Factor]:
+        if not self.factors:
+            raise InputError("The factors have no levels yet. Call fit(train_data) first.")
+        return self.factors
+
+    @mark_as_saver
+    def _save(self, path: Path) -> None:
+        factors = [factor.model_dump() for factor in self.factors]
+        write_json(path, {"format": CODER_FORMAT, "factors": factors})
+
+    @mark_as_loader
+    def _recover(self, path: Path, end_of_epoch: bool) -> None:
+        stored = read_json(path)
+        if stored["format"] > CODER_FORMAT:
+            raise InputError(f"{path} is in a newer format. Upgrade speechbrain-protos.")
+        self.factors = [Factor(**factor) for factor in stored["factors"]]
+
+
+def items_of(batch: Any) -> list[dict[str, Any]]:
+    """A `PaddedBatch`, or a dict of stacked values, as its clips with their padding cut off."""
+    if isinstance(batch, tuple | list):
+        raise InputError("Factors need batches with named entries, as a PaddedBatch has.")
+    columns = {}
+    for key, value in (batch if isinstance(batch, Mapping) else vars(batch)).items():
+        if isinstance(value, PaddedData):
+            value = _unpadded(*value)
+        if isinstance(value, Tensor | list | tuple | np.ndarray) and not key.startswith("_"):
+            columns[key] = value
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _unpadded(rows: Tensor, lengths: Tensor) -> list[Tensor]:
+    if rows.ndim == 1:
+        return list(rows)
+    ends = (lengths * rows.shape[1]).round().long().tolist()
+    return [row[:end] for row, end in zip(rows, ends, strict=True)]
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, Tensor | np.ndarray | np.generic):
+        return value
+    if math.prod(value.shape) != 1:
+        raise InputError(f"A factor is one number or word a clip, not {list(value.shape)} numbers.")
+    return value.item()
+
+
+def _number(cell: Any) -> float | None:
+    """NaN for an empty cell, and None for a word."""
+    try:
+        return math.nan if str(cell).strip().casefold() in _MISSING else float(cell)
+    except (TypeError, ValueError):
+        return None
+
+
+def _typed(name: str, cells: Sequence[Any], numeric: bool) -> list[Value]:
+    if not numeric:
+        return [None if cell is None else str(cell).strip() or None for cell in cells]
+    numbers: list[Value] = [_number(cell) for cell in cells]
+    if None in numbers:
+        word = cells[numbers.index(None)]
+        raise InputError(f"{word!r} is not a number, but most of the column {name} is.")
+    return numbers

@@ -1,0 +1,107 @@
+"""Listening to a recipe's classifier.
+
+Hooks catch what goes in and out. A wrapper module would change the checkpoint's keys, and
+SpeechBrain would then load nothing, without a word.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import speechbrain as sb
+import torch
+from speechbrain.augment.augmenter import Augmenter
+from speechbrain.nnet.losses import AngularMargin
+from torch import Tensor, nn
+
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.prototypes.shapes import as_rows
+from speechbrain_protos.swap.discover import find_classifier, find_parts, option
+
+_MOST_COSINE = 1.05  # half precision overshoots a little
+
+
+class Heard(NamedTuple):
+    """What ran for one loss."""
+
+    calls: list[tuple[Tensor, Tensor]]  # of the classifier: its input and output
+    augmenters: list[Augmenter]
+    margin_scales: list[float]  # of the angular margins in the recipe's loss
+
+
+class Tap:
+    def __init__(self, brain: sb.Brain, classifier: str | None):
+        self.name, self.classifier = find_classifier(brain, classifier)
+        self.heard, self.is_chosen = Heard([], [], []), classifier is not None
+        self.classifier.register_forward_hook(self._catch, with_kwargs=True)
+        for augmenter in find_parts(brain, Augmenter):
+            augmenter.register_forward_hook(lambda part, *_: self.heard.augmenters.append(part))
+        for margin in find_parts(brain, AngularMargin):
+            margin.register_forward_hook(
+                lambda part, *_: self.heard.margin_scales.append(part.scale)
+            )
+
+    def _catch(self, module: nn.Module, args: tuple, kwargs: dict[str, Any], output: Any) -> None:
+        scores = output[0] if isinstance(output, tuple) else output
+        # Two are enough to tell that there was more than one.
+        self.heard.calls[:-1] = []
+        self.heard.calls.append(([*args, *kwargs.values()][0], scores))
+
+    def take(self) -> Heard:
+        """What ran since the last time."""
+        heard, self.heard = self.heard, Heard([], [], [])
+        return heard
+
+    def embeddings_and_scores(self, heard: Heard, predictions: Any) -> tuple[Tensor, Tensor]:
+        """[B, k] and [B, C]. The scores are those in `predictions`, if the recipe altered them."""
+        if not heard.calls:
+            raise InputError(
+                f"The swap has no fresh embedding: the module {self.name!r} did not run "
+                "for this loss. The swap can't see it in a copy, or when its .forward() is called "
+                f"directly. Otherwise, set {option('classifier')}."
+            )
+        if len(heard.calls) > 1:
+            raise InputError(
+                f"The module {self.name!r} ran more than once for one loss, so the embedding may "
+                "be stale. Call PrototypeTerm in compute_objectives instead."
+            )
+        ((given, output),) = heard.calls
+        embeddings = as_rows(given, f"The input of {self.name!r}")
+        scores = as_rows(output, f"The output of {self.name!r}")
+        rows = [(len(scores),), (len(scores), 1)]
+        found = [t for t in _tensors(predictions) if t.shape[:-1] in rows and t is not given]
+        alike = [t for t in found if t.shape[-1] == scores.shape[1]]
+        if not alike and self.is_chosen:  # it may be a hidden layer
+            alike = [t for t in found if t.shape[-1] not in (1, embeddings.shape[1])]
+        scores = as_rows(alike[0], "predictions") if len(alike) == 1 else scores
+        if scores.shape[1] < 2:
+            raise InputError(f"The swap needs a score for each class, and {self.name!r} gives one.")
+        return embeddings, scores
+
+    @torch.no_grad()
+    def gives_cosines(self, heard: Heard, scores: Tensor) -> bool:
+        """Whether the scores stay within ±1 however long the embedding is."""
+        if scores.abs().max() > _MOST_COSINE:
+            return False
+        ((given, _),) = heard.calls
+        modes = {module: module.training for module in self.classifier.modules()}
+        self.classifier.eval()
+        try:
+            output = self.classifier.forward(1_000 * given)
+        except TypeError:  # it takes more than the embedding, so it can't be asked
+            return True
+        finally:
+            for module, training in modes.items():
+                module.training = training
+        return bool(next(_tensors(output)).abs().max() <= _MOST_COSINE)
+
+
+def are_probabilities(scores: Tensor) -> bool:
+    return bool(scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 0.01)
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor) and value.is_floating_point():
+        yield value
+    elif isinstance(value, tuple | list | Mapping):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors(part)
