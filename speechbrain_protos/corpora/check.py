@@ -1,6 +1,7 @@
 """The check before training, which finds every problem at once."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -9,12 +10,13 @@ from tqdm import tqdm
 
 from speechbrain_protos.audio import CUT_OFF
 from speechbrain_protos.corpora import cautions
-from speechbrain_protos.corpora.check_file import CheckedFile, check_file
+from speechbrain_protos.corpora.check_file import check_file
 from speechbrain_protos.corpora.records import Clip, Corpus
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.parallel import map_ahead
 
-_FILES_A_TASK = 16  # handing a short file to a thread costs a fifth of checking it
+_FILES_A_TASK = 64
+_BYTES_FETCHED = 1 << 16
 
 
 @dataclass
@@ -29,20 +31,18 @@ def check_audio(corpus: Corpus, progress: bool = True) -> tuple[Corpus, Findings
     by_file: dict[Path, list[int]] = defaultdict(list)
     for index, clip in enumerate(corpus.clips):
         by_file[clip.path].append(index)
-    files = list(by_file.values())
 
-    def check(task: list[list[int]]) -> list[CheckedFile]:
-        return [check_file([corpus.clips[index] for index in indices]) for indices in task]
-
-    size = min(_FILES_A_TASK, 1 + len(files) // 100)
-    tasks = (files[first : first + size] for first in range(0, len(files), size))
-    results = chain.from_iterable(map_ahead(check, tasks))
-    bar = tqdm(results, "Checking audio", len(files), unit="file", disable=not progress)
+    # Decoding takes the GIL for every packet, so threads slow it. They only hide a slow disk.
+    paths = list(by_file)
+    tasks = (paths[first : first + _FILES_A_TASK] for first in range(0, len(paths), _FILES_A_TASK))
+    fetched = chain.from_iterable(map_ahead(_fetch, tasks))
     outcomes: dict[int, Clip | str] = {}
     cut_off, unheard = [], []
-    for indices, checked in zip(files, bar, strict=True):
-        outcomes.update(zip(indices, checked.outcomes, strict=True))
-        cut_off += [corpus.clips[indices[0]]] * checked.cut_off
+    for path in tqdm(fetched, "Checking audio", len(paths), unit="file", disable=not progress):
+        clips = [corpus.clips[index] for index in by_file[path]]
+        checked = check_file(clips)
+        outcomes.update(zip(by_file[path], checked.outcomes, strict=True))
+        cut_off += clips[:1] * checked.cut_off
         unheard += checked.unheard
 
     good, bad = [], list(corpus.bad_rows)
@@ -60,6 +60,16 @@ def check_audio(corpus: Corpus, progress: bool = True) -> tuple[Corpus, Findings
         *(f"{clip.where}: {CUT_OFF}" for clip in cut_off),
     ]
     return replace(corpus, clips=good, bad_rows=[], warnings=[]), Findings(bad, [], warnings)
+
+
+def _fetch(paths: list[Path]) -> list[Path]:
+    """Bring the start of each file into the system's cache."""
+    for path in paths:
+        with suppress(OSError, ValueError):  # the check reports it
+            if path.is_file():
+                with path.open("rb", buffering=0) as file:
+                    file.read(_BYTES_FETCHED)
+    return paths
 
 
 def check_splits(corpus: Corpus, splits: Splits, test_fold: int | None) -> Findings:

@@ -1,6 +1,5 @@
 """Decoding the clips of one file, to learn whether they can be trained on."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -30,15 +29,17 @@ def check_file(clips: list[Clip]) -> CheckedFile:
     try:
         clips = list(map(_within_stated_length, clips))
         length = duration(path) if any(c.start or c.end is not None for c in clips) else None
-        digest = file_digest(path) if os.path.isfile(path) else ""
-    except (AudioError, OSError) as error:
-        reason = error.reason if isinstance(error, AudioError) else str(error)
-        return CheckedFile([reason] * len(clips))
+    except AudioError as error:
+        return CheckedFile([error.reason] * len(clips))
+    digest = ""
     for clip in clips:
         try:
-            checked.outcomes.append(_check_clip(clip, length, digest, checked))
-        except AudioError as error:
-            checked.outcomes.append(error.reason)
+            if isinstance(outcome := _check_clip(clip, length, checked), Clip):
+                digest = digest or file_digest(path)  # only now, so that a refusal is quick
+                outcome = replace(outcome, digest=digest)
+        except (AudioError, OSError) as error:
+            outcome = error.reason if isinstance(error, AudioError) else str(error)
+        checked.outcomes.append(outcome)
     return checked
 
 
@@ -48,7 +49,7 @@ def _within_stated_length(clip: Clip) -> Clip:
     return clip
 
 
-def _check_clip(clip: Clip, length: float | None, digest: str, checked: CheckedFile) -> Clip | str:
+def _check_clip(clip: Clip, length: float | None, checked: CheckedFile) -> Clip | str:
     """`length` is the file's, and is needed only for a segment."""
     with Recording(clip.path) as recording:
         rate, stated_rate = recording.rate, recording.stated_rate
@@ -85,7 +86,6 @@ def _check_clip(clip: Clip, length: float | None, digest: str, checked: CheckedF
         in_samples=False,
         seconds=seconds,
         sample_rate=stated_rate,
-        digest=digest,
     )
 
 
