@@ -78,8 +78,9 @@ def heat_maps(
         image = axes.imshow(values, "RdBu", vmin=-limit, vmax=limit, aspect="auto")
         if 0 < len(columns) <= MOST_NAMES:
             names = list(map(_short, columns))
+            slant = 40 if len(names) <= 30 else 90
             axes.set_xticks(
-                range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor"
+                range(len(names)), names, rotation=slant, ha="right", rotation_mode="anchor"
             )
         if len(rows) <= MOST_NAMES and any(rows):
             axes.set_yticks(range(len(rows)), [_short(row, 32) for row in rows])

@@ -95,7 +95,7 @@ class Results:
         page = Page(
             "/".join(self.folder.resolve().parts[-3:-1]),
             f"{'The recipe as it is' if objective == NONE else loss}{epoch}. "
-            f"{len(answers.clips)} clips and {len(answers.names)} classes.",
+            f"{len(answers.clips):,} clips and {len(answers.names):,} classes.",
         )
         sections.scores(page, results)
         if results["stage"] == "valid":
