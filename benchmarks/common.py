@@ -16,6 +16,7 @@ import torch
 from speechbrain_protos.config.hparams import Hparams, bundled_hparams, load_hparams
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.training.brain import PrototypeBrain
+from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -41,6 +42,22 @@ def scratch() -> Path:
 def hparams(manifest: Path, encoder: str = "whisper", **overrides: Any) -> Hparams:
     own = {"data_folder": manifest, "output_folder": scratch(), "noprogressbar": True}
     return load_hparams(bundled_hparams(encoder), own | overrides)
+
+
+def model(corpus: str, fold: int = 1, encoder: str = "whisper", **overrides: Any) -> Path:
+    """A trained model's folder. With PROTOS_RUNS set, the runs are kept there for the next time."""
+    usual = hparams(data(f"{corpus}.csv"), encoder).settings
+    name = [f"{k}={v}" for k, v in overrides.items() if v != getattr(usual, k)]
+    folder = Path(
+        os.environ.get("PROTOS_RUNS", SCRATCH.name), "_".join([corpus, str(fold), encoder, *name])
+    )
+    if not (folder / "results.json").exists():
+        train(
+            hparams(
+                data(f"{corpus}.csv"), encoder, test_fold=fold, output_folder=folder, **overrides
+            )
+        )
+    return folder / "model"
 
 
 def brain_for(manifest: Path, encoder: str, **overrides: Any) -> tuple[PrototypeBrain, list[int]]:

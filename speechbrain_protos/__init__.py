@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
     from speechbrain_protos.swap.hook import PrototypeSwap
     from speechbrain_protos.training.brain import PrototypeBrain
+    from speechbrain_protos.training.teaching import teach
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "PrototypeTerm",
     "relevance",
     "run_recipe",
+    "teach",
 ]
 __getattr__ = lazy_names(
     __name__,
@@ -39,5 +41,6 @@ __getattr__ = lazy_names(
         "prototypes": ["ClassPrototypes", "FactorPrototypes", "JointPrototypes"],
         "swap.hook": ["PrototypeSwap"],
         "training.brain": ["PrototypeBrain"],
+        "training.teaching": ["teach"],
     },
 )

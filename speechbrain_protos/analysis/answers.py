@@ -9,6 +9,7 @@ from torch import Tensor
 
 from speechbrain_protos.analysis import metrics
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.splits import groups_of
 from speechbrain_protos.model.folder import Model
 
 
@@ -30,7 +31,13 @@ class Answers(NamedTuple):
         return cls(names, clips, labels, torch.cat(guesses), torch.cat(confidence))
 
     def scores(self) -> dict[str, float]:
-        return metrics.scores(self.guesses, self.confidence, self.labels)
+        correct, groups = (self.guesses == self.labels).numpy(), np.array(groups_of(self.clips))
+        scores = metrics.scores(self.guesses, self.confidence, self.labels)
+        return scores | metrics.interval(correct, groups)
+
+    def by_class(self) -> dict[str, dict[str, float | None]]:
+        rows = metrics.by_class(self.guesses, self.labels, len(self.names))
+        return dict(zip(self.names, rows, strict=True))
 
 
 class Split(NamedTuple):
@@ -40,6 +47,7 @@ class Split(NamedTuple):
     labels: Tensor
     embeddings: Tensor
     levels: dict[str, np.ndarray]  # by factor
+    indices: Sequence[int]  # in the corpus
 
     @torch.no_grad()
     def answers(self, model: Model) -> Answers:

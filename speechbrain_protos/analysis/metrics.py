@@ -1,6 +1,8 @@
 """Scores of a classifier, and the geometry of its embeddings."""
 
+import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -22,6 +24,46 @@ def scores(guesses: Tensor, confidence: Tensor, labels: Tensor) -> dict[str, flo
         "uar": (labels.bincount(correct) / sizes)[sizes > 0].mean().item(),
         "calibration_error": bins.bincount(confidence - correct).abs().sum().item() / len(labels),
     }
+
+
+def interval(correct: np.ndarray, groups: np.ndarray) -> dict[str, float]:
+    """A 95% interval for the accuracy on new speakers or sources, by Korn and Graubard's method.
+
+    It is Clopper and Pearson's, for as many independent clips as would give the variance that is
+    seen between the groups, and fewer if the groups are too few to tell that variance.
+
+    >>> interval(np.arange(100) < 90, groups=np.arange(100))
+    {'ci_low': 0.8238, 'ci_high': 0.951}
+    """
+    members = np.unique(groups, return_inverse=True)[1]
+    count, clusters, accuracy = len(correct), members.max() + 1, correct.mean()
+    worth = 1.0
+    if clusters > 1:
+        variance = np.square(np.bincount(members, correct - accuracy)).sum() / count**2
+        variance *= clusters / (clusters - 1) * (count - 1) / count
+        worth = min(count, accuracy * (1 - accuracy) / variance) if variance > 1e-15 else count
+        worth *= (stats.t.isf(0.025, count - 1) / stats.t.isf(0.025, clusters - 1)) ** 2
+        worth = max(worth, 1.0)
+    right, wrong = worth * accuracy, worth * (1 - accuracy)
+    low = stats.beta.ppf(0.025, right, wrong + 1) if right else 0
+    high = stats.beta.isf(0.025, right + 1, wrong) if wrong else 1
+    return {"ci_low": round(float(low), 4), "ci_high": round(float(high), 4)}
+
+
+def by_class(guesses: Tensor, labels: Tensor, num_classes: int) -> list[dict[str, float | None]]:
+    """Each class's count, precision and recall; None where there is nothing to divide by."""
+    columns = labels[guesses == labels], guesses, labels
+    counts = zip(
+        *(column.bincount(minlength=num_classes).tolist() for column in columns), strict=True
+    )
+    return [
+        {
+            "count": size,
+            "precision": hits / said if said else None,
+            "recall": hits / size if size else None,
+        }
+        for hits, said, size in counts
+    ]
 
 
 def class_means(embeddings: Tensor, labels: Tensor, num_classes: int) -> Tensor:

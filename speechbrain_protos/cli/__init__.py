@@ -5,11 +5,39 @@ import sys
 from collections.abc import Sequence
 
 from speechbrain_protos import __version__
-from speechbrain_protos.cli import check, compare, copy, demo, explain, export, predict, swap, train
+from speechbrain_protos.cli import (
+    check,
+    compare,
+    copy,
+    demo,
+    detect,
+    embed,
+    evaluate,
+    explain,
+    export,
+    predict,
+    swap,
+    teach,
+    train,
+)
 from speechbrain_protos.cli.console import console
 from speechbrain_protos.cli.overrides import parse_arguments
 
-COMMANDS = [demo, train, predict, explain, check, compare, swap, export, copy]
+COMMANDS = [
+    demo,
+    train,
+    predict,
+    detect,
+    explain,
+    evaluate,
+    embed,
+    teach,
+    check,
+    compare,
+    swap,
+    export,
+    copy,
+]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

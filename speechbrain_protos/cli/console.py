@@ -10,7 +10,6 @@ from contextlib import contextmanager
 
 from speechbrain_protos.errors import InputError
 
-EPOCH_LOGGER = "speechbrain.utils.train_logger"
 LOGGERS = ("speechbrain_protos",)
 
 

@@ -8,7 +8,7 @@ from speechbrain_protos.files import check_writable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, with_audio=False)
+    add_model_arguments(parser, with_audio=False, with_device=False)
     parser.add_argument("--onnx", type=Path, metavar="FILE", required=True, help="where to write")
 
 

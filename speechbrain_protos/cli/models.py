@@ -3,18 +3,41 @@
 import argparse
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from speechbrain_protos.errors import InputError
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, with_audio: bool = True) -> None:
+def add_model_arguments(
+    parser: argparse.ArgumentParser, with_audio: bool = True, with_device: bool = True
+) -> None:
     parser.add_argument("model", metavar="MODEL", help="RUN/model, or a name on the Hub")
     parser.add_argument(
         "--trust", action="store_true", help="allow a model whose encoder is its author's own code"
     )
     if with_audio:
         parser.add_argument("files", metavar="FILE_OR_FOLDER", nargs="+", help="audio")
+    if with_device:
         parser.add_argument("--device", help="cpu or cuda; by default the GPU, if there is one")
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser, fold_help: str) -> None:
+    parser.add_argument("--label_column", metavar="NAME", help="the column that holds the labels")
+    parser.add_argument("--data_root", type=Path, metavar="FOLDER", help="where the paths start")
+    parser.add_argument("--test_fold", type=int, metavar="N", help=fold_help)
+    parser.add_argument(
+        "--skip_bad_files",
+        nargs="?",
+        const="True",
+        choices=["True", "False"],
+        help="leave out clips that can't be used",
+    )
+
+
+def reading_settings(options: argparse.Namespace) -> dict[str, Any]:
+    from speechbrain_protos.data.dataset import READING
+
+    return {name: value for name in READING if (value := getattr(options, name)) is not None}
 
 
 def audio_files(names: Iterable[str]) -> list[Path]:

@@ -1,6 +1,7 @@
 """Classify recordings of any length, as CSV on standard output."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,11 +13,19 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import csv_line
 
 if TYPE_CHECKING:
-    from speechbrain_protos.inference.classifier import Classifier, Prediction
+    from speechbrain_protos.inference.classifier import Classifier
+    from speechbrain_protos.inference.predictor import Prediction
+
+logger = logging.getLogger(__name__)
+
+_SPANS_SHOWN = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
+    parser.add_argument(
+        "--span", action="store_true", help="add the start and end of what the model heard"
+    )
     parser.add_argument("--timeline", action="store_true", help="one row for each window")
     parser.add_argument(
         "--window",
@@ -25,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the timeline's window; by default the median training clip's length",
     )
     parser.add_argument(
-        "--reject", action="store_true", help="answer 'unknown' far from every prototype"
+        "--reject", action="store_true", help="answer 'unknown' for a sound unlike every class"
     )
     parser.add_argument(
         "--false_rejection_rate",
@@ -49,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
     timeline = options.timeline or options.window is not None
     columns = (
         ["label", "probability"]
-        + ["start", "end"] * timeline
+        + ["start", "end"] * (timeline or options.span)
         + ["distance", "rejected"] * (rate is not None)
     )
     sys.stdout.write(csv_line(["path", *columns]))
@@ -60,15 +69,29 @@ def run(options: argparse.Namespace) -> None:
         rows = (row for path in progress for row in _timeline(classifier, path, options.window))
     else:
         rows = (row for row in zip(progress, classifier.predict_files(files), strict=True))
-    failed = False
+    failed, cut = False, 0
     for path, answer in rows:
         if isinstance(answer, InputError):
             print_error(answer)
             failed = True
         else:
             sys.stdout.write(csv_line([str(path), *(getattr(answer, name) for name in columns)]))
+            if (
+                "start" not in columns
+                and _is_part(path, answer)
+                and (cut := cut + 1) <= _SPANS_SHOWN
+            ):
+                logger.info(
+                    "%s: heard %.2f to %.2f s. --span lists this.", path, answer.start, answer.end
+                )
     if failed:
         sys.exit(1)
+
+
+def _is_part(path: Path, answer: "Prediction") -> bool:
+    from speechbrain_protos.audio import is_longer_than
+
+    return answer.start > 0 or is_longer_than(path, answer.end + 0.1)
 
 
 def _timeline(

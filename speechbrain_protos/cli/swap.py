@@ -1,13 +1,11 @@
 """Run someone's SpeechBrain recipe, unedited, with another objective, and report how it scores."""
 
 import argparse
-import logging
 import re
 import runpy
 import sys
 from pathlib import Path
 
-from speechbrain_protos.cli.console import EPOCH_LOGGER
 from speechbrain_protos.errors import InputError
 
 OPTIONS = {
@@ -44,7 +42,6 @@ def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.swap.hook import PrototypeSwap
 
     swap = PrototypeSwap(**{name: getattr(options, name) for name in OPTIONS if name in options})
-    logging.getLogger(EPOCH_LOGGER).handlers.clear()  # the recipe shows its own log
     sys.argv = [str(options.script), *options.arguments]
     sys.path.insert(0, str(options.script.resolve().parent))
     try:

@@ -7,20 +7,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from speechbrain_protos.analysis.answers import Answers
+from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.training.run import Run
 
 
-def fit_logistic(run: Run) -> None:
-    """Leave `predictions.csv` and `results.json`, as a trained run does."""
+def fit_logistic(run: Run, examples: Examples) -> None:
+    """Leave `predictions.csv` and `results.json`, as a trained run does, from the same views."""
     data, splits, folder = run.data, run.splits, run.settings.output_folder
-    cache = run.cache(run.encoder)
 
     def features(indices: list[int]) -> np.ndarray:
-        return torch.cat([cache[run.takes[index]] for index in indices]).numpy()
+        return torch.cat([examples.vectors(index) for index in indices]).numpy()
 
-    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-    model.fit(features(splits.train), data.labels[splits.train].numpy())
+    weights = "balanced" if run.settings.balance else None
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000, class_weight=weights))
+    rows = features(splits.train)
+    model.fit(rows, data.labels[splits.train].numpy().repeat(len(rows) // len(splits.train)))
     results: dict[str, object] = {"objective": "logistic", "valid": None}
     for name, indices in (("valid", splits.valid), ("test", splits.test)):
         if indices:

@@ -22,8 +22,8 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import read_json
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.encoder import build_encoder
-from speechbrain_protos.training.output_folder import occupied
-from speechbrain_protos.training.publish import publish
+from speechbrain_protos.training.fit import fit_and_publish
+from speechbrain_protos.training.output_folder import as_begun, begun, occupied
 from speechbrain_protos.training.run import Run
 
 LOGISTIC = "logistic"
@@ -80,6 +80,11 @@ class Comparison(RunGrid):
         return summarise(outcomes, self.cells, self.test_groups, self.varied)
 
     def _plan(self) -> None:
+        # A comparison that an earlier release began is finished as it was begun.
+        runs = sorted(self.output_folder.glob("runs/*"))
+        earlier = on_main(lambda: next(filter(None, map(begun, runs)), None))
+        hparams = as_begun(load_hparams(self.path, self.overrides), earlier)
+        self.overrides, self.settings = dict(hparams.overrides), hparams.settings
         self.data = Data(self.settings, progress=not self.settings.noprogressbar)
         self.title = self.data.corpus.name
         # One held-out fifth seldom has enough speakers to tell two objectives apart.
@@ -110,11 +115,10 @@ class Comparison(RunGrid):
         with occupied(self.folder(cell)):
             run = Run(self._hparams(cell), self.data, self.shared)
             if cell.objective == LOGISTIC:
-                run.cache(run.encoder)  # every rank takes part in this
-                on_main(lambda: fit_logistic(run))
+                examples = run.examples([run.encoder])  # every rank takes part in this
+                on_main(lambda: fit_logistic(run, examples))
             else:
-                trained = run.fit()
-                on_main(lambda: publish(run, trained, scores_only=True))
+                fit_and_publish(run, scores_only=True)
 
     def _hparams(self, cell: Cell) -> Hparams:
         own = {
@@ -133,7 +137,7 @@ class Comparison(RunGrid):
             return None
         results = read_json(path)
         epochs = cell.value if self.varied == "number_of_epochs" else self.settings.epochs
-        return results if cell.objective == LOGISTIC or len(results["history"]) == epochs else None
+        return results if len(results.get("history", ())) in (0, epochs) else None
 
     def _correct(self, cell: Cell) -> np.ndarray:
         with (self.folder(cell) / "predictions.csv").open(encoding="utf-8", newline="") as file:

@@ -28,7 +28,7 @@ Names = Annotated[
 Precision = Literal["fp32", "bf16", "fp16"]
 
 
-def _user_cache() -> Path:
+def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "speechbrain-protos")
 
 
@@ -105,8 +105,8 @@ class ObjectiveSettings(Group):
     """the objective"""
 
     objective: Annotated[str, SHARED] = "prototypes"
-    """prototypes, factors, joint, ce, focal, opl, center, variational, aam, glvq, grlvq, gmlvq
-    or lgmlvq"""
+    """prototypes, ridge, factors, joint, ce, focal, opl, center, variational, aam, glvq, grlvq,
+    gmlvq or lgmlvq"""
     codebook: Any = "auto"
     """auto, orthogonal, jlt, simplex, spread, or your own: a .npy file or a list of rows"""
     scale: PositiveFloat | Literal["sqrt_k"] = 1.0
@@ -115,6 +115,10 @@ class ObjectiveSettings(Group):
     """of the objective's second term; by default 1/k, and 1 for opl"""
     label_smoothing: Fraction = 0.0
     """in the cross-entropy"""
+    penalty: PositiveFloat | None = None
+    """ridge's, on the squared weights; by default the best on held-out speakers"""
+    keep_sums: Annotated[bool, FREE] = True
+    """keep in a ridge model the sums that `teach` needs; they reveal something of the clips"""
     margin: NonNegativeFloat = 0.2
     """aam's angular margin, in radians"""
     cosine_scale: PositiveFloat = 30.0
@@ -244,7 +248,7 @@ class RunSettings(Group):
 
     output_folder: Annotated[Path, FREE, SHARED]
     """where the run goes; the same command again resumes it"""
-    cache_folder: Annotated[Path, FREE] = Field(default_factory=_user_cache)
+    cache_folder: Annotated[Path, FREE] = Field(default_factory=user_cache)
     """where features and factors are kept (by default ~/.cache/speechbrain-protos)"""
     seed: Annotated[int, Field(ge=0, lt=2**32), SHARED] = 0
     """fixes the initial weights, the codebook, the batch order and the augmentation"""

@@ -68,9 +68,13 @@ def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) 
     return [(float(part[0]), float(part[-1]) + FRAME_SECONDS) for part in parts]
 
 
+def can_be_cut(seconds: float, hearing: Hearing) -> bool:
+    return seconds > hearing.untouched and _WORTH_CUTTING * seconds >= hearing.least
+
+
 def candidates(powers: np.ndarray, seconds: float, hearing: Hearing) -> list[Span]:
     """What a model should hear of a recording: one span, or a few for it to choose among."""
-    if seconds <= hearing.untouched or not (found := sounds(powers)):
+    if not can_be_cut(seconds, hearing) or not (found := sounds(powers)):
         return [(0.0, seconds)]
     ((first, last),), gap = found, 0.3 * hearing.least
     strong = sounds(powers, gap, _STRONG_DB)

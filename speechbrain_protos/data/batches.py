@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -86,6 +87,12 @@ class Examples(Dataset):
             features = [main.batch(heard), *(cache.batch(takes) for cache in branches)]
         factors = None if self.factors is None else self.factors[indices]
         return Batch([take.clip for take in takes], features, self.labels[indices], factors)
+
+    def vectors(self, index: int) -> Tensor:
+        """A frozen encoder's vectors of a clip and then of its views, [1 + views, D]."""
+        return torch.cat(
+            [self.caches[0][t] for t in (self.takes[index], *self.views.get(index, ()))]
+        )
 
     def loader(self, indices: Sequence[int]) -> DataLoader:
         """Batches to evaluate, of clips of similar length."""

@@ -3,20 +3,30 @@
 import logging
 import random
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from speechbrain_protos.config.settings import DataSettings
-from speechbrain_protos.corpora import Corpus, read_audio_folder
+from speechbrain_protos.corpora import Clip, Corpus, read_audio_folder
 from speechbrain_protos.corpora.check import Findings, check_audio, check_splits
-from speechbrain_protos.corpora.splits import Splits, default_test_fold, make_splits, with_folds
+from speechbrain_protos.corpora.splits import (
+    Splits,
+    default_test_fold,
+    groups_of,
+    make_splits,
+    with_folds,
+)
 from speechbrain_protos.distributed import on_main
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.files import digest
 
 logger = logging.getLogger(__name__)
 
+READING = ("label_column", "data_root", "skip_bad_files", "test_fold")
 _PROBLEMS_SHOWN = 200
 _WARNINGS_SHOWN = 10
 
@@ -44,6 +54,11 @@ class Data:
             self.names, [(c.audio_id, c.label, c.group, c.fold, c.split) for c in self.clips]
         )
 
+    @cached_property
+    def groups(self) -> list[int]:
+        """Each clip's speaker or source, as a number."""
+        return groups_of(self.clips)
+
     def test_fold(self, settings: DataSettings) -> int | None:
         return default_test_fold(self.clips) if settings.test_fold is None else settings.test_fold
 
@@ -64,15 +79,13 @@ class Data:
         """The splits, or an error that lists every problem. `spare` keeps the clips of tiny
         classes out of validation."""
         splits, found = self.inspect(settings, spare)
-        if problems := found.errors + ([] if settings.skip_bad_files else found.bad_clips):
-            advice = "" if found.errors else " Mend them, or pass --skip_bad_files True."
-            count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
-            raise InputError(f"The data has {count}.{advice}{_listed(problems, _PROBLEMS_SHOWN)}")
-        if found.bad_clips:
-            logger.warning("Skipping these:%s", _listed(found.bad_clips, _PROBLEMS_SHOWN))
-        if found.warnings:
-            logger.warning("In the data:%s", _listed(found.warnings, _WARNINGS_SHOWN))
+        _report(found, settings)
         return splits
+
+    def usable(self, settings: DataSettings) -> list[Clip]:
+        """The clips, for a use that needs no splits, or an error that lists every problem."""
+        _report(replace(self.findings, errors=["it holds no clips"] * (not self.clips)), settings)
+        return self.clips
 
     def sample(self, indices: list[int], size: int = 4_096) -> list[int]:
         """All of `indices` or, if they are more than `size`, an equal number from each class."""
@@ -84,6 +97,24 @@ class Data:
             if taken[label] <= most:
                 sample.append(index)
         return sorted(sample)
+
+
+def data_settings(source: Path, options: dict[str, Any]) -> DataSettings:
+    """How to read `source`, for a command that does not train."""
+    if unknown := options.keys() - set(READING):
+        raise unknown_name("option", min(unknown), READING)
+    return DataSettings(data_folder=source, **options)
+
+
+def _report(found: Findings, settings: DataSettings) -> None:
+    if problems := found.errors + ([] if settings.skip_bad_files else found.bad_clips):
+        advice = "" if found.errors else " Mend them, or pass --skip_bad_files True."
+        count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
+        raise InputError(f"The data has {count}.{advice}{_listed(problems, _PROBLEMS_SHOWN)}")
+    if found.bad_clips:
+        logger.warning("Skipping these:%s", _listed(found.bad_clips, _PROBLEMS_SHOWN))
+    if found.warnings:
+        logger.warning("In the data:%s", _listed(found.warnings, _WARNINGS_SHOWN))
 
 
 def _read(settings: DataSettings) -> Corpus:

@@ -63,6 +63,12 @@ def _by_distances(
         f"It sounds like {label}: it lies {own['distance']:.3g} from {name(own)} {label}, and "
         f"{rival['distance']:.3g} from the nearest rival, {name(rival)} {rival['label']}."
     )
+    if rival["distance"] < own["distance"]:  # a linear head need not agree with the distances
+        sentence = (
+            f"It sounds like {label} by its direction alone, so the answer is doubtful: it lies "
+            f"nearer to {name(rival)} {rival['label']} ({rival['distance']:.3g}) than to "
+            f"{name(own)} {label} ({own['distance']:.3g})."
+        )
     return {"sentence": sentence, "nearest": ranked[:_NEAREST], "own": own, "rival": rival}
 
 

@@ -28,3 +28,4 @@ class Architecture(BaseModel):
     cosine_scale: float = COSINE_SCALE
     prototypes_per_class: int = 1
     relevance_rank: int | None = None
+    novelty_rank: int | None = None  # the principal components of its `Novelty`, if it has one

@@ -25,6 +25,17 @@ class Hearing(BaseModel):
     steady: bool | None = None  # whether some class is a steady sound, such as rain; None: unknown
 
 
+class RidgeSpec(BaseModel):
+    """How a ridge model was solved, so that `teach` can solve it again with more clips."""
+
+    penalty: float
+    balance: bool
+    find_sound: bool
+    views: int
+    seed: int
+    sums_sha256: str = ""  # empty if its author left the sums out
+
+
 class Description(BaseModel):
     format: int = MODEL_FORMAT
     written_by: str = f"speechbrain-protos {__version__}"
@@ -40,6 +51,7 @@ class Description(BaseModel):
     measured_factors: list[str] = []  # those that `explain` can measure by itself
     fit_pitch_range: bool = True
     validation_readout: dict[str, dict[str, float | None]] = {}
+    ridge: RidgeSpec | None = None
     weights_sha256: str = ""
 
 

@@ -3,6 +3,7 @@
 import importlib
 import pickle
 import shutil
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,9 +23,10 @@ from speechbrain_protos.files import atomic_folder, file_digest, read_json, writ
 from speechbrain_protos.model.architecture import EncoderSpec
 from speechbrain_protos.model.description import MODEL_FORMAT, Description, migrated
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.model.ridge import Sums
 from speechbrain_protos.own_code import importing_from, own_files
 
-DESCRIPTION, WEIGHTS = "model.json", "weights.ckpt"
+DESCRIPTION, WEIGHTS, SUMS = "model.json", "weights.ckpt", "sums.ckpt"
 _LOBE = "lobe"
 
 
@@ -41,16 +43,23 @@ def describe_encoder(encoder: Encoder) -> EncoderSpec:
     return EncoderSpec(name=name, arguments=encoder.arguments(), frozen=encoder.frozen)
 
 
-def save_model(folder: Path, model: Model, card: str, code_from: Path | None = None) -> None:
+def save_model(
+    folder: Path,
+    model: Model,
+    card: Callable[[Description], str],
+    sums: Sums | None = None,
+    code_from: Path | None = None,
+) -> None:
     """Write the folder whole, or leave it as it was. `code_from` is a model with this encoder."""
     network, description = model
     with atomic_folder(folder) as partial:
         tensors = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
-        with (partial / WEIGHTS).open("wb") as file:  # so that a full disk is reported as such
-            torch.save(tensors, file)
-        sealed = description.model_copy(update={"weights_sha256": file_digest(partial / WEIGHTS)})
+        sealed = description.model_copy(deep=True)
+        sealed.weights_sha256 = _save(tensors, partial / WEIGHTS)
+        if sealed.ridge:
+            sealed.ridge.sums_sha256 = _save(sums.stored(), partial / SUMS) if sums else ""
         write_json(partial / DESCRIPTION, sealed.model_dump())
-        write_text(partial / "README.md", card)
+        write_text(partial / "README.md", card(sealed))
         # SpeechBrain's loader fetches only files called <name>.ckpt.
         shutil.copyfile(partial / DESCRIPTION, partial / "description.ckpt")
         shutil.copyfile(Path(__file__).with_name("hyperparams.yaml"), partial / "hyperparams.yaml")
@@ -108,6 +117,24 @@ def read_weights(folder: Path, description: Description) -> dict[str, Tensor]:
         raise _damaged(path, f"it does not fit model.json ({first_line(error)})") from None
 
 
+def read_sums(folder: Path, description: Description) -> Sums:
+    path = folder / SUMS
+    if description.ridge is None:
+        raise InputError(
+            f"Only a ridge model can be taught, and this is a {description.objective} model. "
+            "Train one with --objective ridge, or fine-tune this one on all the classes' clips "
+            "with train --init_from."
+        )
+    if not (description.ridge.sums_sha256 and path.is_file()):
+        raise InputError(
+            f"This model came without its sums, {SUMS}, so it can't be taught. Ask its author "
+            "for them, or train on all the classes' clips with --objective ridge."
+        )
+    if file_digest(path) != description.ridge.sums_sha256:
+        raise _damaged(path, "its checksum is not the one in model.json")
+    return Sums(**{k: v.double() for k, v in torch.load(path, weights_only=True).items()})
+
+
 def load_network(description: Description, folder: Path, trust: bool) -> Network:
     spec, weights = description.architecture.encoder, read_weights(folder, description)
     try:
@@ -148,7 +175,7 @@ def stored_encoder(spec: EncoderSpec, folder: Path, trust: bool) -> Encoder:
         raise InputError(f"Cannot import the model's encoder {spec.name!r}: {error}.") from None
 
 
-def locate(source: str | Path) -> Path:
+def locate(source: str | Path, with_sums: bool = False) -> Path:
     """The folder that a path or a Hub name stands for."""
     folder = Path(source)
     if (folder / DESCRIPTION).exists():
@@ -163,12 +190,19 @@ def locate(source: str | Path) -> Path:
         )
     try:
         validate_repo_id(str(source))
-        return Path(snapshot_download(str(source), allow_patterns=[DESCRIPTION, WEIGHTS, "*.py"]))
+        wanted = [DESCRIPTION, WEIGHTS, "*.py", *[SUMS] * with_sums]
+        return Path(snapshot_download(str(source), allow_patterns=wanted))
     except Exception as error:  # the Hub's client raises its own errors and its transport's
         raise InputError(
             f"{source} is neither a folder nor a model on the Hub. As a path, {folder.absolute()} "
             f"does not exist. As a Hub name: {first_line(error)}"
         ) from None
+
+
+def _save(tensors: dict[str, Tensor], path: Path) -> str:
+    with path.open("wb") as file:  # so that a full disk is reported as such
+        torch.save(tensors, file)
+    return file_digest(path)
 
 
 def _copy(files: dict[Path, Path], folder: Path) -> None:

@@ -10,12 +10,14 @@ from speechbrain_protos.encoders.base import Encoder, Features
 from speechbrain_protos.encoders.prosody import ProsodyCoder, ProsodyEncoder
 from speechbrain_protos.model.architecture import Architecture
 from speechbrain_protos.model.heads import HEADS
+from speechbrain_protos.model.rejection import Novelty
 
 
 class Output(NamedTuple):
     embeddings: Tensor
     logits: Tensor
-    log_variance: Tensor | None = None
+    log_variance: Tensor | None
+    vectors: Tensor  # the main encoder's
 
 
 class Projection(nn.Module):
@@ -40,8 +42,11 @@ class Projection(nn.Module):
         self.mean.copy_(vectors.mean(dim=0))
         self.std.copy_(vectors.std(dim=0, correction=0) + 1e-5)
 
+    def scaled(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.mean) / self.std
+
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor | None]:
-        hidden = self.hidden((vectors - self.mean) / self.std)
+        hidden = self.hidden(self.scaled(vectors))
         log_variance = None if self.log_variance is None else self.log_variance(hidden)
         return self.embedding(hidden), log_variance
 
@@ -61,6 +66,9 @@ class Network(nn.Module):
         self.head = HEADS[architecture.head](architecture)
         self.prosody = ProsodyEncoder() if prosody else None
         self.prosody_coder = ProsodyCoder(prosody) if prosody else None
+        self.novelty: Novelty | None = None  # fitted after training
+        if (rank := architecture.novelty_rank) is not None:
+            self.novelty = Novelty(encoder.dim, rank, architecture.num_classes, architecture.dim)
         self.register_buffer("prototypes", torch.zeros(architecture.num_classes, architecture.dim))
 
     @property
@@ -86,14 +94,21 @@ class Network(nn.Module):
         Under mixup the main features come mixed, and `mix` does the same to the prosody branch's
         codes: a blend of two pitch tracks is not a pitch track.
         """
-        embeddings, log_variance = self.projection(self.encoder.embed(*features[0]))
+        vectors = self.encoder.embed(*features[0])
+        embeddings, log_variance = self.projection(vectors)
         if self.prosody is not None and self.prosody_coder is not None:
             codes = self.prosody_coder(self.prosody.embed(*features[1]))
             embeddings = torch.cat([codes if mix is None else mix(codes), embeddings], dim=1)
         sample = embeddings
         if self.training and log_variance is not None:
             sample = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
-        return Output(embeddings, self.head(sample), log_variance)
+        return Output(embeddings, self.head(sample), log_variance, vectors)
+
+    def strangeness(self, output: Output) -> Tensor:
+        """[B]; the higher, the less a clip is like any class."""
+        if self.novelty is None:
+            return self.distances(output.embeddings).amin(dim=1)
+        return self.novelty(output.vectors, output.embeddings)
 
     def class_part(self, vectors: Tensor) -> Tensor:
         """The dimensions that no named factor takes."""

@@ -29,6 +29,7 @@ class Objective:
     make: Callable[..., Loss]  # takes a `Shape`, and then settings by name
     network: Mapping[str, Any] = field(default_factory=dict)  # fields of the `Architecture`
     uses_factors: bool = False  # then the head has no bias, so that relevances sum to the logits
+    closed_form: bool = False  # solved from a frozen encoder's vectors, with no epochs
     free_dim: Callable[[int], int] = lambda classes: 64  # for `embedding_dim: auto`
 
     @property
@@ -81,6 +82,12 @@ def _joint(
     return _factors(shape, prototypes, weight, factor_weight, None, label_smoothing)
 
 
+def _ridge(
+    shape: Shape, prototypes: nn.Module | None, codebook: Any, scale: Scale, seed: int
+) -> Loss:
+    return losses.PrototypeLoss(prototypes or class_prototypes(shape, codebook, scale, seed))
+
+
 def _ce(shape: Shape, label_smoothing: float) -> Loss:
     return losses.CrossEntropyLoss(label_smoothing)
 
@@ -115,6 +122,12 @@ OBJECTIVES = {
     "prototypes": Objective(_pull(losses.PrototypeLoss)),
     "factors": Objective(_factors, uses_factors=True, free_dim=lambda classes: max(7, classes)),
     "joint": Objective(_joint, uses_factors=True, free_dim=lambda classes: max(15, classes)),
+    "ridge": Objective(
+        _ridge,
+        {"projected": True, "hidden_dim": 0, "dropout": 0.0, "bias": True},
+        closed_form=True,
+        free_dim=lambda classes: min(max(64, 2 * classes), 512),  # with room for classes to come
+    ),
     "ce": Objective(_ce),
     "focal": Objective(_focal),
     "opl": Objective(_opl),

@@ -1,42 +1,92 @@
-"""When a clip is too far from every prototype to be any class."""
+"""How strange a clip is to a model, and when it is too strange to be any class."""
 
 import math
 
 import torch
 from pydantic import BaseModel
-from torch import Tensor
+from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError
 
-_KEPT_DISTANCES = 2_000
+_KEPT_SCORES = 2_000
+_MOST_COMPONENTS = 200
+
+
+class Novelty(nn.Module):
+    """The sum of two standard scores, which are zero for a typical clip of a known class.
+
+    One is the embedding's distance from the nearest class. But training teaches the embedding to
+    drop whatever does not tell the classes apart, so the other is the *residual*: how much of the
+    encoder's vector lies outside the training clips' principal components.
+    """
+
+    mean: Tensor
+    std: Tensor
+    components: Tensor
+    centres: Tensor
+    typical: Tensor  # the two measures' means, then their standard deviations
+
+    def __init__(self, width: int, rank: int, num_classes: int, dim: int):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+        self.register_buffer("components", torch.zeros(rank, width))
+        self.register_buffer("centres", torch.zeros(num_classes, dim))
+        self.register_buffer("typical", torch.zeros(2, 2))
+
+    @classmethod
+    def fit(cls, vectors: Tensor, centres: Tensor) -> "Novelty":
+        """From training clips' vectors and each class's mean embedding. Then call `standardise`."""
+        novelty = cls(vectors.shape[1], 0, *centres.shape)
+        novelty.mean, novelty.centres = vectors.mean(dim=0), centres
+        novelty.std = vectors.std(dim=0, correction=0) + 1e-5
+        novelty.admit(vectors, min(_MOST_COMPONENTS, len(vectors) // 2, vectors.shape[1] // 4))
+        return novelty
+
+    def admit(self, vectors: Tensor, count: int) -> None:
+        """Add the `count` components that explain most of what is strange in these vectors."""
+        if count:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                directions = torch.svd_lowrank(self._residuals(vectors), count)[2]
+            self.components = torch.cat([self.components, directions.T])
+
+    def standardise(self, vectors: Tensor, embeddings: Tensor) -> None:
+        """Take the scale of each measure from held-out clips."""
+        measures = self._measures(vectors, embeddings)
+        self.typical = torch.stack([measures.mean(dim=0), measures.std(dim=0, correction=0) + 1e-3])
+
+    def forward(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
+        return ((self._measures(vectors, embeddings) - self.typical[0]) / self.typical[1]).sum(
+            dim=1
+        )
+
+    def _measures(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
+        distance = torch.cdist(embeddings, self.centres).amin(dim=1)
+        return torch.stack([distance, (self._residuals(vectors).norm(dim=1) + 1e-6).log()], dim=1)
+
+    def _residuals(self, vectors: Tensor) -> Tensor:
+        points = (vectors - self.mean) / self.std
+        return points - points @ self.components.T @ self.components
 
 
 class Rejection(BaseModel):
-    """The validation clips' distances to their nearest prototypes, or why those mean nothing."""
+    """The strangeness of held-out clips, or why the model has no measure of it."""
 
-    distances: list[float] = []  # ascending
+    distances: list[float] = []  # ascending; in format 1, strangeness was the distance alone
     problem: str | None = None
 
     @classmethod
-    def fit(cls, distances: Tensor, prototypes: Tensor) -> "Rejection":
-        """From the validation clips' distances [N, C] to fixed prototypes [C, k]."""
-        if not len(distances):
-            return cls(problem="it was trained without a validation split; set --valid_fraction")
-        nearest = distances.amin(dim=1).sort().values
-        typical, gap = nearest.median().item(), torch.pdist(prototypes).min().item()
-        # Past half the gap, known clips lie further out than the space between the prototypes,
-        # which is where unknown ones land.
-        if typical > gap / 2:
-            return cls(
-                problem=f"its embeddings do not lie near their prototypes (typically {typical:.3g} "
-                f"away, with prototypes {gap:.3g} apart), so distance says nothing about being "
-                "unknown; train with --scale sqrt_k, a larger --weight or more epochs"
-            )
-        kept = torch.linspace(0, len(nearest) - 1, min(len(nearest), _KEPT_DISTANCES)).round()
-        return cls(distances=nearest[kept.long()].tolist())
+    def fit(cls, strangeness: Tensor) -> "Rejection":
+        kept = torch.linspace(0, len(strangeness) - 1, min(len(strangeness), _KEPT_SCORES)).round()
+        return cls(distances=strangeness.sort().values[kept.long()].tolist())
+
+    @property
+    def lowest_rate(self) -> float:
+        return 1 / (len(self.distances) + 1)
 
     def threshold(self, false_rejection_rate: float) -> float:
-        """The distance that a new known clip exceeds at most this often, on average.
+        """The strangeness that a new known clip exceeds at most this often, on average.
 
         >>> Rejection(distances=list(range(1, 20))).threshold(0.1)
         18.0

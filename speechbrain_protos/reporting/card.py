@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from speechbrain_protos.files import markdown_text
 from speechbrain_protos.model.description import Description
+from speechbrain_protos.reporting.sections import interval
 
 _USAGE = """\
 With speechbrain-protos installed, give this folder or its Hub name as MODEL:
@@ -26,50 +27,82 @@ print(prediction.label, prediction.probability)
 SpeechBrain's `EncoderClassifier.from_hparams(source="MODEL")` loads it too. Unlike the above,
 that runs `hyperparams.yaml` as code.
 """
+_SUMS = """\
+`sums.ckpt` lets `speechbrain-protos teach` add classes to this model. It holds each class's clip
+count and mean encoder vector, and the vectors' second moments. It holds no audio and no file
+names, but it does reveal things about the training data. Anyone who has a recording can test
+whether it was trained on, above all when there were fewer clips than the encoder has dimensions,
+and a class of one clip shows that clip's vector. Delete the file, or train with
+`--keep_sums False`, to share the model without it.
+"""
 
 
 def model_card(description: Description, results: dict[str, Any], base_model: str | None) -> str:
-    data, encoder = results["data"], description.architecture.encoder
-    metadata = ModelCardData(
-        library_name="speechbrain",
-        pipeline_tag="audio-classification",
-        tags=["speechbrain-protos", "audio-classification", "prototypes"],
-        base_model=base_model,
-        model_name=f"{data['name']} classifier",
-        eval_results=[
+    name = results["data"]["name"]
+    metadata = {
+        "base_model": base_model,
+        "model_name": f"{name} classifier",
+        "eval_results": [
             EvalResult(
-                "audio-classification", "custom", data["name"], kind,
-                round(results["test"][key], 4), dataset_split="test", metric_name=key,
+                "audio-classification", "custom", name, kind, round(results["test"][key], 4),
+                dataset_split="test", metric_name=key,
             )
             for kind, key in (("accuracy", "accuracy"), ("recall", "uar"))
         ],
-    )  # fmt: skip
-    scores = [
-        [name, row["count"], f"{row['accuracy']:.1%}", f"{row['uar']:.1%}"]
-        for name, key in (("validation", "valid"), ("test", "test"))
+    }  # fmt: skip
+    rows = [
+        [split, row["count"], f"{row['accuracy']:.1%}", interval(row), f"{row['uar']:.1%}"]
+        for split, key in (("validation", "valid"), ("test", "test"))
         if (row := results.get(key))
     ]
+    header = ["split", "clips", "accuracy", "95% interval", "unweighted average recall"]
     factors = [
-        f"- {markdown_text(name)}: {figures['readout']:.0%}"
-        for name, figures in results.get("factors", {}).items()
+        f"- {markdown_text(factor)}: {figures['readout']:.0%}"
+        for factor, figures in results.get("factors", {}).items()
         if figures["readout"] is not None
     ]
     if factors:
         factors.insert(0, "\nHow often the model reads each factor's level rightly, on test:\n")
+    scores = [
+        f"Data: {markdown_text(name)}, with {results['data']['train']} training clips. The scores "
+        "come from one run on one split, and say little about audio from other conditions.\n",
+        tabulate(rows, header, "github"),
+        *factors,
+    ]
+    return _card(description, f"{name} classifier", metadata, scores)
+
+
+def taught_card(description: Description, lessons: list[str]) -> str:
+    intro = "It was taught from another model, and has no test score. On the clips it was taught:\n"
+    return _card(
+        description, "Taught classifier", {}, [intro, *(f"- {markdown_text(s)}" for s in lessons)]
+    )
+
+
+def _card(description: Description, title: str, metadata: dict[str, Any], scores: list[str]) -> str:
+    encoder, ridge = description.architecture.encoder, description.ridge
+    front = ModelCardData(
+        library_name="speechbrain",
+        pipeline_tag="audio-classification",
+        tags=["speechbrain-protos", "audio-classification", "prototypes"],
+        **metadata,
+    )
     return "\n".join(
         [
-            f"---\n{metadata.to_yaml()}\n---\n",
-            f"# {markdown_text(data['name'])} classifier\n",
+            f"---\n{front.to_yaml()}\n---\n",
+            f"# {markdown_text(title)}\n",
             f"An audio classifier: a {'frozen' if encoder.frozen else 'trained'} "
             f"{markdown_text(encoder.name)} encoder and {description.architecture.dim} embedding "
             f"dimensions, trained with the objective `{description.objective}`.\n",
             "## Labels\n",
             *(f"- {markdown_text(label)}" for label in description.labels),
             "\n## Data and scores\n",
-            f"Data: {markdown_text(data['name'])}, with {data['train']} training clips. The scores "
-            "come from one run on one split, and say little about audio from other conditions.\n",
-            tabulate(scores, ["split", "clips", "accuracy", "unweighted average recall"], "github"),
-            *factors,
+            *scores,
             f"\n## Usage\n\n{_USAGE}",
+            *(
+                [f"## What the stored sums reveal\n\n{_SUMS}"]
+                if ridge and ridge.sums_sha256
+                else []
+            ),
         ]
     )

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtri
 
 Arguments = ParamSpec("Arguments")
 
@@ -168,6 +169,24 @@ def intervals(rows: Mapping[str, tuple[float, float, float]], title: str) -> Fig
         axes.plot(estimate, row, "o", color=BLUE)
     axes.set_yticks(range(len(rows)), list(map(_short, rows)))
     axes.set(xlabel=title, ylim=(len(rows) - 0.5, -0.5))
+    return figure
+
+
+@_svg
+def det_curve(false_alarms: np.ndarray, misses: np.ndarray, eer: float) -> Figure:
+    """Misses against false alarms, both on the normal deviate's scale."""
+    figure = Figure(figsize=(4.2, 4.0))
+    axes, ticks = figure.subplots(), np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
+    points = ndtri(np.clip([false_alarms, misses], 1e-4, 1 - 1e-4))
+    kept = np.sort(np.unique(points.round(2), axis=1, return_index=True)[1])
+    axes.plot(*points[:, kept], color=BLUE)
+    axes.plot(*[ndtri(max(eer, ticks[0]))] * 2, "o", color=ORANGE, label=f"EER {eer:.1%}")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks(ndtri(ticks), [f"{100 * tick:g}" for tick in ticks])
+    limits = ndtri(ticks[[0, -1]])
+    axes.set(xlabel="false alarms (%)", ylabel="misses (%)", xlim=limits, ylim=limits)
+    axes.grid(color="#edf0f3")
+    axes.legend()
     return figure
 
 

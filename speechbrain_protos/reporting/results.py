@@ -23,6 +23,7 @@ def write_predictions(folder: Path, answers: Answers, ids: Sequence[object] = ()
     has_segments = any(clip.start or clip.end is not None for clip in answers.clips)
     columns = ["path", "label", "predicted", "probability", "correct"]
     columns += ["start", "end"] * has_segments + ["id", "group"] * bool(ids)
+    labels = answers.labels.tolist()
     guessed = zip(answers.clips, answers.guesses.tolist(), answers.confidence.tolist(), strict=True)
     with (
         atomic_file(folder / "predictions.csv") as partial,
@@ -31,6 +32,6 @@ def write_predictions(folder: Path, answers: Answers, ids: Sequence[object] = ()
         file.write(csv_line(columns))
         for row, (clip, guess, probability) in enumerate(guessed):
             name = answers.names[guess]
-            cells = [str(clip.path), clip.label, name, probability, int(name == clip.label)]
+            cells = [str(clip.path), clip.label, name, probability, int(guess == labels[row])]
             cells += [clip.start, clip.end] * has_segments + ([ids[row], clip.group] if ids else [])
             file.write(csv_line(cells))

@@ -1,6 +1,6 @@
 """`report.html`: what a run learnt, and where it goes wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from speechbrain_protos.analysis.answers import Split
 from speechbrain_protos.analysis.contributions import centred, dimension_shares, relevance
 from speechbrain_protos.analysis.metrics import class_means
+from speechbrain_protos.corpora import Clip
 from speechbrain_protos.factors.coding import dimension_names
 from speechbrain_protos.factors.measures import UNITS
 from speechbrain_protos.model.description import Description
@@ -27,19 +28,24 @@ def write_report(
     train: Split,
     test: Split,
     joint: Mapping[str, np.ndarray],
+    doubted: Sequence[tuple[Clip, str]],
 ) -> None:
     data, shape, answers = results["data"], model.description.architecture, test.answers(model)
     fold = "" if data["test_fold"] is None else f" (fold {data['test_fold']})"
+    ending = f"epoch {results['epoch']}" if results["history"] else "solved in closed form"
     page = Page(
         data["name"],
         f"Objective {results['objective']}, {'frozen ' * shape.encoder.frozen}{shape.encoder.name} "
-        f"encoder, k = {shape.dim}, epoch {results['epoch']}. {data['train']} training, "
+        f"encoder, k = {shape.dim}, {ending}. {data['train']} training, "
         f"{data['valid']} validation and {data['test']} test clips{fold}.",
     )
     sections.scores(page, results)
-    page.section("Learning curves")
-    page.figure(plots.learning_curves(results["history"]), "Learning curves")
+    sections.classes(page, answers)
     sections.confusion(page, answers)
+    sections.robustness(page, results["robustness"])
+    if results["history"]:
+        page.section("Learning curves")
+        page.figure(plots.learning_curves(results["history"]), "Learning curves")
     if isinstance(head := model.network.head, MetricHead):
         _learnt_metric(page, head, model.description.labels, train, test)
     elif shape.dim > shape.factor_dim:
@@ -48,6 +54,7 @@ def write_report(
         _factors(page, model.description, results["factors"], joint)
         _relevance(page, model, test)
     sections.mistakes(page, answers)
+    sections.doubts(page, doubted)
     page.write(folder / "report.html")
 
 
@@ -67,7 +74,7 @@ def _embeddings(page: Page, model: Model, test: Split) -> None:
         description.labels,
     )
     page.figure(figure, "Embeddings and prototypes")
-    if description.prototypes == "fixed" and description.rejection.problem:
+    if description.rejection.problem:
         page.warn(f"This model cannot answer 'unknown': {description.rejection.problem}.")
 
 

@@ -1,11 +1,13 @@
 """The sections of a report that need only a model's answers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from speechbrain_protos.analysis.answers import Answers
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.records import some
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
@@ -19,6 +21,7 @@ def scores(page: Page, results: dict[str, Any]) -> None:
     page.headline(
         {
             f"{tested} accuracy": percent(test["accuracy"]),
+            **({"its 95% interval": interval(test)} if "ci_low" in test else {}),
             "unweighted average recall": percent(test["uar"]),
             "calibration error": percent(test["calibration_error"]),
             **({"validation accuracy": percent(valid["accuracy"])} if valid else {}),
@@ -31,6 +34,59 @@ def scores(page: Page, results: dict[str, Any]) -> None:
         )
     if skipped := results["data"].get("skipped"):
         page.warn(f"{len(skipped)} bad clips were skipped; results.json lists them.")
+
+
+def interval(scores: dict[str, float]) -> str:
+    return f"{100 * scores['ci_low']:.0f} to {scores['ci_high']:.0%}"
+
+
+def in_words(test: dict[str, float]) -> str:
+    text = (
+        f"Test accuracy {test['accuracy']:.1%} (95% interval {interval(test)}) and UAR "
+        f"{test['uar']:.1%}, on {test['count']} clips."
+    )
+    if test["ci_high"] - test["ci_low"] > 0.3:
+        text += " With so few test clips or speakers, the score means little."
+    return text
+
+
+def classes(page: Page, answers: Answers) -> None:
+    rows = sorted(answers.by_class().items(), key=lambda row: row[1]["recall"] or 0)
+    untested = [name for name, row in rows if not row["count"]]
+    rows = [(name, row) for name, row in rows if row["count"]]
+    cut = f" Only the {plots.MOST_NAMES} worst are shown." * (len(rows) > plots.MOST_NAMES)
+    page.section(
+        "Each class",
+        "Recall is the share of a class's clips that were found. Precision is the share of answers "
+        f"with that label that were right.{cut}",
+    )
+    if untested:
+        page.warn(f"Untested, since no test clip has them: {some(untested)}.")
+    cells = [[n, r["count"], percent(r["recall"], 0), percent(r["precision"], 0)] for n, r in rows]
+    page.table(["class", "clips", "recall", "precision"], cells[: plots.MOST_NAMES])
+
+
+def robustness(page: Page, figures: dict[str, Any]) -> None:
+    page.section(
+        "Where does it break?",
+        f"The accuracy on {figures['count']} of the test clips, changed as another microphone, "
+        f"room or line would. One clip is {100 / figures['count']:.1f} points. Training views "
+        "never include the last two changes.",
+    )
+    page.table(["change", "accuracy"], [[k, percent(v, 0)] for k, v in figures["accuracy"].items()])
+
+
+def doubts(page: Page, doubted: Sequence[tuple[Clip, str]]) -> None:
+    page.section(
+        "Labels to check",
+        "Training and validation clips that sound most like another class, to a linear model "
+        "that has not heard their speaker or source."
+        if doubted
+        else "No label stands out as wrong.",
+    )
+    if doubted:
+        rows = [[_player(clip), clip.label, like, _name(clip)] for clip, like in doubted]
+        page.table(["listen", "its label", "sounds like", "file"], rows)
 
 
 def confusion(page: Page, answers: Answers) -> None:
@@ -52,13 +108,20 @@ def mistakes(page: Page, answers: Answers) -> None:
     if not wrong:
         page.section("Worst mistakes", "There were none on the test clips.")
         return
-    page.section("Worst mistakes", f"{len(wrong)} of {len(clips)} test clips; the surest first.")
+    page.section(
+        "Worst mistakes",
+        f"{len(wrong)} of {len(clips)} test clips. The model doubts the first labels most.",
+    )
     rows = [
         [_player(clips[i]), clips[i].label, names[guesses[i]], percent(confidence[i].item(), 0),
-         clips[i].path.name]
+         _name(clips[i])]
         for i in wrong[:_MISTAKES]
     ]  # fmt: skip
     page.table(["listen", "true", "predicted", "probability", "file"], rows)
+
+
+def _name(clip: Clip) -> str:
+    return clip.path.name + (f" at {clip.start:g} s" if clip.start else "")
 
 
 def _player(clip: Clip) -> Player | str:

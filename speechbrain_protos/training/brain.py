@@ -41,7 +41,7 @@ class PrototypeBrain(ResumableBrain):
         features, targets, factors, mixup = batch.features, batch.labels, batch.factors, None
         if stage == sb.Stage.TRAIN:
             features, targets, factors, mixup = self._augmented(batch)
-        embeddings, logits, log_variance = self.modules.network(features, mixup)
+        embeddings, logits, log_variance, _ = self.modules.network(features, mixup)
         return Predictions(embeddings, logits, log_variance, targets, factors)
 
     def compute_objectives(self, predictions: Predictions, batch: Batch, stage: sb.Stage) -> Tensor:

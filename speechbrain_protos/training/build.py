@@ -88,17 +88,18 @@ def build_learner(
     loss = objective.loss(shape, dict(settings)) if settings.loss is None else settings.loss
     if not isinstance(loss, nn.Module):
         raise InputError("Your loss must be a torch module, made with !new: in the YAML file.")
-    architecture = Architecture(
+    fields = {
         **shape._asdict(),
-        **_network_for(settings, loss.needs if fit_loss and isinstance(loss, Loss) else {}),
         **settings.model_dump(
             include={"hidden_dim", "dropout", "prototypes_per_class", "relevance_rank"}
         ),
-        encoder=describe_encoder(encoder),
-        projected=bool(settings.embedding_dim or settings.hidden_dim or prosody),
-        prosody=prosody,
-        bias=settings.classifier_bias and not objective.uses_factors,
-    )
+        "encoder": describe_encoder(encoder),
+        "projected": bool(settings.embedding_dim or settings.hidden_dim or prosody),
+        "prosody": prosody,
+        "bias": settings.classifier_bias and not objective.uses_factors,
+        **_network_for(settings, loss.needs if fit_loss and isinstance(loss, Loss) else {}),
+    }
+    architecture = Architecture.model_validate(fields)
     torch.manual_seed(settings.seed + 1)
     network = Network(encoder, architecture)
     if network.head.has_prototypes and not settings.learn_prototypes:

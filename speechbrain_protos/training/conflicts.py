@@ -7,7 +7,13 @@ import yaml
 
 from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import Hparams, bundled_hparams
-from speechbrain_protos.config.settings import FactorSettings, ObjectiveSettings, Settings
+from speechbrain_protos.config.settings import (
+    AugmentSettings,
+    FactorSettings,
+    ObjectiveSettings,
+    OptimiserSettings,
+    Settings,
+)
 from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.objectives import objective_named
 
@@ -42,6 +48,15 @@ def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
     used = {"objective", "loss", *HEADS[head].reads}
     used |= {*objective.reads} if settings.loss is None else set()
     used |= set() if settings.learn_prototypes else {"codebook", "scale"}
+    if objective.closed_form:
+        used |= {"penalty", "keep_sums"}
+        steps = {
+            *OptimiserSettings.model_fields,
+            *AugmentSettings.model_fields,
+            "hidden_dim",
+            "dropout",
+        }
+        yield f"the objective {settings.objective}", steps - {"views", "backgrounds", "balance"}
     if objective.uses_factors:
         used |= FactorSettings.model_fields.keys() - {"factor_weight", "free_weight"}
     cause = f"the objective {settings.objective}" if settings.loss is None else "your own loss"

@@ -9,13 +9,18 @@ import torch
 
 from speechbrain_protos.analysis import metrics, readout
 from speechbrain_protos.analysis.answers import Split
-from speechbrain_protos.model.description import Description
+from speechbrain_protos.inference.evaluation import robustness
+from speechbrain_protos.inference.predictor import Predictor
+from speechbrain_protos.model.description import Description, RidgeSpec
 from speechbrain_protos.model.folder import Model, save_model
 from speechbrain_protos.model.rejection import Rejection
 from speechbrain_protos.reporting.card import model_card
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.reporting.run_report import write_report
-from speechbrain_protos.training.run import Run, Trained
+from speechbrain_protos.reporting.summary import summary
+from speechbrain_protos.training.audit import doubted_labels, encoder_vectors, fit_rejection
+from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.trained import Trained
 
 logger = logging.getLogger(__name__)
 
@@ -25,35 +30,37 @@ _WHOLE_SECONDS = 30.0
 @torch.no_grad()
 def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, Any]:
     """`results.json` is written last: where it exists, the run is finished."""
-    folder, model = run.settings.output_folder, Model(trained.network, _describe(run, trained))
-    results = _results(run, trained, model)
-    write_predictions(folder, trained.test.answers(model))
+    settings, folder = run.settings, run.settings.output_folder
+    model = Model(trained.network.eval(), _describe(run, trained))
+    answers, results = trained.test.answers(model), _results(run, trained, model)
+    write_predictions(folder, answers)
     if not scores_only:
+        vectors = encoder_vectors(trained)
+        model.description.rejection = fit_rejection(trained, vectors)
+        results["robustness"] = robustness(Predictor(model), trained.test.clips)
         # A local path to the encoder's weights is nobody else's business.
-        source = run.settings.encoder_source if model.network.encoder.pretrained else None
+        source = settings.encoder_source if model.network.encoder.pretrained else None
         base_model = source if source and not Path(source).exists() else None
-        save_model(folder / "model", model, model_card(model.description, results, base_model))
-        write_report(folder, model, results, trained.train, trained.test, run.factors.joint)
+        sums = trained.ridge[0] if trained.ridge and settings.keep_sums else None
+        save_model(folder / "model", model, lambda d: model_card(d, results, base_model), sums)
+        doubted = doubted_labels(run.data, vectors)
+        write_report(
+            folder, model, results, trained.train, trained.test, run.factors.joint, doubted
+        )
     write_results(folder, results)
-    test = results["test"]
-    logger.info(
-        "Test accuracy %.1f%% and UAR %.1f%%, on %d clips.",
-        *(100 * test["accuracy"], 100 * test["uar"], test["count"]),
-    )
     if not scores_only:
-        logger.info("Model:  %s\nReport: %s", folder / "model", folder / "report.html")
+        logger.info("%s", summary(folder, results))
     return results
 
 
 def _describe(run: Run, trained: Trained) -> Description:
     network, clips, valid, factors = trained.network, run.data.clips, trained.valid, run.factors
-    rejection = Rejection(problem="it has no fixed class prototypes; use --objective prototypes")
-    if trained.prototypes == "fixed":
-        distances = network.distances(
-            (valid.embeddings if valid else network.prototypes[:0]).to(run.device)
-        )
-        rejection = Rejection.fit(distances, network.class_part(network.prototypes))
     typical = statistics.median(run.takes[index].seconds for index in run.splits.train)
+    ridge = None
+    if trained.ridge:
+        how = run.settings.model_dump(include={"balance", "find_sound", "seed"})
+        views = run.settings.views if trained.examples.views else 0
+        ridge = RidgeSpec(penalty=trained.ridge[1], views=views, **how)
     own_loss = run.settings.loss
     return Description(
         labels=run.data.names,
@@ -64,7 +71,8 @@ def _describe(run: Run, trained: Trained) -> Description:
         whole_seconds=max(_WHOLE_SECONDS, max(clip.seconds for clip in clips) + 0.1),
         window_seconds=max(0.5, round(typical, 1)),
         hearing=run.hearing,
-        rejection=rejection,
+        rejection=Rejection(),
+        ridge=ridge,
         factors=factors.factors,
         measured_factors=factors.built_in,
         fit_pitch_range=run.settings.fit_pitch_range,
@@ -89,6 +97,7 @@ def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
         "epoch": trained.epoch,
         "test": scores(trained.test),
         "valid": scores(trained.valid) if trained.valid else None,
+        "classes": trained.test.answers(model).by_class(),
         "data": {
             "name": run.data.corpus.name,
             "labels": run.data.names,

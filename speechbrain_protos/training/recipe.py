@@ -6,13 +6,13 @@ import torch
 
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.distributed import on_main, process_group
+from speechbrain_protos.distributed import process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.conflicts import warn_of_ignored
+from speechbrain_protos.training.fit import fit_and_publish
 from speechbrain_protos.training.output_folder import occupied
-from speechbrain_protos.training.publish import publish
 from speechbrain_protos.training.run import Run
 
 
@@ -27,11 +27,9 @@ def train(hparams: Hparams, brain_class: type[PrototypeBrain] = PrototypeBrain) 
         try:
             warn_of_ignored(hparams)
             data = Data(settings, progress=not settings.noprogressbar)
-            run = Run(hparams, data, {}, brain_class)
-            trained = run.fit()
+            return fit_and_publish(Run(hparams, data, {}, brain_class))
         except torch.OutOfMemoryError:
             raise InputError(
                 "The GPU ran out of memory. Lower --batch_size and raise "
                 "--grad_accumulation_factor alike, or use --precision bf16."
             ) from None
-        return on_main(lambda: publish(run, trained))

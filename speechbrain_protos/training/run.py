@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import speechbrain as sb
-import torch
+from torch import Tensor
 
 from speechbrain_protos.analysis.answers import Split
-from speechbrain_protos.analysis.metrics import class_means
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
@@ -20,14 +18,13 @@ from speechbrain_protos.distributed import device_of, on_main, rank, world_size
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable, digest
-from speechbrain_protos.model.description import Prototypes
-from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.training.annealing import check_scheduler
+from speechbrain_protos.training.audit import views_hurt
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.build import build_learner, initialise
+from speechbrain_protos.training.build import Learner, build_learner, initialise
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.initial import InitialModel
 from speechbrain_protos.training.output_folder import (
@@ -35,22 +32,10 @@ from speechbrain_protos.training.output_folder import (
     as_begun,
     begun,
     claim,
-    mark_unfinished,
     own_code,
 )
-from speechbrain_protos.training.progress import Epoch
 
 logger = logging.getLogger(__name__)
-
-
-class Trained(NamedTuple):
-    network: Network
-    prototypes: Prototypes
-    history: list[Epoch]
-    epoch: int  # the one that the network holds
-    train: Split  # a sample of a large one
-    valid: Split | None
-    test: Split
 
 
 class Run:
@@ -75,6 +60,17 @@ class Run:
             device_of(settings.device),
             not (settings.noprogressbar or rank()),
         )
+        self.objective = objective_named(settings.objective)
+        if self.objective.closed_form:
+            if not settings.freeze or settings.trains_on_waveforms:
+                raise InputError(
+                    f"The objective {settings.objective} is solved from a frozen encoder's cached "
+                    "vectors. Pass --freeze True, and leave out sentence_len and wav_augment."
+                )
+            # It gets held-out scores without giving up any clips.
+            settings = settings.model_copy(
+                update={"valid_fraction": 0, "test_epoch": "last", "lr_annealing": None}
+            )
         self.splits = splits = data.splits(settings, spare=self.format > 1)
         if settings.test_epoch == "best" and not splits.valid:
             raise InputError("test_epoch: best needs a validation split. Set --valid_fraction.")
@@ -95,7 +91,7 @@ class Run:
         longest = max(self.takes[index].seconds for index in splits.train)
         self.encoder = build_encoder(hparams, longest, shared, self.initial)
         values = {}
-        if objective_named(settings.objective).uses_factors:
+        if self.objective.uses_factors:
             values = on_main(
                 lambda: factor_values(settings, [take.as_clip() for take in self.takes])
             )
@@ -110,73 +106,49 @@ class Run:
         cache.fill([*self.takes, *views], encoder, self.device, self.progress)
         return cache
 
-    def examples(self, network: Network) -> Examples:
+    def examples(self, encoders: list[Encoder], with_views: bool = True) -> Examples:
         """The clips with their cached features, and views of the training clips."""
-        settings, count = self.settings, self.settings.views
-        named = network.architecture.factor_dim
-        if count and named > (0 if settings.trains_on_waveforms else network.branch_dim):
-            count = 0
-            logger.info("Using no views: they would change the factors that the encoder must read.")
+        settings, (main, *branches) = self.settings, encoders
+        count = settings.views * with_views
         views = {
-            index: self.takes[index].views(count, settings.seed, self.backgrounds)
-            for index in self.splits.train
+            i: self.takes[i].views(count, settings.seed, self.backgrounds)
+            for i in self.splits.train
         }
-        main, *branches = network.encoders
         cached = [] if settings.trains_on_waveforms else [v for own in views.values() for v in own]
         caches = [self.cache(main, cached), *map(self.cache, branches)]
         labels, codes = self.data.labels, self.factors.codes
-        return Examples(self.takes, views, caches, labels, codes, settings, self.device)
+        examples = Examples(self.takes, views, caches, labels, codes, settings, self.device)
+        if (
+            cached
+            and main.frozen
+            and on_main(lambda: views_hurt(examples, self.data, self.splits.train))
+        ):
+            examples.views = {}
+        return examples
+
+    def learner(self) -> tuple[Learner, Examples]:
+        """An untrained network with its loss, and what it will be trained on."""
+        settings, classes = self.settings, len(self.data.names)
+        learner = build_learner(settings, self.encoder, classes, self.factors, self.format > 1)
+        network = learner.network
+        spared = 0 if settings.trains_on_waveforms else network.branch_dim
+        if not (safe := network.architecture.factor_dim <= spared) and settings.views:
+            logger.info("Using no views: they would change the factors that the encoder must read.")
+        return learner, self.examples(network.encoders, safe)
 
     def brain(self) -> PrototypeBrain:
-        """A Brain with its initial weights, whose features are cached."""
-        names = self.data.names
-        learner = build_learner(
-            self.settings, self.encoder, len(names), self.factors, self.format > 1
-        )
-        loaded = self.initial.load_into(learner.network, names) if self.initial else []
-        examples = self.examples(learner.network)
+        """A Brain with its initial weights."""
+        learner, examples = self.learner()
+        loaded = self.initial.load_into(learner.network, self.data.names) if self.initial else []
         brain = self.brain_class(learner, examples, self.hparams, self.device)
         sample = examples.loader(self.data.sample(self.splits.train))
         initialise(learner.network, sample, self.device, loaded)
         return brain
 
-    def fit(self) -> Trained:
-        settings, data, splits = self.settings, self.data, self.splits
-        fold = data.test_fold(settings)
-        logger.info(
-            "%s: %d classes; %d training, %d validation and %d test clips%s.",
-            *(data.corpus.name, len(data.names), *map(len, splits)),
-            "" if fold is None else f" (fold {fold})",
-        )
-        ranks = f", in {world_size()} processes" * (world_size() > 1)
-        logger.info("Running on %s, in %s%s.", self.device, settings.precision, ranks)
-        if not settings.test_only:
-            on_main(lambda: mark_unfinished(settings))
-        brain = self.brain()
-        learner, network = brain.learner, brain.network
-        epoch = brain.train(splits.train, splits.valid)
-
-        def split(indices: list[int], stage: sb.Stage = sb.Stage.VALID) -> Split:
-            clips, embeddings = [data.clips[i] for i in indices], brain.embed(indices, stage)
-            levels = {name: levels[indices] for name, levels in self.factors.levels.items()}
-            return Split(clips, data.labels[indices], embeddings, levels)
-
-        train, valid = (
-            split(data.sample(splits.train)),
-            split(splits.valid) if splits.valid else None,
-        )
-        test = split(splits.test, sb.Stage.TEST)
-        if network.head.has_prototypes and not valid:
-            logger.warning("With no validation split, probabilities are calibrated on training.")
-        if network.head.has_prototypes or (valid and self.format > 1):
-            network.head.calibrate((valid or train).embeddings, (valid or train).labels)
-        kind: Prototypes = "learnt" if network.head.has_prototypes else "means"
-        centres = class_means(train.embeddings, train.labels, len(data.names))
-        if (fixed := learner.fixed_prototypes()) is not None:
-            kind, centres = "fixed", fixed
-        with torch.no_grad():
-            network.prototypes.copy_(centres)
-        return Trained(network, kind, brain.history, epoch, train, valid, test)
+    def split(self, indices: list[int], embeddings: Tensor) -> Split:
+        clips = [self.data.clips[index] for index in indices]
+        levels = {name: levels[indices] for name, levels in self.factors.levels.items()}
+        return Split(clips, self.data.labels[indices], embeddings, levels, indices)
 
     def _contents(self, factor_values: dict[str, Any]) -> dict[str, Any]:
         """What the settings point at, which may no more change under a run than they may."""

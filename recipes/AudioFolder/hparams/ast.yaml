@@ -5,6 +5,10 @@ data_folder: !PLACEHOLDER  # class sub-folders, or a CSV manifest
 output_folder: !PLACEHOLDER
 seed: 0
 
+find_sound: True
+views: 2  # changed copies of each training clip; 0 for none
+balance: True
+
 encoder: ast
 encoder_source: MIT/ast-finetuned-audioset-10-10-0.4593  # or a ViT: google/vit-base-patch16-224
 encoder_options:

@@ -5,6 +5,10 @@ data_folder: !PLACEHOLDER  # class sub-folders, or a CSV manifest
 output_folder: !PLACEHOLDER
 seed: 0
 
+find_sound: True
+views: 2  # changed copies of each training clip; 0 for none
+balance: True
+
 encoder: beats
 encoder_source: null  # a checkpoint file from https://github.com/microsoft/unilm/tree/master/beats
 freeze: True

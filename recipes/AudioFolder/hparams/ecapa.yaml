@@ -5,6 +5,10 @@ data_folder: !PLACEHOLDER  # class sub-folders, or a CSV manifest
 output_folder: !PLACEHOLDER
 seed: 0
 
+find_sound: True
+views: 2  # changed copies of each training clip; 0 for none
+balance: True
+
 encoder: ecapa
 encoder_source: null  # or speechbrain/spkrec-ecapa-voxceleb, best with --freeze True
 encoder_options:  # ignored with pretrained weights

@@ -5,6 +5,10 @@ data_folder: !PLACEHOLDER  # class sub-folders, or a CSV manifest
 output_folder: !PLACEHOLDER
 seed: 0
 
+find_sound: True
+views: 2  # changed copies of each training clip; 0 for none
+balance: True
+
 encoder: whisper
 encoder_source: openai/whisper-tiny
 freeze: True

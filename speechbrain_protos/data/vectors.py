@@ -1,0 +1,82 @@
+"""Least squares on a frozen encoder's cached vectors, with held-out answers in closed form."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from speechbrain_protos.model.ridge import Ridge, Sums
+
+_BATCH = 256  # clips
+_HELD_OUT_CLIPS = 1_024  # in all
+_LEFT_OUT_AT_ONCE = 32, 512  # small groups join up to the first number; large are cut at the second
+
+
+class Vectors(NamedTuple):
+    """Labelled clips, each with one or more standardised vectors: its own, then its views'."""
+
+    indices: Sequence[int]
+    of: Callable[[int], Tensor]
+    labels: Tensor  # by clip index, as are the groups
+    groups: Sequence[int]
+
+    def guesses(self, penalty: float = 0.3) -> tuple[list[int], Tensor]:
+        """A quick second opinion: a sample of the clips, with a held-out score for each class.
+
+        The vectors are standardised here, and `penalty` is relative to their size.
+        """
+        rows = torch.cat([vectors for vectors, _ in self.batches()])
+        mean, std = rows.mean(dim=0), rows.std(dim=0, correction=0) + 1e-5
+        scaled = self._replace(of=lambda index: (self.of(index) - mean) / std)
+        ridge = scaled.ridge(torch.eye(int(self.labels[list(self.indices)].max()) + 1))
+        indices, scores = scaled.held_out(ridge, [penalty * len(mean)])
+        return indices, scores[0]
+
+    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for first in range(0, len(self.indices), _BATCH):
+            yield self._rows(self.indices[first : first + _BATCH])[:2]
+
+    def ridge(self, prototypes: Tensor, balance: bool = True) -> Ridge:
+        sums = Sums.empty(self.of(self.indices[0]).shape[1])
+        return Ridge(sums.joined(self.batches(), len(prototypes)), prototypes, balance)
+
+    def held_out(
+        self, ridge: Ridge, penalties: Sequence[float], at_once: int = _LEFT_OUT_AT_ONCE[0]
+    ) -> tuple[list[int], Tensor]:
+        """A sample of the clips, and their embeddings [penalties, clips, k] by a model that lacks
+        their speaker or source."""
+        indices, embeddings = [], []
+        for part in self._parts(min(at_once, len(self.indices) // 20)):
+            vectors, labels, own = self._rows(part)
+            embeddings.append(ridge.held_out(vectors, labels, penalties)[:, own])
+            indices += part
+        return indices, torch.cat(embeddings, dim=1)
+
+    def _parts(self, least: int) -> Iterator[list[int]]:
+        members, classes = defaultdict(list), defaultdict(set)
+        for index in self.indices:
+            classes[int(self.labels[index])].add(self.groups[index])
+        for index in self.indices:
+            # Leaving out a class's only speaker would leave out the class.
+            alone = len(classes[int(self.labels[index])]) == 1
+            members[self.groups[index], index if alone else None].append(index)
+        part, room = list[int](), _HELD_OUT_CLIPS
+        for group in random.Random(0).sample(list(members.values()), len(members)):
+            part += group[:: 1 + len(group) // _LEFT_OUT_AT_ONCE[1]]
+            if len(part) >= least:
+                yield part
+                part, room = [], room - len(part)
+            if room <= 0:
+                return
+        if part:
+            yield part
+
+    def _rows(self, indices: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """The vectors, their labels, and the rows that are the clips' own."""
+        vectors = [self.of(index) for index in indices]
+        sizes = torch.tensor([len(rows) for rows in vectors])
+        labels = self.labels[list(indices)].repeat_interleave(sizes)
+        return torch.cat(vectors), labels, sizes.cumsum(0) - sizes

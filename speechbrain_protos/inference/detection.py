@@ -1,0 +1,183 @@
+"""Events in a stream of audio: overlapping windows, unknown sounds dropped, neighbours merged."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speechbrain_protos.audio import SAMPLE_RATE, read_blocks
+from speechbrain_protos.audio.samples import resample_blocks
+from speechbrain_protos.data import activity
+from speechbrain_protos.data.activity import FRAME, FRAME_SECONDS
+from speechbrain_protos.inference.listening import Excerpt, checked_samples
+from speechbrain_protos.inference.predictor import Predictor
+from speechbrain_protos.model.description import Description
+
+_HOPS = 4  # in a window
+_FLOOR_SECONDS = 10  # the noise floor is that of the recent past
+_BLOCK_SECONDS = 20
+_DEPTH_DB = 25  # an event ends this far below its loudest frame
+
+
+@dataclass(frozen=True)
+class Event:
+    """A sound of a known class, from `start` to `end` seconds."""
+
+    start: float
+    end: float
+    label: str
+    probability: float
+
+
+class _Guess(NamedTuple):
+    start: float
+    end: float
+    label: str
+    probability: float
+    strangeness: float
+
+
+def blocks_of(audio: Any, sample_rate: int) -> Iterator[Tensor]:
+    """A file, samples or chunks of samples, as blocks at 16 kHz."""
+    if isinstance(audio, str | Path):
+        held: list[Tensor] = []
+        for block in read_blocks(Path(audio)):
+            held.append(block)
+            if sum(map(len, held)) > _BLOCK_SECONDS * SAMPLE_RATE:  # so that the batches are full
+                yield torch.cat(held)
+                held = []
+        yield from [torch.cat(held)] if held else ()
+        return
+    chunks = [audio] if isinstance(audio, np.ndarray | Tensor) else audio
+    checked = (checked_samples(chunk, sample_rate) for chunk in chunks if len(chunk))
+    pieces = (piece for chunk in checked for piece in chunk.split(_BLOCK_SECONDS * sample_rate))
+    yield from resample_blocks(pieces, sample_rate)
+
+
+def events(blocks: Iterable[Tensor], predictor: Predictor) -> Iterator[Event]:
+    """The events, in order. They do not depend on how the audio is cut into `blocks`."""
+    description, threshold = predictor.description, predictor.usual_threshold()
+    gap = description.window_seconds / _HOPS
+
+    def guesses() -> Iterator[tuple[float, _Guess | None]]:
+        for settled, windows in _windows(blocks, description):
+            for answer in predictor.in_batches(iter(windows), description.window_seconds):
+                yield (
+                    0,
+                    _Guess(
+                        answer.start,
+                        answer.end,
+                        answer.likeliest,
+                        answer.probability,
+                        answer.strangeness,
+                    ),
+                )
+            yield settled, None
+
+    # `None` marks the passing of time: no later window starts before it.
+    return _merged(_smoothed(guesses()), threshold, gap)
+
+
+def _windows(
+    blocks: Iterable[Tensor], description: Description
+) -> Iterator[tuple[float, list[Excerpt]]]:
+    """For each block, the windows worth hearing. Each is marked with the span of its sound."""
+    hop = max(1, round(description.window_seconds / _HOPS / FRAME_SECONDS))
+    size, past = _HOPS * hop, round(_FLOOR_SECONDS / FRAME_SECONDS)
+    steady = description.hearing.steady
+    steady = description.window_seconds >= 2 if steady is None else steady
+    wav, origin, first = torch.empty(0), 0, 0  # `wav` starts at the frame `origin`
+    powers = activity.band_powers([])
+
+    def window(first: int, at_edge: bool) -> list[Excerpt]:
+        last = first + size - origin
+        context = powers[max(0, last - size - past) : last]
+        own = context[-size:].sum(axis=1)
+        if not len(own) or activity.decibels(own.max()) < activity.SILENT_DB:
+            return []
+        active = activity.contrast(context)[-size:] > activity.CONTRAST_DB
+        if active.any():
+            active &= own > own[active].max() / 10 ** (_DEPTH_DB / 10)
+            # A sound that is cut off by the window's edge is heard better by a neighbour.
+            centre = np.average(np.flatnonzero(active), weights=own[active] ** 0.5) / size
+            if abs(centre - 0.5) > 0.25 and not at_edge:
+                return []
+            start, end = _around(active, int(np.argmax(own * active)), 0.3 * size)
+        elif steady and (at_edge or first % size == 0):
+            start, end = 0, len(own)
+        else:
+            return []
+        times = (round((first + frame) * FRAME_SECONDS, 2) for frame in (start, end))
+        return [Excerpt(next(times), next(times), wav[(last - size) * FRAME : last * FRAME])]
+
+    for block in blocks:
+        wav = torch.cat([wav, block])
+        powers = np.concatenate([powers, activity.band_powers([wav[len(powers) * FRAME :]])])
+        found = []
+        while first + size <= origin + len(powers):
+            found += window(first, at_edge=first == 0)
+            first += hop
+        yield (first - hop) * FRAME_SECONDS, found
+        drop = max(0, first - hop - past - origin)
+        wav, powers, origin = wav[drop * FRAME :], powers[drop:], origin + drop
+    yield np.inf, window(max(0, origin + len(powers) - size), at_edge=True)
+
+
+def _around(active: np.ndarray, frame: int, gap: float) -> tuple[int, int]:
+    """The stretch of active frames, with no pause over `gap`, that holds `frame`."""
+    frames = np.flatnonzero(active)
+    parts = np.split(frames, np.flatnonzero(np.diff(frames) > gap) + 1)
+    own = next(part for part in parts if frame in part)
+    return int(own[0]), int(own[-1]) + 1
+
+
+def _smoothed(
+    guesses: Iterable[tuple[float, _Guess | None]],
+) -> Iterator[tuple[float, _Guess | None]]:
+    """Average each window's strangeness with that of its neighbours in the same sound.
+
+    A long unknown sound has many windows, and one of them may look familiar by chance.
+    """
+    before = current = None
+    for time, after in guesses:
+        if current and (after or time >= current.end):
+            near = [g for g in (before, current, after) if g and _overlap(g, current) > 0]
+            yield 0, current._replace(strangeness=float(np.mean([g.strangeness for g in near])))
+            before, current = current, None
+        current = after or current
+        yield (min(time, current.start) if current else time), None
+
+
+def _merged(
+    guesses: Iterable[tuple[float, _Guess | None]], threshold: float, gap: float
+) -> Iterator[Event]:
+    """Join neighbours of one class. Of two classes for one sound, the more familiar stays."""
+    event = None
+    for time, guess in guesses:
+        if guess and guess.strangeness > threshold:
+            continue
+        if event and guess:
+            best = min(event, guess, key=lambda g: g.strangeness)
+            shortest = min(g.end - g.start for g in (event, guess))
+            if event.label == guess.label and _overlap(event, guess) >= -gap / 2:
+                event = best._replace(
+                    start=min(event.start, guess.start), end=max(event.end, guess.end)
+                )
+                continue
+            if _overlap(event, guess) > 0.8 * shortest:
+                event = best if guess.end - guess.start > (event.end - event.start) / 2 else event
+                continue
+        if event and (guess or time > event.end + gap / 2):
+            yield Event(*event[:4])
+            event = None
+        event = guess or event
+    if event:
+        yield Event(*event[:4])
+
+
+def _overlap(first: _Guess, second: _Guess) -> float:
+    return min(first.end, second.end) - max(first.start, second.start)

@@ -1,0 +1,150 @@
+"""A trained model on new labelled clips, on changed copies of them, and on verification trials."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from speechbrain_protos.analysis.answers import Answers
+from speechbrain_protos.audio import load_audio
+from speechbrain_protos.config.settings import DataSettings
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.records import some
+from speechbrain_protos.corpora.trials import Trial, read_trials
+from speechbrain_protos.data.changes import TRIALS
+from speechbrain_protos.data.dataset import Data, data_settings
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.inference.predictor import UNKNOWN, Prediction, Predictor
+
+logger = logging.getLogger(__name__)
+
+_MOST_CHANGED = 100, 150  # clips, and seconds of them
+
+
+class Evaluation(NamedTuple):
+    results: dict[str, Any]
+    known: Answers  # for the clips whose label the model has
+    everything: Answers  # with the other labels as "unknown"
+
+
+class Verification(NamedTuple):
+    results: dict[str, Any]
+    trials: list[Trial]
+    scores: np.ndarray
+
+
+def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Evaluation:
+    data = Data(settings := data_settings(source, options))
+    clips, names = _tested(data, settings), predictor.description.labels
+    number_of = {name.casefold(): n for n, name in enumerate(names)} | {
+        v: n for n, v in enumerate(names)
+    }
+    labels = torch.tensor(
+        [number_of.get(c.label, number_of.get(c.label.casefold(), -1)) for c in clips]
+    )
+    is_known = labels >= 0
+    others = sorted({clip.label for clip, known in zip(clips, is_known, strict=True) if not known})
+    if not is_known.any():
+        raise InputError(f"The model has none of the labels {some(others)}. It has {some(names)}.")
+
+    rows = [
+        (number_of[answer.likeliest], answer.probability, answer.strangeness)
+        for answer in _predictions(predictor, map(_audio, clips), len(clips))
+    ]
+    guesses, confidence, strangeness = map(torch.tensor, zip(*rows, strict=True))
+    clips = [
+        replace(c, label=names[n]) if n >= 0 else c for c, n in zip(clips, labels, strict=True)
+    ]
+    own = [clip for clip, known in zip(clips, is_known, strict=True) if known]
+    known = Answers(names, own, labels[is_known], guesses[is_known], confidence[is_known])
+    results = {
+        "objective": predictor.description.objective,
+        "test": known.scores(),
+        "classes": known.by_class(),
+        "robustness": robustness(predictor, own),
+        "data": {
+            "name": data.corpus.name,
+            "labels": names,
+            "test": len(clips),
+            "skipped": data.findings.bad_clips,
+        },
+    }
+    if others:
+        logger.warning("The model lacks %s, which are scored as unknown sounds.", some(others))
+        rejected = strangeness > predictor.usual_threshold()
+        results["unknown"] = {
+            "labels": others,
+            "count": int((~is_known).sum()),
+            "rejected": rejected[~is_known].double().mean().item(),
+            "known_rejected": rejected[is_known].double().mean().item(),
+        }
+        guesses = guesses.masked_fill(rejected & ~is_known, len(names))
+    labels = labels.masked_fill(~is_known, len(names))
+    return Evaluation(
+        results, known, Answers([*names, UNKNOWN], clips, labels, guesses, confidence)
+    )
+
+
+def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
+    """The accuracy on a small sample of the clips, under each of `TRIALS`."""
+    shuffled = [clips[index] for index in np.random.default_rng(0).permutation(len(clips))]
+    fit = np.searchsorted(np.cumsum([clip.seconds for clip in shuffled]), _MOST_CHANGED[1], "right")
+    sample = shuffled[: max(1, min(int(fit), _MOST_CHANGED[0]))]
+    wavs = [load_audio(clip.path, clip.start, clip.end).numpy() for clip in sample]
+    draw = np.random.default_rng(0)
+    changed = (change(wav, draw) for change in TRIALS.values() for wav in wavs)
+    answers = _predictions(predictor, changed, len(TRIALS) * len(wavs), "Testing changed clips")
+    guesses = np.reshape([answer.likeliest for answer in answers], (len(TRIALS), -1))
+    accuracy = (guesses == [clip.label for clip in sample]).mean(axis=1).tolist()
+    return {"count": len(sample), "accuracy": dict(zip(TRIALS, accuracy, strict=True))}
+
+
+def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:
+    """By the cosine between embeddings. Each file is embedded once."""
+    from speechbrain_protos.analysis.verification import verification_scores  # slow to import
+
+    trials, root = read_trials(path), root or path.parent
+    row_of = {name: n for n, name in enumerate(sorted({name for t in trials for name in t[1:]}))}
+    files = [root / name.replace("\\", "/") for name in row_of]
+    if missing := [file for file in files if not file.is_file()]:
+        raise InputError(
+            f"{len(missing)} files of the trials are missing, such as {missing[0]}. Paths start at "
+            "the list's folder, or at --data_root."
+        )
+    vectors = np.stack([a.embedding for a in _predictions(predictor, iter(files), len(files))])
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
+    scores = np.array([vectors[row_of[t.first]] @ vectors[row_of[t.second]] for t in trials])
+    figures = verification_scores(np.array([trial.same for trial in trials]), scores)
+    return Verification({"trials": figures | {"files": len(files)}}, trials, scores)
+
+
+def _tested(data: Data, settings: DataSettings) -> list[Clip]:
+    """The fold that was asked for, or the data's own test split, or else all of it."""
+    clips = data.usable(settings)
+    if settings.test_fold is not None:
+        if not (clips := [clip for clip in clips if clip.fold == settings.test_fold]):
+            raise InputError(f"The data has no fold {settings.test_fold}.")
+    elif 0 < len(test := [clip for clip in clips if clip.split == "test"]) < len(clips):
+        logger.info("Scoring the test split: %d of the %d clips.", len(test), len(clips))
+        return test
+    return clips
+
+
+def _audio(clip: Clip) -> Any:
+    is_segment = clip.start or clip.end is not None
+    return load_audio(clip.path, clip.start, clip.end) if is_segment else clip.path
+
+
+def _predictions(
+    predictor: Predictor, recordings: Iterator[Any], count: int, doing: str = "Predicting"
+) -> Iterator[Prediction]:
+    answers = predictor.predict_all(recordings)
+    for _, answer in tqdm(answers, doing, count, unit="clip", disable=None, leave=False):
+        if isinstance(answer, InputError):
+            raise answer
+        yield answer

@@ -1,0 +1,135 @@
+"""The pull to fixed prototypes as least squares, solved from sums that more clips can join."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from speechbrain_protos.model.network import Network
+
+_CONSTANT = 10.0  # the input that carries the bias; it is large so that the penalty spares it
+
+
+class Sums(NamedTuple):
+    """All that the solution needs of the clips, in a size that does not grow with their number."""
+
+    root: Tensor  # R, with RᵀR = XᵀX
+    totals: Tensor  # of each class's rows
+    counts: Tensor
+
+    @classmethod
+    def empty(cls, width: int) -> "Sums":
+        return cls(*(torch.zeros(0, *size).double() for size in ([width + 1], [width + 1], [])))
+
+    def joined(self, batches: Iterable[tuple[Tensor, Tensor]], num_classes: int) -> "Sums":
+        """With these batches of standardised vectors and their labels added."""
+        new = num_classes - len(self.counts)
+        totals, counts = pad(self.totals, (0, 0, 0, new)), pad(self.counts, (0, new))
+        held, size = [self.root], len(self.root)
+        for vectors, labels in batches:
+            held.append(rows := _rows(vectors))
+            totals = totals.index_add(0, labels, rows)
+            counts = counts + labels.bincount(minlength=num_classes)
+            if (size := size + len(rows)) > 2 * rows.shape[1] + 1_024:
+                held, size = [_triangle(torch.cat(held))], rows.shape[1]
+        return Sums(torch.cat(held), totals, counts)
+
+    def stored(self) -> dict[str, Tensor]:
+        """The same sums, with no row that is a clip's own vector."""
+        return self._replace(root=_triangle(self.root).float())._asdict()
+
+
+class Ridge:
+    """Minimises Σ ‖Wᵀx − prototype of x's class‖² + penalty · ‖W‖².
+
+    With `balance`, each class is filled up to the largest one's size with copies of its mean. That
+    weighs the classes equally, and unlike a weight for each clip it stays exact when a class grows.
+
+    >>> points, labels = torch.tensor([[-1.0], [1.0]]), torch.tensor([0, 1])
+    >>> ridge = Ridge(Sums.empty(1).joined([(points, labels)], 2), torch.eye(2), balance=True)
+    >>> ridge.solve(penalty=1e-9)
+    (tensor([[-0.5000],
+            [ 0.5000]]), tensor([0.5000, 0.5000]))
+    """
+
+    def __init__(self, sums: Sums, prototypes: Tensor, balance: bool):
+        self.sums, self.prototypes, self.counts = sums, prototypes.double(), sums.counts
+        self.size = sums.counts.max() if balance else None
+        means, copies = self._means_and_copies(sums.totals, sums.counts)
+        rows = torch.cat([sums.root, (copies.sqrt()[:, None] * means)[copies > 0]])
+        # All the rest happens along the principal axes, where the system is diagonal.
+        wide = len(rows) < rows.shape[1]
+        values, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
+        self.values, vectors = values[kept := values > 1e-11 * values[-1]], vectors[:, kept]
+        self.axes = rows.T @ vectors / self.values.sqrt() if wide else vectors
+        self.totals = sums.totals @ self.axes
+        self.pulls = self._pulls(self.totals, self.counts, self.prototypes)
+
+    def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
+        """A linear layer's weight [k, D] and bias [k]."""
+        weights = (self.axes @ (self.pulls / (self.values + penalty)[:, None])).float()
+        return weights[:-1].T, _CONSTANT * weights[-1]
+
+    def held_out(self, vectors: Tensor, labels: Tensor, penalties: Sequence[float]) -> Tensor:
+        """[penalties, rows, k]: these rows' embeddings, had the sums never included them.
+
+        Taking them out changes the system by a low rank, which Woodbury's identity inverts.
+        """
+        own = _rows(vectors) @ self.axes
+        classes, dense, removed = labels.unique(return_inverse=True, return_counts=True)
+        before = self.totals[classes], self.counts[classes]
+        after = before[0].index_add(0, dense, -own), before[1] - removed
+        targets = self.prototypes[classes]
+        pulls = self.pulls - self._pulls(*before, targets) + self._pulls(*after, targets)
+        (old, old_copies), (new, copies) = (self._means_and_copies(*s) for s in (before, after))
+        rows = torch.cat([own, old, new])
+        weights = torch.cat([-torch.ones(len(own)), -old_copies, copies])[:, None]
+        embeddings = []
+        for penalty in penalties:
+            scaled = rows / (self.values + penalty)
+            overlap, plain = scaled @ rows.T, scaled @ pulls
+            change = torch.linalg.solve(torch.eye(len(rows)) + weights * overlap, weights * plain)
+            embeddings.append((plain - overlap @ change)[: len(own)])
+        return torch.stack(embeddings).float()
+
+    def _means_and_copies(self, totals: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        copies = 0 * counts if self.size is None else (self.size - counts) * (counts > 0)
+        return totals / counts.clamp(min=1)[:, None], copies
+
+    def _pulls(self, totals: Tensor, counts: Tensor, prototypes: Tensor) -> Tensor:
+        means, copies = self._means_and_copies(totals, counts)
+        return (means * (counts + copies)[:, None]).T @ prototypes
+
+
+@torch.no_grad()
+def set_solution(network: Network, ridge: Ridge, penalty: float) -> None:
+    """The head answers with the nearest prototype: its logits are −½‖z − p‖², plus a constant."""
+    prototypes, (weight, bias) = ridge.prototypes.float(), ridge.solve(penalty)
+    network.projection.embedding.load_state_dict({"weight": weight, "bias": bias})
+    head = {"weight": prototypes, "bias": -prototypes.square().sum(dim=1) / 2}
+    network.head.load_state_dict(head, strict=False)
+    network.prototypes.copy_(prototypes)
+
+
+def more_prototypes(prototypes: Tensor, count: int) -> Tensor:
+    """The codebook with `count` new rows: orthogonal to the rest, or as nearly as k allows."""
+    length, dim = prototypes.norm(dim=1).mean(), prototypes.shape[1]
+    for _ in range(count):
+        seeded = torch.Generator().manual_seed(len(prototypes))
+        tries = torch.randn(4_096, dim, generator=seeded)
+        if len(prototypes) < dim:
+            taken = torch.linalg.qr(prototypes.T).Q
+            tries = tries - tries @ taken @ taken.T
+        nearness = (normalize(tries) @ normalize(prototypes).T).amax(dim=1).clamp(min=1e-4)
+        prototypes = torch.cat([prototypes, length * normalize(tries)[nearness.argmin()][None]])
+    return prototypes
+
+
+def _rows(vectors: Tensor) -> Tensor:
+    return pad(vectors.double(), (0, 1), value=_CONSTANT)
+
+
+def _triangle(rows: Tensor) -> Tensor:
+    return torch.linalg.qr(rows, mode="r").R

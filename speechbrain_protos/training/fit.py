@@ -1,0 +1,105 @@
+"""The two ways from a run to a trained network: by epochs, and in closed form."""
+
+import logging
+
+import speechbrain as sb
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from speechbrain_protos.analysis.metrics import class_means
+from speechbrain_protos.data.batches import Examples
+from speechbrain_protos.data.vectors import Vectors
+from speechbrain_protos.distributed import on_main, world_size
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.lvq.functional import fit_temperature
+from speechbrain_protos.model.description import Prototypes
+from speechbrain_protos.model.ridge import set_solution
+from speechbrain_protos.training.build import Learner
+from speechbrain_protos.training.output_folder import mark_unfinished
+from speechbrain_protos.training.publish import publish
+from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.trained import Trained
+
+logger = logging.getLogger(__name__)
+
+_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # times the size of the encoder's vector
+
+
+def fit_and_publish(run: Run, scores_only: bool = False) -> dict:
+    """Every rank takes part, and gets the content of `results.json`."""
+    data, fold = run.data, run.data.test_fold(run.settings)
+    logger.info(
+        "%s: %d classes; %d training, %d validation and %d test clips%s. Running on %s in %s%s.",
+        *(data.corpus.name, len(data.names), *map(len, run.splits)),
+        "" if fold is None else f" (fold {fold})",
+        *(run.device, run.settings.precision, f", {world_size()} processes" * (world_size() > 1)),
+    )
+    if not run.objective.closed_form:
+        trained = by_epochs(run)
+        return on_main(lambda: publish(run, trained, scores_only))
+    learner, examples = run.learner()
+    return on_main(lambda: publish(run, in_closed_form(run, learner, examples), scores_only))
+
+
+def by_epochs(run: Run) -> Trained:
+    if not run.settings.test_only:
+        on_main(lambda: mark_unfinished(run.settings))
+    brain, splits = run.brain(), run.splits
+    epoch, network = brain.train(splits.train, splits.valid), brain.network
+    train = run.split(sample := run.data.sample(splits.train), brain.embed(sample))
+    valid = run.split(splits.valid, brain.embed(splits.valid)) if splits.valid else None
+    test = run.split(splits.test, brain.embed(splits.test, sb.Stage.TEST))
+    if network.head.has_prototypes and not valid:
+        logger.warning("With no validation split, probabilities are calibrated on training.")
+    if network.head.has_prototypes or (valid and run.format > 1):
+        network.head.calibrate((valid or train).embeddings, (valid or train).labels)
+    kind: Prototypes = "learnt" if network.head.has_prototypes else "means"
+    centres = class_means(train.embeddings, train.labels, len(run.data.names))
+    if (fixed := brain.learner.fixed_prototypes()) is not None:
+        kind, centres = "fixed", fixed
+    network.prototypes.copy_(centres)
+    return Trained(network, brain.examples, kind, train, valid, test, brain.history, epoch)
+
+
+@torch.no_grad()
+def in_closed_form(run: Run, learner: Learner, examples: Examples) -> Trained:
+    settings, splits, network = run.settings, run.splits, learner.network.cpu().eval()
+    if (prototypes := learner.cpu().fixed_prototypes()) is None:
+        raise InputError(
+            "The objective ridge needs fixed class prototypes, and no loss of your own."
+        )
+    sample, projection = run.data.sample(splits.train), network.projection
+    projection.standardise(torch.cat([examples.vectors(index) for index in sample]))
+    vectors = Vectors(
+        splits.train,
+        lambda i: projection.scaled(examples.vectors(i)),
+        run.data.labels,
+        run.data.groups,
+    )
+    ridge = vectors.ridge(prototypes, settings.balance)
+    penalties = (
+        [settings.penalty] if settings.penalty else [p * network.encoder.dim for p in _PENALTIES]
+    )
+    indices, embeddings = vectors.held_out(ridge, penalties)
+    labels = run.data.labels[indices]
+    best = min(range(len(penalties)), key=lambda n: _surprise(embeddings[n], labels, prototypes))
+    set_solution(network, ridge, penalties[best])
+    network.head.calibrate(embeddings[best], labels)
+
+    def embedded(indices: list[int]) -> Tensor:
+        return torch.cat([projection(examples.vectors(index)[:1])[0] for index in indices])
+
+    train, test = (run.split(part, embedded(part)) for part in (sample, splits.test))
+    valid = run.split(indices, embeddings[best])
+    if splits.valid:  # the corpus's own
+        valid = run.split(splits.valid, embedded(splits.valid))
+    solved = ridge.sums, penalties[best]
+    return Trained(network.to(run.device), examples, "fixed", train, valid, test, [], ridge=solved)
+
+
+def _surprise(embeddings: Tensor, labels: Tensor, prototypes: Tensor) -> float:
+    """The cross-entropy at the best temperature. Unlike accuracy, it has no ties."""
+    distances = torch.cdist(embeddings, prototypes).square()
+    temperature = fit_temperature(distances, labels, torch.ones(len(labels)))
+    return cross_entropy(-distances / temperature, labels).item()

@@ -1,0 +1,22 @@
+"""What training leaves, by epochs or in closed form."""
+
+from typing import NamedTuple
+
+from speechbrain_protos.analysis.answers import Split
+from speechbrain_protos.data.batches import Examples
+from speechbrain_protos.model.description import Prototypes
+from speechbrain_protos.model.network import Network
+from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.training.progress import Epoch
+
+
+class Trained(NamedTuple):
+    network: Network
+    examples: Examples
+    prototypes: Prototypes
+    train: Split  # a sample of a large one
+    valid: Split | None  # as a model that never saw these clips embeds them
+    test: Split
+    history: list[Epoch]
+    epoch: int = 0  # the one that the network holds
+    ridge: tuple[Sums, float] | None = None  # with its penalty

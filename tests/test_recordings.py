@@ -1,0 +1,265 @@
+"""Recordings as people make them: loosely cut, quiet, long, or of something else."""
+
+import csv
+import io
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    PITCHES,
+    TINY,
+    buzz,
+    read_csv,
+    results,
+    run_cli,
+    write_audio,
+)
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from speechbrain_protos import Classifier, InputError
+from speechbrain_protos.audio import load_audio
+from speechbrain_protos.config.hparams import bundled_hparams, load_hparams
+from speechbrain_protos.corpora import read_audio_folder
+from speechbrain_protos.data import activity, changes
+from speechbrain_protos.data.batches import Draw
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.training.run import Run
+
+EVENTS = [(1.0, "low"), (3.2, "high"), (4.4, "high"), (9.0, "middle")]
+
+
+def room(seconds, level=1e-3, seed=0):
+    noise = changes.noise(round(seconds * 16_000), 1, np.random.default_rng(seed))
+    return level * noise / noise.std()
+
+
+def placed(background, *sounds):
+    wav = background.copy()
+    for start, sound in sounds:
+        wav[round(start * 16_000) :][: len(sound)] += sound
+    return wav
+
+
+@pytest.fixture(scope="module")
+def classifier(trained):
+    return Classifier(trained() / "model")
+
+
+@pytest.fixture(scope="module")
+def scene():
+    hiss = 0.1 * np.random.default_rng(1).normal(size=8_000)
+    return placed(room(10), (6.5, hiss), *((start, buzz(PITCHES[name])) for start, name in EVENTS))
+
+
+def run_for(manifest, folder, **overrides):
+    places = {"data_folder": manifest, "output_folder": folder, "tiny": True, "noprogressbar": True}
+    hparams = load_hparams(bundled_hparams("whisper"), places | overrides)
+    folder.mkdir(exist_ok=True)
+    return Run(hparams, Data(hparams.settings, progress=False), {})
+
+
+@pytest.mark.parametrize("seconds", [3, 45])
+@pytest.mark.parametrize("level", [0, 1e-3])
+def test_the_sound_is_found_whatever_surrounds_it(classifier, tmp_path, seconds, level):
+    for label, pitch in PITCHES.items():
+        wav = placed(room(seconds, level), (seconds - 1.3, buzz(pitch)))
+        answer = classifier.predict(write_audio(tmp_path / "a.wav", wav))
+        assert answer.label == label
+        assert (answer.start, answer.end) == pytest.approx((seconds - 1.3, seconds - 0.8), abs=0.2)
+    assert classifier.explain(tmp_path / "a.wav")["start"] == answer.start
+
+
+def test_a_louder_unknown_sound_is_passed_over(classifier, trained, tmp_path):
+    bang = 0.5 * np.random.default_rng(0).normal(size=4_000).clip(-2, 2)
+    path = write_audio(tmp_path / "a.wav", placed(room(5), (0.5, bang), (3, buzz(110))))
+    assert (classifier.predict(path).label, round(classifier.predict(path).start)) == ("low", 3)
+    assert "heard 2.8" in run_cli("predict", trained() / "model", path).succeeds().err
+    assert float(run_cli("predict", trained() / "model", path, "--span").rows[0]["end"]) > 3.5
+
+
+@given(st.floats(0.1, 20), st.floats(0, 1), st.floats(0, 1), st.floats(0.1, 5))
+def test_a_widened_span_holds_its_sound(seconds, first, last, least):
+    start, end = sorted([first * seconds, last * seconds])
+    low, high = activity.widened((start, end), seconds, least)
+    assert 0 <= low <= start and end <= high + 0.011 <= seconds + 0.012
+    assert high - low >= min(least, seconds) - 1e-6
+
+
+def test_loosely_cut_clips_are_trained_on_as_they_are_predicted(manifest, tmp_path):
+    data = shutil.copytree(manifest.parent, tmp_path / "data")
+    for number, row in enumerate(read_csv(manifest)):
+        sound = buzz(PITCHES[row["label"]], seed=number)
+        write_audio(data / row["path"], placed(room(4, seed=number), (number % 7 / 2, sound)))
+    run_cli("train", data / manifest.name, "--output_folder", tmp_path / "run", *TINY).succeeds()
+    assert json.loads((tmp_path / "run/model/model.json").read_text())["window_seconds"] < 1
+    assert results(tmp_path / "run")["test"]["accuracy"] > 0.9
+    for row in read_csv(tmp_path / "run/predictions.csv")[:3]:
+        answer = Classifier(tmp_path / "run/model").predict(row["path"])
+        assert answer.probability == pytest.approx(float(row["probability"]), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("wav", "warning"),
+    [
+        (np.zeros(8_000), "silent"),
+        (room(0.5, 0.1), "steady noise"),
+        (0.1 * np.random.default_rng(0).normal(size=48_000), "steady noise"),
+        (buzz(200, 0.02), "lasts only"),
+    ],
+)
+def test_nothing_to_hear_gives_a_warning(classifier, caplog, wav, warning):
+    with caplog.at_level(logging.WARNING):
+        assert warning in classifier.predict(wav).warning
+    assert warning in caplog.text and warning in classifier.explain(wav)["warnings"][0]
+    assert classifier.predict(buzz(200)).warning is None
+
+
+def test_sixteen_bit_samples_cast_to_float_are_refused(classifier):
+    for level in (0.1, 0.001):
+        with pytest.raises(InputError, match="from -1 to 1"):
+            classifier.predict((buzz(200, level=level) * 2**15).round())
+
+
+def test_the_changes_are_what_they_are_called():
+    draw, wav = np.random.default_rng(0), buzz(200, 2)
+
+    def decibels(part, whole):
+        return 10 * np.log10(np.mean(part**2) / np.mean(whole**2))
+
+    assert decibels(
+        changes.TRIALS["white noise at 10 dB SNR"](wav, draw) - wav, wav
+    ) == pytest.approx(-10)
+    assert decibels(changes.TRIALS["30 dB quieter"](wav, draw), wav) == pytest.approx(-30)
+    echo = changes.reverberant(np.eye(1, 16_000)[0], 0.5, draw)
+    assert decibels(echo[4_100:4_900], echo[100:900]) == pytest.approx(-30, abs=1.5)
+    spectrum = np.abs(np.fft.rfft(changes.filtered(draw.normal(size=16_000), 300, 3_400)))
+    assert max(spectrum[:50].max(), spectrum[4_000:].max()) < 0.01 * spectrum[1_000:3_000].mean()
+    assert len(changes.compressed(wav)) == len(wav)
+
+
+def test_views_are_of_training_clips_and_follow_from_the_seed(manifest, tmp_path):
+    run = run_for(manifest, tmp_path / "a")
+    _, examples = run.learner()
+    assert sorted(examples.views) == sorted(run.splits.train)
+    take = run.takes[run.splits.train[0]]
+    first, second = (view.load() for view in take.views(2, 0, None))
+    assert torch.equal(first, take.views(1, 0, None)[0].load()) and len(first) == len(take.load())
+    assert not torch.equal(first, second) and not torch.equal(
+        first, take.views(1, 1, None)[0].load()
+    )
+    index = run.splits.train[0]
+    drawn = examples[Draw([index] * 3, [0.1, 0.5, 0.9])].features[0][0][:, 0]
+    assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 3
+
+
+def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):
+    run = run_for(manifest, tmp_path / "branch", objective="factors")
+    (_, examples), index = run.learner(), run.splits.train[0]
+    (main, _), (branch, _) = examples[Draw([index] * 2, [0.1, 0.9])].features
+    assert torch.equal(*branch) and not torch.equal(*main)
+    _, examples = run_for(
+        manifest, tmp_path / "none", objective="factors", prosody_branch=False
+    ).learner()
+    assert not any(examples.views.values())
+
+
+def test_views_are_dropped_when_the_classes_differ_in_level(tmp_path):
+    for number in range(80):
+        level = 0.1 if number % 2 else 0.04
+        write_audio(
+            tmp_path / f"data/{level}/{number}.wav", buzz(150 + number, level=level, seed=number)
+        )
+    err = (
+        run_cli("train", tmp_path / "data", "--output_folder", tmp_path / "run", *TINY)
+        .succeeds()
+        .err
+    )
+    assert "Using no views" in err
+    assert results(tmp_path / "run")["test"]["accuracy"] > 0.9
+
+
+def test_backgrounds_reach_the_views(manifest, tmp_path):
+    hum = write_audio(tmp_path / "rooms/hum.wav", 0.1 * np.sin(np.arange(48_000) * np.pi / 4))
+    run = run_for(manifest, tmp_path / "run", backgrounds=hum.parent)
+    views = run.takes[0].views(12, 0, run.backgrounds)
+    spectra = [np.abs(np.fft.rfft(view.load().numpy(), 16_000)) for view in views]
+    assert 2 <= sum(s[2_000] > 10 * np.median(s[2_100:2_300]) for s in spectra) < 12
+    with pytest.raises(InputError, match="backgrounds must be"):
+        run_for(manifest, tmp_path / "other", backgrounds=tmp_path / "gone")
+
+
+def test_calibration_changes_no_answer_and_improves_the_probabilities(trained):
+    run = trained("--objective", "joint")
+    assert torch.load(run / "model/weights.ckpt")["head.temperature"] != 1
+    history, valid = results(run)["history"], results(run)["valid"]
+    assert valid["accuracy"] == history[-1]["valid"]["accuracy"]
+    assert valid["calibration_error"] < 0.15
+
+
+def test_detect_finds_each_event_once(classifier, scene):
+    events = list(classifier.detect(scene))
+    assert [event.label for event in events] == [name for _, name in EVENTS]
+    for event, (start, _) in zip(events, EVENTS, strict=True):
+        assert (event.start, event.end) == pytest.approx((start, start + 0.5), abs=0.1)
+    assert not list(classifier.detect(np.zeros(48_000)))
+    assert [event.label for event in classifier.detect(buzz(110, 0.3))] == ["low"]
+
+
+@settings(max_examples=5)
+@given(st.integers(200, 50_000))
+def test_chunks_give_the_same_events_as_they_arrive(classifier, scene, size):
+    given = []
+
+    def microphone():
+        for first in range(0, len(scene), size):
+            given.append(first + size)
+            yield scene[first : first + size]
+
+    whole = list(classifier.detect(scene))
+    for event, expected in zip(classifier.detect(microphone()), whole, strict=True):
+        assert (event.start, event.end, event.label) == (
+            expected.start,
+            expected.end,
+            expected.label,
+        )
+        assert given[-1] - size < (event.end + 1.5) * 16_000
+
+
+@pytest.mark.parametrize("form", ["csv", "audacity", "raven"])
+def test_what_detect_writes_can_be_trained_on(trained, scene, tmp_path, form):
+    path = write_audio(tmp_path / "field, 1.wav", scene)
+    command = ("detect", trained() / "model", path, "--format", form)
+    printed = run_cli(*command).succeeds().out
+    run_cli(*command, "--output_folder", tmp_path).succeeds()
+    (written,) = set(tmp_path.iterdir()) - {path}
+    assert written.read_text() == printed
+    clips = read_audio_folder(written if form == "csv" else tmp_path).clips
+    assert [(round(clip.start, 1), clip.label) for clip in clips] == EVENTS
+    run_cli(*command, "--output_folder", tmp_path).fails("exists")
+    if form == "csv":
+        assert next(csv.reader(io.StringIO(printed))) == [
+            "path",
+            "start",
+            "end",
+            "label",
+            "probability",
+        ]
+
+
+def test_a_real_word_in_silence_and_a_dog(real_data, tmp_path):
+    words = ("stop", "left", "up")
+    rows = [row for row in read_csv(real_data / "commands10.csv") if row["label"] in words]
+    lines = [f"{real_data / row['path']},{row['label']},{row['speaker']}\n" for row in rows[::3]]
+    (tmp_path / "words.csv").write_text("path,label,speaker\n" + "".join(lines))
+    options = ("--output_folder", tmp_path / "run", "--objective", "ridge", "--views", 0)
+    run_cli("train", tmp_path / "words.csv", *options).succeeds()
+    classifier = Classifier(tmp_path / "run/model", false_rejection_rate=0.05)
+    stop = load_audio(real_data / "speech_commands/stop/022cd682_nohash_0.flac").numpy()
+    assert classifier.predict(np.pad(stop, 16_000)).label == "stop"
+    dog = load_audio(sorted((real_data / "esc10/dog").iterdir())[1], 0, 1)
+    assert classifier.predict(dog).label == "unknown"
