@@ -19,9 +19,11 @@ from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.table import column_name, parse_number
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.store import Store
+from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.coding import Factor, Value
-from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
+from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
+from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.files import code_digest
 from speechbrain_protos.parallel import WORKERS, map_ahead
 
@@ -58,10 +60,18 @@ class FactorTable:
                 )
 
 
+def factor_names(settings: FactorSettings, clips: Sequence[Clip]) -> list[str]:
+    return expand_sets(settings.factors, own={*settings.factor_measures, *clips[0].columns})
+
+
 def built_in_factors(settings: FactorSettings, clips: Sequence[Clip]) -> list[str]:
-    """The factors that our own measures give: no column or user's measure has their name."""
-    taken = {*settings.factor_measures, *clips[0].columns}
-    return [name for name in dict.fromkeys(settings.factors) if name in set(BUILT_IN) - taken]
+    """The factors that our own measures give: no column or user's measure has their name.
+
+    Those that the prosody branch reads come first, since it fills the first dimensions.
+    """
+    ours = VOCABULARY.keys() - {*settings.factor_measures, *clips[0].columns}
+    names = [name for name in factor_names(settings, clips) if name in ours]
+    return sorted(names, key=lambda name: name not in READINGS)
 
 
 def factor_values(settings: Settings, clips: Sequence[Clip]) -> dict[str, list[Value]]:
@@ -69,14 +79,14 @@ def factor_values(settings: Settings, clips: Sequence[Clip]) -> dict[str, list[V
     ours = built_in_measures(settings.fit_pitch_range)
     measures = {name: ours[name] for name in built_in_factors(settings, clips)}
     columns = {}
-    for name in settings.factors:
+    for name in factor_names(settings, clips):
         if name in settings.factor_measures:
             measures[name] = settings.factor_measures[name]
         elif name and column_name(name) in clips[0].columns:
             columns[name] = _column(clips, column_name(name))
         elif name not in measures:
             raise unknown_name(
-                "factor", name, [*ours, *settings.factor_measures, *clips[0].columns]
+                "factor", name, [*SETS, *ours, *settings.factor_measures, *clips[0].columns]
             )
     if not measures and not columns:
         raise InputError("Name at least one factor with --factors.")

@@ -11,6 +11,7 @@ from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.batches import Batch
 from speechbrain_protos.data.factors import FactorTable
 from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.model.architecture import Architecture
@@ -75,7 +76,7 @@ def build_learner(
     """With `fit_loss`, a user's loss gets the network that it `needs`."""
     objective = objective_named(settings.objective)
     factor_dim = sum(factor.width for factor in table.factors)
-    read = table.built_in if settings.prosody_branch else []
+    read = set(table.built_in) & set(READINGS) if settings.prosody_branch else set()
     prosody = {factor.name: factor.width for factor in table.factors if factor.name in read}
     dim: Any = settings.embedding_dim or encoder.dim
     if dim == "auto":
