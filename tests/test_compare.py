@@ -13,9 +13,9 @@ from sklearn.metrics import balanced_accuracy_score
 from test_crashes import plant
 
 from speechbrain_protos.analysis import metrics
+from speechbrain_protos.compare import runner
 from speechbrain_protos.compare.significance import paired_difference
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.run import Run
 
 # Trained too briefly to be right everywhere, so that the tables have something to differ in.
 BRIEF = (*TINY, "--number_of_epochs", 1, "--min_batches", 1, "--lr", 0.0003, "--seeds", 2)
@@ -152,15 +152,15 @@ def test_a_failure_on_one_rank_is_printed_and_ends_both(manifest, tmp_path):
 
 
 def test_a_failed_run_spares_the_rest(manifest, unbroken, tmp_path, monkeypatch):
-    fit = Run.fit
+    fit = runner.fit_and_publish
 
-    def failing(self):
-        if self.settings.output_folder.name == "ce_fold1_seed1":
+    def failing(run, **options):
+        if run.settings.output_folder.name == "ce_fold1_seed1":
             raise MemoryError("out of memory")
-        return fit(self)
+        return fit(run, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "fit", failing)
+        patch.setattr(runner, "fit_and_publish", failing)
         run_cli(*compare(manifest, tmp_path)).fails("1 of 8 runs", "ce_fold1_seed1: out of memory")
     assert len(read_csv(tmp_path / "runs.csv")) == 7
     run_cli(*compare(manifest, tmp_path)).succeeds()
