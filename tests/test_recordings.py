@@ -78,7 +78,7 @@ def test_a_louder_unknown_sound_is_passed_over(classifier, trained, tmp_path):
     bang = 0.5 * np.random.default_rng(0).normal(size=4_000).clip(-2, 2)
     path = write_audio(tmp_path / "a.wav", placed(room(5), (0.5, bang), (3, buzz(110))))
     assert (classifier.predict(path).label, round(classifier.predict(path).start)) == ("low", 3)
-    assert "heard 2.8" in run_cli("predict", trained() / "model", path).succeeds().err
+    assert "heard 2.9" in run_cli("predict", trained() / "model", path).succeeds().err
     assert float(run_cli("predict", trained() / "model", path, "--span").rows[0]["end"]) > 3.5
 
 

@@ -20,16 +20,25 @@ _TABLES = (".csv", ".tsv", ".json", ".jsonl")
 
 
 def read_audio_folder(
-    folder: Path, label_column: str = "label", data_root: Path | None = None
+    folder: Path,
+    label_column: str = "label",
+    data_root: Path | None = None,
+    *,
+    one_class: bool = False,
 ) -> Corpus:
-    """Read a folder, a manifest or a label file, in any layout that `docs/data.md` lists."""
+    """Read a folder, a manifest or a label file, in any layout that `docs/data.md` lists.
+
+    With `one_class`, a lone sub-folder of recordings is taken for a class.
+    """
     path, label_column = Path(os.path.abspath(folder)), column_name(label_column)
     if path.name == "wav.scp" and path.is_file():
         path = path.parent
     if path.is_file():
         corpus = read_file(path, label_column, data_root)
     elif path.is_dir():
-        corpus = _Folder(path, find_files(path), label_column, data_root).read()
+        corpus = _Folder(
+            path, find_files(path), label_column, data_root, one_class=one_class
+        ).read()
     else:
         raise InputError(f"{path} does not exist. Give a folder of classes or a CSV manifest.")
     if any(clip.row or clip.split for clip in corpus.clips):  # sibling folders differ on purpose
@@ -44,6 +53,7 @@ class _Folder:
     label_column: str
     data_root: Path | None
     is_split: bool = False
+    one_class: bool = False
 
     def __post_init__(self) -> None:
         self.recordings = list(filter(is_audio, self.files))
@@ -60,8 +70,9 @@ class _Folder:
         if metadata := list(filter(is_metadata, self.files)):
             return read_hugging_face(self.path, metadata, self.recordings, self.label_column)
         splits = self._split_folders()
-        has_classes = not splits and len(self.nested) >= (1 if self.is_split else 2)
         tables = [f for f in self.files if f.suffix.lower() in _TABLES and self._is_on_top(f)]
+        fewest = 1 if self.is_split or (self.one_class and not tables) else 2
+        has_classes = not splits and len(self.nested) >= fewest
         listed = {table: split for table in tables if (split := split_called(table.stem))}
         if not has_classes and "train" in listed.values():
             parts = {table: self._read_file(table) for table in listed}

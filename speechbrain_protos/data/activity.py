@@ -48,7 +48,8 @@ def contrast(powers: np.ndarray) -> np.ndarray:
     if not len(audible):
         return np.zeros(len(powers))
     # Digital silence around a recording is not its noise floor.
-    return (levels - np.quantile(levels[audible[0] : audible[-1] + 1], 0.1, axis=0)).max(axis=1)
+    inner = levels[audible[0] : audible[-1] + 1]
+    return (levels - np.partition(inner, len(inner) // 10, axis=0)[len(inner) // 10]).max(axis=1)
 
 
 def stands_out(powers: np.ndarray) -> bool:

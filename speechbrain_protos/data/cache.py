@@ -99,7 +99,7 @@ def _batches(takes: Sequence[Take]) -> list[list[Take]]:
     alike = defaultdict(list)
     for take in {take.key: take for take in takes}.values():
         rate = None if take.span else take.clip.sample_rate
-        alike[take.seconds, rate, take.view is None].append(take)
+        alike[take.seconds, rate, take.view and take.view[1]].append(take)
     return [
         group[first : first + size]
         for (seconds, *_), group in alike.items()

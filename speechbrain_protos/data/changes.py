@@ -11,26 +11,26 @@ from scipy import fft, signal
 from speechbrain_protos.audio import SAMPLE_RATE
 
 
-def random_view(wav: np.ndarray, draw: Generator, background: np.ndarray | None) -> np.ndarray:
-    """The clip as some other equipment might have recorded it, at its own length."""
-    wav = shifted(wav, round(draw.uniform(-0.15, 0.15) * len(wav)))
+def random_view(
+    wav: np.ndarray, samples: int, draw: Generator, background: np.ndarray | None
+) -> np.ndarray:
+    """The clip as some other equipment might have recorded it, in a length of `samples`."""
+    if extra := samples - len(wav):  # a tightly cut clip will be heard with some of its room
+        wav = np.pad(wav, (before := draw.integers(extra + 1), extra - before))
+    else:  # what falls off one end returns at the other, so that no sound is lost
+        wav = np.roll(wav, round(draw.uniform(-0.15, 0.15) * len(wav)))
     if draw.random() < 0.35:
         wav = reverberant(wav, draw.uniform(0.15, 0.9), draw, direct_db=draw.uniform(-12, 6))
     if background is not None and draw.random() < 0.5:
         wav = mixed(wav, background, draw.uniform(5, 30))
-    elif draw.random() < 0.7:
-        wav = mixed(wav, noise(len(wav), draw.uniform(-0.5, 2), draw), draw.uniform(3, 35))
+    elif draw.random() < 0.8:
+        wav = mixed(wav, noise(len(wav), draw.uniform(-0.5, 2), draw), draw.uniform(3, 45))
     if draw.random() < 0.4:
         wav = filtered(wav, draw.choice([0, 100, 300]), draw.choice([3_400, 4_000, 4_000, 6_000]))
     if draw.random() < 0.5:
         wav = _coloured(wav, draw)
     wav = wav * min(10 ** (draw.uniform(-36, 6) / 20), 1 / max(np.abs(wav).max(), 1e-9))
     return np.round(wav * 2**15) / 2**15 if draw.random() < 0.5 else wav
-
-
-def shifted(wav: np.ndarray, samples: int) -> np.ndarray:
-    """Moved in time. What falls off one end returns at the other, so no sound is lost."""
-    return np.roll(wav, samples)
 
 
 def noise(samples: int, slope: float, draw: Generator) -> np.ndarray:
@@ -58,11 +58,13 @@ def filtered(wav: np.ndarray, low: float, high: float) -> np.ndarray:
     return _shaped(wav, lambda hz: (1 + (low / (hz + 1)) ** 8 + (hz / high) ** 120) ** -0.5)
 
 
-def padded(wav: np.ndarray, seconds: float, draw: Generator) -> np.ndarray:
-    """Anywhere in `seconds` more of pink noise, 40 dB below it."""
+def padded(wav: np.ndarray, seconds: float, draw: Generator, snr_db: float = 40) -> np.ndarray:
+    """Anywhere in `seconds` more of pink noise."""
     room = noise(len(wav) + (extra := round(seconds * SAMPLE_RATE)), 1, draw)
     before = draw.integers(extra + 1)
-    return np.pad(wav, (before, extra - before)) + room * _rms(wav) / _rms(room) / 100
+    return np.pad(wav, (before, extra - before)) + room * _rms(wav) / _rms(room) / 10 ** (
+        snr_db / 20
+    )
 
 
 def clipped(wav: np.ndarray) -> np.ndarray:

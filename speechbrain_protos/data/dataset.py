@@ -4,7 +4,7 @@ import logging
 import random
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,7 @@ class Data:
             )
         found = check_splits(self.corpus, splits, fold)
         found.bad_clips = self.findings.bad_clips
-        found.warnings = self.findings.warnings + found.warnings
+        found.warnings += self.findings.warnings  # these may be many, and only the first are shown
         return splits, found
 
     def splits(self, settings: DataSettings, spare: bool = True) -> Splits:
@@ -103,7 +103,9 @@ def data_settings(source: Path, options: dict[str, Any]) -> DataSettings:
     """How to read `source`, for a command that does not train."""
     if unknown := options.keys() - set(READING):
         raise unknown_name("option", min(unknown), READING)
-    return DataSettings(data_folder=source, **options)
+    settings = DataSettings(data_folder=source, **options)
+    how = settings.model_dump(include={"label_column", "data_root"})
+    return settings.model_copy(update={"corpus": partial(read_audio_folder, **how, one_class=True)})
 
 
 def _report(found: Findings, settings: DataSettings) -> None:

@@ -20,7 +20,8 @@ from speechbrain_protos.files import digest, file_digest
 from speechbrain_protos.model.description import Hearing
 from speechbrain_protos.parallel import map_ahead
 
-_VIEWS_FORMAT = 1  # raise it when `random_view` changes
+MARGINS = 0.2  # seconds that every other view adds around its clip
+_VIEWS_FORMAT = 2  # raise it when `random_view` changes
 _SOUNDS_FORMAT = 1  # and this when `activity.sounds` does
 
 
@@ -51,7 +52,12 @@ class Take:
 
     @property
     def seconds(self) -> float:
-        return self.clip.seconds if self.span is None else round(self.span[1] - self.span[0], 2)
+        own = self.clip.seconds if self.span is None else round(self.span[1] - self.span[0], 2)
+        return own + self._margins
+
+    @property
+    def _margins(self) -> float:
+        return MARGINS if self.view and self.view[1] % 2 else 0
 
     @property
     def key(self) -> tuple:
@@ -69,8 +75,9 @@ class Take:
         if self.view is None:
             return wav
         draw = np.random.default_rng([*self.view, int(digest(self.clip.audio_id), 16)])
-        background = self.backgrounds.excerpt(len(wav), draw) if self.backgrounds else None
-        return torch.from_numpy(changes.random_view(wav.numpy(), draw, background)).float()
+        samples = len(wav) + round(self._margins * SAMPLE_RATE)
+        background = self.backgrounds.excerpt(samples, draw) if self.backgrounds else None
+        return torch.from_numpy(changes.random_view(wav.numpy(), samples, draw, background)).float()
 
     def as_clip(self) -> Clip:
         """The span as a clip of its own."""

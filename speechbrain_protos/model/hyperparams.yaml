@@ -7,11 +7,11 @@ sample_rate: 16000
 
 model: !new:speechbrain_protos.inference.pretrained.EmbeddingModel
 label_encoder: !new:speechbrain.dataio.encoder.CategoricalEncoder
+mean_var_norm_emb: !new:speechbrain_protos.inference.pretrained.NoNormalization
 
 modules:
     compute_features: !new:torch.nn.Identity
     mean_var_norm: !new:speechbrain_protos.inference.pretrained.NoNormalization
-    mean_var_norm_emb: !new:speechbrain_protos.inference.pretrained.NoNormalization
     embedding_model: !ref <model>
     classifier: !new:speechbrain_protos.inference.pretrained.LogProbabilities [!ref <model>]
 

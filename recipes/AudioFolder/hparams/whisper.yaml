@@ -6,7 +6,7 @@ output_folder: !PLACEHOLDER
 seed: 0
 
 find_sound: True
-views: 2  # changed copies of each training clip; 0 for none
+views: 3  # changed copies of each training clip; 0 for none
 balance: True
 
 encoder: whisper
