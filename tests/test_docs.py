@@ -108,6 +108,11 @@ def test_help_lists_every_hyperparameter():
     assert all(f"--{name}" in text and f.description for name, f in Settings.model_fields.items())
 
 
+def test_the_reference_is_up_to_date():
+    written = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
+    assert written == (ROOT / "docs/reference.md").read_text("utf-8"), "run docs/make_reference.py"
+
+
 def test_imports_are_lazy():
     script = """
 import sys

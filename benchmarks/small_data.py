@@ -1,0 +1,149 @@
+"""Few clips: teaching new classes, the closed form's speed, and where fixed prototypes help.
+
+python benchmarks/small_data.py [teaching] [solving] [study]
+"""
+
+import copy
+import random
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from common import data, hparams, race, rows, run_named, scratch
+
+from speechbrain_protos import teach
+from speechbrain_protos.compare.logistic import fit_logistic
+from speechbrain_protos.corpora.splits import Splits
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.files import read_json, write_csv
+from speechbrain_protos.model.folder import load_model
+from speechbrain_protos.training.fit import by_epochs, fit_and_publish, in_closed_form
+from speechbrain_protos.training.recipe import train
+from speechbrain_protos.training.run import Run
+
+CORPORA = ("esc10", "emodb", "commands10")
+
+
+def manifest(lines: list[dict[str, str]]) -> Path:
+    write_csv(path := scratch() / "clips.csv", [r | {"path": data(r["path"])} for r in lines])
+    return path
+
+
+def teaching() -> None:
+    """In each fold another two classes are taught to a model of the other eight."""
+    for corpus in ("commands10", "esc10"):
+        lines, figures = rows(data(f"{corpus}.csv")), []
+        names = sorted({row["label"] for row in lines})
+        whole = hparams(data(f"{corpus}.csv"))
+        run = Run(whole, Data(whole.settings, progress=False), {})
+        cache = run.cache(run.encoder)
+
+        def accuracy(folder: Path, fold: int, labels: list[str], run=run, cache=cache) -> float:
+            network, description = load_model(folder)
+            takes = [t for t in run.takes if t.clip.fold == fold and t.clip.label in labels]
+            guesses = network([cache.batch(takes)]).logits.argmax(dim=1).tolist()
+            return np.mean(
+                [description.labels[g] == t.clip.label for g, t in zip(guesses, takes, strict=True)]
+            )
+
+        for fold in range(1, 6):
+            new, old = names[2 * fold - 2 : 2 * fold], names[: 2 * fold - 2] + names[2 * fold :]
+            base = hparams(
+                manifest([r for r in lines if r["label"] in old]), objective="ridge", test_fold=fold
+            )
+            train(base)
+            eight = base.settings.output_folder / "model"
+            figures.append([accuracy(eight, fold, old)])
+            pools = [[r for r in lines if r["label"] == n and r["fold"] != str(fold)] for n in new]
+            for count in (5, 10):
+                shots = [r for pool in pools for r in random.Random(fold).sample(pool, count)]
+                teach(eight, manifest(shots), ten := scratch())
+                figures[-1] += [accuracy(ten, fold, old), accuracy(ten, fold, new)]
+        text = "eight {:.1%}; 5 clips: old {:.1%}, new {:.1%}; 10 clips: old {:.1%}, new {:.1%}"
+        print(f"{corpus}: {text.format(*np.mean(figures, 0))}", flush=True)
+
+
+def solving() -> None:
+    """From cached features to a calibrated network: ridge against `prototypes`."""
+    for corpus in CORPORA:
+        shared: dict = {}
+        checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
+        for views in (0, 3):
+            runs = [
+                Run(
+                    hparams(data(f"{corpus}.csv"), objective=objective, views=views),
+                    checked,
+                    shared,
+                )
+                for objective in ("ridge", *["prototypes"] * 3)
+            ]
+            brains = [run.brain() for run in runs[1:]]
+            for run, brain in zip(runs[1:], brains, strict=True):
+                run.brain = partial(lambda ready: ready, brain)
+            ours = partial(in_closed_form, runs[0], *runs[0].learner())
+            race(
+                f"{corpus}, {views} views",
+                ours,
+                lambda runs=runs: by_epochs(runs.pop()),
+                3,
+                warm=False,
+            )
+
+
+# Clips a class, for the even and the odd classes, and the share of wrong labels.
+CONDITIONS = {
+    "2 clips": (2, 2, 0),
+    "5 clips": (5, 5, 0),
+    "20 clips": (20, 20, 0),
+    "20 clips, 20% wrong": (20, 20, 0.2),
+    "20 to 1": (20, 1, 0),
+}
+
+
+def study() -> None:
+    """Test UAR over five folds. Every objective gets the same clips and views, and no tuning."""
+    objectives = ("ce", "prototypes", "center", "ridge", "logistic")
+    for corpus in CORPORA:
+        shared: dict = {}
+        whole = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
+        for name, condition in CONDITIONS.items():
+            scores = [
+                [
+                    uar(corpus, objective, subset(whole, fold, *condition), shared)
+                    for objective in objectives
+                ]
+                for fold in range(1, 6)
+            ]
+            cells = [
+                f"{o} {100 * s:.1f}" for o, s in zip(objectives, np.mean(scores, 0), strict=True)
+            ]
+            print(f"{corpus}, {name}: {', '.join(cells)}", flush=True)
+
+
+def subset(whole: Data, fold: int, even: int, odd: int, wrong: float) -> Data:
+    draw, part, classes = random.Random(fold), copy.copy(whole), len(whole.names)
+    part.labels, kept = whole.labels.clone(), []
+    for label in range(classes):
+        pool = [i for i, c in enumerate(whole.clips) if c.fold != fold and whole.labels[i] == label]
+        kept += draw.sample(pool, odd if (label + fold) % 2 else even)
+    for index in draw.sample(kept, round(wrong * len(kept))):
+        part.labels[index] = (part.labels[index] + draw.randrange(1, classes)) % classes
+    test = [index for index, clip in enumerate(whole.clips) if clip.fold == fold]
+    part.splits = lambda *_, **__: Splits(sorted(kept), [], test)
+    return part
+
+
+def uar(corpus: str, objective: str, part: Data, shared: dict) -> float:
+    own = {"ridge": {"objective": "ridge", "penalty": 1_000}, "logistic": {"objective": "ce"}}
+    run = Run(
+        hparams(data(f"{corpus}.csv"), **own.get(objective, {"objective": objective})), part, shared
+    )
+    if objective == "logistic":
+        fit_logistic(run, run.examples([run.encoder]))
+    else:
+        fit_and_publish(run, scores_only=True)
+    return read_json(run.settings.output_folder / "results.json")["test"]["uar"]
+
+
+if __name__ == "__main__":
+    run_named([teaching, solving, study])

@@ -1,0 +1,62 @@
+"""Writes reference.md from the docstrings and the settings: python docs/make_reference.py"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+from speechbrain_protos.config.settings import Settings
+
+MODULES = ["", ".losses", ".lvq", ".encoders", ".corpora", ".factors"]
+METHODS_OF = ["Classifier", "PrototypeBrain"]
+INTRO = """\
+# Reference
+
+`docs/make_reference.py` writes this page from the source. `help()` gives each name's whole
+docstring, with an example.
+"""
+SETTINGS = """\
+## Hyperparameters
+
+Each is a YAML key and a `--flag`. The default here applies where the YAML file leaves the key out.
+The [files for your own data](../recipes/AudioFolder/hparams) set many of them.
+"""
+
+
+def cell(text: str) -> str:
+    return " ".join(text.split()).replace("|", "\\|")
+
+
+def row(name: str, thing: object) -> str:
+    try:
+        parameters = inspect.signature(thing).parameters.values()
+    except ValueError:
+        parameters = []
+    shown = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    summary = (inspect.getdoc(thing) or "").split("\n\n")[0]
+    return f"| `{cell(f'{name}{inspect.Signature(shown)}')}` | {cell(summary)} |"
+
+
+def reference() -> str:
+    lines, seen = [INTRO], set()
+    for suffix in MODULES:
+        module = importlib.import_module(f"speechbrain_protos{suffix}")
+        lines += [f"## `{module.__name__}`\n", "| name | what it is |", "| --- | --- |"]
+        for name in sorted(set(module.__all__) - seen):
+            lines.append(row(name, thing := getattr(module, name)))
+            methods = vars(thing).items() if name in METHODS_OF else ()
+            lines += [row(f"{name}.{k}", m) for k, m in methods if callable(m) and k[0] != "_"]
+        lines.append("")
+        seen.update(module.__all__)
+    lines.append(SETTINGS)
+    for group in Settings.__bases__:
+        lines += [f"| {group.__doc__} | default | meaning |", "| --- | --- | --- |"]
+        for name, field in group.model_fields.items():
+            given = not (field.is_required() or field.default_factory)
+            default = f"`{'null' if field.default is None else field.default}`" if given else ""
+            lines.append(f"| `{name}` | {default} | {cell(field.description)} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("reference.md").write_text(reference(), encoding="utf-8")
