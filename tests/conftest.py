@@ -6,7 +6,12 @@ import pytest
 import torch
 from helpers import TINY, run_cli, write_corpus
 from hypothesis import settings
+from matplotlib.figure import Figure
 from speechbrain.utils.importutils import DeprecatedModuleRedirect
+
+from speechbrain_protos.inference import evaluation
+
+SAVEFIG, MOST_CHANGED = Figure.savefig, evaluation._MOST_CHANGED
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("quick")
@@ -28,6 +33,26 @@ def private_cache(tmp_path_factory):
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_reports():
+    """Rendering plots and testing changed clips would take most of each tiny run's time.
+
+    The plots are still made. `real_reports` renders them too.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", lambda *arguments, **options: None)
+        patch.setattr(evaluation, "_MOST_CHANGED", (1, 150))
+        yield
+
+
+@pytest.fixture(scope="module")
+def real_reports(quick_reports):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", SAVEFIG)
+        patch.setattr(evaluation, "_MOST_CHANGED", MOST_CHANGED)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "PROTOS_DATA" not in os.environ:
@@ -47,10 +72,11 @@ def trained(manifest, tmp_path_factory):
     runs = {}
 
     def run(*arguments):
-        if arguments not in runs:
+        key = arguments, Figure.savefig is SAVEFIG
+        if key not in runs:
             folder = tmp_path_factory.mktemp("run")
             run_cli("train", manifest, "--output_folder", folder, *TINY, *arguments).succeeds()
-            runs[arguments] = folder
-        return runs[arguments]
+            runs[key] = folder
+        return runs[key]
 
     return run

@@ -17,7 +17,7 @@ from speechbrain_protos.cli import main
 
 ROOT = Path(__file__).parents[1]
 TINY = ("--tiny", "--number_of_epochs", 6, "--min_batches", 10, "--warmup_steps", 5, "--lr", 0.01)
-TINY += ("--batch_size", 8, "--noprogressbar")
+TINY += ("--batch_size", 8, "--views", 0, "--noprogressbar")
 PITCHES = {"low": 110, "middle": 200, "high": 360}
 
 

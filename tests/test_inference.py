@@ -147,18 +147,16 @@ def test_unknown_sounds_are_rejected(model, tmp_path):
     run_cli("predict", model, known, "--reject").fails("lowest false-rejection rate")
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [(("--weight", 0), "do not lie near"), (FACTORS, "no fixed class prototypes")],
-)
-def test_rejection_is_refused_where_distance_means_nothing(trained, tmp_path, arguments, cause):
-    clip = write_audio(tmp_path / "a.wav")
-    run_cli("predict", trained(*arguments) / "model", clip, "--reject").fails(cause)
+@pytest.mark.parametrize("arguments", [("--weight", 0), FACTORS])
+def test_rejection_needs_no_nearby_prototypes(trained, arguments):
+    classifier = Classifier(trained(*arguments) / "model", false_rejection_rate=0.15)
+    assert classifier.predict(buzz(200)).label == "middle"
+    assert classifier.predict(buzz(950)).label == "unknown"
 
 
 def test_the_threshold_gives_the_rate_asked_for():
     torch.manual_seed(0)
-    fits = [Rejection.fit(torch.rand(59, 1), 9 * torch.eye(2)) for _ in range(500)]
+    fits = [Rejection.fit(torch.rand(59)) for _ in range(500)]
     # The distances are uniform, so 1 - threshold is the true rate.
     assert np.mean([1 - fit.threshold(0.1) for fit in fits]) == pytest.approx(0.1, abs=0.005)
 
@@ -182,7 +180,9 @@ def test_an_explanation_by_factors(trained, tmp_path):
     kept, answer = torch.ones(len(matrix), requires_grad=True), matrix.sum(dim=0).argmax()
     (kept.double() @ matrix.double()).softmax(dim=0)[answer].logit().backward()
     assert pitch["support"] == pytest.approx(kept.grad[:3].sum().item(), abs=1e-4)
-    logits = matrix[3:].sum(dim=0) + weights(run)["head.weight"][:, 0]
+    logits = (
+        matrix[3:].sum(dim=0) + weights(run)["head.weight"][:, 0] / weights(run)["head.temperature"]
+    )
     assert list(pitch["what_if"]["low"]["probabilities"].values()) == pytest.approx(
         logits.softmax(0).tolist(), abs=1e-5
     )

@@ -14,10 +14,11 @@ from speechbrain_protos import Classifier
 
 SCRIPT = "<script>window.ran=1</script>"
 LABELS = [SCRIPT, "=1+1", "!apply:os.getcwd", "<seed>", "$x$", "it's => 1", r"$\oops$", "(1, 2)"]
+pytestmark = pytest.mark.usefixtures("real_reports")
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(tmp_path_factory, real_reports):
     folder = tmp_path_factory.mktemp("hostile")
     # Classes come in pairs of one pitch, so that there are mistakes to play.
     manifest = write_corpus(
@@ -58,7 +59,7 @@ def test_the_report(run, visit):
     assert f"{results(run)['test']['accuracy']:.1%}" in page.inner_text("dl")
     assert page.locator("img").count() == 5
     mistakes = [row for row in read_csv(run / "predictions.csv") if row["correct"] == "0"]
-    assert page.locator("audio").count() == min(12, len(mistakes)) > 0
+    assert page.locator("table:has-text('predicted') audio").count() == min(12, len(mistakes)) > 0
     matrix = page.get_by_alt_text("Confusion matrix").get_attribute("src").partition(",")[2]
     assert set(LABELS[1:]) <= set(ET.fromstring(b64decode(matrix)).itertext())
 

@@ -30,6 +30,7 @@ from speechbrain_protos.data.batches import Draw
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.training.run import Run
 
+VIEWS = ("--views", 3)
 EVENTS = [(1.0, "low"), (3.2, "high"), (4.4, "high"), (9.0, "middle")]
 
 
@@ -47,7 +48,7 @@ def placed(background, *sounds):
 
 @pytest.fixture(scope="module")
 def classifier(trained):
-    return Classifier(trained() / "model")
+    return Classifier(trained(*VIEWS) / "model")
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +79,8 @@ def test_a_louder_unknown_sound_is_passed_over(classifier, trained, tmp_path):
     bang = 0.5 * np.random.default_rng(0).normal(size=4_000).clip(-2, 2)
     path = write_audio(tmp_path / "a.wav", placed(room(5), (0.5, bang), (3, buzz(110))))
     assert (classifier.predict(path).label, round(classifier.predict(path).start)) == ("low", 3)
-    assert "heard 2.9" in run_cli("predict", trained() / "model", path).succeeds().err
-    assert float(run_cli("predict", trained() / "model", path, "--span").rows[0]["end"]) > 3.5
+    assert "heard 2.9" in run_cli("predict", trained(*VIEWS) / "model", path).succeeds().err
+    assert float(run_cli("predict", trained(*VIEWS) / "model", path, "--span").rows[0]["end"]) > 3.5
 
 
 @given(st.floats(0.1, 20), st.floats(0, 1), st.floats(0, 1), st.floats(0.1, 5))
@@ -153,8 +154,8 @@ def test_views_are_of_training_clips_and_follow_from_the_seed(manifest, tmp_path
         first, take.views(1, 1, None)[0].load()
     )
     index = run.splits.train[0]
-    drawn = examples[Draw([index] * 3, [0.1, 0.5, 0.9])].features[0][0][:, 0]
-    assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 3
+    drawn = examples[Draw([index] * 4, [0.1, 0.3, 0.6, 0.9])].features[0][0][:, 0]
+    assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 4
 
 
 def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):
@@ -175,7 +176,7 @@ def test_views_are_dropped_when_the_classes_differ_in_level(tmp_path):
             tmp_path / f"data/{level}/{number}.wav", buzz(150 + number, level=level, seed=number)
         )
     err = (
-        run_cli("train", tmp_path / "data", "--output_folder", tmp_path / "run", *TINY)
+        run_cli("train", tmp_path / "data", "--output_folder", tmp_path / "run", *TINY, *VIEWS)
         .succeeds()
         .err
     )
@@ -233,7 +234,7 @@ def test_chunks_give_the_same_events_as_they_arrive(classifier, scene, size):
 @pytest.mark.parametrize("form", ["csv", "audacity", "raven"])
 def test_what_detect_writes_can_be_trained_on(trained, scene, tmp_path, form):
     path = write_audio(tmp_path / "field, 1.wav", scene)
-    command = ("detect", trained() / "model", path, "--format", form)
+    command = ("detect", trained(*VIEWS) / "model", path, "--format", form)
     printed = run_cli(*command).succeeds().out
     run_cli(*command, "--output_folder", tmp_path).succeeds()
     (written,) = set(tmp_path.iterdir()) - {path}
