@@ -156,7 +156,7 @@ def test_rejection_needs_no_nearby_prototypes(trained, arguments):
 
 def test_the_threshold_gives_the_rate_asked_for():
     torch.manual_seed(0)
-    fits = [Rejection.fit(torch.rand(59)) for _ in range(500)]
+    fits = [Rejection.fit(torch.rand(59), torch.ones(59)) for _ in range(500)]
     # The distances are uniform, so 1 - threshold is the true rate.
     assert np.mean([1 - fit.threshold(0.1) for fit in fits]) == pytest.approx(0.1, abs=0.005)
 

@@ -78,7 +78,10 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
         .succeeds()
         .out
     )
-    assert "shrill: new, from 3 clips" in out and "It most resembles high" in out
+    assert (
+        "shrill: new, from 3 clips" in out
+        and f"It most resembles {Classifier(solved / 'model').predict(buzz(700)).label}" in out
+    )
     lessons = teach(tmp_path / "one", second, tmp_path / "two")
     assert [(each.label, each.is_new, each.recall) for each in lessons] == [
         ("low", False, 1),

@@ -1,7 +1,6 @@
 """What a user does with a trained model."""
 
 import logging
-import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -25,14 +24,12 @@ logger = logging.getLogger(__name__)
 def load_predictor(
     source: str | Path, false_rejection_rate: float | None, device: str | None, trust: bool
 ) -> Predictor:
-    model, threshold = load_model(source, trust), math.inf
+    model = load_model(source, trust)
     try:
         model.network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"Cannot use the device {device!r}: {first_line(error)}") from None
-    if false_rejection_rate is not None:
-        threshold = model.description.rejection.threshold(false_rejection_rate)
-    return Predictor(model, threshold)
+    return Predictor(model, false_rejection_rate)
 
 
 class Classifier:

@@ -14,7 +14,7 @@ from speechbrain_protos.audio.samples import resample_blocks
 from speechbrain_protos.data import activity
 from speechbrain_protos.data.activity import FRAME, FRAME_SECONDS
 from speechbrain_protos.inference.listening import Excerpt, checked_samples
-from speechbrain_protos.inference.predictor import Predictor
+from speechbrain_protos.inference.predictor import USUAL_FALSE_REJECTION_RATE, Predictor
 from speechbrain_protos.model.description import Description
 
 _HOPS = 4  # in a window
@@ -60,7 +60,7 @@ def blocks_of(audio: Any, sample_rate: int) -> Iterator[Tensor]:
 
 def events(blocks: Iterable[Tensor], predictor: Predictor) -> Iterator[Event]:
     """The events, in order. They do not depend on how the audio is cut into `blocks`."""
-    description, threshold = predictor.description, predictor.usual_threshold()
+    description = predictor.description
     gap = description.window_seconds / _HOPS
 
     def guesses() -> Iterator[tuple[float, _Guess | None]]:
@@ -79,15 +79,17 @@ def events(blocks: Iterable[Tensor], predictor: Predictor) -> Iterator[Event]:
             yield settled, None
 
     # `None` marks the passing of time: no later window starts before it.
-    return _merged(_smoothed(guesses()), threshold, gap)
+    merged = _merged(_smoothed(guesses()), predictor.usual_threshold(), gap)
+    least = description.rejection.least_probability(predictor.rate or USUAL_FALSE_REJECTION_RATE)
+    return (event for event in merged if event.probability >= least)
 
 
 def _windows(
     blocks: Iterable[Tensor], description: Description
 ) -> Iterator[tuple[float, list[Excerpt]]]:
     """For each block, the windows worth hearing. Each is marked with the span of its sound."""
-    hop = max(1, round(description.window_seconds / _HOPS / FRAME_SECONDS))
-    size, past = _HOPS * hop, round(_FLOOR_SECONDS / FRAME_SECONDS)
+    size, past = (round(s / FRAME_SECONDS) for s in (description.window_seconds, _FLOOR_SECONDS))
+    hop = max(1, size // _HOPS)
     steady = description.hearing.steady
     steady = description.window_seconds >= 2 if steady is None else steady
     wav, origin, first = torch.empty(0), 0, 0  # `wav` starts at the frame `origin`
@@ -107,7 +109,7 @@ def _windows(
             if abs(centre - 0.5) > 0.25 and not at_edge:
                 return []
             start, end = _around(active, int(np.argmax(own * active)), 0.3 * size)
-        elif steady and (at_edge or first % size == 0):
+        elif steady and (at_edge or first % (_HOPS * hop) == 0):
             start, end = 0, len(own)
         else:
             return []

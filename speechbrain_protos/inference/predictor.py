@@ -54,21 +54,23 @@ class Prediction:
 
 
 class Predictor:
-    """A clip whose strangeness is over `threshold` is unknown."""
+    """With a false-rejection `rate`, strange clips are unknown."""
 
-    def __init__(self, model: Model, threshold: float = math.inf):
+    def __init__(self, model: Model, rate: float | None = None):
         self.network, self.description = model
-        self.device, self.threshold = self.network.prototypes.device, threshold
+        self.device, self.rate = self.network.prototypes.device, rate
+        self.threshold = math.inf if rate is None else self.description.rejection.threshold(rate)
 
     def usual_threshold(self) -> float:
-        """The threshold if one was set, and otherwise that for the usual rate."""
+        """The threshold if a rate was given, and otherwise that for the usual rate."""
         rejection = self.description.rejection
-        if math.isfinite(self.threshold):
+        if self.rate is not None:
             return self.threshold
         if rejection.problem:
             logger.warning("Unknown sounds are not rejected: %s.", rejection.problem)
             return math.inf
-        return rejection.threshold(max(USUAL_FALSE_REJECTION_RATE, rejection.lowest_rate))
+        can = rejection.can_set(USUAL_FALSE_REJECTION_RATE)
+        return rejection.threshold(USUAL_FALSE_REJECTION_RATE) if can else rejection.far
 
     def listen(self, audio: Audio, sample_rate: int) -> tuple[Prediction, Tensor | None]:
         """The answer, and the samples that it is for unless they are too many to hold."""
@@ -109,15 +111,13 @@ class Predictor:
 
     def _judged(self, prediction: Prediction, wav: Any) -> Prediction:
         """With a warning, or rejected, if the label would mean nothing."""
-        hearing, held_out = self.description.hearing, self.description.rejection.distances
+        hearing, rejection = self.description.hearing, self.description.rejection
         if warning := nothing_to_hear(wav, hearing):
             # Noise may be one of the classes, as rain is.
-            if math.isfinite(self.threshold) and not (warning == NOISE and hearing.steady):
+            if self.rate is not None and not (warning == NOISE and hearing.steady):
                 prediction = replace(prediction, label=UNKNOWN, rejected=True)
-        elif len(held_out) > 9:
-            # As far beyond the strangest held-out clip as that is from a typical one.
-            far = 2 * held_out[-1] - held_out[len(held_out) // 2]
-            warning = "it is unlike every class" if prediction.strangeness > far else None
+        elif len(rejection.distances) > 9 and prediction.strangeness > rejection.far:
+            warning = "it is unlike every class"
         return replace(prediction, warning=warning)
 
     def _averaged(self, path: Path, excerpt: Excerpt) -> Prediction:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError
 
-_KEPT_SCORES = 2_000
+_SURE_ENOUGH = 0.7
 _MOST_COMPONENTS = 200
 
 
@@ -74,16 +74,30 @@ class Rejection(BaseModel):
     """The strangeness of held-out clips, or why the model has no measure of it."""
 
     distances: list[float] = []  # ascending; in format 1, strangeness was the distance alone
+    probabilities: list[float] = []  # ascending, of the same clips' likeliest classes
     problem: str | None = None
 
     @classmethod
-    def fit(cls, strangeness: Tensor) -> "Rejection":
-        kept = torch.linspace(0, len(strangeness) - 1, min(len(strangeness), _KEPT_SCORES)).round()
-        return cls(distances=strangeness.sort().values[kept.long()].tolist())
+    def fit(cls, strangeness: Tensor, probabilities: Tensor) -> "Rejection":
+        return cls(
+            distances=sorted(strangeness.tolist()), probabilities=sorted(probabilities.tolist())
+        )
 
     @property
-    def lowest_rate(self) -> float:
-        return 1 / (len(self.distances) + 1)
+    def far(self) -> float:
+        """As far beyond the strangest held-out clip as that is beyond a typical one."""
+        return 2 * self.distances[-1] - self.distances[len(self.distances) // 2]
+
+    def can_set(self, false_rejection_rate: float) -> bool:
+        return false_rejection_rate * (len(self.distances) + 1) + 1e-9 >= 1
+
+    def least_probability(self, false_rejection_rate: float) -> float:
+        """For `detect`, where each unknown sound gets many windows in which to look familiar."""
+        if not self.probabilities:
+            return 0.0
+        return min(
+            _SURE_ENOUGH, self.probabilities[int(false_rejection_rate * len(self.probabilities))]
+        )
 
     def threshold(self, false_rejection_rate: float) -> float:
         """The strangeness that a new known clip exceeds at most this often, on average.

@@ -85,14 +85,18 @@ def fit_rejection(trained: Trained, vectors: dict[int, Tensor]) -> Rejection:
     draw, device = np.random.default_rng(0), network.prototypes.device
     for row, index in list(enumerate(held))[1::2]:
         wav = (take := examples.takes[index]).load()
-        noisy = torch.from_numpy(padded(wav.numpy(), MARGINS, draw, draw.uniform(25, 45))).float()
+        noisy = torch.from_numpy(
+            padded(wav.numpy(), draw.uniform(0, MARGINS), draw, draw.uniform(25, 45))
+        ).float()
         heard = network.hear(noisy[None].to(device))
         # Only the change counts, since a ridge model has been trained on the clip.
         features = [(cache[take][None].to(device), None) for cache in examples.caches]
         held_out[1][row] += (heard.embeddings - network(features).embeddings)[0].cpu()
         held_out[0][row] = heard.vectors[0]
     novelty.standardise(*held_out)
-    rejection = Rejection.fit(novelty(*held_out))
+    rejection = Rejection.fit(
+        novelty(*held_out), network.head(held_out[1].to(device)).softmax(dim=1).amax(dim=1)
+    )
     network.novelty = novelty.to(network.prototypes.device)
     network.architecture.novelty_rank = len(novelty.components)
     return rejection
