@@ -57,7 +57,8 @@ def test_the_report(run, visit):
     page = visit(run / "report.html")
     assert page.title() == "<b>: {a} #1"
     assert f"{results(run)['test']['accuracy']:.1%}" in page.inner_text("dl")
-    assert page.locator("img").count() == 5
+    assert page.locator("img").count() == 6
+    assert page.locator(".card audio").count() == len(LABELS)  # a typical clip of each
     mistakes = [row for row in read_csv(run / "predictions.csv") if row["correct"] == "0"]
     assert page.locator("table:has-text('predicted') audio").count() == min(12, len(mistakes)) > 0
     matrix = page.get_by_alt_text("Confusion matrix").get_attribute("src").partition(",")[2]
@@ -75,7 +76,13 @@ def test_the_explanation_page(run, visit, tmp_path):
     run_cli("explain", run / "model", clip, "--html", tmp_path / "page.html").succeeds()
     page = visit(tmp_path / "page.html")
     assert SCRIPT in page.inner_text("body")
-    assert page.locator("audio").count() == page.locator("img").count() == 1
+    assert page.locator("audio").count() == 9  # the clip and its edits
+    assert page.locator(".reason").count() == 4  # three factors, and the free dimensions
+    assert not page.get_by_alt_text("The relevance matrix").is_visible()
+    page.get_by_text("The relevance matrix").click()
+    assert page.get_by_alt_text("The relevance matrix").is_visible()
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_labels_stay_text_in_every_file(run):

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from speechbrain_protos.analysis.answers import Split
+from speechbrain_protos.analysis.contributions import dimension_shares, relevance
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio, resample
 from speechbrain_protos.factors.coding import Factor, spans
 from speechbrain_protos.model.folder import Model
+from speechbrain_protos.model.heads import NamedHead
 
 # Each change is applied downwards and upwards. Resampling changes tempo with pitch.
 CHANGES: dict[str, Callable[[Tensor, int], Tensor]] = {
@@ -22,7 +25,7 @@ _RESPONSE_CLIPS, _RESPONSE_SECONDS = 24, 10
 def readouts(
     factors: Sequence[Factor], joint: Mapping[str, np.ndarray], split: Split
 ) -> dict[str, dict[str, float | None]]:
-    """For each factor, how often it is read rightly, and guessed rightly from the class."""
+    """For each learnt factor, how often it is read rightly, and guessed rightly from the class."""
     return {
         f.name: {
             "readout": agreement(f.read(split.embeddings[:, span].numpy()), split.levels[f.name]),
@@ -31,14 +34,18 @@ def readouts(
             ),
         }
         for f, span in spans(factors)
+        if f.extremeness is None
     }
 
 
 def factor_figures(
     model: Model, joint: Mapping[str, np.ndarray], train: Split, test: Split
 ) -> dict[str, dict[str, Any]]:
-    """Each factor's readout, leakage and response on the test clips."""
+    """Each factor's share of the evidence, readout, leakage and response on the test clips."""
     network, description = model
+    shares = _shares(model, test)
+    if isinstance(network.head, NamedHead):  # what is measured can't be misread
+        return {name: {"share": share} for name, share in shares.items()}
     seen, free = (network.class_part(split.embeddings).numpy() for split in (train, test))
     clips, device = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], network.prototypes.device
     moves = response(
@@ -49,12 +56,46 @@ def factor_figures(
     return {
         name: {
             **figures,
+            "share": shares[name],
             "leakage": agreement(probe(seen, train.levels[name], free), test.levels[name]),
             "response": moves[name],
             "validation_readout": description.validation_readout.get(name, {}).get("readout"),
         }
         for name, figures in readouts(description.factors, joint, test).items()
     }
+
+
+def named_part(model: Model, split: Split) -> dict[str, float]:
+    """The named dimensions alone: their accuracy, how often they give the model's answer, and
+    their share of the evidence."""
+    weight, count = (
+        model.network.head.calibrated_weight.detach().cpu(),
+        model.network.architecture.factor_dim,
+    )
+    named = (split.embeddings[:, :count] @ weight[:, :count].T).argmax(dim=1)
+    return {
+        "named_only": (named == split.labels).double().mean().item(),
+        "agreement": (named == split.answers(model).guesses).double().mean().item(),
+        "named_share": min(1.0, sum(_shares(model, split).values())),
+    }
+
+
+def _shares(model: Model, split: Split) -> dict[str, float]:
+    weight = model.network.head.calibrated_weight.detach().cpu()
+    rows = [dimension_shares(relevance(part, weight)) for part in split.embeddings.split(64)]
+    shares = torch.cat(rows).mean(dim=0)
+    return {f.name: shares[span].sum().item() for f, span in spans(model.description.factors)}
+
+
+def class_profile(values: np.ndarray, labels: np.ndarray, classes: int) -> list[list[float] | None]:
+    """Each class's 10th, 50th and 90th percentiles, or None if most of its clips have no value."""
+    profile: list[list[float] | None] = []
+    for label in range(classes):
+        own = values[labels == label]
+        known = own[np.isfinite(own)]
+        usual = 2 * len(known) > len(own)
+        profile.append(np.quantile(known, [0.1, 0.5, 0.9]).round(4).tolist() if usual else None)
+    return profile
 
 
 def agreement(guessed: np.ndarray, levels: np.ndarray) -> float | None:

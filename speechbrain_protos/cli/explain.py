@@ -1,12 +1,13 @@
-"""Explain predictions, by named factors or by the nearest prototypes."""
+"""Explain predictions: the reasons, the moments that mattered, and what would change them."""
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 
 from speechbrain_protos.cli.console import print_error
 from speechbrain_protos.cli.models import add_model_arguments, audio_files
-from speechbrain_protos.files import write_json
+from speechbrain_protos.files import check_writable, write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--html", type=Path, metavar="FILE", help="also write a page with the audio"
     )
+    parser.add_argument("--edits", type=Path, metavar="FOLDER", help="keep the edited audio here")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -23,11 +25,17 @@ def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.reporting.explanations import as_text, write_page
 
     files = audio_files(options.files)
+    if options.edits:
+        check_writable(options.edits, "edits")
+    stems = Counter(path.stem.casefold() for path in files)
     classifier = Classifier(options.model, device=options.device, trust=options.trust)
     explanations = []
-    for path in files:
+    for number, path in enumerate(files, 1):
+        edits = options.edits
+        if edits and stems[path.stem.casefold()] > 1:  # or they would overwrite each other's
+            edits = edits / str(number)
         try:
-            explanations.append({"path": str(path), **classifier.explain(path)})
+            explanations.append({"path": str(path), **classifier.explain(path, edits=edits)})
             print(as_text(explanations[-1]))
         except AudioError as error:
             print_error(error)

@@ -103,7 +103,8 @@ class Comparison(RunGrid):
                 raise InputError("--vary chooses on validation data: set --valid_fraction.")
             self.test_groups[fold] = groups[splits.test]
         longest = max(self.data.clips[index].seconds for index in splits.train)
-        if not self.settings.init_from:  # missing weights would fail every run alike
+        glass = self.objectives == ["named"] and self.settings.free_dim == 0  # it has no encoder
+        if not (self.settings.init_from or glass):  # missing weights would fail every run alike
             build_encoder(load_hparams(self.path, self.overrides), longest, self.shared)
         seeds = range(self.settings.seed, self.settings.seed + self.seeds)
         self.cells = [

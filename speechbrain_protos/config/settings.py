@@ -105,8 +105,8 @@ class ObjectiveSettings(Group):
     """the objective"""
 
     objective: Annotated[str, SHARED] = "prototypes"
-    """prototypes, ridge, factors, joint, ce, focal, opl, center, variational, aam, glvq, grlvq,
-    gmlvq or lgmlvq"""
+    """prototypes, ridge, named, factors, joint, ce, focal, opl, center, variational, aam, glvq,
+    grlvq, gmlvq or lgmlvq"""
     codebook: Any = "auto"
     """auto, orthogonal, jlt, simplex, spread, or your own: a .npy file or a list of rows"""
     scale: PositiveFloat | Literal["sqrt_k"] = 1.0
@@ -143,7 +143,10 @@ class FactorSettings(Group):
     """named factors"""
 
     factors: Names = ["pitch_median", "pitch_std", "loudness"]
-    """built-in measures, manifest columns, or names in factor_measures"""
+    """speech, sound, built-in measures, manifest columns, or names in factor_measures; by default
+    pitch_median, pitch_std and loudness, and for `named` both sets"""
+    free_dim: NonNegativeInt | None = None
+    """the dimensions beside the factors'; 0 gives a `named` model with no encoder"""
     factor_measures: dict[str, Any] = {}
     """in YAML, your own measures by name: (samples, sample_rate) -> float"""
     factor_coding: Literal["levels", "continuous"] = "levels"

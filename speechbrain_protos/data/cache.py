@@ -38,6 +38,10 @@ class FeatureCache:
     def batch(self, takes: Sequence[Take]) -> Features:
         return padded([self[take] for take in takes])
 
+    def hold(self, takes: Sequence[Take], features: Tensor) -> None:
+        """Take these features, [takes, T, F], as computed."""
+        self._memory.update(zip((take.key for take in takes), features, strict=True))
+
     def fill(self, takes: Sequence[Take], encoder: Encoder, device: str, progress: bool) -> None:
         """Compute what is missing or damaged, with the work split between the ranks."""
         batches = _batches(takes)

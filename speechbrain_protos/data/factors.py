@@ -12,19 +12,21 @@ import torch
 from joblib.externals.loky import ProcessPoolExecutor
 from tqdm import tqdm
 
-from speechbrain_protos.analysis.readout import joint_probability
-from speechbrain_protos.audio import SAMPLE_RATE, load_audio
-from speechbrain_protos.config.settings import FactorSettings, Settings
+from speechbrain_protos.analysis.readout import class_profile, joint_probability
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.table import column_name, parse_number
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.store import Store
+from speechbrain_protos.data.takes import Take
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.factors.coding import Factor, Value
+from speechbrain_protos.factors.coding import Factor, Value, varies
 from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.files import code_digest
+from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.parallel import WORKERS, map_ahead
 
 logger = logging.getLogger(__name__)
@@ -36,14 +38,16 @@ class FactorTable:
     """The factors, fitted on the training split, with every clip's codes and levels."""
 
     def __init__(
-        self, values: dict[str, list[Value]], data: Data, train: list[int], settings: FactorSettings
+        self, values: dict[str, list[Value]], data: Data, train: list[int], settings: Settings
     ):
-        continuous = settings.factor_coding == "continuous"
-        self.factors = [
-            Factor.fit(name, [column[i] for i in train], settings.factor_levels, continuous)
-            for name, column in values.items()
-        ]
-        self.built_in = built_in_factors(settings, data.clips) if values else []
+        seen = {name: [column[i] for i in train] for name, column in values.items()}
+        # A set asks for whatever can be measured, so it may lose members as long as one stays.
+        flat = [name for name in seen if name not in _asked(settings) and not varies(seen[name])]
+        if 0 < len(flat) < len(seen):
+            logger.info("Left out, as missing or constant in training: %s.", ", ".join(flat))
+            seen = {name: column for name, column in seen.items() if name not in flat}
+        self.factors = [_fitted(name, column, settings) for name, column in seen.items()]
+        self.built_in = [n for n in built_in_factors(settings, data.clips) if n in seen]
         codes = [factor.code(values[factor.name]) for factor in self.factors]
         self.codes = torch.tensor(np.hstack(codes), dtype=torch.float32) if codes else None
         self.levels = {f.name: f.level_of(values[f.name]) for f in self.factors}
@@ -53,45 +57,69 @@ class FactorTable:
             f.name: joint_probability(labels, self.levels[f.name][train], (classes, len(f.levels)))
             for f in self.factors
         }
+        self.profiles = {
+            f.name: class_profile(np.array(seen[f.name], dtype=float), labels, classes)
+            for f in self.factors
+            if f.cuts is not None
+        }
         for name, count in self.missing.items():
-            if count:
-                logger.warning(
-                    "%s is missing for %d clips, and left out of their loss.", name, count
-                )
+            if count and name in _asked(settings):
+                logger.warning("%s is missing for %d clips, which do without it.", name, count)
 
 
-def factor_names(settings: FactorSettings, clips: Sequence[Clip]) -> list[str]:
-    return expand_sets(settings.factors, own={*settings.factor_measures, *clips[0].columns})
-
-
-def built_in_factors(settings: FactorSettings, clips: Sequence[Clip]) -> list[str]:
+def built_in_factors(settings: Settings, clips: Sequence[Clip]) -> list[str]:
     """The factors that our own measures give: no column or user's measure has their name.
 
     Those that the prosody branch reads come first, since it fills the first dimensions.
     """
-    ours = VOCABULARY.keys() - {*settings.factor_measures, *clips[0].columns}
-    names = [name for name in factor_names(settings, clips) if name in ours]
-    return sorted(names, key=lambda name: name not in READINGS)
+    own = _own_names(settings, clips)
+    names = [n for n in expand_sets(_asked(settings), own) if n in VOCABULARY.keys() - own]
+    return names if _is_named(settings) else sorted(names, key=lambda name: name not in READINGS)
 
 
-def factor_values(settings: Settings, clips: Sequence[Clip]) -> dict[str, list[Value]]:
+def factor_values(settings: Settings, takes: Sequence[Take]) -> dict[str, list[Value]]:
     """The values by factor, with the built-in ones first."""
-    ours = built_in_measures(settings.fit_pitch_range)
+    clips, ours = [take.clip for take in takes], built_in_measures(settings.fit_pitch_range)
     measures = {name: ours[name] for name in built_in_factors(settings, clips)}
     columns = {}
-    for name in factor_names(settings, clips):
+    for name in expand_sets(_asked(settings), own := _own_names(settings, clips)):
+        is_column = bool(name) and column_name(name) in clips[0].columns
+        if name in measures:
+            continue
+        if _is_named(settings) and (is_column or name in settings.factor_measures):
+            raise InputError(
+                f"A named model measures its factors in every new recording, and {name!r} is not "
+                "a built-in measure. Leave it out, or learn it with --objective joint."
+            )
         if name in settings.factor_measures:
             measures[name] = settings.factor_measures[name]
-        elif name and column_name(name) in clips[0].columns:
+        elif is_column:
             columns[name] = _column(clips, column_name(name))
-        elif name not in measures:
-            raise unknown_name(
-                "factor", name, [*SETS, *ours, *settings.factor_measures, *clips[0].columns]
-            )
+        else:
+            raise unknown_name("factor", name, [*SETS, *ours, *sorted(own)])
     if not measures and not columns:
         raise InputError("Name at least one factor with --factors.")
     folder = settings.cache_folder / "factors"
-    return _measured(clips, measures, folder, progress=not settings.noprogressbar) | columns
+    return _measured(takes, measures, folder, progress=not settings.noprogressbar) | columns
+
+
+def _is_named(settings: Settings) -> bool:
+    return objective_named(settings.objective).measures
+
+
+def _asked(settings: Settings) -> list[str]:
+    chosen = "factors" in settings.model_fields_set
+    return list(SETS) if _is_named(settings) and not chosen else settings.factors
+
+
+def _own_names(settings: Settings, clips: Sequence[Clip]) -> set[str]:
+    return set() if _is_named(settings) else {*settings.factor_measures, *clips[0].columns}
+
+
+def _fitted(name: str, values: list[Value], settings: Settings) -> Factor:
+    continuous = settings.factor_coding == "continuous"
+    factor = Factor.fit(name, values, settings.factor_levels, continuous)
+    return factor.as_measured(values, VOCABULARY[name].log) if _is_named(settings) else factor
 
 
 def _column(clips: Sequence[Clip], column: str) -> list[Value]:
@@ -115,15 +143,15 @@ def _column(clips: Sequence[Clip], column: str) -> list[Value]:
 
 
 def _measured(
-    clips: Sequence[Clip], measures: Mapping[str, Measure], folder: Path, progress: bool
+    takes: Sequence[Take], measures: Mapping[str, Measure], folder: Path, progress: bool
 ) -> dict[str, list[Value]]:
     if not measures:
         return {}
     store = Store(folder, [(name, code_digest(code)) for name, code in measures.items()])
-    rows: dict[object, Any] = {clip.audio_id: store.get(clip.audio_id) for clip in clips}
-    if missing := {clip.audio_id: clip for clip in clips if rows[clip.audio_id] is None}:
+    rows: dict[object, Any] = {take.key: store.get(take.key) for take in takes}
+    if missing := {take.key: take for take in takes if rows[take.key] is None}:
         # These are the samples as they were recorded: nothing has normalised their gain.
-        samples = (load_audio(clip.path, clip.start, clip.end).numpy() for clip in missing.values())
+        samples = (take.load().numpy() for take in missing.values())
         work = partial(measure_all, measures, sample_rate=SAMPLE_RATE)
         # Praat holds the GIL, so this takes processes; they pay off only past a few dozen clips.
         results = map_ahead(work, samples, WORKERS if len(missing) > 50 else 0, ProcessPoolExecutor)
@@ -131,7 +159,7 @@ def _measured(
         for key, values in zip(missing, bar, strict=True):
             rows[key] = np.array(list(values.values()))
             store.put(key, rows[key])
-    columns = np.array([rows[clip.audio_id] for clip in clips]).T.tolist()
+    columns = np.array([rows[take.key] for take in takes]).T.tolist()
     return {
         name: [value if math.isfinite(value) else None for value in column]
         for name, column in zip(measures, columns, strict=True)

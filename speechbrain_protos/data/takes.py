@@ -1,7 +1,7 @@
 """What the network hears of each clip: the part with the sound in it, and changed views of that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -78,13 +78,6 @@ class Take:
         samples = len(wav) + round(self._margins * SAMPLE_RATE)
         background = self.backgrounds.excerpt(samples, draw) if self.backgrounds else None
         return torch.from_numpy(changes.random_view(wav.numpy(), samples, draw, background)).float()
-
-    def as_clip(self) -> Clip:
-        """The span as a clip of its own."""
-        if self.span is None:
-            return self.clip
-        start, end = (self.clip.start + time for time in self.span)
-        return replace(self.clip, start=start, end=end, seconds=self.seconds)
 
     def views(self, count: int, seed: int, backgrounds: Backgrounds | None) -> list["Take"]:
         return [Take(self.clip, self.span, (seed, n), backgrounds) for n in range(count)]

@@ -11,6 +11,8 @@ from speechbrain_protos.errors import InputError
 Value = float | str | None
 """A measurement, a category, or missing (None or NaN)."""
 
+_FARTHEST = 3.0  # standard deviations; one wild measurement must not decide an answer
+_SMALLEST = 1e-3  # of a value whose logarithm is taken
 _LEVEL_NAMES = {
     2: ["low", "high"],
     3: ["low", "medium", "high"],
@@ -34,13 +36,17 @@ class Factor(BaseModel):
     mean: float = 0.0
     std: float = 1.0
     typical: list[float] = []  # a value for each level
+    # A measured factor is coded as its standard score, and as the size of that less this mean size.
+    # The second lets a medium value count for a class.
+    extremeness: float | None = None
+    log: bool = False  # then `mean` and `std` are of the logarithm
 
     @classmethod
     def fit(
         cls, name: str, values: Sequence[Value], levels: int, continuous: bool = False
     ) -> "Factor":
         known = [value for value in values if not _missing(value)]
-        if len(set(known)) < 2:
+        if not varies(known):
             raise InputError(
                 f"The factor {name!r} is missing or constant throughout the training split. "
                 "Choose others with --factors."
@@ -69,12 +75,27 @@ class Factor(BaseModel):
             typical=typical.tolist(),
         )
 
+    def as_measured(self, values: Sequence[Value], log: bool) -> "Factor":
+        """This factor with the coding of a `named` model, fitted on the same values.
+
+        >>> values = [1.0, 3.0, 3.0, 5.0]
+        >>> Factor.fit("size", values, 2).as_measured(values, log=False).code([3.0]).round(2)
+        array([[ 0.  , -0.71]])
+        """
+        factor = self.model_copy(update={"continuous": True, "log": log})
+        numbers = factor._scaled([value for value in values if not _missing(value)])
+        factor.mean, factor.std = float(numbers.mean()), float(numbers.std()) or 1.0
+        factor.extremeness = float(np.nanmean(np.abs(factor.scores(values))))
+        return factor
+
     @property
     def width(self) -> int:
-        return 1 if self.continuous else len(self.levels)
+        return len(self.dimension_names)
 
     @property
     def dimension_names(self) -> list[str]:
+        if self.extremeness is not None:
+            return [f"{self.name}: value", f"{self.name}: extremeness"]
         return [self.name] if self.continuous else [f"{self.name}: {n}" for n in self.levels]
 
     def level_of(self, values: Sequence[Value]) -> np.ndarray:
@@ -90,7 +111,10 @@ class Factor(BaseModel):
     def code(self, values: Sequence[Value]) -> np.ndarray:
         """[N, width], with NaN where a value is missing."""
         levels = self.level_of(values)
-        if self.continuous:
+        if self.extremeness is not None:
+            scores = self.scores(values)
+            codes = np.stack([scores, np.abs(scores) - self.extremeness], axis=1)
+        elif self.continuous:
             codes = (np.array(values, dtype=float)[:, None] - self.mean) / self.std
         else:
             codes = np.eye(self.width)[levels]
@@ -103,8 +127,21 @@ class Factor(BaseModel):
     def read(self, dimensions: np.ndarray) -> np.ndarray:
         """The level that this factor's embedding dimensions, [N, width], stand for."""
         if self.continuous:
-            return self.level_of((dimensions[:, 0] * self.std + self.mean).tolist())
+            values = dimensions[:, 0] * self.std + self.mean
+            return self.level_of((np.exp(values) if self.log else values).tolist())
         return dimensions.argmax(axis=1)
+
+    def scores(self, values: Sequence[Value]) -> np.ndarray:
+        """How many standard deviations each value lies above the training clips' mean."""
+        return ((self._scaled(values) - self.mean) / self.std).clip(-_FARTHEST, _FARTHEST)
+
+    def _scaled(self, values: Sequence[Value]) -> np.ndarray:
+        numbers = np.array(values, dtype=float)
+        return np.log(numbers.clip(min=_SMALLEST)) if self.log else numbers
+
+
+def varies(values: Sequence[Value]) -> bool:
+    return len({value for value in values if not _missing(value)}) > 1
 
 
 def spans(factors: Sequence[Factor]) -> Iterator[tuple[Factor, slice]]:

@@ -11,7 +11,6 @@ from speechbrain_protos.factors.vocabulary import VOCABULARY
 
 Measure = Callable[[np.ndarray, int], float]
 BUILT_IN = ("pitch_median", "pitch_std", "loudness")  # the default factors
-UNITS = {name: term.unit for name, term in VOCABULARY.items()}
 
 
 def measure(name: str, samples: np.ndarray, sample_rate: int, fit_range: bool = True) -> float:

@@ -86,6 +86,17 @@ SETS = {
 }
 
 
+def in_figures(*values: float, unit: str | None = None) -> str:
+    """A value or a range, as exact as a reader needs.
+
+    >>> in_figures(1234.5, unit="Hz"), in_figures(-0.12345, 2.0, unit="%")
+    ('1,234 Hz', '−0.12 to 2%')
+    """
+    numbers = [f"{v:,.0f}" if abs(v) >= 9.95 else f"{round(v, 3) + 0:.2g}" for v in values]
+    text = " to ".join(dict.fromkeys(numbers)).replace("-", "−")
+    return f"{text}%" if unit == "%" else f"{text} {unit or ''}".strip()
+
+
 def expand_sets(names: Iterable[str], own: Collection[str] = ()) -> list[str]:
     """Replace each set by its measures, and keep each name once.
 

@@ -106,14 +106,16 @@ class Classifier:
         blocks = detection.blocks_of(audio, sample_rate)
         return detection.events(blocks, self._predictor)
 
-    def explain(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> dict[str, Any]:
-        """Why the model answers as it does, as JSON-like data (see `docs/explanations.md`)."""
-        prediction, wav = self._predictor.listen(audio, sample_rate)
-        embedding = torch.tensor(prediction.embedding, device=self._predictor.device)
-        explanation = explain(self._network, self._description, embedding, wav)
-        if prediction.warning:
-            explanation["warnings"].insert(0, f"Do not rely on the label: {prediction.warning}.")
-        return explanation | {"start": prediction.start, "end": prediction.end}
+    def explain(
+        self, audio: Audio, sample_rate: int = SAMPLE_RATE, *, edits: str | Path | None = None
+    ) -> dict[str, Any]:
+        """Why the model answers as it does, as JSON-like data (see `docs/explanations.md`).
+
+        `edits` is a folder in which to keep the edited audio, as NAME-EDIT.wav.
+        """
+        name = Path(audio).stem if isinstance(audio, str | Path) else "samples"
+        stem = None if edits is None else Path(edits, name)
+        return explain(self._predictor, *self._predictor.listen(audio, sample_rate), stem)
 
     def embed(self, paths: Iterable[str | Path]) -> np.ndarray:
         """The files' embeddings, [files, k]. A bad file raises its error."""

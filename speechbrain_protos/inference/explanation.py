@@ -1,16 +1,20 @@
 """Why a model gave its answer: in named factors if it has them, otherwise in distances."""
 
 import math
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from speechbrain_protos.analysis.contributions import dimension_shares, relevance, support_for
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.factors.coding import Factor, dimension_names, spans
-from speechbrain_protos.factors.measures import UNITS, built_in_measures
+from speechbrain_protos.factors.measures import measure
+from speechbrain_protos.factors.vocabulary import in_figures
+from speechbrain_protos.inference.experiments import edits_in_words, try_edits, try_silences
+from speechbrain_protos.inference.predictor import Prediction, Predictor
 from speechbrain_protos.model.description import Description
-from speechbrain_protos.model.heads import LinearHead
 from speechbrain_protos.model.network import Network
 
 EXPLANATION_FORMAT = 1
@@ -19,15 +23,30 @@ _NEAREST = 5
 _LEAST_SUPPORT = 0.02  # in log odds; less moves a probability by under half a point
 
 
+@torch.no_grad()
 def explain(
-    network: Network, description: Description, embedding: Tensor, wav: Tensor | None
+    predictor: Predictor, heard: Prediction, wav: Tensor | None, edits_stem: Path | None = None
 ) -> dict[str, Any]:
-    """Explain one embedding [k]. With its `wav`, the factors are also measured."""
+    """Explain what `Predictor.listen` gave."""
+    network, description, label = predictor.network, predictor.description, heard.likeliest
+    embedding = torch.tensor(heard.embedding, device=predictor.device)
     explanation = {"format": EXPLANATION_FORMAT, **_answer(network, description, embedding)}
-    explanation["warnings"] = []
+    explanation |= {"start": heard.start, "end": heard.end, "warnings": []}
     if description.factors:
-        return explanation | _by_factors(network, description, embedding, wav, explanation["label"])
-    return explanation | _by_distances(network, description, embedding, explanation["label"])
+        explanation |= _by_factors(network, description, embedding, wav, label)
+    else:
+        explanation |= _by_distances(network, description, embedding, label)
+    if heard.warning:
+        explanation["warnings"].insert(0, f"Do not rely on the label: {heard.warning}.")
+    if wav is None:
+        explanation["warnings"].append(
+            f"The sound lasts over {description.whole_seconds:.0f} s and was heard in windows. "
+            "Explain a shorter part to get measured values, edits and moments."
+        )
+        return explanation | {"edits": [], "moments": []}
+    edits = try_edits(predictor, wav, edits_stem)
+    explanation["sentence"] += f" {edits_in_words(label, edits)}"
+    return explanation | {"edits": edits, "moments": try_silences(predictor, wav, heard)}
 
 
 def _answer(network: Network, description: Description, embedding: Tensor) -> dict[str, Any]:
@@ -75,40 +94,60 @@ def _by_distances(
 def _by_factors(
     network: Network, description: Description, embedding: Tensor, wav: Tensor | None, label: str
 ) -> dict[str, Any]:
-    assert isinstance(network.head, LinearHead)
-    architecture = description.architecture
+    labels, count = description.labels, description.architecture.factor_dim
     matrix = relevance(embedding[None], network.head.calibrated_weight)[0]
-    support = support_for(matrix, description.labels.index(label))
-    named_share = dimension_shares(matrix)[: architecture.factor_dim].sum().item()
+    support, named_logits = support_for(matrix, labels.index(label)), matrix[:count].sum(dim=0)
+    ranked = [labels[index] for index in matrix.sum(dim=0).argsort(descending=True).tolist()]
+    rival = next(other for other in ranked if other != label)
+    named_label = labels[int(named_logits.argmax())] if named_logits.any() else None
+    free_share = dimension_shares(matrix)[count:].sum().item()
 
     factors: dict[str, dict[str, Any]] = {}
+    warnings: list[str] = []
     for factor, span in spans(description.factors):
-        what_if = {}
+        name, what_if = factor.name, {}
         for level, code in zip(factor.levels, factor.level_codes(), strict=True):
             changed = embedding.clone()
             changed[span] = embedding.new_tensor(code)
             what_if[level] = _answer(network, description, changed)
-        factors[factor.name] = {
+        profile = description.profiles.get(name, ())
+        usual = {own: row and row[::2] for own, row in zip(labels, profile, strict=False)}
+        factors[name] = row = {
+            "words": description.words(name)[0],
             "read": factor.levels[factor.read(embedding[None, span].cpu().numpy())[0]],
             **_measured(factor, description, wav),
+            "usual": {own: usual[own] for own in (label, rival) if usual},
             "support": support[span].sum().item(),
-            "readout": description.validation_readout.get(factor.name, {}).get("readout"),
+            "readout": description.validation_readout.get(name, {}).get("readout"),
             "what_if": what_if,
         }
-    warnings = [text for name in factors if (text := _doubt(name, description))]
-    warnings += [
-        f"Do not rely on {name}: it can't be measured in this clip, so its reading is a guess."
-        for name in description.measured_factors
-        if wav is not None and factors[name]["measured"] is None
-    ]
+        if factor.extremeness is not None:
+            row["read"] = row["read"] if wav is None and embedding[span].any() else row["measured"]
+            continue
+        warnings += filter(None, [_doubt(name, description)])
+        if wav is not None and name in description.measured_factors and row["value"] is None:
+            warnings.append(
+                f"Do not rely on {name}: it can't be measured in this clip, so its reading is a "
+                "guess."
+            )
     return {
-        "sentence": _sentence(label, factors, named_share),
+        "sentence": " ".join(
+            [
+                f"It sounds like {label}.",
+                *_reasons(factors),
+                _verdict(label, named_label, count < len(matrix)),
+            ]
+        ),
         "factors": factors,
-        "named_share": named_share,
-        "free_share": 1 - named_share,
+        "factors_are_measured": description.architecture.head == "named",
+        "named_label": named_label,
+        "agrees": named_label == label,
+        "named_share": 1 - free_share,
+        "free_share": free_share,
+        "free_support": support[count:].sum().item(),
         "relevance": {
-            "rows": dimension_names(description.factors, architecture.dim),
-            "columns": description.labels,
+            "rows": dimension_names(description.factors, len(matrix)),
+            "columns": labels,
             "values": matrix.tolist(),
         },
         "warnings": warnings,
@@ -116,32 +155,42 @@ def _by_factors(
 
 
 def _measured(factor: Factor, description: Description, wav: Tensor | None) -> dict[str, Any]:
+    unit = description.words(factor.name)[1] or None
     if wav is not None and factor.name in description.measured_factors:
-        measure = built_in_measures(description.fit_pitch_range)[factor.name]
-        if math.isfinite(value := measure(wav.numpy(), SAMPLE_RATE)):
+        value = measure(factor.name, wav.numpy(), SAMPLE_RATE, description.fit_pitch_range)
+        if math.isfinite(value):
             level = factor.levels[factor.level_of([value])[0]]
-            return {"measured": level, "value": value, "unit": UNITS[factor.name]}
-    return {"measured": None, "value": None, "unit": None}
+            return {"measured": level, "value": value, "unit": unit}
+    return {"measured": None, "value": None, "unit": unit}
 
 
-def _sentence(label: str, factors: dict[str, dict[str, Any]], named_share: float) -> str:
-    strongest_first = sorted(factors.items(), key=lambda item: -abs(item[1]["support"]))
-    clauses = []
-    for sign, lead in ((1, "In favour"), (-1, "Against")):
-        reasons = [
-            f"{name.replace('_', ' ')} read as {factor['read']}"
-            for name, factor in strongest_first
-            if sign * factor["support"] > _LEAST_SUPPORT
-        ]
-        if reasons:
-            clauses.append(f"{lead}: {', '.join(reasons)}.")
-    return " ".join(
-        [
-            f"It sounds like {label}.",
-            *clauses,
-            f"The named factors carry {named_share:.0%} of the evidence, and the free dimensions "
-            f"{1 - named_share:.0%}.",
-        ]
+def reading(factor: dict[str, Any]) -> str:
+    """One of an explanation's `factors`, as the model has it."""
+    if factor["read"] is None:
+        return "missing"
+    if factor["read"] != factor["measured"]:
+        return f"read as {factor['read']}"
+    value = in_figures(factor["value"], unit=factor["unit"])
+    return f"{factor['read']} ({value})" if factor["read"][0].isalpha() else value
+
+
+def _reasons(factors: dict[str, dict[str, Any]]) -> list[str]:
+    strongest = sorted(factors.values(), key=lambda factor: -abs(factor["support"]))
+    least, clauses = max(_LEAST_SUPPORT, abs(strongest[0]["support"]) / 5), []
+    for sign, lead, most in ((1, "In favour", 3), (-1, "Against", 1)):
+        if own := [f"{f['words']} {reading(f)}" for f in strongest if sign * f["support"] > least]:
+            clauses.append(f"{lead}: {', '.join(own[:most])}.")
+    return clauses
+
+
+def _verdict(label: str, named_label: str | None, has_free_dimensions: bool) -> str:
+    if not has_free_dimensions:
+        return "Nothing but the named factors enters the answer."
+    if named_label == label:
+        return "The named factors alone give the same answer."
+    return (
+        f"The named factors alone would say {named_label or 'nothing'}, so the reason lies outside "
+        "what we can name."
     )
 
 

@@ -14,6 +14,7 @@ from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_file
 from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.network import Network
 
 LONGEST_SECONDS = 30
@@ -31,6 +32,11 @@ class _Probabilities(nn.Module):
 
 def export_onnx(network: Network, description: Description, path: Path) -> None:
     """Write the file only if onnxruntime agrees with torch on other shapes than the traced one."""
+    if any(isinstance(encoder, MeasuredFactors) for encoder in network.encoders):
+        raise InputError(
+            "A named model cannot be exported to ONNX: it measures its factors with Praat and "
+            "NumPy, which ONNX can't run. Use the Python class, or train with --objective joint."
+        )
     try:
         import onnxruntime
         import onnxscript  # noqa: F401

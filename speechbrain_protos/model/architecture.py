@@ -23,6 +23,7 @@ class Architecture(BaseModel):
     variational: bool = False
     factor_dim: int = 0
     prosody: dict[str, int] = {}  # the leading factors that the prosody branch reads, with widths
+    measures: dict[str, Any] | None = None  # the arguments of a `MeasuredFactors` branch
     head: str = "linear"
     bias: bool = True
     cosine_scale: float = COSINE_SCALE

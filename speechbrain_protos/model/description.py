@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from speechbrain_protos import __version__
 from speechbrain_protos.factors.coding import Factor
+from speechbrain_protos.factors.vocabulary import VOCABULARY
 from speechbrain_protos.model.architecture import Architecture
 from speechbrain_protos.model.rejection import Rejection
 
@@ -49,10 +50,18 @@ class Description(BaseModel):
     rejection: Rejection
     factors: list[Factor] = []
     measured_factors: list[str] = []  # those that `explain` can measure by itself
+    # For each numeric factor and class, the training clips' 10th, 50th and 90th percentiles.
+    profiles: dict[str, list[list[float] | None]] = {}
     fit_pitch_range: bool = True
     validation_readout: dict[str, dict[str, float | None]] = {}
     ridge: RidgeSpec | None = None
     weights_sha256: str = ""
+
+    def words(self, factor: str) -> tuple[str, str]:
+        """What a reader calls a factor, and its unit."""
+        if factor in self.measured_factors:
+            return VOCABULARY[factor].words, VOCABULARY[factor].unit
+        return factor.replace("_", " "), ""
 
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_folder, file_digest, read_json, write_json, write_text
 from speechbrain_protos.model.architecture import EncoderSpec
 from speechbrain_protos.model.description import MODEL_FORMAT, Description, migrated
+from speechbrain_protos.model.measured import MEASURES, MeasuredFactors
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Sums
 from speechbrain_protos.own_code import importing_from, own_files
@@ -36,6 +37,8 @@ class Model(NamedTuple):
 
 
 def describe_encoder(encoder: Encoder) -> EncoderSpec:
+    if isinstance(encoder, MeasuredFactors):
+        return EncoderSpec(name=MEASURES, arguments=encoder.arguments(), frozen=True)
     kind = type(encoder)
     ours = kind.__module__.startswith("speechbrain_protos.encoders.")
     names = {class_name: name for name, class_name in ENCODERS.items()} | {"LobeEncoder": _LOBE}
@@ -154,6 +157,8 @@ def load_network(description: Description, folder: Path, trust: bool) -> Network
 
 def stored_encoder(spec: EncoderSpec, folder: Path, trust: bool) -> Encoder:
     """The encoder that a model folder describes, without its weights."""
+    if spec.name == MEASURES:
+        return MeasuredFactors(**spec.arguments)
     module, _, name = spec.name.rpartition(":")
     if not module and name != _LOBE:
         # transformers downloads and runs the attention kernel that a configuration names.

@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import cross_entropy, linear, normalize
 
 from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.lvq.head import METRICS, LVQHead
 from speechbrain_protos.model.architecture import Architecture
 
 HEADS: dict[str, type["Head"]] = {}
+_SHRINKAGE, _SPARSITY = 0.2, 1.0  # the penalties on a named head's weights
 
 
 class Head(nn.Module):
@@ -34,6 +35,11 @@ class Head(nn.Module):
             logits = self(embeddings.to(self.temperature.device)).cpu() * self.temperature.cpu()
         self.temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))
 
+    @property
+    def calibrated_weight(self) -> Tensor:
+        """[C, k], such that a linear head with no bias has the logits `embeddings @ weight.T`."""
+        raise NotImplementedError
+
     def prototype_distances(self, points: Tensor, centres: Tensor) -> Tensor:
         """[B, C, prototypes a class]. A head with no prototypes measures to the given `centres`."""
         return torch.cdist(points, centres, compute_mode="donot_use_mm_for_euclid_dist")[:, :, None]
@@ -50,11 +56,68 @@ class LinearHead(nn.Linear, Head, names=["linear"]):
 
     @property
     def calibrated_weight(self) -> Tensor:
-        """[C, k], such that a model with no bias has the logits `embeddings @ weight.T`."""
         return self.weight / self.temperature
 
     def forward(self, embeddings: Tensor) -> Tensor:
         return super().forward(embeddings) / self.temperature
+
+
+class NamedHead(Head, names=["named"]):
+    """The sum of two classifiers: one on the measured factors, and one on the free dimensions.
+
+    Each is fitted alone. Trained together, the free part would leave the named one nothing to do.
+    """
+
+    named: Tensor
+    free_temperature: Tensor
+
+    def __init__(self, shape: Architecture):
+        super().__init__()
+        free = torch.empty(shape.num_classes, shape.dim - shape.factor_dim)
+        self.free = nn.Parameter(free.uniform_(-1, 1) / shape.dim**0.5)
+        self.register_buffer("named", torch.zeros(shape.num_classes, shape.factor_dim))
+        self.register_buffer("free_temperature", torch.tensor(1.0))
+        self.register_buffer("temperature", torch.tensor(1.0))
+
+    @property
+    def calibrated_weight(self) -> Tensor:
+        return torch.cat([self.named, self.free / self.free_temperature], dim=1) / self.temperature
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        if self.training:
+            return self._free_logits(embeddings)
+        return linear(embeddings, self.calibrated_weight)
+
+    @torch.enable_grad()
+    def solve(self, codes: Tensor, labels: Tensor) -> None:
+        """Fit the named part: a logistic regression, in which all classes weigh the same.
+
+        A group lasso over each factor's two codes prefers one clear reason to many echoes of it.
+        """
+        weight = torch.zeros(self.named.shape, dtype=torch.float64, requires_grad=True)
+        codes, shares = codes.double(), 1 / labels.bincount(minlength=len(weight)).clamp(min=1)
+        optimiser = torch.optim.LBFGS([weight], max_iter=200, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            squares = weight.square().unflatten(1, (-1, 2)).sum(dim=2)
+            penalty = _SHRINKAGE * squares.sum() + _SPARSITY * (squares + 1e-4).sqrt().sum()
+            total = cross_entropy(codes @ weight.T, labels, shares.double()) + penalty / len(labels)
+            total.backward()
+            return total
+
+        optimiser.step(loss)
+        self.named.copy_(weight.detach())
+
+    def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
+        """The free part gets only as much say as it earns on these clips."""
+        if self.free.numel():
+            logits = self._free_logits(embeddings.to(self.free.device)).detach().cpu()
+            self.free_temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))
+        super().calibrate(embeddings, labels)
+
+    def _free_logits(self, embeddings: Tensor) -> Tensor:
+        return linear(embeddings[:, self.named.shape[1] :], self.free)
 
 
 class CosineHead(nn.Linear, Head, names=["cosine"]):

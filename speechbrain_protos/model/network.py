@@ -10,6 +10,7 @@ from speechbrain_protos.encoders.base import Encoder, Features
 from speechbrain_protos.encoders.prosody import ProsodyCoder, ProsodyEncoder
 from speechbrain_protos.model.architecture import Architecture
 from speechbrain_protos.model.heads import HEADS
+from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.rejection import Novelty
 
 
@@ -52,17 +53,16 @@ class Projection(nn.Module):
 
 
 class Network(nn.Module):
-    """Waveforms to embeddings and logits. A prosody branch, if any, fills the first dimensions."""
+    """Waveforms to embeddings and logits. A branch, if there is one, fills the first dimensions."""
 
     prototypes: Tensor  # [C, k]; set after training
 
     def __init__(self, encoder: Encoder, architecture: Architecture):
         super().__init__()
         self.architecture, self.encoder = architecture, encoder
-        prosody = architecture.prosody
-        self.projection = Projection(
-            encoder.dim, architecture.dim - sum(prosody.values()), architecture
-        )
+        prosody, measures = architecture.prosody, architecture.measures
+        self.measures = MeasuredFactors(**measures) if measures else None
+        self.projection = Projection(encoder.dim, architecture.dim - self.branch_dim, architecture)
         self.head = HEADS[architecture.head](architecture)
         self.prosody = ProsodyEncoder() if prosody else None
         self.prosody_coder = ProsodyCoder(prosody) if prosody else None
@@ -73,17 +73,20 @@ class Network(nn.Module):
 
     @property
     def encoders(self) -> list[Encoder]:
-        return [self.encoder] if self.prosody is None else [self.encoder, self.prosody]
+        return [part for part in (self.encoder, self.prosody, self.measures) if part is not None]
 
     @property
     def branch_dim(self) -> int:
         """How many of the named dimensions come from a branch, and not from the main encoder."""
-        return sum(self.architecture.prosody.values())
+        return self.measures.dim if self.measures else sum(self.architecture.prosody.values())
 
     def hear(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
         return self(self.features(wavs, lengths))
 
     def features(self, wavs: Tensor, lengths: Tensor | None = None) -> list[Features]:
+        if self.measures and self.training:  # measuring is slow, and only the free part is trained
+            unmeasured = wavs.new_zeros(len(wavs), 1, self.measures.dim)
+            return [self.encoder.features(wavs, lengths), (unmeasured, None)]
         return [encoder.features(wavs, lengths) for encoder in self.encoders]
 
     def forward(
@@ -99,6 +102,8 @@ class Network(nn.Module):
         if self.prosody is not None and self.prosody_coder is not None:
             codes = self.prosody_coder(self.prosody.embed(*features[1]))
             embeddings = torch.cat([codes if mix is None else mix(codes), embeddings], dim=1)
+        if self.measures is not None:
+            embeddings = torch.cat([self.measures.embed(*features[1]), embeddings], dim=1)
         sample = embeddings
         if self.training and log_variance is not None:
             sample = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
@@ -111,7 +116,9 @@ class Network(nn.Module):
         return self.novelty(output.vectors, output.embeddings)
 
     def class_part(self, vectors: Tensor) -> Tensor:
-        """The dimensions that no named factor takes."""
+        """The dimensions that no named factor takes, or all of them in a glass box."""
+        if isinstance(self.encoder, MeasuredFactors):
+            return vectors
         return vectors[:, self.architecture.factor_dim :]
 
     def distances(self, embeddings: Tensor) -> Tensor:

@@ -37,6 +37,15 @@ class Objective:
         """The settings that the loss depends on."""
         return list(inspect.signature(self.make).parameters)[1:]
 
+    @property
+    def measures(self) -> bool:
+        """Whether the named dimensions are measured in the audio, and not learnt."""
+        return self.network.get("head") == "named"
+
+    def is_glass_box(self, free_dim: int | None) -> bool:
+        """With no free dimensions, such a model has no encoder and needs no epochs."""
+        return self.measures and free_dim == 0
+
     def loss(self, shape: Shape, settings: Mapping[str, Any]) -> Loss:
         return self.make(shape, **{name: settings[name] for name in self.reads})
 
@@ -82,6 +91,16 @@ def _joint(
     return _factors(shape, prototypes, weight, factor_weight, None, label_smoothing)
 
 
+def _named(
+    shape: Shape, codebook: Any, scale: Scale, seed: int, weight: Weight, label_smoothing: float
+) -> Loss:
+    """For the free part alone, which is trained as a `prototypes` model is."""
+    if not (free := shape.dim - shape.factor_dim):
+        return losses.CrossEntropyLoss()
+    weights = [0.0] * shape.factor_dim + [_one(weight, 1 / free)] * free
+    return _joint(shape, None, codebook, scale, seed, weights, None, label_smoothing)
+
+
 def _ridge(
     shape: Shape, prototypes: nn.Module | None, codebook: Any, scale: Scale, seed: int
 ) -> Loss:
@@ -122,6 +141,7 @@ OBJECTIVES = {
     "prototypes": Objective(_pull(losses.PrototypeLoss)),
     "factors": Objective(_factors, uses_factors=True, free_dim=lambda classes: max(7, classes)),
     "joint": Objective(_joint, uses_factors=True, free_dim=lambda classes: max(15, classes)),
+    "named": Objective(_named, {"head": "named"}, uses_factors=True),
     "ridge": Objective(
         _ridge,
         {"projected": True, "hidden_dim": 0, "dropout": 0.0, "bias": True},

@@ -7,6 +7,8 @@ from tabulate import tabulate
 
 from speechbrain_protos.files import markdown_text
 from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.measured import MEASURES
+from speechbrain_protos.reporting.factor_sections import what_is_named
 from speechbrain_protos.reporting.sections import interval
 
 _USAGE = """\
@@ -59,10 +61,12 @@ def model_card(description: Description, results: dict[str, Any], base_model: st
     factors = [
         f"- {markdown_text(factor)}: {figures['readout']:.0%}"
         for factor, figures in results.get("factors", {}).items()
-        if figures["readout"] is not None
+        if figures.get("readout") is not None
     ]
     if factors:
         factors.insert(0, "\nHow often the model reads each factor's level rightly, on test:\n")
+    if "explanation" in results:
+        factors.insert(0, f"\n{what_is_named(results)}")
     scores = [
         f"Data: {markdown_text(name)}, with {results['data']['train']} training clips. The scores "
         "come from one run on one split, and say little about audio from other conditions.\n",
@@ -81,6 +85,9 @@ def taught_card(description: Description, lessons: list[str]) -> str:
 
 def _card(description: Description, title: str, metadata: dict[str, Any], scores: list[str]) -> str:
     encoder, ridge = description.architecture.encoder, description.ridge
+    source = f"a {'frozen' if encoder.frozen else 'trained'} {markdown_text(encoder.name)} encoder"
+    if encoder.name == MEASURES:
+        source = "measured factors, no encoder"
     front = ModelCardData(
         library_name="speechbrain",
         pipeline_tag="audio-classification",
@@ -91,8 +98,7 @@ def _card(description: Description, title: str, metadata: dict[str, Any], scores
         [
             f"---\n{front.to_yaml()}\n---\n",
             f"# {markdown_text(title)}\n",
-            f"An audio classifier: a {'frozen' if encoder.frozen else 'trained'} "
-            f"{markdown_text(encoder.name)} encoder and {description.architecture.dim} embedding "
+            f"An audio classifier: {source} and {description.architecture.dim} embedding "
             f"dimensions, trained with the objective `{description.objective}`.\n",
             "## Labels\n",
             *(f"- {markdown_text(label)}" for label in description.labels),

@@ -7,20 +7,33 @@ from typing import Any
 
 import numpy as np
 from tabulate import tabulate
+from torch import Tensor
 
+from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.factors.measures import pitch_contour
+from speechbrain_protos.factors.vocabulary import in_figures
+from speechbrain_protos.inference.edits import EDITS, edited
+from speechbrain_protos.inference.explanation import reading
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
 
+Explanation = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
 _CLASSES_SHOWN = 8
+_FOR, _AGAINST = 4, 2  # reasons shown
+_FAINT = 0.05  # in log odds
 _ROWS_SHOWN = 24
 
 
-def as_text(explanation: dict[str, Any]) -> str:
+def as_text(explanation: Explanation) -> str:
     blocks = [f"{explanation['path']}\n{explanation['sentence']}"]
-    tables = list(_tables(explanation))
-    if "relevance" in explanation:
+    tables = [_probabilities(explanation), _details(explanation, whole=False)]
+    if edits := explanation["edits"]:
+        answers = [["answer", *(edit["label"] for edit in edits)]]
+        answers.append(["probability", *(percent(edit["probability"], 0) for edit in edits)])
+        tables.append((["edit", *(edit["name"] for edit in edits)], answers))
+    if "relevance" in explanation and not explanation["factors_are_measured"]:
         values, rows, columns = _relevance(explanation)
         cells = [
             [row, *(f"{v:+.2f}" for v in line)] for row, line in zip(rows, values, strict=True)
@@ -28,32 +41,113 @@ def as_text(explanation: dict[str, Any]) -> str:
         tables.append((["relevance", *columns], cells))
     for header, body in tables:
         blocks.append(textwrap.indent(tabulate(body, header, "plain", disable_numparse=True), "  "))
+    blocks += [_best_moment(explanation)] if explanation["moments"] else []
     return "\n\n".join([*blocks, *(f"Warning: {text}" for text in explanation["warnings"])]) + "\n"
 
 
-def write_page(explanations: Sequence[dict[str, Any]], model: str, path: Path) -> None:
+def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> None:
     page = Page("Explanations", f"By the model {model}")
     for explanation in explanations:
-        clip = Path(explanation["path"])
-        page.section(str(Path(clip.parent.name, clip.name)), explanation["sentence"])
+        file, span = Path(explanation["path"]), (explanation["start"], explanation["end"])
+        page.section(str(Path(file.parent.name, file.name)), explanation["sentence"])
         for warning in explanation["warnings"]:
             page.warn(warning)
-        page.table(["listen", "file"], [[Player.of(Clip(clip, "")), clip]])
-        for header, body in _tables(explanation):
-            page.table(header, body)
+        wav = load_audio(file, *span) if explanation["moments"] else None
+        heard = f"Heard from {span[0]:.2f} to {span[1]:.2f} s"
+        page.cards(
+            [
+                (
+                    _answer(explanation),
+                    heard,
+                    Player.of(Clip(file, "", start=span[0], end=span[1])),
+                    False,
+                )
+            ]
+        )
+        if wav is not None:
+            contour = pitch_contour(wav.numpy(), SAMPLE_RATE)
+            figure = plots.spectrogram(wav.numpy(), contour, explanation["moments"])
+            page.figure(figure, "The spectrogram, the pitch and the moments that mattered", True)
+            page.text(_best_moment(explanation))
+        if "factors" in explanation:
+            page.subsection(
+                f"Why {explanation['label']}?",
+                "What each reason adds to the answer against its rivals, in log odds.",
+            )
+            page.bars(list(_reasons(explanation)))
+        if wav is not None:
+            page.subsection("What if?", "The audio was edited, and the model asked again.")
+            page.cards(_edits(explanation, wav))
+        with page.folded(
+            f"The classes and the {'factors' if 'factors' in explanation else 'distances'}"
+        ):
+            page.table(*_probabilities(explanation))
+            page.table(*_details(explanation, whole=True))
         if "relevance" in explanation:
-            values, rows, columns = _relevance(explanation)
-            page.text("What each dimension adds to each class. A column sums to the class's logit.")
-            page.figure(plots.heat_maps({"": (values, columns)}, rows), "The relevance matrix")
+            with page.folded("The relevance matrix"):
+                values, rows, columns = _relevance(explanation)
+                page.text("What each dimension adds to each class. A column sums to its logit.")
+                page.figure(plots.heat_maps({"": (values, columns)}, rows), "The relevance matrix")
     page.write(path)
 
 
-def _likeliest(explanation: dict[str, Any]) -> list[str]:
+def _answer(answer: dict[str, Any]) -> str:
+    return f"{answer['label']}, {percent(answer['probability'], 0)}"
+
+
+def _best_moment(explanation: Explanation) -> str:
+    best = max(explanation["moments"], key=lambda moment: moment["support"])
+    if best["support"] < _FAINT:
+        return "No single moment matters: the answer stays as sure when any one is silenced."
+    return (
+        f"The moment that matters most is {best['start']:.2f} to {best['end']:.2f} s: silencing it "
+        f"costs the answer {best['support']:.1f} in log odds."
+    )
+
+
+def _edits(explanation: Explanation, wav: Tensor) -> Iterator[tuple[str, str, Player, bool]]:
+    for edit, samples in zip(explanation["edits"], edited(wav).values(), strict=True):
+        title, how = f"{edit['name'].capitalize()} → {_answer(edit)}", EDITS[edit["name"]][0]
+        yield title, how, Player.of_samples(samples), edit["label"] != explanation["label"]
+
+
+def _strongest(explanation: Explanation) -> dict[str, dict[str, Any]]:
+    """The few factors that speak most for the answer, and then those most against it."""
+    ranked = sorted(explanation["factors"].items(), key=lambda item: -item[1]["support"])
+    if len(ranked) <= _FOR + _AGAINST:
+        return dict(ranked)
+    against = [item for item in ranked[-_AGAINST:] if item[1]["support"] < -_FAINT]
+    return dict(
+        [item for item in ranked[:_FOR] if item[1]["support"] > _FAINT] + against or ranked[:1]
+    )
+
+
+def _usual(factor: dict[str, Any]) -> dict[str, str]:
+    return {
+        label: in_figures(*span, unit=factor["unit"]) if span else "missing"
+        for label, span in factor["usual"].items()
+    }
+
+
+def _reasons(explanation: Explanation) -> Iterator[tuple[str, str, float]]:
+    for name, factor in (shown := _strongest(explanation)).items():
+        usual = ", and ".join(f"{span} for {label}" for label, span in _usual(factor).items())
+        statement = f"{factor['words'][:1].upper()}{factor['words'][1:]} is {reading(factor)}."
+        yield statement, usual and f"{name} is usually {usual}.", factor["support"]
+    if rest := [factor for name, factor in explanation["factors"].items() if name not in shown]:
+        missing = ", ".join(factor["words"] for factor in rest if factor["read"] is None)
+        support = sum(factor["support"] for factor in rest)
+        yield f"The other {len(rest)} together.", missing and f"Missing: {missing}.", support
+    if explanation["free_share"]:
+        yield "The free dimensions.", "What has no name here.", explanation["free_support"]
+
+
+def _likeliest(explanation: Explanation) -> list[str]:
     probabilities = explanation["probabilities"]
     return sorted(probabilities, key=probabilities.get, reverse=True)[:_CLASSES_SHOWN]
 
 
-def _relevance(explanation: dict[str, Any]) -> tuple[np.ndarray, list[str], list[str]]:
+def _relevance(explanation: Explanation) -> tuple[np.ndarray, list[str], list[str]]:
     """The matrix for the likeliest classes, with a long tail of free dimensions added up."""
     matrix, columns = explanation["relevance"], _likeliest(explanation)
     values = np.array(matrix["values"])[:, [matrix["columns"].index(name) for name in columns]]
@@ -65,29 +159,34 @@ def _relevance(explanation: dict[str, Any]) -> tuple[np.ndarray, list[str], list
     return values, rows, columns
 
 
-def _tables(explanation: dict[str, Any]) -> Iterator[Table]:
+def _probabilities(explanation: Explanation) -> Table:
     classes = _likeliest(explanation)
-    yield (
-        ["class", *classes],
-        [["probability", *(percent(explanation["probabilities"][name]) for name in classes)]],
-    )
+    cells = [percent(explanation["probabilities"][name]) for name in classes]
+    return ["class", *classes], [["probability", *cells]]
+
+
+def _details(explanation: Explanation, whole: bool) -> Table:
+    """The nearest prototypes, or the factors: all of them, or the strongest."""
     if "nearest" in explanation:
-        yield (
-            ["nearest", "prototype", "distance"],
-            [
-                [entry["label"], str(entry["prototype"]), f"{entry['distance']:.3g}"]
-                for entry in explanation["nearest"]
-            ],
-        )
-    if "factors" in explanation:
-        header = ["factor", "model read", "measured", "readout", "what if it were"]
-        yield header, [_factor_row(*item) for item in explanation["factors"].items()]
+        return ["nearest", "prototype", "distance"], [
+            [entry["label"], str(entry["prototype"]), f"{entry['distance']:.3g}"]
+            for entry in explanation["nearest"]
+        ]
+    factors = list((explanation["factors"] if whole else _strongest(explanation)).items())
+    if not explanation["factors_are_measured"]:
+        header = ["factor", "model read", "measured", "readout", "what if it were read as"]
+        return header, [_factor_row(*item) for item in factors]
+    header = ["factor", "support", "measured", *(f"usual for {c}" for c in factors[0][1]["usual"])]
+    rows = [[name, f"{f['support']:+.2f}", reading(f), *_usual(f).values()] for name, f in factors]
+    if explanation["free_share"]:
+        rows.append(["free dimensions", f"{explanation['free_support']:+.2f}", "", "", ""])
+    return header, rows
 
 
 def _factor_row(name: str, factor: dict[str, Any]) -> list[str]:
     measured = "–"
     if factor["measured"] is not None:
-        measured = f"{factor['measured']} ({factor['value']:.1f} {factor['unit']})"
+        measured = f"{factor['measured']} ({in_figures(factor['value'], unit=factor['unit'])})"
     what_if = "; ".join(
         f"{level} → {answer['label']} {percent(answer['probability'], 0)}"
         for level, answer in factor["what_if"].items()

@@ -2,12 +2,14 @@
 
 import base64
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 import soundfile
+from torch import Tensor
 
 from speechbrain_protos import __version__
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
@@ -25,8 +27,11 @@ class Player(NamedTuple):
     @classmethod
     def of(cls, clip: Clip) -> "Player":
         last = clip.start + PLAYED_SECONDS
-        samples = load_audio(clip.path, clip.start, min(clip.end or last, last))
-        sound = io.BytesIO()
+        return cls.of_samples(load_audio(clip.path, clip.start, min(clip.end or last, last)))
+
+    @classmethod
+    def of_samples(cls, samples: Tensor) -> "Player":
+        samples, sound = samples[: PLAYED_SECONDS * SAMPLE_RATE], io.BytesIO()
         soundfile.write(sound, samples.clamp(-1, 1).numpy(), SAMPLE_RATE, format="MP3")
         return cls(_data_url("audio/mpeg", sound.getvalue()))
 
@@ -42,6 +47,17 @@ class Page:
         self.blocks.append({"kind": "heading", "text": heading})
         self.text(text)
 
+    def subsection(self, heading: str, text: str = "") -> None:
+        self.blocks.append({"kind": "subheading", "text": heading})
+        self.text(text)
+
+    @contextmanager
+    def folded(self, summary: str) -> Iterator[None]:
+        """The blocks added within are a click away."""
+        self.blocks.append({"kind": "fold", "text": summary})
+        yield
+        self.blocks.append({"kind": "unfold"})
+
     def text(self, text: str) -> None:
         if text:
             self.blocks.append({"kind": "text", "text": text})
@@ -52,12 +68,23 @@ class Page:
     def headline(self, figures: dict[str, str]) -> None:
         self.blocks.append({"kind": "headline", "figures": figures})
 
-    def figure(self, svg: bytes, description: str) -> None:
+    def figure(self, svg: bytes, description: str, wide: bool = False) -> None:
         source = _data_url("image/svg+xml", svg)
-        self.blocks.append({"kind": "figure", "source": source, "text": description})
+        self.blocks.append({"kind": "figure", "source": source, "text": description, "wide": wide})
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         self.blocks.append({"kind": "table", "header": header, "rows": list(rows)})
+
+    def bars(self, rows: Sequence[tuple[str, str, float]]) -> None:
+        """A statement and a note, beside a bar that runs left or right of zero."""
+        values = [0.0, *(value for *_, value in rows)]
+        low, unit = min(values), 100 / (max(values) - min(values) or 1)
+        bars = [(*row, (min(row[2], 0) - low) * unit, abs(row[2]) * unit) for row in rows]
+        self.blocks.append({"kind": "bars", "rows": bars})
+
+    def cards(self, cards: Iterable[tuple[str, str, Player, bool]]) -> None:
+        """Sounds side by side, each with a title and a note, and marked or not."""
+        self.blocks.append({"kind": "cards", "cards": list(cards)})
 
     def write(self, path: Path) -> None:
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")

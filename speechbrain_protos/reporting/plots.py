@@ -11,12 +11,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
+
+from speechbrain_protos.audio import SAMPLE_RATE
 
 Arguments = ParamSpec("Arguments")
 
 BLUE, ORANGE = "#2563a8", "#d9772b"
+_PITCH = "#0a8f6b"
 MOST_NAMES = 64  # more ticks or names than this can't be read
+_MOST_ROWS = 72  # of a heat map, which may grow downwards
 _MOST_POINTS = 1_500
 _STYLE = {
     "text.parse_math": False,  # a label such as $x$ is text
@@ -69,7 +74,7 @@ def heat_maps(
 ) -> Figure:
     """Tables side by side, each by its title and with its column names. Negative cells are red."""
     widths = [values.shape[1] for values, _ in tables.values()]
-    size = (min(9.5, 1.8 + 0.55 * sum(widths)), min(9.5, 1.2 + 0.27 * len(rows)))
+    size = (min(9.5, 2.4 + 0.55 * sum(widths)), min(14.0, 1.2 + 0.25 * len(rows)))
     if not any(rows):  # there are no names to make room for
         size = (5.2, 4.4)
     figure = Figure(figsize=(max(4.0, size[0]), max(2.4, size[1])))
@@ -83,11 +88,11 @@ def heat_maps(
             axes.set_xticks(
                 range(len(names)), names, rotation=slant, ha="right", rotation_mode="anchor"
             )
-        if len(rows) <= MOST_NAMES and any(rows):
+        if len(rows) <= _MOST_ROWS and any(rows):
             axes.set_yticks(range(len(rows)), [_short(row, 32) for row in rows])
         axes.set(title=_short(title, 40), xlabel=axis_titles[0])
         axes.spines[:].set_visible(False)
-        if sum(widths) <= 20 and len(rows) <= 32:
+        if sum(widths) <= 20 and len(rows) <= _MOST_ROWS:
             for (row, column), value in np.ndenumerate(values):
                 if float(text := format(value, number_format)):
                     colour = "white" if abs(value) > 0.6 * limit else "black"
@@ -190,6 +195,47 @@ def det_curve(false_alarms: np.ndarray, misses: np.ndarray, eer: float) -> Figur
     return figure
 
 
+@_svg
+def spectrogram(
+    samples: np.ndarray,
+    contour: tuple[np.ndarray, np.ndarray],
+    moments: Sequence[Mapping[str, float]],
+) -> Figure:
+    """A wide-band spectrogram under its pitch contour, and each moment's support below it."""
+    start, end = moments[0]["start"], moments[-1]["end"]
+    figure = Figure(figsize=(6.6, 3.1), dpi=130)
+    sound, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    window, hop = np.hanning(128), max(16, len(samples) // 900)
+    frames = sliding_window_view(np.pad(np.diff(samples), 64), len(window))[::hop]
+    levels = 20 * np.log10(np.abs(np.fft.rfft(frames * window, 512)).T + 1e-9)
+    extent, top = (start, end, 0, SAMPLE_RATE / 2_000), max(levels.max(), -100)
+    sound.imshow(
+        levels.round(),
+        "Greys",
+        vmin=top - 55,
+        vmax=top,
+        origin="lower",
+        aspect="auto",
+        extent=extent,
+    )
+    sound.set_ylabel("frequency (kHz)")
+    times, pitch = contour
+    if np.isfinite(pitch).any():
+        right = sound.twinx()
+        right.plot(start + times, pitch, color="white", linewidth=3.6)
+        right.plot(start + times, pitch, color=_PITCH, linewidth=1.8)
+        right.set_ylim(0, 1.25 * np.nanmax(pitch))
+        right.set_ylabel("pitch (Hz)", color=_PITCH)
+        right.tick_params(colors=_PITCH)
+    for moment in moments:
+        span, support = moment["end"] - moment["start"], moment["support"]
+        colour = BLUE if support > 0 else ORANGE
+        below.bar(moment["start"], support, span, align="edge", color=colour, edgecolor="white")
+    below.axhline(0, color="grey", linewidth=0.8)
+    below.set(xlabel="time (s)", ylabel="support", xlim=(start, end))
+    return figure
+
+
 def _scatter(
     axes: Axes,
     points: np.ndarray,
@@ -206,10 +252,18 @@ def _scatter(
     if len(prototypes) <= MOST_NAMES:
         x, y = prototypes.T
         axes.scatter(x, y, s=130, c=colours[list(owners)], marker="*", edgecolors="black")
+        size = np.ptp(np.vstack([points, prototypes]), axis=0).max()
+        stacks: list[tuple[np.ndarray, list[str]]] = []  # names that would overprint share a label
         for place, owner in zip(prototypes, owners, strict=True):
-            axes.annotate(
-                _short(names[owner]), place, (0, 9), textcoords="offset points", ha="center"
+            near = (
+                own for at, own in stacks if (abs(at - place) < size * np.array([0.1, 0.05])).all()
             )
+            if (stack := next(near, None)) is None:
+                stacks.append((place, stack := []))
+            stack.append(_short(names[owner]))
+        for place, stack in stacks:
+            text = "\n".join(dict.fromkeys(stack))
+            axes.annotate(text, tuple(place), (0, 9), textcoords="offset points", ha="center")
     axes.margins(0.1)
     axes.set_aspect("equal", "datalim")
 

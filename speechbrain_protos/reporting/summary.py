@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from speechbrain_protos.corpora.records import some
+from speechbrain_protos.reporting.factor_sections import what_is_named
 from speechbrain_protos.reporting.sections import in_words
 
 _WORTH_SAYING = 0.1  # below the overall accuracy
@@ -17,6 +18,8 @@ def summary(folder: Path, results: dict[str, Any]) -> str:
         lines.append(f"Untested, since no test clip has them: {some(sorted(untested))}.")
     if recalls[worst := min(recalls, key=recalls.__getitem__)] < accuracy - _WORTH_SAYING:
         lines.append(f"The weakest class is {worst}, with a recall of {recalls[worst]:.0%}.")
+    if "explanation" in results:
+        lines.append(what_is_named(results))
     changed = results["robustness"]["accuracy"]
     if changed[worst := min(changed, key=changed.get)] < changed["unchanged"] - _WORTH_SAYING:
         lines.append(

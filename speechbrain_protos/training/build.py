@@ -17,6 +17,7 @@ from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.model.architecture import Architecture
 from speechbrain_protos.model.folder import describe_encoder
 from speechbrain_protos.model.heads import HEADS
+from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.objectives import Shape, class_prototypes, objective_named
 
@@ -76,12 +77,20 @@ def build_learner(
     """With `fit_loss`, a user's loss gets the network that it `needs`."""
     objective = objective_named(settings.objective)
     factor_dim = sum(factor.width for factor in table.factors)
-    read = set(table.built_in) & set(READINGS) if settings.prosody_branch else set()
+    learns = settings.prosody_branch and not objective.measures
+    read = set(table.built_in) & set(READINGS) if learns else set()
     prosody = {factor.name: factor.width for factor in table.factors if factor.name in read}
-    dim: Any = settings.embedding_dim or encoder.dim
-    if dim == "auto":
+    branch = objective.measures and settings.free_dim != 0
+    dim: Any = settings.embedding_dim or ("auto" if objective.measures else encoder.dim)
+    if chosen := objective.uses_factors and settings.free_dim is not None:
+        dim = factor_dim + (settings.free_dim or 0)
+    elif dim == "auto":
         dim = factor_dim + objective.free_dim(classes)
-    if dim < factor_dim + bool(prosody):
+    if dim < factor_dim + bool(prosody or branch or (chosen and settings.objective == "joint")):
+        if chosen:
+            raise InputError(
+                "free_dim 0 needs --objective named, or factors with --prosody_branch False."
+            )
         raise InputError(
             f"The factors take {factor_dim} dimensions: raise embedding_dim from {dim}."
         )
@@ -95,11 +104,16 @@ def build_learner(
             include={"hidden_dim", "dropout", "prototypes_per_class", "relevance_rank"}
         ),
         "encoder": describe_encoder(encoder),
-        "projected": bool(settings.embedding_dim or settings.hidden_dim or prosody),
+        "projected": bool(
+            settings.embedding_dim or settings.hidden_dim or prosody or branch or chosen
+        ),
         "prosody": prosody,
+        "measures": measured_factors(settings, table).arguments() if branch else None,
         "bias": settings.classifier_bias and not objective.uses_factors,
         **_network_for(settings, loss.needs if fit_loss and isinstance(loss, Loss) else {}),
     }
+    if objective.is_glass_box(settings.free_dim):
+        fields |= {"projected": False, "hidden_dim": 0, "dropout": 0.0}
     architecture = Architecture.model_validate(fields)
     torch.manual_seed(settings.seed + 1)
     network = Network(encoder, architecture)
@@ -112,6 +126,11 @@ def build_learner(
         codes = class_prototypes(shape, settings.codebook, settings.scale, settings.seed).codes
         network.head.get_parameter("prototypes").requires_grad_(False).copy_(codes)
     return Learner(network, loss, settings.modules)
+
+
+def measured_factors(settings: Settings, table: FactorTable) -> MeasuredFactors:
+    factors = [factor.model_dump() for factor in table.factors]
+    return MeasuredFactors(factors, settings.fit_pitch_range)
 
 
 def _network_for(settings: Settings, needs: dict[str, Any]) -> dict[str, Any]:

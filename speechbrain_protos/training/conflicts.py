@@ -10,6 +10,7 @@ from speechbrain_protos.config.hparams import Hparams, bundled_hparams
 from speechbrain_protos.config.settings import (
     AugmentSettings,
     FactorSettings,
+    ModelSettings,
     ObjectiveSettings,
     OptimiserSettings,
     Settings,
@@ -57,7 +58,14 @@ def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
             "dropout",
         }
         yield f"the objective {settings.objective}", steps - {"views", "backgrounds", "balance"}
-    if objective.uses_factors:
+    if objective.is_glass_box(settings.free_dim):
+        trained = {*ModelSettings.model_fields, *OptimiserSettings.model_fields}
+        yield "free_dim 0", {*trained, *AugmentSettings.model_fields, *objective.reads} - {"seed"}
+    elif objective.uses_factors and settings.free_dim is not None:
+        yield "free_dim", {"embedding_dim"}
+    if objective.measures:
+        used |= {"factors", "free_dim", "factor_levels", "fit_pitch_range"}
+    elif objective.uses_factors:
         used |= FactorSettings.model_fields.keys() - {"factor_weight", "free_weight"}
     cause = f"the objective {settings.objective}" if settings.loss is None else "your own loss"
     groups = {*ObjectiveSettings.model_fields, *FactorSettings.model_fields, "classifier_bias"}

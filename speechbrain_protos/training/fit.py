@@ -1,4 +1,4 @@
-"""The two ways from a run to a trained network: by epochs, and in closed form."""
+"""The ways from a run to a trained network: by epochs, in closed form, and from measures alone."""
 
 import logging
 
@@ -35,11 +35,12 @@ def fit_and_publish(run: Run, scores_only: bool = False) -> dict:
         "" if fold is None else f" (fold {fold})",
         *(run.device, run.settings.precision, f", {world_size()} processes" * (world_size() > 1)),
     )
-    if not run.objective.closed_form:
+    if not (run.objective.closed_form or run.glass_box):
         trained = by_epochs(run)
         return on_main(lambda: publish(run, trained, scores_only))
     learner, examples = run.learner()
-    return on_main(lambda: publish(run, in_closed_form(run, learner, examples), scores_only))
+    solved = as_glass_box if run.glass_box else in_closed_form
+    return on_main(lambda: publish(run, solved(run, learner, examples), scores_only))
 
 
 def by_epochs(run: Run) -> Trained:
@@ -96,6 +97,17 @@ def in_closed_form(run: Run, learner: Learner, examples: Examples) -> Trained:
         valid = run.split(splits.valid, embedded(splits.valid))
     solved = ridge.sums, penalties[best]
     return Trained(network.to(run.device), examples, "fixed", train, valid, test, [], ridge=solved)
+
+
+def as_glass_box(run: Run, learner: Learner, examples: Examples) -> Trained:
+    network, splits, codes = learner.network.eval(), run.splits, run.codes
+    run.solve_named_part(learner)
+    parts = run.data.sample(splits.train), splits.valid, splits.test
+    train, valid, test = (run.split(part, codes[part]) for part in parts)
+    if splits.valid:
+        network.head.calibrate(valid.embeddings, valid.labels)
+    network.prototypes.copy_(class_means(train.embeddings, train.labels, len(run.data.names)))
+    return Trained(network, examples, "means", train, valid if splits.valid else None, test, [])
 
 
 def _surprise(embeddings: Tensor, labels: Tensor, prototypes: Tensor) -> float:

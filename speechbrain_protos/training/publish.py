@@ -75,6 +75,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         ridge=ridge,
         factors=factors.factors,
         measured_factors=factors.built_in,
+        profiles=factors.profiles,
         fit_pitch_range=run.settings.fit_pitch_range,
         validation_readout=readout.readouts(factors.factors, factors.joint, valid) if valid else {},
     )
@@ -110,4 +111,5 @@ def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
         figures = readout.factor_figures(model, run.factors.joint, trained.train, trained.test)
         missing = run.factors.missing
         results["factors"] = {n: row | {"missing": missing[n]} for n, row in figures.items()}
+        results["explanation"] = readout.named_part(model, trained.test)
     return results | {"history": trained.history}

@@ -18,13 +18,15 @@ from speechbrain_protos.distributed import device_of, on_main, rank, world_size
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable, digest
+from speechbrain_protos.model.heads import NamedHead
+from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.training.annealing import check_scheduler
 from speechbrain_protos.training.audit import views_hurt
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.build import Learner, build_learner, initialise
+from speechbrain_protos.training.build import Learner, build_learner, initialise, measured_factors
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.initial import InitialModel
 from speechbrain_protos.training.output_folder import (
@@ -89,20 +91,28 @@ class Run:
         self.backgrounds = Backgrounds(settings.backgrounds) if settings.backgrounds else None
         self.initial = InitialModel(settings.init_from) if settings.init_from else None
         longest = max(self.takes[index].seconds for index in splits.train)
-        self.encoder = build_encoder(hparams, longest, shared, self.initial)
+        self.glass_box = self.objective.is_glass_box(settings.free_dim)
+        encoder = None if self.glass_box else build_encoder(hparams, longest, shared, self.initial)
         values = {}
         if self.objective.uses_factors:
-            values = on_main(
-                lambda: factor_values(settings, [take.as_clip() for take in self.takes])
-            )
+            values = on_main(lambda: factor_values(settings, self.takes))
         self.factors = FactorTable(values, data, splits.train, settings)
+        self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
         contents = self._contents(values)
         on_main(lambda: claim(hparams, contents, earlier))
+
+    @property
+    def codes(self) -> Tensor:
+        """Every clip's named dimensions in a `named` model."""
+        assert self.factors.codes is not None
+        return self.factors.codes.nan_to_num()
 
     def cache(self, encoder: Encoder, views: Iterable[Take] = ()) -> FeatureCache:
         """The encoder's features of every clip, and of `views`."""
         cache = FeatureCache(self.settings.cache_folder, encoder)
         cache = self.shared.setdefault(str(cache.store.folder), cache)
+        if isinstance(encoder, MeasuredFactors) and self.objective.measures:
+            cache.hold(self.takes, self.codes[:, None])
         cache.fill([*self.takes, *views], encoder, self.device, self.progress)
         return cache
 
@@ -131,8 +141,9 @@ class Run:
         settings, classes = self.settings, len(self.data.names)
         learner = build_learner(settings, self.encoder, classes, self.factors, self.format > 1)
         network = learner.network
-        spared = 0 if settings.trains_on_waveforms else network.branch_dim
-        if not (safe := network.architecture.factor_dim <= spared) and settings.views:
+        spared = 0 if settings.trains_on_waveforms and network.prosody else network.branch_dim
+        safe = network.architecture.factor_dim <= spared
+        if settings.views and not (safe or self.glass_box):
             logger.info("Using no views: they would change the factors that the encoder must read.")
         return learner, self.examples(network.encoders, safe)
 
@@ -143,7 +154,13 @@ class Run:
         brain = self.brain_class(learner, examples, self.hparams, self.device)
         sample = examples.loader(self.data.sample(self.splits.train))
         initialise(learner.network, sample, self.device, loaded)
+        self.solve_named_part(learner)
         return brain
+
+    def solve_named_part(self, learner: Learner) -> None:
+        if isinstance(head := learner.network.head, NamedHead):
+            sample = self.data.sample(self.splits.train)
+            head.solve(self.codes[sample], self.data.labels[sample])
 
     def split(self, indices: list[int], embeddings: Tensor) -> Split:
         clips = [self.data.clips[index] for index in indices]
@@ -164,6 +181,8 @@ class Run:
             "background recordings": self.backgrounds and self.backgrounds.digest[:12],
             "processes": world_size(),
         }
-        if factor_values.keys() - self.factors.built_in:  # ours follow from the data
+        if self.objective.measures:  # they depend on whether `factors` was set at all
+            contents["measures"] = ", ".join(self.factors.built_in)
+        elif factor_values.keys() - self.factors.built_in:  # ours follow from the data
             contents["factor values"] = digest(factor_values)[:12]
         return contents

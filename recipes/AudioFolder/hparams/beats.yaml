@@ -22,8 +22,7 @@ codebook: auto
 scale: sqrt_k  # at scale 1, distances to the prototypes mean little
 weight: null  # 1/k
 
-# For the objectives `factors` and `joint`
-factors: [pitch_median, pitch_std, loudness]
+# For the objectives `named`, `factors` and `joint`
 fit_pitch_range: True
 prosody_branch: True
 factor_weight: 1.0

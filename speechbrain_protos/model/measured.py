@@ -1,0 +1,41 @@
+"""The named dimensions of a `named` model, which are measured and not learnt."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.factors.coding import Factor
+from speechbrain_protos.factors.measures import measure
+
+MEASURES = "measures"  # its name where it is a model's only encoder
+
+
+class MeasuredFactors(Encoder):
+    """Waveforms to the codes of built-in measures, with zeros for one that can't be taken."""
+
+    min_samples = 1
+
+    def __init__(self, factors: list[dict[str, Any]], fit_pitch_range: bool):
+        super().__init__()
+        self.factors = [Factor.model_validate(factor) for factor in factors]
+        self.fit_pitch_range = fit_pitch_range
+        self.dim = sum(factor.width for factor in self.factors)
+        self.freeze()
+
+    def arguments(self) -> dict[str, Any]:
+        factors = [factor.model_dump() for factor in self.factors]
+        return {"factors": factors, "fit_pitch_range": self.fit_pitch_range}
+
+    def front_end(self, wavs: Tensor) -> Tensor:
+        codes = [self._codes(samples) for samples in wavs.numpy(force=True)]
+        return wavs.new_tensor(np.stack(codes)).nan_to_num()
+
+    def encode(self, frames: Tensor, counts: Tensor | None) -> Tensor:
+        return frames[:, 0]
+
+    def _codes(self, samples: np.ndarray) -> np.ndarray:
+        values = [measure(f.name, samples, SAMPLE_RATE, self.fit_pitch_range) for f in self.factors]
+        return np.hstack([f.code([v]) for f, v in zip(self.factors, values, strict=True)])

@@ -1,0 +1,158 @@
+"""The sections of a run's report that concern its named factors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from speechbrain_protos.analysis.answers import Split
+from speechbrain_protos.analysis.contributions import centred, dimension_shares, relevance
+from speechbrain_protos.analysis.metrics import class_means
+from speechbrain_protos.factors.coding import dimension_names, spans
+from speechbrain_protos.factors.vocabulary import in_figures
+from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.folder import Model
+from speechbrain_protos.reporting import plots
+from speechbrain_protos.reporting.page import Page, Player, percent
+
+_UNUSED_SHARE = 0.01
+_CLASSES_SHOWN = 20
+_TRAITS = 3  # said of each class
+_MOST_LEVEL_TABLES, _MOST_DIMENSIONS = 6, 32
+
+
+def factor_sections(
+    page: Page,
+    model: Model,
+    results: dict[str, Any],
+    train: Split,
+    test: Split,
+    joint: Mapping[str, np.ndarray],
+) -> None:
+    description, figures = model.description, results["explanation"]
+    page.section("How much do the named factors explain?", what_is_named(results))
+    page.headline(
+        {
+            "accuracy of the named part": percent(figures["named_only"]),
+            "it gives the model's answer": percent(figures["agreement"]),
+            "its share of the evidence": percent(figures["named_share"]),
+        }
+    )
+    _profiles(page, description, train)
+    if description.architecture.head != "named":
+        _readouts(page, results["factors"])
+        _levels(page, description, joint)
+    _relevance(page, model, test)
+
+
+def what_is_named(results: dict[str, Any]) -> str:
+    """What the free dimensions buy."""
+    figures, accuracy = results["explanation"], results["test"]["accuracy"]
+    if figures["named_share"] > 1 - 1e-5:
+        return "The named factors give every answer by themselves."
+    points = 100 * (accuracy - figures["named_only"])
+    gain = f"{'buy' if points > 0 else 'cost'} {abs(points):.1f} points"
+    return (
+        f"The named factors alone score {figures['named_only']:.1%}, so the free dimensions "
+        f"{gain if round(points, 1) else 'buy nothing'}, and overrule them on "
+        f"{1 - figures['agreement']:.0%} of the test clips."
+    )
+
+
+def _profiles(page: Page, description: Description, train: Split) -> None:
+    labels, profiles = description.labels[:_CLASSES_SHOWN], description.profiles
+    factors = [factor for factor in description.factors if factor.name in profiles]
+    medians = [
+        [span[1] if span else None for span in profiles[f.name][: len(labels)]] for f in factors
+    ]
+    scores = np.array([f.scores(row) for f, row in zip(factors, medians, strict=True)])
+    scores = np.nan_to_num(scores).reshape(-1, len(labels))
+    cut = f" These are the first {len(labels)}." * (len(labels) < len(description.labels))
+    page.section(
+        "Each class's profile",
+        "The training clip nearest each class's mean over the factors, and where the class stands "
+        f"out. A usual range holds the middle 80% of its training clips.{cut}",
+    )
+    named, cards = train.embeddings[:, : description.architecture.factor_dim], []
+    for number, label in enumerate(labels):
+        traits = []
+        for row in np.argsort(-abs(scores[:, number]))[:_TRAITS]:
+            if span := profiles[factors[row].name][number]:
+                words, unit = description.words(factors[row].name)
+                traits.append(f"{words} {in_figures(*span[::2], unit=unit)}")
+        if len(rows := (train.labels == number).nonzero()[:, 0]):
+            typical = rows[(named[rows] - named[rows].mean(dim=0)).norm(dim=1).argmin()]
+            cards.append((label, "; ".join(traits), Player.of(train.clips[int(typical)]), False))
+    page.cards(cards)
+    if factors:
+        page.text(
+            "Each class's median, in standard deviations from the mean of all training clips."
+        )
+        words_of = [description.words(factor.name)[0] for factor in factors]
+        page.figure(
+            plots.heat_maps({"": (scores, labels)}, words_of, ".1f"), "Each class's profile"
+        )
+
+
+def _readouts(page: Page, figures: dict[str, Any]) -> None:
+    page.section(
+        "Can the explanations be trusted?",
+        "Readout is how often a factor's own dimensions give its measured level on the test "
+        "clips; it should beat a guess from the class alone. Leakage is how often a linear probe "
+        "reads the level from the free dimensions. Response is how many levels the reading rises "
+        "when a clip goes from −6 to +6 dB, or from 0.8 to 1.25 times its pitch: only the factors "
+        "that really change should move.",
+    )
+    page.table(
+        ["factor", "readout", "from the class alone", "leakage", "response to gain",
+         "response to pitch", "clips not measured"],
+        [
+            [name, *(percent(row[key], 0) for key in ("readout", "label_only", "leakage")),
+             *(f"{move:+.2f}" for move in row["response"].values()), row["missing"]]
+            for name, row in figures.items()
+        ],
+    )  # fmt: skip
+
+
+def _levels(page: Page, description: Description, joint: Mapping[str, np.ndarray]) -> None:
+    factors = description.factors[:_MOST_LEVEL_TABLES]
+    cuts = [
+        f"{f.name} at {', '.join(f'{cut:.3g}' for cut in f.cuts)} "
+        f"{description.words(f.name)[1]}".strip()
+        for f in factors
+        if f.cuts
+    ]
+    page.section(
+        "Classes and levels",
+        "The joint probability of class and level in the training split."
+        + (f" Levels are cut there: {'; '.join(cuts)}." if cuts else ""),
+    )
+    tables = {f.name: (joint[f.name], f.levels) for f in factors}
+    page.figure(plots.heat_maps(tables, description.labels), "Joint probability of class and level")
+
+
+def _relevance(page: Page, model: Model, test: Split) -> None:
+    network, description = model
+    names, shape = description.labels, network.architecture
+    weight = network.head.calibrated_weight.detach().cpu()
+    # Γ is linear in the embedding, so the mean embedding gives the mean relevance.
+    own = (class_means(test.embeddings, test.labels, len(names)) * centred(weight.T).T).T
+    rows, note = dimension_names(description.factors, shape.dim), ""
+    if shape.dim > _MOST_DIMENSIONS or shape.head == "named":
+        parts = {description.words(f.name)[0]: span for f, span in spans(description.factors)}
+        if shape.dim > shape.factor_dim:
+            parts["the free dimensions"] = slice(shape.factor_dim, None)
+        own, rows = torch.stack([own[span].sum(dim=0) for span in parts.values()]), list(parts)
+    else:
+        shares = dimension_shares(relevance(test.embeddings[:2_000], weight)).mean(dim=0)
+        unused = [rows[j] for j in range(shape.factor_dim, shape.dim) if shares[j] < _UNUSED_SHARE]
+        note = f" Free dimensions with under {_UNUSED_SHARE:.0%} of the evidence: "
+        note += f"{', '.join(unused) or 'none'}."
+    page.section(
+        "Average relevance for each class",
+        "What each row adds to the true class's logit, against the mean over classes, averaged "
+        f"over that class's test clips.{note}",
+    )
+    figure = plots.heat_maps({"": (own.numpy(), names)}, rows)
+    page.figure(figure, "Average relevance for each class")
