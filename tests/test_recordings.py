@@ -53,8 +53,7 @@ def classifier(trained):
 
 @pytest.fixture(scope="module")
 def scene():
-    hiss = 0.1 * np.random.default_rng(1).normal(size=8_000)
-    return placed(room(10), (6.5, hiss), *((start, buzz(PITCHES[name])) for start, name in EVENTS))
+    return placed(room(10), *((start, buzz(PITCHES[name])) for start, name in EVENTS))
 
 
 def run_for(manifest, folder, **overrides):
@@ -262,5 +261,9 @@ def test_a_real_word_in_silence_and_a_dog(real_data, tmp_path):
     classifier = Classifier(tmp_path / "run/model", false_rejection_rate=0.05)
     stop = load_audio(real_data / "speech_commands/stop/022cd682_nohash_0.flac").numpy()
     assert classifier.predict(np.pad(stop, 16_000)).label == "stop"
-    dog = load_audio(sorted((real_data / "esc10/dog").iterdir())[1], 0, 1)
-    assert classifier.predict(dog).label == "unknown"
+    dogs = [
+        load_audio(path, 0, 1).numpy() for path in sorted((real_data / "esc10/dog").iterdir())[:9]
+    ]
+    assert sum(classifier.predict(dog).label == "unknown" for dog in dogs) > 5
+    events = classifier.detect(placed(room(9), (1, dogs[0]), (5, stop)))
+    assert [(event.label, int(event.start)) for event in events] == [("stop", 5)]

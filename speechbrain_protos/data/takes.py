@@ -22,7 +22,7 @@ from speechbrain_protos.parallel import map_ahead
 
 MARGINS = 0.2  # seconds that every other view adds around its clip
 _VIEWS_FORMAT = 2  # raise it when `random_view` changes
-_SOUNDS_FORMAT = 1  # and this when `activity.sounds` does
+_SOUNDS_FORMAT = 2  # and this when `activity.sounds` does
 
 
 class Backgrounds:
@@ -84,7 +84,7 @@ class Take:
 
 
 def find_sounds(clips: Sequence[Clip], cache_folder: Path, progress: bool) -> np.ndarray:
-    """A row for each clip: its sound's start and end, and whether anything in it stands out."""
+    """A row for each clip: its sound's start and end, whether that stands out, and the level."""
     store = Store(cache_folder / "sounds", _SOUNDS_FORMAT)
     rows = map_ahead(partial(_sound_of, store), clips)
     bar = tqdm(rows, "Finding the sounds", len(clips), disable=not progress, leave=False, delay=1)
@@ -101,10 +101,12 @@ def fit_hearing(clips: Sequence[Clip], sounds: np.ndarray | None, train: list[in
     labels = np.array([clips[index].label for index in train])
     _, classes = np.unique(labels, return_inverse=True)
     steady = np.bincount(classes, 1 - sounds[train, 2]) / np.bincount(classes)
+    levels = sounds[train, 3][sounds[train, 2] == 0]
     return Hearing(
         least=activity.least_heard(lengths, map(tuple, sounds[train, :2])),
         longest=float(np.ptp(sounds[:, :2], axis=1).max()) + 0.1,
         steady=bool(steady.max() > 0.2),
+        room_db=float(np.quantile(levels, 0.05)) - 10 if len(levels) else 0.0,
     )
 
 
@@ -112,7 +114,7 @@ def takes_of(clips: Sequence[Clip], sounds: np.ndarray | None, hearing: Hearing)
     if sounds is None:
         return [Take(clip) for clip in clips]
     takes = []
-    for clip, (start, end, _) in zip(clips, sounds.tolist(), strict=True):
+    for clip, (start, end, *_) in zip(clips, sounds.tolist(), strict=True):
         span = activity.widened((start, end), clip.seconds, hearing.least)
         takes.append(Take(clip, None if span == (0, clip.seconds) else span))
     return takes
@@ -122,5 +124,6 @@ def _sound_of(store: Store, clip: Clip) -> np.ndarray:
     if (row := store.get(clip.audio_id)) is None:
         powers = activity.band_powers([Take(clip).load()])
         (span,) = activity.sounds(powers) or [(0, clip.seconds)]
-        store.put(clip.audio_id, row := np.array([*span, activity.stands_out(powers)]))
+        level = activity.decibels(powers.sum() / max(1, len(powers)))
+        store.put(clip.audio_id, row := np.array([*span, activity.stands_out(powers), level]))
     return row

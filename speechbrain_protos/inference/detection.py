@@ -90,8 +90,9 @@ def _windows(
     """For each block, the windows worth hearing. Each is marked with the span of its sound."""
     size, past = (round(s / FRAME_SECONDS) for s in (description.window_seconds, _FLOOR_SECONDS))
     hop = max(1, size // _HOPS)
-    steady = description.hearing.steady
-    steady = description.window_seconds >= 2 if steady is None else steady
+    hearing = description.hearing
+    steady = description.window_seconds >= 2 if hearing.steady is None else hearing.steady
+    room_db = hearing.room_db if steady else np.inf
     wav, origin, first = torch.empty(0), 0, 0  # `wav` starts at the frame `origin`
     powers = activity.band_powers([])
 
@@ -109,7 +110,7 @@ def _windows(
             if abs(centre - 0.5) > 0.25 and not at_edge:
                 return []
             start, end = _around(active, int(np.argmax(own * active)), 0.3 * size)
-        elif steady and (at_edge or first % (_HOPS * hop) == 0):
+        elif activity.decibels(own.mean()) > room_db and (at_edge or first % (_HOPS * hop) == 0):
             start, end = 0, len(own)
         else:
             return []
@@ -140,7 +141,7 @@ def _around(active: np.ndarray, frame: int, gap: float) -> tuple[int, int]:
 def _smoothed(
     guesses: Iterable[tuple[float, _Guess | None]],
 ) -> Iterator[tuple[float, _Guess | None]]:
-    """Average each window's strangeness with that of its neighbours in the same sound.
+    """Average each window's probability and strangeness with its neighbours' in the same sound.
 
     A long unknown sound has many windows, and one of them may look familiar by chance.
     """
@@ -148,7 +149,8 @@ def _smoothed(
     for time, after in guesses:
         if current and (after or time >= current.end):
             near = [g for g in (before, current, after) if g and _overlap(g, current) > 0]
-            yield 0, current._replace(strangeness=float(np.mean([g.strangeness for g in near])))
+            means = np.mean([(g.probability, g.strangeness) for g in near], axis=0).tolist()
+            yield 0, _Guess(current.start, current.end, current.label, *means)
             before, current = current, None
         current = after or current
         yield (min(time, current.start) if current else time), None

@@ -86,6 +86,7 @@ def _is_noise(wav: Tensor) -> bool:
         return False
     frames = wav.unfold(0, activity.FRAME, activity.FRAME) * torch.hann_window(activity.FRAME)
     power = torch.fft.rfft(frames)[:, 2:-1].abs().square() + 1e-20
+    power = power[:, power.mean(dim=0) > power.mean(dim=0).max() / 1e4]  # within its bandwidth
     spread, share = power.log().std(dim=0), power.mean(dim=0)
-    steady = (power / share).mean(dim=1).std() < 0.15  # in white noise, 0.11
+    steady = (power / share).mean(dim=1).std() < 1.9 / len(share) ** 0.5  # noise gives 1.4
     return bool(steady and (spread * share).sum() / share.sum() > 1.0)

@@ -24,6 +24,7 @@ class Hearing(BaseModel):
     longest: float  # sounds spread over more than this may be separate events
     untouched: float = 0.0  # a recording up to this long is heard whole
     steady: bool | None = None  # whether some class is a steady sound, such as rain; None: unknown
+    room_db: float = -50.0  # a steady sound quieter than this is the room, and no class
 
 
 class RidgeSpec(BaseModel):

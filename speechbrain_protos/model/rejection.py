@@ -2,13 +2,14 @@
 
 import math
 
+import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError
 
-_SURE_ENOUGH = 0.7
+_SURE_ENOUGH = 0.8
 _MOST_COMPONENTS = 200
 
 
@@ -93,11 +94,8 @@ class Rejection(BaseModel):
 
     def least_probability(self, false_rejection_rate: float) -> float:
         """For `detect`, where each unknown sound gets many windows in which to look familiar."""
-        if not self.probabilities:
-            return 0.0
-        return min(
-            _SURE_ENOUGH, self.probabilities[int(false_rejection_rate * len(self.probabilities))]
-        )
+        share = min(1, 2 * false_rejection_rate)
+        return min(_SURE_ENOUGH, float(np.quantile(self.probabilities or [0], share)))
 
     def threshold(self, false_rejection_rate: float) -> float:
         """The strangeness that a new known clip exceeds at most this often, on average.
