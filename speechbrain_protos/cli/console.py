@@ -18,8 +18,7 @@ class _Handler(logging.Handler):
         from tqdm import tqdm
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        # SpeechBrain's logger warns on import about torchvision, which we don't use.
-        if os.environ.get("RANK", "0") == "0" and "torchvision" not in record.getMessage():
+        if os.environ.get("RANK", "0") == "0":
             tqdm.write(prefix + record.getMessage(), sys.stderr)
 
 
@@ -27,6 +26,8 @@ class _Handler(logging.Handler):
 def console() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal can't spell is no error
         sys.stdout.reconfigure(errors="backslashreplace")
+    # SpeechBrain warns on import about torchvision, which we don't use.
+    logging.getLogger("speechbrain.utils.train_logger").addFilter(_is_not_about_torchvision)
     handler = _Handler()
     for logger in map(logging.getLogger, LOGGERS):
         logger.setLevel(logging.INFO)
@@ -45,6 +46,10 @@ def console() -> Iterator[None]:
     finally:
         for logger in map(logging.getLogger, LOGGERS):
             logger.removeHandler(handler)
+
+
+def _is_not_about_torchvision(record: logging.LogRecord) -> bool:
+    return "torchvision" not in record.getMessage()
 
 
 def print_error(error: Exception) -> None:

@@ -10,21 +10,26 @@ from speechbrain_protos.errors import InputError
 _PREFIX = "setting:"
 
 
-def add_overrides(parser: argparse.ArgumentParser, shown: Collection[str] | None = None) -> None:
-    """Accept every setting, and list those in `shown` (by default all) under --help."""
+def add_overrides(
+    parser: argparse.ArgumentParser, shown: Collection[str], list_the_rest: bool = False
+) -> None:
+    """Accept every setting. --help leads with those in `shown`, and may list the rest by group."""
     parser.set_defaults(overrides={})
-    group = parser.add_argument_group(
-        "hyperparameters",
-        "Any name in `train --help` or in the YAML file, which sets the defaults.",
-    )
-    for name, field in Settings.model_fields.items():
+    advice = "The YAML file sets the defaults, and each name there or in `train --help` is a flag."
+    first = parser.add_argument_group("the usual settings", advice)
+    homes = dict.fromkeys(shown, first)
+    for group in Settings.__bases__:
+        home = parser.add_argument_group(group.__doc__) if list_the_rest else first
+        homes |= {name: home for name in group.model_fields if name not in shown}  # type: ignore[attr-defined]
+    for name, home in homes.items():
+        field = Settings.model_fields[name]
         flag: dict[str, Any] = {"nargs": "?", "const": "True"} if field.annotation is bool else {}
-        group.add_argument(
+        home.add_argument(
             f"--{name}",
             dest=_PREFIX + name,
             default=argparse.SUPPRESS,
             metavar="True|False" if flag else "X",
-            help=field.description if shown is None or name in shown else argparse.SUPPRESS,
+            help=field.description if list_the_rest or name in shown else argparse.SUPPRESS,
             **flag,
         )
 

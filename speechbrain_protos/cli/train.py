@@ -13,10 +13,13 @@ from speechbrain_protos.errors import InputError
 if TYPE_CHECKING:
     from speechbrain_protos.training.brain import PrototypeBrain
 
+_USUAL = ["output_folder", "objective", "encoder", "label_column", "views", "number_of_epochs"]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DATA --output_folder RUN [--name value ...]"
     add_data_argument(parser)
-    add_overrides(parser)
+    add_overrides(parser, _USUAL, list_the_rest=True)
 
 
 def run(options: argparse.Namespace, brain_class: "type[PrototypeBrain] | None" = None) -> None:
@@ -41,7 +44,8 @@ def run_recipe(
     """
     parser = argparse.ArgumentParser(description="Run a recipe.", allow_abbrev=False)
     parser.add_argument("data", metavar="HPARAMS", type=Path, help="the recipe's YAML file")
-    add_overrides(parser)
+    parser.usage = "%(prog)s HPARAMS [--name value ...]"
+    add_overrides(parser, ["data_folder", *_USUAL], list_the_rest=True)
     with console():
         run(parse_arguments(parser, arguments), brain_class)
 

@@ -38,7 +38,9 @@ def check_audio(corpus: Corpus, progress: bool = True) -> tuple[Corpus, Findings
     fetched = chain.from_iterable(map_ahead(_fetch, tasks))
     outcomes: dict[int, Clip | str] = {}
     cut_off, unheard = [], []
-    for path in tqdm(fetched, "Checking audio", len(paths), unit="file", disable=not progress):
+    for path in tqdm(
+        fetched, "Checking audio", len(paths), unit="file", disable=not progress, leave=False
+    ):
         clips = [corpus.clips[index] for index in by_file[path]]
         checked = check_file(clips)
         outcomes.update(zip(by_file[path], checked.outcomes, strict=True))

@@ -41,6 +41,10 @@ class _Guess(NamedTuple):
     strangeness: float
 
 
+_Stream = Iterator[_Guess | float]
+"""Guesses in order, and between them the time before which no later one can start."""
+
+
 def blocks_of(audio: Any, sample_rate: int) -> Iterator[Tensor]:
     """A file, samples or chunks of samples, as blocks at 16 kHz."""
     if isinstance(audio, str | Path):
@@ -61,27 +65,17 @@ def blocks_of(audio: Any, sample_rate: int) -> Iterator[Tensor]:
 def events(blocks: Iterable[Tensor], predictor: Predictor) -> Iterator[Event]:
     """The events, in order. They do not depend on how the audio is cut into `blocks`."""
     description = predictor.description
-    gap = description.window_seconds / _HOPS
+    gap = description.window_seconds / _HOPS / 2
 
-    def guesses() -> Iterator[tuple[float, _Guess | None]]:
+    def guesses() -> _Stream:
         for settled, windows in _windows(blocks, description):
-            for answer in predictor.in_batches(iter(windows), description.window_seconds):
-                yield (
-                    0,
-                    _Guess(
-                        answer.start,
-                        answer.end,
-                        answer.likeliest,
-                        answer.probability,
-                        answer.strangeness,
-                    ),
-                )
-            yield settled, None
+            for a in predictor.in_batches(iter(windows), description.window_seconds):
+                yield _Guess(a.start, a.end, a.likeliest, a.probability, a.strangeness)
+            yield settled
 
-    # `None` marks the passing of time: no later window starts before it.
     merged = _merged(_smoothed(guesses()), predictor.usual_threshold(), gap)
     least = description.rejection.least_probability(predictor.rate or USUAL_FALSE_REJECTION_RATE)
-    return (event for event in merged if event.probability >= least)
+    return (Event(*guess[:4]) for guess in merged if guess.probability >= least)
 
 
 def _windows(
@@ -138,49 +132,48 @@ def _around(active: np.ndarray, frame: int, gap: float) -> tuple[int, int]:
     return int(own[0]), int(own[-1]) + 1
 
 
-def _smoothed(
-    guesses: Iterable[tuple[float, _Guess | None]],
-) -> Iterator[tuple[float, _Guess | None]]:
+def _smoothed(stream: _Stream) -> _Stream:
     """Average each window's probability and strangeness with its neighbours' in the same sound.
 
     A long unknown sound has many windows, and one of them may look familiar by chance.
     """
     before = current = None
-    for time, after in guesses:
-        if current and (after or time >= current.end):
+    for item in stream:
+        after = item if isinstance(item, _Guess) else None
+        if current and (isinstance(item, _Guess) or item >= current.end):
             near = [g for g in (before, current, after) if g and _overlap(g, current) > 0]
             means = np.mean([(g.probability, g.strangeness) for g in near], axis=0).tolist()
-            yield 0, _Guess(current.start, current.end, current.label, *means)
+            yield _Guess(current.start, current.end, current.label, *means)
             before, current = current, None
         current = after or current
-        yield (min(time, current.start) if current else time), None
+        if not isinstance(item, _Guess):
+            yield min(item, current.start) if current else item
 
 
-def _merged(
-    guesses: Iterable[tuple[float, _Guess | None]], threshold: float, gap: float
-) -> Iterator[Event]:
-    """Join neighbours of one class. Of two classes for one sound, the more familiar stays."""
+def _merged(stream: _Stream, threshold: float, gap: float) -> Iterator[_Guess]:
+    """Join the familiar guesses that are of one sound."""
     event = None
-    for time, guess in guesses:
-        if guess and guess.strangeness > threshold:
-            continue
-        if event and guess:
-            best = min(event, guess, key=lambda g: g.strangeness)
-            shortest = min(g.end - g.start for g in (event, guess))
-            if event.label == guess.label and _overlap(event, guess) >= -gap / 2:
-                event = best._replace(
-                    start=min(event.start, guess.start), end=max(event.end, guess.end)
-                )
-                continue
-            if _overlap(event, guess) > 0.8 * shortest:
-                event = best if guess.end - guess.start > (event.end - event.start) / 2 else event
-                continue
-        if event and (guess or time > event.end + gap / 2):
-            yield Event(*event[:4])
-            event = None
-        event = guess or event
-    if event:
-        yield Event(*event[:4])
+    for item in stream:
+        if not isinstance(item, _Guess):
+            if event and item > event.end + gap:
+                yield event
+                event = None
+        elif item.strangeness <= threshold:
+            joined = event and _joined(event, item, gap)
+            if event and not joined:
+                yield event
+            event = joined or item
+
+
+def _joined(event: _Guess, guess: _Guess, gap: float) -> _Guess | None:
+    """The two as one, or None if they are two sounds."""
+    best = min(event, guess, key=lambda g: g.strangeness)
+    if event.label == guess.label and _overlap(event, guess) >= -gap:
+        return best._replace(start=min(event.start, guess.start), end=max(event.end, guess.end))
+    lengths = event.end - event.start, guess.end - guess.start
+    if _overlap(event, guess) > 0.8 * min(lengths):  # two classes for one sound
+        return best if lengths[1] > lengths[0] / 2 else event
+    return None
 
 
 def _overlap(first: _Guess, second: _Guess) -> float:

@@ -132,8 +132,10 @@ class ResumableBrain(UpdatingBrain):
         score, stats = self.checkpointer.take_score(), self.stats["valid"]
         if not score and settings.test_epoch == "best" and math.isfinite(stats["loss"]):
             score = [stats["accuracy"], -stats["loss"]]
-        figures = {"loss": self.stats["train"]["loss"], "valid_accuracy": stats.get("accuracy")}
-        self._bar.set_postfix({k: v for k, v in figures.items() if v is not None}, refresh=False)
+        state = f"epoch {epoch} of {settings.epochs}, loss {self.stats['train']['loss']:.3g}"
+        state += f", validation accuracy {stats['accuracy']:.1%}" if stats else ""
+        self._bar.set_postfix_str(state, refresh=False)
+        logger.log(logging.INFO if settings.noprogressbar else logging.DEBUG, "After %s.", state)
         due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES
         self._save_or_stop(due or bool(score) or epoch == settings.epochs, True, score)
 
@@ -162,9 +164,9 @@ class ResumableBrain(UpdatingBrain):
             desc="Training",
             total=self.settings.epochs * self.batches_per_epoch,
             initial=self.epoch_counter.current * self.batches_per_epoch + self.step,
-            unit="batch",
             disable=self.settings.noprogressbar or rank() > 0,
             mininterval=0.5,
+            bar_format="{l_bar}{bar}| {remaining} left{postfix}",
         )
 
     def _seed_step(self) -> None:
