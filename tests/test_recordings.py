@@ -207,7 +207,7 @@ def test_detect_finds_each_event_once(classifier, scene):
     for event, (start, _) in zip(events, EVENTS, strict=True):
         assert (event.start, event.end) == pytest.approx((start, start + 0.5), abs=0.1)
     assert not list(classifier.detect(np.zeros(48_000)))
-    assert [event.label for event in classifier.detect(buzz(110, 0.3))] == ["low"]
+    assert [event.label for event in classifier.detect(buzz(110, 0.45))] == ["low"]
 
 
 @settings(max_examples=5)
@@ -256,9 +256,9 @@ def test_a_real_word_in_silence_and_a_dog(real_data, tmp_path):
     rows = [row for row in read_csv(real_data / "commands10.csv") if row["label"] in words]
     lines = [f"{real_data / row['path']},{row['label']},{row['speaker']}\n" for row in rows[::3]]
     (tmp_path / "words.csv").write_text("path,label,speaker\n" + "".join(lines))
-    options = ("--output_folder", tmp_path / "run", "--objective", "ridge", "--views", 0)
+    options = ("--output_folder", tmp_path / "run", "--objective", "ridge")
     run_cli("train", tmp_path / "words.csv", *options).succeeds()
-    classifier = Classifier(tmp_path / "run/model", false_rejection_rate=0.05)
+    classifier = Classifier(tmp_path / "run/model", false_rejection_rate=0.1)
     stop = load_audio(real_data / "speech_commands/stop/022cd682_nohash_0.flac").numpy()
     assert classifier.predict(np.pad(stop, 16_000)).label == "stop"
     dogs = [

@@ -1,4 +1,4 @@
-"""Train, predict and explain on a small synthetic corpus. It needs no download."""
+"""Train, explain and detect on a small synthetic corpus. It needs no download."""
 
 import argparse
 import csv
@@ -7,13 +7,8 @@ from pathlib import Path
 from speechbrain_protos.cli.overrides import add_overrides
 from speechbrain_protos.cli.train import hparams_and_overrides
 
-_SETTINGS = {
-    "output_folder": "results/demo",
-    "encoder": "ecapa",
-    "encoder_options": "{bands: 40, config: {channels: [48, 48, 48, 48, 144], res2net_scale: 4}}",
-    "objective": "joint",
-    "number_of_epochs": "15",
-}
+_SETTINGS = {"output_folder": "results/demo", "objective": "named"}
+_GLASS_BOX = {"factors": "speech", "free_dim": "0"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,28 +17,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.config.hparams import load_hparams
-    from speechbrain_protos.corpora.synthetic import synthesise_corpus
+    from speechbrain_protos.corpora.synthetic import (
+        MANNERS,
+        synthesise_corpus,
+        synthesise_recording,
+    )
     from speechbrain_protos.inference.classifier import Classifier
-    from speechbrain_protos.reporting.explanations import as_text, write_page
+    from speechbrain_protos.reporting.explanations import write_page
     from speechbrain_protos.training.recipe import train
 
-    folder = Path(options.overrides.get("output_folder", _SETTINGS["output_folder"]))
-    print(
-        "Making a synthetic corpus: babbled vowels in four manners. It is not real speech.",
-        flush=True,
-    )
+    given = _SETTINGS | options.overrides
+    folder = Path(given["output_folder"])
+    print("1. Training on synthetic babble, by 16 voices in four manners:")
+    print(*(f"   {name}: {manner.made}" for name, manner in MANNERS.items()), sep="\n", flush=True)
     options.data = synthesise_corpus(folder / "synthetic")
-    options.overrides = {**_SETTINGS, "cache_folder": str(folder / "cache"), **options.overrides}
+    usual = (
+        _GLASS_BOX if given["objective"] == "named" else {"encoder": "ecapa"}
+    )  # neither downloads
+    options.overrides = {"cache_folder": str(folder / "cache"), **usual, **given}
     train(load_hparams(*hparams_and_overrides(options)))
 
+    print("\n2. Why does it say so? One clip of each manner, by a voice that it has not heard:")
     classifier = Classifier(folder / "model")
     with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
         examples = {row["label"]: row["path"] for row in csv.DictReader(file)}
     explanations = [{"path": path, **classifier.explain(path)} for path in examples.values()]
     write_page(explanations, str(folder / "model"), folder / "explanations.html")
-    print("\nOne clip of each manner, by a voice that training never heard:")
-    for label, answer in zip(examples, explanations, strict=True):
-        print(f"  {label:8} -> {answer['label']} ({answer['probability']:.0%})")
-    print(f"\n{as_text(explanations[0])}")
-    print("These scores are on synthetic audio, and say nothing about real recordings.")
-    print(f"Report:       {folder / 'report.html'}\nExplanations: {folder / 'explanations.html'}")
+    for label, explanation in zip(examples, explanations, strict=True):
+        print(f"   Made {MANNERS[label].made}. {explanation['sentence']}")
+
+    spoken = synthesise_recording(recording := folder / "minute.wav")
+    print(f"\n3. Events in a minute of a quiet room, where a new voice speaks {len(spoken)} times:")
+    for event in classifier.detect(recording):
+        truth = [label for start, label in spoken if abs(start - event.start) < 1] or ["nothing"]
+        print(f"   {event.start:4.1f} to {event.end:4.1f} s  {event.label:8} (truly {truth[0]})")
+    print("\nThis is synthetic audio, which says nothing about the scores on real recordings.")
+    print(f"Open {folder / 'report.html'} and {folder / 'explanations.html'}.")

@@ -12,17 +12,19 @@ from speechbrain_protos.files import write_csv
 
 
 class Manner(NamedTuple):
-    pitch: float  # times the speaker's own
-    melody: float  # the pitch's swing, in octaves
-    level: float  # dB below full scale
-    syllables: float  # a second
+    """Each differs from `calm` in one way, so the true explanation of a class is known."""
+
+    made: str
+    pitch: float = 1.0  # times the speaker's own
+    melody: float = 0.08  # the pitch's swing, in octaves
+    level: float = -24  # dB below full scale
 
 
 MANNERS = {
-    "calm": Manner(pitch=1.0, melody=0.10, level=-28, syllables=3.5),
-    "excited": Manner(pitch=1.45, melody=0.28, level=-21, syllables=5.5),
-    "sleepy": Manner(pitch=0.85, melody=0.05, level=-33, syllables=2.5),
-    "stern": Manner(pitch=1.05, melody=0.14, level=-21, syllables=4.0),
+    "calm": Manner("in the speaker's usual voice"),
+    "excited": Manner("at a high pitch", pitch=1.9),
+    "hushed": Manner("quietly", level=-40),
+    "lilting": Manner("with a wide swing of pitch", melody=0.4),
 }
 VOWELS = [(730, 1090, 2440), (530, 1840, 2480), (270, 2290, 3010), (570, 840, 2410)]  # formants
 
@@ -32,7 +34,7 @@ def synthesise_corpus(folder: Path, speakers: int = 16, takes: int = 5) -> Path:
     draw = np.random.default_rng(0)
     rows = []
     for speaker in range(speakers):
-        voice, throat = draw.uniform(115, 185), draw.uniform(0.92, 1.12)
+        voice, throat = draw.uniform(115, 165), draw.uniform(0.92, 1.12)
         for label, manner in MANNERS.items():
             (folder / label).mkdir(parents=True, exist_ok=True)
             for take in range(takes):
@@ -43,15 +45,28 @@ def synthesise_corpus(folder: Path, speakers: int = 16, takes: int = 5) -> Path:
     return folder / "synthetic.csv"
 
 
+def synthesise_recording(path: Path, seconds: int = 60) -> list[tuple[float, str]]:
+    """Write a quiet room in which a new voice speaks now and then. Returns each time and manner."""
+    draw = np.random.default_rng(1)
+    room, spoken = draw.normal(0, 1e-4, seconds * SAMPLE_RATE), []
+    for slot, label in enumerate(draw.permutation([*MANNERS] * 2).tolist()):
+        first = round((slot + draw.uniform(0.1, 0.6)) * len(room) / (2 * len(MANNERS)))
+        speech = _babble(MANNERS[label], voice=140, throat=1.0, draw=draw)
+        room[first : first + len(speech)] += speech
+        spoken.append((first / SAMPLE_RATE, label))
+    soundfile.write(path, room, SAMPLE_RATE)
+    return spoken
+
+
 def _babble(manner: Manner, voice: float, throat: float, draw: np.random.Generator) -> np.ndarray:
     time = np.arange(round(draw.uniform(1.0, 1.6) * SAMPLE_RATE)) / SAMPLE_RATE
-    swing = manner.melody * draw.lognormal(0, 0.25)
+    swing = manner.melody * draw.lognormal(0, 0.15)
     melody = swing * np.sin(2 * np.pi * (draw.uniform(0.8, 1.6) * time + draw.random()))
     pitch = voice * manner.pitch * draw.lognormal(0, 0.06) * 2**melody
     cycles = np.cumsum(pitch) / SAMPLE_RATE
     glottis = sum(np.sin(2 * np.pi * n * cycles) / n for n in range(1, 17))
 
-    syllable = time * manner.syllables * draw.lognormal(0, 0.15)
+    syllable = time * 4 * draw.lognormal(0, 0.15)
     speech = np.zeros_like(time)
     for index in range(int(syllable[-1]) + 1):
         now = syllable.astype(int) == index
@@ -61,4 +76,4 @@ def _babble(manner: Manner, voice: float, throat: float, draw: np.random.Generat
             sound = lfilter([sum(poles)], poles, sound)
         speech += sound
     speech *= 10 ** (draw.normal(manner.level, 2.5) / 20) / speech.std()
-    return np.clip(speech + draw.normal(0, 3e-4, len(time)), -1, 1)
+    return np.clip(speech + draw.normal(0, speech.std() / 300, len(time)), -1, 1)

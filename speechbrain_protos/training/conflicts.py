@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from speechbrain_protos.config import nodes
-from speechbrain_protos.config.hparams import Hparams, bundled_hparams
+from speechbrain_protos.config.hparams import RECIPES, Hparams, bundled_hparams
 from speechbrain_protos.config.settings import (
     AugmentSettings,
     FactorSettings,
@@ -23,22 +22,20 @@ logger = logging.getLogger(__name__)
 
 def warn_of_ignored(hparams: Hparams) -> None:
     """A value that came with one of our YAML files is not the user's choice, and is passed over."""
-    settings = hparams.settings
-    usual = [
-        {name: field.default for name, field in Settings.model_fields.items()},
-        {k: yaml.safe_load(nodes.text(node)) for k, node in _bundled().items()},
-    ]
-    chosen = hparams.overrides.keys() | {
-        name for name, value in settings if all(repr(value) != repr(u.get(name)) for u in usual)
-    }
+    settings, chosen = hparams.settings, set(hparams.overrides)
+    if not hparams.path.resolve().is_relative_to(RECIPES.resolve()):
+        usual = [{name: field.default for name, field in Settings.model_fields.items()}]
+        usual += map(_bundled, ("whisper", "ecapa"))  # most users' files began as one of these
+        chosen |= {
+            k for k, v in settings if all(repr(v) != repr(values.get(k)) for values in usual)
+        }
     for cause, names in _overruled(settings):
         if ignored := sorted(names & chosen):
             logger.warning("With %s, these have no effect: %s.", cause, ", ".join(ignored))
 
 
-def _bundled() -> nodes.Nodes:
-    written = nodes.top_level(bundled_hparams("whisper").read_text(encoding="utf-8"))
-    return {name: node for name, node in written.items() if node.tag != "!PLACEHOLDER"}
+def _bundled(encoder: str) -> dict[str, object]:
+    return yaml.safe_load(bundled_hparams(encoder).read_text("utf-8").replace("!PLACEHOLDER", ""))
 
 
 def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
