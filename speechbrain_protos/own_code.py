@@ -10,24 +10,27 @@ from pathlib import Path
 
 from speechbrain_protos.files import digest
 
+_LIBRARIES = ("speechbrain_protos", "speechbrain", "torch", "transformers")  # even in a clone
 
-def own_files(module: str) -> dict[Path, Path]:
-    """The user's files that a module needs, itself included, by their paths from an import root.
+
+def own_files(*modules: str) -> dict[Path, Path]:
+    """The user's files that modules need, themselves included, by their paths from an import root.
 
     Installed packages are left out.
     """
     files: dict[Path, Path] = {}
-    waiting, seen = [module], {"", "__main__"}
+    waiting, seen = list(modules), {"", "__main__", "__mp_main__"}
     while waiting:
         if (name := waiting.pop()) in seen:
             continue
         seen.add(name)
+        waiting.append(name.rpartition(".")[0])
         if (path := _own_file(name)) is None:
             continue
         is_package = path.name == "__init__.py"
         files[Path(*path.parts[-(name.count(".") + 1 + is_package) :])] = path
         package = name if is_package else name.rpartition(".")[0]
-        waiting += [name.rpartition(".")[0], *_imports(path, package)]
+        waiting += imports(path, package)
     return dict(sorted(files.items()))
 
 
@@ -54,7 +57,7 @@ def importing_from(folder: Path) -> Iterator[None]:
 
 def _own_file(name: str) -> Path | None:
     root = name.partition(".")[0]
-    if root == "speechbrain_protos" or (name != root and _is_installed(_origin(root))):
+    if root in _LIBRARIES or (name != root and _is_installed(_origin(root))):
         return None
     path = _origin(name)
     return path if path and path.suffix == ".py" and not _is_installed(path) else None
@@ -75,7 +78,8 @@ def _is_installed(path: Path | None) -> bool:
     return bool(packages) or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def _imports(path: Path, package: str) -> Iterator[str]:
+def imports(path: Path, package: str = "") -> Iterator[str]:
+    """The names that a file imports, anywhere in it."""
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser, _USUAL, list_the_rest=True)
 
 
-def run(options: argparse.Namespace, brain_class: "type[PrototypeBrain] | None" = None) -> None:
+def run(
+    options: argparse.Namespace,
+    brain_class: "type[PrototypeBrain] | None" = None,
+    script: Path | None = None,
+) -> None:
     from speechbrain_protos.config.hparams import load_hparams
 
     names = None if brain_class is None else _names_in(brain_class)
@@ -31,7 +36,7 @@ def run(options: argparse.Namespace, brain_class: "type[PrototypeBrain] | None" 
     from speechbrain_protos.training.brain import PrototypeBrain
     from speechbrain_protos.training.recipe import train
 
-    train(hparams, brain_class or PrototypeBrain)
+    train(hparams, brain_class or PrototypeBrain, script)
 
 
 def run_recipe(
@@ -46,8 +51,13 @@ def run_recipe(
     parser.add_argument("data", metavar="HPARAMS", type=Path, help="the recipe's YAML file")
     parser.usage = "%(prog)s HPARAMS [--name value ...]"
     add_overrides(parser, ["data_folder", *_USUAL], list_the_rest=True)
+    # The run keeps the script, unless that is only a caller with a command line of its own.
+    main = vars(sys.modules["__main__"])
+    is_recipe = arguments is None or getattr(brain_class, "__module__", "") == "__main__"
+    script = Path(main.get("__file__") or "").resolve()
+    keep = is_recipe and script.is_file() and not main.get("__package__")
     with console():
-        run(parse_arguments(parser, arguments), brain_class)
+        run(parse_arguments(parser, arguments), brain_class, script if keep else None)
 
 
 def _names_in(brain_class: type) -> set[str]:

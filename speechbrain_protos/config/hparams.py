@@ -14,6 +14,7 @@ from hyperpyyaml import load_hyperpyyaml, resolve_references
 from pydantic import ValidationError
 
 from speechbrain_protos.config import nodes
+from speechbrain_protos.config.record import recipe_in
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.errors import InputError, unknown_name
 
@@ -70,7 +71,8 @@ def load_hparams(
 
     if not path.is_file():
         raise InputError(f"The hyperparameter file {path} does not exist.")
-    for folder in (path.parent, Path.cwd()):  # so that !new: finds a user's own modules
+    # So that !new: finds a user's own modules.
+    for folder in (path.parent, Path.cwd(), recipe_in(path.parent)):
         if str(folder.resolve()) not in sys.path:
             sys.path.append(str(folder.resolve()))
     given = {k: str(v) if isinstance(v, Path) else v for k, v in overrides.items()}

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 Nodes = dict[str, yaml.Node]
+_OBJECTS = ("!new:", "!name:", "!apply:", "!module:")
 
 
 def read(source: str) -> Any:
@@ -28,13 +29,23 @@ def text(node: yaml.Node) -> str:
     return yaml.serialize(node)
 
 
+def line(node: yaml.Node) -> str:
+    return " ".join(text(node).removesuffix("...\n").split())
+
+
 def document(entries: Nodes) -> str:
     pairs = [(yaml.ScalarNode("tag:yaml.org,2002:str", k), node) for k, node in entries.items()]
     return yaml.serialize(yaml.MappingNode("tag:yaml.org,2002:map", pairs), allow_unicode=True)
 
 
 def is_object(node: yaml.Node) -> bool:
-    return any(n.tag.startswith(("!new:", "!name:", "!apply:", "!module:")) for n in _walk(node))
+    return any(n.tag.startswith(_OBJECTS) for n in _walk(node))
+
+
+def imported(entries: Nodes) -> set[str]:
+    """The dotted names of the objects."""
+    tags = (n.tag for top in entries.values() for n in _walk(top))
+    return {tag.partition(":")[2] for tag in tags if tag.startswith(_OBJECTS)}
 
 
 def includes_file(node: yaml.Node) -> bool:

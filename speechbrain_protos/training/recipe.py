@@ -1,12 +1,13 @@
 """The one way from hyperparameters to a finished run."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.distributed import process_group
+from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.brain import PrototypeBrain
@@ -14,9 +15,12 @@ from speechbrain_protos.training.conflicts import warn_of_ignored
 from speechbrain_protos.training.fit import fit_and_publish
 from speechbrain_protos.training.output_folder import occupied
 from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.sharing import KeptRecipe
 
 
-def train(hparams: Hparams, brain_class: type[PrototypeBrain] = PrototypeBrain) -> dict[str, Any]:
+def train(
+    hparams: Hparams, brain_class: type[PrototypeBrain] = PrototypeBrain, script: Path | None = None
+) -> dict[str, Any]:
     """Train or resume, test, and write the run folder. Returns the content of `results.json`."""
     settings = hparams.settings
     objective_named(settings.objective)
@@ -27,7 +31,13 @@ def train(hparams: Hparams, brain_class: type[PrototypeBrain] = PrototypeBrain) 
         try:
             warn_of_ignored(hparams)
             data = Data(settings, progress=not settings.noprogressbar)
-            return fit_and_publish(Run(hparams, data, {}, brain_class))
+            run = Run(hparams, data, {}, brain_class)
+            if settings.test_only:
+                return fit_and_publish(run)
+            recipe = on_main(lambda: KeptRecipe(run, script))
+            results = fit_and_publish(run)
+            on_main(lambda: recipe.add_scores(results))
+            return results
         except torch.OutOfMemoryError:
             raise InputError(
                 "The GPU ran out of memory. Lower --batch_size and raise "

@@ -98,8 +98,8 @@ class Run:
             values = on_main(lambda: factor_values(settings, self.takes))
         self.factors = FactorTable(values, data, splits.train, settings)
         self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
-        contents = self._contents(values)
-        on_main(lambda: claim(hparams, contents, earlier))
+        self.contents = self._contents(values)
+        on_main(lambda: claim(hparams, self.contents, earlier))
 
     @property
     def codes(self) -> Tensor:

@@ -1,0 +1,63 @@
+"""A run's YAML without what belongs to its author's machine."""
+
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+import yaml
+
+from speechbrain_protos.config import nodes
+from speechbrain_protos.config.hparams import Hparams
+from speechbrain_protos.config.settings import Settings
+
+PLACEHOLDER = "!PLACEHOLDER"
+MACHINE = {"cache_folder", "device", "distributed_backend", "noprogressbar", "test_only"}
+_FOLDERS = ("data_folder", "output_folder")
+_MAY_BE_PATHS = ("data_root", "backgrounds", "encoder_source", "init_from", "codebook")
+
+
+def portable(hparams: Hparams) -> nodes.Nodes:
+    """Each local path becomes a placeholder, which the next user fills on the command line."""
+    settings, entries = hparams.settings, nodes.top_level(hparams.text)
+    for name in MACHINE - set(nodes.referenced(entries)):
+        entries.pop(name, None)
+    for name in (*_FOLDERS, *_MAY_BE_PATHS):
+        value = getattr(settings, name)
+        is_file = isinstance(value, str) and (name != "codebook" or value.endswith(".npy"))
+        if isinstance(value, Path) or (is_file and Path(value).exists()):
+            entries[name] = yaml.ScalarNode(PLACEHOLDER, "")
+    lifted: nodes.Nodes = {}
+    for top, entry in entries.items():
+        for name, node in _absolute_paths(top, entry):
+            path, node.style = Path(node.value), None
+            if home := next((f for f in _FOLDERS if path.is_relative_to(getattr(settings, f))), ""):
+                rest = path.relative_to(getattr(settings, home))
+                node.tag, node.value = "!ref", Path(f"<{home}>", rest).as_posix()
+            elif node is entry:
+                node.tag, node.value = PLACEHOLDER, ""
+            else:
+                name += "_path" * (name in entries or name in Settings.model_fields)
+                node.tag, node.value = "!ref", f"<{name}>"
+                lifted[name] = yaml.ScalarNode(PLACEHOLDER, "")
+    folders = {name: entries[name] for name in _FOLDERS}
+    return _without_orphans(folders | lifted | entries, hparams)
+
+
+def _absolute_paths(name: str, node: yaml.Node) -> Iterator[tuple[str, yaml.ScalarNode]]:
+    """Each with a name made of the keys that lead to it."""
+    if isinstance(node, yaml.ScalarNode):
+        path = PureWindowsPath(node.value)  # which reads either kind
+        if len(path.parts) > 1 and (path.root or path.parts[0] == "~"):
+            yield name, node
+        return
+    for number, child in enumerate(node.value):
+        key, child = (child[0].value, child[1]) if isinstance(child, tuple) else (number, child)
+        yield from _absolute_paths(f"{name}_{key}", child)
+
+
+def _without_orphans(entries: nodes.Nodes, hparams: Hparams) -> nodes.Nodes:
+    """Less the keys that only a replaced value referred to, which would be refused as misspelt."""
+    used = {*Settings.model_fields, *nodes.referenced(entries), *(hparams.brain_names or ())}
+    if hparams.brain_names is not None:  # a Brain's helpers may read any key
+        used |= {name for name, node in entries.items() if node.tag != PLACEHOLDER}
+    kept = {name: node for name, node in entries.items() if name in used or name.startswith("__")}
+    return kept if len(kept) == len(entries) else _without_orphans(kept, hparams)

@@ -1,0 +1,173 @@
+"""A run keeps its recipe, and a rerun of that says how it differs from the author's."""
+
+import hashlib
+import logging
+import os
+import platform
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from speechbrain_protos import __version__
+from speechbrain_protos.config import nodes
+from speechbrain_protos.config.portable import MACHINE, PLACEHOLDER, portable
+from speechbrain_protos.config.record import RECORD, Record, read_record, recipe_in
+from speechbrain_protos.files import atomic_folder, digest, write_json, write_text
+from speechbrain_protos.model.folder import WEIGHTS
+from speechbrain_protos.own_code import imports, own_files
+from speechbrain_protos.training.run import Run
+
+logger = logging.getLogger(__name__)
+
+_LIBRARIES = "speechbrain torch torchaudio transformers numpy scipy soundfile av praat-parselmouth"
+_SCRIPT = """from speechbrain_protos import run_recipe
+{imports}
+if __name__ == "__main__":
+    run_recipe({arguments})
+"""
+_PRIVATE = """# These hold audio or this machine's paths, or serve only to resume the run.
+/hyperparams.yaml\n/log.txt\n/predictions.csv\n/report.html\n/run.json\n/save/\n/.lock
+"""
+_PATH_IN_CODE = re.compile(rb"""["'](/(?!dev/)[\w.-]+/[\w.-]|[A-Z]:[\\/]+\w)""")
+_MOST_SHOWN = 12
+
+
+class KeptRecipe:
+    """Written before training, since the author may edit the files meanwhile."""
+
+    def __init__(self, run: Run, script: Path | None):
+        self.folder = run.settings.output_folder / "recipe"
+        source = recipe_in(run.hparams.path.parent)
+        self.authors = read_record(source)
+        entries = portable(run.hparams)
+        name, files, imported = _code(run, script, entries)
+        self.record = Record(
+            script=name,
+            data=_data(run),
+            versions=_versions(run, imported),
+            settings=_settings(run, entries),
+            code={"Brain": run.brain_class.__name__}
+            | {file: digest(text.splitlines())[:12] for file, text in files.items()},
+        )
+        self._say_differences("data", "versions", "settings", "code")
+        foreign = self.folder.exists() and not (self.folder / RECORD).exists()
+        self.keeps = not foreign and self.folder.resolve() != run.hparams.path.parent.resolve()
+        if not self.keeps:
+            logger.warning("%s is in use, so the run's recipe is not kept there.", self.folder)
+            return
+        files["hyperparams.yaml"] = nodes.document(entries).encode()
+        if "codebook" in entries and entries["codebook"].tag == PLACEHOLDER:
+            files["codebook.npy"] = Path(run.settings.codebook).read_bytes()
+        with atomic_folder(self.folder) as partial:
+            for file, content in files.items():
+                (partial / file).parent.mkdir(parents=True, exist_ok=True)
+                (partial / file).write_bytes(content)
+            write_json(partial / RECORD, self.record.model_dump(mode="json"))
+        if not (ignore := self.folder.with_name(".gitignore")).exists():
+            write_text(ignore, _PRIVATE)
+
+    def add_scores(self, results: dict[str, Any]) -> None:
+        hasher = hashlib.sha256()  # of the values, since each torch lays its files out differently
+        path = self.folder.with_name("model") / WEIGHTS
+        for _, tensor in sorted(torch.load(path, weights_only=True, mmap=True).items()):
+            hasher.update(tensor.double().numpy().tobytes())
+        self.record.scores = {
+            f"{split} {name}": round(results[split][name], 4)
+            for split in ("valid", "test")
+            for name in ("accuracy", "uar")
+            if results[split]
+        } | {"weights": hasher.hexdigest()[:12]}
+        if self.keeps:
+            write_json(self.folder / RECORD, self.record.model_dump(mode="json"))
+        self._say_differences("scores")
+
+    def _say_differences(self, *parts: str) -> None:
+        if self.authors is None:
+            return
+        lines = []
+        for part in parts:
+            was, now = getattr(self.authors, part), self.record.model_dump(mode="json")[part]
+            changes = [
+                f"    {name}: was {was.get(name, 'absent')}, is now {now.get(name, 'absent')}"
+                for name in was | now
+                if was.get(name) != now.get(name) and was.get(name) != PLACEHOLDER
+            ]
+            same = "the same" + ", and so are the weights" * (part == "scores")
+            lines += [f"  {part}: {'different' if changes else same}", *changes[:_MOST_SHOWN]]
+            lines += [f"    and {len(changes) - _MOST_SHOWN} more"] * (len(changes) > _MOST_SHOWN)
+        logger.info("Against the author's run:\n%s", "\n".join(lines))
+
+
+def _code(
+    run: Run, script: Path | None, entries: nodes.Nodes
+) -> tuple[str, dict[str, bytes], set[str]]:
+    """The script's name, the user's files by name, and all that they and the YAML import."""
+    brain = run.brain_class
+    names = {*nodes.imported(entries), brain.__module__, *(imports(script) if script else ())}
+    beside = [  # the script may also import by a computed name
+        name
+        for name, module in list(sys.modules.items())
+        if script
+        and f"{script.parent}{os.sep}" in str(getattr(module, "__dict__", {}).get("__file__"))
+    ]
+    paths = {name.as_posix(): path for name, path in own_files(*names, *beside).items()}
+    name = "train.py" if paths.get("train.py", script) == script else "train_recipe.py"
+    paths |= {name: script} if script else {}
+    files = {file: path.read_bytes() for file, path in paths.items()}
+    for file, content in files.items():
+        if _PATH_IN_CODE.search(content):
+            logger.warning("%s has an absolute path, which the run's recipe will show.", file)
+    if not script:
+        text = _SCRIPT.format(imports="", arguments="")
+        if brain.__module__ == "__main__" or brain.__qualname__ != brain.__name__:
+            logger.warning("The run's recipe lacks %s: define it in a file.", brain.__name__)
+        elif not brain.__module__.startswith("speechbrain_protos."):
+            line = f"from {brain.__module__} import {brain.__name__}\n"
+            text = _SCRIPT.format(imports=line, arguments=f"brain_class={brain.__name__}")
+        files[name] = text.encode()
+    return name, files, names.union(*map(imports, paths.values()))
+
+
+def _data(run: Run) -> dict[str, Any]:
+    counts = Counter(clip.label for clip in run.data.clips)
+    return {
+        "fingerprint": run.data.fingerprint[:12],
+        **{f"{name} clips": len(indices) for name, indices in run.splits._asdict().items()},
+        **{name: run.contents.get(name) for name in ("background recordings", "factor values")},
+        **{f"clips of {label}": counts[label] for label in run.data.names},
+    }
+
+
+def _versions(run: Run, imported: Iterable[str]) -> dict[str, Any]:
+    """With the rest that can change the arithmetic."""
+    versions = {"python": platform.python_version(), "speechbrain-protos": __version__}
+    others = {name.partition(".")[0] for name in imported} - {"speechbrain_protos"}
+    for name in (*_LIBRARIES.split(), *sorted(others)):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    on_gpu = run.device.startswith("cuda")
+    return versions | {
+        "device": torch.cuda.get_device_name(run.device) if on_gpu else run.device,
+        "threads": torch.get_num_threads(),
+        "processes": run.contents["processes"],
+    }
+
+
+def _settings(run: Run, entries: nodes.Nodes) -> dict[str, Any]:
+    """Plain values as they are, and objects, paths and the user's own keys as YAML."""
+    hparams = run.hparams
+    as_yaml = {
+        name: PLACEHOLDER if node.tag == PLACEHOLDER else nodes.line(node)
+        for name, node in entries.items()
+        if name in hparams.objects or name in hparams.own or "!" in nodes.line(node)
+    }
+    plain = run.settings.model_dump(mode="json", exclude=MACHINE | as_yaml.keys())
+    sources = {name: run.contents[name] for name in ("encoder weights", "initial model")}
+    return plain | as_yaml | sources | {"codebook values": run.contents["codebook"]}
