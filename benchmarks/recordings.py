@@ -19,7 +19,10 @@ from speechbrain_protos import Classifier
 from speechbrain_protos.analysis.metrics import scores
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.data import changes as change
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.training.fit import fit_and_publish
 from speechbrain_protos.training.recipe import train
+from speechbrain_protos.training.run import Run
 
 FOLD = int(os.environ.get("PROTOS_FOLD", 1))
 
@@ -86,9 +89,12 @@ def calibration() -> None:
         ("emodb", "factors"),
         ("emodb", "joint"),
     ]:
-        errors = []
+        errors, shared = [], {}
+        checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
         for fold in range(1, 6):
-            answers = rows(model(corpus, fold, objective=objective).parent / "predictions.csv")
+            chosen = hparams(data(f"{corpus}.csv"), objective=objective, test_fold=fold)
+            fit_and_publish(Run(chosen, checked, shared), scores_only=True)
+            answers = rows(chosen.settings.output_folder / "predictions.csv")
             sure = torch.tensor([float(row["probability"]) for row in answers])
             real = torch.tensor([int(row["correct"]) for row in answers])
             ideal = [torch.bernoulli(sure).long() for _ in range(200)]

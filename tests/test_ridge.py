@@ -31,7 +31,7 @@ def by_hand(vectors, labels, prototypes, penalty, size=None):
     return solved[:-1].T, 10 * solved[-1]
 
 
-@pytest.mark.parametrize(("clips", "width"), [(30, 50), (1_500, 6)])
+@pytest.mark.parametrize(("clips", "width"), [(30, 150), (30, 50), (1_500, 6)])
 @pytest.mark.parametrize("balance", [False, True])
 def test_the_solution_and_its_held_out_answers_are_numpys(clips, width, balance):
     torch.manual_seed(0)
@@ -43,10 +43,10 @@ def test_the_solution_and_its_held_out_answers_are_numpys(clips, width, balance)
     for ours, expected in zip(
         ridge.solve(3.0), by_hand(vectors, labels, prototypes, 3, size), strict=True
     ):
-        np.testing.assert_allclose(ours, expected, atol=1e-5)
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
     weight, bias = by_hand(vectors[7:], labels[7:], prototypes, 3, size)
     held_out = ridge.held_out(vectors[:7], labels[:7], [1.0, 3.0])[1]
-    np.testing.assert_allclose(held_out, vectors[:7].numpy() @ weight.T + bias, atol=1e-5)
+    np.testing.assert_allclose(held_out, vectors[:7].numpy() @ weight.T + bias, atol=1e-3)
 
 
 def test_new_prototypes_leave_the_old_ones_and_keep_away():

@@ -11,7 +11,7 @@ from torch import Tensor
 from speechbrain_protos.model.ridge import Ridge, Sums
 
 _BATCH = 256  # clips
-_HELD_OUT_CLIPS = 1_024  # in all
+_HELD_OUT_CLIPS = 512  # in all
 _LEFT_OUT_AT_ONCE = 32, 512  # small groups join up to the first number; large are cut at the second
 
 

@@ -49,27 +49,30 @@ class Ridge:
 
     >>> points, labels = torch.tensor([[-1.0], [1.0]]), torch.tensor([0, 1])
     >>> ridge = Ridge(Sums.empty(1).joined([(points, labels)], 2), torch.eye(2), balance=True)
-    >>> ridge.solve(penalty=1e-9)
-    (tensor([[-0.5000],
-            [ 0.5000]]), tensor([0.5000, 0.5000]))
+    >>> ridge.solve(penalty=2.0)[0]
+    tensor([[-0.2500],
+            [ 0.2500]])
     """
 
-    def __init__(self, sums: Sums, prototypes: Tensor, balance: bool):
-        self.sums, self.prototypes, self.counts = sums, prototypes.double(), sums.counts
-        self.size = sums.counts.max() if balance else None
-        means, copies = self._means_and_copies(sums.totals, sums.counts)
-        rows = torch.cat([sums.root, (copies.sqrt()[:, None] * means)[copies > 0]])
-        # All the rest happens along the principal axes, where the system is diagonal.
-        wide = len(rows) < rows.shape[1]
-        values, vectors = torch.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
-        self.values, vectors = values[kept := values > 1e-11 * values[-1]], vectors[:, kept]
-        self.axes = rows.T @ vectors / self.values.sqrt() if wide else vectors
-        self.totals = sums.totals @ self.axes
-        self.pulls = self._pulls(self.totals, self.counts, self.prototypes)
+    def __init__(
+        self, sums: Sums, prototypes: Tensor, balance: bool, dtype: torch.dtype = torch.float32
+    ):
+        self.sums, self.prototypes, self.counts = sums, prototypes.to(dtype), sums.counts.to(dtype)
+        self.size = self.counts.max() if balance else None
+        means, copies = self._means_and_copies(totals := sums.totals.to(dtype), self.counts)
+        rows = torch.cat([sums.root.to(dtype), (copies.sqrt()[:, None] * means)[copies > 0]])
+        self.axes = None
+        if 3 * len(rows) < rows.shape[1]:  # the solution lies in the span of these few rows
+            self.axes, along = torch.linalg.qr(rows.T)
+            rows = along.T
+        self.gram, self.totals = rows.T @ rows, self._along(totals)
+        self.pulls = (self._along(means) * (self.counts + copies)[:, None]).T @ self.prototypes
+        self._factors: dict[float, tuple[Tensor, Tensor]] = {}
 
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
         """A linear layer's weight [k, D] and bias [k]."""
-        weights = (self.axes @ (self.pulls / (self.values + penalty)[:, None])).float()
+        _, weights = self._factor(penalty)
+        weights = (weights if self.axes is None else self.axes @ weights).float()
         return weights[:-1].T, _CONSTANT * weights[-1]
 
     def held_out(self, vectors: Tensor, labels: Tensor, penalties: Sequence[float]) -> Tensor:
@@ -77,30 +80,42 @@ class Ridge:
 
         Taking them out changes the system by a low rank, which Woodbury's identity inverts.
         """
-        own = _rows(vectors) @ self.axes
+        own = self._along(_rows(vectors).to(self.gram))
         classes, dense, removed = labels.unique(return_inverse=True, return_counts=True)
         before = self.totals[classes], self.counts[classes]
         after = before[0].index_add(0, dense, -own), before[1] - removed
-        targets = self.prototypes[classes]
-        pulls = self.pulls - self._pulls(*before, targets) + self._pulls(*after, targets)
         (old, old_copies), (new, copies) = (self._means_and_copies(*s) for s in (before, after))
         rows = torch.cat([own, old, new])
         weights = torch.cat([-torch.ones(len(own)), -old_copies, copies])[:, None]
+        targets = self.prototypes[torch.cat([labels, classes, classes])]
         embeddings = []
         for penalty in penalties:
-            scaled = rows / (self.values + penalty)
-            overlap, plain = scaled @ rows.T, scaled @ pulls
-            change = torch.linalg.solve(torch.eye(len(rows)) + weights * overlap, weights * plain)
-            embeddings.append((plain - overlap @ change)[: len(own)])
+            lower, solution = self._factor(penalty)
+            white = torch.linalg.solve_triangular(lower, rows.T, upper=False)
+            overlap, plain = white.T @ white, rows @ solution
+            system = torch.eye(len(rows)) + weights * overlap
+            change = torch.linalg.solve(system, weights * (targets - plain))
+            embeddings.append((plain + overlap @ change)[: len(own)])
         return torch.stack(embeddings).float()
+
+    def _along(self, rows: Tensor) -> Tensor:
+        return rows if self.axes is None else rows @ self.axes
+
+    def _factor(self, penalty: float) -> tuple[Tensor, Tensor]:
+        """Cholesky's factor of the system, and its solution."""
+        if penalty not in self._factors:
+            system = self.gram.clone()
+            # No penalty may be smaller than the rounding error.
+            system.diagonal().add_(
+                max(penalty, torch.finfo(system.dtype).eps * float(system.trace()))
+            )
+            lower = torch.linalg.cholesky(system)
+            self._factors[penalty] = lower, torch.cholesky_solve(self.pulls, lower)
+        return self._factors[penalty]
 
     def _means_and_copies(self, totals: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
         copies = 0 * counts if self.size is None else (self.size - counts) * (counts > 0)
         return totals / counts.clamp(min=1)[:, None], copies
-
-    def _pulls(self, totals: Tensor, counts: Tensor, prototypes: Tensor) -> Tensor:
-        means, copies = self._means_and_copies(totals, counts)
-        return (means * (counts + copies)[:, None]).T @ prototypes
 
 
 @torch.no_grad()

@@ -23,7 +23,7 @@ from speechbrain_protos.training.trained import Trained
 
 logger = logging.getLogger(__name__)
 
-_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # times the size of the encoder's vector
+_PENALTIES = (0.01, 0.1, 0.3, 1.0)  # times the size of the encoder's vector
 
 
 def fit_and_publish(run: Run, scores_only: bool = False) -> dict:
@@ -78,24 +78,37 @@ def in_closed_form(run: Run, learner: Learner, examples: Examples) -> Trained:
         run.data.labels,
         run.data.groups,
     )
-    ridge = vectors.ridge(prototypes, settings.balance)
+    # The penalty is chosen on a sample with no views, where trying several costs little.
+    pilot = vectors._replace(
+        indices=run.data.sample(splits.train, 1_000), of=lambda i: vectors.of(i)[:1]
+    )
     penalties = (
         [settings.penalty] if settings.penalty else [p * network.encoder.dim for p in _PENALTIES]
     )
-    indices, embeddings = vectors.held_out(ridge, penalties)
+    ridge = pilot.ridge(prototypes, settings.balance)
+    indices, tried = pilot.held_out(ridge, penalties)
     labels = run.data.labels[indices]
-    best = min(range(len(penalties)), key=lambda n: _surprise(embeddings[n], labels, prototypes))
-    set_solution(network, ridge, penalties[best])
-    network.head.calibrate(embeddings[best], labels)
+    penalty, embeddings = min(
+        zip(penalties, tried, strict=True), key=lambda t: _surprise(t[1], labels, prototypes)
+    )
+    if (copies := len(vectors.of(indices[0]))) > 1 or pilot.indices != splits.train:
+        penalty, ridge = (
+            settings.penalty or penalty * copies,
+            vectors.ridge(prototypes, settings.balance),
+        )
+        indices, (embeddings,) = vectors.held_out(ridge, [penalty])
+    set_solution(network, ridge, penalty)
+    network.head.calibrate(embeddings, run.data.labels[indices])
 
     def embedded(indices: list[int]) -> Tensor:
-        return torch.cat([projection(examples.vectors(index)[:1])[0] for index in indices])
+        parts = (indices[first : first + 1_024] for first in range(0, len(indices), 1_024))
+        return torch.cat([network(examples[part].features).embeddings for part in parts])
 
     train, test = (run.split(part, embedded(part)) for part in (sample, splits.test))
-    valid = run.split(indices, embeddings[best])
+    valid = run.split(indices, embeddings)
     if splits.valid:  # the corpus's own
         valid = run.split(splits.valid, embedded(splits.valid))
-    solved = ridge.sums, penalties[best]
+    solved = ridge.sums, penalty
     return Trained(network.to(run.device), examples, "fixed", train, valid, test, [], ridge=solved)
 
 

@@ -104,7 +104,9 @@ def teach(
         everyone, lambda i: network.projection.scaled(raw(i)), labels, groups_of(clips)
     )
     prototypes = more_prototypes(network.prototypes, len(names) - len(old))
-    ridge = Ridge(sums.joined(vectors.batches(), len(names)), prototypes, spec.balance)
+    ridge = Ridge(
+        sums.joined(vectors.batches(), len(names)), prototypes, spec.balance, torch.float64
+    )
     indices, embeddings = vectors.held_out(ridge, [spec.penalty], at_once=1)
     right = torch.cdist(embeddings[0], prototypes).argmin(dim=1) == labels[indices]
     lessons = []
