@@ -10,7 +10,7 @@ import torch.distributed as dist
 from speechbrain.utils.distributed import MainProcessContext, ddp_broadcast, ddp_init_group
 from torch import nn
 
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, first_line
 
 Result = TypeVar("Result")
 
@@ -38,6 +38,7 @@ def device_of(device: str | None) -> str:
     if device == "cuda":
         device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus += ["mps"] * torch.backends.mps.is_available()
     if device not in gpus:
         raise InputError(
             f"There is no device {device}. This machine has {', '.join(['cpu', *gpus])}."
@@ -50,15 +51,19 @@ def process_group(device: str | None, backend: str | None) -> Iterator[None]:
     if "LOCAL_RANK" not in os.environ or dist.is_initialized():
         yield
         return
-    device = device_of(device)
-    backend = backend or ("gloo" if device == "cpu" else "nccl")
-    if device != "cpu":
-        torch.cuda.set_device(device)
+    own = device_of(device)
+    backend = backend or ("nccl" if own.startswith("cuda") else "gloo")
+    if backend == "nccl" and device == own and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+        raise InputError(
+            f"--device {device} would put every process on one GPU. Pass --device cuda, and choose "
+            "the GPUs with CUDA_VISIBLE_DEVICES."
+        )
     ddp_init_group({"distributed_backend": backend})
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
+    if own.startswith("cuda"):
+        torch.cuda.set_device(own)
+    yield
+    # Not after an error: under NCCL it would wait for ranks that are waiting for this one.
+    dist.destroy_process_group()
 
 
 def on_main(work: Callable[[], Result]) -> Result:
@@ -70,8 +75,9 @@ def on_main(work: Callable[[], Result]) -> Result:
         try:
             with MainProcessContext():
                 outcome = (work(), None)
-        except (InputError, OSError) as error:
-            outcome = (None, error)
+        except Exception as error:  # it may not survive pickling, so the others get its text
+            ddp_broadcast((None, InputError(f"The first process failed: {first_line(error)}")))
+            raise
     result, failure = ddp_broadcast(outcome)
     if failure:
         raise failure
@@ -92,7 +98,7 @@ def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.
     share_buffers(module)
     if not dist.is_initialized() or not any(p.requires_grad for p in module.parameters()):
         return module
-    if device != "cpu":
+    if device.startswith("cuda"):
         nn.SyncBatchNorm.convert_sync_batchnorm(module)
     # With no broadcasts, the ranks can evaluate unequal numbers of batches.
     return nn.parallel.DistributedDataParallel(
@@ -106,15 +112,11 @@ def share_buffers(module: nn.Module) -> None:
         dist.broadcast(buffer, 0)
 
 
-class Vote:
-    """Tells every rank whether any raised a flag. It runs on the CPU, so GPUs don't stall."""
-
-    def __init__(self) -> None:
-        self.group: Any = dist.new_group(backend="gloo") if world_size() > 1 else None
-
-    def __call__(self, *flags: int) -> list[int]:
-        if self.group is None:
-            return list(flags)
-        votes = torch.tensor(flags, dtype=torch.int64)
-        dist.all_reduce(votes, dist.ReduceOp.MAX, self.group)
-        return votes.tolist()
+def vote(*flags: int) -> list[int]:
+    """The highest value that any rank has for each flag."""
+    if world_size() == 1:
+        return list(flags)
+    device = "cuda" if dist.get_backend() == "nccl" else "cpu"
+    votes = torch.tensor(flags, dtype=torch.int64, device=device)
+    dist.all_reduce(votes, dist.ReduceOp.MAX)
+    return votes.tolist()

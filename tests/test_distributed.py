@@ -1,4 +1,8 @@
+import functools
+import os
 import subprocess
+import sys
+import time
 
 import pytest
 import torch
@@ -15,6 +19,11 @@ from helpers import (
     start_ranks,
     torchrun,
 )
+
+from speechbrain_protos import PrototypeBrain
+from speechbrain_protos.distributed import process_group
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.training import fit
 
 
 def on_two_ranks_and_one(manifest, folder, objective):
@@ -39,6 +48,36 @@ def test_beats_drops_layers_on_two_ranks(manifest, tmp_path):
     arguments += ["--freeze", "False", "--encoder_options", options, "--number_of_epochs", 1]
     assert run_ranks([*arguments, "--grad_accumulation_factor", 3], ranks=2) == [0, 0]
     assert '"encoder_layerdrop": 0.5' in (tmp_path / "model/model.json").read_text()
+
+
+def plant_failure(place, errors):
+    def fail(*arguments):
+        raise torch.OutOfMemoryError("planted") if place == "step" else ZeroDivisionError("planted")
+
+    sys.stderr = (errors / os.environ["RANK"]).open("w", buffering=1)
+    torch.distributed.destroy_process_group = lambda: time.sleep(7_200)  # as NCCL's would
+    if place == "publish":
+        fit.publish = fail
+    elif os.environ["RANK"] == "1":
+        PrototypeBrain.fit_batch = fail
+
+
+@pytest.mark.parametrize(
+    ("place", "said"),
+    [("step", "on rank 1: The GPU ran out of memory"), ("publish", "process failed: planted")],
+)
+def test_a_failure_on_either_rank_is_printed_and_ends_both(manifest, tmp_path, place, said):
+    arguments = ["train", manifest, "--output_folder", tmp_path / "run", *TINY, "--debug"]
+    assert run_ranks(arguments, 2, functools.partial(plant_failure, place, tmp_path)) == [1, 1]
+    assert said in (tmp_path / "1").read_text()
+
+
+def test_one_named_gpu_is_refused_for_several_ranks(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="every process on one GPU"), process_group("cuda:0", None):
+        pass
 
 
 def test_two_runs_share_a_cache(manifest, tmp_path):

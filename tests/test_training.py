@@ -242,14 +242,14 @@ def test_mixup_spreads_a_missing_factor_only_to_the_clips_it_mixes():
 def test_masks_shift_and_noise():
     torch.manual_seed(0)
     frames, lengths = torch.rand(64, 50, 20) + 1, torch.full((64,), 0.8)
-    (masked, _), _ = augment((frames, None), settings(time_mask=9, frequency_mask=4))
+    masked, _ = augment((frames, None), settings(time_mask=9, frequency_mask=4))
     assert (masked == 0).all(dim=2).sum(dim=1).max() == 9
     assert (masked == 0).all(dim=1).sum(dim=1).max() == 4
-    (shifted, _), _ = augment((frames, lengths), settings(time_shift=3))
+    shifted, _ = augment((frames, lengths), settings(time_shift=3))
     assert torch.equal(shifted[:, 40:], frames[:, 40:]) and not torch.equal(shifted, frames)
     for before, after in zip(frames[:, :40], shifted[:, :40], strict=True):
         assert any(torch.equal(before.roll(shift, 0), after) for shift in range(-3, 4))
-    (noisy, _), _ = augment((frames, None), settings(noise=0.1))
+    noisy, _ = augment((frames, None), settings(noise=0.1))
     assert 0.09 < (noisy - frames).max() <= 0.1
 
 

@@ -53,4 +53,5 @@ def _is_not_about_torchvision(record: logging.LogRecord) -> bool:
 
 
 def print_error(error: Exception) -> None:
-    print(f"error: {error}", file=sys.stderr)
+    where = f" on rank {rank}" if (rank := os.environ.get("RANK", "0")) != "0" else ""
+    print(f"error{where}: {error}", file=sys.stderr)

@@ -4,15 +4,10 @@ The text under a name is its entry in `--help`. A default never changes, and a n
 is the behaviour from before it existed, since older YAML files and runs lack it.
 """
 
-import os
-from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -20,31 +15,17 @@ from pydantic import (
     PositiveInt,
 )
 
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Names = Annotated[
-    list[str],
-    BeforeValidator(lambda v: [name.strip() for name in v.split(",")] if isinstance(v, str) else v),
-]
-Precision = Literal["fp32", "bf16", "fp16"]
-
-
-def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "speechbrain-protos")
-
-
-class Trait(Enum):
-    FREE = "may differ between a run and its continuation"
-    SHARED = "is the same in all the runs of a comparison"
-    REVISED = "has another value in our YAML files than it had in the first release"
-
-
-FREE, SHARED, REVISED = Trait
-
-
-class Group(BaseModel):
-    model_config = ConfigDict(
-        use_attribute_docstrings=True, allow_inf_nan=False, coerce_numbers_to_str=True, frozen=True
-    )
+from speechbrain_protos.config.fields import (
+    FREE,
+    REVISED,
+    SHARED,
+    Fraction,
+    Group,
+    Names,
+    Precision,
+    Trait,
+    user_cache,
+)
 
 
 class DataSettings(Group):
@@ -79,12 +60,14 @@ class ModelSettings(Group):
 
     encoder: Annotated[Any, SHARED] = "whisper"
     """whisper, wav2vec2, ast, beats or ecapa; in YAML, also an Encoder of your own"""
-    encoder_source: Annotated[str | None, FREE] = None
+    encoder_source: Annotated[str | None, FREE, REVISED] = None
     """pretrained weights: a Hub name, a folder or a checkpoint file"""
     init_from: Annotated[str | None, FREE] = None
     """start from a trained model's weights; its classes may be other ones"""
     encoder_options: dict[str, Any] = {}
     """further arguments of the encoder's class"""
+    centre_crop: bool = False
+    """cut AST's position embeddings from the centre, as its own code does"""
     freeze: bool = False
     """keep the encoder fixed, and cache its output"""
     tiny: bool = False
@@ -97,6 +80,8 @@ class ModelSettings(Group):
     """on the encoder's vector"""
     classifier_bias: bool = True
     """of a linear classifier; one that is explained by factors never has a bias"""
+    classifier_norm: bool = False
+    """put a LayerNorm before a linear classifier, as AST does; not with factors or ridge"""
     modules: dict[str, Any] = {}
     """in YAML, further modules to train and checkpoint, for a Brain of your own"""
 
@@ -176,6 +161,10 @@ class AugmentSettings(Group):
     """the share of training clips that are mixed with another"""
     mixup_alpha: PositiveFloat = 10.0
     """mixing ratios are drawn from Beta(alpha, alpha)"""
+    mixup_waveforms: bool = False
+    """mix the waveforms, as AST does, and not their features; it bypasses the cache"""
+    mask_before_norm: bool = False
+    """AST's masks are zero before its filter bank is normalised, as in its own code"""
     frequency_mask: NonNegativeInt = 0
     """SpecAugment: the widest mask, in bands"""
     time_mask: NonNegativeInt = 0
@@ -191,7 +180,8 @@ class AugmentSettings(Group):
 
     @property
     def trains_on_waveforms(self) -> bool:
-        return self.wav_augment is not None or self.sentence_len is not None
+        mixes = self.mixup_waveforms and self.mixup > 0
+        return mixes or self.wav_augment is not None or self.sentence_len is not None
 
 
 class OptimiserSettings(Group):
@@ -199,7 +189,7 @@ class OptimiserSettings(Group):
 
     number_of_epochs: Annotated[PositiveInt, FREE] = 25
     """may be raised for a finished run"""
-    batch_size: PositiveInt = 32
+    batch_size: Annotated[PositiveInt, REVISED] = 32
     """for each process"""
     min_batches: PositiveInt = 1
     """an epoch repeats a small corpus until it has this many batches"""
@@ -209,10 +199,12 @@ class OptimiserSettings(Group):
     """the encoder's own peak rate; by default lr"""
     classifier_lr: PositiveFloat | None = None
     """the classifier's own peak rate; by default lr"""
-    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    betas: Annotated[tuple[Fraction, Fraction], REVISED] = (0.9, 0.999)
     """Adam's"""
-    weight_decay: NonNegativeFloat = 0.0
-    """decoupled, as in AdamW"""
+    weight_decay: Annotated[NonNegativeFloat, REVISED] = 0.0
+    """the weights' decay"""
+    decoupled_decay: bool = True
+    """as in AdamW; False adds the decay to the gradient, as Adam does"""
     schedule: Literal["cosine", "step"] = "cosine"
     """cosine, to zero; or step, by lr_decay an epoch"""
     warmup_steps: NonNegativeInt = 0
@@ -227,7 +219,7 @@ class OptimiserSettings(Group):
     """in YAML, one of SpeechBrain's schedulers in place of schedule"""
     test_epoch: Literal["last", "best"] = "last"
     """test and export the last epoch, or the best on validation"""
-    grad_accumulation_factor: PositiveInt = 1
+    grad_accumulation_factor: Annotated[PositiveInt, REVISED] = 1
     """batches for each update"""
     max_grad_norm: PositiveFloat = 5.0
     """gradients are clipped to this norm"""
@@ -264,7 +256,7 @@ class RunSettings(Group):
     eval_precision: Precision = "fp32"
     """the same, for validation and test"""
     device: Annotated[str | None, FREE] = None
-    """cpu, cuda or cuda:N; by default the GPU, if there is one"""
+    """cpu, cuda, cuda:N or mps; by default a CUDA GPU, if there is one"""
     distributed_backend: Annotated[Literal["nccl", "gloo"] | None, FREE] = None
     """by default nccl on GPUs and gloo on CPUs"""
     find_unused_parameters: Annotated[bool, FREE] = False
@@ -277,6 +269,8 @@ class RunSettings(Group):
     """also save this often within an epoch; 0 for never"""
     ckpt_interval_steps: Annotated[NonNegativeInt, FREE] = 0
     """the same, in batches"""
+    keep_optimizer: Annotated[bool, FREE] = True
+    """False drops a finished run's optimiser state, which is two thirds of its checkpoints"""
     noprogressbar: Annotated[bool, FREE] = False
     """hide the progress bars"""
 

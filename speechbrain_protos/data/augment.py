@@ -36,24 +36,29 @@ class Mixup:
         return shares * values + (1 - shares) * values[self.partners]
 
 
-def augment(features: Features, settings: AugmentSettings) -> tuple[Features, Mixup | None]:
+def mix(features: Features, settings: AugmentSettings) -> tuple[Features, Mixup | None]:
+    """Mixup, on features or on waveforms. A mixed clip is as long as the longer of the two."""
+    values, lengths = features
+    if not settings.mixup:
+        return features, None
+    mixup = Mixup.draw(len(values), settings.mixup, settings.mixup_alpha, values.device)
+    lengths = None if lengths is None else lengths.maximum(lengths[mixup.partners])
+    return (mixup(values), lengths), mixup
+
+
+def augment(features: Features, settings: AugmentSettings, masked: float = 0.0) -> Features:
     """Masks and shifts apply only to spectrograms: not to a frozen encoder's vectors or samples."""
     frames, lengths = features
-    mixup = None
-    if settings.mixup:
-        mixup = Mixup.draw(len(frames), settings.mixup, settings.mixup_alpha, frames.device)
-        frames = mixup(frames)
-        lengths = None if lengths is None else lengths.maximum(lengths[mixup.partners])
     if min(frames.shape[1:]) > 1:
         for dim, widest in ((1, settings.time_mask), (2, settings.frequency_mask)):
             if widest:
-                frames = frames * _mask(frames, dim, widest)
+                frames = frames.masked_fill(_mask(frames, dim, widest) == 0, masked)
         if settings.time_shift:
             frames = _rolled(frames, lengths, settings.time_shift)
     if settings.noise:
         level = settings.noise * torch.rand(len(frames), 1, 1, device=frames.device)
         frames = frames + level * torch.rand_like(frames)
-    return (frames, lengths), mixup
+    return frames, lengths
 
 
 def _mask(frames: Tensor, dim: int, widest: int) -> Tensor:

@@ -108,14 +108,15 @@ class ASTEncoder(Encoder):
             statistics[0] if mean is None else mean,
             statistics[1] if std is None else std,
         )
+        self.unnormalised_zero = -self.filter_bank.mean / (2 * self.filter_bank.std)
 
     def front_end(self, wavs: Tensor) -> Tensor:
         return self.filter_bank(wavs)
 
     def encode(self, frames: Tensor, counts: Tensor | None) -> Tensor:
         if counts is not None:  # AST pads with zeros before it normalises
-            padding = -self.filter_bank.mean / (2 * self.filter_bank.std)
-            frames = frames.masked_fill(~self.mask(frames, counts)[:, :, None], padding)
+            padding = ~self.mask(frames, counts)[:, :, None]
+            frames = frames.masked_fill(padding, self.unnormalised_zero)
         return self.model(frames).pooler_output
 
     def arguments(self) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class Encoder(nn.Module):
     min_frames = 1  # the frames that `min_samples` give
     max_frames: int | None = None  # longer clips are encoded in pieces, which are averaged
     pads_to_max_frames = False
+    unnormalised_zero = 0.0  # what a feature of zero becomes once it is normalised
     skips_layers = False  # in training, so that DDP must look for unused parameters
     tiny_arguments: ClassVar[dict[str, Any]] = {}  # for a small, randomly initialised version
     _frozen_digest: str | None = None
@@ -126,7 +127,7 @@ class Encoder(nn.Module):
         sweep = torch.arange(max(8_000, self.min_samples)).square().mul(1e-4).sin()[None] / 4
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.default_generator.manual_seed(0)
-            size = self.front_end(sweep.to(device)).double().abs().mean()
+            size = self.front_end(sweep.to(device)).cpu().double().abs().mean()
         return [own_digest(module), f"{size:.4g}"]
 
     def _features(self, wavs: Tensor) -> Tensor:
@@ -156,7 +157,9 @@ def padded(clips: list[Tensor]) -> Features:
     counts = [clip.shape[0] for clip in clips]
     if min(counts) == max(counts):
         return torch.stack(clips), None
-    lengths = torch.tensor(counts, dtype=torch.float64) / max(counts)
+    # Apple's GPUs have no float64, which only minutes of samples need to be counted exactly.
+    exact = torch.float32 if max(counts) < 2**22 else torch.float64
+    lengths = torch.tensor(counts, dtype=exact) / max(counts)
     return pad_sequence(clips, batch_first=True), lengths.to(clips[0].device)
 
 

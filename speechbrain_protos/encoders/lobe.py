@@ -101,7 +101,7 @@ class LobeEncoder(Encoder):
         for frames, lengths in batches:
             if lengths is not None:
                 frames = frames[self.mask(frames, (lengths * frames.shape[1]).round())]
-            rows = frames.flatten(0, -2).double().cpu()
+            rows = frames.flatten(0, -2).cpu().double()
             sums += torch.stack([rows.pow(power).sum(dim=0) for power in range(3)])
         self.mean.copy_(sums[1] / sums[0])
         if self._scales:

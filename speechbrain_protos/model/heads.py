@@ -46,7 +46,7 @@ class Head(nn.Module):
 
 
 class LinearHead(nn.Linear, Head, names=["linear"]):
-    reads = ("classifier_bias",)
+    reads = ("classifier_bias", "classifier_norm")
 
     def __init__(self, shape: Architecture):
         super().__init__(shape.dim, shape.num_classes, bias=shape.bias)
@@ -118,6 +118,19 @@ class NamedHead(Head, names=["named"]):
 
     def _free_logits(self, embeddings: Tensor) -> Tensor:
         return linear(embeddings[:, self.named.shape[1] :], self.free)
+
+
+class NormedHead(Head, names=["normed"]):
+    """AST's: a LayerNorm, and then a linear layer."""
+
+    def __init__(self, shape: Architecture):
+        super().__init__()
+        self.norm = nn.LayerNorm(shape.dim)
+        self.linear = nn.Linear(shape.dim, shape.num_classes, bias=shape.bias)
+        self.register_buffer("temperature", torch.tensor(1.0))
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return self.linear(self.norm(embeddings)) / self.temperature
 
 
 class CosineHead(nn.Linear, Head, names=["cosine"]):

@@ -83,11 +83,14 @@ class Network(nn.Module):
     def hear(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
         return self(self.features(wavs, lengths))
 
-    def features(self, wavs: Tensor, lengths: Tensor | None = None) -> list[Features]:
+    def features(
+        self, wavs: Tensor, lengths: Tensor | None = None, main: Features | None = None
+    ) -> list[Features]:
+        """Each encoder's. The main one hears `main`, if given, such as a mixture of the clips."""
+        first = self.encoder.features(*(main or (wavs, lengths)))
         if self.measures and self.training:  # measuring is slow, and only the free part is trained
-            unmeasured = wavs.new_zeros(len(wavs), 1, self.measures.dim)
-            return [self.encoder.features(wavs, lengths), (unmeasured, None)]
-        return [encoder.features(wavs, lengths) for encoder in self.encoders]
+            return [first, (wavs.new_zeros(len(wavs), 1, self.measures.dim), None)]
+        return [first, *(branch.features(wavs, lengths) for branch in self.encoders[1:])]
 
     def forward(
         self, features: Sequence[Features], mix: Callable[[Tensor], Tensor] | None = None

@@ -42,6 +42,11 @@ class Objective:
         """Whether the named dimensions are measured in the audio, and not learnt."""
         return self.network.get("head") == "named"
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether its explanations or its solution need logits that are linear in the embedding."""
+        return self.uses_factors or self.closed_form
+
     def is_glass_box(self, free_dim: int | None) -> bool:
         """With no free dimensions, such a model has no encoder and needs no epochs."""
         return self.measures and free_dim == 0

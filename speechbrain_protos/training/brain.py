@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import speechbrain as sb
 from torch import Tensor
 
-from speechbrain_protos.data.augment import Mixup, augment
+from speechbrain_protos.data.augment import Mixup, augment, mix
 from speechbrain_protos.data.batches import Batch
 from speechbrain_protos.encoders.base import Features
 from speechbrain_protos.prototypes.shapes import as_shares
@@ -69,7 +69,8 @@ class PrototypeBrain(ResumableBrain):
 
     def _augmented(self, batch: Batch) -> tuple[list[Features], Tensor, Any, Mixup | None]:
         features, targets, factors = batch.features, batch.labels, batch.factors
-        if self.settings.trains_on_waveforms:
+        settings, encoder, mixup = self.settings, self.network.encoder, None
+        if settings.trains_on_waveforms:
             wavs, lengths = features[0]
             if (wav_augment := self.hparams.wav_augment) is not None:
                 lengths = wavs.new_ones(len(wavs)) if lengths is None else lengths.float()
@@ -77,8 +78,15 @@ class PrototypeBrain(ResumableBrain):
                 replicate = getattr(wav_augment, "replicate_labels", lambda labels: labels)
                 targets = replicate(targets)
                 factors = None if factors is None else replicate(factors)
-            features = self.network.features(wavs, lengths)
-        augmented, mixup = augment(features[0], self.settings)
+            heard = wavs, lengths
+            if settings.mixup_waveforms:
+                heard, mixup = mix(heard, settings)
+            features = self.network.features(wavs, lengths, main=heard)
+        if not settings.mixup_waveforms:
+            main, mixup = mix(features[0], settings)
+            features = [main, *features[1:]]
+        masked = encoder.unnormalised_zero if settings.mask_before_norm else 0.0
+        augmented = augment(features[0], settings, masked)
         if mixup is not None:
             targets = mixup(as_shares(targets, self.network.architecture.num_classes))
             factors = None if factors is None else mixup(factors)

@@ -108,6 +108,7 @@ def build_learner(
             settings.embedding_dim or settings.hidden_dim or prosody or branch or chosen
         ),
         "prosody": prosody,
+        "head": "normed" if settings.classifier_norm and not objective.is_linear else "linear",
         "measures": measured_factors(settings, table).arguments() if branch else None,
         "bias": settings.classifier_bias and not objective.uses_factors,
         **_network_for(settings, loss.needs if fit_loss and isinstance(loss, Loss) else {}),

@@ -14,7 +14,7 @@ from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
 
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, first_line
-from speechbrain_protos.files import atomic_folder, flush_to_disk
+from speechbrain_protos.files import atomic_file, atomic_folder, flush_to_disk
 from speechbrain_protos.training.build import Learner
 
 CHECKPOINT_FORMAT = 1
@@ -77,6 +77,13 @@ class SafeCheckpointer(Checkpointer):
             self.delete_checkpoints(importance_keys=[_position, _score], verbosity=logging.DEBUG)
 
         on_main(write)
+
+    def drop_optimizer_state(self) -> None:
+        """Adam's moments are twice the size of the weights. The learning rates stay."""
+        for path in self.checkpoints_dir.glob("CKPT*/optimizer.ckpt"):
+            saved = torch.load(path, "cpu", weights_only=True)
+            with atomic_file(path) as partial:
+                torch.save(saved | {"state": {}}, partial)
 
     def recover(self, best: bool = False) -> int | None:
         """Load the latest checkpoint, or the best, and return its epoch."""

@@ -66,14 +66,25 @@ def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
         used |= FactorSettings.model_fields.keys() - {"factor_weight", "free_weight"}
     cause = f"the objective {settings.objective}" if settings.loss is None else "your own loss"
     groups = {*ObjectiveSettings.model_fields, *FactorSettings.model_fields, "classifier_bias"}
-    yield cause, groups - used
+    yield cause, (groups - used) | ({"classifier_norm"} - (set() if objective.is_linear else used))
+    if settings.encoder != "ast":
+        yield "an encoder other than ast", {"centre_crop", "mask_before_norm"}
+    if not settings.mixup:
+        yield "mixup 0", {"mixup_waveforms"}
     if settings.prototypes is not None:
         yield "your own prototypes", {"codebook", "scale"} & used
     if settings.freeze:
-        yield "freeze", {"encoder_lr", "frequency_mask", "time_mask", "time_shift"}
+        yield (
+            "freeze",
+            {"encoder_lr", "frequency_mask", "time_mask", "time_shift", "mask_before_norm"},
+        )
     if settings.opt_class is not None:
         rate = getattr(settings.opt_class, "keywords", {}).get("lr", settings.lr)
-        yield "opt_class", {"betas", "weight_decay"} | ({"lr"} if rate != settings.lr else set())
+        yield (
+            "opt_class",
+            {"betas", "weight_decay", "decoupled_decay"}
+            | ({"lr"} if rate != settings.lr else set()),
+        )
     if not settings.has_schedule:
         cause = "opt_class and no schedule" if settings.lr_annealing is None else "lr_annealing"
         yield cause, {"schedule", "warmup_steps", "lr_decay", "lr_decay_from"}

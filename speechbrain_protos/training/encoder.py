@@ -76,6 +76,8 @@ def _arguments(settings: ModelSettings, longest_seconds: float) -> dict[str, Any
         raise unknown_name(f"{settings.encoder} option", min(unknown), known)
     if settings.encoder_source is not None:
         arguments["source"] = settings.encoder_source
+    if settings.centre_crop and "centre_crop" in known:
+        arguments["centre_crop"] = True
     if arguments.get("frames") == "auto":
         arguments["frames"] = min(_MOST_AST_FRAMES, 64 * math.ceil(100 * longest_seconds / 64))
     if settings.tiny:

@@ -17,7 +17,15 @@ from tqdm import tqdm
 
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.data.batches import Batch, Examples
-from speechbrain_protos.distributed import gather, rank, share_buffers, world_size, wrapped
+from speechbrain_protos.distributed import (
+    gather,
+    on_main,
+    rank,
+    share_buffers,
+    vote,
+    world_size,
+    wrapped,
+)
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.training.build import Learner
 from speechbrain_protos.training.interrupts import Interrupted, StopRequest
@@ -70,6 +78,8 @@ class ResumableBrain(UpdatingBrain):
             with self._stop, self._progress_bar() as self._bar:
                 for epoch in self.epoch_counter:
                     self._fit_epoch(epoch, train, valid)
+            if not settings.keep_optimizer:
+                on_main(self.checkpointer.drop_optimizer_state)
         self.history = self.progress.history  # an earlier checkpoint holds only a part
         return self.checkpointer.recover(best=settings.test_epoch == "best") or 0
 
@@ -107,6 +117,8 @@ class ResumableBrain(UpdatingBrain):
                 )
             action = "Testing" if settings.test_only else "Resuming"
             logger.info("%s after %d epochs and %d batches.", action, done, self.step)
+            if done and not (self.optimizer.state or settings.test_only or done == settings.epochs):
+                logger.info("The optimiser has no stored moments, so it starts afresh.")
         self._start_schedule()
 
     @torch.no_grad()
@@ -114,7 +126,7 @@ class ResumableBrain(UpdatingBrain):
         with self.evaluation_ctx:
             predictions = self.compute_forward(batch, stage)
             loss = self.compute_objectives(predictions, batch, stage)
-        accuracy = (predictions.logits.argmax(dim=1) == batch.labels).double().mean()
+        accuracy = (predictions.logits.argmax(dim=1) == batch.labels).cpu().double().mean()
         self.terms = {**self.terms, "accuracy": accuracy}
         if stage == sb.Stage.TEST:
             self._embeddings.append(predictions.embeddings.cpu())
@@ -188,7 +200,7 @@ class ResumableBrain(UpdatingBrain):
     def _save_or_stop(
         self, due: bool, end_of_epoch: bool, score: list[float] | None = None
     ) -> None:
-        save, signal = self._vote(due, self._stop.number)
+        save, signal = vote(due, self._stop.number)
         if save or signal:
             step = self.batches_per_epoch if end_of_epoch else self.step
             self.checkpointer.save(self.epoch_counter.current, step, end_of_epoch, score)

@@ -17,8 +17,9 @@ _PROSODY_RATES = {"network.prosody.": 1e-3, "network.prosody_coder.": 1e-2}
 
 def make_optimizer(learner: nn.Module, settings: OptimiserSettings) -> Optimizer:
     """Parts with a rate of their own get a group of their own."""
+    adam = torch.optim.AdamW if settings.decoupled_decay else torch.optim.Adam
     opt_class = settings.opt_class or partial(
-        torch.optim.AdamW, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
+        adam, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
     )
     usual = getattr(opt_class, "keywords", {}).get("lr", settings.lr)
     rates = {

@@ -6,9 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
 from filelock import FileLock, Timeout
 from torch import nn
 
+from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import RECIPES, Hparams
 from speechbrain_protos.config.settings import FREE, REVISED, Settings
 from speechbrain_protos.distributed import on_main, rank
@@ -56,6 +58,7 @@ class Begun(NamedTuple):
 
     format: int
     identity: dict[str, Any]
+    encoder_source: str | None  # it may move, so it is no part of the identity
 
 
 def begun(folder: Path) -> Begun | None:
@@ -63,7 +66,7 @@ def begun(folder: Path) -> Begun | None:
         return None
     try:
         stored = read_json(folder / "run.json")
-        run = Begun(int(stored["format"]), dict(stored["identity"]))
+        run = Begun(int(stored["format"]), dict(stored["identity"]), _encoder_source(folder))
     except (OSError, ValueError, KeyError, TypeError):
         raise InputError(
             f"{folder} holds a run with no readable run.json. Choose another output_folder."
@@ -73,11 +76,20 @@ def begun(folder: Path) -> Begun | None:
     return run
 
 
+def _encoder_source(folder: Path) -> str | None:
+    with suppress(OSError, ValueError, KeyError, yaml.YAMLError):
+        entries = nodes.top_level((folder / "hyperparams.yaml").read_text("utf-8"))
+        return yaml.safe_load(nodes.text(entries["encoder_source"]))
+    return None
+
+
 def as_begun(hparams: Hparams, run: Begun | None) -> Hparams:
     """Undo what our own YAML files have gained since the run began, so that it can resume."""
     if run is None or not hparams.path.resolve().is_relative_to(RECIPES.resolve()):
         return hparams
     before, now = _defaults() | run.identity, _plain_settings(hparams)
+    now["encoder_source"] = hparams.settings.encoder_source
+    before["encoder_source"] = (run.format == 1 and run.encoder_source) or now["encoder_source"]
     ours = now.keys() - run.identity.keys() | (
         Settings.names(REVISED) if run.format == 1 else set()
     )

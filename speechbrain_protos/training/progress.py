@@ -20,7 +20,7 @@ class Totals(Counter):
     """Weighted sums of named values."""
 
     def add(self, values: dict[str, Tensor], weight: int) -> None:
-        numbers = torch.stack([v.detach().double().cpu() for v in values.values()]).tolist()
+        numbers = torch.stack([v.detach().cpu().double() for v in values.values()]).tolist()
         self.update({name: weight * n for name, n in zip(values, numbers, strict=True)})
         self["weight"] += weight
 

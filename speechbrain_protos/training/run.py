@@ -67,7 +67,8 @@ class Run:
             if not settings.freeze or settings.trains_on_waveforms:
                 raise InputError(
                     f"The objective {settings.objective} is solved from a frozen encoder's cached "
-                    "vectors. Pass --freeze True, and leave out sentence_len and wav_augment."
+                    "vectors. Pass --freeze True, and leave out sentence_len, wav_augment and "
+                    "mixup_waveforms."
                 )
             # It gets held-out scores without giving up any clips.
             settings = settings.model_copy(

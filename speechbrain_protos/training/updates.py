@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.batches import Batch
-from speechbrain_protos.distributed import Vote
+from speechbrain_protos.distributed import vote
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.training.build import Learner
 from speechbrain_protos.training.checkpoints import SafeCheckpointer
@@ -32,7 +32,7 @@ class UpdatingBrain(sb.Brain):
             checkpointer=SafeCheckpointer(settings.output_folder / "save", learner),
         )
         self.learner, self.network, self.settings = learner, learner.network, settings
-        self._vote, self._skipped, self._finite = Vote(), 0, True
+        self._skipped, self._finite = 0, True
         self._statistics: list[tuple[Any, Tensor]] = []
 
     def init_optimizers(self) -> None:
@@ -64,7 +64,7 @@ class UpdatingBrain(sb.Brain):
         norm = nn.utils.clip_grad_norm_(self.learner.parameters(), self.settings.max_grad_norm)
         # Gradients overflow routinely in fp16, where the scaler skips the update by itself.
         sound = self._finite and (self.scaler.is_enabled() or norm.isfinite())
-        if any(self._vote(not sound)):
+        if any(vote(not sound)):
             self._skipped += 1
             for buffer, before in self._statistics:
                 buffer.copy_(before)

@@ -1,5 +1,5 @@
 # ESC-50 with AST.
-# These are the paper's settings.
+# These are the paper's settings, which are those of AST's own code.
 # "open" marks a value that the paper does not give.
 
 data_folder: !PLACEHOLDER
@@ -18,6 +18,8 @@ encoder_options:
     frames: 512
     mean: -6.6268077
     std: 5.358466
+centre_crop: True
+classifier_norm: True
 
 objective: prototypes
 codebook: orthogonal
@@ -26,10 +28,15 @@ weight: null  # 1/k
 
 frequency_mask: 24
 time_mask: 96
+mask_before_norm: True
 
 number_of_epochs: 25
 batch_size: 48  # for each GPU
 lr: 0.00001  # 0.0001 without AudioSet weights
+betas: [0.95, 0.999]
+weight_decay: 0.0000005
+decoupled_decay: False
 schedule: step
 lr_decay: 0.85
 lr_decay_from: 5
+keep_optimizer: False  # once the run is finished

@@ -32,10 +32,12 @@ time_mask: 96
 
 # All open. Most follow ESPnet's reproduction of BEATs on ESC-50.
 number_of_epochs: 100
-batch_size: 128  # for each GPU
+batch_size: 32  # for each GPU
+grad_accumulation_factor: 4  # 128 clips an update, within 24 GB; 1 on four GPUs
 lr: 0.0001
 betas: [0.9, 0.98]
 weight_decay: 0.01
 schedule: cosine
 warmup_steps: 300
 label_smoothing: 0.1
+keep_optimizer: False  # once the run is finished

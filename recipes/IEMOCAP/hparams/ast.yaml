@@ -16,6 +16,8 @@ encoder: ast
 encoder_source: MIT/ast-finetuned-audioset-10-10-0.4593
 encoder_options:
     frames: 1024  # open
+centre_crop: True
+classifier_norm: True
 
 objective: prototypes
 codebook: orthogonal
@@ -25,11 +27,16 @@ weight: null  # 1/k
 # Open; as on ESC-50.
 frequency_mask: 24
 time_mask: 96
+mask_before_norm: True
 
 # All open; as on ESC-50.
 number_of_epochs: 25
 batch_size: 24  # for each GPU
 lr: 0.00001
+betas: [0.95, 0.999]
+weight_decay: 0.0000005
+decoupled_decay: False
 schedule: step
 lr_decay: 0.85
 lr_decay_from: 5
+keep_optimizer: False  # once the run is finished

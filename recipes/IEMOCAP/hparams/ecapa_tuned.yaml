@@ -36,3 +36,4 @@ lr: 0.001
 weight_decay: 0.01
 schedule: cosine
 warmup_steps: 200
+keep_optimizer: False  # once the run is finished

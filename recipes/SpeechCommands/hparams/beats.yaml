@@ -44,3 +44,4 @@ weight_decay: 0.01
 schedule: cosine
 warmup_steps: 300
 label_smoothing: 0.1
+keep_optimizer: False  # once the run is finished
