@@ -1,15 +1,20 @@
 """Encoders at a clip's own length, against transformers' padding.
 
-python benchmarks/encoders.py [ast] [whisper]
+python benchmarks/encoders.py [ast] [whisper] [sizes]
 """
 
+import time
 from functools import partial
 
+import numpy as np
 import torch
 import transformers
-from common import DEVICE, race, run_named
+from common import DEVICE, data, hparams, race, run_named, scratch
 
+from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.encoders import ASTEncoder, WhisperEncoder
+from speechbrain_protos.training.fit import fit_and_publish
+from speechbrain_protos.training.run import Run
 
 
 def ast() -> None:
@@ -26,10 +31,10 @@ def ast() -> None:
         encoder.zero_grad()
         encoder.embed(features).square().sum().backward()
 
-    for seconds, frames in ((1, 128), (5, 512)):
+    for length, frames in ((1, 128), (5, 512)):
         encoder = ASTEncoder(source=None, frames=frames).to(DEVICE)
-        features, _ = encoder.features(torch.randn(clips, 16_000 * seconds, device=DEVICE))
-        name = f"AST on {seconds} s at {frames} frames"
+        features, _ = encoder.features(torch.randn(clips, 16_000 * length, device=DEVICE))
+        name = f"AST on {length} s at {frames} frames"
         race(name, partial(ours, encoder, features), peer, rounds, warm=DEVICE != "cpu")
 
 
@@ -48,5 +53,26 @@ def whisper() -> None:
     race("Frozen Whisper on 1 s", lambda: encoder(wavs.to(DEVICE)), peer, rounds=3)
 
 
+def sizes() -> None:
+    """Five-fold accuracy of `ridge` with no views, and the time of its features, by Whisper's size."""
+    for corpus in ("commands10", "emodb", "esc10"):
+        checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
+        for size in ("tiny", "base", "small"):
+            options = {"objective": "ridge", "views": 0, "encoder_source": f"openai/whisper-{size}"}
+            shared, options["cache_folder"] = {}, scratch()
+            runs = [
+                Run(hparams(data(f"{corpus}.csv"), test_fold=fold, **options), checked, shared)
+                for fold in range(1, 6)
+            ]
+            start = time.process_time()
+            runs[0].cache(runs[0].encoder)
+            cost = time.process_time() - start
+            tests = [fit_and_publish(run, scores_only=True)["test"] for run in runs]
+            accuracy = np.average(
+                [t["accuracy"] for t in tests], weights=[t["count"] for t in tests]
+            )
+            print(f"{corpus}, {size}: {accuracy:.1%}; features in {cost:.0f} s of CPU", flush=True)
+
+
 if __name__ == "__main__":
-    run_named([ast, whisper])
+    run_named([ast, whisper, sizes])

@@ -6,31 +6,33 @@ The weights are random, and the clips are 1,920 five-second noises, read from th
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import soundfile
+import speechbrain as sb
 from common import brain_for, scratch, seconds
 
-from speechbrain_protos.data.batches import Batch, Loader
-from speechbrain_protos.training import cache
+from speechbrain_protos.data import cache
+from speechbrain_protos.data.batches import Batch
 
 BEATS = {"deep_norm": True, "relative_position_embedding": True, "gru_rel_pos": True}
 ENCODERS = {"ast": ({"source": None, "frames": 512}, 48), "beats": ({"config": BEATS}, 128)}
 waits: list[float] = []
 
 
-def timed(loader: Loader, read=Loader.__iter__) -> Iterator[Batch]:
+def timed(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Note how long the loop waits for each batch. The GPU may be busy meanwhile."""
     start = time.perf_counter()
-    for batch in read(loader):
+    for batch in batches:
         waits.append(time.perf_counter() - start)
         yield batch
         start = time.perf_counter()
 
 
 if __name__ == "__main__":
-    Loader.__iter__, cache.MEMORY_BYTES = timed, 0
+    cache.MEMORY_BYTES = 0
     folder, draw = scratch(), np.random.default_rng(0)
     for index in range(2_400):
         (folder / str(index % 50)).mkdir(exist_ok=True)
@@ -49,7 +51,8 @@ if __name__ == "__main__":
             )
             brain.train(train, [])  # warms up
             waits.clear()
-            elapsed = seconds(lambda brain=brain: brain._fit_train(brain.train_loader, 1, False))
+            batches = timed(brain.examples.epoch(train, 2, brain.batches_per_epoch))
+            elapsed = seconds(partial(brain._run_stage, sb.Stage.TRAIN, batches, 2))
             print(
                 f"{encoder}, {precision}: {len(waits) * size / elapsed:.0f} clips a second, "
                 f"{sum(waits) / elapsed:.1%} of the time waiting for data",

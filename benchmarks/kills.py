@@ -2,8 +2,8 @@
 
     python benchmarks/kills.py [KILLS]
 
-Each trial starts from an empty cache, with dropout, mixup and augmentation on, and gets one
-`kill -9` at a uniformly random moment between its start and the end of its report.
+Each trial starts from an empty cache, with views, dropout, mixup, a SpeechBrain scheduler and a loss
+that has parameters. It gets one `kill -9` at a uniformly random moment before the end of its report.
 """
 
 import random
@@ -16,21 +16,18 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from helpers import TINY, assert_same_weights, run_ranks, start_ranks, write_corpus
 
-NOISY = ("--encoder", "ecapa", "--dropout", 0.2, "--mixup", 0.5, "--noise", 0.1)
+from speechbrain_protos.config.hparams import bundled_hparams
+
+NOISY = ("--dropout", 0.2, "--mixup", 0.5, "--noise", 0.1, "--views", 2, "--objective", "center")
 NOISY += ("--number_of_epochs", 4, "--min_batches", 4, "--ckpt_interval_steps", 1)
+SCHEDULER = "lr_annealing: !new:speechbrain.nnet.schedulers.NewBobScheduler [0.01, 0.5, 0.3]\n"
 
 
 def command(manifest: Path, run: Path) -> list:
-    return [
-        "train",
-        manifest,
-        "--output_folder",
-        run,
-        "--cache_folder",
-        run / "cache",
-        *TINY,
-        *NOISY,
-    ]
+    recipe = manifest.with_name("recipe.yaml")
+    recipe.write_text(bundled_hparams("ecapa").read_text() + SCHEDULER)
+    folders = ("--data_folder", manifest, "--output_folder", run, "--cache_folder", run / "cache")
+    return ["train", recipe, *folders, *TINY, *NOISY]
 
 
 def stage(run: Path) -> str:

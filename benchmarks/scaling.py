@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, as their input grows.
 
-python benchmarks/scaling.py [corpus] [recording] [codebook] [comparison]
+python benchmarks/scaling.py [corpus] [recording] [many_clips] [codebook] [comparison]
 """
 
 import os
@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import soundfile
-from common import data, run_named, scratch
+from common import data, model, rows, run_named, scratch
 
 COMMAND = ["-m", "speechbrain_protos"]
 
@@ -37,21 +37,52 @@ def corpus() -> None:
     for count in (10_583, 105_829):
         (folder / "clips.csv").write_text("\n".join(lines[: count + 1]))
         run = ["train", folder / "clips.csv", "--output_folder", scratch(), "--noprogressbar"]
-        run += ["--cache_folder", scratch(), "--encoder", "ecapa", "--tiny", "--batch_size", 128]
+        run += [
+            "--cache_folder",
+            scratch(),
+            "--encoder",
+            "ecapa",
+            "--tiny",
+            "--batch_size",
+            128,
+            "--views",
+            0,
+        ]
         times.append(measure(f"{count:,} clips", *COMMAND, *run, "--number_of_epochs", 1))
     print(f"{times[1] / times[0]:.1f} x the time")
 
 
 def recording() -> None:
-    """`predict` with the default model, on one minute and on one hour at 44.1 kHz."""
-    run, draw = scratch(), np.random.default_rng(0)
-    train = ["train", data("emodb.csv"), "--output_folder", run, "--debug", "--noprogressbar"]
-    measure("training", *COMMAND, *train)
+    """`predict` and `detect` with the default model, on one minute and on one hour at 44.1 kHz."""
+    folder, draw = scratch(), np.random.default_rng(0)
     for minutes in (1, 60):
-        with soundfile.SoundFile(run / "long.wav", "w", 44_100, 1) as file:
-            for _ in range(minutes):
-                file.write(draw.normal(0, 0.05, 60 * 44_100))
-        measure(f"{minutes} min", *COMMAND, "predict", run / "model", run / "long.wav")
+        with soundfile.SoundFile(folder / "long.wav", "w", 44_100, 1) as file:
+            for _ in range(6 * minutes):  # a second of noise in every ten
+                file.write(draw.normal(0, 0.05, 441_000) * np.repeat([1] + [0.01] * 9, 44_100))
+        for command in (["predict", "--timeline"], ["detect"]):
+            arguments = [*command, model("commands10"), folder / "long.wav"]
+            measure(f"{command[0]}, {minutes} min", *COMMAND, *arguments)
+
+
+def many_clips() -> None:
+    """The other commands on ten times the clips of `commands10.csv`, each cut to a quarter second."""
+    folder, lines = scratch(), rows(data("commands10.csv"))
+    for number in range(10 * len(lines)):
+        row = lines[number % len(lines)]
+        (path := folder / f"clips/{row['label']}/{number}.wav").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        samples = soundfile.read(data(row["path"]))[0]
+        soundfile.write(path, samples[2_000 + 300 * (number // len(lines)) :][:4_000], 16_000)
+    clips, ridge = folder / "clips", folder / "ridge"
+    cache = ["--cache_folder", folder / "cache"]
+    for command in (
+        ["train", clips, "--objective", "ridge", "--views", 0, *cache, "--output_folder", ridge],
+        ["teach", ridge / "model", clips, *cache, "--output_folder", folder / "taught"],
+        ["evaluate", ridge / "model", clips, "--output_folder", folder / "scores"],
+        ["embed", ridge / "model", clips, "--output", folder / "embeddings.npz"],
+    ):
+        measure(command[0], *COMMAND, *command)
 
 
 def codebook() -> None:
@@ -78,4 +109,4 @@ def comparison() -> None:
 
 
 if __name__ == "__main__":
-    run_named([corpus, recording, codebook, comparison])
+    run_named([corpus, recording, many_clips, codebook, comparison])

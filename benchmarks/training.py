@@ -17,16 +17,18 @@ from torch import nn
 from speechbrain_protos.data import cache
 from speechbrain_protos.losses import CrossEntropyLoss
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.progress import Totals
 
 
 def one_epoch(brain: PrototypeBrain, train: list[int]) -> None:
-    brain.epoch_counter.limit = brain.epoch_counter.current + 1
-    brain.train(train, [])
+    if not brain.epoch_counter.current:
+        brain.epoch_counter.limit = 1
+        brain.train(train, [])
+    else:
+        brain._fit_epoch(1, train, [])
 
 
 def stock_dataset(brain: PrototypeBrain, indices: list[int], read: object) -> DynamicItemDataset:
-    clips, labels = brain.examples.clips, brain.examples.labels
+    clips, labels = [take.clip for take in brain.examples.takes], brain.examples.labels
     rows = {str(i): {"path": str(clips[i].path), "label": int(labels[i])} for i in indices}
     dataset = DynamicItemDataset(rows)
     dataset.add_dynamic_item(read, takes="path", provides="sig")
@@ -52,7 +54,7 @@ def step() -> None:
         brain.step = 1
 
         def update(brain: PrototypeBrain, batch: object, loss: nn.Module) -> None:
-            brain.modules.loss.loss, brain.progress.totals = loss, Totals()
+            brain.modules.loss.loss = loss
             brain.fit_batch(batch)
 
         ours, peer = (
@@ -74,7 +76,7 @@ def esc_input() -> None:
         return torchaudio.compliance.kaldi.fbank(wav[None], num_mel_bins=128, window_type="hanning")
 
     stock = make_dataloader(stock_dataset(brain, train, read), batch_size=32)
-    race("ESC input", lambda: list(brain.loader(train)), lambda: list(stock), rounds=3)
+    race("ESC input", lambda: list(brain.examples.loader(train)), lambda: list(stock), rounds=3)
 
 
 class PlainBrain(sb.Brain):
@@ -106,7 +108,10 @@ def uneven_epoch() -> None:
 
 
 def cached() -> None:
-    """All 400 updates of the default run, with its log and checkpoints, against a bare loop."""
+    """All 400 updates of the default run, with its log and checkpoints, against a bare loop.
+
+    Both have the same layers, dropout and optimiser.
+    """
     rounds = 3
     brains = [brain_for(data("emodb.csv"), "whisper") for _ in range(rounds)]
     brain, train = brains[0]

@@ -42,6 +42,20 @@ def test_two_ranks_take_the_step_of_the_joint_batch(manifest, tmp_path, objectiv
     assert_same_weights(*runs, atol=2e-4, rtol=1e-3)
 
 
+def test_two_ranks_agree_with_one_on_views_crops_and_a_scheduler(manifest, tmp_path):
+    (tmp_path / "own.yaml").write_text(
+        "freeze: True\nembedding_dim: 8\nsentence_len: 0.3\nnum_workers: 0\n"
+        "opt_class: !name:torch.optim.SGD {lr: 0.03, momentum: 0.9}\n"
+        "lr_annealing: !new:speechbrain.nnet.schedulers.NewBobScheduler [0.03, 0.5, 0.9]\n"
+    )
+    arguments = ["train", tmp_path / "own.yaml", "--data_folder", manifest, *TINY, "--views", 2]
+    arguments += ["--number_of_epochs", 3, "--min_batches", 1, "--output_folder"]
+    assert run_ranks([*arguments, tmp_path / "two", "--batch_size", 4], ranks=2) == [0, 0]
+    run_cli(*arguments, tmp_path / "one").succeeds()
+    assert "lr: 1.500e-02" in (tmp_path / "two/train_log.txt").read_text()
+    assert_same_weights(tmp_path / "one", tmp_path / "two", atol=2e-4, rtol=1e-3)
+
+
 def test_beats_drops_layers_on_two_ranks(manifest, tmp_path):
     options = "{config: {encoder_layerdrop: 0.5}}"
     arguments = ["train", manifest, "--output_folder", tmp_path, *TINY, "--encoder", "beats"]

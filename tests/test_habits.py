@@ -168,6 +168,22 @@ def test_settings_that_cannot_work_together_are_named(recipe):
     run_cli("train", *recipe(loss)).fails("Your loss needs", "objective aam")
 
 
+def test_slips_are_named_before_any_work(recipe, trained, tmp_path, monkeypatch):
+    run_cli("train", *recipe("lr: 0.1\nlr: 0.2\n")).fails("sets lr a second time")
+    blocked = tmp_path / "run.yaml/folder"  # even root can't write under a file
+    for option in ("output_folder", "cache_folder"):
+        run_cli("train", *recipe("", f"--{option}", blocked)).fails(
+            "Cannot write in", f"--{option}"
+        )
+    run_cli("export", trained() / "model", "--onnx", blocked / "a.onnx").fails("Cannot write in")
+
+    def not_on_the_hub(name, **options):
+        raise OSError("404")
+
+    monkeypatch.setattr("speechbrain_protos.model.folder.snapshot_download", not_on_the_hub)
+    run_cli("predict", "txrun/model", "a.wav").fails("As a path", "As a Hub name: 404")
+
+
 def test_tensorboard_goes_on_where_it_stopped(recipe, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 
+import av
 import numpy as np
 import soundfile
 from numpy.random import Generator
@@ -76,7 +77,13 @@ def clipped(wav: np.ndarray) -> np.ndarray:
 def compressed(wav: np.ndarray) -> np.ndarray:
     """Through Opus, at about 12 kbit/s."""
     file = io.BytesIO()
-    soundfile.write(file, wav, SAMPLE_RATE, "OPUS", format="OGG", compression_level=0.975)
+    with av.open(file, "w", format="ogg") as container:
+        track = container.add_stream("libopus", rate=SAMPLE_RATE, layout="mono", bit_rate=12_000)
+        frame = av.AudioFrame.from_ndarray(
+            wav.astype(np.float32)[None], format="flt", layout="mono"
+        )
+        frame.sample_rate = SAMPLE_RATE
+        container.mux([*track.encode(frame), *track.encode(None)])
     return soundfile.read(io.BytesIO(file.getvalue()))[0]
 
 

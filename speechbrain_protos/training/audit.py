@@ -66,11 +66,15 @@ def fit_rejection(trained: Trained, vectors: dict[int, Tensor]) -> Rejection:
         trained.train,
         trained.valid,
     )
-    if valid is None:
-        return Rejection(problem="it was trained without a validation split; set --valid_fraction")
+    if valid is None or len(valid.indices) < 4:
+        return Rejection(
+            problem="it had too few held-out clips; add clips, or set --valid_fraction"
+        )
     # Ridge's held-out clips are training clips too. Some are kept out of the components.
-    count = len(valid.indices) // (3 if trained.ridge else 1)
-    held = list(valid.indices[: min(max(2, count), _MOST_HELD_OUT)])
+    count = len(valid.indices)
+    if set(valid.indices) & set(train.indices):
+        count = max(count // 3, min(count // 2, 20))
+    held = list(valid.indices[: min(count, _MOST_HELD_OUT)])
     rest = sorted(set(train.indices) - set(held))
     rows = [vectors[index][None] for index in rest]
     if network.encoder.frozen and not examples.settings.trains_on_waveforms:
