@@ -89,7 +89,7 @@ def summarise(
 
 
 def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
-    return {
+    return results.get("explanation", {}) | {
         f"{figure}_{factor}": figures[figure]
         for factor, figures in results.get("factors", {}).items()
         for figure in ("readout", "label_only", "leakage")

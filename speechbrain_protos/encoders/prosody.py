@@ -2,7 +2,7 @@
 
 Speech encoders discard much of both, and a few hundred clips can't teach a generic network to
 recover them. This one is shaped for the job: it weighs every possible period in every frame,
-and it averages power and not log power. It learns from the clips' factor codes alone.
+and it averages power and not log power. So it reads them fairly well before any training.
 """
 
 import math
