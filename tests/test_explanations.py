@@ -70,7 +70,7 @@ def test_a_stored_model_answers_as_its_run_did(trained, arguments):
     run_cli("export", run / "model", "--onnx", run / "a.onnx").fails("Praat", "joint")
 
 
-def test_the_named_part_is_scored_alone(trained, tmp_path):
+def test_the_named_part_is_scored_alone(trained, manifest):
     run = trained("--objective", "factors", "--mixup", 0.5)
     classifier, rows = Classifier(run / "model"), read_csv(run / "predictions.csv")
     embeddings = classifier.embed([row["path"] for row in rows])
@@ -79,6 +79,7 @@ def test_the_named_part_is_scored_alone(trained, tmp_path):
     figures = results(run)["explanation"]
     assert figures["named_only"] == np.mean(guesses == [row["label"] for row in rows])
     assert figures["agreement"] == np.mean(guesses == [row["predicted"] for row in rows])
+    assert classifier.evaluate(manifest, test_fold=1)["explanation"] == pytest.approx(figures, 1e-3)
 
 
 def test_an_explanation_says_when_the_reason_has_no_name(trained):

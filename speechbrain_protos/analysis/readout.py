@@ -43,7 +43,7 @@ def factor_figures(
 ) -> dict[str, dict[str, Any]]:
     """Each factor's share of the evidence, readout, leakage and response on the test clips."""
     network, description = model
-    shares = _shares(model, test)
+    shares = _shares(model, test.embeddings)
     if isinstance(network.head, NamedHead):  # what is measured can't be misread
         return {name: {"share": share} for name, share in shares.items()}
     seen, free = (network.class_part(split.embeddings).numpy() for split in (train, test))
@@ -65,24 +65,24 @@ def factor_figures(
     }
 
 
-def named_part(model: Model, split: Split) -> dict[str, float]:
+def named_part(model: Model, embeddings: Tensor, labels: Tensor) -> dict[str, float]:
     """The named dimensions alone: their accuracy, how often they give the model's answer, and
     their share of the evidence."""
     weight, count = (
         model.network.head.calibrated_weight.detach().cpu(),
         model.network.architecture.factor_dim,
     )
-    named = (split.embeddings[:, :count] @ weight[:, :count].T).argmax(dim=1)
+    named, whole = ((embeddings[:, :n] @ weight[:, :n].T).argmax(dim=1) for n in (count, None))
     return {
-        "named_only": (named == split.labels).double().mean().item(),
-        "agreement": (named == split.answers(model).guesses).double().mean().item(),
-        "named_share": min(1.0, sum(_shares(model, split).values())),
+        "named_only": (named == labels).double().mean().item(),
+        "agreement": (named == whole).double().mean().item(),
+        "named_share": min(1.0, sum(_shares(model, embeddings).values())),
     }
 
 
-def _shares(model: Model, split: Split) -> dict[str, float]:
+def _shares(model: Model, embeddings: Tensor) -> dict[str, float]:
     weight = model.network.head.calibrated_weight.detach().cpu()
-    rows = [dimension_shares(relevance(part, weight)) for part in split.embeddings.split(64)]
+    rows = [dimension_shares(relevance(part, weight)) for part in embeddings.split(64)]
     shares = torch.cat(rows).mean(dim=0)
     return {f.name: shares[span].sum().item() for f, span in spans(model.description.factors)}
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.coding import Factor, Value
 from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
+from speechbrain_protos.factors.vocabulary import expand_sets
 from speechbrain_protos.files import read_json, write_json
 
 Item = Mapping[str, Any]
@@ -33,7 +34,7 @@ class FactorCoder:
     Arguments
     ---------
     names : list of str
-        Keys of the batch, built-in measures, or names in `measures`.
+        Keys of the batch, built-in measures or their sets, or names in `measures`.
     levels : int
         How many levels a numeric factor is cut into.
     continuous : bool
@@ -68,7 +69,8 @@ class FactorCoder:
     ):
         if not names or levels < 2:
             raise InputError("Name at least one factor, and cut it into at least 2 levels.")
-        self.names, self.levels, self.continuous = list(dict.fromkeys(names)), levels, continuous
+        self.names = expand_sets(names, own=measures or ())
+        self.levels, self.continuous = levels, continuous
         self.audio_key, self.sample_rate = audio_key, sample_rate
         self.factors: list[Factor] = []
         self._measures = built_in_measures(fit_pitch_range=True) | dict(measures or {})

@@ -11,6 +11,7 @@ import torch
 from tqdm import tqdm
 
 from speechbrain_protos.analysis.answers import Answers
+from speechbrain_protos.analysis.readout import named_part
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
@@ -20,6 +21,7 @@ from speechbrain_protos.data.changes import TRIALS
 from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.inference.predictor import UNKNOWN, Prediction, Predictor
+from speechbrain_protos.model.folder import Model
 
 logger = logging.getLogger(__name__)
 
@@ -52,10 +54,10 @@ def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Eva
     if not is_known.any():
         raise InputError(f"The model has none of the labels {some(others)}. It has {some(names)}.")
 
-    rows = [
-        (number_of[answer.likeliest], answer.probability, answer.strangeness)
-        for answer in _predictions(predictor, map(_audio, clips), len(clips))
-    ]
+    rows, embeddings = [], []
+    for answer in _predictions(predictor, map(_audio, clips), len(clips)):
+        rows.append((number_of[answer.likeliest], answer.probability, answer.strangeness))
+        embeddings += [torch.from_numpy(answer.embedding)] if predictor.description.factors else []
     guesses, confidence, strangeness = map(torch.tensor, zip(*rows, strict=True))
     clips = [
         replace(c, label=names[n]) if n >= 0 else c for c, n in zip(clips, labels, strict=True)
@@ -74,6 +76,9 @@ def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Eva
             "skipped": data.findings.bad_clips,
         },
     }
+    if embeddings:
+        model = Model(predictor.network, predictor.description)
+        results["explanation"] = named_part(model, torch.stack(embeddings)[is_known], known.labels)
     if others:
         logger.warning("The model lacks %s, which are scored as unknown sounds.", some(others))
         rejected = strangeness > predictor.usual_threshold()

@@ -111,5 +111,7 @@ def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
         figures = readout.factor_figures(model, run.factors.joint, trained.train, trained.test)
         missing = run.factors.missing
         results["factors"] = {n: row | {"missing": missing[n]} for n, row in figures.items()}
-        results["explanation"] = readout.named_part(model, trained.test)
+        results["explanation"] = readout.named_part(
+            model, trained.test.embeddings, trained.test.labels
+        )
     return results | {"history": trained.history}
