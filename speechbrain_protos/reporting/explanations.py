@@ -22,7 +22,7 @@ Explanation = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
 _CLASSES_SHOWN = 8
 _FOR, _AGAINST = 4, 2  # reasons shown
-_FAINT = 0.05  # in log odds
+_FAINT, _WEAK_MOMENT = 0.05, 0.2  # in log odds
 _ROWS_SHOWN = 24
 
 
@@ -97,8 +97,8 @@ def _answer(answer: dict[str, Any]) -> str:
 
 def _best_moment(explanation: Explanation) -> str:
     best = max(explanation["moments"], key=lambda moment: moment["support"])
-    if best["support"] < _FAINT:
-        return "No single moment matters: the answer stays as sure when any one is silenced."
+    if best["support"] < _WEAK_MOMENT:
+        return "The answer rests on no single moment: it hardly weakens when any one is silenced."
     return (
         f"The moment that matters most is {best['start']:.2f} to {best['end']:.2f} s: silencing it "
         f"costs the answer {best['support']:.1f} in log odds."

@@ -78,7 +78,7 @@ class Page:
     def bars(self, rows: Sequence[tuple[str, str, float]]) -> None:
         """A statement and a note, beside a bar that runs left or right of zero."""
         values = [0.0, *(value for *_, value in rows)]
-        low, unit = min(values), 100 / (max(values) - min(values) or 1)
+        low, unit = min(values), 100 / max(1, max(values) - min(values))
         bars = [(*row, (min(row[2], 0) - low) * unit, abs(row[2]) * unit) for row in rows]
         self.blocks.append({"kind": "bars", "rows": bars})
 

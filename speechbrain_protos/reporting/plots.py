@@ -231,6 +231,8 @@ def spectrogram(
         span, support = moment["end"] - moment["start"], moment["support"]
         colour = BLUE if support > 0 else ORANGE
         below.bar(moment["start"], support, span, align="edge", color=colour, edgecolor="white")
+    below.update_datalim([(start, 0.5)])  # so that a faint moment looks faint
+    below.autoscale_view()
     below.axhline(0, color="grey", linewidth=0.8)
     below.set(xlabel="time (s)", ylabel="support", xlim=(start, end))
     return figure
