@@ -54,7 +54,7 @@ def whisper() -> None:
 
 
 def sizes() -> None:
-    """Five-fold accuracy of `ridge` with no views, and the time of its features, by Whisper's size."""
+    """By Whisper's size: five-fold accuracy of `ridge` with no views, and the features' time."""
     for corpus in ("commands10", "emodb", "esc10"):
         checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
         for size in ("tiny", "base", "small"):

@@ -2,8 +2,8 @@
 
     python benchmarks/kills.py [KILLS]
 
-Each trial starts from an empty cache, with views, dropout, mixup, a SpeechBrain scheduler and a loss
-that has parameters. It gets one `kill -9` at a uniformly random moment before the end of its report.
+Each trial starts from an empty cache, with views, dropout, mixup, a SpeechBrain scheduler and a
+loss that has parameters. It gets one `kill -9` at a uniformly random moment before its report ends.
 """
 
 import random

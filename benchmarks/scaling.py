@@ -65,7 +65,7 @@ def recording() -> None:
 
 
 def many_clips() -> None:
-    """The other commands on ten times the clips of `commands10.csv`, each cut to a quarter second."""
+    """The other commands on ten times the clips of `commands10.csv`, a quarter second each."""
     folder, lines = scratch(), rows(data("commands10.csv"))
     for number in range(10 * len(lines)):
         row = lines[number % len(lines)]

@@ -227,7 +227,7 @@ def test_chunks_give_the_same_events_as_they_arrive(classifier, scene, size):
             expected.end,
             expected.label,
         )
-        assert given[-1] - size < (event.end + 1.5) * 16_000
+        assert given[-1] - size < (event.end + 1.6) * 16_000
 
 
 @pytest.mark.parametrize("form", ["csv", "audacity", "raven"])

@@ -20,6 +20,7 @@ from speechbrain_protos.model.description import Description
 _HOPS = 4  # in a window
 _FLOOR_SECONDS = 10  # the noise floor is that of the recent past
 _BLOCK_SECONDS = 20
+_WEIGHT_OF_SURROUNDINGS = 0.75
 _DEPTH_DB = 25  # an event ends this far below its loudest frame
 
 
@@ -73,7 +74,8 @@ def events(blocks: Iterable[Tensor], predictor: Predictor) -> Iterator[Event]:
                 yield _Guess(a.start, a.end, a.likeliest, a.probability, a.strangeness)
             yield settled
 
-    merged = _merged(_smoothed(guesses()), predictor.usual_threshold(), gap)
+    smoothed = _smoothed(guesses(), reach=description.window_seconds)
+    merged = _merged(smoothed, predictor.usual_threshold(), gap)
     least = description.rejection.least_probability(predictor.rate or USUAL_FALSE_REJECTION_RATE)
     return (Event(*guess[:4]) for guess in merged if guess.probability >= least)
 
@@ -132,22 +134,31 @@ def _around(active: np.ndarray, frame: int, gap: float) -> tuple[int, int]:
     return int(own[0]), int(own[-1]) + 1
 
 
-def _smoothed(stream: _Stream) -> _Stream:
-    """Average each window's probability and strangeness with its neighbours' in the same sound.
-
-    A long unknown sound has many windows, and one of them may look familiar by chance.
-    """
-    before = current = None
+def _smoothed(stream: _Stream, reach: float) -> _Stream:
+    """Judge each window with the others that are within `reach` seconds of it."""
+    held: list[_Guess] = []
+    done = 0
     for item in stream:
-        after = item if isinstance(item, _Guess) else None
-        if current and (isinstance(item, _Guess) or item >= current.end):
-            near = [g for g in (before, current, after) if g and _overlap(g, current) > 0]
-            means = np.mean([(g.probability, g.strangeness) for g in near], axis=0).tolist()
-            yield _Guess(current.start, current.end, current.label, *means)
-            before, current = current, None
-        current = after or current
-        if not isinstance(item, _Guess):
-            yield min(item, current.start) if current else item
+        if isinstance(item, _Guess):
+            held.append(item)
+            continue
+        while done < len(held) and item > held[done].end + reach:
+            yield _in_context(held, done, reach)
+            done += 1
+        yield (settled := min([item, *(guess.start for guess in held[done:])]))
+        while done and held[0].end < settled - reach:
+            held, done = held[1:], done - 1
+
+
+def _in_context(guesses: list[_Guess], index: int, reach: float) -> _Guess:
+    """A long or repeated unknown sound has many windows, and one may look familiar by chance. So
+    a window shares its scores with the two beside it, and strange surroundings count against it."""
+    own = guesses[index]
+    beside = [g for g in guesses[max(0, index - 1) : index + 2] if _overlap(g, own) > 0]
+    probability, strangeness = np.mean([g[3:] for g in beside], axis=0).tolist()
+    around = np.mean([g.strangeness for g in guesses if _overlap(g, own) > -reach])
+    strangeness += _WEIGHT_OF_SURROUNDINGS * max(0.0, float(around) - strangeness)
+    return own._replace(probability=probability, strangeness=strangeness)
 
 
 def _merged(stream: _Stream, threshold: float, gap: float) -> Iterator[_Guess]:
