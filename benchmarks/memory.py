@@ -24,7 +24,8 @@ def kept_bytes(encoder, frames):
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         encoder.embed(frames)
-    return sum(storages.values())
+    weights = {parameter.untyped_storage().data_ptr() for parameter in encoder.parameters()}
+    return sum(size for place, size in storages.items() if place not in weights)
 
 
 for corpus, (seconds, hours) in CORPORA.items():
@@ -33,8 +34,9 @@ for corpus, (seconds, hours) in CORPORA.items():
         options = settings.encoder_options | {"source": None}
         options |= {"config": BEATS_BASE} if settings.encoder == "beats" else {}
         encoder = encoder_class(settings.encoder)(**options).train()
-        frames, _ = encoder.features(torch.randn(3, seconds * 16_000))
-        clip = kept_bytes(encoder, frames) - kept_bytes(encoder, frames[:2])
+        count = 2 if settings.encoder == "ecapa" else 1  # batch norm needs two
+        frames, _ = encoder.features(torch.randn(count, seconds * 16_000))
+        clip = kept_bytes(encoder, frames) / count
         weights = sum(parameter.numel() for parameter in encoder.parameters())
         print(
             f"{corpus} {path.name}: {(clip * settings.batch_size + 16 * weights) / 1e9:.1f} GB of "

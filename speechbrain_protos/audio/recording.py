@@ -21,6 +21,8 @@ MIN_RATE, MAX_RATE = 1_000, 768_000
 _LOCAL_ONLY = {"protocol_whitelist": "none"}  # a playlist can open no other file, and no URL
 # By default, FFmpeg's look at a short WAV takes many times as long as decoding it.
 _HEADER_ONLY = {**_LOCAL_ONLY, "max_probe_packets": "1", "analyzeduration": "1"}
+# Before version 19, which dropped this option, PyAV fails on a tag that is not UTF-8.
+_ANY_TAGS: dict = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _BLOCK_SAMPLES = 1 << 17
 _RUN_UP_SECONDS = 1  # after a seek, a lossy decoder needs some audio to settle
 
@@ -100,7 +102,7 @@ class Recording:
     def _open(self, options: dict[str, str]) -> InputContainer:
         self._file.seek(0)
         try:
-            return av.open(self._file, "r", container_options=options, metadata_errors="ignore")
+            return av.open(self._file, "r", container_options=options, **_ANY_TAGS)
         except (av.FFmpegError, OSError) as error:
             raise self._undecodable(error.strerror) from None
 

@@ -39,7 +39,13 @@ def portable(hparams: Hparams) -> nodes.Nodes:
                 node.tag, node.value = "!ref", f"<{name}>"
                 lifted[name] = yaml.ScalarNode(PLACEHOLDER, "")
     folders = {name: entries[name] for name in _FOLDERS}
-    return _without_orphans(folders | lifted | entries, hparams)
+    # A key that only a replaced value referred to would be refused as misspelt.
+    helpers = {*nodes.referenced(nodes.top_level(hparams.path.read_text("utf-8-sig"))), *lifted}
+    helpers -= {*Settings.model_fields, *(hparams.brain_names or ())}
+    entries = folders | lifted | entries
+    while orphans := (helpers & entries.keys()) - set(nodes.referenced(entries)):
+        entries = {name: node for name, node in entries.items() if name not in orphans}
+    return entries
 
 
 def _absolute_paths(name: str, node: yaml.Node) -> Iterator[tuple[str, yaml.ScalarNode]]:
@@ -52,12 +58,3 @@ def _absolute_paths(name: str, node: yaml.Node) -> Iterator[tuple[str, yaml.Scal
     for number, child in enumerate(node.value):
         key, child = (child[0].value, child[1]) if isinstance(child, tuple) else (number, child)
         yield from _absolute_paths(f"{name}_{key}", child)
-
-
-def _without_orphans(entries: nodes.Nodes, hparams: Hparams) -> nodes.Nodes:
-    """Less the keys that only a replaced value referred to, which would be refused as misspelt."""
-    used = {*Settings.model_fields, *nodes.referenced(entries), *(hparams.brain_names or ())}
-    if hparams.brain_names is not None:  # a Brain's helpers may read any key
-        used |= {name for name, node in entries.items() if node.tag != PLACEHOLDER}
-    kept = {name: node for name, node in entries.items() if name in used or name.startswith("__")}
-    return kept if len(kept) == len(entries) else _without_orphans(kept, hparams)

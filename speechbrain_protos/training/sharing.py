@@ -36,6 +36,7 @@ _PRIVATE = """# These hold audio or this machine's paths, or serve only to resum
 /hyperparams.yaml\n/log.txt\n/predictions.csv\n/report.html\n/run.json\n/save/\n/.lock
 """
 _PATH_IN_CODE = re.compile(rb"""["'](/(?!dev/)[\w.-]+/[\w.-]|[A-Z]:[\\/]+\w)""")
+_EMPTY_VALUE = re.compile(r"(: !\S+) ''$", re.MULTILINE)  # as PyYAML writes a bare tag
 _MOST_SHOWN = 12
 
 
@@ -62,7 +63,7 @@ class KeptRecipe:
         if not self.keeps:
             logger.warning("%s is in use, so the run's recipe is not kept there.", self.folder)
             return
-        files["hyperparams.yaml"] = nodes.document(entries).encode()
+        files["hyperparams.yaml"] = _EMPTY_VALUE.sub(r"\1", nodes.document(entries)).encode()
         if "codebook" in entries and entries["codebook"].tag == PLACEHOLDER:
             files["codebook.npy"] = Path(run.settings.codebook).read_bytes()
         with atomic_folder(self.folder) as partial:

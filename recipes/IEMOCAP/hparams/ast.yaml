@@ -31,7 +31,8 @@ mask_before_norm: True
 
 # All open; as on ESC-50.
 number_of_epochs: 25
-batch_size: 24  # for each GPU
+batch_size: 6  # for each GPU
+grad_accumulation_factor: 4  # since the longest turns last half a minute
 lr: 0.00001
 betas: [0.95, 0.999]
 weight_decay: 0.0000005

@@ -32,7 +32,8 @@ time_mask: 96
 
 # All open. Most follow ESPnet's reproduction of BEATs on ESC-50.
 number_of_epochs: 30
-batch_size: 16  # for each GPU
+batch_size: 2  # for each GPU
+grad_accumulation_factor: 8  # since the longest turns last half a minute
 lr: 0.0001
 betas: [0.9, 0.98]
 weight_decay: 0.01
