@@ -17,7 +17,8 @@ from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.files import read_json, write_csv
 from speechbrain_protos.model.folder import load_model
-from speechbrain_protos.training.fit import by_epochs, fit_and_publish, in_closed_form
+from speechbrain_protos.training.closed_form import by_ridge
+from speechbrain_protos.training.fit import by_epochs, fit_and_publish
 from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 
@@ -80,7 +81,7 @@ def solving() -> None:
             brains = [run.brain() for run in runs[1:]]
             for run, brain in zip(runs[1:], brains, strict=True):
                 run.brain = partial(lambda ready: ready, brain)
-            ours = partial(in_closed_form, runs[0], *runs[0].learner())
+            ours = partial(by_ridge, runs[0], *runs[0].learner())
             race(
                 f"{corpus}, {views} views",
                 ours,

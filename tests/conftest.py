@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -11,6 +12,15 @@ from speechbrain.utils.importutils import DeprecatedModuleRedirect
 
 from speechbrain_protos.inference import evaluation
 
+BASE = """\
+tiny: True
+freeze: True
+embedding_dim: 8
+batch_size: 8
+number_of_epochs: 3
+noprogressbar: True
+num_workers: 0
+"""
 SAVEFIG, MOST_CHANGED = Figure.savefig, evaluation._MOST_CHANGED
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -80,3 +90,17 @@ def trained(manifest, tmp_path_factory):
         return runs[key]
 
     return run
+
+
+@pytest.fixture
+def recipe(manifest, tmp_path):
+    """Gives the arguments that run `BASE` with more lines of YAML, into the folder `name`."""
+
+    def arguments(lines="", *flags, name="run"):
+        keys = re.findall(r"^(\w+):", lines, re.MULTILINE)
+        kept = [line for line in BASE.splitlines(True) if line.partition(":")[0] not in keys]
+        (tmp_path / f"{name}.yaml").write_text("".join(kept) + lines)
+        places = ("--data_folder", manifest, "--output_folder", tmp_path / name)
+        return [str(word) for word in (tmp_path / f"{name}.yaml", *places, *flags)]
+
+    return arguments

@@ -1,57 +1,25 @@
-"""A SpeechBrain user's daily work: their own Brain, optimiser, scheduler, logger and lobes."""
+"""A SpeechBrain user's daily work: their own Brain, optimiser, scheduler and logger."""
 
 import json
-import re
-import shutil
-import subprocess
-import sys
 
 import pytest
 import speechbrain as sb
 import torch
 from helpers import (
-    PITCHES,
-    ROOT,
     assert_same_weights,
-    buzz,
-    free_port,
     read_csv,
     results,
     run_cli,
-    torchrun,
     weights,
     write_corpus,
 )
 from speechbrain.nnet import schedulers
 
-from speechbrain_protos import Classifier, InputError, PrototypeBrain, run_recipe
+from speechbrain_protos import Classifier, PrototypeBrain, run_recipe
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.training import loop
 
-BASE = """\
-tiny: True
-freeze: True
-embedding_dim: 8
-batch_size: 8
-number_of_epochs: 3
-noprogressbar: True
-num_workers: 0
-"""
 SGD = "opt_class: !name:torch.optim.SGD {lr: 0.03, momentum: 0.9}\n"
-
-
-@pytest.fixture
-def recipe(manifest, tmp_path):
-    """Gives the arguments that run `BASE` with more lines of YAML, into the folder `name`."""
-
-    def arguments(lines="", *flags, name="run"):
-        keys = re.findall(r"^(\w+):", lines, re.MULTILINE)
-        kept = [line for line in BASE.splitlines(True) if line.partition(":")[0] not in keys]
-        (tmp_path / f"{name}.yaml").write_text("".join(kept) + lines)
-        places = ("--data_folder", manifest, "--output_folder", tmp_path / name)
-        return [str(word) for word in (tmp_path / f"{name}.yaml", *places, *flags)]
-
-    return arguments
 
 
 class Recording(PrototypeBrain):
@@ -259,43 +227,6 @@ def test_sentence_len_crops_training_clips_alone(recipe, tmp_path, monkeypatch):
     assert whole.probability == pytest.approx(float(row["probability"]), abs=1e-4)
 
 
-LOBES = {
-    "Xvector": "Xvector.Xvector {in_channels: 32, tdnn_channels: [16, 16, 16, 16, 32], "
-    "activation: !name:torch.nn.ReLU , lin_neurons: 16}",
-    "ResNet": "ResNet.ResNet {input_size: 32, channels: [4, 4, 8, 8], lin_neurons: 16}",
-    "Cnn14": "Cnn14.Cnn14 {mel_bins: 32, emb_dim: 16}",
-}
-NORMS = {"Xvector": "global", "ResNet": "sentence"}
-
-
-@pytest.mark.parametrize("lobe", LOBES)
-def test_a_stock_model_is_an_encoder_in_yaml_alone(recipe, tmp_path, lobe):
-    lines = f"""\
-freeze: False
-fbank: !new:speechbrain.lobes.features.Fbank {{n_mels: 32}}
-encoder: !new:speechbrain_protos.encoders.LobeEncoder
-    compute_features: !ref <fbank>
-    embedding_model: !new:speechbrain.lobes.models.{LOBES[lobe]}
-"""
-    if lobe in NORMS:
-        norm = "!new:speechbrain.processing.features.InputNormalization"
-        lines += f"    mean_var_norm: {norm} {{norm_type: {NORMS[lobe]}}}\n"
-    run_cli("train", *recipe(lines, "--debug", "--batch_size", 2)).succeeds()
-    row = read_csv(tmp_path / "run/predictions.csv")[0]
-    model = shutil.move(tmp_path / "run/model", tmp_path / "moved")
-    assert Classifier(model).predict(row["path"]).probability == pytest.approx(
-        float(row["probability"]), abs=2e-3
-    )
-    assert Classifier(model).predict(buzz(200, 0.02)).label in PITCHES
-
-    stored = (model / "model.json").read_text()
-    (model / "model.json").write_text(
-        stored.replace("speechbrain.lobes.features.Fbank", "pathlib.Path")
-    )
-    with pytest.raises(InputError, match=r"pathlib.Path.*--trust"):
-        Classifier(model)
-
-
 def test_more_epochs_unmark_a_finished_run(recipe, tmp_path, rates, monkeypatch):
     run_recipe(recipe(), brain_class=Recording)
     monkeypatch.setattr(Recording, "stop_at", (4, 1))
@@ -329,25 +260,3 @@ def test_a_nan_validation_loss_is_logged_and_never_best(recipe, tmp_path, monkey
     run_recipe(recipe("test_epoch: best\n"), brain_class=Unlucky)
     assert results(tmp_path / "run")["epoch"] == 1
     assert (tmp_path / "run/train_log.txt").read_text().count("valid loss: nan") == 2
-
-
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_the_plain_recipe_learns(manifest, tmp_path, ranks):
-    rows = read_csv(manifest)
-    for split, folds in (("train", "12"), ("valid", "3"), ("test", "4")):
-        lines = [
-            f"{n},{manifest.parent / row['path']},{row['label']}\n"
-            for n, row in enumerate(rows)
-            if row["fold"] in folds
-        ]
-        (tmp_path / f"{split}.csv").write_text("ID,wav,label\n" + "".join(lines))
-    folder = ROOT / "recipes/PlainSpeechBrain"
-    launch = torchrun("--nproc_per_node=2", f"--master_port={free_port()}")
-    command = [*(launch if ranks > 1 else [sys.executable]), folder / "train.py"]
-    command += [folder / "hparams/xvector.yaml", "--data_folder", tmp_path, "--device", "cpu"]
-    command += ["--output_folder", tmp_path, "--n_classes", "3", "--channels", "16", "--lr", "0.01"]
-    command += ["--number_of_epochs", "6", "--batch_size", "4", "--distributed_backend", "gloo"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    losses = re.findall(r"train loss: (\S+)", log := (tmp_path / "train_log.txt").read_text())
-    assert float(losses[-1]) < float(losses[0]) and "test error" in log

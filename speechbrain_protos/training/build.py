@@ -81,19 +81,10 @@ def build_learner(
     read = set(table.built_in) & set(READINGS) if learns else set()
     prosody = {factor.name: factor.width for factor in table.factors if factor.name in read}
     branch = objective.measures and settings.free_dim != 0
-    dim: Any = settings.embedding_dim or ("auto" if objective.measures else encoder.dim)
-    if chosen := objective.uses_factors and settings.free_dim is not None:
-        dim = factor_dim + (settings.free_dim or 0)
-    elif dim == "auto":
-        dim = factor_dim + objective.free_dim(classes)
-    if dim < factor_dim + bool(prosody or branch or (chosen and settings.objective == "joint")):
-        if chosen:
-            raise InputError(
-                "free_dim 0 needs --objective named, or factors with --prosody_branch False."
-            )
-        raise InputError(
-            f"The factors take {factor_dim} dimensions: raise embedding_dim from {dim}."
-        )
+    chosen = objective.uses_factors and settings.free_dim is not None
+    dim = _embedding_size(
+        settings, encoder, classes, factor_dim, has_branch=bool(prosody or branch)
+    )
     shape = Shape(classes, dim, factor_dim)
     loss = objective.loss(shape, dict(settings)) if settings.loss is None else settings.loss
     if not isinstance(loss, nn.Module):
@@ -132,6 +123,26 @@ def build_learner(
 def measured_factors(settings: Settings, table: FactorTable) -> MeasuredFactors:
     factors = [factor.model_dump() for factor in table.factors]
     return MeasuredFactors(factors, settings.fit_pitch_range)
+
+
+def _embedding_size(
+    settings: Settings, encoder: Encoder, classes: int, factor_dim: int, has_branch: bool
+) -> int:
+    objective = objective_named(settings.objective)
+    dim: Any = settings.embedding_dim or ("auto" if objective.measures else encoder.dim)
+    if chosen := objective.uses_factors and settings.free_dim is not None:
+        dim = factor_dim + (settings.free_dim or 0)
+    elif dim == "auto":
+        dim = factor_dim + objective.free_dim(classes)
+    if dim < factor_dim + (has_branch or (chosen and settings.objective == "joint")):
+        if chosen:
+            raise InputError(
+                "free_dim 0 needs --objective named, or factors with --prosody_branch False."
+            )
+        raise InputError(
+            f"The factors take {factor_dim} dimensions: raise embedding_dim from {dim}."
+        )
+    return dim
 
 
 def _network_for(settings: Settings, needs: dict[str, Any]) -> dict[str, Any]:

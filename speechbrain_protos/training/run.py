@@ -1,14 +1,16 @@
-"""One run: from settings and checked data to a trained network, and its view of each split."""
+"""One run: from settings and checked data to an untrained network and its examples."""
 
 import logging
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from speechbrain_protos.analysis.answers import Split
 from speechbrain_protos.config.hparams import Hparams
+from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
@@ -58,35 +60,13 @@ class Run:
         self.settings = settings = hparams.settings
         self.format = earlier.format if earlier else RUN_FORMAT
         self.data, self.shared, self.brain_class = data, shared, brain_class
-        self.device, self.progress = (
-            device_of(settings.device),
-            not (settings.noprogressbar or rank()),
-        )
+        self.device = device_of(settings.device)
+        self.progress = not settings.noprogressbar and rank() == 0
         self.objective = objective_named(settings.objective)
-        if self.objective.closed_form:
-            if not settings.freeze or settings.trains_on_waveforms:
-                raise InputError(
-                    f"The objective {settings.objective} is solved from a frozen encoder's cached "
-                    "vectors. Pass --freeze True, and leave out sentence_len, wav_augment and "
-                    "mixup_waveforms."
-                )
-            # It gets held-out scores without giving up any clips.
-            settings = settings.model_copy(
-                update={"valid_fraction": 0, "test_epoch": "last", "lr_annealing": None}
-            )
-        self.splits = splits = data.splits(settings, spare=self.format > 1)
-        if settings.test_epoch == "best" and not splits.valid:
-            raise InputError("test_epoch: best needs a validation split. Set --valid_fraction.")
-        if settings.lr_annealing is not None:
-            check_scheduler(settings.lr_annealing, bool(splits.valid))
+        self.splits = splits = self._checked_splits()
         check_writable(settings.cache_folder, "cache_folder")
 
-        sounds = None
-        if settings.find_sound:
-            if "sounds" not in shared:
-                find = partial(find_sounds, data.clips, settings.cache_folder, self.progress)
-                shared["sounds"] = on_main(find)
-            sounds = shared["sounds"]
+        sounds = self._sounds() if settings.find_sound else None
         self.hearing = fit_hearing(data.clips, sounds, splits.train)
         self.takes = takes_of(data.clips, sounds, self.hearing)
         self.backgrounds = Backgrounds(settings.backgrounds) if settings.backgrounds else None
@@ -129,11 +109,8 @@ class Run:
         caches = [self.cache(main, cached), *map(self.cache, branches)]
         labels, codes = self.data.labels, self.factors.codes
         examples = Examples(self.takes, views, caches, labels, codes, settings, self.device)
-        if (
-            cached
-            and main.frozen
-            and on_main(lambda: views_hurt(examples, self.data, self.splits.train))
-        ):
+        can_check = cached and main.frozen
+        if can_check and on_main(lambda: views_hurt(examples, self.data, self.splits.train)):
             examples.views = {}
         return examples
 
@@ -167,6 +144,31 @@ class Run:
         clips = [self.data.clips[index] for index in indices]
         levels = {name: levels[indices] for name, levels in self.factors.levels.items()}
         return Split(clips, self.data.labels[indices], embeddings, levels, indices)
+
+    def _checked_splits(self) -> Splits:
+        """The splits, once the settings are known to work with them and with each other."""
+        settings, spare = self.settings, self.format > 1
+        if self.objective.closed_form:
+            if not settings.freeze or settings.trains_on_waveforms:
+                raise InputError(
+                    f"The objective {settings.objective} is solved from a frozen encoder's cached "
+                    "vectors. Pass --freeze True, and leave out sentence_len, wav_augment and "
+                    "mixup_waveforms."
+                )
+            # It gets held-out scores without giving up any clips.
+            return self.data.splits(settings.model_copy(update={"valid_fraction": 0}), spare)
+        splits = self.data.splits(settings, spare)
+        if settings.test_epoch == "best" and not splits.valid:
+            raise InputError("test_epoch: best needs a validation split. Set --valid_fraction.")
+        if settings.lr_annealing is not None:
+            check_scheduler(settings.lr_annealing, bool(splits.valid))
+        return splits
+
+    def _sounds(self) -> np.ndarray:
+        if "sounds" not in self.shared:
+            find = partial(find_sounds, self.data.clips, self.settings.cache_folder, self.progress)
+            self.shared["sounds"] = on_main(find)
+        return self.shared["sounds"]
 
     def _contents(self, factor_values: dict[str, Any]) -> dict[str, Any]:
         """What the settings point at, which may no more change under a run than they may."""

@@ -1,0 +1,88 @@
+"""Networks that are solved, with no epochs: `ridge`, and `named` with no free dimensions."""
+
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from speechbrain_protos.analysis.answers import Split
+from speechbrain_protos.analysis.metrics import class_means
+from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.data.batches import Examples
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.vectors import Vectors
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.lvq.functional import fit_temperature
+from speechbrain_protos.model.ridge import Ridge, set_solution
+from speechbrain_protos.training.build import Learner
+from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.trained import Trained
+
+_PENALTIES = (0.01, 0.1, 0.3, 1.0)  # times the size of the encoder's vector
+_PILOT_CLIPS = 1_000
+
+
+@torch.no_grad()
+def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
+    data, splits, network = run.data, run.splits, learner.cpu().eval().network
+    if (prototypes := learner.fixed_prototypes()) is None:
+        raise InputError("ridge needs fixed class prototypes, and takes no loss of your own.")
+    sample, projection = data.sample(splits.train), network.projection
+    projection.standardise(torch.cat([examples.vectors(index) for index in sample]))
+
+    def scaled(index: int) -> Tensor:
+        return projection.scaled(examples.vectors(index))
+
+    def embedded(indices: list[int]) -> Split:
+        parts = (indices[first : first + 1_024] for first in range(0, len(indices), 1_024))
+        return run.split(
+            indices, torch.cat([network(examples[p].features).embeddings for p in parts])
+        )
+
+    vectors = Vectors(splits.train, scaled, data.labels, data.groups)
+    ridge, penalty, indices, embeddings = _solved(vectors, prototypes, data, run.settings)
+    held_out = run.split(indices, embeddings)
+    set_solution(network, ridge, penalty)
+    network.head.calibrate(held_out.embeddings, held_out.labels)
+    valid = embedded(splits.valid) if splits.valid else held_out
+    parts = embedded(sample), valid, embedded(splits.test)
+    return Trained(network.to(run.device), examples, "fixed", *parts, [], 0, (ridge.sums, penalty))
+
+
+def as_glass_box(run: Run, learner: Learner, examples: Examples) -> Trained:
+    network, splits, codes = learner.network.eval(), run.splits, run.codes
+    run.solve_named_part(learner)
+    parts = run.data.sample(splits.train), splits.valid, splits.test
+    train, valid, test = (run.split(part, codes[part]) for part in parts)
+    if splits.valid:
+        network.head.calibrate(valid.embeddings, valid.labels)
+    network.prototypes.copy_(class_means(train.embeddings, train.labels, len(run.data.names)))
+    return Trained(network, examples, "means", train, valid if splits.valid else None, test, [])
+
+
+def _solved(
+    vectors: Vectors, prototypes: Tensor, data: Data, settings: Settings
+) -> tuple[Ridge, float, list[int], Tensor]:
+    """The system and its penalty, and some clips with their held-out embeddings."""
+    copies, width = vectors.of(vectors.indices[0]).shape
+    penalties = [settings.penalty] if settings.penalty else [p * width for p in _PENALTIES]
+    # The penalty is chosen on a sample with no views, where trying several costs little.
+    sample = data.sample(list(vectors.indices), _PILOT_CLIPS)
+    pilot = vectors._replace(indices=sample, of=lambda index: vectors.of(index)[:1])
+    ridge = pilot.ridge(prototypes, settings.balance)
+    indices, tried = pilot.held_out(ridge, penalties)
+    surprises = [_surprise(embeddings, data.labels[indices], prototypes) for embeddings in tried]
+    best = surprises.index(min(surprises))
+    if copies == 1 and sample == vectors.indices:
+        return ridge, penalties[best], indices, tried[best]
+    penalty = settings.penalty or penalties[best] * copies
+    ridge = vectors.ridge(prototypes, settings.balance)
+    indices, (embeddings,) = vectors.held_out(ridge, [penalty])
+    return ridge, penalty, indices, embeddings
+
+
+def _surprise(embeddings: Tensor, labels: Tensor, prototypes: Tensor) -> float:
+    """The cross-entropy at the best temperature. Unlike accuracy, it has no ties."""
+    distances = torch.cdist(embeddings, prototypes).square()
+    temperature = fit_temperature(distances, labels, torch.ones(len(labels)))
+    return cross_entropy(-distances / temperature, labels).item()
