@@ -157,6 +157,7 @@ def leading_directions(
     spectrum, scatter = figure.subplots(1, 2, width_ratios=[2, 3])
     spectrum.bar(np.arange(1, len(values) + 1)[:MOST_NAMES], values[:MOST_NAMES], color=BLUE)
     spectrum.set(xlabel="direction", ylabel="eigenvalue")
+    spectrum.xaxis.set_major_locator(MaxNLocator(integer=True))
     owners = np.arange(len(prototypes)) // (len(prototypes) // len(names))
     _scatter(scatter, embeddings @ view, labels, prototypes @ view, owners.tolist(), names)
     scatter.set(xlabel="first direction", ylabel="second direction")
@@ -254,18 +255,16 @@ def _scatter(
     if len(prototypes) <= MOST_NAMES:
         x, y = prototypes.T
         axes.scatter(x, y, s=130, c=colours[list(owners)], marker="*", edgecolors="black")
-        size = np.ptp(np.vstack([points, prototypes]), axis=0).max()
-        stacks: list[tuple[np.ndarray, list[str]]] = []  # names that would overprint share a label
-        for place, owner in zip(prototypes, owners, strict=True):
-            near = (
-                own for at, own in stacks if (abs(at - place) < size * np.array([0.1, 0.05])).all()
-            )
-            if (stack := next(near, None)) is None:
-                stacks.append((place, stack := []))
-            stack.append(_short(names[owner]))
-        for place, stack in stacks:
-            text = "\n".join(dict.fromkeys(stack))
-            axes.annotate(text, tuple(place), (0, 9), textcoords="offset points", ha="center")
+        room = np.ptp(np.vstack([points, prototypes]), axis=0).max() * np.array([0.25, 0.05])
+        near = (abs(prototypes[:, None] - prototypes) < room).all(axis=2)
+        if near.sum() > len(prototypes) and len(names) <= palette.N:  # the names would overprint
+            stars = [axes.scatter([], [], s=90, color=colour, marker="*") for colour in colours]
+            axes.legend(stars, [*map(_short, names)], loc="center left", bbox_to_anchor=(1, 0.5))
+        else:
+            for place, owner in zip(prototypes, owners, strict=True):
+                axes.annotate(
+                    _short(names[owner]), place, (0, 9), textcoords="offset points", ha="center"
+                )
     axes.margins(0.1)
     axes.set_aspect("equal", "datalim")
 
