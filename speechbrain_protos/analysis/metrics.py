@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 CALIBRATION_BINS = 10
+_PRIOR_CORRELATION, _PRIOR_GROUPS = 0.1, 3
 
 
 def scores(guesses: Tensor, confidence: Tensor, labels: Tensor) -> dict[str, float]:
@@ -30,20 +31,24 @@ def interval(correct: np.ndarray, groups: np.ndarray) -> dict[str, float]:
     """A 95% interval for the accuracy on new speakers or sources, by Korn and Graubard's method.
 
     It is Clopper and Pearson's, for as many independent clips as would give the variance that is
-    seen between the groups, and fewer if the groups are too few to tell that variance.
+    seen between the groups. Two or three groups say little about that variance, so it is pooled
+    with a prior one, in which a group's clips are correlated.
 
     >>> interval(np.arange(100) < 90, groups=np.arange(100))
     {'ci_low': 0.8238, 'ci_high': 0.951}
     """
     members = np.unique(groups, return_inverse=True)[1]
     count, clusters, accuracy = len(correct), members.max() + 1, correct.mean()
-    worth = 1.0
-    if clusters > 1:
-        variance = np.square(np.bincount(members, correct - accuracy)).sum() / count**2
-        variance *= clusters / (clusters - 1) * (count - 1) / count
-        worth = min(count, accuracy * (1 - accuracy) / variance) if variance > 1e-15 else count
-        worth *= (stats.t.isf(0.025, count - 1) / stats.t.isf(0.025, clusters - 1)) ** 2
-        worth = max(worth, 1.0)
+    residuals = np.square(np.bincount(members, correct - accuracy)).sum()
+    mates = np.square(np.bincount(members)).sum() / count - 1  # of a typical clip, in its group
+    effect, seen = 1 + _PRIOR_CORRELATION * mates, clusters - 1
+    if seen and 0 < accuracy < 1:
+        observed = (
+            residuals / (count * accuracy * (1 - accuracy)) * (1 - 1 / count) * clusters / seen
+        )
+        effect = (_PRIOR_GROUPS * effect + seen * observed) / (_PRIOR_GROUPS + seen)
+    quantiles = stats.t.isf(0.025, np.array([count - 1, seen]) + _PRIOR_GROUPS)
+    worth = count / max(1.0, effect) * (quantiles[0] / quantiles[1]) ** 2
     right, wrong = worth * accuracy, worth * (1 - accuracy)
     low = stats.beta.ppf(0.025, right, wrong + 1) if right else 0
     high = stats.beta.isf(0.025, right + 1, wrong) if wrong else 1

@@ -1,6 +1,5 @@
 """Networks that are solved, with no epochs: `ridge`, and `named` with no free dimensions."""
 
-
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
