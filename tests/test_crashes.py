@@ -87,7 +87,7 @@ def test_a_resumed_run_ends_with_the_same_weights(
         assert statuses[0] == -number
     else:
         assert statuses == [128 + number] * ranks
-        stopped_at = "CKPT+epoch002+step2" if place == "step" else "CKPT+epoch001"
+        stopped_at = "CKPT+epoch002+step1" if place == "step" else "CKPT+epoch001"
         assert [path.name for path in tmp_path.glob("save/*")] == [stopped_at]
     assert not (tmp_path / "results.json").exists() and not (tmp_path / "model").exists()
 
