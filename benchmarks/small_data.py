@@ -16,6 +16,7 @@ from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.files import read_json, write_csv
+from speechbrain_protos.inference import evaluation
 from speechbrain_protos.model.folder import load_model
 from speechbrain_protos.training.closed_form import by_ridge
 from speechbrain_protos.training.fit import by_epochs, fit_and_publish
@@ -32,7 +33,8 @@ def manifest(lines: list[dict[str, str]]) -> Path:
 
 def teaching() -> None:
     """In each fold another two classes are taught to a model of the other eight."""
-    for corpus in ("commands10", "esc10"):
+    evaluation._MOST_CHANGED = 1, 5  # the reports are not read
+    for corpus in ("esc10", "commands10"):
         lines, figures = rows(data(f"{corpus}.csv")), []
         names = sorted({row["label"] for row in lines})
         whole = hparams(data(f"{corpus}.csv"))

@@ -7,6 +7,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from speechbrain_protos.files import digest
 
@@ -41,9 +42,13 @@ def own_digest(module: str) -> str:
 
 @contextmanager
 def importing_from(folder: Path) -> Iterator[None]:
-    """Import from `folder`, even names that another folder has supplied. It is left unwritten."""
+    """Import from `folder`, apart from any other modules of the same names, and write nothing."""
     names = {path.relative_to(folder).parts[0].removesuffix(".py") for path in folder.rglob("*.py")}
-    hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in names}
+
+    def take_out() -> dict[str, ModuleType]:
+        return {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in names}
+
+    hidden = take_out()
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
@@ -52,6 +57,7 @@ def importing_from(folder: Path) -> Iterator[None]:
     finally:
         sys.dont_write_bytecode = before
         sys.path.remove(str(folder))
+        take_out()
         sys.modules.update(hidden)
 
 

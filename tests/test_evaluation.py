@@ -39,11 +39,11 @@ def test_labels_that_the_model_lacks_are_scored_as_unknown(trained, tmp_path):
         write_audio(
             tmp_path / f"data/hiss/{take}.wav", np.random.default_rng(take).normal(0, 0.1, 8_000)
         )
-    out = ("--output_folder", tmp_path / "out")
+    out = ("--output_folder", tmp_path / "out", "--false_rejection_rate", 0.15)
     assert (
         "'hiss'" in run_cli("evaluate", trained() / "model", tmp_path / "data", *out).succeeds().err
     )
-    scores = Classifier(trained() / "model").evaluate(tmp_path / "data")
+    scores = Classifier(trained() / "model", false_rejection_rate=0.15).evaluate(tmp_path / "data")
     assert (scores["test"]["count"], scores["test"]["accuracy"]) == (3, 1)
     assert scores["unknown"] == results(tmp_path / "out")["unknown"]
     assert (scores["unknown"]["labels"], scores["unknown"]["rejected"]) == (["hiss"], 1)
@@ -134,7 +134,7 @@ def test_the_interval_is_exact_for_independent_clips_and_covers_with_speakers():
 def test_precision_and_recall_are_scikit_learns():
     guesses, labels = torch.randint(3, (2, 60), generator=torch.Generator().manual_seed(0))
     *rows, absent = metrics.by_class(guesses, labels, 4)
-    precision, recall, _, count = precision_recall_fscore_support(labels, guesses)
+    precision, recall, _, count = precision_recall_fscore_support(labels, guesses, average=None)
     assert [list(row.values()) for row in rows] == np.c_[count, precision, recall].tolist()
     assert absent == {"count": 0, "precision": None, "recall": None}
 

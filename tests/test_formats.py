@@ -86,6 +86,9 @@ def test_a_stored_run_resumes_under_the_same_command(encoder, manifest, tmp_path
     assert "Resuming after 1 epochs and 2 batches" in run.succeeds().err
     assert fixture["data"].items() <= results(tmp_path)["data"].items()
     first, second = results(tmp_path)["history"]
+    again = ("train", manifest, "--output_folder", tmp_path, *fixture["arguments"])
+    run_cli(*again, "--views", 1).fails("views: was 0, is now 1")
+    assert "Resuming after 2 epochs" in run_cli(*again).succeeds().err
     assert first == fixture["history"][0]
     if encoder == "ecapa":  # a random Whisper's frozen weights are transformers' own draws
         for stage, figures in fixture["history"][1].items():

@@ -151,7 +151,7 @@ def test_unknown_sounds_are_rejected(model, tmp_path):
 def test_rejection_needs_no_nearby_prototypes(trained, arguments):
     classifier = Classifier(trained(*arguments) / "model", false_rejection_rate=0.15)
     assert classifier.predict(buzz(200)).label == "middle"
-    assert classifier.predict(buzz(950)).label == "unknown"
+    assert classifier.predict(np.sin(np.arange(8_000)) / 3).label == "unknown"
 
 
 def test_the_threshold_gives_the_rate_asked_for():

@@ -27,7 +27,8 @@ from speechbrain_protos.corpora import (
 from speechbrain_protos.corpora.iemocap import parse_labels
 from speechbrain_protos.training.encoder import build_encoder
 
-RECIPES = [p for p in sorted(ROOT.glob("recipes/*/hparams/*.yaml")) if "AudioFolder" not in p.parts]
+CORPORA = ("ESC50", "IEMOCAP", "SpeechCommands")
+RECIPES = [p for name in CORPORA for p in sorted(ROOT.glob(f"recipes/{name}/hparams/*.yaml"))]
 TEST_CLIPS = {"ESC50": 4, "SpeechCommands": 12, "IEMOCAP": 5}
 
 
@@ -94,8 +95,8 @@ def test_recipe_trains_tests_and_exports(hparams, releases, tmp_path, monkeypatc
 def test_a_tiny_encoder_has_room_for_the_whole_corpus(hparams):
     classes = {"ESC50": 50, "SpeechCommands": 35, "IEMOCAP": 4}[hparams.parts[-3]]
     overrides = {"data_folder": "d", "output_folder": "o", "tiny": True, "objective": "prototypes"}
-    settings = load_hparams(hparams, overrides).settings
-    assert (settings.embedding_dim or build_encoder(settings, 1.0, {}).dim) >= classes
+    loaded = load_hparams(hparams, overrides)
+    assert (loaded.settings.embedding_dim or build_encoder(loaded, 1.0, {}).dim) >= classes
 
 
 def test_the_papers_iemocap_setting():

@@ -16,6 +16,14 @@ from speechbrain_protos.model.ridge import Ridge, Sums, more_prototypes
 RIDGE = ("--objective", "ridge", "--tiny", "--noprogressbar")
 
 
+def aimed(prototypes, labels):
+    """The targets of a balanced solve."""
+    counts = np.bincount(labels)
+    return (
+        np.float64(prototypes) * np.minimum((1 + 2 / counts) / (1 + 2 / counts.max()), 1.5)[:, None]
+    )
+
+
 def by_hand(vectors, labels, prototypes, penalty, size=None):
     """NumPy's least squares, with each class filled up to `size` by copies of its mean."""
     x, y = np.c_[np.float64(vectors), np.full(len(vectors), 10)], np.asarray(labels)
@@ -40,6 +48,7 @@ def test_the_solution_and_its_held_out_answers_are_numpys(clips, width, balance)
     sums = Sums.empty(width).joined(zip(vectors.split(100), labels.split(100), strict=True), 3)
     assert len(sums.root) < 1_200
     ridge, size = Ridge(sums, prototypes, balance), clips // 2 if balance else None
+    prototypes = aimed(prototypes, labels) if balance else prototypes
     for ours, expected in zip(
         ridge.solve(3.0), by_hand(vectors, labels, prototypes, 3, size), strict=True
     ):
@@ -98,7 +107,9 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
         [network.projection.scaled(network.encoder(load_audio(p)[None])) for p, _ in files]
     )
     labels = [description.labels.index(label) for _, label in files]
-    weight, _ = by_hand(vectors, labels, network.prototypes, description.ridge.penalty, size=15)
+    weight, _ = by_hand(
+        vectors, labels, aimed(network.prototypes, labels), description.ridge.penalty, size=15
+    )
     np.testing.assert_allclose(network.projection.embedding.weight, weight, atol=1e-4)
     assert torch.equal(network.prototypes[:3], weights(solved)["prototypes"])
     taught = Classifier(tmp_path / "two", false_rejection_rate=0.1)
@@ -135,6 +146,12 @@ def test_ridge_gives_up_no_clips_and_needs_a_frozen_encoder(solved, manifest, tm
     assert json.loads((solved / "model/model.json").read_text())["format"] == 2
     unfrozen = ("--output_folder", tmp_path, *RIDGE, "--freeze", "False")
     run_cli("train", manifest, *unfrozen).fails("ridge", "--freeze True")
+
+
+def test_a_run_that_is_killed_while_it_reports_finishes(solved, manifest, tmp_path):
+    run = shutil.copytree(solved, tmp_path / "run", ignore=shutil.ignore_patterns("results.json"))
+    run_cli("train", manifest, "--output_folder", run, *RIDGE, "--views", 0).succeeds()
+    assert results(run) == results(solved)
 
 
 def test_ridge_with_views_is_the_same_on_two_ranks(manifest, tmp_path):

@@ -76,7 +76,7 @@ def test_every_encoder_frozen_and_trained(manifest, tmp_path, encoder):
 def test_a_frozen_encoder_runs_once_a_clip_until_its_audio_changes(manifest, tmp_path, monkeypatch):
     data = shutil.copytree(manifest.parent, tmp_path / "data")
     encoded, encode = [], WhisperEncoder.encode
-    checks = 8 + 3  # a test clip under each change, and half the validation clips in a room
+    checks = 8  # a test clip under each change
 
     def counting(self, frames, counts):
         encoded.append(len(frames))

@@ -57,6 +57,19 @@ def stands_out(powers: np.ndarray) -> bool:
     return bool(len(powers) and contrast(powers).max() > CONTRAST_DB)
 
 
+def is_noise(wav: Tensor) -> bool:
+    """In Gaussian noise of any colour, the logarithm of each frequency's power varies over time
+    with a standard deviation of 1.28. A tone varies less, and events more."""
+    if len(wav) < 10 * FRAME:
+        return False
+    frames = wav.unfold(0, FRAME, FRAME) * torch.hann_window(FRAME)
+    power = torch.fft.rfft(frames)[:, 2:-1].abs().square() + 1e-20
+    power = power[:, power.mean(dim=0) > power.mean(dim=0).max() / 1e4]  # within its bandwidth
+    spread, share = power.log().std(dim=0), power.mean(dim=0)
+    steady = (power / share).mean(dim=1).std() < 1.9 / len(share) ** 0.5  # noise gives 1.4
+    return bool(steady and (spread * share).sum() / share.sum() > 1.0)
+
+
 def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) -> list[Span]:
     """The stretches of sound that lie more than `gap` seconds apart."""
     level = decibels(powers.sum(axis=1))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from speechbrain_protos.parallel import map_ahead
 
 MARGINS = 0.2  # seconds that every other view adds around its clip
 _VIEWS_FORMAT = 2  # raise it when `random_view` changes
-_SOUNDS_FORMAT = 2  # and this when `activity.sounds` does
+_SOUNDS_FORMAT = 3  # and this when `Sound` does
 
 
 class Backgrounds:
@@ -83,47 +84,59 @@ class Take:
         return [Take(self.clip, self.span, (seed, n), backgrounds) for n in range(count)]
 
 
-def find_sounds(clips: Sequence[Clip], cache_folder: Path, progress: bool) -> np.ndarray:
-    """A row for each clip: its sound's start and end, whether that stands out, and the level."""
-    store = Store(cache_folder / "sounds", _SOUNDS_FORMAT)
-    rows = map_ahead(partial(_sound_of, store), clips)
-    bar = tqdm(rows, "Finding the sounds", len(clips), disable=not progress, leave=False, delay=1)
-    return np.array(list(bar))
+class Sound(NamedTuple):
+    """What is in a clip."""
+
+    start: float
+    end: float
+    level: float  # in dB
+    is_steady: float  # 1 if nothing stands out
+    is_noise: float
 
 
-def fit_hearing(clips: Sequence[Clip], sounds: np.ndarray | None, train: list[int]) -> Hearing:
-    """From the rows of `find_sounds`. Without them the clips are trained on, and heard, whole."""
+def find_sounds(clips: Sequence[Clip], cache_folder: Path, progress: bool) -> list[Sound]:
+    found = map_ahead(partial(_sound_of, Store(cache_folder / "sounds", _SOUNDS_FORMAT)), clips)
+    return list(tqdm(found, "Finding the sounds", len(clips), disable=not progress, leave=False))
+
+
+def fit_hearing(clips: Sequence[Clip], sounds: list[Sound] | None, train: list[int]) -> Hearing:
+    """Without `sounds`, the clips are trained on whole."""
     lengths = [clips[index].seconds for index in train]
     if sounds is None:
         # Every clip of the corpus is heard by `predict` as it was by the run.
         longest, least = max(clip.seconds for clip in clips) + 0.1, np.quantile(lengths, 0.25)
         return Hearing(least=round(float(least), 1), longest=longest, untouched=longest)
-    labels = np.array([clips[index].label for index in train])
-    _, classes = np.unique(labels, return_inverse=True)
-    steady = np.bincount(classes, 1 - sounds[train, 2]) / np.bincount(classes)
-    levels = sounds[train, 3][sounds[train, 2] == 0]
+    own = [sounds[index] for index in train]
+    classes = np.unique([clips[index].label for index in train], return_inverse=True)[1]
+
+    def common_in_a_class(flags: list[float]) -> bool:
+        return bool((np.bincount(classes, flags) / np.bincount(classes)).max() > 0.2)
+
     return Hearing(
-        least=activity.least_heard(lengths, map(tuple, sounds[train, :2])),
-        longest=float(np.ptp(sounds[:, :2], axis=1).max()) + 0.1,
-        steady=bool(steady.max() > 0.2),
-        room_db=float(np.quantile(levels, 0.05)) - 10 if len(levels) else 0.0,
+        least=activity.least_heard(lengths, [(s.start, s.end) for s in own]),
+        longest=max(s.end - s.start for s in sounds) + 0.1,
+        shortest=float(np.quantile([s.end - s.start for s in own], 0.05)) / 2.5,
+        steady=common_in_a_class([s.is_steady for s in own]),
+        noise=common_in_a_class([s.is_noise for s in own]),
+        room_db=float(np.quantile([s.level for s in own if s.is_steady] or [0], 0.05)) - 10,
     )
 
 
-def takes_of(clips: Sequence[Clip], sounds: np.ndarray | None, hearing: Hearing) -> list[Take]:
+def takes_of(clips: Sequence[Clip], sounds: list[Sound] | None, hearing: Hearing) -> list[Take]:
     if sounds is None:
         return [Take(clip) for clip in clips]
     takes = []
-    for clip, (start, end, *_) in zip(clips, sounds.tolist(), strict=True):
-        span = activity.widened((start, end), clip.seconds, hearing.least)
+    for clip, sound in zip(clips, sounds, strict=True):
+        span = activity.widened((sound.start, sound.end), clip.seconds, hearing.least)
         takes.append(Take(clip, None if span == (0, clip.seconds) else span))
     return takes
 
 
-def _sound_of(store: Store, clip: Clip) -> np.ndarray:
+def _sound_of(store: Store, clip: Clip) -> Sound:
     if (row := store.get(clip.audio_id)) is None:
-        powers = activity.band_powers([Take(clip).load()])
+        powers = activity.band_powers([wav := Take(clip).load()])
         (span,) = activity.sounds(powers) or [(0, clip.seconds)]
         level = activity.decibels(powers.sum() / max(1, len(powers)))
-        store.put(clip.audio_id, row := np.array([*span, activity.stands_out(powers), level]))
-    return row
+        row = np.array([*span, level, not activity.stands_out(powers), activity.is_noise(wav)])
+        store.put(clip.audio_id, row)
+    return Sound(*row.tolist())

@@ -40,8 +40,9 @@ class Vectors(NamedTuple):
             yield self._rows(self.indices[first : first + _BATCH])[:2]
 
     def ridge(self, prototypes: Tensor, balance: bool = True) -> Ridge:
-        sums = Sums.empty(self.of(self.indices[0]).shape[1])
-        return Ridge(sums.joined(self.batches(), len(prototypes)), prototypes, balance)
+        rows_a_clip, width = self.of(self.indices[0]).shape
+        sums = Sums.empty(width).joined(self.batches(), len(prototypes))
+        return Ridge(sums, prototypes, balance, rows_a_clip)
 
     def held_out(
         self, ridge: Ridge, penalties: Sequence[float], at_once: int = _LEFT_OUT_AT_ONCE[0]

@@ -95,8 +95,13 @@ class LobeEncoder(Encoder):
         return self.masked_mean(output, real)
 
     def prepare(self, batches: Iterable[Features]) -> None:
-        if not self._global or self.frozen or self._learns_features:
+        if not self._global:
             return
+        if self.frozen or self._learns_features:
+            raise InputError(
+                "A global mean_var_norm can't be fitted with freeze, or to features that are "
+                "trained. Give it norm_type: sentence."
+            )
         sums = torch.zeros(3, len(self.mean), dtype=torch.float64)
         for frames, lengths in batches:
             if lengths is not None:

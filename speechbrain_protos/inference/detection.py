@@ -77,7 +77,8 @@ def events(blocks: Iterable[Tensor], predictor: Predictor) -> Iterator[Event]:
     smoothed = _smoothed(guesses(), reach=description.window_seconds)
     merged = _merged(smoothed, predictor.usual_threshold(), gap)
     least = description.rejection.least_probability(predictor.rate or USUAL_FALSE_REJECTION_RATE)
-    return (Event(*guess[:4]) for guess in merged if guess.probability >= least)
+    shortest = description.hearing.shortest
+    return (Event(*g[:4]) for g in merged if g.probability >= least and g.end - g.start >= shortest)
 
 
 def _windows(

@@ -56,7 +56,13 @@ def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Eva
 
     rows, embeddings = [], []
     for answer in _predictions(predictor, map(_audio, clips), len(clips)):
-        rows.append((number_of[answer.likeliest], answer.probability, answer.strangeness))
+        rows.append(
+            (
+                number_of[answer.likeliest],
+                answer.probability,
+                np.inf if answer.warning else answer.strangeness,
+            )
+        )
         embeddings += [torch.from_numpy(answer.embedding)] if predictor.description.factors else []
     guesses, confidence, strangeness = map(torch.tensor, zip(*rows, strict=True))
     clips = [

@@ -16,7 +16,6 @@ from speechbrain_protos.model.description import Description, Hearing
 
 Audio = str | Path | np.ndarray | Tensor
 
-NOISE = "it is steady noise"
 _SHORTEST = 0.1  # seconds
 _SILENT_PEAK = 1e-4
 
@@ -76,17 +75,4 @@ def nothing_to_hear(wav: Tensor, hearing: Hearing) -> str | None:
         return "it is silent"
     if len(wav) < SAMPLE_RATE * min(max(_SHORTEST, hearing.least / 8), hearing.least / 2):
         return f"it lasts only {len(wav) / SAMPLE_RATE:.2g} s"
-    return NOISE if _is_noise(wav) else None
-
-
-def _is_noise(wav: Tensor) -> bool:
-    """In Gaussian noise of any colour, the logarithm of each frequency's power varies over time
-    with a standard deviation of 1.28. A tone varies less, and events more."""
-    if len(wav) < 10 * activity.FRAME:
-        return False
-    frames = wav.unfold(0, activity.FRAME, activity.FRAME) * torch.hann_window(activity.FRAME)
-    power = torch.fft.rfft(frames)[:, 2:-1].abs().square() + 1e-20
-    power = power[:, power.mean(dim=0) > power.mean(dim=0).max() / 1e4]  # within its bandwidth
-    spread, share = power.log().std(dim=0), power.mean(dim=0)
-    steady = (power / share).mean(dim=1).std() < 1.9 / len(share) ** 0.5  # noise gives 1.4
-    return bool(steady and (spread * share).sum() / share.sum() > 1.0)
+    return "it is steady noise" if not hearing.noise and activity.is_noise(wav) else None

@@ -15,7 +15,6 @@ from torch import Tensor
 from speechbrain_protos.audio import SAMPLE_RATE, AudioError
 from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.inference.listening import (
-    NOISE,
     Audio,
     Excerpt,
     checked_samples,
@@ -113,8 +112,7 @@ class Predictor:
         """With a warning, or rejected, if the label would mean nothing."""
         hearing, rejection = self.description.hearing, self.description.rejection
         if warning := nothing_to_hear(wav, hearing):
-            # Noise may be one of the classes, as rain is.
-            if self.rate is not None and not (warning == NOISE and hearing.steady):
+            if self.rate is not None:
                 prediction = replace(prediction, label=UNKNOWN, rejected=True)
         elif len(rejection.distances) > 9 and prediction.strangeness > rejection.far:
             warning = "it is unlike every class"

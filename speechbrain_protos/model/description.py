@@ -22,8 +22,10 @@ class Hearing(BaseModel):
 
     least: float  # a shorter sound is heard with its surroundings, up to this length
     longest: float  # sounds spread over more than this may be separate events
+    shortest: float = 0.0  # a briefer event is a click, and no class
     untouched: float = 0.0  # a recording up to this long is heard whole
     steady: bool | None = None  # whether some class is a steady sound, such as rain; None: unknown
+    noise: bool = False  # whether some class is featureless noise
     room_db: float = -50.0  # a steady sound quieter than this is the room, and no class
 
 

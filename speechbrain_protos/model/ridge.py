@@ -9,6 +9,7 @@ from torch.nn.functional import normalize, pad
 
 from speechbrain_protos.model.network import Network
 
+_MOST_REACH = 1.5
 _CONSTANT = 10.0  # the input that carries the bias; it is large so that the penalty spares it
 
 
@@ -46,6 +47,7 @@ class Ridge:
 
     With `balance`, each class is filled up to the largest one's size with copies of its mean. That
     weighs the classes equally, and unlike a weight for each clip it stays exact when a class grows.
+    New clips of a small class would still fall short of its prototype, so it aims past it.
 
     >>> points, labels = torch.tensor([[-1.0], [1.0]]), torch.tensor([0, 1])
     >>> ridge = Ridge(Sums.empty(1).joined([(points, labels)], 2), torch.eye(2), balance=True)
@@ -55,7 +57,12 @@ class Ridge:
     """
 
     def __init__(
-        self, sums: Sums, prototypes: Tensor, balance: bool, dtype: torch.dtype = torch.float32
+        self,
+        sums: Sums,
+        prototypes: Tensor,
+        balance: bool,
+        rows_a_clip: int = 1,
+        dtype: torch.dtype = torch.float32,
     ):
         self.sums, self.prototypes, self.counts = sums, prototypes.to(dtype), sums.counts.to(dtype)
         self.size = self.counts.max() if balance else None
@@ -66,7 +73,10 @@ class Ridge:
             self.axes, along = torch.linalg.qr(rows.T)
             rows = along.T
         self.gram, self.totals = rows.T @ rows, self._along(totals)
-        self.pulls = (self._along(means) * (self.counts + copies)[:, None]).T @ self.prototypes
+        clips = (self.counts / rows_a_clip).clamp(min=1)
+        reach = ((1 + 2 / clips) / (1 + 2 / clips.max())).clamp(max=_MOST_REACH if balance else 1)
+        self.targets = self.prototypes * reach[:, None]
+        self.pulls = (self._along(means) * (self.counts + copies)[:, None]).T @ self.targets
         self._factors: dict[float, tuple[Tensor, Tensor]] = {}
 
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
@@ -87,7 +97,7 @@ class Ridge:
         (old, old_copies), (new, copies) = (self._means_and_copies(*s) for s in (before, after))
         rows = torch.cat([own, old, new])
         weights = torch.cat([-torch.ones(len(own)), -old_copies, copies])[:, None]
-        targets = self.prototypes[torch.cat([labels, classes, classes])]
+        targets = self.targets[torch.cat([labels, classes, classes])]
         embeddings = []
         for penalty in penalties:
             lower, solution = self._factor(penalty)

@@ -85,9 +85,9 @@ def fit_rejection(trained: Trained, vectors: dict[int, Tensor]) -> Rejection:
         torch.stack([vectors[index] for index in held]),
         valid.embeddings[: len(held)].clone(),
     )
-    # Known sounds will come with some of their room, so every other held-out clip gets a quiet one.
+    # A model with views is meant for real rooms, so every other held-out clip gets a quiet one.
     draw, device = np.random.default_rng(0), network.prototypes.device
-    for row, index in list(enumerate(held))[1::2]:
+    for row, index in list(enumerate(held))[1::2] if any(examples.views.values()) else ():
         wav = (take := examples.takes[index]).load()
         noisy = torch.from_numpy(
             padded(wav.numpy(), draw.uniform(0, MARGINS), draw, draw.uniform(25, 45))

@@ -62,7 +62,8 @@ class Begun(NamedTuple):
 
 
 def begun(folder: Path) -> Begun | None:
-    if not (any(folder.glob("save/CKPT*")) or (folder / "results.json").exists()):
+    solved = (folder / "model").exists() and (folder / "run.json").exists()  # with no checkpoint
+    if not (solved or any(folder.glob("save/CKPT*")) or (folder / "results.json").exists()):
         return None
     try:
         stored = read_json(folder / "run.json")
@@ -90,9 +91,8 @@ def as_begun(hparams: Hparams, run: Begun | None) -> Hparams:
     before, now = _defaults() | run.identity, _plain_settings(hparams)
     now["encoder_source"] = hparams.settings.encoder_source
     before["encoder_source"] = (run.format == 1 and run.encoder_source) or now["encoder_source"]
-    ours = now.keys() - run.identity.keys() | (
-        Settings.names(REVISED) if run.format == 1 else set()
-    )
+    revised = Settings.names(REVISED) if run.format == 1 else set()
+    ours = (now.keys() - run.identity.keys()) | revised
     old = {k: before[k] for k in ours - hparams.overrides.keys() if before.get(k, now[k]) != now[k]}
     return hparams.replace(**old) if old else hparams
 
@@ -123,9 +123,9 @@ def claim(hparams: Hparams, contents: dict[str, Any], run: Begun | None) -> None
         raise InputError(
             f"{folder}/model exists and would be replaced. Choose another output_folder."
         )
+    if not run:  # an old record stays, and goes on showing which settings are newer than its run
+        write_json(folder / "run.json", {"format": RUN_FORMAT, "identity": identity})
     if not (run and settings.test_only):
-        stamp = run.format if run else RUN_FORMAT
-        write_json(folder / "run.json", {"format": stamp, "identity": identity})
         write_text(folder / "hyperparams.yaml", hparams.text)
 
 

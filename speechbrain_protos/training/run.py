@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from speechbrain_protos.analysis.answers import Split
@@ -15,7 +14,14 @@ from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.factors import FactorTable, factor_values
-from speechbrain_protos.data.takes import Backgrounds, Take, find_sounds, fit_hearing, takes_of
+from speechbrain_protos.data.takes import (
+    Backgrounds,
+    Sound,
+    Take,
+    find_sounds,
+    fit_hearing,
+    takes_of,
+)
 from speechbrain_protos.distributed import device_of, on_main, rank, world_size
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
@@ -164,7 +170,7 @@ class Run:
             check_scheduler(settings.lr_annealing, bool(splits.valid))
         return splits
 
-    def _sounds(self) -> np.ndarray:
+    def _sounds(self) -> list[Sound]:
         if "sounds" not in self.shared:
             find = partial(find_sounds, self.data.clips, self.settings.cache_folder, self.progress)
             self.shared["sounds"] = on_main(find)

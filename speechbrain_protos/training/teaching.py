@@ -105,7 +105,11 @@ def teach(
     )
     prototypes = more_prototypes(network.prototypes, len(names) - len(old))
     ridge = Ridge(
-        sums.joined(vectors.batches(), len(names)), prototypes, spec.balance, torch.float64
+        sums.joined(vectors.batches(), len(names)),
+        prototypes,
+        spec.balance,
+        1 + spec.views,
+        torch.float64,
     )
     indices, embeddings = vectors.held_out(ridge, [spec.penalty], at_once=1)
     right = torch.cdist(embeddings[0], prototypes).argmin(dim=1) == labels[indices]
@@ -119,6 +123,8 @@ def teach(
     _grow(network, description, names, ridge, torch.cat([raw(i) for i in everyone[:1_000]]))
     longest = max(own[0].seconds for own in takes) + 0.1
     description.whole_seconds = max(description.whole_seconds, longest)
+    for sound in sounds or ():
+        description.hearing.shortest = min(description.hearing.shortest, sound.end - sound.start)
     description.hearing.longest = max(description.hearing.longest, longest)
     folders.save_model(
         output,
