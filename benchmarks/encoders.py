@@ -55,9 +55,9 @@ def whisper() -> None:
 
 def sizes() -> None:
     """By Whisper's size: five-fold accuracy of `ridge` with no views, and the features' time."""
-    for corpus in ("commands10", "emodb", "esc10"):
-        checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
-        for size in ("tiny", "base", "small"):
+    for size in ("tiny", "base", "small"):
+        for corpus in ("commands10", "emodb", "esc10"):
+            checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
             options = {"objective": "ridge", "views": 0, "encoder_source": f"openai/whisper-{size}"}
             shared, options["cache_folder"] = {}, scratch()
             runs = [

@@ -115,9 +115,14 @@ class Run:
         caches = [self.cache(main, cached), *map(self.cache, branches)]
         labels, codes = self.data.labels, self.factors.codes
         examples = Examples(self.takes, views, caches, labels, codes, settings, self.device)
-        can_check = cached and main.frozen
-        if can_check and on_main(lambda: views_hurt(examples, self.data, self.splits.train)):
-            examples.views = {}
+        if cached and main.frozen:
+            # The objectives of a comparison need this check only once.
+            key = digest(caches[0].store.folder, [view.key for view in cached], labels.tolist())
+            if key not in self.shared:
+                self.shared[key] = on_main(
+                    lambda: views_hurt(examples, self.data, self.splits.train)
+                )
+            examples.views = {} if self.shared[key] else views
         return examples
 
     def learner(self) -> tuple[Learner, Examples]:
