@@ -61,7 +61,7 @@ class UpdatingBrain(sb.Brain):
     def optimizers_step(self) -> None:
         """Update, or undo what a non-finite batch did to batch norm's running statistics."""
         self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.clip_grad_norm_(self.learner.parameters(), self.settings.max_grad_norm)
+        norm = nn.utils.clip_grad_norm_(self._trained, self.settings.max_grad_norm)
         # Gradients overflow routinely in fp16, where the scaler skips the update by itself.
         sound = self._finite and (self.scaler.is_enabled() or norm.isfinite())
         if any(vote(not sound)):
@@ -84,6 +84,7 @@ class UpdatingBrain(sb.Brain):
             self.optimizer, self.settings, self._updates, self.optimizer_step
         )
         self.rate = self.optimizer.param_groups[0]["lr"]
+        self._trained = [p for p in self.learner.parameters() if p.requires_grad]
         norms: Any = [m for m in self.learner.modules() if getattr(m, "track_running_stats", False)]
         self._running = [buffer for m in norms for buffer in (m.running_mean, m.running_var)]
 
