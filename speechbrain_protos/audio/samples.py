@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from av import AudioFifo, AudioFrame
+from av import AudioFifo, AudioFrame, AudioResampler
 from torch import Tensor
 from torchaudio.transforms import Resample
 
@@ -30,8 +30,10 @@ def _channels(frames: list[AudioFrame]) -> np.ndarray:
         queue.write(frame)
     joined = queue.read()
     assert joined
+    if joined.layout.nb_channels >= 8:  # PyAV 17 crashes on that many planes
+        (joined,) = AudioResampler(joined.format.packed).resample(joined)
     samples = joined.to_ndarray()
-    if not frames[0].format.is_planar:
+    if not joined.format.is_planar:
         samples = samples.reshape(-1, frames[0].layout.nb_channels).T
     levels = samples.astype(np.float32, order="C", copy=False)
     if samples.dtype.kind == "f":
