@@ -114,7 +114,9 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
     assert torch.equal(network.prototypes[:3], weights(solved)["prototypes"])
     taught = Classifier(tmp_path / "two", false_rejection_rate=0.1)
     for label, pitch in (PITCHES | {"shrill": 712}).items():
-        assert taught.predict(buzz(pitch)).label == label
+        assert taught.predict(buzz(pitch)).likeliest == label
+    untaught = Classifier(solved / "model", false_rejection_rate=0.1)
+    assert untaught.predict(buzz(712)).rejected and not taught.predict(buzz(712)).rejected
     assert "What the stored sums reveal" in (tmp_path / "two/README.md").read_text()
 
 
