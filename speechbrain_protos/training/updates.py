@@ -23,6 +23,7 @@ class UpdatingBrain(sb.Brain):
     step: int
     optimizer_step: int
     batches_per_epoch: int
+    _trained: list[nn.Parameter]
 
     def __init__(self, learner: Learner, settings: Settings, device: str):
         precisions = settings.model_dump(include={"precision", "eval_precision"})
