@@ -78,9 +78,7 @@ class Predictor:
         found = excerpts(audio, sample_rate, self.description)
         if found[0].wav is None:
             return self._averaged(Path(str(audio)), found[0]), None
-        pairs = zip(self.predictions(found), found, strict=True)
-        prediction, excerpt = min(pairs, key=lambda pair: pair[0].strangeness)
-        return self._judged(prediction, excerpt.wav), excerpt.wav
+        return self._most_familiar(self.predictions(found), found)
 
     def predict_all(self, recordings: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         """Each path, or samples at 16 kHz, with its `Prediction` or its `AudioError`."""
@@ -89,8 +87,8 @@ class Predictor:
         def flush() -> Iterator[tuple[Any, Prediction]]:
             answers = iter(self.predictions([e for _, found in waiting for e in found]))
             for audio, found in waiting:
-                pairs = [(next(answers), excerpt.wav) for excerpt in found]
-                yield audio, self._judged(*min(pairs, key=lambda pair: pair[0].strangeness))
+                prediction, _ = self._most_familiar(islice(answers, len(found)), found)
+                yield audio, prediction
             waiting.clear()
 
         for audio in recordings:
@@ -107,6 +105,14 @@ class Predictor:
             if sum(e.end - e.start for _, found in waiting for e in found) >= _BATCH_SECONDS:
                 yield from flush()
         yield from flush()
+
+    def _most_familiar(
+        self, answers: Iterable[Prediction], found: list[Excerpt]
+    ) -> tuple[Prediction, Tensor | None]:
+        """The answer for a recording's least strange candidate, and that one's samples."""
+        pairs = zip(answers, found, strict=True)
+        prediction, excerpt = min(pairs, key=lambda pair: pair[0].strangeness)
+        return self._judged(prediction, excerpt.wav), excerpt.wav
 
     def _judged(self, prediction: Prediction, wav: Any) -> Prediction:
         """With a warning, or rejected, if the label would mean nothing."""
