@@ -101,9 +101,9 @@ def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.
     if device.startswith("cuda"):
         nn.SyncBatchNorm.convert_sync_batchnorm(module)
     # With no broadcasts, the ranks can evaluate unequal numbers of batches.
-    return nn.parallel.DistributedDataParallel(
-        module, broadcast_buffers=False, find_unused_parameters=find_unused_parameters
-    )
+    sync = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
+    options: dict[str, Any] = {sync: False, "find_unused_parameters": find_unused_parameters}
+    return nn.parallel.DistributedDataParallel(module, **options)
 
 
 def share_buffers(module: nn.Module) -> None:

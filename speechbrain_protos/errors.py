@@ -1,7 +1,7 @@
-"""Errors that the user can mend."""
+"""Errors that the user can mend, and the parts of their messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class InputError(ValueError):
@@ -23,6 +23,35 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(names)}."
     return InputError(f"Unknown {kind} {name!r}. {advice}")
+
+
+def check_format(stored: object, number: int, newest: int) -> None:
+    """Refuse what a later release has `stored`."""
+    if number > newest:
+        raise InputError(
+            f"{stored} is in a newer format, {number}, than the {newest} that this version reads. "
+            "Upgrade speechbrain-protos."
+        )
+
+
+def differences(before: Mapping[str, object], now: Mapping[str, object]) -> str:
+    r"""An indented line for each value that has changed. A name that is new is no change.
+
+    >>> differences({"seed": 0, "lr": 1}, {"seed": 2, "lr": 1, "views": 3})
+    '\n  seed: was 0, is now 2'
+    """
+    changed = [name for name, value in now.items() if before.get(name, value) != value]
+    return "".join(f"\n  {name}: was {before[name]}, is now {now[name]}" for name in changed)
+
+
+def some(names: Iterable[object], most: int = 10) -> str:
+    """The first few names.
+
+    >>> some("abc", 2)
+    "'a', 'b' and 1 more"
+    """
+    quoted = [repr(str(name)) for name in names]
+    return ", ".join(quoted[:most]) + f" and {len(quoted) - most} more" * (len(quoted) > most)
 
 
 def first_line(error: BaseException) -> str:

@@ -12,12 +12,14 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, check_format
+
+Stored = TypeVar("Stored")
 
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
 
@@ -81,6 +83,18 @@ def write_json(path: Path, content: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def read_versioned(path: Path, kind: Callable[..., Stored], newest: int, remedy: str) -> Stored:
+    """A JSON file of ours, as `kind(**content)`. `remedy` is for a damaged one."""
+    try:
+        content = read_json(path)
+        check_format(path, content["format"], newest)
+        return kind(**content)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged. {remedy}") from None
 
 
 def csv_line(cells: Iterable[object]) -> str:

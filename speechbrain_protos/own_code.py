@@ -11,7 +11,7 @@ from types import ModuleType
 
 from speechbrain_protos.files import digest
 
-_LIBRARIES = ("speechbrain_protos", "speechbrain", "torch", "transformers")  # even in a clone
+LIBRARIES = ("speechbrain_protos", "speechbrain", "torch", "transformers")  # even in a clone
 
 
 def own_files(*modules: str) -> dict[Path, Path]:
@@ -63,7 +63,7 @@ def importing_from(folder: Path) -> Iterator[None]:
 
 def _own_file(name: str) -> Path | None:
     root = name.partition(".")[0]
-    if root in _LIBRARIES or (name != root and _is_installed(_origin(root))):
+    if root in LIBRARIES or (name != root and _is_installed(_origin(root))):
         return None
     path = _origin(name)
     return path if path and path.suffix == ".py" and not _is_installed(path) else None

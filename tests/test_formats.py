@@ -12,11 +12,12 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, buzz, results, run_cli
+from helpers import ROOT, buzz, read_csv, results, run_cli
 from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier
-from speechbrain_protos.files import file_digest
+from speechbrain_protos.corpora.manifest import Clip, as_first_release
+from speechbrain_protos.files import file_digest, write_csv
 
 FIXTURES = sorted(ROOT.glob("tests/formats/model-*.json"))
 CLIP = buzz(170, 0.8).astype(np.float32)
@@ -95,6 +96,18 @@ def test_a_stored_run_resumes_under_the_same_command(encoder, manifest, tmp_path
             assert second[stage] == pytest.approx(figures, rel=2e-3)
 
 
+def test_a_stored_run_goes_on_without_the_columns_that_it_never_read(manifest, tmp_path):
+    fixture, table = stored("run-1-ecapa"), tmp_path / manifest.name
+    write_run(tmp_path / "run", fixture)
+    write_csv(table, (row | {"onset": 0.1, "offset": 0.3} for row in read_csv(manifest)))
+    reading = (table, "--data_root", manifest.parent)
+    assert "durations: 0.20 to 0.20 s" in run_cli("check", *reading).out
+    run = run_cli("train", *reading, "--output_folder", tmp_path / "run", *fixture["arguments"])
+    assert "Resuming after 1 epochs and 2 batches" in run.succeeds().err
+    clip = Clip(table, "yes", group="a", columns={"client_id": "A"})
+    assert as_first_release(clip).group is None
+
+
 def test_a_stored_swap_resumes_with_its_prototypes(tmp_path, monkeypatch):
     fixture, recipe = stored("swap-1"), ROOT / "tests/stock_recipe"
     command = [recipe / "train.py", recipe / "hparams.yaml", "--output_folder", tmp_path]
@@ -104,7 +117,7 @@ def test_a_stored_swap_resumes_with_its_prototypes(tmp_path, monkeypatch):
     record = tmp_path / "save/prototypes.json"
     record.write_text(json.dumps(fixture["prototypes.json"]))
 
-    run_cli("swap", *command, "--epochs", 2).fails("codebook was simplex")
+    run_cli("swap", *command, "--epochs", 2).fails("codebook: was simplex")
     run_cli("swap", *fixture["options"], *command, "--epochs", 2).succeeds()
     assert json.loads(record.read_text())["prototypes"] == fixture["prototypes.json"]["prototypes"]
     assert "swap: train, epoch: 2" in (tmp_path / "prototype_log.txt").read_text()

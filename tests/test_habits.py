@@ -68,6 +68,40 @@ def test_a_brain_of_ones_own_reads_its_own_keys(recipe, tmp_path, capsys):
     run_cli("train", *recipe(lines)).fails("Unknown hyperparameter 'sparsity'")
 
 
+def test_a_brain_may_replace_fit_batch_and_evaluate_batch(recipe, tmp_path):
+    stages = set()
+
+    class Mine(PrototypeBrain):
+        def fit_batch(self, batch):
+            loss = self.evaluate_batch(batch, sb.Stage.TRAIN)
+            loss.backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            return loss.detach().cpu()
+
+        def evaluate_batch(self, batch, stage):
+            stages.add((stage, torch.is_grad_enabled()))
+            return self.compute_objectives(self.compute_forward(batch, stage), batch, stage)
+
+    run_recipe(recipe(SGD + "test_epoch: best\n", name="own"), brain_class=Mine)
+    assert stages == {(stage, stage == sb.Stage.TRAIN) for stage in sb.Stage}
+    run_recipe(recipe(SGD + "test_epoch: best\nmax_grad_norm: 1000\n"))
+    own, ours = (results(tmp_path / name)["history"][-1]["valid"] for name in ("own", "run"))
+    assert own["loss"] == pytest.approx(ours["loss"])
+
+
+def test_a_runs_scores_are_those_of_the_saved_model(recipe, tmp_path):
+    class Mine(PrototypeBrain):
+        def compute_forward(self, batch, stage):
+            predictions = super().compute_forward(batch, stage)
+            return predictions._replace(embeddings=-predictions.embeddings)
+
+    run_recipe(recipe(), brain_class=Mine)
+    classifier = Classifier(tmp_path / "run/model")
+    for row in read_csv(tmp_path / "run/predictions.csv"):
+        assert classifier.predict(row["path"]).label == row["predicted"]
+
+
 def test_a_recipes_own_on_stage_end_picks_the_checkpoint(recipe, tmp_path):
     class Mine(PrototypeBrain):
         def on_stage_end(self, stage, stage_loss, epoch=None):

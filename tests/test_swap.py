@@ -45,7 +45,7 @@ def test_a_run_resumes_with_its_own_settings_only(tmp_path):
     swap(tmp_path, "--epochs", 1, options=options).succeeds()
     record = json.loads((tmp_path / "save/prototypes.json").read_text())
     assert torch.pdist(torch.tensor(record["prototypes"])).tolist() == pytest.approx([12**0.5] * 3)
-    swap(tmp_path, "--epochs", 2).fails("codebook was simplex and is now auto", "scale was 2.0")
+    swap(tmp_path, "--epochs", 2).fails("codebook: was simplex, is now auto", "scale: was 2.0")
     for _ in range(2):  # the second time there is nothing left to train
         swap(tmp_path, "--epochs", 2, options=options).succeeds()
     assert (tmp_path / "prototype_log.txt").read_text().count("swap: train") == 2

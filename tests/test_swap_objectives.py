@@ -43,7 +43,7 @@ def test_watching_changes_nothing_and_every_objective_does(tmp_path):
         seen.add(str(checkpoint(tmp_path / name)[1]))
         assert results(tmp_path / name / "protos")["objective"] == name
     assert len(seen) == 8
-    swapped(tmp_path / "opl", "center").fails("objective was opl and is now center")
+    swapped(tmp_path / "opl", "center").fails("objective: was opl, is now center")
     swapped(tmp_path / "own", "none", "--test_only").succeeds()
     assert results(tmp_path / "own/protos")["test"] == results(tmp_path / "none/protos")["test"]
 

@@ -68,10 +68,8 @@ def factor_figures(
 def named_part(model: Model, embeddings: Tensor, labels: Tensor) -> dict[str, float]:
     """The named dimensions alone: their accuracy, how often they give the model's answer, and
     their share of the evidence."""
-    weight, count = (
-        model.network.head.calibrated_weight.detach().cpu(),
-        model.network.architecture.factor_dim,
-    )
+    weight = model.network.head.calibrated_weight.detach().cpu()
+    count = model.network.architecture.factor_dim
     named, whole = ((embeddings[:, :n] @ weight[:, :n].T).argmax(dim=1) for n in (count, None))
     return {
         "named_only": (named == labels).double().mean().item(),

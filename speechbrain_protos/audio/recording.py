@@ -80,7 +80,7 @@ class Recording:
             raise self._undecodable("it has no audio track in a known codec")
         self._track = tracks[0]
         self._format, self._codec = self._container.format.name, self._track.codec_context.name
-        if self._codec == "flac":
+        if self._codec == "flac":  # so that its checksums reveal damage
             self._track.codec_context.options = {"err_detect": "crccheck+explode"}
 
         rest = self._decode()
@@ -172,8 +172,6 @@ class Recording:
                     for frame in packet.decode():
                         yield (packet.pts, packet.pos), frame
                 except av.InvalidDataError:
-                    if self._codec == "flac":  # its checksums prove that audio is lost
-                        raise
                     self._damaged = True  # players go on too: it may be just a stray tag
         except (av.FFmpegError, OSError) as error:
             raise self._undecodable(error.strerror) from None

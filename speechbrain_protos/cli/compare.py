@@ -129,9 +129,8 @@ def _check_script_request(
             "compare gives each run its objective, seed and output folder. Put --objectives, "
             "--seeds and --output_folder before the `--`, and none of them after it."
         )
-    if unknown := [name for name in given if name not in swap.OPTIONS] + ["folds"] * bool(
-        options.folds
-    ):
+    names = [*given, "folds"] if options.folds else given
+    if unknown := [name for name in names if name not in swap.OPTIONS]:
         raise InputError(
             f"--{unknown[0]} is no option of swap. The recipe's own arguments go after its script."
         )

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 
 from speechbrain_protos.errors import InputError
 
-LOGGERS = ("speechbrain_protos",)
-
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -28,10 +26,9 @@ def console() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")
     # SpeechBrain warns on import about torchvision, which we don't use.
     logging.getLogger("speechbrain.utils.train_logger").addFilter(_is_not_about_torchvision)
-    handler = _Handler()
-    for logger in map(logging.getLogger, LOGGERS):
-        logger.setLevel(logging.INFO)
-        logger.addHandler(handler)
+    logger, handler = logging.getLogger("speechbrain_protos"), _Handler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
     try:
         yield
     except BrokenPipeError:  # as in `predict ... | head`
@@ -44,8 +41,7 @@ def console() -> Iterator[None]:
         print(str(interruption) or "Interrupted.", file=sys.stderr)
         sys.exit(128 + getattr(interruption, "number", signal.SIGINT))
     finally:
-        for logger in map(logging.getLogger, LOGGERS):
-            logger.removeHandler(handler)
+        logger.removeHandler(handler)
 
 
 def _is_not_about_torchvision(record: logging.LogRecord) -> bool:

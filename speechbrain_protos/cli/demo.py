@@ -31,9 +31,8 @@ def run(options: argparse.Namespace) -> None:
     print("1. Training on synthetic babble, by 16 voices in four manners:")
     print(*(f"   {name}: {manner.made}" for name, manner in MANNERS.items()), sep="\n", flush=True)
     options.data = synthesise_corpus(folder / "synthetic")
-    usual = (
-        _GLASS_BOX if given["objective"] == "named" else {"encoder": "ecapa"}
-    )  # neither downloads
+    # Neither of these downloads anything.
+    usual = _GLASS_BOX if given["objective"] == "named" else {"encoder": "ecapa"}
     options.overrides = {"cache_folder": str(folder / "cache"), **usual, **given}
     train(load_hparams(*hparams_and_overrides(options)))
 

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from speechbrain_protos.cli.console import print_error
-from speechbrain_protos.cli.models import add_model_arguments, audio_files
+from speechbrain_protos.cli.models import add_model_arguments, audio_files, load_classifier
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable, write_text
 
@@ -33,7 +33,6 @@ def run(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from speechbrain_protos.audio import AudioError
-    from speechbrain_protos.inference.classifier import Classifier
     from speechbrain_protos.reporting.events import FORMATS
 
     files, form, folder = audio_files(options.files), FORMATS[options.format], options.output_folder
@@ -41,12 +40,7 @@ def run(options: argparse.Namespace) -> None:
         _check_targets([folder / (path.stem + form.suffix) for path in files])
     elif options.format == "audacity" and len(files) > 1:
         raise InputError("Audacity's labels name no recording. For several, pass --output_folder.")
-    classifier = Classifier(
-        options.model,
-        false_rejection_rate=options.false_rejection_rate,
-        device=options.device,
-        trust=options.trust,
-    )
+    classifier = load_classifier(options, options.false_rejection_rate)
     numbers, failed = count(1), False
     sys.stdout.write("" if folder else form.header)
     for path in tqdm(files, "Detecting", unit="file", disable=None if folder else True):

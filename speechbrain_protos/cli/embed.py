@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from speechbrain_protos.cli.console import print_error
-from speechbrain_protos.cli.models import add_model_arguments, audio_files
+from speechbrain_protos.cli.models import add_model_arguments, audio_files, load_classifier
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import atomic_file, check_writable
 
@@ -22,19 +22,14 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
     from tqdm import tqdm
 
-    from speechbrain_protos.inference.classifier import Classifier
-
     files, output, paths = audio_files(options.files), options.output, []
     if output.suffix != ".npz":
         raise InputError(f"--output must end in .npz, and {output} does not.")
     check_writable(output.parent, "output")
-    answers = Classifier(options.model, device=options.device, trust=options.trust).predict_files(
-        files
-    )
+    answers = load_classifier(options).predict_files(files)
+    progress = tqdm(files, "Embedding", unit="file", disable=None)
     with tempfile.TemporaryFile(dir=output.parent) as rows:  # so that memory stays bounded
-        for path, answer in zip(
-            tqdm(files, "Embedding", unit="file", disable=None), answers, strict=True
-        ):
+        for path, answer in zip(progress, answers, strict=True):
             if isinstance(answer, InputError):
                 print_error(answer)
             else:

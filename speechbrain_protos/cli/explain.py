@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from speechbrain_protos.cli.console import print_error
-from speechbrain_protos.cli.models import add_model_arguments, audio_files
+from speechbrain_protos.cli.models import add_model_arguments, audio_files, load_classifier
 from speechbrain_protos.files import check_writable, write_json
 
 
@@ -21,14 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.audio import AudioError
-    from speechbrain_protos.inference.classifier import Classifier
     from speechbrain_protos.reporting.explanations import as_text, write_page
 
     files = audio_files(options.files)
     if options.edits:
         check_writable(options.edits, "edits")
     stems = Counter(path.stem.casefold() for path in files)
-    classifier = Classifier(options.model, device=options.device, trust=options.trust)
+    classifier = load_classifier(options)
     explanations = []
     for number, path in enumerate(files, 1):
         edits = options.edits

@@ -3,9 +3,12 @@
 import argparse
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from speechbrain_protos.errors import InputError
+
+if TYPE_CHECKING:
+    from speechbrain_protos.inference.classifier import Classifier
 
 
 def add_model_arguments(
@@ -19,6 +22,13 @@ def add_model_arguments(
         parser.add_argument("files", metavar="FILE_OR_FOLDER", nargs="+", help="audio")
     if with_device:
         parser.add_argument("--device", help="cpu or cuda; by default the GPU, if there is one")
+
+
+def load_classifier(options: argparse.Namespace, rate: float | None = None) -> "Classifier":
+    from speechbrain_protos.inference.classifier import Classifier
+
+    device, trust = options.device, options.trust
+    return Classifier(options.model, false_rejection_rate=rate, device=device, trust=trust)
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser, fold_help: str) -> None:

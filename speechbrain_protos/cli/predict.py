@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from speechbrain_protos.cli.console import print_error
-from speechbrain_protos.cli.models import add_model_arguments, audio_files
+from speechbrain_protos.cli.models import add_model_arguments, audio_files, load_classifier
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import csv_line
 
@@ -47,20 +47,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from speechbrain_protos.inference.classifier import Classifier
+    from speechbrain_protos.inference.predictor import USUAL_FALSE_REJECTION_RATE
 
     files, rate = audio_files(options.files), options.false_rejection_rate
     if options.reject and rate is None:
-        rate = 0.05
-    classifier = Classifier(
-        options.model, false_rejection_rate=rate, device=options.device, trust=options.trust
-    )
+        rate = USUAL_FALSE_REJECTION_RATE
+    classifier = load_classifier(options, rate)
     timeline = options.timeline or options.window is not None
-    columns = (
-        ["label", "probability"]
-        + ["start", "end"] * (timeline or options.span)
-        + ["distance", "rejected"] * (rate is not None)
-    )
+    columns = ["label", "probability"] + ["start", "end"] * (timeline or options.span)
+    columns += ["distance", "rejected"] * (rate is not None)
     sys.stdout.write(csv_line(["path", *columns]))
 
     # A bar would only garble rows that go to the same terminal.
@@ -69,21 +64,17 @@ def run(options: argparse.Namespace) -> None:
         rows = (row for path in progress for row in _timeline(classifier, path, options.window))
     else:
         rows = (row for row in zip(progress, classifier.predict_files(files), strict=True))
-    failed, cut = False, 0
+    failed, notes_left = False, 0 if "start" in columns else _SPANS_SHOWN
     for path, answer in rows:
         if isinstance(answer, InputError):
             print_error(answer)
             failed = True
-        else:
-            sys.stdout.write(csv_line([str(path), *(getattr(answer, name) for name in columns)]))
-            if (
-                "start" not in columns
-                and _is_part(path, answer)
-                and (cut := cut + 1) <= _SPANS_SHOWN
-            ):
-                logger.info(
-                    "%s: heard %.2f to %.2f s. --span lists this.", path, answer.start, answer.end
-                )
+            continue
+        sys.stdout.write(csv_line([str(path), *(getattr(answer, name) for name in columns)]))
+        if notes_left and _is_part(path, answer):
+            notes_left -= 1
+            span = f"{answer.start:.2f} to {answer.end:.2f} s"
+            logger.info("%s: heard %s. --span lists this.", path, span)
     if failed:
         sys.exit(1)
 

@@ -14,12 +14,12 @@ import numpy as np
 
 from speechbrain_protos.compare.grid import Finished, RunGrid
 from speechbrain_protos.compare.summary import Cell, Outcome, Summary, summarise
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, check_format
 from speechbrain_protos.files import file_digest, read_json, write_json
 from speechbrain_protos.swap.options import SwapOptions
 from speechbrain_protos.swap.record import RECORD
 from speechbrain_protos.swap.results import clip_key
-from speechbrain_protos.training.output_folder import OtherRun
+from speechbrain_protos.training.output_folder import OtherRun, refuse_changes
 
 logger = logging.getLogger(__name__)
 
@@ -105,22 +105,13 @@ class RecipeComparison(RunGrid):
     def _noted(self, cell: Cell) -> dict[str, Any]:
         path = self.folder(cell) / "launch.json"
         noted = read_json(path) if path.exists() else {}
-        if noted.get("format", 0) > LAUNCH_FORMAT:
-            raise OtherRun(f"{path} is in a newer format. Upgrade speechbrain-protos.")
+        check_format(path, noted.get("format", 0), LAUNCH_FORMAT)
         return noted
 
     def confirm(self, cell: Cell) -> None:
-        before = self._noted(cell).get("identity", {})
-        changes = [
-            f"\n  {name}: was {before.get(name)}, is now {now}"
-            for name, now in self._identity(cell).items()
-            if before.get(name) != now
-        ]
-        if changes:
-            raise OtherRun(
-                f"{self.folder(cell)} holds a run with other settings or data. Choose another "
-                f"output_folder, or restore these:{''.join(changes)}"
-            )
+        now = self._identity(cell)
+        before = dict.fromkeys(now) | self._noted(cell).get("identity", {})
+        refuse_changes(self.folder(cell), before, now)
 
     def results(self, cell: Cell) -> dict[str, Any] | None:
         path = self.folder(cell) / "protos/results.json"

@@ -23,7 +23,7 @@ from speechbrain_protos.files import read_json
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.fit import fit_and_publish
-from speechbrain_protos.training.output_folder import as_begun, begun, occupied
+from speechbrain_protos.training.output_folder import as_begun, begun, is_first_release, occupied
 from speechbrain_protos.training.run import Run
 
 LOGISTIC = "logistic"
@@ -81,11 +81,11 @@ class Comparison(RunGrid):
 
     def _plan(self) -> None:
         # A comparison that an earlier release began is finished as it was begun.
-        runs = sorted(self.output_folder.glob("runs/*"))
-        earlier = on_main(lambda: next(filter(None, map(begun, runs)), None))
+        runs = filter(None, map(begun, sorted(self.output_folder.glob("runs/*"))))
+        earlier = on_main(lambda: min(runs, key=lambda run: run.format, default=None))
         hparams = as_begun(load_hparams(self.path, self.overrides), earlier)
         self.overrides, self.settings = dict(hparams.overrides), hparams.settings
-        self.data = Data(self.settings, progress=not self.settings.noprogressbar)
+        self.data = Data(self.settings, not self.quiet, is_first_release(earlier))
         self.title = self.data.corpus.name
         # One held-out fifth seldom has enough speakers to tell two objectives apart.
         if is_undivided(self.data.clips) and "test_fraction" not in self.settings.model_fields_set:

@@ -5,8 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import read_json
+from speechbrain_protos.files import read_versioned
 
 RECORD, RECORD_FORMAT = "recipe.json", 1
 
@@ -27,11 +26,5 @@ def recipe_in(folder: Path) -> Path:
 
 
 def read_record(folder: Path) -> Record | None:
-    if not (path := folder / RECORD).is_file():
-        return None
-    try:
-        if (content := read_json(path))["format"] <= RECORD_FORMAT:
-            return Record.model_validate(content)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged. Copy the recipe again, or delete it.") from None
-    raise InputError(f"{path} is in a newer format. Upgrade speechbrain-protos.")
+    path, remedy = folder / RECORD, "Copy the recipe again, or delete it."
+    return read_versioned(path, Record, RECORD_FORMAT, remedy) if path.is_file() else None

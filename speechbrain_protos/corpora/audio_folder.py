@@ -12,9 +12,9 @@ from speechbrain_protos.corpora.columns import split_called
 from speechbrain_protos.corpora.hugging_face import is_metadata, read_hugging_face
 from speechbrain_protos.corpora.kaldi import read_kaldi
 from speechbrain_protos.corpora.label_files import holds_times, pair_up, read_file, read_label_files
-from speechbrain_protos.corpora.records import Corpus, join, some
+from speechbrain_protos.corpora.records import Corpus, join
 from speechbrain_protos.corpora.table import column_name
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, some
 
 _TABLES = (".csv", ".tsv", ".json", ".jsonl")
 

@@ -5,9 +5,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from speechbrain_protos.corpora.records import Clip, some
+from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.corpora.splits import STRETCH
 from speechbrain_protos.corpora.table import column_name
+from speechbrain_protos.errors import some
 
 _FEW_CLIPS = 10
 _SKEW = 5  # a class is far smaller than the others if they have this many times its clips

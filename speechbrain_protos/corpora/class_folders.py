@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from speechbrain_protos.corpora.columns import split_called
-from speechbrain_protos.corpora.records import Clip, Corpus, some
+from speechbrain_protos.corpora.records import Clip, Corpus
+from speechbrain_protos.errors import some
 
 
 def read_class_folders(folder: Path, recordings: Sequence[Path]) -> Corpus:

@@ -15,8 +15,8 @@ OTHER_PATHS = """audio_filepath file_name audio_file_name filename filepath file
     file audio sound_file recording""".split()  # noqa: SIM905
 OTHER_LABELS = """labels class class_name classname class_label category annotation event_label
     scene_label species common_name command tag target class_id""".split()  # noqa: SIM905
-_GROUPS = ["group", "speaker", "speaker_id", "spk_id"]
-_SPEAKERS = [*_GROUPS[1:], "client_id", "speakerid", "speaker_name", "spk", "spkid", "talker"]
+GROUPS = ["group", "speaker", "speaker_id", "spk_id"]
+_SPEAKERS = [*GROUPS[1:], "client_id", "speakerid", "speaker_name", "spk", "spkid", "talker"]
 _SOURCES = ["group_id", "src_file", "fsid"]
 _SPLITS = ["subset", "set", "partition", "data_split", "split_name"]
 _FOLDS = ["kfold", "cv_fold", "fold_id"]
@@ -121,12 +121,12 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
             f"{table} has no column {label_column!r}. Name the one that holds the labels with "
             f"--label_column; its columns are {', '.join(names)}."
         )
-    # Stored runs depend on how a table in our own terms is split, so it only gets `cautions`.
+    # A table in our own terms keeps its splits from release to release, and only gets `cautions`.
     foreign = paths[0] not in PATHS or label != label_column
     speakers = _SPEAKERS if foreign else ["client_id"]
     # When the labels are the speakers, every speaker has to be on both sides of a split.
     others = speakers * (label not in _SPEAKERS) + _SOURCES * foreign
-    groups = among(_GROUPS) or among(others)[:1]
+    groups = among(GROUPS) or among(others)[:1]
     split: str | None = "split" if "split" in names else None
     fold: str | None = "fold" if "fold" in names else None
     if foreign and not split and not fold:

@@ -5,8 +5,9 @@ from pathlib import Path, PurePosixPath
 
 from speechbrain_protos.corpora.columns import find_label, names_in, split_called
 from speechbrain_protos.corpora.manifest import manifest_corpus, read_table
-from speechbrain_protos.corpora.records import Corpus, join, some
+from speechbrain_protos.corpora.records import Corpus, join
 from speechbrain_protos.corpora.table import Row
+from speechbrain_protos.errors import some
 
 METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.json")
 _PLAIN_FOLDERS = ("data", "audio", "clips", "wav", "wavs", "..")

@@ -10,9 +10,9 @@ from speechbrain_protos.corpora.audacity import is_audacity, read_audacity
 from speechbrain_protos.corpora.columns import OTHER_PATHS, PATHS, names_in
 from speechbrain_protos.corpora.manifest import manifest_corpus, read_table
 from speechbrain_protos.corpora.raven import BEGIN, read_raven
-from speechbrain_protos.corpora.records import Corpus, join, some
+from speechbrain_protos.corpora.records import Corpus, join
 from speechbrain_protos.corpora.table import NoHeader, read_text
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, some
 
 _SUFFIXES = (".txt", ".csv", ".tsv")
 

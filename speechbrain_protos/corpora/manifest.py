@@ -10,6 +10,7 @@ from pathlib import Path
 
 from speechbrain_protos.audio import AudioError, duration
 from speechbrain_protos.corpora.columns import (
+    GROUPS,
     OTHER_LABELS,
     OTHER_PATHS,
     PATHS,
@@ -51,6 +52,17 @@ def manifest_corpus(
         notes.append(f"{table.name}: its files are already cut to their times, and are read whole")
     notes.insert(0, f"{table.name}: {columns}")
     return Corpus(table.stem, clips, bad_rows=bad_rows, warnings=warnings, notes=notes)
+
+
+def as_first_release(clip: Clip) -> Clip:
+    """Without the speakers and times under other names, which that release did not read."""
+    return replace(
+        clip,
+        group=clip.group if any(map(clip.columns.get, GROUPS)) else None,
+        start=clip.start if "start" in clip.columns else 0.0,
+        end=clip.end if "end" in clip.columns or clip.in_samples else None,
+        stated_seconds=None,
+    )
 
 
 def _audio_folders(table: Path, columns: Columns, data_root: Path | None) -> list[Path]:

@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -82,16 +82,6 @@ def join(name: str, parts: Sequence[Corpus]) -> Corpus:
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
     )
-
-
-def some(names: Iterable[object], most: int = 10) -> str:
-    """The first few names, for a message.
-
-    >>> some("abc", 2)
-    "'a', 'b' and 1 more"
-    """
-    quoted = [repr(str(name)) for name in names]
-    return ", ".join(quoted[:most]) + f" and {len(quoted) - most} more" * (len(quoted) > most)
 
 
 def require(folder: Path, parts: list[str], corpus: str, advice: str) -> None:

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from speechbrain_protos.corpora.table import read_text
 from speechbrain_protos.errors import InputError
 
-_MOST_BYTES = 1 << 30
 _FORM = "A trial is '1 PATH PATH' (same) or '0 PATH PATH'; quote a path that holds a space."
 
 
@@ -19,14 +19,10 @@ class Trial(NamedTuple):
 
 def read_trials(path: Path) -> list[Trial]:
     """Tabs, commas or semicolons may stand for the spaces, and a title or header is passed over."""
-    if not path.is_file() or path.stat().st_size > _MOST_BYTES:
-        raise InputError(f"{path} is no trial list: it is missing, or larger than 1 GB.")
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if not path.is_file():
+        raise InputError(f"The trial list {path} does not exist.")
     trials = []
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_text(path).splitlines(), 1):
         cells = _cells(line)
         if len(cells) == 3 and cells[0] in ("0", "1"):
             trials.append(Trial(cells[0] == "1", *cells[1:]))

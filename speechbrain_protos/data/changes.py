@@ -63,9 +63,8 @@ def padded(wav: np.ndarray, seconds: float, draw: Generator, snr_db: float = 40)
     """Anywhere in `seconds` more of pink noise."""
     room = noise(len(wav) + (extra := round(seconds * SAMPLE_RATE)), 1, draw)
     before = draw.integers(extra + 1)
-    return np.pad(wav, (before, extra - before)) + room * _rms(wav) / _rms(room) / 10 ** (
-        snr_db / 20
-    )
+    room *= _rms(wav) / _rms(room) / 10 ** (snr_db / 20)
+    return np.pad(wav, (before, extra - before)) + room
 
 
 def clipped(wav: np.ndarray) -> np.ndarray:
@@ -110,9 +109,8 @@ def _coloured(wav: np.ndarray, draw: Generator) -> np.ndarray:
 
 def _shaped(wav: np.ndarray, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     size = fft.next_fast_len(len(wav), real=True)
-    return fft.irfft(fft.rfft(wav, size) * gain(fft.rfftfreq(size, 1 / SAMPLE_RATE)), size)[
-        : len(wav)
-    ]
+    spectrum = fft.rfft(wav, size) * gain(fft.rfftfreq(size, 1 / SAMPLE_RATE))
+    return fft.irfft(spectrum, size)[: len(wav)]
 
 
 def _rms(wav: np.ndarray) -> float:

@@ -13,6 +13,7 @@ import torch
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip, Corpus, read_audio_folder
 from speechbrain_protos.corpora.check import Findings, check_audio, check_splits
+from speechbrain_protos.corpora.manifest import as_first_release
 from speechbrain_protos.corpora.splits import (
     Splits,
     default_test_fold,
@@ -32,15 +33,32 @@ _WARNINGS_SHOWN = 10
 
 
 class Data:
-    """The usable clips of a corpus. The check runs once, on the main process."""
+    """The usable clips of a corpus. The check runs once, on the main process.
 
-    def __init__(self, settings: DataSettings, progress: bool = True):
-        self.corpus, self.findings = on_main(lambda: check_audio(_read(settings), progress))
+    A run that the `first_release` began goes on with the clips and splits that it had then.
+    """
+
+    def __init__(self, settings: DataSettings, progress: bool = True, first_release: bool = False):
+        self.first_release = first_release
+        self.corpus, self.findings = on_main(lambda: check_audio(self._read(settings), progress))
         self.clips, self.names = self.corpus.clips, self.corpus.labels
         index = {label: number for number, label in enumerate(self.names)}
         self.labels = torch.tensor([index[clip.label] for clip in self.clips], dtype=torch.long)
         if settings.num_folds:
             self.make_folds(settings)
+
+    def _read(self, settings: DataSettings) -> Corpus:
+        folder = settings.data_folder.absolute()
+        if callable(settings.corpus):
+            return settings.corpus(folder)
+        if settings.corpus is not None:
+            raise InputError(
+                "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
+            )
+        corpus = read_audio_folder(folder, settings.label_column, settings.data_root)
+        if self.first_release:
+            corpus.clips = list(map(as_first_release, corpus.clips))
+        return corpus
 
     def make_folds(self, settings: DataSettings) -> None:
         assert settings.num_folds
@@ -62,23 +80,21 @@ class Data:
     def test_fold(self, settings: DataSettings) -> int | None:
         return default_test_fold(self.clips) if settings.test_fold is None else settings.test_fold
 
-    def inspect(self, settings: DataSettings, spare: bool = True) -> tuple[Splits, Findings]:
+    def inspect(self, settings: DataSettings) -> tuple[Splits, Findings]:
         """The splits, and every problem with them or with the audio."""
         splits, fold = Splits([], [], []), self.test_fold(settings)
         if self.clips:
             fractions = settings.test_fraction, settings.valid_fraction
-            splits = make_splits(
-                self.clips, fold, *fractions, settings.split_seed, spare_tiny_classes=spare
-            )
+            seed, spare = settings.split_seed, not self.first_release
+            splits = make_splits(self.clips, fold, *fractions, seed, spare_tiny_classes=spare)
         found = check_splits(self.corpus, splits, fold)
         found.bad_clips = self.findings.bad_clips
         found.warnings += self.findings.warnings  # these may be many, and only the first are shown
         return splits, found
 
-    def splits(self, settings: DataSettings, spare: bool = True) -> Splits:
-        """The splits, or an error that lists every problem. `spare` keeps the clips of tiny
-        classes out of validation."""
-        splits, found = self.inspect(settings, spare)
+    def splits(self, settings: DataSettings) -> Splits:
+        """The splits, or an error that lists every problem."""
+        splits, found = self.inspect(settings)
         _report(found, settings)
         return splits
 
@@ -117,17 +133,6 @@ def _report(found: Findings, settings: DataSettings) -> None:
         logger.warning("Skipping these:%s", _listed(found.bad_clips, _PROBLEMS_SHOWN))
     if found.warnings:
         logger.warning("In the data:%s", _listed(found.warnings, _WARNINGS_SHOWN))
-
-
-def _read(settings: DataSettings) -> Corpus:
-    folder = settings.data_folder.absolute()
-    if settings.corpus is None:
-        return read_audio_folder(folder, settings.label_column, settings.data_root)
-    if not callable(settings.corpus):
-        raise InputError(
-            "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
-        )
-    return settings.corpus(folder)
 
 
 def _listed(lines: list[str], most: int) -> str:

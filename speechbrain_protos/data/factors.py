@@ -22,7 +22,7 @@ from speechbrain_protos.data.store import Store
 from speechbrain_protos.data.takes import Take
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.factors.coding import Factor, Value, varies
+from speechbrain_protos.factors.coding import MISSING, Factor, Value, varies
 from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.files import code_digest
@@ -30,8 +30,6 @@ from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.parallel import WORKERS, map_ahead
 
 logger = logging.getLogger(__name__)
-
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}  # in a column of numbers
 
 
 class FactorTable:
@@ -129,7 +127,7 @@ def _column(clips: Sequence[Clip], column: str) -> list[Value]:
     words = []
     for clip, cell in zip(clips, cells, strict=True):
         try:
-            numbers.append(None if cell.casefold() in _MISSING else parse_number(cell))
+            numbers.append(None if cell.casefold() in MISSING else parse_number(cell))
         except ValueError:
             words.append(f"{clip.row}: {cell!r}")
     if not words:

@@ -29,16 +29,14 @@ _SOUNDS_FORMAT = 3  # and this when `Sound` does
 class Backgrounds:
     """A user's recordings of the places where the model will be used."""
 
-    def __init__(self, source: Path | None):
-        self.paths = [] if source is None else find_audio(source) if source.is_dir() else [source]
-        if source and not (source.exists() and self.paths):
+    def __init__(self, source: Path):
+        self.paths = find_audio(source) if source.is_dir() else [source]
+        if not (source.exists() and self.paths):
             raise InputError(f"backgrounds must be a recording or a folder of them: {source}")
         self.seconds = [duration(path) for path in self.paths]
         self.digest = digest([file_digest(path) for path in self.paths])
 
-    def excerpt(self, samples: int, draw: np.random.Generator) -> np.ndarray | None:
-        if not self.paths:
-            return None
+    def excerpt(self, samples: int, draw: np.random.Generator) -> np.ndarray:
         index, seconds = draw.integers(len(self.paths)), samples / SAMPLE_RATE
         start = draw.uniform(0, max(0, self.seconds[index] - seconds - 0.1))
         return np.resize(load_audio(self.paths[index], start, start + seconds).numpy(), samples)
@@ -63,11 +61,8 @@ class Take:
     @property
     def key(self) -> tuple:
         """The same for the same samples."""
-        view = self.view and (
-            _VIEWS_FORMAT,
-            self.view,
-            self.backgrounds and self.backgrounds.digest,
-        )
+        rooms = self.backgrounds and self.backgrounds.digest
+        view = self.view and (_VIEWS_FORMAT, self.view, rooms)
         return (*self.clip.audio_id, self.span, view) if self.span or view else self.clip.audio_id
 
     def load(self) -> Tensor:

@@ -12,8 +12,8 @@ from speechbrain.dataio.batch import PaddedData
 from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
 from torch import Tensor
 
-from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.factors.coding import Factor, Value
+from speechbrain_protos.errors import InputError, check_format, unknown_name
+from speechbrain_protos.factors.coding import MISSING, Factor, Value
 from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.vocabulary import expand_sets
 from speechbrain_protos.files import read_json, write_json
@@ -22,7 +22,6 @@ Item = Mapping[str, Any]
 """One clip, as a `DynamicItemDataset` gives it."""
 
 CODER_FORMAT = 1
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}  # in a column of numbers
 
 
 @register_checkpoint_hooks
@@ -145,8 +144,7 @@ class FactorCoder:
     @mark_as_loader
     def _recover(self, path: Path, end_of_epoch: bool) -> None:
         stored = read_json(path)
-        if stored["format"] > CODER_FORMAT:
-            raise InputError(f"{path} is in a newer format. Upgrade speechbrain-protos.")
+        check_format(path, stored["format"], CODER_FORMAT)
         self.factors = [Factor(**factor) for factor in stored["factors"]]
 
 
@@ -181,7 +179,7 @@ def _plain(value: Any) -> Any:
 def _number(cell: Any) -> float | None:
     """NaN for an empty cell, and None for a word."""
     try:
-        return math.nan if str(cell).strip().casefold() in _MISSING else float(cell)
+        return math.nan if str(cell).strip().casefold() in MISSING else float(cell)
     except (TypeError, ValueError):
         return None
 

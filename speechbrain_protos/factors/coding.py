@@ -11,6 +11,7 @@ from speechbrain_protos.errors import InputError
 Value = float | str | None
 """A measurement, a category, or missing (None or NaN)."""
 
+MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}  # in a column of numbers
 _FARTHEST = 3.0  # standard deviations; one wild measurement must not decide an answer
 _SMALLEST = 1e-3  # of a value whose logarithm is taken
 _LEVEL_NAMES = {

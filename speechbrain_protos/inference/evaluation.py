@@ -15,11 +15,10 @@ from speechbrain_protos.analysis.readout import named_part
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.records import some
 from speechbrain_protos.corpora.trials import Trial, read_trials
 from speechbrain_protos.data.changes import TRIALS
 from speechbrain_protos.data.dataset import Data, data_settings
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.inference.predictor import UNKNOWN, Prediction, Predictor
 from speechbrain_protos.model.folder import Model
 
@@ -41,34 +40,21 @@ class Verification(NamedTuple):
 
 
 def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Evaluation:
-    data = Data(settings := data_settings(source, options))
-    clips, names = _tested(data, settings), predictor.description.labels
-    number_of = {name.casefold(): n for n, name in enumerate(names)} | {
-        v: n for n, v in enumerate(names)
-    }
-    labels = torch.tensor(
-        [number_of.get(c.label, number_of.get(c.label.casefold(), -1)) for c in clips]
-    )
-    is_known = labels >= 0
-    others = sorted({clip.label for clip, known in zip(clips, is_known, strict=True) if not known})
+    data, names = Data(settings := data_settings(source, options)), predictor.description.labels
+    clips = _spelt_as(names, _tested(data, settings))
+    number_of = {name: number for number, name in enumerate(names)}
+    labels = torch.tensor([number_of.get(clip.label, len(names)) for clip in clips])
+    is_known, others = labels < len(names), sorted({clip.label for clip in clips} - {*names})
     if not is_known.any():
         raise InputError(f"The model has none of the labels {some(others)}. It has {some(names)}.")
 
-    rows, embeddings = [], []
+    rows, embeddings = [], []  # a few numbers a clip, however many classes there are
     for answer in _predictions(predictor, map(_audio, clips), len(clips)):
-        rows.append(
-            (
-                number_of[answer.likeliest],
-                answer.probability,
-                np.inf if answer.warning else answer.strangeness,
-            )
-        )
+        strange = np.inf if answer.warning else answer.strangeness
+        rows.append((number_of[answer.likeliest], answer.probability, strange))
         embeddings += [torch.from_numpy(answer.embedding)] if predictor.description.factors else []
     guesses, confidence, strangeness = map(torch.tensor, zip(*rows, strict=True))
-    clips = [
-        replace(c, label=names[n]) if n >= 0 else c for c, n in zip(clips, labels, strict=True)
-    ]
-    own = [clip for clip, known in zip(clips, is_known, strict=True) if known]
+    own = [clip for clip in clips if clip.label in number_of]
     known = Answers(names, own, labels[is_known], guesses[is_known], confidence[is_known])
     results = {
         "objective": predictor.description.objective,
@@ -95,10 +81,8 @@ def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Eva
             "known_rejected": rejected[is_known].double().mean().item(),
         }
         guesses = guesses.masked_fill(rejected & ~is_known, len(names))
-    labels = labels.masked_fill(~is_known, len(names))
-    return Evaluation(
-        results, known, Answers([*names, UNKNOWN], clips, labels, guesses, confidence)
-    )
+    everything = Answers([*names, UNKNOWN], clips, labels, guesses, confidence)
+    return Evaluation(results, known, everything)
 
 
 def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
@@ -144,6 +128,15 @@ def _tested(data: Data, settings: DataSettings) -> list[Clip]:
         logger.info("Scoring the test split: %d of the %d clips.", len(test), len(clips))
         return test
     return clips
+
+
+def _spelt_as(names: list[str], clips: list[Clip]) -> list[Clip]:
+    """With the model's name for each label that differs from one only in letter case."""
+    folded, exact = {name.casefold(): name for name in names}, set(names)
+    return [
+        c if c.label in exact else replace(c, label=folded.get(c.label.casefold(), c.label))
+        for c in clips
+    ]
 
 
 def _audio(clip: Clip) -> Any:

@@ -68,7 +68,7 @@ class Predictor:
         if rejection.problem:
             logger.warning("Unknown sounds are not rejected: %s.", rejection.problem)
             return math.inf
-        can = rejection.can_set(USUAL_FALSE_REJECTION_RATE)
+        can = rejection.clips_above(USUAL_FALSE_REJECTION_RATE)
         return rejection.threshold(USUAL_FALSE_REJECTION_RATE) if can else rejection.far
 
     def listen(self, audio: Audio, sample_rate: int) -> tuple[Prediction, Tensor | None]:
@@ -155,25 +155,18 @@ class Predictor:
         labels = self.description.labels
         probabilities = self.network.head(embeddings).softmax(dim=1).tolist()
         distances = self.network.distances(embeddings).amin(dim=1).tolist()
-        rows = zip(
-            probabilities,
-            embeddings.cpu().numpy(),
-            distances,
-            strangeness.tolist(),
-            found,
-            strict=True,
-        )
+        strange, points = strangeness.tolist(), embeddings.cpu().numpy()
         return [
             Prediction(
-                UNKNOWN if strange > self.threshold else labels[row.index(max(row))],
-                max(row),
-                dict(zip(labels, row, strict=True)),
-                embedding,
-                distance,
-                strange > self.threshold,
-                excerpt.start,
-                excerpt.end,
-                strange,
+                label=UNKNOWN if strange[n] > self.threshold else labels[row.index(max(row))],
+                probability=max(row),
+                probabilities=dict(zip(labels, row, strict=True)),
+                embedding=points[n],
+                distance=distances[n],
+                rejected=strange[n] > self.threshold,
+                start=found[n].start,
+                end=found[n].end,
+                strangeness=strange[n],
             )
-            for row, embedding, distance, strange, excerpt in rows
+            for n, row in enumerate(probabilities)
         ]

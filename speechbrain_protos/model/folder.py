@@ -18,7 +18,7 @@ from yaml import YAMLError
 from speechbrain_protos import encoders
 from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.encoders.base import Encoder
-from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.errors import InputError, check_format, first_line
 from speechbrain_protos.files import atomic_folder, file_digest, read_json, write_json, write_text
 from speechbrain_protos.model.architecture import EncoderSpec
 from speechbrain_protos.model.description import MODEL_FORMAT, Description, migrated
@@ -89,11 +89,7 @@ def read_description(folder: Path, name: str = DESCRIPTION) -> Description:
     path = folder / name
     try:
         content = read_json(path)
-        if content["format"] > MODEL_FORMAT:
-            raise InputError(
-                f"{path.parent} is in model format {content['format']}, which is newer than the "
-                f"{MODEL_FORMAT} that this version reads. Upgrade speechbrain-protos."
-            )
+        check_format(path.parent, content["format"], MODEL_FORMAT)
         description = Description.model_validate(migrated(content))
     except InputError:
         raise

@@ -58,9 +58,8 @@ class Novelty(nn.Module):
         self.typical = torch.stack([measures.mean(dim=0), measures.std(dim=0, correction=0) + 1e-3])
 
     def forward(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
-        return ((self._measures(vectors, embeddings) - self.typical[0]) / self.typical[1]).sum(
-            dim=1
-        )
+        mean, std = self.typical
+        return ((self._measures(vectors, embeddings) - mean) / std).sum(dim=1)
 
     def _measures(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
         distance = torch.cdist(embeddings, self.centres).amin(dim=1)
@@ -89,8 +88,9 @@ class Rejection(BaseModel):
         """As far beyond the strangest held-out clip as that is beyond a typical one."""
         return 2 * self.distances[-1] - self.distances[len(self.distances) // 2]
 
-    def can_set(self, false_rejection_rate: float) -> bool:
-        return false_rejection_rate * (len(self.distances) + 1) + 1e-9 >= 1
+    def clips_above(self, false_rejection_rate: float) -> int:
+        """How many held-out clips reach that rate's threshold. With none, it can't be set."""
+        return math.floor(false_rejection_rate * (len(self.distances) + 1) + 1e-9)
 
     def least_probability(self, false_rejection_rate: float) -> float:
         """For `detect`, where each unknown sound gets many windows in which to look familiar."""
@@ -109,8 +109,7 @@ class Rejection(BaseModel):
             raise InputError(
                 "The false-rejection rate is a fraction between 0 and 1, such as 0.05."
             )
-        count = len(self.distances)
-        above = math.floor(false_rejection_rate * (count + 1) + 1e-9)
+        count, above = len(self.distances), self.clips_above(false_rejection_rate)
         if not above:
             raise InputError(
                 f"With {count} validation clips, the lowest false-rejection rate that can be set "

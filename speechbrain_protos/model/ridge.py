@@ -116,9 +116,8 @@ class Ridge:
         if penalty not in self._factors:
             system = self.gram.clone()
             # No penalty may be smaller than the rounding error.
-            system.diagonal().add_(
-                max(penalty, torch.finfo(system.dtype).eps * float(system.trace()))
-            )
+            rounding = torch.finfo(system.dtype).eps * float(system.trace())
+            system.diagonal().add_(max(penalty, rounding))
             lower = torch.linalg.cholesky(system)
             self._factors[penalty] = lower, torch.cholesky_solve(self.pulls, lower)
         return self._factors[penalty]

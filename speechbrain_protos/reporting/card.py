@@ -94,21 +94,17 @@ def _card(description: Description, title: str, metadata: dict[str, Any], scores
         tags=["speechbrain-protos", "audio-classification", "prototypes"],
         **metadata,
     )
-    return "\n".join(
-        [
-            f"---\n{front.to_yaml()}\n---\n",
-            f"# {markdown_text(title)}\n",
-            f"An audio classifier: {source} and {description.architecture.dim} embedding "
-            f"dimensions, trained with the objective `{description.objective}`.\n",
-            "## Labels\n",
-            *(f"- {markdown_text(label)}" for label in description.labels),
-            "\n## Data and scores\n",
-            *scores,
-            f"\n## Usage\n\n{_USAGE}",
-            *(
-                [f"## What the stored sums reveal\n\n{_SUMS}"]
-                if ridge and ridge.sums_sha256
-                else []
-            ),
-        ]
-    )
+    lines = [
+        f"---\n{front.to_yaml()}\n---\n",
+        f"# {markdown_text(title)}\n",
+        f"An audio classifier: {source} and {description.architecture.dim} embedding "
+        f"dimensions, trained with the objective `{description.objective}`.\n",
+        "## Labels\n",
+        *(f"- {markdown_text(label)}" for label in description.labels),
+        "\n## Data and scores\n",
+        *scores,
+        f"\n## Usage\n\n{_USAGE}",
+    ]
+    if ridge and ridge.sums_sha256:
+        lines.append(f"## What the stored sums reveal\n\n{_SUMS}")
+    return "\n".join(lines)

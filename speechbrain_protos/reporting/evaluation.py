@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from speechbrain_protos.analysis.verification import TARGET_PRIOR, error_rates
-from speechbrain_protos.corpora.records import some
+from speechbrain_protos.errors import some
 from speechbrain_protos.files import write_csv
 from speechbrain_protos.inference.evaluation import Evaluation, Verification
 from speechbrain_protos.reporting import plots, sections

@@ -54,16 +54,8 @@ def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> N
             page.warn(warning)
         wav = load_audio(file, *span) if explanation["moments"] else None
         heard = f"Heard from {span[0]:.2f} to {span[1]:.2f} s"
-        page.cards(
-            [
-                (
-                    _answer(explanation),
-                    heard,
-                    Player.of(Clip(file, "", start=span[0], end=span[1])),
-                    False,
-                )
-            ]
-        )
+        player = Player.of(Clip(file, "", *span))
+        page.cards([(_answer(explanation), heard, player, False)])
         if wav is not None:
             contour = pitch_contour(wav.numpy(), SAMPLE_RATE)
             figure = plots.spectrogram(wav.numpy(), contour, explanation["moments"])
@@ -78,9 +70,8 @@ def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> N
         if wav is not None:
             page.subsection("What if?", "The audio was edited, and the model asked again.")
             page.cards(_edits(explanation, wav))
-        with page.folded(
-            f"The classes and the {'factors' if 'factors' in explanation else 'distances'}"
-        ):
+        details = "factors" if "factors" in explanation else "distances"
+        with page.folded(f"The classes and the {details}"):
             page.table(*_probabilities(explanation))
             page.table(*_details(explanation, whole=True))
         if "relevance" in explanation:

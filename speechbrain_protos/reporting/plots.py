@@ -210,15 +210,8 @@ def spectrogram(
     frames = sliding_window_view(np.pad(np.diff(samples), 64), len(window))[::hop]
     levels = 20 * np.log10(np.abs(np.fft.rfft(frames * window, 512)).T + 1e-9)
     extent, top = (start, end, 0, SAMPLE_RATE / 2_000), max(levels.max(), -100)
-    sound.imshow(
-        levels.round(),
-        "Greys",
-        vmin=top - 55,
-        vmax=top,
-        origin="lower",
-        aspect="auto",
-        extent=extent,
-    )
+    shades = {"cmap": "Greys", "vmin": top - 55, "vmax": top}
+    sound.imshow(levels.round(), origin="lower", aspect="auto", extent=extent, **shades)
     sound.set_ylabel("frequency (kHz)")
     times, pitch = contour
     if np.isfinite(pitch).any():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from speechbrain_protos.analysis.answers import Split
+from speechbrain_protos.analysis.answers import Answers, Split
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.heads import MetricHead
@@ -20,12 +20,13 @@ def write_report(
     folder: Path,
     model: Model,
     results: dict[str, Any],
+    answers: Answers,
     train: Split,
     test: Split,
     joint: Mapping[str, np.ndarray],
     doubted: Sequence[tuple[Clip, str]],
 ) -> None:
-    data, shape, answers = results["data"], model.description.architecture, test.answers(model)
+    data, shape = results["data"], model.description.architecture
     fold = "" if data["test_fold"] is None else f" (fold {data['test_fold']})"
     ending = f"epoch {results['epoch']}" if results["history"] else "solved in closed form"
     encoder = f"{'frozen ' * shape.encoder.frozen}{shape.encoder.name} encoder"
@@ -99,13 +100,6 @@ def _learnt_metric(
     for index, row in enumerate(nearest.tolist()[: plots.MOST_NAMES]):
         clip = train.clips[row]
         prototype = f"{names[index // each]} {index % each + 1}"
-        rows.append(
-            [
-                prototype,
-                Player.of(clip),
-                clip.label,
-                f"{distances[index].sqrt():.3g}",
-                clip.path.name,
-            ]
-        )
+        distance = f"{distances[index].sqrt():.3g}"
+        rows.append([prototype, Player.of(clip), clip.label, distance, clip.path.name])
     page.table(["prototype", "listen", "its label", "distance", "file"], rows)

@@ -7,8 +7,7 @@ import numpy as np
 
 from speechbrain_protos.analysis.answers import Answers
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.records import some
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
 

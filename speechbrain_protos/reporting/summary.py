@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from speechbrain_protos.corpora.records import some
+from speechbrain_protos.errors import some
 from speechbrain_protos.reporting.factor_sections import what_is_named
 from speechbrain_protos.reporting.sections import in_words
 

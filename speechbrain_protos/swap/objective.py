@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from speechbrain_protos.analysis.readout import joint_probability
-from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.config.settings import Settings, user_cache
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import FactorCoder, items_of
@@ -126,5 +126,4 @@ def levels_in(factors: list[Factor], rows: Tensor) -> list[np.ndarray]:
 
 
 def _cache_folder(options: SwapOptions) -> Path:
-    usual = Settings.model_fields["cache_folder"].get_default(call_default_factory=True)
-    return Path(options.cache_folder or usual).expanduser()
+    return Path(options.cache_folder or user_cache()).expanduser()

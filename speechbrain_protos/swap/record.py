@@ -1,15 +1,14 @@
 """What a swap fixed at its first batch, kept beside the recipe's checkpoints."""
 
-from pathlib import Path
 from typing import Any
 
 import speechbrain as sb
 import yaml
 from pydantic import BaseModel
 
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, differences
 from speechbrain_protos.factors.coding import Factor
-from speechbrain_protos.files import read_json, write_json, write_text
+from speechbrain_protos.files import read_versioned, write_json, write_text
 from speechbrain_protos.swap.discover import run_folder, save_folder
 from speechbrain_protos.swap.options import NONE, SwapOptions
 
@@ -41,31 +40,15 @@ def stored_record(brain: sb.Brain, settings: dict[str, Any]) -> Record | None:
             f"{path.parent} holds checkpoints that were trained without the swap, and the recipe "
             "would resume from them. Choose another output_folder."
         )
-    record = _read(path)
+    remedy = "Restore it, or choose another output_folder."
+    record = read_versioned(path, Record, SWAP_FORMAT, remedy)
     before = {"objective": "prototypes"} | record.settings  # the only one in format 1
-    changes = [
-        f"{name} was {before[name]} and is now {now}"
-        for name, now in settings.items()
-        if before.get(name, now) != now
-    ]
-    if changes:
+    if changes := differences(before, settings):
         raise InputError(
-            f"This run was started with other swap settings: {'; '.join(changes)}. Restore them, "
-            "or choose another output_folder."
+            "This run was started with other swap settings. Choose another output_folder, or "
+            f"restore these:{changes}"
         )
     return record
-
-
-def _read(path: Path) -> Record:
-    try:
-        stored = read_json(path)
-        if stored["format"] <= SWAP_FORMAT:
-            return Record(**stored)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is damaged. Restore it, or choose another output_folder."
-        ) from None
-    raise InputError(f"{path} is in a newer format. Upgrade speechbrain-protos.")
 
 
 def note_in_hyperparams(brain: sb.Brain, options: SwapOptions) -> None:

@@ -110,18 +110,11 @@ class Results:
                 "Readout is how often a factor's own dimensions give its level. It should beat a "
                 "guess from the class alone.",
             )
-            page.table(
-                ["factor", "readout", "from the class alone", "clips not measured"],
-                [
-                    [
-                        name,
-                        percent(row["readout"], 0),
-                        percent(row["label_only"], 0),
-                        row["missing"],
-                    ]
-                    for name, row in results["factors"].items()
-                ],
-            )
+            rows = [
+                [name, percent(row["readout"], 0), percent(row["label_only"], 0), row["missing"]]
+                for name, row in results["factors"].items()
+            ]
+            page.table(["factor", "readout", "from the class alone", "clips not measured"], rows)
         sections.mistakes(page, answers)
         page.section("Repeating this run", results["command"])
         page.text("One run can't show whether an objective helps; speechbrain-protos compare can.")

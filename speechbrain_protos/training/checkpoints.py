@@ -13,7 +13,7 @@ import yaml
 from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
 
 from speechbrain_protos.distributed import on_main
-from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.errors import InputError, check_format, first_line
 from speechbrain_protos.files import atomic_file, atomic_folder, flush_to_disk
 from speechbrain_protos.training.build import Learner
 
@@ -91,10 +91,7 @@ class SafeCheckpointer(Checkpointer):
             checkpoint = self.find_checkpoint(importance_key=_score if best else _position)
             if checkpoint is None:
                 return None
-            if checkpoint.meta["format"] > CHECKPOINT_FORMAT:
-                raise InputError(
-                    f"{checkpoint.path} is in a newer format. Upgrade speechbrain-protos."
-                )
+            check_format(checkpoint.path, checkpoint.meta["format"], CHECKPOINT_FORMAT)
             self.load_checkpoint(checkpoint)
         except _DAMAGE as error:
             raise InputError(

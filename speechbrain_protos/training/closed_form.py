@@ -56,7 +56,8 @@ def as_glass_box(run: Run, learner: Learner, examples: Examples) -> Trained:
     if splits.valid:
         network.head.calibrate(valid.embeddings, valid.labels)
     network.prototypes.copy_(class_means(train.embeddings, train.labels, len(run.data.names)))
-    return Trained(network, examples, "means", train, valid if splits.valid else None, test, [])
+    held_out = valid if splits.valid else None
+    return Trained(network.to(run.device), examples, "means", train, held_out, test, [])
 
 
 def _solved(

@@ -19,6 +19,9 @@ from speechbrain_protos.model.objectives import objective_named
 
 logger = logging.getLogger(__name__)
 
+_TRAINING = {*OptimiserSettings.model_fields, *AugmentSettings.model_fields}
+_ON_SPECTROGRAMS = {"frequency_mask", "time_mask", "time_shift", "mask_before_norm"}
+
 
 def warn_of_ignored(hparams: Hparams) -> None:
     """A value that came with one of our YAML files is not the user's choice, and is passed over."""
@@ -40,24 +43,16 @@ def _bundled(encoder: str) -> dict[str, object]:
 
 def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
     objective = objective_named(settings.objective)
-    head = objective.network.get("head") or getattr(settings.loss, "needs", {}).get(
-        "head", "linear"
-    )
+    head = {**getattr(settings.loss, "needs", {}), **objective.network}.get("head", "linear")
     used = {"objective", "loss", *HEADS[head].reads}
     used |= {*objective.reads} if settings.loss is None else set()
     used |= set() if settings.learn_prototypes else {"codebook", "scale"}
     if objective.closed_form:
         used |= {"penalty", "keep_sums"}
-        steps = {
-            *OptimiserSettings.model_fields,
-            *AugmentSettings.model_fields,
-            "hidden_dim",
-            "dropout",
-        }
-        yield f"the objective {settings.objective}", steps - {"views", "backgrounds", "balance"}
+        steps = (_TRAINING | {"hidden_dim", "dropout"}) - {"views", "backgrounds", "balance"}
+        yield f"the objective {settings.objective}", steps
     if objective.is_glass_box(settings.free_dim):
-        trained = {*ModelSettings.model_fields, *OptimiserSettings.model_fields}
-        yield "free_dim 0", {*trained, *AugmentSettings.model_fields, *objective.reads} - {"seed"}
+        yield "free_dim 0", {*_TRAINING, *ModelSettings.model_fields, *objective.reads} - {"seed"}
     elif objective.uses_factors and settings.free_dim is not None:
         yield "free_dim", {"embedding_dim"}
     if objective.measures:
@@ -74,17 +69,11 @@ def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
     if settings.prototypes is not None:
         yield "your own prototypes", {"codebook", "scale"} & used
     if settings.freeze:
-        yield (
-            "freeze",
-            {"encoder_lr", "frequency_mask", "time_mask", "time_shift", "mask_before_norm"},
-        )
+        yield "freeze", {"encoder_lr", *_ON_SPECTROGRAMS}
     if settings.opt_class is not None:
         rate = getattr(settings.opt_class, "keywords", {}).get("lr", settings.lr)
-        yield (
-            "opt_class",
-            {"betas", "weight_decay", "decoupled_decay"}
-            | ({"lr"} if rate != settings.lr else set()),
-        )
+        own_rate = ["lr"] if rate != settings.lr else []
+        yield "opt_class", {"betas", "weight_decay", "decoupled_decay", *own_rate}
     if not settings.has_schedule:
         cause = "opt_class and no schedule" if settings.lr_annealing is None else "lr_annealing"
         yield cause, {"schedule", "warmup_steps", "lr_decay", "lr_decay_from"}

@@ -3,8 +3,6 @@
 import logging
 from typing import Any
 
-import speechbrain as sb
-
 from speechbrain_protos.analysis.metrics import class_means
 from speechbrain_protos.distributed import on_main, world_size
 from speechbrain_protos.model.description import Prototypes
@@ -41,10 +39,11 @@ def by_epochs(run: Run) -> Trained:
     epoch, network = brain.train(splits.train, splits.valid), brain.network
     train = run.split(sample := run.data.sample(splits.train), brain.embed(sample))
     valid = run.split(splits.valid, brain.embed(splits.valid)) if splits.valid else None
-    test = run.split(splits.test, brain.embed(splits.test, sb.Stage.TEST))
+    test = run.split(splits.test, brain.embed(splits.test))
+    brain.test(splits.test)
     if network.head.has_prototypes and not valid:
         logger.warning("With no validation split, probabilities are calibrated on training.")
-    if network.head.has_prototypes or (valid and run.format > 1):
+    if network.head.has_prototypes or (valid and not run.data.first_release):
         network.head.calibrate((valid or train).embeddings, (valid or train).labels)
     kind: Prototypes = "learnt" if network.head.has_prototypes else "means"
     centres = class_means(train.embeddings, train.labels, len(run.data.names))

@@ -60,7 +60,6 @@ class ResumableBrain(UpdatingBrain):
         self.terms: dict[str, Tensor] = {}  # of the batch's loss, to be logged
         self.stats: Epoch = {}  # the means of each stage that has ended, over all the ranks
         self._stop = StopRequest()
-        self._embeddings: list[Tensor] = []
         self._saved_at = time.monotonic() - _SECONDS_BETWEEN_SAVES
         # A subclass's own metrics expect every rank to see every clip, as in SpeechBrain.
         ours = type(self).__module__.startswith("speechbrain_protos.")
@@ -83,23 +82,21 @@ class ResumableBrain(UpdatingBrain):
         self.history = self.progress.history  # an earlier checkpoint holds only a part
         return self.checkpointer.recover(best=settings.test_epoch == "best") or 0
 
+    def test(self, indices: Sequence[int]) -> None:
+        """The test stage, for the hooks and the logger. The run's scores come from `embed`."""
+        self._run_stage(sb.Stage.TEST, self.examples.loader(indices[self._share]), None)
+
     @torch.no_grad()
-    def embed(self, indices: Sequence[int], stage: sb.Stage = sb.Stage.VALID) -> Tensor:
-        """The clips' embeddings, in order and on every rank. Only a test runs the stage hooks."""
-        loader = self.examples.loader(indices[self._share])
-        self._embeddings = []
-        if stage == sb.Stage.TEST:
-            self._run_stage(stage, loader, None)
-        else:
-            self.modules.eval()
-            for batch in loader:
-                self._seed_step()
-                with self.evaluation_ctx:
-                    self._embeddings.append(self.compute_forward(batch, stage).embeddings.cpu())
-        order, embeddings = zip(*gather((loader.sampler, self._embeddings)), strict=True)
+    def embed(self, indices: Sequence[int]) -> Tensor:
+        """The clips' embeddings by the network that will be saved, in order and on every rank."""
+        loader, network = self.examples.loader(indices[rank() :: world_size()]), self.network.eval()
+        self._seed_step()
+        with self.evaluation_ctx:
+            own = [network(batch.to(self.device).features).embeddings.cpu() for batch in loader]
+        order, embeddings = zip(*gather((loader.sampler, own)), strict=True)
         row_of = {index: row for row, index in enumerate(i for o in order for b in o for i in b)}
         rows = [row_of[index] for index in indices]
-        return torch.cat([batch for own in embeddings for batch in own]).float()[rows]
+        return torch.cat([batch for part in embeddings for batch in part]).float()[rows]
 
     def on_fit_start(self) -> None:
         settings = self.settings
@@ -121,15 +118,12 @@ class ResumableBrain(UpdatingBrain):
                 logger.info("The optimiser has no stored moments, so it starts afresh.")
         self._start_schedule()
 
-    @torch.no_grad()
     def evaluate_batch(self, batch: Batch, stage: sb.Stage) -> Tensor:
         with self.evaluation_ctx:
             predictions = self.compute_forward(batch, stage)
             loss = self.compute_objectives(predictions, batch, stage)
         accuracy = (predictions.logits.argmax(dim=1) == batch.labels).cpu().double().mean()
         self.terms = {**self.terms, "accuracy": accuracy}
-        if stage == sb.Stage.TEST:
-            self._embeddings.append(predictions.embeddings.cpu())
         return loss
 
     def _fit_epoch(self, epoch: int, train: Sequence[int], valid: Sequence[int]) -> None:
@@ -143,9 +137,9 @@ class ResumableBrain(UpdatingBrain):
         self.progress.totals = Totals()
         score, stats = self.checkpointer.take_score(), self.stats["valid"]
         if not score and settings.test_epoch == "best" and math.isfinite(stats["loss"]):
-            score = [stats["accuracy"], -stats["loss"]]
+            score = [stats.get("accuracy", 0), -stats["loss"]]
         state = f"epoch {epoch} of {settings.epochs}, loss {self.stats['train']['loss']:.3g}"
-        state += f", validation accuracy {stats['accuracy']:.1%}" if stats else ""
+        state += f", validation accuracy {stats['accuracy']:.1%}" if "accuracy" in stats else ""
         self._bar.set_postfix_str(state, refresh=False)
         logger.log(logging.INFO if settings.noprogressbar else logging.DEBUG, "After %s.", state)
         due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES
@@ -161,7 +155,8 @@ class ResumableBrain(UpdatingBrain):
             self.step += 1
             self._seed_step()
             self.terms = {}
-            loss = self.fit_batch(batch) if training else self.evaluate_batch(batch, stage)
+            with torch.set_grad_enabled(training):
+                loss = self.fit_batch(batch) if training else self.evaluate_batch(batch, stage)
             if not training or loss.isfinite():
                 totals.add({"loss": loss, **self.terms}, 1 if training else len(batch.clips))
             if training:

@@ -14,16 +14,25 @@ from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import RECIPES, Hparams
 from speechbrain_protos.config.settings import FREE, REVISED, Settings
 from speechbrain_protos.distributed import on_main, rank
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, check_format, differences
 from speechbrain_protos.files import check_writable, code_digest, read_json, write_json, write_text
+from speechbrain_protos.own_code import LIBRARIES
 
-# Format 2 calibrates every head, gives a loss the head that it needs, and keeps tiny classes out
-# of validation. A run of format 1 goes on without these.
+# Format 2 calibrates every head, gives a loss the head that it needs, keeps tiny classes out of
+# validation and reads more columns. A run of format 1 goes on without these.
 RUN_FORMAT = 2
 
 
 class OtherRun(InputError):
     """The folder holds a run with other settings or data."""
+
+
+def refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    if changes := differences(before, now):
+        raise OtherRun(
+            f"{folder} holds a run with other settings or data. Choose another output_folder, or "
+            f"restore these:{changes}"
+        )
 
 
 @contextmanager
@@ -72,9 +81,12 @@ def begun(folder: Path) -> Begun | None:
         raise InputError(
             f"{folder} holds a run with no readable run.json. Choose another output_folder."
         ) from None
-    if run.format > RUN_FORMAT:
-        raise InputError(f"{folder / 'run.json'} is in a newer format. Upgrade speechbrain-protos.")
+    check_format(folder / "run.json", run.format, RUN_FORMAT)
     return run
+
+
+def is_first_release(run: Begun | None) -> bool:
+    return run is not None and run.format == 1
 
 
 def _encoder_source(folder: Path) -> str | None:
@@ -107,16 +119,9 @@ def claim(hparams: Hparams, contents: dict[str, Any], run: Begun | None) -> None
     if run:
         # A run that is older than a setting had its default.
         before = _defaults() | {"initial model": None, "background recordings": None} | run.identity
-        changes = [
-            f"\n  {name}: was {before[name]}, is now {now}"
-            for name, now in identity.items()
-            if before.get(name, now) != now and not (settings.test_only and name == "processes")
-        ]
-        if changes:
-            raise OtherRun(
-                f"{folder} holds a run with other settings or data. Choose another output_folder, "
-                f"or restore these:{''.join(changes)}"
-            )
+        if settings.test_only:
+            before.pop("processes", None)
+        refuse_changes(folder, before, identity)
     elif settings.test_only and not settings.init_from:
         raise InputError(f"test_only needs a checkpoint, and the output_folder {folder} has none.")
     elif (folder / "model").exists():
@@ -141,8 +146,7 @@ def own_code(*parts: object) -> dict[str, str]:
     """A digest of each of the user's classes. Ours and torch's may be upgraded under a run."""
     kinds = [type(m) for part in parts if isinstance(part, nn.Module) for m in part.modules()]
     kinds += [kind for part in parts if isinstance(part, type) for kind in part.__mro__[:-1]]
-    libraries = ("speechbrain", "speechbrain_protos", "torch", "transformers")
-    own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in libraries]
+    own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]
     return {kind.__name__: code_digest(kind)[:12] for kind in own}
 
 

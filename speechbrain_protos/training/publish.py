@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from speechbrain_protos.analysis import metrics, readout
-from speechbrain_protos.analysis.answers import Split
+from speechbrain_protos.analysis.answers import Answers, Split
 from speechbrain_protos.inference.evaluation import robustness
 from speechbrain_protos.inference.predictor import Predictor
 from speechbrain_protos.model.description import Description, RidgeSpec
@@ -18,7 +18,8 @@ from speechbrain_protos.reporting.card import model_card
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.reporting.run_report import write_report
 from speechbrain_protos.reporting.summary import summary
-from speechbrain_protos.training.audit import doubted_labels, encoder_vectors, fit_rejection
+from speechbrain_protos.training.audit import doubted_labels
+from speechbrain_protos.training.rejection import encoder_vectors, fit_rejection
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 
@@ -32,7 +33,8 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
     """`results.json` is written last: where it exists, the run is finished."""
     settings, folder = run.settings, run.settings.output_folder
     model = Model(trained.network.eval(), _describe(run, trained))
-    answers, results = trained.test.answers(model), _results(run, trained, model)
+    answers = trained.test.answers(model)
+    results = _results(run, trained, model, answers)
     write_predictions(folder, answers)
     if not scores_only:
         vectors = encoder_vectors(trained)
@@ -44,9 +46,8 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
         sums = trained.ridge[0] if trained.ridge and settings.keep_sums else None
         save_model(folder / "model", model, lambda d: model_card(d, results, base_model), sums)
         doubted = doubted_labels(run.data, vectors)
-        write_report(
-            folder, model, results, trained.train, trained.test, run.factors.joint, doubted
-        )
+        splits = trained.train, trained.test
+        write_report(folder, model, results, answers, *splits, run.factors.joint, doubted)
     write_results(folder, results)
     if not scores_only:
         logger.info("%s", summary(folder, results))
@@ -81,14 +82,14 @@ def _describe(run: Run, trained: Trained) -> Description:
     )
 
 
-def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
+def _results(run: Run, trained: Trained, model: Model, answers: Answers) -> dict[str, Any]:
     network, description = model
 
-    def scores(split: Split) -> dict[str, float]:
+    def scores(split: Split, answers: Answers) -> dict[str, float]:
         embeddings, fixed = split.embeddings, None
         if description.prototypes == "fixed":
             embeddings, fixed = map(network.class_part, (embeddings, network.prototypes.cpu()))
-        return split.answers(model).scores() | metrics.geometry(embeddings, split.labels, fixed)
+        return answers.scores() | metrics.geometry(embeddings, split.labels, fixed)
 
     results = {
         "objective": description.objective,
@@ -96,9 +97,9 @@ def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
         "tiny": run.settings.tiny,
         "seed": run.settings.seed,
         "epoch": trained.epoch,
-        "test": scores(trained.test),
-        "valid": scores(trained.valid) if trained.valid else None,
-        "classes": trained.test.answers(model).by_class(),
+        "test": scores(trained.test, answers),
+        "valid": scores(trained.valid, trained.valid.answers(model)) if trained.valid else None,
+        "classes": answers.by_class(),
         "data": {
             "name": run.data.corpus.name,
             "labels": run.data.names,

@@ -13,7 +13,7 @@ from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.conflicts import warn_of_ignored
 from speechbrain_protos.training.fit import fit_and_publish
-from speechbrain_protos.training.output_folder import occupied
+from speechbrain_protos.training.output_folder import begun, is_first_release, occupied
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe
 
@@ -30,7 +30,8 @@ def train(
     ):
         try:
             warn_of_ignored(hparams)
-            data = Data(settings, progress=not settings.noprogressbar)
+            earlier = on_main(lambda: begun(settings.output_folder))
+            data = Data(settings, not settings.noprogressbar, is_first_release(earlier))
             run = Run(hparams, data, {}, brain_class)
             if settings.test_only:
                 return fit_and_publish(run)

@@ -38,7 +38,6 @@ from speechbrain_protos.training.build import Learner, build_learner, initialise
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.initial import InitialModel
 from speechbrain_protos.training.output_folder import (
-    RUN_FORMAT,
     as_begun,
     begun,
     claim,
@@ -64,7 +63,6 @@ class Run:
         earlier = on_main(lambda: begun(hparams.settings.output_folder))
         self.hparams = hparams = as_begun(hparams, earlier)
         self.settings = settings = hparams.settings
-        self.format = earlier.format if earlier else RUN_FORMAT
         self.data, self.shared, self.brain_class = data, shared, brain_class
         self.device = device_of(settings.device)
         self.progress = not settings.noprogressbar and rank() == 0
@@ -128,7 +126,8 @@ class Run:
     def learner(self) -> tuple[Learner, Examples]:
         """An untrained network with its loss, and what it will be trained on."""
         settings, classes = self.settings, len(self.data.names)
-        learner = build_learner(settings, self.encoder, classes, self.factors, self.format > 1)
+        fit_loss = not self.data.first_release
+        learner = build_learner(settings, self.encoder, classes, self.factors, fit_loss)
         network = learner.network
         spared = 0 if settings.trains_on_waveforms and network.prosody else network.branch_dim
         safe = network.architecture.factor_dim <= spared
@@ -158,7 +157,7 @@ class Run:
 
     def _checked_splits(self) -> Splits:
         """The splits, once the settings are known to work with them and with each other."""
-        settings, spare = self.settings, self.format > 1
+        settings = self.settings
         if self.objective.closed_form:
             if not settings.freeze or settings.trains_on_waveforms:
                 raise InputError(
@@ -167,8 +166,8 @@ class Run:
                     "mixup_waveforms."
                 )
             # It gets held-out scores without giving up any clips.
-            return self.data.splits(settings.model_copy(update={"valid_fraction": 0}), spare)
-        splits = self.data.splits(settings, spare)
+            return self.data.splits(settings.model_copy(update={"valid_fraction": 0}))
+        splits = self.data.splits(settings)
         if settings.test_epoch == "best" and not splits.valid:
             raise InputError("test_epoch: best needs a validation split. Set --valid_fraction.")
         if settings.lr_annealing is not None:
