@@ -44,6 +44,10 @@ def differences(before: Mapping[str, object], now: Mapping[str, object]) -> str:
     return "".join(f"\n  {name}: was {before[name]}, is now {now[name]}" for name in changed)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def some(names: Iterable[object], most: int = 10) -> str:
     """The first few names.
 

@@ -85,7 +85,7 @@ def test_the_named_part_is_scored_alone(trained, manifest):
 def test_an_explanation_says_when_the_reason_has_no_name(trained):
     classifier = Classifier(trained(*NAMED) / "model")
     assert classifier.explain(buzz(110))["agrees"]
-    classifier._network.head.named *= -1e-3
+    classifier._predictor.network.head.named *= -1e-3
     explanation = classifier.explain(buzz(110))
     assert not explanation["agrees"] and "outside what we can name" in explanation["sentence"]
 

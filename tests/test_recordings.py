@@ -132,9 +132,9 @@ def test_the_changes_are_what_they_are_called():
         return 10 * np.log10(np.mean(part**2) / np.mean(whole**2))
 
     assert decibels(
-        changes.TRIALS["white noise at 10 dB SNR"](wav, draw) - wav, wav
+        changes.TEST_CHANGES["white noise at 10 dB SNR"](wav, draw) - wav, wav
     ) == pytest.approx(-10)
-    assert decibels(changes.TRIALS["30 dB quieter"](wav, draw), wav) == pytest.approx(-30)
+    assert decibels(changes.TEST_CHANGES["30 dB quieter"](wav, draw), wav) == pytest.approx(-30)
     echo = changes.reverberant(np.eye(1, 16_000)[0], 0.5, draw)
     assert decibels(echo[4_100:4_900], echo[100:900]) == pytest.approx(-30, abs=1.5)
     spectrum = np.abs(np.fft.rfft(changes.filtered(draw.normal(size=16_000), 300, 3_400)))

@@ -35,7 +35,7 @@ def read_blocks(path: Path) -> Iterator[Tensor]:
 def read_windows(path: Path, seconds: float) -> Iterator[tuple[float, float, Tensor]]:
     """Yield (start, end, samples) through a recording of any length, a window at a time.
 
-    The last window reaches back into the one before it, so that it is not a scrap.
+    The last window overlaps the one before it, so that it has the full length.
     """
     with Recording(path) as recording:
         rate, position = recording.rate, 0

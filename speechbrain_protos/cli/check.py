@@ -7,6 +7,7 @@ from collections import Counter
 
 from speechbrain_protos.cli.overrides import add_overrides
 from speechbrain_protos.cli.train import add_data_argument, hparams_and_overrides
+from speechbrain_protos.errors import counted
 
 _NOTES_SHOWN = 10
 
@@ -47,13 +48,9 @@ def run(options: argparse.Namespace) -> None:
         for line in lines:
             print(f"{kind}: {line}")
     if problems:
-        print(f"{_counted(problems, 'problem')} found.")
+        print(f"{counted(len(problems), 'problem')} found.")
         sys.exit(1)
     elif found.warnings:
-        print(f"Training can start, with {_counted(found.warnings, 'warning')} to read first.")
+        print(f"Training can start, with {counted(len(found.warnings), 'warning')} to read first.")
     else:
         print("No problems found.")
-
-
-def _counted(lines: list[str], noun: str) -> str:
-    return f"{len(lines)} {noun}{'s' * (len(lines) != 1)}"

@@ -7,6 +7,7 @@ from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from speechbrain_protos.compare.significance import METHOD
 from speechbrain_protos.compare.summary import Summary
+from speechbrain_protos.errors import counted
 from speechbrain_protos.files import markdown_text, write_csv, write_text
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page
@@ -23,15 +24,8 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     write_csv(folder / "runs.csv", summary.runs)
     write_csv(folder / "comparison.csv", summary.objectives)
     accuracy, others, notes = _accuracy(summary), _others(summary), _notes(summary)
-    markdown = "\n".join(
-        [
-            f"# {markdown_text(corpus)}\n",
-            _markdown(accuracy),
-            f"{notes}\n",
-            _markdown(others),
-            _GEOMETRY,
-        ]
-    )
+    title = f"# {markdown_text(corpus)}\n"
+    markdown = "\n".join([title, _markdown(accuracy), f"{notes}\n", _markdown(others), _GEOMETRY])
     write_text(folder / "table.md", markdown + "\n")
     write_text(folder / "table.tex", _latex([row[:4] for row in accuracy], f"{corpus}. {notes}"))
 
@@ -63,7 +57,7 @@ def _notes(summary: Summary) -> str:
         "difference' does not mean none: anything inside the interval remains possible."
     )
     notes = [
-        f"Test accuracy in percent on {tested}, in {_count(summary.folds, 'split')}{spread}.",
+        f"Test accuracy in percent on {tested}, in {counted(summary.folds, 'split')}{spread}.",
         summary.obstacle or method,
         *summary.notes,
     ]
@@ -72,7 +66,7 @@ def _notes(summary: Summary) -> str:
     if summary.varied:
         notes.append(f"Each fold chose its {summary.varied} on its own validation clips.")
     if summary.unfinished:
-        notes.append(f"Left out as unfinished: {_count(summary.unfinished, 'run')}.")
+        notes.append(f"Left out as unfinished: {counted(summary.unfinished, 'run')}.")
     return " ".join(notes)
 
 
@@ -109,10 +103,6 @@ def _others(summary: Summary) -> Table:
 
 def _number(row: dict[str, Any], key: str, factor: float) -> str:
     return "–" if row.get(key) is None else f"{factor * row[key]:.2f}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _markdown(table: Table) -> str:

@@ -50,7 +50,7 @@ class DataSettings(Group):
     valid_fraction: Annotated[Fraction, SHARED] = 0.15
     """the share of training held out for validation, if the data has no such split"""
     split_seed: Annotated[int, SHARED] = 0
-    """fixes those splits"""
+    """fixes those splits, and the views"""
     find_sound: Annotated[bool, SHARED] = False
     """cut the silence or room noise from around a loosely cut clip"""
 
@@ -246,7 +246,7 @@ class RunSettings(Group):
     cache_folder: Annotated[Path, FREE] = Field(default_factory=user_cache)
     """where features and factors are kept (by default ~/.cache/speechbrain-protos)"""
     seed: Annotated[int, Field(ge=0, lt=2**32), SHARED] = 0
-    """fixes the initial weights, the codebook, the batch order and the augmentation"""
+    """fixes the initial weights, the codebook, the batch order and each batch's augmentation"""
     test_only: Annotated[bool, FREE] = False
     """test the run's checkpoint, and train nothing"""
     train_logger: Annotated[Any, FREE] = None

@@ -75,7 +75,7 @@ def small_classes(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
         yield (
             f"most classes have very few clips, so the score means little: it rests on "
             f"{len(test)} test clips, each worth {100 / len(test):.2g} points, and the "
-            "probabilities will be too sure"
+            "probabilities will be overconfident"
         )
     if small:
         skewed = largest not in small.values()

@@ -59,7 +59,7 @@ def filtered(wav: np.ndarray, low: float, high: float) -> np.ndarray:
     return _shaped(wav, lambda hz: (1 + (low / (hz + 1)) ** 8 + (hz / high) ** 120) ** -0.5)
 
 
-def padded(wav: np.ndarray, seconds: float, draw: Generator, snr_db: float = 40) -> np.ndarray:
+def in_room(wav: np.ndarray, seconds: float, draw: Generator, snr_db: float = 40) -> np.ndarray:
     """Anywhere in `seconds` more of pink noise."""
     room = noise(len(wav) + (extra := round(seconds * SAMPLE_RATE)), 1, draw)
     before = draw.integers(extra + 1)
@@ -87,7 +87,7 @@ def compressed(wav: np.ndarray) -> np.ndarray:
 
 
 # What the report tries on test clips. Views never hold the last two.
-TRIALS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
+TEST_CHANGES: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
     "unchanged": lambda wav, draw: wav,
     "30 dB quieter": lambda wav, draw: wav / 10**1.5,
     "white noise at 10 dB SNR": lambda wav, draw: mixed(wav, noise(len(wav), 0, draw), 10),
@@ -95,7 +95,7 @@ TRIALS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
         signal.resample_poly(wav, 1, 2), 2, 1
     ),
     "0.5 s of reverberation": lambda wav, draw: reverberant(wav, 0.5, draw),
-    "4 s of room noise around it": lambda wav, draw: padded(wav, 4, draw),
+    "4 s of room noise around it": lambda wav, draw: in_room(wav, 4, draw),
     "clipping": lambda wav, draw: clipped(wav),
     "Opus at 12 kbit/s": lambda wav, draw: compressed(wav),
 }

@@ -22,7 +22,7 @@ from speechbrain_protos.corpora.splits import (
     with_folds,
 )
 from speechbrain_protos.distributed import on_main
-from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.errors import InputError, counted, unknown_name
 from speechbrain_protos.files import digest
 
 logger = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ def data_settings(source: Path, options: dict[str, Any]) -> DataSettings:
 def _report(found: Findings, settings: DataSettings) -> None:
     if problems := found.errors + ([] if settings.skip_bad_files else found.bad_clips):
         advice = "" if found.errors else " Mend them, or pass --skip_bad_files True."
-        count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
+        count = counted(len(problems), "problem")
         raise InputError(f"The data has {count}.{advice}{_listed(problems, _PROBLEMS_SHOWN)}")
     if found.bad_clips:
         logger.warning("Skipping these:%s", _listed(found.bad_clips, _PROBLEMS_SHOWN))

@@ -11,10 +11,6 @@ WINDOW, HOP, FFT_SIZE = 400, 160, 512
 AUDIOSET_MEAN, AUDIOSET_STD = -4.2677393, 4.5689974
 
 
-def frame_count(samples: int) -> int:
-    return max(1, (samples - WINDOW) // HOP + 1)
-
-
 def power_spectrum(frames: Tensor, size: int) -> Tensor:
     spectrum = torch.view_as_real(torch.fft.rfft(pad(frames, (0, size - frames.shape[-1]))))
     return spectrum[..., 0].square() + spectrum[..., 1].square()
@@ -43,6 +39,5 @@ class KaldiFilterBank(nn.Module):
         frames = frames - frames.mean(dim=2, keepdim=True)
         emphasised = frames - 0.97 * torch.cat([frames[:, :, :1], frames[:, :, :-1]], dim=2)
         energies = power_spectrum(emphasised * self.window, FFT_SIZE) @ self.filters
-        return (energies.clamp(min=torch.finfo(torch.float32).eps).log() - self.mean) / (
-            2 * self.std
-        )
+        levels = energies.clamp(min=torch.finfo(torch.float32).eps).log()
+        return (levels - self.mean) / (2 * self.std)

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from speechbrain_protos.factors.recording import (
+from speechbrain_protos.factors.analysis import (
     FLOOR_DEPTH,
     HOP,
     PAUSE_DEPTH,
-    Recording,
+    Analysis,
     Unmeasurable,
     at_least,
     decibels,
@@ -17,7 +17,7 @@ from speechbrain_protos.factors.recording import (
 _STEP = 3  # frames, for attack and decay: about one window
 
 
-def loudness(clip: Recording) -> float:
+def loudness(clip: Analysis) -> float:
     import pyloudnorm
 
     meter = pyloudnorm.Meter(clip.sample_rate)
@@ -26,38 +26,38 @@ def loudness(clip: Recording) -> float:
     return meter.integrated_loudness(np.resize(clip.samples, max(len(clip.samples), block)))
 
 
-def level_variation(clip: Recording) -> float:
+def level_variation(clip: Analysis) -> float:
     return at_least(2, clip.levels[clip.span]).std()
 
 
-def level_slope(clip: Recording) -> float:
+def level_slope(clip: Analysis) -> float:
     return np.polyfit(clip.times[clip.sounding], at_least(2, clip.levels[clip.sounding]), 1)[0]
 
 
-def attack(clip: Recording) -> float:
+def attack(clip: Analysis) -> float:
     return max(0.0, _steps(clip).max())
 
 
-def decay(clip: Recording) -> float:
+def decay(clip: Analysis) -> float:
     return max(0.0, -_steps(clip).min())
 
 
-def flutter(clip: Recording) -> float:
+def flutter(clip: Analysis) -> float:
     """The share of the amplitude's modulation that is faster than 8 Hz."""
     modulation = np.abs(np.fft.rfft(_movement(clip))) ** 2
     fast = np.fft.rfftfreq(len(clip.levels), HOP) >= 8
     return decibels(modulation[fast].sum() / modulation.sum())
 
 
-def pause_share(clip: Recording) -> float:
+def pause_share(clip: Analysis) -> float:
     return 100 * (1 - clip.sounding[clip.span].mean())
 
 
-def sounding_time(clip: Recording) -> float:
+def sounding_time(clip: Analysis) -> float:
     return clip.sounding.sum() * HOP
 
 
-def peak_rate(clip: Recording) -> float:
+def peak_rate(clip: Analysis) -> float:
     """In speech, the peaks are roughly the syllables."""
     from scipy.ndimage import gaussian_filter1d
     from scipy.signal import find_peaks
@@ -67,7 +67,7 @@ def peak_rate(clip: Recording) -> float:
     return len(peaks) / (len(clip.levels[clip.span]) * HOP)
 
 
-def regularity(clip: Recording) -> float:
+def regularity(clip: Analysis) -> float:
     """The highest peak of the amplitude's autocorrelation, after the one at no lag."""
     from scipy.signal import correlate, find_peaks
 
@@ -76,11 +76,11 @@ def regularity(clip: Recording) -> float:
     return 100 * correlation[find_peaks(correlation)[0]].max(initial=0) / correlation[0]
 
 
-def _steps(clip: Recording) -> np.ndarray:
+def _steps(clip: Analysis) -> np.ndarray:
     return at_least(1, clip.levels[_STEP:] - clip.levels[:-_STEP])
 
 
-def _movement(clip: Recording) -> np.ndarray:
+def _movement(clip: Analysis) -> np.ndarray:
     """Each frame's amplitude, less their mean."""
     amplitude = 10 ** (clip.levels / 20)
     if amplitude.std() < 1e-3:  # steady: all that moves is the ripple of the windows

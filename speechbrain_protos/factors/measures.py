@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from speechbrain_protos.factors.recording import Unmeasurable, analysed
+from speechbrain_protos.factors.analysis import Unmeasurable, analysed
 from speechbrain_protos.factors.vocabulary import VOCABULARY
 
 Measure = Callable[[np.ndarray, int], float]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from speechbrain_protos.factors import envelope, timbre, voice
-from speechbrain_protos.factors.recording import Recording
+from speechbrain_protos.factors.analysis import Analysis
 
 
 class Term(NamedTuple):
@@ -18,7 +18,7 @@ class Term(NamedTuple):
     group: str
     words: str
     unit: str
-    compute: Callable[[Recording], float]
+    compute: Callable[[Analysis], float]
     log: bool = False
 
 

@@ -56,7 +56,7 @@ class Classifier:
         trust: bool = False,
     ):
         self._predictor = load_predictor(source, false_rejection_rate, device, trust)
-        self._network, self._description = self._predictor.network, self._predictor.description
+        self._description = self._predictor.description
         self._warned_of_window = False
 
     @property

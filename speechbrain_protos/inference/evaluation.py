@@ -16,7 +16,7 @@ from speechbrain_protos.audio import load_audio
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.trials import Trial, read_trials
-from speechbrain_protos.data.changes import TRIALS
+from speechbrain_protos.data.changes import TEST_CHANGES
 from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.inference.predictor import UNKNOWN, Prediction, Predictor
@@ -86,17 +86,19 @@ def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Eva
 
 
 def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
-    """The accuracy on a small sample of the clips, under each of `TRIALS`."""
+    """The accuracy on a small sample of the clips, under each of `TEST_CHANGES`."""
     shuffled = [clips[index] for index in np.random.default_rng(0).permutation(len(clips))]
     fit = np.searchsorted(np.cumsum([clip.seconds for clip in shuffled]), _MOST_CHANGED[1], "right")
     sample = shuffled[: max(1, min(int(fit), _MOST_CHANGED[0]))]
     wavs = [load_audio(clip.path, clip.start, clip.end).numpy() for clip in sample]
     draw = np.random.default_rng(0)
-    changed = (change(wav, draw) for change in TRIALS.values() for wav in wavs)
-    answers = _predictions(predictor, changed, len(TRIALS) * len(wavs), "Testing changed clips")
-    guesses = np.reshape([answer.likeliest for answer in answers], (len(TRIALS), -1))
+    changed = (change(wav, draw) for change in TEST_CHANGES.values() for wav in wavs)
+    answers = _predictions(
+        predictor, changed, len(TEST_CHANGES) * len(wavs), "Testing changed clips"
+    )
+    guesses = np.reshape([answer.likeliest for answer in answers], (len(TEST_CHANGES), -1))
     accuracy = (guesses == [clip.label for clip in sample]).mean(axis=1).tolist()
-    return {"count": len(sample), "accuracy": dict(zip(TRIALS, accuracy, strict=True))}
+    return {"count": len(sample), "accuracy": dict(zip(TEST_CHANGES, accuracy, strict=True))}
 
 
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:

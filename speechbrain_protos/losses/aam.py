@@ -25,9 +25,8 @@ class AngularMarginLoss(Loss):
     def __init__(
         self, margin: float = 0.2, scale: float = COSINE_SCALE, label_smoothing: float = 0.0
     ):
-        from speechbrain.nnet.losses import (
-            AdditiveAngularMargin,
-        )  # the other losses need torch only
+        # Imported here, since the other losses need only torch.
+        from speechbrain.nnet.losses import AdditiveAngularMargin
 
         super().__init__(label_smoothing)
         self.scale = scale

@@ -36,7 +36,7 @@ class RidgeSpec(BaseModel):
     balance: bool
     find_sound: bool
     views: int
-    seed: int
+    seed: int  # of the views
     sums_sha256: str = ""  # empty if its author left the sums out
 
 

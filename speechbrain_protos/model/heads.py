@@ -92,7 +92,7 @@ class NamedHead(Head, names=["named"]):
     def solve(self, codes: Tensor, labels: Tensor) -> None:
         """Fit the named part: a logistic regression, in which all classes weigh the same.
 
-        A group lasso over each factor's two codes prefers one clear reason to many echoes of it.
+        A group lasso over each factor's two codes prefers one factor to several correlated ones.
         """
         weight = torch.zeros(self.named.shape, dtype=torch.float64, requires_grad=True)
         codes, shares = codes.double(), 1 / labels.bincount(minlength=len(weight)).clamp(min=1)
@@ -110,7 +110,7 @@ class NamedHead(Head, names=["named"]):
         self.named.copy_(weight.detach())
 
     def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
-        """The free part gets only as much say as it earns on these clips."""
+        """The free part first gets a temperature of its own, so that it can't drown the other."""
         if self.free.numel():
             logits = self._free_logits(embeddings.to(self.free.device)).detach().cpu()
             self.free_temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))

@@ -59,9 +59,11 @@ def _describe(run: Run, trained: Trained) -> Description:
     typical = statistics.median(run.takes[index].seconds for index in run.splits.train)
     ridge = None
     if trained.ridge:
-        how = run.settings.model_dump(include={"balance", "find_sound", "seed"})
+        how = run.settings.model_dump(include={"balance", "find_sound"})
         views = run.settings.views if trained.examples.views else 0
-        ridge = RidgeSpec(penalty=trained.ridge[1], views=views, **how)
+        ridge = RidgeSpec(
+            penalty=trained.ridge[1], views=views, seed=run.settings.split_seed, **how
+        )
     own_loss = run.settings.loss
     return Description(
         labels=run.data.names,

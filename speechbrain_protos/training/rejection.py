@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.analysis.metrics import class_means
-from speechbrain_protos.data.changes import padded
+from speechbrain_protos.data.changes import in_room
 from speechbrain_protos.data.takes import MARGINS
 from speechbrain_protos.model.rejection import Novelty, Rejection
 from speechbrain_protos.training.trained import Trained
@@ -63,7 +63,7 @@ def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embedding
     network, examples, draw = trained.network, trained.examples, np.random.default_rng(0)
     for row in range(1, len(held), 2):
         take, device = examples.takes[held[row]], examples.device
-        noisy = padded(take.load().numpy(), draw.uniform(0, MARGINS), draw, draw.uniform(25, 45))
+        noisy = in_room(take.load().numpy(), draw.uniform(0, MARGINS), draw, draw.uniform(25, 45))
         heard = network.hear(torch.from_numpy(noisy).float()[None].to(device))
         clean = network([(cache[take][None].to(device), None) for cache in examples.caches])
         # Only the change counts, since a ridge model has been trained on the clip.

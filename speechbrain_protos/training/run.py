@@ -105,10 +105,8 @@ class Run:
         """The clips with their cached features, and views of the training clips."""
         settings, (main, *branches) = self.settings, encoders
         count = settings.views * with_views
-        views = {
-            i: self.takes[i].views(count, settings.seed, self.backgrounds)
-            for i in self.splits.train
-        }
+        seed = settings.split_seed  # so that a comparison's seeds share their features
+        views = {i: self.takes[i].views(count, seed, self.backgrounds) for i in self.splits.train}
         cached = [] if settings.trains_on_waveforms else [v for own in views.values() for v in own]
         caches = [self.cache(main, cached), *map(self.cache, branches)]
         labels, codes = self.data.labels, self.factors.codes

@@ -22,7 +22,7 @@ def at_least(count: int, values: np.ndarray) -> np.ndarray:
     return values
 
 
-class Recording:
+class Analysis:
     """One clip. Each analysis is made when a measure first asks for it."""
 
     def __init__(self, samples: np.ndarray, sample_rate: int, fit_range: bool):
@@ -135,14 +135,14 @@ class Recording:
         return (low <= self.frequencies) & (self.frequencies < high)
 
 
-def analysed(samples: np.ndarray, sample_rate: int, fit_range: bool) -> Recording:
-    """The same `Recording` for every measure that asks about the same samples in turn."""
+def analysed(samples: np.ndarray, sample_rate: int, fit_range: bool) -> Analysis:
+    """The same `Analysis` for every measure that asks about the same samples in turn."""
     return _analysed(np.asarray(samples, np.float64).tobytes(), sample_rate, fit_range)
 
 
 @lru_cache(maxsize=1)
-def _analysed(samples: bytes, sample_rate: int, fit_range: bool) -> Recording:
-    return Recording(np.frombuffer(samples), sample_rate, fit_range)
+def _analysed(samples: bytes, sample_rate: int, fit_range: bool) -> Analysis:
+    return Analysis(np.frombuffer(samples), sample_rate, fit_range)
 
 
 def decibels(ratio: Any, depth: float = 80.0) -> Any:
