@@ -2,8 +2,9 @@
 
     python benchmarks/kills.py [KILLS]
 
-Each trial starts from an empty cache, with views, dropout, mixup, a SpeechBrain scheduler and a
-loss that has parameters. It gets one `kill -9` at a uniformly random moment before its report ends.
+Our trainer starts from an empty cache, with views, dropout, mixup, a SpeechBrain scheduler and a
+loss that has parameters. A stock recipe is swapped to `center`. Each trial gets one `kill -9`, at a
+uniformly random moment before its results are written.
 """
 
 import random
@@ -11,10 +12,15 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import torch
+
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from helpers import TINY, assert_same_weights, run_ranks, start_ranks, write_corpus
+from helpers import TINY, run_ranks, start_ranks, weights, write_corpus
+from swapping import HPARAMS, SCRIPT
 
 from speechbrain_protos.config.hparams import bundled_hparams
 
@@ -23,43 +29,60 @@ NOISY += ("--number_of_epochs", 4, "--min_batches", 4, "--ckpt_interval_steps", 
 SCHEDULER = "lr_annealing: !new:speechbrain.nnet.schedulers.NewBobScheduler [0.01, 0.5, 0.3]\n"
 
 
-def command(manifest: Path, run: Path) -> list:
+def training(manifest: Path, run: Path) -> list:
     recipe = manifest.with_name("recipe.yaml")
     recipe.write_text(bundled_hparams("ecapa").read_text() + SCHEDULER)
     folders = ("--data_folder", manifest, "--output_folder", run, "--cache_folder", run / "cache")
     return ["train", recipe, *folders, *TINY, *NOISY]
 
 
+def swapping(run: Path) -> list:
+    # With no dropout, since SpeechBrain does not checkpoint the random state.
+    own = ("--output_folder", run, "--dropout", 0, "--epochs", 60, "--noprogressbar")
+    return ["swap", "--objective", "center", SCRIPT, HPARAMS, *own]
+
+
+def learnt(run: Path) -> list[dict]:
+    if (run / "model").exists():
+        return [weights(run)]
+    last = max(run.glob("save/CKPT*"))
+    return [
+        torch.load(last / f"{name}.ckpt") for name in ("embedding_model", "head", "protos_loss")
+    ]
+
+
 def stage(run: Path) -> str:
     """Where a killed run was, from what it left."""
     if any(run.glob("save/.*")):
         return "saving"
-    if (run / "predictions.csv").exists():
+    if any(run.rglob("predictions.csv")):
         return "exporting"
     return "training" if any(run.glob("save/CKPT*")) else "preparing"
 
 
-def trials(folder: Path, manifest: Path, ranks: int, kills: int) -> None:
-    for name in ("warm-up", "unbroken"):
+def trials(name: str, command: Callable[[Path], list], folder: Path, ranks: int) -> None:
+    for unbroken in (folder / name / "warm-up", folder / name / "unbroken"):
         start = time.perf_counter()
-        assert run_ranks(command(manifest, folder / name), ranks) == [0] * ranks
-    duration, draw, stages = time.perf_counter() - start, random.Random(ranks), Counter()
-    while stages.total() < kills:
+        assert run_ranks(command(unbroken), ranks) == [0] * ranks
+    duration, draw, outcomes = time.perf_counter() - start, random.Random(ranks), Counter()
+    while outcomes.total() < int([*sys.argv, 30][1]):
         run = Path(tempfile.mkdtemp(dir=folder))
-        processes = start_ranks(command(manifest, run), ranks)
+        processes = start_ranks(command(run), ranks)
         time.sleep(draw.uniform(0, duration))
         for process in draw.sample(processes, ranks):
             process.kill()
             process.join()
-        if not (run / "results.json").exists():
-            stages[stage(run)] += 1
-            assert run_ranks(command(manifest, run), ranks) == [0] * ranks
-            assert_same_weights(run, folder / "unbroken")
-    print(f"{ranks} process(es): {kills} of {kills} identical; killed while {dict(stages)}")
+        if not any(run.rglob("results.json")):
+            when = stage(run)
+            if resumed := run_ranks(command(run), ranks) == [0] * ranks:
+                torch.testing.assert_close(learnt(run), learnt(unbroken), rtol=0, atol=0)
+            outcomes[f"{'identical' if resumed else 'FAILED'} after a kill while {when}"] += 1
+    print(f"{name}: {dict(outcomes)}", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        manifest = write_corpus(Path(scratch, "data"))
-        for ranks in (1, 2):
-            trials(Path(scratch, str(ranks)), manifest, ranks, int([*sys.argv, 30][1]))
+        ours = partial(training, write_corpus(Path(scratch, "data")))
+        trials("a swapped recipe", swapping, Path(scratch), ranks=1)
+        trials("one process", ours, Path(scratch), ranks=1)
+        trials("two ranks", ours, Path(scratch), ranks=2)

@@ -43,7 +43,7 @@ def saved(wavs: list[np.ndarray]) -> list[Path]:
 def changes() -> None:
     """Every test clip under each change. Views hold none of the last three."""
     tap = load_audio(data("speech_commands/_background_noise_/running_tap.flac")).numpy()
-    trials = change.TRIALS | {
+    trials = change.TEST_CHANGES | {
         "a running tap at 10 dB SNR": lambda wav, draw: change.mixed(
             wav, np.resize(np.roll(tap, draw.integers(len(tap))), len(wav)), 10
         )

@@ -1,9 +1,10 @@
-"""Time and peak memory of whole commands, as their input grows.
+"""Time and peak memory of whole commands as their input grows, each under a cap of 3 GB.
 
 python benchmarks/scaling.py [corpus] [recording] [many_clips] [codebook] [comparison]
 """
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -13,13 +14,15 @@ import soundfile
 from common import data, model, rows, run_named, scratch
 
 COMMAND = ["-m", "speechbrain_protos"]
+MOST_BYTES = 3 << 30
 
 
 def measure(name: str, *arguments: object) -> float:
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    resource.prlimit(process.pid, resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
+    assert status == 0, name
     seconds = time.perf_counter() - start
     print(f"{name}: {seconds:.0f} s, {usage.ru_maxrss / 1024:.0f} MB", flush=True)
     return seconds
@@ -37,52 +40,50 @@ def corpus() -> None:
     for count in (10_583, 105_829):
         (folder / "clips.csv").write_text("\n".join(lines[: count + 1]))
         run = ["train", folder / "clips.csv", "--output_folder", scratch(), "--noprogressbar"]
-        run += [
-            "--cache_folder",
-            scratch(),
-            "--encoder",
-            "ecapa",
-            "--tiny",
-            "--batch_size",
-            128,
-            "--views",
-            0,
-        ]
+        run += ["--cache_folder", scratch(), "--encoder", "ecapa", "--tiny"]
+        run += ["--batch_size", 128, "--views", 0]
         times.append(measure(f"{count:,} clips", *COMMAND, *run, "--number_of_epochs", 1))
     print(f"{times[1] / times[0]:.1f} x the time")
 
 
 def recording() -> None:
-    """`predict` and `detect` with the default model, on one minute and on one hour at 44.1 kHz."""
-    folder, draw = scratch(), np.random.default_rng(0)
-    for minutes in (1, 60):
-        with soundfile.SoundFile(folder / "long.wav", "w", 44_100, 1) as file:
+    """The default model on one minute, one hour and ten hours, at 44.1 kHz."""
+    path, draw = scratch() / "long.wav", np.random.default_rng(0)
+    for minutes in (1, 60, 600):
+        with soundfile.SoundFile(path, "w", 44_100, 1) as file:
             for _ in range(6 * minutes):  # a second of noise in every ten
                 file.write(draw.normal(0, 0.05, 441_000) * np.repeat([1] + [0.01] * 9, 44_100))
-        for command in (["predict", "--timeline"], ["detect"]):
-            arguments = [*command, model("commands10"), folder / "long.wav"]
-            measure(f"{command[0]}, {minutes} min", *COMMAND, *arguments)
+        for command in ["detect", "predict", "predict --timeline"][: 2 if minutes > 60 else 3]:
+            measure(
+                f"{command}, {minutes} min", *COMMAND, *command.split(), model("commands10"), path
+            )
 
 
 def many_clips() -> None:
     """The other commands on ten times the clips of `commands10.csv`, a quarter second each."""
-    folder, lines = scratch(), rows(data("commands10.csv"))
+    folder, lines, paths = scratch(), rows(data("commands10.csv")), []
     for number in range(10 * len(lines)):
         row = lines[number % len(lines)]
-        (path := folder / f"clips/{row['label']}/{number}.wav").parent.mkdir(
-            parents=True, exist_ok=True
-        )
+        paths.append(path := folder / f"clips/{row['label']}/{number}.wav")
+        path.parent.mkdir(parents=True, exist_ok=True)
         samples = soundfile.read(data(row["path"]))[0]
-        soundfile.write(path, samples[2_000 + 300 * (number // len(lines)) :][:4_000], 16_000)
-    clips, ridge = folder / "clips", folder / "ridge"
-    cache = ["--cache_folder", folder / "cache"]
-    for command in (
-        ["train", clips, "--objective", "ridge", "--views", 0, *cache, "--output_folder", ridge],
-        ["teach", ridge / "model", clips, *cache, "--output_folder", folder / "taught"],
-        ["evaluate", ridge / "model", clips, "--output_folder", folder / "scores"],
-        ["embed", ridge / "model", clips, "--output", folder / "embeddings.npz"],
-    ):
-        measure(command[0], *COMMAND, *command)
+        soundfile.write(path, samples[5_000 + 300 * (number // len(lines)) :][:4_000], 16_000)
+    pairs = np.random.default_rng(0).choice(paths, (377_200, 2))  # ten times VoxCeleb1's list
+    trials = "".join(f"{int(a.parent == b.parent)} {a} {b}\n" for a, b in pairs)
+    (folder / "trials.txt").write_text(trials)
+    clips, ridge = folder / "clips", folder / "ridge/model"
+    into = ["--cache_folder", folder / "cache", "--output_folder"]
+    train = ["train", clips, "--views", 0, "--objective"]
+    for name, command in {
+        "train ridge": [*train, "ridge", *into, ridge.parent],
+        "train named": [*train, "named", *into, folder / "named"],
+        "teach": ["teach", ridge, clips, *into, folder / "taught"],
+        "evaluate": ["evaluate", ridge, clips, "--output_folder", scratch()],
+        "trials": ["evaluate", ridge, "--trials", folder / "trials.txt", into[2], scratch()],
+        "embed": ["embed", ridge, clips, "--output", folder / "embeddings.npz"],
+        "explain": ["explain", folder / "named/model", *paths[:100], "--html", folder / "a.html"],
+    }.items():
+        measure(name, *COMMAND, *command)
 
 
 def codebook() -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from speechbrain_protos.training.brain import PrototypeBrain
     from speechbrain_protos.training.teaching import teach
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ClassPrototypes",
     "Classifier",

@@ -18,9 +18,12 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
 
     >>> print(unknown_name("codebook", "simplx", ["simplex", "spread"]))
     Unknown codebook 'simplx'. Did you mean 'simplex'?
+    >>> print(unknown_name("option", "epochs", ["test_epoch", "number_of_epochs"]))
+    Unknown option 'epochs'. Did you mean 'number_of_epochs'?
     """
-    names = list(known)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    names, typed = list(known), str(name).lower()
+    nearest = [other for other in names if typed in other.split("_")]
+    nearest += difflib.get_close_matches(typed, names, n=1, cutoff=0.5)
     advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(names)}."
     return InputError(f"Unknown {kind} {name!r}. {advice}")
 

@@ -90,6 +90,35 @@ def test_an_explanation_says_when_the_reason_has_no_name(trained):
     assert not explanation["agrees"] and "outside what we can name" in explanation["sentence"]
 
 
+def test_the_sentence_gives_no_reason_that_the_classes_ranges_contradict(trained):
+    classifier = Classifier(trained(*NAMED) / "model")
+    head = classifier._predictor.network.head
+    head.named.zero_()[classifier.labels.index("low"), 0] = -0.1 * head.temperature  # the pitch
+    sentence = classifier.explain(buzz(110))["sentence"]
+    assert (
+        "In favour: typical pitch low" in sentence and "more of its support has no name" in sentence
+    )
+    head.named *= -1  # now a low pitch counts against "low"
+    explanation = classifier.explain(buzz(110))
+    pitch = explanation["factors"]["pitch_median"]
+    assert explanation["label"] == "low" and pitch["support"] < -0.02 and pitch["offsets"]
+    assert "typical pitch" not in explanation["sentence"]
+    head.temperature *= 10_000
+    assert "The model is unsure, at 33%." in classifier.explain(buzz(110))["sentence"]
+
+
+@pytest.mark.parametrize("option", ["--html", "--json", "--onnx"])
+def test_no_output_is_written_over_a_recording(trained, tmp_path, option):
+    first, second = (write_audio(tmp_path / name) for name in ("1.wav", "2.wav"))
+    command = (
+        ("export", trained() / "model")
+        if option == "--onnx"
+        else ("explain", trained() / "model", second)
+    )
+    run_cli(*command, option, first).fails("is a recording")
+    assert first.read_bytes() == second.read_bytes()
+
+
 def test_a_missing_factor_adds_nothing(trained):
     noise = np.random.default_rng(0).normal(0, 0.1, 8_000)
     explanation = Classifier(trained(*GLASS) / "model").explain(noise)

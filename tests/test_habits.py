@@ -90,6 +90,23 @@ def test_a_brain_may_replace_fit_batch_and_evaluate_batch(recipe, tmp_path):
     assert own["loss"] == pytest.approx(ours["loss"])
 
 
+def test_a_recipes_epoch_counter_sets_the_epochs_and_may_stop_early(recipe, tmp_path):
+    counter = "epoch_counter: !new:speechbrain.utils.epoch_loop.EpochCounter"
+    run_cli("train", *recipe(f"{counter} [2]\n", name="plain")).succeeds()
+    assert len(results(tmp_path / "plain")["history"]) == 2
+    run_cli("train", *recipe("checkpointer: 1\n")).fails("The trainer has its own")
+
+    class Stopping(PrototypeBrain):
+        def on_stage_end(self, stage, stage_loss, epoch=None):
+            assert self.hparams.output_folder + "/a" == f"{tmp_path}/run/a"
+            if stage == sb.Stage.VALID:
+                self.hparams.epoch_counter.update_metric(abs(epoch - 2))
+
+    for _ in range(2):  # the second time, there is nothing left to do
+        run_recipe(recipe(f"{counter}WithStopper [20, 2, 0, min]\n"), brain_class=Stopping)
+        assert len(results(tmp_path / "run")["history"]) == results(tmp_path / "run")["epoch"] == 4
+
+
 def test_a_runs_scores_are_those_of_the_saved_model(recipe, tmp_path):
     class Mine(PrototypeBrain):
         def compute_forward(self, batch, stage):

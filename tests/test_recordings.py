@@ -1,7 +1,5 @@
 """Recordings as people make them: loosely cut, quiet, long, or of something else."""
 
-import csv
-import io
 import json
 import logging
 import shutil
@@ -142,10 +140,11 @@ def test_the_changes_are_what_they_are_called():
     assert len(changes.compressed(wav)) == len(wav)
 
 
-def test_views_are_of_training_clips_and_follow_from_the_seed(manifest, tmp_path):
+def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tmp_path):
     run = run_for(manifest, tmp_path / "a")
     _, examples = run.learner()
     assert sorted(examples.views) == sorted(run.splits.train)
+    assert run_for(manifest, tmp_path / "b", seed=1).learner()[1].views == examples.views
     take = run.takes[run.splits.train[0]]
     first, second = (view.load() for view in take.views(2, 0, None))
     assert torch.equal(first, take.views(1, 0, None)[0].load()) and len(first) == len(take.load())
@@ -242,13 +241,18 @@ def test_what_detect_writes_can_be_trained_on(trained, scene, tmp_path, form):
     assert [(round(clip.start, 1), clip.label) for clip in clips] == EVENTS
     run_cli(*command, "--output_folder", tmp_path).fails("exists")
     if form == "csv":
-        assert next(csv.reader(io.StringIO(printed))) == [
-            "path",
-            "start",
-            "end",
-            "label",
-            "probability",
-        ]
+        assert printed.startswith("path,start,end,label,probability\n")
+        other, tables = write_audio(tmp_path / "other.wav", scene / 2), tmp_path / "tables"
+        run_cli(*command, other, "--output_folder", tables).succeeds()
+        assert {clip.path for clip in read_audio_folder(tables).clips} == {path, other}
+
+
+def test_detect_says_when_it_cannot_keep_to_its_rate(trained, scene, tmp_path):
+    path = write_audio(tmp_path / "a.wav", scene)
+    said = run_cli("detect", trained(*VIEWS) / "model", path, path).succeeds().err
+    assert said.count("too few for a false-rejection rate of 5%") == 1
+    with pytest.raises(InputError, match="one recording at a time"):
+        list(Classifier(trained(*VIEWS) / "model").detect([path, path]))
 
 
 def test_a_real_word_in_silence_and_a_dog(real_data, tmp_path):

@@ -83,7 +83,7 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
     first = lesson(tmp_path / "first", {"shrill": 700}, range(3))
     second = lesson(tmp_path / "second", {"shrill": 700, "low": 105}, range(3, 6))
     out = (
-        run_cli("teach", solved / "model", first, "--output_folder", tmp_path / "one")
+        run_cli("teach", solved / "model", first / "shrill", "--output_folder", tmp_path / "one")
         .succeeds()
         .out
     )

@@ -6,9 +6,14 @@ import tempfile
 from pathlib import Path
 
 from speechbrain_protos.cli.console import print_error
-from speechbrain_protos.cli.models import add_model_arguments, audio_files, load_classifier
+from speechbrain_protos.cli.models import (
+    add_model_arguments,
+    audio_files,
+    check_output,
+    load_classifier,
+)
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import atomic_file, check_writable
+from speechbrain_protos.files import atomic_file
 
 EMBEDDINGS_FORMAT = 1
 
@@ -25,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
     files, output, paths = audio_files(options.files), options.output, []
     if output.suffix != ".npz":
         raise InputError(f"--output must end in .npz, and {output} does not.")
-    check_writable(output.parent, "output")
+    check_output(output, "output")
     answers = load_classifier(options).predict_files(files)
     progress = tqdm(files, "Embedding", unit="file", disable=None)
     with tempfile.TemporaryFile(dir=output.parent) as rows:  # so that memory stays bounded

@@ -6,7 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 from speechbrain_protos.cli.console import print_error
-from speechbrain_protos.cli.models import add_model_arguments, audio_files, load_classifier
+from speechbrain_protos.cli.models import (
+    add_model_arguments,
+    audio_files,
+    check_output,
+    load_classifier,
+)
 from speechbrain_protos.files import check_writable, write_json
 
 
@@ -24,6 +29,8 @@ def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.reporting.explanations import as_text, write_page
 
     files = audio_files(options.files)
+    check_output(options.json, "json")
+    check_output(options.html, "html")
     if options.edits:
         check_writable(options.edits, "edits")
     stems = Counter(path.stem.casefold() for path in files)

@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from speechbrain_protos.cli.models import add_model_arguments
-from speechbrain_protos.files import check_writable
+from speechbrain_protos.cli.models import add_model_arguments, check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +15,6 @@ def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.inference.onnx_export import export_onnx
     from speechbrain_protos.model.folder import load_model
 
-    check_writable(options.onnx.parent, "onnx")
+    check_output(options.onnx, "onnx")
     export_onnx(*load_model(options.model, options.trust), options.onnx)
     print(f"Wrote {options.onnx}: waveform [clips, samples] at 16 kHz -> probabilities.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import check_writable
 
 if TYPE_CHECKING:
     from speechbrain_protos.inference.classifier import Classifier
@@ -48,6 +49,18 @@ def reading_settings(options: argparse.Namespace) -> dict[str, Any]:
     from speechbrain_protos.data.dataset import READING
 
     return {name: value for name in READING if (value := getattr(options, name)) is not None}
+
+
+def check_output(path: Path | None, option: str) -> None:
+    """`--html *.wav` would otherwise write the page over the first recording."""
+    from speechbrain_protos.audio import is_audio
+
+    if path is None:
+        return
+    if path.is_dir() or (path.exists() and is_audio(path)):
+        kind = "a folder" if path.is_dir() else "a recording"
+        raise InputError(f"--{option} takes the name of a file to write, and {path} is {kind}.")
+    check_writable(path.parent, option)
 
 
 def audio_files(names: Iterable[str]) -> list[Path]:

@@ -110,6 +110,11 @@ def _check_names(
 ) -> None:
     """A name must be a setting, or be there for a !ref or for the user's Brain."""
     known = [*Settings.model_fields, *nodes.referenced(written)]
+    if "checkpointer" in written and "checkpointer" not in known:
+        raise InputError(
+            "Remove checkpointer. The trainer has its own, which saves the network, the modules, "
+            "the optimiser, the scheduler and the epoch counter."
+        )
     for name in {**overrides, **written}:
         if name in known or name in (brain_names or ()) or name.startswith("__"):
             continue

@@ -189,6 +189,8 @@ class OptimiserSettings(Group):
 
     number_of_epochs: Annotated[PositiveInt, FREE] = 25
     """may be raised for a finished run"""
+    epoch_counter: Annotated[Any, FREE] = None
+    """in YAML, one of SpeechBrain's counters, whose limit stands for number_of_epochs"""
     batch_size: Annotated[PositiveInt, REVISED] = 32
     """for each process"""
     min_batches: PositiveInt = 1
@@ -230,7 +232,7 @@ class OptimiserSettings(Group):
 
     @property
     def epochs(self) -> int:
-        return 2 if self.debug else self.number_of_epochs
+        return 2 if self.debug else getattr(self.epoch_counter, "limit", self.number_of_epochs)
 
     @property
     def has_schedule(self) -> bool:

@@ -11,7 +11,13 @@ from speechbrain_protos.corpora.class_folders import empty_folders, read_class_f
 from speechbrain_protos.corpora.columns import split_called
 from speechbrain_protos.corpora.hugging_face import is_metadata, read_hugging_face
 from speechbrain_protos.corpora.kaldi import read_kaldi
-from speechbrain_protos.corpora.label_files import holds_times, pair_up, read_file, read_label_files
+from speechbrain_protos.corpora.label_files import (
+    holds_detections,
+    holds_times,
+    pair_up,
+    read_file,
+    read_label_files,
+)
 from speechbrain_protos.corpora.records import Corpus, join
 from speechbrain_protos.corpora.table import column_name
 from speechbrain_protos.errors import InputError, some
@@ -28,7 +34,7 @@ def read_audio_folder(
 ) -> Corpus:
     """Read a folder, a manifest or a label file, in any layout that `docs/data.md` lists.
 
-    With `one_class`, a lone sub-folder of recordings is taken for a class.
+    With `one_class`, a lone folder of recordings is taken for a class.
     """
     path, label_column = Path(os.path.abspath(folder)), column_name(label_column)
     if path.name == "wav.scp" and path.is_file():
@@ -140,11 +146,15 @@ class _Folder:
             return self._read_file(tables[0])
         if any(holds_times(file) for file in self.files if file.suffix.lower() == ".txt"):
             return self._read_label_files({})
+        if tables and all(map(holds_detections, tables)):
+            return self._read_label_files({table: [] for table in tables})
         if tables:
             names = some(table.name for table in tables)
             raise InputError(f"{self.path} holds several tables: {names}. Give one of them.")
         if self.is_split:
             return read_class_folders(self.path, self.recordings)
+        if self.one_class and self.recordings:
+            return read_class_folders(self.path.parent, self.recordings)
         if any(file.suffix == ".parquet" for file in self.files):
             raise InputError(
                 f"{self.path} holds Parquet, which is not read. Save the audio as files, and the "

@@ -82,8 +82,8 @@ def small_classes(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
         listed = [f"{label!r} ({size})" for label, size in small.items()]
         names = ", ".join(listed[:20]) + f" and {len(listed) - 20} more" * (len(listed) > 20)
         yield (
-            f"these classes have very few clips{f' beside the largest, with {largest}' * skewed}: "
-            f"{names}; accuracy hides how they fare, so read their recall"
+            f"these classes have very few clips: {names}{f'; the largest has {largest}' * skewed}; "
+            "accuracy hides how they fare, so read their recall"
         )
 
 

@@ -79,6 +79,12 @@ def holds_times(path: Path) -> bool:
     return is_table or "begin time (s)" in start or is_audacity(path, "\t")
 
 
+def holds_detections(path: Path) -> bool:
+    """Whether a table has the columns that `detect` writes, with a file for each recording."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return "probability" in file.readline(1_000).casefold() and holds_times(path)
+
+
 def read_label_files(
     name: str,
     label_files: dict[Path, list[Path]],

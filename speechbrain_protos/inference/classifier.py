@@ -72,7 +72,7 @@ class Classifier:
     def predict_files(self, paths: Iterable[str | Path]) -> Iterator[Prediction | InputError]:
         """Classify many files in batches. A bad file yields its error, and the rest go on."""
         if isinstance(paths, str | Path):
-            raise InputError("predict_files takes a list of paths. For one file, call predict.")
+            raise InputError("Give a list of paths, even for one file.")
         for path, answer in self._predictor.predict_all(paths):
             if isinstance(answer, Prediction):
                 _warn(path, answer)

@@ -58,7 +58,9 @@ def blocks_of(audio: Any, sample_rate: int) -> Iterator[Tensor]:
         yield from [torch.cat(held)] if held else ()
         return
     chunks = [audio] if isinstance(audio, np.ndarray | Tensor) else audio
-    checked = (checked_samples(chunk, sample_rate) for chunk in chunks if len(chunk))
+    checked = (
+        checked_samples(chunk, sample_rate) for chunk in chunks if np.shape(chunk)[:1] != (0,)
+    )
     pieces = (piece for chunk in checked for piece in chunk.split(_BLOCK_SECONDS * sample_rate))
     yield from resample_blocks(pieces, sample_rate)
 
@@ -75,7 +77,7 @@ def events(blocks: Iterable[Tensor], predictor: Predictor) -> Iterator[Event]:
             yield settled
 
     smoothed = _smoothed(guesses(), reach=description.window_seconds)
-    merged = _merged(smoothed, predictor.usual_threshold(), gap)
+    merged = _merged(smoothed, predictor.usual_threshold, gap)
     least = description.rejection.least_probability(predictor.rate or USUAL_FALSE_REJECTION_RATE)
     shortest = description.hearing.shortest
     return (Event(*g[:4]) for g in merged if g.probability >= least and g.end - g.start >= shortest)

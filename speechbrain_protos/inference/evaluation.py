@@ -46,7 +46,10 @@ def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Eva
     labels = torch.tensor([number_of.get(clip.label, len(names)) for clip in clips])
     is_known, others = labels < len(names), sorted({clip.label for clip in clips} - {*names})
     if not is_known.any():
-        raise InputError(f"The model has none of the labels {some(others)}. It has {some(names)}.")
+        raise InputError(
+            f"The model has none of the labels {some(others)}. It has {some(names)}. To try "
+            "unknown sounds alone, use predict --reject."
+        )
 
     rows, embeddings = [], []  # a few numbers a clip, however many classes there are
     for answer in _predictions(predictor, map(_audio, clips), len(clips)):
@@ -73,7 +76,7 @@ def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Eva
         results["explanation"] = named_part(model, torch.stack(embeddings)[is_known], known.labels)
     if others:
         logger.warning("The model lacks %s, which are scored as unknown sounds.", some(others))
-        rejected = strangeness > predictor.usual_threshold()
+        rejected = strangeness > predictor.usual_threshold
         results["unknown"] = {
             "labels": others,
             "count": int((~is_known).sum()),
@@ -129,6 +132,8 @@ def _tested(data: Data, settings: DataSettings) -> list[Clip]:
     elif 0 < len(test := [clip for clip in clips if clip.split == "test"]) < len(clips):
         logger.info("Scoring the test split: %d of the %d clips.", len(test), len(clips))
         return test
+    else:
+        logger.info("Scoring every clip. Any that the model was trained on will inflate the score.")
     return clips
 
 

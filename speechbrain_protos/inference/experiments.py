@@ -60,7 +60,10 @@ def edits_in_words(label: str, edits: list[dict[str, Any]]) -> str:
     for edit in edits:
         if edit["label"] != label:
             names.setdefault(edit["label"], []).append(edit["name"])
-    changes = [f"Made {' or '.join(own)}, it sounds like {other}." for other, own in names.items()]
+    changes = [
+        f"Made {', '.join([*own[:-2], ' or '.join(own[-2:])])}, it sounds like {other}."
+        for other, own in names.items()
+    ]
     return " ".join(changes) or "No edit of pitch, level, speed or brightness changes the answer."
 
 

@@ -20,6 +20,7 @@ from speechbrain_protos.model.network import Network
 EXPLANATION_FORMAT = 1
 RELIABLE_READOUT = 0.7
 _NEAREST = 5
+_UNSURE = 0.5
 _LEAST_SUPPORT = 0.02  # in log odds; less moves a probability by under half a point
 
 
@@ -36,6 +37,8 @@ def explain(
         explanation |= _by_factors(network, description, embedding, wav, label)
     else:
         explanation |= _by_distances(network, description, embedding, label)
+    if heard.probability < _UNSURE:
+        explanation["sentence"] += f" The model is unsure, at {heard.probability:.0%}."
     if heard.warning:
         explanation["warnings"].insert(0, f"Do not rely on the label: {heard.warning}.")
     if wav is None:
@@ -123,6 +126,8 @@ def _by_factors(
         }
         if factor.extremeness is not None:
             row["read"] = row["read"] if wav is None and embedding[span].any() else row["measured"]
+            ranges = (profile[labels.index(own)] if profile else None for own in (label, rival))
+            row["offsets"] = _offsets(row["value"], row["support"], *ranges)
             continue
         warnings += filter(None, [_doubt(name, description)])
         if wav is not None and name in description.measured_factors and row["value"] is None:
@@ -130,14 +135,9 @@ def _by_factors(
                 f"Do not rely on {name}: it can't be measured in this clip, so its reading is a "
                 "guess."
             )
+    verdict = _verdict(label, named_label, support[:count], support[count:])
     return {
-        "sentence": " ".join(
-            [
-                f"It sounds like {label}.",
-                *_reasons(factors),
-                _verdict(label, named_label, count < len(matrix)),
-            ]
-        ),
+        "sentence": " ".join([f"It sounds like {label}.", *_reasons(factors), verdict]),
         "factors": factors,
         "factors_are_measured": description.architecture.head == "named",
         "named_label": named_label,
@@ -164,6 +164,17 @@ def _measured(factor: Factor, description: Description, wav: Tensor | None) -> d
     return {"measured": None, "value": None, "unit": unit}
 
 
+def _offsets(value: float | None, support: float, own: Any, rival: Any) -> bool:
+    """Whether a factor's support runs against the two classes' 10th, 50th and 90th percentiles.
+
+    A regression does that to cancel a correlated factor. It is no reason that a listener can check.
+    """
+    if value is None or not (own and rival):
+        return False
+    like_rival = not own[0] <= value <= own[2] and abs(value - rival[1]) < abs(value - own[1])
+    return like_rival == (support > 0)
+
+
 def reading(factor: dict[str, Any]) -> str:
     """One of an explanation's `factors`, as the model has it."""
     if factor["read"] is None:
@@ -177,21 +188,22 @@ def reading(factor: dict[str, Any]) -> str:
 def _reasons(factors: dict[str, dict[str, Any]]) -> list[str]:
     strongest = sorted(factors.values(), key=lambda factor: -abs(factor["support"]))
     least, clauses = max(_LEAST_SUPPORT, abs(strongest[0]["support"]) / 5), []
+    strongest = [factor for factor in strongest if not factor.get("offsets")]
     for sign, lead, most in ((1, "In favour", 3), (-1, "Against", 1)):
         if own := [f"{f['words']} {reading(f)}" for f in strongest if sign * f["support"] > least]:
             clauses.append(f"{lead}: {', '.join(own[:most])}.")
     return clauses
 
 
-def _verdict(label: str, named_label: str | None, has_free_dimensions: bool) -> str:
-    if not has_free_dimensions:
+def _verdict(label: str, named_label: str | None, named: Tensor, free: Tensor) -> str:
+    """`named` and `free` are the support of each such dimension."""
+    if not len(free):
         return "Nothing but the named factors enters the answer."
-    if named_label == label:
-        return "The named factors alone give the same answer."
-    return (
-        f"The named factors alone would say {named_label or 'nothing'}, so the reason lies outside "
-        "what we can name."
-    )
+    if named_label != label:
+        alone = f"would say {named_label}" if named_label else "give no answer"
+        return f"The named factors alone {alone}, so the reason lies outside what we can name."
+    rest = ", but more of its support has no name" if free.sum() > named.sum().relu() else ""
+    return f"The named factors alone give the same answer{rest}."
 
 
 def _doubt(name: str, description: Description) -> str | None:

@@ -53,7 +53,10 @@ def windows_of(path: Path, excerpt: Excerpt, seconds: float) -> Iterator[Excerpt
 
 
 def checked_samples(audio: np.ndarray | Tensor, sample_rate: int) -> Tensor:
-    samples = torch.as_tensor(audio).detach().cpu()
+    try:
+        samples = torch.as_tensor(audio).detach().cpu()
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError("Give one recording at a time: a path, or an array of samples.") from None
     if samples.ndim == 2 and 1 in samples.shape:  # as torchaudio and sounddevice give it
         samples = samples.flatten()
     if samples.ndim != 1 or not len(samples) or not samples.is_floating_point():

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,7 @@ class Predictor:
         self.device, self.rate = self.network.prototypes.device, rate
         self.threshold = math.inf if rate is None else self.description.rejection.threshold(rate)
 
+    @cached_property
     def usual_threshold(self) -> float:
         """The threshold if a rate was given, and otherwise that for the usual rate."""
         rejection = self.description.rejection
@@ -68,8 +70,14 @@ class Predictor:
         if rejection.problem:
             logger.warning("Unknown sounds are not rejected: %s.", rejection.problem)
             return math.inf
-        can = rejection.clips_above(USUAL_FALSE_REJECTION_RATE)
-        return rejection.threshold(USUAL_FALSE_REJECTION_RATE) if can else rejection.far
+        if rejection.clips_above(USUAL_FALSE_REJECTION_RATE):
+            return rejection.threshold(USUAL_FALSE_REJECTION_RATE)
+        logger.warning(
+            "The model had only %d held-out clips, too few for a false-rejection rate of 5%%. Only "
+            "sounds far stranger than all of those are rejected.",
+            len(rejection.distances),
+        )
+        return rejection.far
 
     def listen(self, audio: Audio, sample_rate: int) -> tuple[Prediction, Tensor | None]:
         """The answer, and the samples that it is for unless they are too many to hold."""

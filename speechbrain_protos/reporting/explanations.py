@@ -24,6 +24,7 @@ _CLASSES_SHOWN = 8
 _FOR, _AGAINST = 4, 2  # reasons shown
 _FAINT, _WEAK_MOMENT = 0.05, 0.2  # in log odds
 _ROWS_SHOWN = 24
+_OFFSETS = "The ranges don't explain its sign, which offsets a correlated factor or another class."
 
 
 def as_text(explanation: Explanation) -> str:
@@ -39,8 +40,9 @@ def as_text(explanation: Explanation) -> str:
             [row, *(f"{v:+.2f}" for v in line)] for row, line in zip(rows, values, strict=True)
         ]
         tables.append((["relevance", *columns], cells))
-    for header, body in tables:
-        blocks.append(textwrap.indent(tabulate(body, header, "plain", disable_numparse=True), "  "))
+    for table in tables:
+        text = tabulate(table[1], table[0], "plain", disable_numparse=True)
+        blocks.append(textwrap.indent(f"{text}\n{_footnote(table)}".strip(), "  "))
     blocks += [_best_moment(explanation)] if explanation["moments"] else []
     return "\n\n".join([*blocks, *(f"Warning: {text}" for text in explanation["warnings"])]) + "\n"
 
@@ -73,7 +75,8 @@ def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> N
         details = "factors" if "factors" in explanation else "distances"
         with page.folded(f"The classes and the {details}"):
             page.table(*_probabilities(explanation))
-            page.table(*_details(explanation, whole=True))
+            page.table(*(table := _details(explanation, whole=True)))
+            page.text(_footnote(table))
         if "relevance" in explanation:
             with page.folded("The relevance matrix"):
                 values, rows, columns = _relevance(explanation)
@@ -124,7 +127,8 @@ def _reasons(explanation: Explanation) -> Iterator[tuple[str, str, float]]:
     for name, factor in (shown := _strongest(explanation)).items():
         usual = ", and ".join(f"{span} for {label}" for label, span in _usual(factor).items())
         statement = f"{factor['words'][:1].upper()}{factor['words'][1:]} is {reading(factor)}."
-        yield statement, usual and f"{name} is usually {usual}.", factor["support"]
+        note = usual and f"{name} is usually {usual}."
+        yield statement, note + f" {_OFFSETS}" * factor.get("offsets", False), factor["support"]
     if rest := [factor for name, factor in explanation["factors"].items() if name not in shown]:
         missing = ", ".join(factor["words"] for factor in rest if factor["read"] is None)
         support = sum(factor["support"] for factor in rest)
@@ -168,10 +172,23 @@ def _details(explanation: Explanation, whole: bool) -> Table:
         header = ["factor", "model read", "measured", "readout", "what if it were read as"]
         return header, [_factor_row(*item) for item in factors]
     header = ["factor", "support", "measured", *(f"usual for {c}" for c in factors[0][1]["usual"])]
-    rows = [[name, f"{f['support']:+.2f}", reading(f), *_usual(f).values()] for name, f in factors]
+    rows = [
+        [_title(name, f), f"{f['support']:+.2f}", reading(f), *_usual(f).values()]
+        for name, f in factors
+    ]
     if explanation["free_share"]:
         rows.append(["free dimensions", f"{explanation['free_support']:+.2f}", "", "", ""])
     return header, rows
+
+
+def _title(name: str, factor: dict[str, Any]) -> str:
+    title = name if factor["words"] == name.replace("_", " ") else f"{name}: {factor['words']}"
+    return title + " *" * factor.get("offsets", False)
+
+
+def _footnote(table: Table) -> str:
+    header, rows = table
+    return f"* {_OFFSETS}" * (header[0] == "factor" and any(r[0].endswith(" *") for r in rows))
 
 
 def _factor_row(name: str, factor: dict[str, Any]) -> list[str]:

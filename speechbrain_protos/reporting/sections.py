@@ -109,7 +109,7 @@ def mistakes(page: Page, answers: Answers) -> None:
         return
     page.section(
         "Worst mistakes",
-        f"{len(wrong)} of {len(clips)} test clips. The model doubts the first labels most.",
+        f"{len(wrong)} of {len(clips)} test clips. The most confident mistakes come first.",
     )
     rows = [
         [_player(clips[i]), clips[i].label, names[guesses[i]], percent(confidence[i].item(), 0),

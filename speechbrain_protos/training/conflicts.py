@@ -79,5 +79,7 @@ def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
         yield cause, {"schedule", "warmup_steps", "lr_decay", "lr_decay_from"}
     elif settings.schedule == "cosine":
         yield "the cosine schedule", {"lr_decay", "lr_decay_from"}
+    if not settings.debug and settings.epochs != settings.number_of_epochs:
+        yield "the limit of epoch_counter", {"number_of_epochs"}
     if not settings.views:
         yield "views 0", {"backgrounds"}

@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -44,9 +45,13 @@ class ResumableBrain(UpdatingBrain):
     def __init__(self, learner: Learner, examples: Examples, hparams: Hparams, device: str):
         super().__init__(learner, hparams.settings, device)
         settings, self.examples = self.settings, examples
-        self.epoch_counter, self.progress = EpochCounter(settings.epochs), Progress()
+        self.epoch_counter, self.progress = settings.epoch_counter or EpochCounter(0), Progress()
+        if not isinstance(self.epoch_counter, EpochCounter):
+            raise InputError("Make epoch_counter with !new: from speechbrain.utils.epoch_loop.")
+        self.epoch_counter.limit = settings.epochs
+        plain = {name: str(value) if isinstance(value, Path) else value for name, value in settings}
         # Set only now, or SpeechBrain would act on the settings that share its options' names.
-        self.hparams = SimpleNamespace(**hparams.own, **dict(settings))
+        self.hparams = SimpleNamespace(**hparams.own, **plain)
         self.hparams.epoch_counter = self.epoch_counter
         self.hparams.train_logger = settings.train_logger or FileTrainLogger(
             settings.output_folder / "train_log.txt", precision=3
@@ -54,7 +59,7 @@ class ResumableBrain(UpdatingBrain):
         self.checkpointer.add_recoverables(
             {"counter": self.epoch_counter, "progress": self.progress}
         )
-        for name in ("lr_annealing", "train_logger"):
+        for name in ("lr_annealing", "train_logger", "epoch_counter"):
             if (part := getattr(settings, name)) is not None:
                 self.checkpointer.add_recoverable(name, Attributes(part), optional_load=True)
         self.terms: dict[str, Tensor] = {}  # of the batch's loss, to be logged
@@ -143,7 +148,8 @@ class ResumableBrain(UpdatingBrain):
         self._bar.set_postfix_str(state, refresh=False)
         logger.log(logging.INFO if settings.noprogressbar else logging.DEBUG, "After %s.", state)
         due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES
-        self._save_or_stop(due or bool(score) or epoch == settings.epochs, True, score)
+        last = epoch == settings.epochs or getattr(self.epoch_counter, "should_stop", False)
+        self._save_or_stop(due or bool(score) or last, True, score)
 
     def _run_stage(self, stage: sb.Stage, batches: Iterable[Batch], epoch: int | None) -> None:
         """Unlike SpeechBrain's stages, this gives every rank the same loss to act on."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
+from speechbrain.utils.epoch_loop import EpochCounter
 from torch import Tensor
 
 from speechbrain_protos.distributed import gather
@@ -51,8 +52,8 @@ class Progress:
 
 @register_checkpoint_hooks
 class Attributes:
-    """Saves the plain attributes of a scheduler or a logger. Several of SpeechBrain's have no
-    checkpoint hooks, or only half of them."""
+    """Saves the plain attributes of a scheduler, a logger or an early stopper. Several of
+    SpeechBrain's have no checkpoint hooks, or only half of them."""
 
     def __init__(self, owner: Any):
         self.owner = owner
@@ -60,6 +61,8 @@ class Attributes:
     @mark_as_saver
     def save(self, path: Path) -> None:
         state = {name: value for name, value in vars(self.owner).items() if _is_plain(value)}
+        if isinstance(self.owner, EpochCounter):  # its hooks keep its place, and its limit may rise
+            del state["current"], state["limit"]
         path.write_text(json.dumps(state))
 
     @mark_as_loader
