@@ -53,25 +53,32 @@ def whisper() -> None:
     race("Frozen Whisper on 1 s", lambda: encoder(wavs.to(DEVICE)), peer, rounds=3)
 
 
+def accuracy_and_cost(corpus: str, encoder: str, source: str) -> None:
+    checked, shared = Data(hparams(data(f"{corpus}.csv")).settings, progress=False), {}
+    options = {
+        "objective": "ridge",
+        "views": 0,
+        "encoder_source": source,
+        "cache_folder": scratch(),
+    }
+    runs = [
+        Run(hparams(data(f"{corpus}.csv"), encoder, test_fold=fold, **options), checked, shared)
+        for fold in range(1, 6)
+    ]
+    start = time.process_time()
+    runs[0].cache(runs[0].encoder)
+    cost = time.process_time() - start
+    tests = [fit_and_publish(run, scores_only=True)["test"] for run in runs]
+    accuracy = np.average([t["accuracy"] for t in tests], weights=[t["count"] for t in tests])
+    print(f"{corpus}, {source}: {accuracy:.1%}; features in {cost:.0f} s of CPU", flush=True)
+
+
 def sizes() -> None:
-    """By Whisper's size: five-fold accuracy of `ridge` with no views, and the features' time."""
-    for size in ("tiny", "base", "small"):
-        for corpus in ("commands10", "emodb", "esc10"):
-            checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
-            options = {"objective": "ridge", "views": 0, "encoder_source": f"openai/whisper-{size}"}
-            shared, options["cache_folder"] = {}, scratch()
-            runs = [
-                Run(hparams(data(f"{corpus}.csv"), test_fold=fold, **options), checked, shared)
-                for fold in range(1, 6)
-            ]
-            start = time.process_time()
-            runs[0].cache(runs[0].encoder)
-            cost = time.process_time() - start
-            tests = [fit_and_publish(run, scores_only=True)["test"] for run in runs]
-            accuracy = np.average(
-                [t["accuracy"] for t in tests], weights=[t["count"] for t in tests]
-            )
-            print(f"{corpus}, {size}: {accuracy:.1%}; features in {cost:.0f} s of CPU", flush=True)
+    """For each pretrained encoder, the five-fold accuracy of `ridge` with no views."""
+    sources = [("whisper", f"openai/whisper-{size}") for size in ("tiny", "base", "small")]
+    for encoder, source in [*sources, ("wav2vec2", "facebook/wav2vec2-base-960h")]:
+        for corpus in ("esc10", "emodb", "commands10"):
+            accuracy_and_cost(corpus, encoder, source)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,7 @@ from pathlib import Path
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from helpers import TINY, run_ranks, start_ranks, weights, write_corpus
-from swapping import HPARAMS, SCRIPT
+from helpers import ROOT, TINY, run_ranks, start_ranks, weights, write_corpus
 
 from speechbrain_protos.config.hparams import bundled_hparams
 
@@ -39,7 +38,8 @@ def training(manifest: Path, run: Path) -> list:
 def swapping(run: Path) -> list:
     # With no dropout, since SpeechBrain does not checkpoint the random state.
     own = ("--output_folder", run, "--dropout", 0, "--epochs", 60, "--noprogressbar")
-    return ["swap", "--objective", "center", SCRIPT, HPARAMS, *own]
+    recipe = (ROOT / "tests/stock_recipe" / name for name in ("train.py", "hparams.yaml"))
+    return ["swap", "--objective", "center", *recipe, *own]
 
 
 def learnt(run: Path) -> list[dict]:

@@ -19,6 +19,7 @@ from speechbrain_protos.model.network import Network
 
 EXPLANATION_FORMAT = 1
 RELIABLE_READOUT = 0.7
+MOST_FOR, MOST_AGAINST = 4, 2  # factors that a table shows, and the sentence chooses from
 _NEAREST = 5
 _UNSURE = 0.5
 _LEAST_SUPPORT = 0.02  # in log odds; less moves a probability by under half a point
@@ -188,10 +189,13 @@ def reading(factor: dict[str, Any]) -> str:
 def _reasons(factors: dict[str, dict[str, Any]]) -> list[str]:
     strongest = sorted(factors.values(), key=lambda factor: -abs(factor["support"]))
     least, clauses = max(_LEAST_SUPPORT, abs(strongest[0]["support"]) / 5), []
-    strongest = [factor for factor in strongest if not factor.get("offsets")]
-    for sign, lead, most in ((1, "In favour", 3), (-1, "Against", 1)):
-        if own := [f"{f['words']} {reading(f)}" for f in strongest if sign * f["support"] > least]:
-            clauses.append(f"{lead}: {', '.join(own[:most])}.")
+    for sign, lead, shown, most in (
+        (1, "In favour", MOST_FOR, 3),
+        (-1, "Against", MOST_AGAINST, 1),
+    ):
+        own = [factor for factor in strongest if sign * factor["support"] > least][:shown]
+        if words := [f"{f['words']} {reading(f)}" for f in own if not f.get("offsets")]:
+            clauses.append(f"{lead}: {', '.join(words[:most])}.")
     return clauses
 
 

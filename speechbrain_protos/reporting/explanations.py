@@ -14,14 +14,13 @@ from speechbrain_protos.corpora import Clip
 from speechbrain_protos.factors.measures import pitch_contour
 from speechbrain_protos.factors.vocabulary import in_figures
 from speechbrain_protos.inference.edits import EDITS, edited
-from speechbrain_protos.inference.explanation import reading
+from speechbrain_protos.inference.explanation import MOST_AGAINST, MOST_FOR, reading
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
 
 Explanation = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
 _CLASSES_SHOWN = 8
-_FOR, _AGAINST = 4, 2  # reasons shown
 _FAINT, _WEAK_MOMENT = 0.05, 0.2  # in log odds
 _ROWS_SHOWN = 24
 _OFFSETS = "The ranges don't explain its sign, which offsets a correlated factor or another class."
@@ -108,11 +107,11 @@ def _edits(explanation: Explanation, wav: Tensor) -> Iterator[tuple[str, str, Pl
 def _strongest(explanation: Explanation) -> dict[str, dict[str, Any]]:
     """The few factors that speak most for the answer, and then those most against it."""
     ranked = sorted(explanation["factors"].items(), key=lambda item: -item[1]["support"])
-    if len(ranked) <= _FOR + _AGAINST:
+    if len(ranked) <= MOST_FOR + MOST_AGAINST:
         return dict(ranked)
-    against = [item for item in ranked[-_AGAINST:] if item[1]["support"] < -_FAINT]
+    against = [item for item in ranked[-MOST_AGAINST:] if item[1]["support"] < -_FAINT]
     return dict(
-        [item for item in ranked[:_FOR] if item[1]["support"] > _FAINT] + against or ranked[:1]
+        [item for item in ranked[:MOST_FOR] if item[1]["support"] > _FAINT] + against or ranked[:1]
     )
 
 
