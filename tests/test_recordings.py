@@ -26,6 +26,7 @@ from speechbrain_protos.corpora import read_audio_folder
 from speechbrain_protos.data import activity, changes
 from speechbrain_protos.data.batches import Draw
 from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.inference.edits import edited
 from speechbrain_protos.training.run import Run
 
 VIEWS = ("--views", 3)
@@ -154,6 +155,18 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
     index = run.splits.train[0]
     drawn = examples[Draw([index] * 4, [0.1, 0.3, 0.6, 0.9])].features[0][0][:, 0]
     assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 4
+
+
+@pytest.mark.parametrize("level", [0, 0.1])
+@pytest.mark.parametrize("samples", [1, 200, 1_074, 4_000, 15_495, 16_001])
+def test_every_change_and_edit_takes_a_clip_of_any_length(samples, level):
+    draw = np.random.default_rng(samples)
+    wav = draw.normal(0, level, samples).astype(np.float32)
+    results = [change(wav, draw) for change in changes.TEST_CHANGES.values()]
+    results += [changes.random_view(wav, samples, draw, None) for _ in range(8)]
+    results += [edit.numpy() for edit in edited(torch.from_numpy(wav)).values()]
+    assert all(len(result) and np.isfinite(result).all() for result in results)
+    assert len(changes.compressed(wav)) == samples
 
 
 def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):

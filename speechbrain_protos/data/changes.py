@@ -75,15 +75,14 @@ def clipped(wav: np.ndarray) -> np.ndarray:
 
 def compressed(wav: np.ndarray) -> np.ndarray:
     """Through Opus, at about 12 kbit/s."""
-    file = io.BytesIO()
+    # libsndfile refuses many streams of under a second, so a second of silence follows.
+    file, samples = io.BytesIO(), np.pad(wav.astype(np.float32), (0, SAMPLE_RATE))
     with av.open(file, "w", format="ogg") as container:
         track = container.add_stream("libopus", rate=SAMPLE_RATE, layout="mono", bit_rate=12_000)
-        frame = av.AudioFrame.from_ndarray(
-            wav.astype(np.float32)[None], format="flt", layout="mono"
-        )
+        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
         frame.sample_rate = SAMPLE_RATE
         container.mux([*track.encode(frame), *track.encode(None)])
-    return soundfile.read(io.BytesIO(file.getvalue()))[0]
+    return soundfile.read(io.BytesIO(file.getvalue()))[0][: len(wav)]
 
 
 # What the report tries on test clips. Views never hold the last two.
