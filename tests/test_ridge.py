@@ -120,6 +120,13 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
     assert "What the stored sums reveal" in (tmp_path / "two/README.md").read_text()
 
 
+def test_a_model_too_small_to_reject_can_be_taught(tmp_path):
+    data = lesson(tmp_path / "data", {"low": 110, "high": 360}, range(2))
+    run_cli("train", data, "--output_folder", tmp_path / "run", *RIDGE).succeeds()
+    teach(tmp_path / "run/model", lesson(tmp_path / "new", {"shrill": 700}), tmp_path / "taught")
+    assert Classifier(tmp_path / "taught").predict(buzz(712)).label == "shrill"
+
+
 def test_what_cannot_be_taught_says_why(solved, trained, tmp_path):
     data, new = lesson(tmp_path / "data", {"shrill": 700}), ("--output_folder", tmp_path / "new")
     run_cli("teach", trained() / "model", data, *new).fails("--objective ridge")

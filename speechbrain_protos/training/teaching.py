@@ -153,12 +153,14 @@ def _grow(
     network: Network, description: Description, names: list[str], ridge: Ridge, vectors: Tensor
 ) -> None:
     """Give the network its new classes and weights. Its temperature and threshold stay."""
-    assert description.ridge and network.novelty
+    assert description.ridge
     shape, added = description.architecture, len(names) - len(description.labels)
     description.labels, shape.num_classes = names, len(names)
     temperature, network.head = network.head.temperature, LinearHead(shape)
     network.head.temperature, network.prototypes = temperature, ridge.prototypes.float()
     set_solution(network, ridge, description.ridge.penalty)
+    if network.novelty is None:  # it had too few clips to reject anything
+        return
     means = (ridge.sums.totals[:, :-1] / ridge.sums.counts[:, None]).float()
     network.novelty.centres = network.projection.embedding(means)
     room = vectors.shape[1] // 2 - len(network.novelty.components)
