@@ -39,13 +39,12 @@ def onnx() -> None:
     small = {"tiny": True, "freeze": False, "encoder_lr": 1e-3, "number_of_epochs": 3}
     for encoder, overrides in (("whisper", {}), ("ecapa", {"number_of_epochs": 3}), ("ast", small)):
         folder, path = model("commands10", 1, encoder, **overrides), scratch() / "model.onnx"
-        export_onnx(*load_model(folder), path)
-        session, classifier = onnxruntime.InferenceSession(path), Classifier(folder)
-        gaps = [
-            session.run(None, {"waveform": load_audio(file)[None].numpy()})[0][0]
-            - list(classifier.predict(file).probabilities.values())
-            for file in files
-        ]
+        network, description = load_model(folder)
+        export_onnx(network, description, path)
+        session, gaps = onnxruntime.InferenceSession(path), []
+        for wav in (load_audio(file)[None] for file in files):  # whole, as the graph hears it
+            exported = session.run(None, {"waveform": wav.numpy()})[0]
+            gaps.append(exported - network.hear(wav).logits.softmax(dim=1).numpy())
         print(f"{encoder}: largest gap {np.abs(gaps).max():.1e} on {len(files)} clips", flush=True)
 
 

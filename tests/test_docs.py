@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, TINY, run_cli
+from helpers import ROOT, TINY, results, run_cli
 from swapping import launch_here
 from test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
 
@@ -128,3 +128,12 @@ def test_the_demo(tmp_path):
     out = run_cli("demo", "--output_folder", tmp_path, "--debug").succeeds().out
     assert "synthetic" in out and "It sounds like" in out and str(tmp_path / "report.html") in out
     assert (tmp_path / "explanations.html").exists()
+    assert results(tmp_path)["test"]["accuracy"] > 0.95
+    for label, reason in [
+        ("excited", "typical pitch high"),
+        ("hushed", "loudness low"),
+        ("lilting", "pitch range high"),
+    ]:
+        assert f"It sounds like {label}. In favour: {reason}" in out
+    events = re.findall(r" s  (\w+) +\(truly (\w+)\)", out)
+    assert len(events) == 8 and all(said == truth for said, truth in events)

@@ -40,7 +40,7 @@ def fit_rejection(trained: Trained, vectors: dict[int, Tensor]) -> Rejection:
         torch.stack([vectors[i] for i in held]),
         valid.embeddings[: len(held)].clone(),
     )
-    if any(trained.examples.views.values()):
+    if trained.examples.settings.views:  # even where they could not be used
         _put_in_rooms(trained, held, rows, embeddings)
     novelty.standardise(rows, embeddings)
     confidence = network.head(embeddings.to(device)).softmax(dim=1).amax(dim=1)
@@ -59,7 +59,7 @@ def _novelty(trained: Trained, vectors: dict[int, Tensor], indices: list[int]) -
 
 
 def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embeddings: Tensor) -> None:
-    """A model with views is meant for real rooms, so every other held-out clip gets a quiet one."""
+    """Views ask for a model for real rooms, so every other held-out clip gets a quiet one."""
     network, examples, draw = trained.network, trained.examples, np.random.default_rng(0)
     for row in range(1, len(held), 2):
         take, device = examples.takes[held[row]], examples.device
