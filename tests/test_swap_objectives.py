@@ -16,6 +16,7 @@ from speechbrain.utils.checkpoints import Checkpointer
 from swapping import HPARAMS, SCRIPT, checkpoint, interpreter_state, own, swap  # noqa: F401
 
 from speechbrain_protos import InputError, PrototypeSwap, losses
+from speechbrain_protos.analysis.metrics import interval
 from speechbrain_protos.factors import FactorCoder, coder
 from speechbrain_protos.prototypes import codebooks
 from speechbrain_protos.swap.loss import SwappedLoss
@@ -199,6 +200,9 @@ def test_the_results_are_the_recipes_own(tmp_path, tests, stage):
     error = float(re.findall(rf"{stage.upper()} error (.*)", out)[-1])
     assert found["stage"] == stage and found["epoch"] == 8 and error > 0
     assert found["test"]["accuracy"] == pytest.approx(1 - error)
+    rows = read_csv(tmp_path / "protos/predictions.csv")
+    columns = (np.array([row[name] for row in rows]) for name in ("correct", "group"))
+    assert interval(next(columns) == "1", next(columns)).items() <= found["test"].items()
     assert np.mean([int(row["correct"]) for row in rows]) == pytest.approx(1 - error)
     assert {row["id"]: row["label"] for row in rows} == {
         f"0-{n}": ["yes", "no", "'=stop"][n % 3] for n in range(24)

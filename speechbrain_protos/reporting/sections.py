@@ -20,7 +20,7 @@ def scores(page: Page, results: dict[str, Any]) -> None:
     page.headline(
         {
             f"{tested} accuracy": percent(test["accuracy"]),
-            **({"its 95% interval": interval(test)} if "ci_low" in test else {}),
+            "its 95% interval": interval(test),
             "unweighted average recall": percent(test["uar"]),
             "calibration error": percent(test["calibration_error"]),
             **({"validation accuracy": percent(valid["accuracy"])} if valid else {}),

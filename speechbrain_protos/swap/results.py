@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import speechbrain as sb
 import torch
 
 from speechbrain_protos.analysis.answers import Answers
+from speechbrain_protos.analysis.metrics import interval
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.files import atomic_file, read_json, write_json
 from speechbrain_protos.reporting import plots, sections
@@ -73,7 +75,9 @@ class Results:
             "stage": stage,
             "seed": seed if isinstance(seed := hparam(self.brain, "seed"), int) else None,
             "epoch": epoch,
-            "test": scored.scores,
+            "test": scored.scores
+            | interval((scored.guesses == scored.labels).numpy(), clips.groups()),
+            "classes": answers.by_class(),
             "valid": epochs.get(epoch or 0, {}).get("scores") if stage == "test" else None,
             "data": {"labels": names, "test": len(clips), "fingerprint": clips.fingerprint()},
             **({"factors": scored.factors} if scored.factors else {}),
@@ -103,6 +107,7 @@ class Results:
         if results["history"]:
             page.section("Learning curves")
             page.figure(plots.learning_curves(results["history"]), "Learning curves")
+        sections.classes(page, answers)
         sections.confusion(page, answers)
         if record.factors:
             page.section(
@@ -133,6 +138,13 @@ class _Clips(Sequence[Clip]):
 
     def __getitem__(self, index: Any) -> Any:
         return self.split.clip(self.ids[index], self.names[self.labels[index]], self.sample_rate)
+
+    def groups(self) -> np.ndarray:
+        """A number for each clip's speaker. Clips without one count as independent."""
+        first: dict[str, int] = {}
+        return np.fromiter(
+            (first.setdefault(c.group, n) if c.group else n for n, c in enumerate(self)), int
+        )
 
     def fingerprint(self) -> str:
         """The same for the same labelled clips, in any order and in any folder."""
