@@ -61,8 +61,8 @@ def model(corpus: str, fold: int = 1, encoder: str = "whisper", **overrides: Any
 
 
 def brain_for(manifest: Path, encoder: str, **overrides: Any) -> tuple[PrototypeBrain, list[int]]:
-    """A Brain whose features are cached, with no views, and the indices of its training clips."""
-    chosen = hparams(manifest, encoder, views=0, **overrides)
+    """A Brain, and its training clips. It gets them whole and unchanged, as its peers do."""
+    chosen = hparams(manifest, encoder, views=0, find_sound=False, balance=False, **overrides)
     run = Run(chosen, Data(chosen.settings), shared={})
     return run.brain(), run.splits.train
 

@@ -19,7 +19,7 @@ from speechbrain_protos.training.run import Run
 
 def ast() -> None:
     """Full size, forward and backward, from ready filter banks. Weights don't affect the time."""
-    clips, rounds = (2, 2) if DEVICE == "cpu" else (32, 10)
+    clips, rounds = (2, 3) if DEVICE == "cpu" else (32, 10)
     stock = transformers.ASTModel(transformers.ASTConfig()).to(DEVICE)
     padded = torch.randn(clips, 1_024, 128, device=DEVICE)
 
@@ -35,7 +35,7 @@ def ast() -> None:
         encoder = ASTEncoder(source=None, frames=frames).to(DEVICE)
         features, _ = encoder.features(torch.randn(clips, 16_000 * length, device=DEVICE))
         name = f"AST on {length} s at {frames} frames"
-        race(name, partial(ours, encoder, features), peer, rounds, warm=DEVICE != "cpu")
+        race(name, partial(ours, encoder, features), peer, rounds)
 
 
 @torch.no_grad()

@@ -200,7 +200,6 @@ def test_the_results_are_the_recipes_own(tmp_path, tests, stage):
     error = float(re.findall(rf"{stage.upper()} error (.*)", out)[-1])
     assert found["stage"] == stage and found["epoch"] == 8 and error > 0
     assert found["test"]["accuracy"] == pytest.approx(1 - error)
-    rows = read_csv(tmp_path / "protos/predictions.csv")
     columns = (np.array([row[name] for row in rows]) for name in ("correct", "group"))
     assert interval(next(columns) == "1", next(columns)).items() <= found["test"].items()
     assert np.mean([int(row["correct"]) for row in rows]) == pytest.approx(1 - error)
