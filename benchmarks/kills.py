@@ -75,11 +75,12 @@ def trials(name: str, command: Callable[[Path], list], folder: Path, ranks: int)
             process.join()
         if not any(run.rglob("results.json")):
             when = stage(run)
-            if any(run_ranks(command(run), ranks)) and command is swapping:
+            statuses = run_ranks(command(run), ranks)
+            if any(statuses) and command is swapping:
                 shutil.rmtree(max(run.glob("save/CKPT*")))  # SpeechBrain left it half written
-                assert run_ranks(command(run)) == [0]
+                statuses = run_ranks(command(run))
                 when = "saving, once that checkpoint was deleted"
-            assert any(run.rglob("results.json"))
+            assert statuses == [0] * ranks and any(run.rglob("results.json"))
             torch.testing.assert_close(learnt(run), learnt(unbroken), rtol=0, atol=0)
             outcomes[when] += 1
     print(f"{name}: all identical; killed while {dict(outcomes)}", flush=True)

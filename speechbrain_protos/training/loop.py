@@ -67,8 +67,8 @@ class ResumableBrain(UpdatingBrain):
         self._stop = StopRequest()
         self._saved_at = time.monotonic() - _SECONDS_BETWEEN_SAVES
         # A subclass's own metrics expect every rank to see every clip, as in SpeechBrain.
-        ours = type(self).__module__.startswith("speechbrain_protos.")
-        self._share = slice(rank(), None, world_size()) if ours else slice(None)
+        self._is_ours = type(self).__module__.startswith("speechbrain_protos.")
+        self._share = slice(rank(), None, world_size()) if self._is_ours else slice(None)
 
     def train(self, train: Sequence[int], valid: Sequence[int]) -> int:
         """Train or resume, load the epoch to be tested, and return its number."""
@@ -88,8 +88,9 @@ class ResumableBrain(UpdatingBrain):
         return self.checkpointer.recover(best=settings.test_epoch == "best") or 0
 
     def test(self, indices: Sequence[int]) -> None:
-        """The test stage, for the hooks and the logger. The run's scores come from `embed`."""
-        self._run_stage(sb.Stage.TEST, self.examples.loader(indices[self._share]), None)
+        """The test stage, for a user's hooks or logger. The run's scores come from `embed`."""
+        if not self._is_ours or self.settings.train_logger:
+            self._run_stage(sb.Stage.TEST, self.examples.loader(indices[self._share]), None)
 
     @torch.no_grad()
     def embed(self, indices: Sequence[int]) -> Tensor:

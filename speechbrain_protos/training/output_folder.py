@@ -102,8 +102,9 @@ def as_begun(hparams: Hparams, run: Begun | None) -> Hparams:
         return hparams
     before, now = _defaults() | run.identity, _plain_settings(hparams)
     now["encoder_source"] = hparams.settings.encoder_source
-    before["encoder_source"] = (run.format == 1 and run.encoder_source) or now["encoder_source"]
-    revised = Settings.names(REVISED) if run.format == 1 else set()
+    is_old = is_first_release(run)
+    before["encoder_source"] = (is_old and run.encoder_source) or now["encoder_source"]
+    revised = Settings.names(REVISED) if is_old else set()
     ours = (now.keys() - run.identity.keys()) | revised
     old = {k: before[k] for k in ours - hparams.overrides.keys() if before.get(k, now[k]) != now[k]}
     return hparams.replace(**old) if old else hparams
