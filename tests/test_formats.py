@@ -1,43 +1,25 @@
 """What a release stored still opens: models give their answers, and runs resume.
 
-A fixture holds the real text files, the names and shapes of the tensors, and what the release gave
-with the seeded values below. Never edit one: a change that fails here needs a migration.
+Never edit a fixture: a change that fails here needs a migration.
 """
 
 import json
 import runpy
 import sys
-import zlib
 
 import numpy as np
 import pytest
 import torch
 from helpers import ROOT, buzz, read_csv, results, run_cli
 from speechbrain.inference import EncoderClassifier
+from stored import answers_of, stored, write_model, write_recordings, write_run
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.corpora.manifest import Clip, as_first_release
-from speechbrain_protos.files import file_digest, write_csv
+from speechbrain_protos.files import write_csv
 
-FIXTURES = sorted(ROOT.glob("tests/formats/model-*.json"))
+FIXTURES = sorted(ROOT.glob("tests/formats/model-1-*.json"))
 CLIP = buzz(170, 0.8).astype(np.float32)
-
-
-def seeded_tensor(name, shape):
-    values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
-    if name.endswith(("running_var", "std", "spacings", "temperature", "tracked")):
-        values = values + 2
-    scale = np.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 1
-    return torch.tensor(scale * values, dtype=torch.float32)
-
-
-def write_model(folder, fixture):
-    tensors = {name: seeded_tensor(name, shape) for name, shape in fixture["tensors"].items()}
-    torch.save(tensors, folder / "weights.ckpt")
-    description = fixture["model.json"] | {"weights_sha256": file_digest(folder / "weights.ckpt")}
-    for name in ("model.json", "description.ckpt"):
-        (folder / name).write_text(json.dumps(description))
-    (folder / "hyperparams.yaml").write_text(fixture["hyperparams.yaml"])
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
@@ -55,28 +37,41 @@ def test_a_stored_model_gives_its_answers(path, tmp_path):
     )
 
 
-def stored(name):
-    return json.loads((ROOT / f"tests/formats/{name}.json").read_text())
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    return write_recordings(tmp_path_factory.mktemp("recordings"))
 
 
-def write_run(folder, fixture):
-    """A run that was stopped in its second epoch."""
-    checkpoint = folder / fixture["checkpoint"]
-    checkpoint.mkdir(parents=True)
-    for name, text in fixture["files"].items():
-        (folder / name).write_text(text)
-    tensors = {name: seeded_tensor(name, shape) for name, shape in fixture["tensors"].items()}
-    torch.save(tensors, checkpoint / "learner.ckpt")
-    state = {
-        int(index): {
-            "step": torch.tensor(float(fixture["updates"])),
-            "exp_avg": 0.01 * seeded_tensor(index, shape),
-            "exp_avg_sq": torch.full(shape, 1e-4),
-        }
-        for index, shape in fixture["moments"].items()
-    }
-    optimizer = {"state": state, "param_groups": fixture["param_groups"]}
-    torch.save(optimizer, checkpoint / "optimizer.ckpt")
+def assert_same_answers(found, expected):
+    np.testing.assert_allclose(found["embed"], expected["embed"], atol=2e-3)
+    for command in ("predict", "reject", "detect"):
+        assert found[command] == [pytest.approx(row, abs=2e-3) for row in expected[command]]
+
+
+@pytest.mark.parametrize("name", ["default", "ridge", "taught", "named"])
+def test_a_stored_model_predicts_rejects_detects_and_embeds_as_it_did(name, recordings, tmp_path):
+    model = write_model(tmp_path / "model", fixture := stored(f"model-2-{name}"))
+    assert_same_answers(answers_of(model, recordings), fixture["answers"])
+
+
+def test_a_stored_model_is_taught_as_it_was(recordings, tmp_path):
+    model, new = write_model(tmp_path / "old", fixture := stored("model-2-ridge")), tmp_path / "new"
+    lesson = run_cli("teach", model, recordings / "lesson", "--output_folder", new).succeeds().out
+    assert lesson.splitlines()[0] == fixture["lesson"]
+    assert_same_answers(answers_of(new, recordings), stored("model-2-taught")["answers"])
+
+
+@pytest.mark.parametrize("name", ["ecapa", "whisper", "named"])
+def test_a_run_of_the_second_release_resumes_to_the_same_figures(name, manifest, tmp_path):
+    write_run(tmp_path, fixture := stored(f"run-2-{name}"))
+    run = run_cli("train", manifest, "--output_folder", tmp_path, *fixture["arguments"])
+    assert "Resuming after 1 epochs and 2 batches" in run.succeeds().err
+    assert fixture["data"].items() <= results(tmp_path)["data"].items()
+    for found, expected in zip(results(tmp_path)["history"], fixture["history"], strict=True):
+        # A random Whisper's frozen weights are draws that differ between versions of transformers.
+        tolerance = 0.1 if name == "whisper" else 2e-3
+        assert found["train"] == pytest.approx(expected["train"], rel=tolerance)
+        assert found["valid"]["loss"] == pytest.approx(expected["valid"]["loss"], rel=tolerance)
 
 
 @pytest.mark.parametrize("encoder", ["ecapa", "whisper"])
@@ -108,16 +103,25 @@ def test_a_stored_run_goes_on_without_the_columns_that_it_never_read(manifest, t
     assert as_first_release(clip).group is None
 
 
-def test_a_stored_swap_resumes_with_its_prototypes(tmp_path, monkeypatch):
-    fixture, recipe = stored("swap-1"), ROOT / "tests/stock_recipe"
+@pytest.mark.parametrize("name", ["1", "2-default", "2-center", "2-joint"])
+def test_a_stored_swap_resumes_with_its_prototypes(name, tmp_path, monkeypatch):
+    fixture, recipe = stored(f"swap-{name}"), ROOT / "tests/stock_recipe"
     command = [recipe / "train.py", recipe / "hparams.yaml", "--output_folder", tmp_path]
-    monkeypatch.setattr(sys, "argv", [*map(str, command), "--epochs", "1"])
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    runpy.run_path(sys.argv[0], run_name="__main__")  # the checkpoints are the recipe's own
+    if name == "1":  # the checkpoints are the recipe's own
+        monkeypatch.setattr(sys, "argv", [*map(str, command), "--epochs", "1"])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    else:
+        run_cli("swap", *fixture["options"], *command, "--epochs", 1).succeeds()
+        (tmp_path / "protos/history.json").write_text(json.dumps(fixture["history.json"]))
     record = tmp_path / "save/prototypes.json"
     record.write_text(json.dumps(fixture["prototypes.json"]))
 
-    run_cli("swap", *command, "--epochs", 2).fails("codebook: was simplex")
+    if name == "1":
+        run_cli("swap", *command, "--epochs", 2).fails("codebook: was simplex")
     run_cli("swap", *fixture["options"], *command, "--epochs", 2).succeeds()
     assert json.loads(record.read_text())["prototypes"] == fixture["prototypes.json"]["prototypes"]
     assert "swap: train, epoch: 2" in (tmp_path / "prototype_log.txt").read_text()
+    if name != "1":
+        first, _ = results(tmp_path / "protos")["history"]
+        assert first["train"] == fixture["history.json"]["epochs"]["1"]["train"]

@@ -1,17 +1,20 @@
-"""What programs written against a release may use. `tests/formats/interface-1.json` lists it."""
+"""What programs written against a release may use. `tests/formats` lists it."""
 
 import argparse
 import importlib
 import inspect
-import json
 
 import pytest
-from helpers import ROOT
+from stored import stored
 
 from speechbrain_protos import cli
 from speechbrain_protos.config.settings import Settings
 
-RELEASED = json.loads((ROOT / "tests/formats/interface-1.json").read_text())
+RELEASES = {number: stored(f"interface-{number}") for number in (1, 2)}
+
+
+def released(part):
+    return [(number, name) for number, release in RELEASES.items() for name in release[part]]
 
 
 def arguments(function):
@@ -27,14 +30,14 @@ def flags(command):
     return {flag for action in parser._actions for flag in action.option_strings}
 
 
-@pytest.mark.parametrize("name", RELEASED["names"])
-def test_a_released_call_still_binds(name):
+@pytest.mark.parametrize(("number", "name"), released("names"))
+def test_a_released_call_still_binds(number, name):
     module, _, path = name.partition(":")
     found = importlib.import_module(module)
     assert path.split(".")[0] in found.__all__
     for part in path.split("."):
         found = getattr(found, part)
-    if (before := RELEASED["names"][name]) is None:
+    if (before := RELEASES[number]["names"][name]) is None:
         return
     required = {name for name, _, default in before if default is None}  # these may gain a default
     now = [[name, kind, None if name in required else v] for name, kind, v in arguments(found)]
@@ -45,12 +48,13 @@ def test_a_released_call_still_binds(name):
     assert all(default is not None or kind.startswith("VAR") for _, kind, default in added)
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_released_flags_are_still_taken(command):
-    assert set(RELEASED["flags"][command]) <= flags(command)
+@pytest.mark.parametrize(("number", "command"), released("flags"))
+def test_released_flags_are_still_taken(number, command):
+    assert set(RELEASES[number]["flags"][command]) <= flags(command)
 
 
-def test_released_yaml_keys_keep_their_defaults():
+@pytest.mark.parametrize("number", RELEASES)
+def test_released_yaml_keys_keep_their_defaults(number):
     settings = Settings(data_folder="d", output_folder="o", cache_folder="c")
     now = settings.model_dump(mode="json")
-    assert {name: now[name] for name in RELEASED["keys"]} == RELEASED["keys"]
+    assert {name: now[name] for name in RELEASES[number]["keys"]} == RELEASES[number]["keys"]

@@ -1,0 +1,116 @@
+"""Rebuilding what a release stored, from the fixtures in `formats`, and asking it again.
+
+A fixture holds the real text files, and the names and shapes of the tensors. Large tensors are
+seeded from their names, as they were when the release gave its answers; `values` holds the rest.
+"""
+
+import json
+import zlib
+
+import numpy as np
+import torch
+from helpers import ROOT, buzz, run_cli, write_audio
+
+from speechbrain_protos.files import file_digest
+
+
+def stored(name):
+    return json.loads((ROOT / f"tests/formats/{name}.json").read_text())
+
+
+def seeded_tensor(name, shape):
+    values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
+    if name.endswith(("running_var", "std", "spacings", "temperature", "tracked")):
+        values = values + 2
+    scale = np.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 1
+    return torch.tensor(scale * values, dtype=torch.float32)
+
+
+def tensors_of(fixture):
+    tensors = {name: seeded_tensor(name, shape) for name, shape in fixture["tensors"].items()}
+    return tensors | {name: torch.tensor(own) for name, own in fixture.get("values", {}).items()}
+
+
+def write_model(folder, fixture):
+    folder.mkdir(exist_ok=True)
+    torch.save(tensors_of(fixture), folder / "weights.ckpt")
+    description = fixture["model.json"] | {"weights_sha256": file_digest(folder / "weights.ckpt")}
+    if "sums" in fixture:
+        torch.save({k: torch.tensor(v) for k, v in fixture["sums"].items()}, folder / "sums.ckpt")
+        digest = {"sums_sha256": file_digest(folder / "sums.ckpt")}
+        description["ridge"] = description["ridge"] | digest
+    for name in ("model.json", "description.ckpt"):
+        (folder / name).write_text(json.dumps(description))
+    (folder / "hyperparams.yaml").write_text(fixture["hyperparams.yaml"])
+    return folder
+
+
+def write_run(folder, fixture):
+    """A run that was stopped in its second epoch."""
+    checkpoint = folder / fixture["checkpoint"]
+    checkpoint.mkdir(parents=True)
+    for name, text in fixture["files"].items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    torch.save(tensors_of(fixture), checkpoint / "learner.ckpt")
+    state = {
+        int(index): {
+            "step": torch.tensor(float(fixture["updates"])),
+            "exp_avg": 0.01 * seeded_tensor(index, shape),
+            "exp_avg_sq": torch.full(shape, 1e-4),
+        }
+        for index, shape in fixture["moments"].items()
+    }
+    optimizer = {"state": state, "param_groups": fixture["param_groups"]}
+    torch.save(optimizer, checkpoint / "optimizer.ckpt")
+
+
+def write_recordings(folder):
+    """`clips` to classify, `scene.wav` to find events in, and `lesson`, a class to teach."""
+    draw, time = np.random.RandomState(0), np.arange(12_000) / 16_000
+
+    def in_room(seconds, *sounds):
+        room = 3e-4 * draw.normal(size=seconds * 16_000)
+        for start, sound in sounds:
+            room[round(start * 16_000) :][: len(sound)] += sound
+        return room
+
+    clips = {
+        "clean": buzz(115),
+        "padded": in_room(4, (2.2, buzz(205))),
+        "two": in_room(9, (1, buzz(350)), (6, 0.1 * np.sin(9e3 * time**2))),
+        "unknown": 0.2 * np.sin(2e4 * time**2),
+        "noise": 0.05 * draw.normal(size=16_000),
+        "silent": np.zeros(32_000),
+        "far": in_room(40, (33, buzz(360))),
+        "long": buzz(200, 33),
+    }
+    for name, samples in clips.items():
+        write_audio(folder / f"clips/{name}.wav", samples)
+    write_audio(folder / "clips/resampled.wav", buzz(370, rate=44_100), 44_100)
+    sounds = ((1 + 2.5 * n, buzz(pitch, seed=n)) for n, pitch in enumerate([110, 200, 360] * 3))
+    write_audio(folder / "scene.wav", in_room(25, *sounds))
+    for n in range(6):
+        write_audio(folder / f"lesson/shrill/{n}.wav", buzz(600 + 10 * n, seed=n))
+    return folder
+
+
+def answers_of(model, recordings):
+    """What each command says, without the paths."""
+
+    def rows(*arguments):
+        table = run_cli(*arguments).succeeds().rows
+        return [{k: _number(v) for k, v in row.items() if k != "path"} for row in table]
+
+    clips, rate = recordings / "clips", ("--false_rejection_rate", 0.1)
+    run_cli("embed", model, clips, "--output", model.parent / "embeddings.npz").succeeds()
+    return {
+        "predict": rows("predict", model, clips, "--span"),
+        "reject": rows("predict", model, clips, "--reject", *rate),
+        "detect": rows("detect", model, recordings / "scene.wav", *rate),
+        "embed": np.load(model.parent / "embeddings.npz")["embeddings"].tolist(),
+    }
+
+
+def _number(cell):
+    return float(cell) if cell[0].isdigit() else cell
