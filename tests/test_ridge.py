@@ -11,7 +11,8 @@ from helpers import PITCHES, buzz, read_csv, results, run_cli, run_ranks, weight
 from speechbrain_protos import Classifier, teach
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.model.folder import load_model
-from speechbrain_protos.model.ridge import Ridge, Sums, more_prototypes
+from speechbrain_protos.model.ridge import Ridge, Sums
+from speechbrain_protos.prototypes.codebooks import more_prototypes
 
 RIDGE = ("--objective", "ridge", "--tiny", "--noprogressbar")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import pad
 
 from speechbrain_protos.model.network import Network
 
@@ -135,20 +135,6 @@ def set_solution(network: Network, ridge: Ridge, penalty: float) -> None:
     head = {"weight": prototypes, "bias": -prototypes.square().sum(dim=1) / 2}
     network.head.load_state_dict(head, strict=False)
     network.prototypes.copy_(prototypes)
-
-
-def more_prototypes(prototypes: Tensor, count: int) -> Tensor:
-    """The codebook with `count` new rows: orthogonal to the rest, or as nearly as k allows."""
-    length, dim = prototypes.norm(dim=1).mean(), prototypes.shape[1]
-    for _ in range(count):
-        seeded = torch.Generator().manual_seed(len(prototypes))
-        tries = torch.randn(4_096, dim, generator=seeded)
-        if len(prototypes) < dim:
-            taken = torch.linalg.qr(prototypes.T).Q
-            tries = tries - tries @ taken @ taken.T
-        nearness = (normalize(tries) @ normalize(prototypes).T).amax(dim=1).clamp(min=1e-4)
-        prototypes = torch.cat([prototypes, length * normalize(tries)[nearness.argmin()][None]])
-    return prototypes
 
 
 def _rows(vectors: Tensor) -> Tensor:

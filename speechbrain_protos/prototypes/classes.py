@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError, first_line, unknown_name
 from speechbrain_protos.files import digest
+from speechbrain_protos.prototypes.by_name import is_named, read_codebook
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 from speechbrain_protos.prototypes.shapes import as_shares
 
@@ -23,8 +24,8 @@ class ClassPrototypes(nn.Module):
     num_classes, dim : int
         The number of classes C and the embedding size k.
     codebook : str or array
-        "auto", "orthogonal", "jlt", "simplex" or "spread", whose rows have length 1; or your
-        own [C, k] array or `.npy` file, whose rows keep their lengths.
+        "auto", "orthogonal", "jlt", "simplex", "spread" or "nonnegative", whose rows have length
+        1; or your own [C, k] array or `.npy` file, whose rows keep their lengths.
     scale : float
         Multiplies the codebook.
     seed : int
@@ -72,6 +73,9 @@ class ClassPrototypes(nn.Module):
 
 def codebook_identity(codebook: Codebook) -> str:
     """A built-in codebook's name, or a digest of one's own values, for a resumed run to match."""
+    if is_named(codebook):
+        names, rows = read_codebook(codebook)  # type: ignore[arg-type]
+        return digest(names, rows.tolist())[:12]
     return str(codebook) if _is_name(codebook) else digest(_table(codebook).tolist())[:12]
 
 

@@ -20,7 +20,8 @@ from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.heads import LinearHead
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.model.ridge import Ridge, more_prototypes, set_solution
+from speechbrain_protos.model.ridge import Ridge, set_solution
+from speechbrain_protos.prototypes.codebooks import more_prototypes
 from speechbrain_protos.reporting.card import taught_card
 
 _COMPONENTS_A_CLASS = 10  # that rejection learns to find familiar
