@@ -46,7 +46,7 @@ def moments() -> None:
 
 def measuring() -> None:
     for corpus, name in (("emodb", "speech"), ("esc10", "sound")):
-        wavs = [load_audio(data(row["path"])).numpy() for row in rows(data(f"{corpus}.csv"))[::8]]
+        wavs = [load_audio(data(row["path"])) for row in rows(data(f"{corpus}.csv"))[::8]]
         measure("loudness", wavs[-1], SAMPLE_RATE)  # imports
         start = time.process_time()
         for wav in wavs:

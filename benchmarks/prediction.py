@@ -10,7 +10,7 @@ from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import load_audio
-from speechbrain_protos.inference.onnx_export import export_onnx
+from speechbrain_protos.model.export import export_onnx
 from speechbrain_protos.model.folder import load_model
 
 

@@ -16,10 +16,10 @@ from common import data, hparams, model, race, rows, run_named, scratch
 from sklearn.metrics import roc_auc_score
 
 from speechbrain_protos import Classifier
-from speechbrain_protos.analysis.metrics import scores
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
-from speechbrain_protos.data import changes as change
+from speechbrain_protos.data import perturbations as change
 from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.scoring.metrics import scores
 from speechbrain_protos.training.fit import fit_and_publish
 from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
@@ -29,7 +29,7 @@ FOLD = int(os.environ.get("PROTOS_FOLD", 1))
 
 def clips(corpus: str, fold: int = FOLD) -> list[tuple[np.ndarray, str]]:
     tested = [row for row in rows(data(f"{corpus}.csv")) if row["fold"] == str(fold)]
-    return [(load_audio(data(row["path"])).numpy(), row["label"]) for row in tested]
+    return [(load_audio(data(row["path"])), row["label"]) for row in tested]
 
 
 def saved(wavs: list[np.ndarray]) -> list[Path]:
@@ -42,8 +42,8 @@ def saved(wavs: list[np.ndarray]) -> list[Path]:
 
 def changes() -> None:
     """Every test clip under each change. Views hold none of the last three."""
-    tap = load_audio(data("speech_commands/_background_noise_/running_tap.flac")).numpy()
-    trials = change.TEST_CHANGES | {
+    tap = load_audio(data("speech_commands/_background_noise_/running_tap.flac"))
+    trials = change.TEST_PERTURBATIONS | {
         "a running tap at 10 dB SNR": lambda wav, draw: change.mixed(
             wav, np.resize(np.roll(tap, draw.integers(len(tap))), len(wav)), 10
         )
@@ -66,9 +66,7 @@ def rejection() -> None:
     """At a false-rejection rate of 5%: the 25 other words, and ESC-10's first seconds."""
     skipped = {row["label"] for row in rows(data("commands10.csv"))} | {"_background_noise_"}
     words = [p for p in data("speech_commands").glob("*/*") if p.parent.name not in skipped]
-    sounds = saved(
-        [load_audio(data(r["path"]), 0, 1).numpy() for r in rows(data("esc10.csv"))[::2]]
-    )
+    sounds = saved([load_audio(data(r["path"]), 0, 1) for r in rows(data("esc10.csv"))[::2]])
     figures = []
     for fold in range(1, 6):
         classifier = Classifier(model("commands10", fold), false_rejection_rate=0.05)

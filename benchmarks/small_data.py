@@ -43,10 +43,13 @@ def teaching() -> None:
 
         def accuracy(folder: Path, fold: int, labels: list[str], run=run, cache=cache) -> float:
             network, description = load_model(folder)
-            takes = [t for t in run.takes if t.clip.fold == fold and t.clip.label in labels]
-            guesses = network([cache.batch(takes)]).logits.argmax(dim=1).tolist()
+            segments = [t for t in run.segments if t.clip.fold == fold and t.clip.label in labels]
+            guesses = network([cache.batch(segments)]).logits.argmax(dim=1).tolist()
             return np.mean(
-                [description.labels[g] == t.clip.label for g, t in zip(guesses, takes, strict=True)]
+                [
+                    description.labels[g] == t.clip.label
+                    for g, t in zip(guesses, segments, strict=True)
+                ]
             )
 
         for fold in range(1, 6):

@@ -28,10 +28,10 @@ def one_epoch(brain: PrototypeBrain, train: list[int]) -> None:
 
 
 def stock_dataset(brain: PrototypeBrain, indices: list[int], read: object) -> DynamicItemDataset:
-    clips, labels = [take.clip for take in brain.examples.takes], brain.examples.labels
+    clips, labels = [segment.clip for segment in brain.examples.segments], brain.examples.labels
     rows = {str(i): {"path": str(clips[i].path), "label": int(labels[i])} for i in indices}
     dataset = DynamicItemDataset(rows)
-    dataset.add_dynamic_item(read, takes="path", provides="sig")
+    dataset.add_dynamic_item(read, segments="path", provides="sig")
     dataset.set_output_keys(["sig", "label"])
     return dataset
 

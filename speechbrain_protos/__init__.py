@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from speechbrain_protos.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from speechbrain_protos.analysis.contributions import relevance
     from speechbrain_protos.cli.train import run_recipe
     from speechbrain_protos.errors import InputError
     from speechbrain_protos.inference.classifier import Classifier
     from speechbrain_protos.losses import PrototypeLoss, PrototypeTerm
     from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
+    from speechbrain_protos.scoring.contributions import relevance
     from speechbrain_protos.swap.hook import PrototypeSwap
     from speechbrain_protos.training.brain import PrototypeBrain
     from speechbrain_protos.training.teaching import teach
@@ -33,7 +33,7 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     {
-        "analysis.contributions": ["relevance"],
+        "scoring.contributions": ["relevance"],
         "cli.train": ["run_recipe"],
         "errors": ["InputError"],
         "inference.classifier": ["Classifier"],

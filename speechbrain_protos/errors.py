@@ -1,7 +1,9 @@
 """Errors that the user can mend, and the parts of their messages."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -11,6 +13,20 @@ class InputError(ValueError):
     Traceback (most recent call last):
     speechbrain_protos.errors.InputError: dim must be at least 2.
     """
+
+
+@contextmanager
+def needing_torch(what: str) -> Iterator[None]:
+    """For a machine that has only an exported model's requirements."""
+    try:
+        yield
+    except ModuleNotFoundError:
+        if find_spec("torch") and find_spec("speechbrain"):
+            raise
+        raise InputError(
+            f"{what} needs torch: install speechbrain-protos with its dependencies. Without them, "
+            "predict, detect and embed run a folder from `export`."
+        ) from None
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -9,6 +9,7 @@ import torch
 import torchaudio
 from helpers import buzz, write_audio
 from media import encode, murmur
+from numpy.linalg import norm
 
 from speechbrain_protos.audio import (
     AudioError,
@@ -42,14 +43,30 @@ def test_a_segment_is_resampled_as_torchaudio_does(tmp_path):
     samples = torch.tensor(buzz(150, 2, 44_100), dtype=torch.float32)
     path = write_audio(tmp_path / "a.wav", samples, 44_100, subtype="FLOAT")
     expected = torchaudio.functional.resample(samples[22_050:66_150], 44_100, 16_000)
-    torch.testing.assert_close(load_audio(path, 0.5, 1.5), expected, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(load_audio(path, 0.5, 1.5), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("rate", [1_000, 8_000, 11_025, 16_010, 22_050, 44_100, 48_000, 384_000])
+@pytest.mark.parametrize("length", [1, 37, 20_001])
+def test_the_resampler_is_torchaudios(rate, length):
+    samples = np.random.default_rng(0).uniform(-1, 1, length)
+    expected = torchaudio.functional.resample(torch.tensor(samples), rate, 16_000)
+    np.testing.assert_allclose(resample(samples.astype(np.float32), rate), expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("rate", [16_010, 44_101])
+def test_times_do_not_drift_at_an_odd_rate(tmp_path, rate):
+    samples = np.zeros(60 * rate)
+    samples[59 * rate] = 0.9
+    blocks = read_blocks(write_audio(tmp_path / "a.wav", samples, rate))
+    assert np.concatenate(list(blocks)).argmax() == 59 * 16_000
 
 
 def test_windows_cover_the_recording_and_the_last_is_full(tmp_path):
     path = write_audio(tmp_path / "a.wav", buzz(150, 2.5))
     windows = list(read_windows(path, 1.0))
     assert [(start, end) for start, end, _ in windows] == [(0, 1), (1, 2), (1.5, 2.5)]
-    assert torch.equal(windows[-1][2], load_audio(path, 1.5))
+    assert np.array_equal(windows[-1][2], load_audio(path, 1.5))
 
 
 def test_an_absurd_sample_rate_is_refused(tmp_path):
@@ -71,7 +88,7 @@ def test_a_recording_is_found_and_read_whatever_its_name(tmp_path):
     names = ["a.mp3", "b", "c.dat", "concat:take.flac|take.flac", "d%02d.wav", "pipe:0", "é音.wav"]
     for name in names:
         (tmp_path / name).write_bytes(original.read_bytes())
-        assert torch.equal(load_audio(tmp_path / name), load_audio(original))
+        assert np.array_equal(load_audio(tmp_path / name), load_audio(original))
     (tmp_path / "LICENSE").write_text("Do as you like.")
     assert {path.name for path in find_audio(tmp_path)} == {*names, "take.flac"}
 
@@ -111,12 +128,12 @@ def test_a_playlist_opens_no_other_file(tmp_path, name, text):
 def test_the_samples_are_libsndfiles(tmp_path, name, rate, channels, subtype, tolerance):
     sound = np.stack([murmur(5.01, rate, seed) for seed in range(channels)], axis=1)
     path = write_audio(tmp_path / name, sound, rate, subtype=subtype)
-    whole = torch.from_numpy(soundfile.read(path, dtype="float32", always_2d=True)[0].mean(axis=1))
+    whole = soundfile.read(path, dtype="float32", always_2d=True)[0].mean(axis=1)
     for start, end in [(0, None), (0.3, 0.9), (2.25, 3), (3.1, 3.2), (4.5, None)]:
         expected = resample(whole[round(start * rate) : end and round(end * rate)], rate)
         samples = load_audio(path, start, end)
         assert len(samples) == len(expected)
-        assert (samples - expected).norm() <= tolerance * expected.norm()
+        assert norm(samples - expected) <= tolerance * norm(expected)
     with Recording(path) as recording:
         assert recording.count() * rate == len(whole) * recording.rate
         assert not recording.seems_cut_off()
@@ -145,19 +162,19 @@ def test_what_phones_browsers_and_pipes_write(tmp_path, name):
     rate, container, codec, options = FORMS[name]
     sound = murmur(6.5, rate)
     path = encode(tmp_path / name, sound, rate, container, codec, **options)
-    samples, expected = load_audio(path), resample(torch.tensor(sound).float(), rate)
+    samples, expected = load_audio(path), resample(sound, rate)
     assert len(samples) == len(expected)
-    assert (samples - expected).norm() < 0.25 * expected.norm()  # a sample's shift gives 0.6
+    assert norm(samples - expected) < 0.25 * norm(expected)  # a sample's shift gives 0.6
     assert duration(path) == pytest.approx(6.5, abs=0.001)
     assert is_longer_than(path, 6.4) and not is_longer_than(path, 6.6)
     with Recording(path) as recording:
         assert (recording.seconds is None) == (name in ("browser.webm", "piped.flac"))
-        whole = torch.from_numpy(np.concatenate(list(recording.blocks())))
+        whole = np.concatenate(list(recording.blocks()))
         assert not recording.seems_cut_off()
     for start in (0.5, 3.21, 5.5):
         expected = resample(whole[round(start * rate) : round((start + 1) * rate)], rate)
         # AAC fills some bands with noise, which depends on where decoding began.
-        error = (load_audio(path, start, start + 1) - expected).norm() / expected.norm()
+        error = norm(load_audio(path, start, start + 1) - expected) / norm(expected)
         assert error < (0.1 if codec == "aac" else 1e-3)
 
 
@@ -184,7 +201,7 @@ def test_a_wav_whose_sizes_were_never_written(tmp_path, caplog):
     data = bytearray(original.read_bytes())
     data[4:8] = data[40:44] = bytes(4)
     (tmp_path / "unfinished.wav").write_bytes(data)
-    assert torch.equal(load_audio(tmp_path / "unfinished.wav"), load_audio(original))
+    assert np.array_equal(load_audio(tmp_path / "unfinished.wav"), load_audio(original))
     assert duration(tmp_path / "unfinished.wav") == 0.5 and not caplog.records
 
 
@@ -230,7 +247,7 @@ def test_blocks_join_without_seams(tmp_path, rate):
     path = write_audio(tmp_path / "a.wav", murmur(400_001 / rate, rate), rate)
     blocks = list(read_blocks(path))
     assert len(blocks) > 2
-    torch.testing.assert_close(torch.cat(blocks), load_audio(path), atol=1e-6, rtol=0)
+    np.testing.assert_allclose(np.concatenate(blocks), load_audio(path), atol=1e-6, rtol=0)
 
 
 def test_blocks_take_bounded_memory(tmp_path):

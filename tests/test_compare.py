@@ -12,9 +12,9 @@ from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score
 from test_crashes import plant
 
-from speechbrain_protos.analysis import metrics
 from speechbrain_protos.compare import runner
 from speechbrain_protos.compare.significance import paired_difference
+from speechbrain_protos.scoring import metrics
 from speechbrain_protos.training.brain import PrototypeBrain
 
 # Trained too briefly to be right everywhere, so that the tables have something to differ in.

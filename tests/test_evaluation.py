@@ -14,9 +14,9 @@ from speechbrain.inference import EncoderClassifier, SpeakerRecognition
 from speechbrain.utils.metric_stats import EER, minDCF
 
 from speechbrain_protos import Classifier, InputError
-from speechbrain_protos.analysis import metrics
-from speechbrain_protos.analysis.verification import verification_scores
 from speechbrain_protos.corpora.trials import Trial, read_trials
+from speechbrain_protos.scoring import metrics
+from speechbrain_protos.scoring.metrics import verification_scores
 
 
 def test_evaluate_gives_the_runs_own_scores(trained, manifest, tmp_path):

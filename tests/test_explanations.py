@@ -12,10 +12,10 @@ from sklearn.linear_model import LogisticRegression
 from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier
+from speechbrain_protos.explain.counterfactuals import edited
 from speechbrain_protos.factors.measures import measure
-from speechbrain_protos.inference.edits import edited
 from speechbrain_protos.model import heads
-from speechbrain_protos.model.architecture import Architecture
+from speechbrain_protos.model.description import Architecture
 
 NAMED = ("--objective", "named", "--mixup", 0.5, "--lr", 0.003)
 GLASS = ("--objective", "named", "--free_dim", 0, "--factors", "pitch_median,loudness,peak_rate")
@@ -85,14 +85,14 @@ def test_the_named_part_is_scored_alone(trained, manifest):
 def test_an_explanation_says_when_the_reason_has_no_name(trained):
     classifier = Classifier(trained(*NAMED) / "model")
     assert classifier.explain(buzz(110))["agrees"]
-    classifier._predictor.network.head.named *= -1e-3
+    classifier._model.network.head.named *= -1e-3
     explanation = classifier.explain(buzz(110))
     assert not explanation["agrees"] and "outside what we can name" in explanation["sentence"]
 
 
 def test_the_sentence_gives_no_reason_that_the_classes_ranges_contradict(trained):
     classifier = Classifier(trained(*NAMED) / "model")
-    head = classifier._predictor.network.head
+    head = classifier._model.network.head
     head.named.zero_()[classifier.labels.index("low"), 0] = -0.1 * head.temperature  # the pitch
     sentence = classifier.explain(buzz(110))["sentence"]
     assert (
@@ -155,11 +155,11 @@ def test_refusals(manifest, tmp_path, arguments, phrase):
 
 
 def test_each_edit_changes_its_own_quality():
-    wav = torch.tensor(buzz(200, 1.0), dtype=torch.float32)
+    wav = buzz(200, 1.0).astype(np.float32)
 
     def qualities(samples):
         names = ("pitch_median", "brightness")
-        values = [measure(name, samples.numpy(), 16_000) for name in names]
+        values = [measure(name, samples, 16_000) for name in names]
         return np.array([*values, samples.std(), len(samples)])
 
     ratios = {name: qualities(samples) / qualities(wav) for name, samples in edited(wav).items()}
@@ -178,8 +178,8 @@ def test_each_edit_changes_its_own_quality():
 
 @pytest.mark.parametrize("samples", [1, 300, 4_000])
 def test_any_clip_can_be_edited(samples):
-    for wav in (torch.zeros(samples), torch.rand(samples)):
-        assert all(len(edit) and edit.isfinite().all() for edit in edited(wav).values())
+    for wav in np.float32([np.zeros(samples), np.random.default_rng(0).random(samples)]):
+        assert all(len(edit) and np.isfinite(edit).all() for edit in edited(wav).values())
 
 
 def test_the_kept_edits_give_the_answers_that_were_reported(trained, tmp_path):

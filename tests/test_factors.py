@@ -5,10 +5,10 @@ import pytest
 from helpers import buzz
 
 from speechbrain_protos import InputError
-from speechbrain_protos.analysis import readout
 from speechbrain_protos.factors.coding import Factor
 from speechbrain_protos.factors.measures import loudness, pitch_median, pitch_std
 from speechbrain_protos.files import code_digest
+from speechbrain_protos.scoring import readout
 
 
 @pytest.mark.parametrize("fit_range", [False, True])

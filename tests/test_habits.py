@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import speechbrain as sb
 import torch
@@ -264,14 +265,14 @@ def test_aam_takes_its_margin_and_scale(recipe, tmp_path):
 def test_sentence_len_crops_training_clips_alone(recipe, tmp_path, monkeypatch):
     crops, crop = [], Examples._crop
 
-    def noted(self, take, chance):
-        crops.append((take, crop(self, take, chance)))
+    def noted(self, segment, chance):
+        crops.append((segment, crop(self, segment, chance)))
         return crops[-1][1]
 
     monkeypatch.setattr(Examples, "_crop", noted)
     run_cli("train", *recipe("", "--sentence_len", 0.3)).succeeds()
     assert len(crops) == 3 * 4 * 8 and {len(wav) for _, wav in crops} == {4_800}
-    starts = {int((take.load() == wav[0]).nonzero()[0]) for take, wav in crops}
+    starts = {int(np.flatnonzero(segment.load() == wav[0].item())[0]) for segment, wav in crops}
     assert len(starts) > 50
     row = read_csv(tmp_path / "run/predictions.csv")[0]
     whole = Classifier(tmp_path / "run/model").predict(row["path"])

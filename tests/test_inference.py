@@ -15,7 +15,7 @@ from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.model import folder
-from speechbrain_protos.model.rejection import Rejection
+from speechbrain_protos.runtime.spec import Rejection
 
 FACTORS = ("--objective", "factors", "--mixup", 0.5)
 ECAPA = ("--encoder", "ecapa", "--number_of_epochs", 3)

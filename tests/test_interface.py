@@ -41,7 +41,7 @@ def test_a_released_call_still_binds(number, name):
         return
     required = {name for name, _, default in before if default is None}  # these may gain a default
     now = [[name, kind, None if name in required else v] for name, kind, v in arguments(found)]
-    positional = [argument for argument in before if argument[1] != "KEYWORD_ONLY"]
+    positional = [argument for argument in before if "POSITIONAL" in argument[1]]
     assert now[: len(positional)] == positional
     assert all(argument in now for argument in before)
     added = [argument for argument in now if argument not in before]

@@ -74,7 +74,7 @@ def test_each_model_keeps_its_own_code_and_features(train, tmp_path):
     spectrum = torch.fft.rfft(wav.unfold(1, 400, 160)).abs()
     for model, gain in zip(models, (1, 10), strict=True):
         torch.testing.assert_close(
-            model._predictor.network.encoder.front_end(wav), (gain * spectrum).log1p()
+            model._model.network.encoder.front_end(wav), (gain * spectrum).log1p()
         )
     one, ten = (weights(tmp_path / name)["head.weight"] for name in ("one", "ten"))
     assert not torch.equal(one, ten)

@@ -23,10 +23,11 @@ from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.config.hparams import bundled_hparams, load_hparams
 from speechbrain_protos.corpora import read_audio_folder
-from speechbrain_protos.data import activity, changes
+from speechbrain_protos.data import perturbations
 from speechbrain_protos.data.batches import Draw
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.inference.edits import edited
+from speechbrain_protos.explain.counterfactuals import edited
+from speechbrain_protos.runtime import vad
 from speechbrain_protos.training.run import Run
 
 VIEWS = ("--views", 3)
@@ -34,7 +35,7 @@ EVENTS = [(1.0, "low"), (3.2, "high"), (4.4, "high"), (9.0, "middle")]
 
 
 def room(seconds, level=1e-3, seed=0):
-    noise = changes.noise(round(seconds * 16_000), 1, np.random.default_rng(seed))
+    noise = perturbations.noise(round(seconds * 16_000), 1, np.random.default_rng(seed))
     return level * noise / noise.std()
 
 
@@ -84,7 +85,7 @@ def test_a_louder_unknown_sound_is_passed_over(classifier, trained, tmp_path):
 @given(st.floats(0.1, 20), st.floats(0, 1), st.floats(0, 1), st.floats(0.1, 5))
 def test_a_widened_span_holds_its_sound(seconds, first, last, least):
     start, end = sorted([first * seconds, last * seconds])
-    low, high = activity.widened((start, end), seconds, least)
+    low, high = vad.widened((start, end), seconds, least)
     assert 0 <= low <= start and end <= high + 0.011 <= seconds + 0.012
     assert high - low >= min(least, seconds) - 1e-6
 
@@ -131,14 +132,16 @@ def test_the_changes_are_what_they_are_called():
         return 10 * np.log10(np.mean(part**2) / np.mean(whole**2))
 
     assert decibels(
-        changes.TEST_CHANGES["white noise at 10 dB SNR"](wav, draw) - wav, wav
+        perturbations.TEST_PERTURBATIONS["white noise at 10 dB SNR"](wav, draw) - wav, wav
     ) == pytest.approx(-10)
-    assert decibels(changes.TEST_CHANGES["30 dB quieter"](wav, draw), wav) == pytest.approx(-30)
-    echo = changes.reverberant(np.eye(1, 16_000)[0], 0.5, draw)
+    assert decibels(
+        perturbations.TEST_PERTURBATIONS["30 dB quieter"](wav, draw), wav
+    ) == pytest.approx(-30)
+    echo = perturbations.reverberant(np.eye(1, 16_000)[0], 0.5, draw)
     assert decibels(echo[4_100:4_900], echo[100:900]) == pytest.approx(-30, abs=1.5)
-    spectrum = np.abs(np.fft.rfft(changes.filtered(draw.normal(size=16_000), 300, 3_400)))
+    spectrum = np.abs(np.fft.rfft(perturbations.filtered(draw.normal(size=16_000), 300, 3_400)))
     assert max(spectrum[:50].max(), spectrum[4_000:].max()) < 0.01 * spectrum[1_000:3_000].mean()
-    assert len(changes.compressed(wav)) == len(wav)
+    assert len(perturbations.compressed(wav)) == len(wav)
 
 
 def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tmp_path):
@@ -146,11 +149,13 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
     _, examples = run.learner()
     assert sorted(examples.views) == sorted(run.splits.train)
     assert run_for(manifest, tmp_path / "b", seed=1).learner()[1].views == examples.views
-    take = run.takes[run.splits.train[0]]
-    first, second = (view.load() for view in take.views(2, 0, None))
-    assert torch.equal(first, take.views(1, 0, None)[0].load()) and len(first) == len(take.load())
-    assert not torch.equal(first, second) and not torch.equal(
-        first, take.views(1, 1, None)[0].load()
+    segment = run.segments[run.splits.train[0]]
+    first, second = (view.load() for view in segment.views(2, 0, None))
+    assert np.array_equal(first, segment.views(1, 0, None)[0].load()) and len(first) == len(
+        segment.load()
+    )
+    assert not np.array_equal(first, second) and not np.array_equal(
+        first, segment.views(1, 1, None)[0].load()
     )
     index = run.splits.train[0]
     drawn = examples[Draw([index] * 4, [0.1, 0.3, 0.6, 0.9])].features[0][0][:, 0]
@@ -162,11 +167,11 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
 def test_every_change_and_edit_takes_a_clip_of_any_length(samples, level):
     draw = np.random.default_rng(samples)
     wav = draw.normal(0, level, samples).astype(np.float32)
-    results = [change(wav, draw) for change in changes.TEST_CHANGES.values()]
-    results += [changes.random_view(wav, samples, draw, None) for _ in range(8)]
-    results += [edit.numpy() for edit in edited(torch.from_numpy(wav)).values()]
+    results = [change(wav, draw) for change in perturbations.TEST_PERTURBATIONS.values()]
+    results += [perturbations.random_view(wav, samples, draw, None) for _ in range(8)]
+    results += edited(wav).values()
     assert all(len(result) and np.isfinite(result).all() for result in results)
-    assert len(changes.compressed(wav)) == samples
+    assert len(perturbations.compressed(wav)) == samples
 
 
 def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):
@@ -198,8 +203,8 @@ def test_views_are_dropped_when_the_classes_differ_in_level(tmp_path):
 def test_backgrounds_reach_the_views(manifest, tmp_path):
     hum = write_audio(tmp_path / "rooms/hum.wav", 0.1 * np.sin(np.arange(48_000) * np.pi / 4))
     run = run_for(manifest, tmp_path / "run", backgrounds=hum.parent)
-    views = run.takes[0].views(12, 0, run.backgrounds)
-    spectra = [np.abs(np.fft.rfft(view.load().numpy(), 16_000)) for view in views]
+    views = run.segments[0].views(12, 0, run.backgrounds)
+    spectra = [np.abs(np.fft.rfft(view.load(), 16_000)) for view in views]
     assert 2 <= sum(s[2_000] > 10 * np.median(s[2_100:2_300]) for s in spectra) < 12
     with pytest.raises(InputError, match="backgrounds must be"):
         run_for(manifest, tmp_path / "other", backgrounds=tmp_path / "gone")
@@ -276,11 +281,9 @@ def test_a_real_word_in_silence_and_a_dog(real_data, tmp_path):
     options = ("--output_folder", tmp_path / "run", "--objective", "ridge")
     run_cli("train", tmp_path / "words.csv", *options).succeeds()
     classifier = Classifier(tmp_path / "run/model", false_rejection_rate=0.1)
-    stop = load_audio(real_data / "speech_commands/stop/022cd682_nohash_0.flac").numpy()
+    stop = load_audio(real_data / "speech_commands/stop/022cd682_nohash_0.flac")
     assert classifier.predict(np.pad(stop, 16_000)).label == "stop"
-    dogs = [
-        load_audio(path, 0, 1).numpy() for path in sorted((real_data / "esc10/dog").iterdir())[:9]
-    ]
+    dogs = [load_audio(path, 0, 1) for path in sorted((real_data / "esc10/dog").iterdir())[:9]]
     assert sum(classifier.predict(dog).label == "unknown" for dog in dogs) > 5
     events = classifier.detect(placed(room(9), (1, dogs[0]), (5, stop)))
     assert [(event.label, int(event.start)) for event in events] == [("stop", 5)]

@@ -105,7 +105,10 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
     ]
     files += [(path, path.parent.name) for folder in (first, second) for path in folder.glob("*/*")]
     vectors = torch.cat(
-        [network.projection.scaled(network.encoder(load_audio(p)[None])) for p, _ in files]
+        [
+            network.projection.scaled(network.encoder(torch.tensor(load_audio(p))[None]))
+            for p, _ in files
+        ]
     )
     labels = [description.labels.index(label) for _, label in files]
     weight, _ = by_hand(

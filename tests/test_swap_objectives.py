@@ -16,9 +16,9 @@ from speechbrain.utils.checkpoints import Checkpointer
 from swapping import HPARAMS, SCRIPT, checkpoint, interpreter_state, own, swap  # noqa: F401
 
 from speechbrain_protos import InputError, PrototypeSwap, losses
-from speechbrain_protos.analysis.metrics import interval
 from speechbrain_protos.factors import FactorCoder, coder
 from speechbrain_protos.prototypes import codebooks
+from speechbrain_protos.scoring.metrics import interval
 from speechbrain_protos.swap.loss import SwappedLoss
 
 

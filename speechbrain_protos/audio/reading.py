@@ -1,55 +1,67 @@
-"""A recording as tensors at 16 kHz: whole, in part, or streamed."""
+"""Audio at 16 kHz: whole, in part, or streamed. A file and its samples give the same."""
 
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from speechbrain_protos.audio.recording import AudioError, Recording
-from speechbrain_protos.audio.samples import resample, resample_blocks
+from speechbrain_protos.audio.resampling import resample, resample_blocks
+from speechbrain_protos.audio.samples import Samples
 
 logger = logging.getLogger(__name__)
 
 CUT_OFF = "the file seems cut off or damaged"
 
+Source = Path | Samples
 
-def load_audio(path: Path, start: float = 0.0, end: float | None = None) -> Tensor:
-    """A file, or its segment from `start` to `end` seconds, as [samples] at 16 kHz."""
-    with Recording(path) as recording:
+
+def load_audio(source: Source, start: float = 0.0, end: float | None = None) -> np.ndarray:
+    """A recording, or its segment from `start` to `end` seconds, as [samples] at 16 kHz."""
+    with _opened(source) as recording:
         rate = recording.rate
         blocks = _blocks(recording, round(start * rate), None if end is None else round(end * rate))
-        return resample(torch.from_numpy(np.concatenate(list(blocks))), rate)
+        return resample(np.concatenate(list(blocks)), rate)
 
 
-def read_blocks(path: Path) -> Iterator[Tensor]:
-    """Yield what `load_audio(path)` returns a few seconds at a time, in bounded memory."""
-    with Recording(path) as recording:
-        yield from resample_blocks(map(torch.from_numpy, _blocks(recording)), recording.rate)
+def load_if_within(source: Source, seconds: float) -> np.ndarray | None:
+    """What `load_audio` gives, or None for a recording that lasts more than `seconds`."""
+    with _opened(source) as recording:
+        blocks, room = [], seconds * recording.rate
+        for block in _blocks(recording):
+            if (room := room - len(block)) < 0:
+                return None
+            blocks.append(block)
+        return resample(np.concatenate(blocks), recording.rate)
 
 
-def read_windows(path: Path, seconds: float) -> Iterator[tuple[float, float, Tensor]]:
+def read_blocks(source: Source, channel: int | None = None) -> Iterator[np.ndarray]:
+    """Yield what `load_audio` returns a few seconds at a time, or a pipe's audio as it comes."""
+    with _opened(source, channel) as recording:
+        yield from resample_blocks(_blocks(recording), recording.rate)
+
+
+def read_windows(source: Source, seconds: float) -> Iterator[tuple[float, float, np.ndarray]]:
     """Yield (start, end, samples) through a recording of any length, a window at a time.
 
     The last window overlaps the one before it, so that it has the full length.
     """
-    with Recording(path) as recording:
+    with _opened(source) as recording:
         rate, position = recording.rate, 0
         window = np.empty(0, np.float32)
         for fresh in _in_pieces(_blocks(recording), max(1, round(seconds * rate))):
             position += len(fresh)
             window = np.concatenate([window[len(fresh) :], fresh])
-            samples = resample(torch.from_numpy(window), rate)
-            yield (position - len(window)) / rate, position / rate, samples
+            yield (position - len(window)) / rate, position / rate, resample(window, rate)
 
 
-def duration(path: Path) -> float:
-    """A file's length in seconds. It is decoded only if its header doesn't say."""
-    with Recording(path) as recording:
+def duration(source: Source) -> float:
+    """The length in seconds. A file is decoded only if its header doesn't say."""
+    with _opened(source) as recording:
         return recording.seconds or recording.count() / recording.rate
 
 
@@ -62,8 +74,19 @@ def is_longer_than(path: Path, seconds: float) -> bool:
         return recording.count(0, limit + 1) > limit
 
 
-def _blocks(recording: Recording, first: int = 0, last: int | None = None) -> Iterator[np.ndarray]:
+def _opened(
+    source: Source, channel: int | None = None
+) -> AbstractContextManager[Recording | Samples]:
+    return nullcontext(source) if isinstance(source, Samples) else Recording(source, channel)
+
+
+def _blocks(
+    recording: Recording | Samples, first: int = 0, last: int | None = None
+) -> Iterator[np.ndarray]:
     blocks = recording.blocks(first, last)
+    if isinstance(recording, Samples):
+        yield from blocks
+        return
     if (block := next(blocks, None)) is None:
         raise AudioError(recording.path, "the file is empty: no samples could be decoded")
     yield block

@@ -13,17 +13,16 @@ import numpy as np
 from av.container import InputContainer
 
 from speechbrain_protos.audio import headers
-from speechbrain_protos.audio.samples import MAX_SAMPLE, to_mono
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.audio.samples import BLOCK_SAMPLES, MAX_RATE, MAX_SAMPLE, MIN_RATE, to_mono
+from speechbrain_protos.errors import InputError, counted
 
-MIN_RATE, MAX_RATE = 1_000, 768_000
+STANDARD_INPUT = Path("<standard input>")
 
 _LOCAL_ONLY = {"protocol_whitelist": "none"}  # a playlist can open no other file, and no URL
 # By default, FFmpeg's look at a short WAV takes many times as long as decoding it.
 _HEADER_ONLY = {**_LOCAL_ONLY, "max_probe_packets": "1", "analyzeduration": "1"}
 # Before version 19, which dropped this option, PyAV fails on a tag that is not UTF-8.
 _ANY_TAGS: dict = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-_BLOCK_SAMPLES = 1 << 17
 _RUN_UP_SECONDS = 1  # after a seek, a lossy decoder needs some audio to settle
 
 Mark = tuple[int | None, int | None]
@@ -44,14 +43,15 @@ class AudioError(InputError):
 class Recording:
     """An open file, to be read once. Positions count samples at `rate` from its first one."""
 
-    def __init__(self, path: Path):
-        if not os.path.isfile(path):
+    def __init__(self, path: Path, channel: int | None = None):
+        self._live = path == STANDARD_INPUT  # it can't go back, and each frame is wanted at once
+        if not (self._live or os.path.isfile(path)):
             raise AudioError(path, "the file is missing")
-        self.path, self._damaged = path, False
+        self.path, self._channel, self._damaged = path, channel, False
         self._end: int | None = None  # known once the last frame has been decoded
         try:
             # FFmpeg gets the open file, since it would take some names for URLs or patterns.
-            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+            self._file = open(os.dup(0) if self._live else path, "rb", buffering=0)  # noqa: SIM115
         except OSError as error:
             raise AudioError(path, f"it cannot be opened ({error.strerror})") from None
         try:
@@ -69,10 +69,10 @@ class Recording:
 
     def _start(self) -> None:
         """Decode the first frame, which knows the sample rate better than some headers do."""
-        if not self._file.seek(0, os.SEEK_END):
+        if not (self._live or self._file.seek(0, os.SEEK_END)):
             raise AudioError(self.path, "the file is empty")
         self._container = self._open(_HEADER_ONLY)
-        if not self._container.streams.audio:  # FLV and MPEG announce tracks as they come
+        if not (self._container.streams.audio or self._live):  # FLV and MPEG announce them late
             self._container.close()
             self._container = self._open(_LOCAL_ONLY)
         tracks = [track for track in self._container.streams.audio if track.codec_context]
@@ -96,11 +96,15 @@ class Recording:
         if not MIN_RATE <= self.rate <= MAX_RATE:
             limits = f"{MIN_RATE} to {MAX_RATE} Hz"
             raise AudioError(self.path, f"its sample rate, {self.rate} Hz, is not {limits}")
+        if (count := first[1].layout.nb_channels) < (self._channel or 0):
+            reason = f"it has {counted(count, 'channel')}, so no channel {self._channel}"
+            raise AudioError(self.path, reason)
         self._integers = first[1].format.name[0] in "su"
         self._promised = headers.promised_seconds(self._container, self._track)
 
     def _open(self, options: dict[str, str]) -> InputContainer:
-        self._file.seek(0)
+        if not self._live:
+            self._file.seek(0)
         try:
             return av.open(self._file, "r", container_options=options, **_ANY_TAGS)
         except (av.FFmpegError, OSError) as error:
@@ -118,13 +122,15 @@ class Recording:
 
     def seems_cut_off(self) -> bool:
         """Whether a part of the file is missing. Ask after reading."""
+        if self._live:  # its header was written before its length was known
+            return self._damaged
         short = self._end is not None and self._end / self.rate < (self._promised or 0) - 0.1
         return self._damaged or short or headers.ends_early(self._file, self._format)
 
     def blocks(self, first: int = 0, last: int | None = None) -> Iterator[np.ndarray]:
         """The mono samples from `first` up to `last`, a few seconds at a time."""
         for frames, skip, count in self._batches(first, last):
-            samples = to_mono(frames)[skip : skip + count]
+            samples = to_mono(frames, self._channel)[skip : skip + count]
             if not self._integers and not np.abs(samples).max() <= MAX_SAMPLE:  # NaN fails too
                 raise AudioError(self.path, "it holds NaN or infinite samples, or huge ones")
             yield samples
@@ -144,11 +150,12 @@ class Recording:
     ) -> Iterator[tuple[list[av.AudioFrame], int, int]]:
         """Runs of frames, with how many of their samples to skip and how many then to take."""
         position = start = self._seek(first)
+        size = self.rate // 10 if self._live else BLOCK_SAMPLES
         frames: list[av.AudioFrame] = []
         for _, frame in self._frames:
             if frame.sample_rate != self.rate:
                 raise AudioError(self.path, "its sample rate changes partway")
-            if position <= first or position - start >= _BLOCK_SAMPLES:
+            if position <= first or position - start >= size:
                 if position > first:
                     yield frames, max(0, first - start), position - max(first, start)
                 frames, start = [], position
@@ -177,7 +184,8 @@ class Recording:
             raise self._undecodable(error.strerror) from None
 
     def _undecodable(self, cause: str | None) -> AudioError:
-        return AudioError(self.path, f"it cannot be decoded ({cause})")
+        advice = "; send audio with a header, as `arecord` and `ffmpeg -f wav` do" * self._live
+        return AudioError(self.path, f"it cannot be decoded ({cause}){advice}")
 
     def _seek(self, first: int) -> int:
         """Skip to somewhere before `first`, and return exactly where."""
@@ -185,10 +193,10 @@ class Recording:
         if target < _RUN_UP_SECONDS * self.rate:
             return 0
         plain = self._codec.startswith("pcm_") and self._format in ("wav", "aiff", "w64", "au")
-        counted = plain or self._format in ("flac", "ogg", "mp3")
+        exact = plain or self._format in ("flac", "ogg", "mp3")
         damaged = self._damaged
         try:
-            position = self._seek_by_time(target) if counted else self._seek_by_landmark(target)
+            position = self._seek_by_time(target) if exact else self._seek_by_landmark(target)
         except (av.FFmpegError, AudioError):
             position = None
         self._damaged = damaged  # the first packets after a seek may lack what came before

@@ -1,26 +1,67 @@
-"""From decoded frames to mono samples at 16 kHz."""
+"""Mono samples, from decoded frames or from a caller."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
-import torch
 from av import AudioFifo, AudioFrame, AudioResampler
-from torch import Tensor
-from torchaudio.transforms import Resample
 
-SAMPLE_RATE = 16_000
+from speechbrain_protos.errors import InputError
+
+MIN_RATE, MAX_RATE = 1_000, 768_000
+BLOCK_SAMPLES = 1 << 17
 MAX_SAMPLE = 2.0**31  # float files may hold integer levels; past this, power overflows
 
 _CANCELLED = 0.1  # of the energy that a mix of unrelated channels would keep
 
 
-def to_mono(frames: Sequence[AudioFrame]) -> np.ndarray:
-    """Consecutive frames as [samples], from -1 to 1."""
+class Samples:
+    """Audio in memory, which reads as a `Recording` does."""
+
+    def __init__(self, values: np.ndarray, rate: int):
+        self.values, self.rate = np.asarray(values, np.float32), rate
+        self.seconds = len(values) / rate
+
+    @classmethod
+    def checked(cls, audio: Any, rate: int) -> "Samples":
+        """From a user's array or tensor."""
+        if hasattr(audio, "is_floating_point") and audio.is_floating_point():
+            audio = audio.detach().cpu().float()  # a tensor, perhaps of a type that NumPy lacks
+        try:
+            values = np.asarray(audio)
+        except (TypeError, ValueError):
+            values = np.array(None)
+        if values.dtype.kind in "OUS":
+            raise InputError("Give one recording at a time: a path, or an array of samples.")
+        if values.ndim == 2 and 1 in values.shape:  # as torchaudio and sounddevice give it
+            values = values.ravel()
+        if values.ndim != 1 or not len(values) or values.dtype.kind != "f":
+            raise InputError("Give mono audio as a one-dimensional array of floats from -1 to 1.")
+        if not (peak := float(np.abs(values).max())) <= MAX_SAMPLE:
+            raise InputError("The audio holds NaN or infinite samples, or huge ones.")
+        if peak > 100 or (peak > 1 and np.array_equal(values, values.round())):
+            raise InputError(
+                f"Samples run from -1 to 1, and these reach {peak:.0f}. Divide 16-bit ones by "
+                "32768."
+            )
+        if not MIN_RATE <= rate <= MAX_RATE:
+            raise InputError(f"sample_rate must be {MIN_RATE} to {MAX_RATE} Hz, not {rate}.")
+        return cls(values, int(rate))
+
+    def blocks(self, first: int = 0, last: int | None = None) -> Iterator[np.ndarray]:
+        part = self.values[first:last]
+        return (part[n : n + BLOCK_SAMPLES] for n in range(0, len(part), BLOCK_SAMPLES))
+
+    def count(self) -> int:
+        return len(self.values)
+
+
+def to_mono(frames: Sequence[AudioFrame], channel: int | None = None) -> np.ndarray:
+    """Consecutive frames as [samples], from -1 to 1: their mix, or the `channel`, from 1 up."""
     runs = groupby(frames, lambda frame: (frame.format.name, frame.layout.name))
-    return np.concatenate([mix_down(_channels(list(run))) for _, run in runs])
+    picked = slice(None) if channel is None else slice(channel - 1, channel)
+    return np.concatenate([mix_down(_channels(list(run))[picked]) for _, run in runs])
 
 
 def _channels(frames: list[AudioFrame]) -> np.ndarray:
@@ -56,42 +97,3 @@ def mix_down(channels: np.ndarray) -> np.ndarray:
             return mean
         leader = channels[np.argmax(energies >= energies.max() / 4)]
         return np.where((channels @ leader < 0)[:, None], -channels, channels).mean(axis=0)
-
-
-def resample(samples: Tensor, rate: int) -> Tensor:
-    """Bring samples at `rate` to 16 kHz.
-
-    >>> resample(torch.zeros(44_100), 44_100).shape
-    torch.Size([16000])
-    """
-    return samples if rate == SAMPLE_RATE else _resampler(rate)(samples)
-
-
-def resample_blocks(blocks: Iterable[Tensor], rate: int) -> Iterator[Tensor]:
-    """Like `resample` on the joined blocks, but a block at a time.
-
-    >>> sum(map(len, resample_blocks([torch.zeros(44_100)] * 3, 44_100)))
-    48000
-    """
-    ratio = _ratio(rate)
-    # Cuts fall where a sample in meets a sample out, with a margin wider than the filter's reach.
-    step = ratio.numerator
-    margin = step * (rate // 100 // step + 1)
-    held, done = torch.empty(0), 0  # `done` samples of `held` are there only as a margin
-    for block in blocks:
-        held = torch.cat([held, block])
-        if (ready := len(held) // step * step - margin) > margin:
-            yield resample(held, rate)[int(done / ratio) : int(ready / ratio)]
-            held, done = held[ready - margin :], margin
-    if len(held):
-        yield resample(held, rate)[int(done / ratio) :]
-
-
-def _ratio(rate: int) -> Fraction:
-    # The filter grows with the terms of the ratio: 44,101 Hz, taken exactly, needs gigabytes.
-    return Fraction(rate, SAMPLE_RATE).limit_denominator(640)
-
-
-@lru_cache(maxsize=16)
-def _resampler(rate: int) -> Resample:
-    return Resample(*_ratio(rate).as_integer_ratio())

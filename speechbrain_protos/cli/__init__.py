@@ -22,6 +22,7 @@ from speechbrain_protos.cli import (
 )
 from speechbrain_protos.cli.console import console
 from speechbrain_protos.cli.overrides import parse_arguments
+from speechbrain_protos.errors import needing_torch
 
 COMMANDS = [
     demo,
@@ -55,6 +56,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     words = list(sys.argv[1:] if arguments is None else arguments)
-    with console():
+    with console(), needing_torch("This command"):
         options = parse_arguments(parser, compare.with_script_as_data(words))
         options.run(options)

@@ -40,13 +40,13 @@ def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.inference.evaluation import evaluate, score_trials
     from speechbrain_protos.reporting.evaluation import write_evaluation, write_verification
 
-    predictor = load_predictor(
+    predictor, model = load_predictor(
         options.model, options.false_rejection_rate, options.device, options.trust
     )
     if options.trials:
         verification = score_trials(predictor, options.trials, options.data_root)
         print(write_verification(folder, options.model, verification))
     else:
-        evaluation = evaluate(predictor, options.data, reading_settings(options))
+        evaluation = evaluate(predictor, model, options.data, reading_settings(options))
         print(write_evaluation(folder, options.model, evaluation))
     print(f"Report: {folder / 'report.html'}")

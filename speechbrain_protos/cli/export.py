@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.inference.onnx_export import export_onnx
+    from speechbrain_protos.model.export import export_onnx
     from speechbrain_protos.model.folder import load_model
 
     check_output(options.onnx, "onnx")

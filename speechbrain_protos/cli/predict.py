@@ -14,7 +14,7 @@ from speechbrain_protos.files import csv_line
 
 if TYPE_CHECKING:
     from speechbrain_protos.inference.classifier import Classifier
-    from speechbrain_protos.inference.predictor import Prediction
+    from speechbrain_protos.runtime.predictor import Prediction
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from speechbrain_protos.inference.predictor import USUAL_FALSE_REJECTION_RATE
+    from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE
 
     files, rate = audio_files(options.files), options.false_rejection_rate
     if options.reject and rate is None:
@@ -71,18 +71,12 @@ def run(options: argparse.Namespace) -> None:
             failed = True
             continue
         sys.stdout.write(csv_line([str(path), *(getattr(answer, name) for name in columns)]))
-        if notes_left and _is_part(path, answer):
+        if notes_left and answer.end - answer.start < (answer.duration or 0) - 0.1:
             notes_left -= 1
             span = f"{answer.start:.2f} to {answer.end:.2f} s"
             logger.info("%s: heard %s. --span lists this.", path, span)
     if failed:
         sys.exit(1)
-
-
-def _is_part(path: Path, answer: "Prediction") -> bool:
-    from speechbrain_protos.audio import is_longer_than
-
-    return answer.start > 0 or is_longer_than(path, answer.end + 0.1)
 
 
 def _timeline(

@@ -6,9 +6,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from speechbrain_protos.analysis.answers import Answers
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.reporting.results import write_predictions, write_results
+from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.training.run import Run
 
 
@@ -28,7 +28,9 @@ def fit_logistic(run: Run, examples: Examples) -> None:
         if indices:
             probabilities = torch.from_numpy(model.predict_proba(features(indices)))
             clips = [data.clips[index] for index in indices]
-            answers = Answers.of(data.names, clips, data.labels[indices], [probabilities])
+            confidence, guesses = probabilities.max(dim=1)
+            vectors = torch.from_numpy(model[0].transform(features(indices)))
+            answers = Scored(data.names, clips, data.labels[indices], guesses, confidence, vectors)
             results[name] = answers.scores()
     write_predictions(folder, answers)
     write_results(folder, results)

@@ -15,7 +15,7 @@ from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.data.cache import FeatureCache
-from speechbrain_protos.data.takes import Take
+from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.distributed import rank, world_size
 from speechbrain_protos.encoders.base import Features, padded
 
@@ -60,8 +60,8 @@ class Draw(NamedTuple):
 class Examples(Dataset):
     """`examples[indices]` is a batch as it is evaluated, and `examples[draw]` one to train on."""
 
-    takes: Sequence[Take]
-    views: Mapping[int, list[Take]]  # of the training clips
+    segments: Sequence[Segment]
+    views: Mapping[int, list[Segment]]  # of the training clips
     caches: list[FeatureCache]  # one for each encoder
     labels: Tensor
     factors: Tensor | None
@@ -71,27 +71,29 @@ class Examples(Dataset):
     def __post_init__(self) -> None:
         # A frozen encoder's vectors need no padding, so its clips need no sorting.
         frozen = self.caches[0].frozen and not self.settings.trains_on_waveforms
-        self._lengths = np.array([0 if frozen else take.seconds for take in self.takes])
+        self._lengths = np.array([0 if frozen else segment.seconds for segment in self.segments])
 
     def __getitem__(self, key: list[int] | Draw) -> Batch:
         indices = key.indices if isinstance(key, Draw) else key
-        takes = heard = [self.takes[index] for index in indices]
+        segments = heard = [self.segments[index] for index in indices]
         if isinstance(key, Draw):
-            options = [[self.takes[index], *self.views.get(index, ())] for index in indices]
+            options = [[self.segments[index], *self.views.get(index, ())] for index in indices]
             heard = [own[int(u * len(own))] for own, u in zip(options, key.chances, strict=True)]
         if isinstance(key, Draw) and self.settings.trains_on_waveforms:
             features = [padded(list(map(self._crop, heard, key.chances)))]
         else:
             # A branch that reads named factors gets the clip itself, whose factors are the targets.
             main, *branches = self.caches
-            features = [main.batch(heard), *(cache.batch(takes) for cache in branches)]
+            features = [main.batch(heard), *(cache.batch(segments) for cache in branches)]
         factors = None if self.factors is None else self.factors[indices]
-        return Batch([take.clip for take in takes], features, self.labels[indices], factors)
+        return Batch(
+            [segment.clip for segment in segments], features, self.labels[indices], factors
+        )
 
     def vectors(self, index: int) -> Tensor:
         """A frozen encoder's vectors of a clip and then of its views, [1 + views, D]."""
         return torch.cat(
-            [self.caches[0][t] for t in (self.takes[index], *self.views.get(index, ()))]
+            [self.caches[0][t] for t in (self.segments[index], *self.views.get(index, ()))]
         )
 
     def loader(self, indices: Sequence[int]) -> DataLoader:
@@ -113,8 +115,8 @@ class Examples(Dataset):
         own = (part[done:, rank() :: world_size()].tolist() for part in (joint, chances))
         return self._loader(list(map(Draw, *own)), settings.trains_on_waveforms)
 
-    def _crop(self, take: Take, chance: float) -> Tensor:
-        wav = take.load()
+    def _crop(self, segment: Segment, chance: float) -> Tensor:
+        wav = torch.from_numpy(segment.load())
         size = round((self.settings.sentence_len or 0) * SAMPLE_RATE) or len(wav)
         # The leading digits have picked the view.
         first = int(chance * 1_000 % 1 * max(1, len(wav) - size + 1))

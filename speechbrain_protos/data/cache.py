@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from speechbrain.utils.distributed import ddp_barrier
 from torch import Tensor
 from tqdm import tqdm
 
+from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.data.store import Store
-from speechbrain_protos.data.takes import Take
 from speechbrain_protos.distributed import local_share, rank, world_size
 from speechbrain_protos.encoders.base import Encoder, Features, padded
 from speechbrain_protos.errors import InputError
@@ -21,30 +22,32 @@ _BATCH_SECONDS = 48
 
 
 class FeatureCache:
-    """`cache[take]` is that audio's features, [T, F], once `fill` has seen it."""
+    """`cache[segment]` is that audio's features, [T, F], once `fill` has seen it."""
 
     def __init__(self, folder: Path, encoder: Encoder):
         self.store, self.frozen = Store(folder / "features", encoder.fingerprint()), encoder.frozen
-        self.in_memory = True  # until a take finds no room
+        self.in_memory = True  # until a segment finds no room
         self._memory: dict[object, Tensor] = {}
         self._checked: set[object] = set()
         self._room = MEMORY_BYTES
 
-    def __getitem__(self, take: Take) -> Tensor:
-        if (features := self._get(take.key)) is None:
+    def __getitem__(self, segment: Segment) -> Tensor:
+        if (features := self._get(segment.key)) is None:
             raise InputError(f"{self.store.folder} changed during the run. Run the command again.")
         return features
 
-    def batch(self, takes: Sequence[Take]) -> Features:
-        return padded([self[take] for take in takes])
+    def batch(self, segments: Sequence[Segment]) -> Features:
+        return padded([self[segment] for segment in segments])
 
-    def hold(self, takes: Sequence[Take], features: Tensor) -> None:
-        """Take these features, [takes, T, F], as computed."""
-        self._memory.update(zip((take.key for take in takes), features, strict=True))
+    def hold(self, segments: Sequence[Segment], features: Tensor) -> None:
+        """Take these features, [segments, T, F], as computed."""
+        self._memory.update(zip((segment.key for segment in segments), features, strict=True))
 
-    def fill(self, takes: Sequence[Take], encoder: Encoder, device: str, progress: bool) -> None:
+    def fill(
+        self, segments: Sequence[Segment], encoder: Encoder, device: str, progress: bool
+    ) -> None:
         """Compute what is missing or damaged, with the work split between the ranks."""
-        batches = _batches(takes)
+        batches = _batches(segments)
         self._compute(batches[rank() :: world_size()], encoder, device, progress)
         if world_size() > 1:
             ddp_barrier()
@@ -52,8 +55,8 @@ class FeatureCache:
             self._compute(batches[local_share()], encoder, device, progress)
             ddp_barrier()
 
-    def _has(self, take: Take) -> bool:
-        return take.key in self._checked or self._get(take.key) is not None
+    def _has(self, segment: Segment) -> bool:
+        return segment.key in self._checked or self._get(segment.key) is not None
 
     def _get(self, key: object) -> Tensor | None:
         if key in self._memory:
@@ -68,13 +71,13 @@ class FeatureCache:
         return torch.from_numpy(values)
 
     def _compute(
-        self, batches: list[list[Take]], encoder: Encoder, device: str, progress: bool
+        self, batches: list[list[Segment]], encoder: Encoder, device: str, progress: bool
     ) -> None:
         if not (batches := [batch for batch in batches if not all(map(self._has, batch))]):
             return
 
-        def read(batch: list[Take]) -> Tensor:
-            return torch.stack([take.load() for take in batch])
+        def read(batch: list[Segment]) -> Tensor:
+            return torch.from_numpy(np.stack([segment.load() for segment in batch]))
 
         encoder.to(device)
         total = sum(map(len, batches))
@@ -85,25 +88,25 @@ class FeatureCache:
             loaded = map(read, batches) if device == "cpu" else map_ahead(read, batches)
             for batch, wavs in zip(batches, loaded, strict=True):
                 features, _ = encoder.features(wavs.to(device))
-                for take, own in zip(batch, features.float().cpu(), strict=True):
+                for segment, own in zip(batch, features.float().cpu(), strict=True):
                     if not own.isfinite().all():
-                        where = take.clip.where
+                        where = segment.clip.where
                         raise InputError(f"{where}: its features overflow; check its level.")
-                    if not self._has(take):
-                        self.store.put(take.key, own.numpy())
-                        self._get(take.key)
+                    if not self._has(segment):
+                        self.store.put(segment.key, own.numpy())
+                        self._get(segment.key)
                 bar.update(len(batch))
 
 
-def _batches(takes: Sequence[Take]) -> list[list[Take]]:
-    """Equally long takes, in the same company whatever is cached already.
+def _batches(segments: Sequence[Segment]) -> list[list[Segment]]:
+    """Equally long segments, in the same company whatever is cached already.
 
     A clip's last bits depend on its batch, and a resumed run must get the very same ones.
     """
     alike = defaultdict(list)
-    for take in {take.key: take for take in takes}.values():
-        rate = None if take.span else take.clip.sample_rate
-        alike[take.seconds, rate, take.view and take.view[1]].append(take)
+    for segment in {segment.key: segment for segment in segments}.values():
+        rate = None if segment.span else segment.clip.sample_rate
+        alike[segment.seconds, rate, segment.view and segment.view[1]].append(segment)
     return [
         group[first : first + size]
         for (seconds, *_), group in alike.items()

@@ -12,14 +12,13 @@ import torch
 from joblib.externals.loky import ProcessPoolExecutor
 from tqdm import tqdm
 
-from speechbrain_protos.analysis.readout import class_profile, joint_probability
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.table import column_name, parse_number
 from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.data.store import Store
-from speechbrain_protos.data.takes import Take
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.coding import MISSING, Factor, Value, varies
@@ -28,6 +27,7 @@ from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.files import code_digest
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.parallel import WORKERS, map_ahead
+from speechbrain_protos.scoring.readout import class_profile, joint_probability
 
 logger = logging.getLogger(__name__)
 
@@ -75,9 +75,12 @@ def built_in_factors(settings: Settings, clips: Sequence[Clip]) -> list[str]:
     return names if _is_named(settings) else sorted(names, key=lambda name: name not in READINGS)
 
 
-def factor_values(settings: Settings, takes: Sequence[Take]) -> dict[str, list[Value]]:
+def factor_values(settings: Settings, segments: Sequence[Segment]) -> dict[str, list[Value]]:
     """The values by factor, with the built-in ones first."""
-    clips, ours = [take.clip for take in takes], built_in_measures(settings.fit_pitch_range)
+    clips, ours = (
+        [segment.clip for segment in segments],
+        built_in_measures(settings.fit_pitch_range),
+    )
     measures = {name: ours[name] for name in built_in_factors(settings, clips)}
     columns = {}
     for name in expand_sets(_asked(settings), own := _own_names(settings, clips)):
@@ -98,7 +101,7 @@ def factor_values(settings: Settings, takes: Sequence[Take]) -> dict[str, list[V
     if not measures and not columns:
         raise InputError("Name at least one factor with --factors.")
     folder = settings.cache_folder / "factors"
-    return _measured(takes, measures, folder, progress=not settings.noprogressbar) | columns
+    return _measured(segments, measures, folder, progress=not settings.noprogressbar) | columns
 
 
 def _is_named(settings: Settings) -> bool:
@@ -141,15 +144,15 @@ def _column(clips: Sequence[Clip], column: str) -> list[Value]:
 
 
 def _measured(
-    takes: Sequence[Take], measures: Mapping[str, Measure], folder: Path, progress: bool
+    segments: Sequence[Segment], measures: Mapping[str, Measure], folder: Path, progress: bool
 ) -> dict[str, list[Value]]:
     if not measures:
         return {}
     store = Store(folder, [(name, code_digest(code)) for name, code in measures.items()])
-    rows: dict[object, Any] = {take.key: store.get(take.key) for take in takes}
-    if missing := {take.key: take for take in takes if rows[take.key] is None}:
+    rows: dict[object, Any] = {segment.key: store.get(segment.key) for segment in segments}
+    if missing := {segment.key: segment for segment in segments if rows[segment.key] is None}:
         # These are the samples as they were recorded: nothing has normalised their gain.
-        samples = (take.load().numpy() for take in missing.values())
+        samples = (segment.load() for segment in missing.values())
         work = partial(measure_all, measures, sample_rate=SAMPLE_RATE)
         # Praat holds the GIL, so this takes processes; they pay off only past a few dozen clips.
         results = map_ahead(work, samples, WORKERS if len(missing) > 50 else 0, ProcessPoolExecutor)
@@ -157,7 +160,7 @@ def _measured(
         for key, values in zip(missing, bar, strict=True):
             rows[key] = np.array(list(values.values()))
             store.put(key, rows[key])
-    columns = np.array([rows[take.key] for take in takes]).T.tolist()
+    columns = np.array([rows[segment.key] for segment in segments]).T.tolist()
     return {
         name: [value if math.isfinite(value) else None for value in column]
         for name, column in zip(measures, columns, strict=True)

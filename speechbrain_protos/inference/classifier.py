@@ -1,35 +1,45 @@
-"""What a user does with a trained model."""
+"""What a user does with a trained model. With an exported one, nothing here imports torch."""
 
 import logging
 from collections.abc import Iterable, Iterator
+from itertools import tee
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from speechbrain_protos.audio import SAMPLE_RATE, read_windows
-from speechbrain_protos.errors import InputError, first_line
-from speechbrain_protos.inference import detection
-from speechbrain_protos.inference.evaluation import evaluate, score_trials
-from speechbrain_protos.inference.explanation import explain
-from speechbrain_protos.inference.listening import Audio, Excerpt
-from speechbrain_protos.inference.predictor import Prediction, Predictor
-from speechbrain_protos.model.folder import load_model
+from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source, read_blocks, resample_blocks
+from speechbrain_protos.errors import InputError, needing_torch
+from speechbrain_protos.runtime import detection
+from speechbrain_protos.runtime.exported import SPEC, ExportSpec, OnnxBackend
+from speechbrain_protos.runtime.predictor import Prediction, Predictor
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from speechbrain_protos.model.folder import Model
 
 logger = logging.getLogger(__name__)
 
+Audio: TypeAlias = "str | Path | np.ndarray | Tensor"
+
 
 def load_predictor(
-    source: str | Path, false_rejection_rate: float | None, device: str | None, trust: bool
-) -> Predictor:
+    source: str | Path, rate: float | None, device: str | None, trust: bool
+) -> tuple[Predictor, "Model | None"]:
+    """The predictor for a model or an exported folder, and the model if it is one."""
+    folder = Path(source)
+    if (folder / SPEC).exists() or (folder / "decide.onnx").exists():
+        if device not in (None, "cpu"):
+            raise InputError(f"An exported model runs on the CPU. For {device}, use the model.")
+        spec = ExportSpec.read(folder / SPEC)
+        return Predictor(spec, OnnxBackend(folder, spec), rate), None
+    with needing_torch(f"{source} is not an exported folder, and a model"):
+        from speechbrain_protos.model.backend import TorchBackend
+        from speechbrain_protos.model.folder import load_model
+
     model = load_model(source, trust)
-    try:
-        model.network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"Cannot use the device {device!r}: {first_line(error)}") from None
-    return Predictor(model, false_rejection_rate)
+    return Predictor(model.description, TorchBackend(model.network).to(device), rate), model
 
 
 class Classifier:
@@ -38,7 +48,7 @@ class Classifier:
     Arguments
     ---------
     source : str or Path
-        `RUN/model`, or the name of a repository on the Hugging Face Hub.
+        `RUN/model`, a folder from `export`, or the name of a model on the Hugging Face Hub.
     false_rejection_rate : float, optional
         Answer "unknown" for clips unlike every class, at the cost of this share of the known ones.
     device : str, optional
@@ -55,17 +65,17 @@ class Classifier:
         device: str | None = None,
         trust: bool = False,
     ):
-        self._predictor = load_predictor(source, false_rejection_rate, device, trust)
-        self._description = self._predictor.description
+        self._predictor, self._model = load_predictor(source, false_rejection_rate, device, trust)
+        self._spec = self._predictor.spec
         self._warned_of_window = False
 
     @property
     def labels(self) -> list[str]:
-        return list(self._description.labels)
+        return list(self._spec.labels)
 
     def predict(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Prediction:
         """Classify the sound in a file of any length, or in mono samples at `sample_rate`."""
-        prediction, _ = self._predictor.listen(audio, sample_rate)
+        prediction, _ = self._predictor.predict(_source(audio, sample_rate))
         _warn(audio, prediction)
         return prediction
 
@@ -73,17 +83,19 @@ class Classifier:
         """Classify many files in batches. A bad file yields its error, and the rest go on."""
         if isinstance(paths, str | Path):
             raise InputError("Give a list of paths, even for one file.")
-        for path, answer in self._predictor.predict_all(paths):
+        paths, ahead = tee(paths)
+        answers = self._predictor.predict_all(_source(path, SAMPLE_RATE) for path in ahead)
+        for path, answer in zip(paths, answers, strict=True):
             if isinstance(answer, Prediction):
                 _warn(path, answer)
             yield answer
 
     def timeline(self, path: str | Path, window: float | None = None) -> Iterator[Prediction]:
         """Classify each `window` seconds of a file; by default, a typical training clip's."""
-        typical = self._description.window_seconds
+        typical = self._spec.window_seconds
         window = typical if window is None else window
-        if not 0.05 <= window <= self._description.whole_seconds:
-            raise InputError(f"The window must be 0.05 to {self._description.whole_seconds:g} s.")
+        if not 0.05 <= window <= self._spec.whole_seconds:
+            raise InputError(f"The window must be 0.05 to {self._spec.whole_seconds:g} s.")
         if window < typical / 2 and not self._warned_of_window:
             self._warned_of_window = True
             logger.warning(
@@ -91,20 +103,18 @@ class Classifier:
                 "rejected, far more often.",
                 *(typical, window),
             )
-        yield from self._predictor.in_batches(
-            map(Excerpt._make, read_windows(Path(path), window)), window
-        )
+        windows = self._predictor.listener.windows(Path(path), window)
+        yield from self._predictor.in_batches(windows, window)
 
     def detect(
-        self, audio: Audio | Iterable[np.ndarray | Tensor], sample_rate: int = SAMPLE_RATE
+        self, audio: "Audio | Iterable[np.ndarray | Tensor]", sample_rate: int = SAMPLE_RATE
     ) -> Iterator[detection.Event]:
         """Find the events in a file, in samples, or in chunks of samples as they arrive.
 
         Each event is yielded soon after it ends. A higher `false_rejection_rate` gives fewer false
         alarms and more misses; here it is 0.05 unless the classifier was given one.
         """
-        blocks = detection.blocks_of(audio, sample_rate)
-        return detection.events(blocks, self._predictor)
+        return detection.events(_blocks(audio, sample_rate), self._predictor)
 
     def explain(
         self, audio: Audio, sample_rate: int = SAMPLE_RATE, *, edits: str | Path | None = None
@@ -113,13 +123,18 @@ class Classifier:
 
         `edits` is a folder in which to keep the edited audio, as NAME-EDIT.wav.
         """
+        if self._model is None:
+            raise InputError("An exported folder cannot explain. Use the model that it came from.")
+        from speechbrain_protos.explain.explanation import explain
+
         name = Path(audio).stem if isinstance(audio, str | Path) else "samples"
         stem = None if edits is None else Path(edits, name)
-        return explain(self._predictor, *self._predictor.listen(audio, sample_rate), stem)
+        heard = self._predictor.predict(_source(audio, sample_rate))
+        return explain(self._model, self._predictor, *heard, stem)
 
     def embed(self, paths: Iterable[str | Path]) -> np.ndarray:
         """The files' embeddings, [files, k]. A bad file raises its error."""
-        rows = [np.empty((0, self._description.architecture.dim), np.float32)]
+        rows = [np.empty((0, self._predictor.backend.dim), np.float32)]
         for answer in self.predict_files(paths):
             if isinstance(answer, InputError):
                 raise answer
@@ -131,15 +146,33 @@ class Classifier:
 
         `settings` are those of `train` that say how to read the data, such as `label_column`.
         """
-        return evaluate(self._predictor, Path(data), settings).results
+        with needing_torch("Scoring"):
+            from speechbrain_protos.inference.evaluation import evaluate
+
+        return evaluate(self._predictor, self._model, Path(data), settings).results
 
     def evaluate_trials(
         self, trials: str | Path, data_root: str | Path | None = None
     ) -> dict[str, Any]:
         """The `eer` and `min_dcf` of a trial list. Its paths start at `data_root`, or beside it."""
-        return score_trials(
-            self._predictor, Path(trials), Path(data_root) if data_root else None
-        ).results["trials"]
+        with needing_torch("Scoring"):
+            from speechbrain_protos.inference.evaluation import score_trials
+
+        root = Path(data_root) if data_root else None
+        return score_trials(self._predictor, Path(trials), root).results["trials"]
+
+
+def _source(audio: Any, sample_rate: int) -> Source:
+    return Path(audio) if isinstance(audio, str | Path) else Samples.checked(audio, sample_rate)
+
+
+def _blocks(audio: Any, sample_rate: int) -> Iterator[np.ndarray]:
+    """A file, samples or chunks of samples, as blocks at 16 kHz."""
+    if isinstance(audio, str | Path):
+        return read_blocks(Path(audio))
+    chunks = [audio] if hasattr(audio, "shape") else audio
+    checked = (Samples.checked(c, sample_rate) for c in chunks if np.shape(c)[:1] != (0,))
+    return resample_blocks((block for chunk in checked for block in chunk.blocks()), sample_rate)
 
 
 def _warn(audio: Audio, prediction: Prediction) -> None:

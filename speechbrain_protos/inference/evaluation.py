@@ -8,19 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
-from speechbrain_protos.analysis.answers import Answers
-from speechbrain_protos.analysis.readout import named_part
-from speechbrain_protos.audio import load_audio
+from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source, load_audio
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.trials import Trial, read_trials
-from speechbrain_protos.data.changes import TEST_CHANGES
 from speechbrain_protos.data.dataset import Data, data_settings
+from speechbrain_protos.data.perturbations import TEST_PERTURBATIONS
 from speechbrain_protos.errors import InputError, some
-from speechbrain_protos.inference.predictor import UNKNOWN, Prediction, Predictor
 from speechbrain_protos.model.folder import Model
+from speechbrain_protos.runtime.predictor import UNKNOWN, Prediction, Predictor
+from speechbrain_protos.scoring.metrics import verification_scores
+from speechbrain_protos.scoring.readout import named_part
+from speechbrain_protos.scoring.scored import Scored
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +31,9 @@ _MOST_CHANGED = 100, 150  # clips, and seconds of them
 
 class Evaluation(NamedTuple):
     results: dict[str, Any]
-    known: Answers  # for the clips whose label the model has
-    everything: Answers  # with the other labels as "unknown"
+    known: Scored  # the clips whose label the model has, with none rejected
+    everything: Scored  # with the other labels as "unknown"
+    rejected: Tensor  # by `predict --reject`
 
 
 class Verification(NamedTuple):
@@ -39,8 +42,10 @@ class Verification(NamedTuple):
     scores: np.ndarray
 
 
-def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Evaluation:
-    data, names = Data(settings := data_settings(source, options)), predictor.description.labels
+def evaluate(
+    predictor: Predictor, model: Model | None, source: Path, options: dict[str, Any]
+) -> Evaluation:
+    data, names = Data(settings := data_settings(source, options)), predictor.spec.labels
     clips = _spelt_as(names, _tested(data, settings))
     number_of = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([number_of.get(clip.label, len(names)) for clip in clips])
@@ -52,62 +57,56 @@ def evaluate(predictor: Predictor, source: Path, options: dict[str, Any]) -> Eva
         )
 
     rows, embeddings = [], []  # a few numbers a clip, however many classes there are
-    for answer in _predictions(predictor, map(_audio, clips), len(clips)):
-        strange = np.inf if answer.warning else answer.strangeness
-        rows.append((number_of[answer.likeliest], answer.probability, strange))
-        embeddings += [torch.from_numpy(answer.embedding)] if predictor.description.factors else []
-    guesses, confidence, strangeness = map(torch.tensor, zip(*rows, strict=True))
-    own = [clip for clip in clips if clip.label in number_of]
-    known = Answers(names, own, labels[is_known], guesses[is_known], confidence[is_known])
+    for answer in _predictions(predictor, map(_source, clips), len(clips)):
+        rejected = bool(answer.warning) or answer.strangeness > predictor.usual_threshold
+        rows.append((number_of[answer.likeliest], answer.probability, rejected))
+        embeddings.append(answer.embedding)
+    guesses, confidence, refused = map(torch.tensor, zip(*rows, strict=True))
+    scored = Scored(names, clips, labels, guesses, confidence, torch.tensor(np.array(embeddings)))
+    known = scored.only(is_known)
     results = {
-        "objective": predictor.description.objective,
-        "test": known.scores(),
-        "classes": known.by_class(),
-        "robustness": robustness(predictor, own),
-        "data": {
-            "name": data.corpus.name,
-            "labels": names,
-            "test": len(clips),
-            "skipped": data.findings.bad_clips,
-        },
+        "objective": predictor.spec.objective,
+        **known.results(name=data.corpus.name, test=len(clips), skipped=data.findings.bad_clips),
+        "robustness": robustness(predictor, known.clips),
     }
-    if embeddings:
-        model = Model(predictor.network, predictor.description)
-        results["explanation"] = named_part(model, torch.stack(embeddings)[is_known], known.labels)
+    if model and model.description.factors:
+        results["explanation"] = named_part(model, known.embeddings, known.labels)
     if others:
         logger.warning("The model lacks %s, which are scored as unknown sounds.", some(others))
-        rejected = strangeness > predictor.usual_threshold
         results["unknown"] = {
             "labels": others,
             "count": int((~is_known).sum()),
-            "rejected": rejected[~is_known].double().mean().item(),
-            "known_rejected": rejected[is_known].double().mean().item(),
+            "rejected": refused[~is_known].double().mean().item(),
+            "known_rejected": refused[is_known].double().mean().item(),
         }
-        guesses = guesses.masked_fill(rejected & ~is_known, len(names))
-    everything = Answers([*names, UNKNOWN], clips, labels, guesses, confidence)
-    return Evaluation(results, known, everything)
+    if others or predictor.rate is not None:
+        guesses = guesses.masked_fill(refused, len(names))
+    everything = replace(scored, names=[*names, UNKNOWN], guesses=guesses)
+    return Evaluation(results, known, everything, refused)
 
 
 def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
-    """The accuracy on a small sample of the clips, under each of `TEST_CHANGES`."""
+    """The accuracy on a small sample of the clips, under each of `TEST_PERTURBATIONS`."""
     shuffled = [clips[index] for index in np.random.default_rng(0).permutation(len(clips))]
     fit = np.searchsorted(np.cumsum([clip.seconds for clip in shuffled]), _MOST_CHANGED[1], "right")
     sample = shuffled[: max(1, min(int(fit), _MOST_CHANGED[0]))]
-    wavs = [load_audio(clip.path, clip.start, clip.end).numpy() for clip in sample]
+    wavs = [load_audio(clip.path, clip.start, clip.end) for clip in sample]
     draw = np.random.default_rng(0)
-    changed = (change(wav, draw) for change in TEST_CHANGES.values() for wav in wavs)
-    answers = _predictions(
-        predictor, changed, len(TEST_CHANGES) * len(wavs), "Testing changed clips"
+    changed = (
+        Samples(change(wav, draw), SAMPLE_RATE)
+        for change in TEST_PERTURBATIONS.values()
+        for wav in wavs
     )
-    guesses = np.reshape([answer.likeliest for answer in answers], (len(TEST_CHANGES), -1))
+    answers = _predictions(
+        predictor, changed, len(TEST_PERTURBATIONS) * len(wavs), "Testing changed clips"
+    )
+    guesses = np.reshape([answer.likeliest for answer in answers], (len(TEST_PERTURBATIONS), -1))
     accuracy = (guesses == [clip.label for clip in sample]).mean(axis=1).tolist()
-    return {"count": len(sample), "accuracy": dict(zip(TEST_CHANGES, accuracy, strict=True))}
+    return {"count": len(sample), "accuracy": dict(zip(TEST_PERTURBATIONS, accuracy, strict=True))}
 
 
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:
     """By the cosine between embeddings. Each file is embedded once."""
-    from speechbrain_protos.analysis.verification import verification_scores  # slow to import
-
     trials, root = read_trials(path), root or path.parent
     row_of = {name: n for n, name in enumerate(sorted({name for t in trials for name in t[1:]}))}
     files = [root / name.replace("\\", "/") for name in row_of]
@@ -146,16 +145,17 @@ def _spelt_as(names: list[str], clips: list[Clip]) -> list[Clip]:
     ]
 
 
-def _audio(clip: Clip) -> Any:
-    is_segment = clip.start or clip.end is not None
-    return load_audio(clip.path, clip.start, clip.end) if is_segment else clip.path
+def _source(clip: Clip) -> Source:
+    if clip.start or clip.end is not None:
+        return Samples(load_audio(clip.path, clip.start, clip.end), SAMPLE_RATE)
+    return clip.path
 
 
 def _predictions(
-    predictor: Predictor, recordings: Iterator[Any], count: int, doing: str = "Predicting"
+    predictor: Predictor, recordings: Iterator[Source], count: int, doing: str = "Predicting"
 ) -> Iterator[Prediction]:
     answers = predictor.predict_all(recordings)
-    for _, answer in tqdm(answers, doing, count, unit="clip", disable=None, leave=False):
+    for answer in tqdm(answers, doing, count, unit="clip", disable=None, leave=False):
         if isinstance(answer, InputError):
             raise answer
         yield answer

@@ -4,11 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from speechbrain_protos import __version__
 from speechbrain_protos.factors.coding import Factor
 from speechbrain_protos.factors.vocabulary import VOCABULARY
-from speechbrain_protos.model.architecture import Architecture
-from speechbrain_protos.model.rejection import Rejection
+from speechbrain_protos.losses.aam import COSINE_SCALE
+from speechbrain_protos.runtime.spec import ModelSpec
 
 MODEL_FORMAT = 2
 
@@ -17,16 +16,31 @@ Prototypes = Literal["fixed", "learnt", "means"]
 """Where the classes lie: at fixed prototypes, at learnt ones, or at their training means."""
 
 
-class Hearing(BaseModel):
-    """How much of a recording the model listens to, in seconds."""
+class EncoderSpec(BaseModel):
+    name: str  # one of ours, or "module:Class" for a user's own
+    arguments: dict[str, Any]
+    frozen: bool
 
-    least: float  # a shorter sound is heard with its surroundings, up to this length
-    longest: float  # sounds spread over more than this may be separate events
-    shortest: float = 0.0  # a briefer event is a click, and no class
-    untouched: float = 0.0  # a recording up to this long is heard whole
-    steady: bool | None = None  # whether some class is a steady sound, such as rain; None: unknown
-    noise: bool = False  # whether some class is featureless noise
-    room_db: float = -50.0  # a steady sound quieter than this is the room, and no class
+
+class Architecture(BaseModel):
+    """What a network is built from."""
+
+    encoder: EncoderSpec
+    num_classes: int
+    dim: int
+    projected: bool  # if not, the embedding is the encoder's own vector
+    hidden_dim: int = 0
+    dropout: float = 0.0
+    variational: bool = False
+    factor_dim: int = 0
+    prosody: dict[str, int] = {}  # the leading factors that the prosody branch reads, with widths
+    measures: dict[str, Any] | None = None  # the arguments of a `MeasuredFactors` branch
+    head: str = "linear"
+    bias: bool = True
+    cosine_scale: float = COSINE_SCALE
+    prototypes_per_class: int = 1
+    relevance_rank: int | None = None
+    novelty_rank: int | None = None  # the principal components of its `Novelty`, if it has one
 
 
 class RidgeSpec(BaseModel):
@@ -40,17 +54,12 @@ class RidgeSpec(BaseModel):
     sums_sha256: str = ""  # empty if its author left the sums out
 
 
-class Description(BaseModel):
+class Description(ModelSpec):
+    remedy = "Copy it again, or rerun the training command, which exports it anew."
+
     format: int = MODEL_FORMAT
-    written_by: str = f"speechbrain-protos {__version__}"
-    labels: list[str]
-    objective: str
     architecture: Architecture
     prototypes: Prototypes
-    whole_seconds: float  # a longer recording is read in windows
-    window_seconds: float
-    hearing: Hearing
-    rejection: Rejection
     factors: list[Factor] = []
     measured_factors: list[str] = []  # those that `explain` can measure by itself
     # For each numeric factor and class, the training clips' 10th, 50th and 90th percentiles.
@@ -66,11 +75,10 @@ class Description(BaseModel):
             return VOCABULARY[factor].words, VOCABULARY[factor].unit
         return factor.replace("_", " "), ""
 
-
-def migrated(content: dict[str, Any]) -> dict[str, Any]:
-    """The content of an earlier format's `model.json`, as this one has it."""
-    if content["format"] == 1:  # of its training clips, it kept only the median length
-        typical = content["window_seconds"]
-        hearing = {"least": typical, "longest": 2 * typical, "untouched": 1.75 * typical}
-        content = content | {"hearing": hearing}
-    return content
+    @classmethod
+    def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
+        if content["format"] == 1:  # of its training clips, it kept only the median length
+            typical = content["window_seconds"]
+            hearing = {"least": typical, "longest": 2 * typical, "untouched": 1.75 * typical}
+            content = content | {"hearing": hearing}
+        return content

@@ -11,17 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import validate_repo_id
-from pydantic import ValidationError
 from torch import Tensor
 from yaml import YAMLError
 
 from speechbrain_protos import encoders
 from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.encoders.base import Encoder
-from speechbrain_protos.errors import InputError, check_format, first_line
-from speechbrain_protos.files import atomic_folder, file_digest, read_json, write_json, write_text
-from speechbrain_protos.model.architecture import EncoderSpec
-from speechbrain_protos.model.description import MODEL_FORMAT, Description, migrated
+from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.files import atomic_folder, file_digest, write_json, write_text
+from speechbrain_protos.model.description import Description, EncoderSpec
 from speechbrain_protos.model.measured import MEASURES, MeasuredFactors
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Sums
@@ -86,34 +84,21 @@ def load_model(source: str | Path, trust: bool = False) -> Model:
 
 
 def read_description(folder: Path, name: str = DESCRIPTION) -> Description:
-    path = folder / name
-    try:
-        content = read_json(path)
-        check_format(path.parent, content["format"], MODEL_FORMAT)
-        description = Description.model_validate(migrated(content))
-    except InputError:
-        raise
-    except ValidationError as error:
-        field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise _damaged(path, f"{field} is missing or wrong") from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise _damaged(path, first_line(error)) from None
+    description = Description.read(path := folder / name)
     if len(description.labels) != description.architecture.num_classes:
-        raise _damaged(path, "it lists the wrong number of labels")
+        raise Description.damaged(path, "it lists the wrong number of labels")
     return description
 
 
 def read_weights(folder: Path, description: Description) -> dict[str, Tensor]:
-    path = folder / WEIGHTS
-    if not path.is_file():
-        raise _damaged(path, "it is missing")
-    if file_digest(path) != description.weights_sha256:
-        raise _damaged(path, "its checksum is not the one in model.json")
+    path = Description.checked(folder / WEIGHTS, description.weights_sha256)
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
         return {"head.temperature": torch.tensor(1.0)} | weights  # format 1 had it only for LVQ
     except (RuntimeError, TypeError, pickle.UnpicklingError) as error:
-        raise _damaged(path, f"it does not fit model.json ({first_line(error)})") from None
+        raise Description.damaged(
+            path, f"it does not fit model.json ({first_line(error)})"
+        ) from None
 
 
 def read_sums(folder: Path, description: Description) -> Sums:
@@ -129,8 +114,7 @@ def read_sums(folder: Path, description: Description) -> Sums:
             f"This model came without its sums, {SUMS}, so it can't be taught. Ask its author "
             "for them, or train on all the classes' clips with --objective ridge."
         )
-    if file_digest(path) != description.ridge.sums_sha256:
-        raise _damaged(path, "its checksum is not the one in model.json")
+    Description.checked(path, description.ridge.sums_sha256)
     return Sums(**{k: v.double() for k, v in torch.load(path, weights_only=True).items()})
 
 
@@ -147,7 +131,7 @@ def load_network(description: Description, folder: Path, trust: bool) -> Network
         raise
     except (RuntimeError, KeyError, TypeError, ValueError) as error:
         reason = f"it does not fit model.json ({first_line(error)})"
-        raise _damaged(folder / WEIGHTS, reason) from None
+        raise Description.damaged(folder / WEIGHTS, reason) from None
     return network.eval().requires_grad_(False)
 
 
@@ -210,10 +194,3 @@ def _copy(files: dict[Path, Path], folder: Path) -> None:
     for name, path in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, folder / name)
-
-
-def _damaged(path: Path, reason: str) -> InputError:
-    return InputError(
-        f"The model in {path.parent} is damaged: {path.name}: {reason}. Copy it again, or rerun "
-        "the training command, which exports it anew."
-    )

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, linear, normalize
 
 from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.lvq.head import METRICS, LVQHead
-from speechbrain_protos.model.architecture import Architecture
+from speechbrain_protos.model.description import Architecture
 
 HEADS: dict[str, type["Head"]] = {}
 _SHRINKAGE, _SPARSITY = 0.2, 1.0  # the penalties on a named head's weights

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from speechbrain_protos.encoders.base import Encoder, Features
 from speechbrain_protos.encoders.prosody import ProsodyCoder, ProsodyEncoder
-from speechbrain_protos.model.architecture import Architecture
+from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.measured import MeasuredFactors
-from speechbrain_protos.model.rejection import Novelty
+from speechbrain_protos.model.novelty import Novelty
 
 
 class Output(NamedTuple):
@@ -72,6 +72,10 @@ class Network(nn.Module):
         self.register_buffer("prototypes", torch.zeros(architecture.num_classes, architecture.dim))
 
     @property
+    def device(self) -> torch.device:
+        return self.prototypes.device
+
+    @property
     def encoders(self) -> list[Encoder]:
         return [part for part in (self.encoder, self.prosody, self.measures) if part is not None]
 
@@ -112,11 +116,16 @@ class Network(nn.Module):
             sample = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
         return Output(embeddings, self.head(sample), log_variance, vectors)
 
-    def strangeness(self, output: Output) -> Tensor:
-        """[B]; the higher, the less a clip is like any class."""
+    def heard(self, wavs: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:
+        """The fields of the runtime's `Heard`."""
+        embeddings, _, _, vectors = self.hear(wavs, lengths)
         if self.novelty is None:
-            return self.distances(output.embeddings).amin(dim=1)
-        return self.novelty(output.vectors, output.embeddings)
+            return embeddings, self.distances(embeddings).amin(dim=1)
+        return embeddings, self.novelty(vectors, embeddings)
+
+    def decided(self, embeddings: Tensor) -> tuple[Tensor, ...]:
+        """The fields of the runtime's `Decided`."""
+        return self.head(embeddings), self.distances(embeddings).amin(dim=1)
 
     def class_part(self, vectors: Tensor) -> Tensor:
         """The dimensions that no named factor takes, or all of them in a glass box."""

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from speechbrain_protos.analysis.verification import TARGET_PRIOR, error_rates
 from speechbrain_protos.errors import some
 from speechbrain_protos.files import write_csv
 from speechbrain_protos.inference.evaluation import Evaluation, Verification
 from speechbrain_protos.reporting import plots, sections
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
+from speechbrain_protos.scoring.metrics import TARGET_PRIOR, error_rates
 
 
 def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
     """Write the files, and return the scores in words."""
-    results, known, everything = evaluation
+    results, known, everything, rejected = evaluation
     lines = [sections.in_words(results["test"])]
     page = Page(results["data"]["name"], f"{len(everything.clips)} clips, by the model {model}")
     sections.scores(page, results)
@@ -31,7 +31,7 @@ def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
     sections.robustness(page, results["robustness"])
     sections.mistakes(page, known)
     page.write(folder / "report.html")
-    write_predictions(folder, everything)
+    write_predictions(folder, everything, rejected=rejected.tolist())
     write_results(folder, results)
     return "\n".join(lines)
 

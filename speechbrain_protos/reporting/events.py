@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.files import csv_line
-from speechbrain_protos.inference.detection import Event
+from speechbrain_protos.runtime.detection import Event
 
 
 class Format(NamedTuple):

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 from tabulate import tabulate
-from torch import Tensor
 
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.explain.counterfactuals import EDITS, edited
+from speechbrain_protos.explain.explanation import MOST_AGAINST, MOST_FOR, reading
 from speechbrain_protos.factors.measures import pitch_contour
 from speechbrain_protos.factors.vocabulary import in_figures
-from speechbrain_protos.inference.edits import EDITS, edited
-from speechbrain_protos.inference.explanation import MOST_AGAINST, MOST_FOR, reading
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
 
@@ -58,8 +57,8 @@ def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> N
         player = Player.of(Clip(file, "", *span))
         page.cards([(_answer(explanation), heard, player, False)])
         if wav is not None:
-            contour = pitch_contour(wav.numpy(), SAMPLE_RATE)
-            figure = plots.spectrogram(wav.numpy(), contour, explanation["moments"])
+            contour = pitch_contour(wav, SAMPLE_RATE)
+            figure = plots.spectrogram(wav, contour, explanation["moments"])
             page.figure(figure, "The spectrogram, the pitch and the moments that mattered", True)
             page.text(_best_moment(explanation))
         if "factors" in explanation:
@@ -98,7 +97,7 @@ def _best_moment(explanation: Explanation) -> str:
     )
 
 
-def _edits(explanation: Explanation, wav: Tensor) -> Iterator[tuple[str, str, Player, bool]]:
+def _edits(explanation: Explanation, wav: np.ndarray) -> Iterator[tuple[str, str, Player, bool]]:
     for edit, samples in zip(explanation["edits"], edited(wav).values(), strict=True):
         title, how = f"{edit['name'].capitalize()} → {_answer(edit)}", EDITS[edit["name"]][0]
         yield title, how, Player.of_samples(samples), edit["label"] != explanation["label"]

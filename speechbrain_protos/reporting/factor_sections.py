@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from speechbrain_protos.analysis.answers import Split
-from speechbrain_protos.analysis.contributions import centred, dimension_shares, relevance
-from speechbrain_protos.analysis.metrics import class_means
 from speechbrain_protos.factors.coding import dimension_names, spans
 from speechbrain_protos.factors.vocabulary import in_figures
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
+from speechbrain_protos.scoring.contributions import centred, dimension_shares, relevance
+from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.scoring.scored import Scored
 
 _UNUSED_SHARE = 0.01
 _CLASSES_SHOWN = 20
@@ -26,8 +26,8 @@ def factor_sections(
     page: Page,
     model: Model,
     results: dict[str, Any],
-    train: Split,
-    test: Split,
+    train: Scored,
+    test: Scored,
     joint: Mapping[str, np.ndarray],
 ) -> None:
     description, figures = model.description, results["explanation"]
@@ -60,7 +60,7 @@ def what_is_named(results: dict[str, Any]) -> str:
     )
 
 
-def _profiles(page: Page, description: Description, train: Split) -> None:
+def _profiles(page: Page, description: Description, train: Scored) -> None:
     labels, profiles = description.labels[:_CLASSES_SHOWN], description.profiles
     factors = [factor for factor in description.factors if factor.name in profiles]
     medians = [
@@ -132,7 +132,7 @@ def _levels(page: Page, description: Description, joint: Mapping[str, np.ndarray
     page.figure(plots.heat_maps(tables, description.labels), "Joint probability of class and level")
 
 
-def _relevance(page: Page, model: Model, test: Split) -> None:
+def _relevance(page: Page, model: Model, test: Scored) -> None:
     network, description = model
     names, shape = description.labels, network.architecture
     weight = network.head.calibrated_weight.detach().cpu()

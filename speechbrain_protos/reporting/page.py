@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import soundfile
-from torch import Tensor
 
 from speechbrain_protos import __version__
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
@@ -30,9 +30,9 @@ class Player(NamedTuple):
         return cls.of_samples(load_audio(clip.path, clip.start, min(clip.end or last, last)))
 
     @classmethod
-    def of_samples(cls, samples: Tensor) -> "Player":
+    def of_samples(cls, samples: np.ndarray) -> "Player":
         samples, sound = samples[: PLAYED_SECONDS * SAMPLE_RATE], io.BytesIO()
-        soundfile.write(sound, samples.clamp(-1, 1).numpy(), SAMPLE_RATE, format="MP3")
+        soundfile.write(sound, samples.clip(-1, 1), SAMPLE_RATE, format="MP3")
         return cls(_data_url("audio/mpeg", sound.getvalue()))
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from speechbrain_protos import __version__
-from speechbrain_protos.analysis.answers import Answers
 from speechbrain_protos.files import atomic_file, csv_line, write_json
+from speechbrain_protos.scoring.scored import Scored
 
 RESULTS_FORMAT = 1
 
@@ -18,20 +18,22 @@ def write_results(folder: Path, results: dict[str, Any]) -> None:
     write_json(folder / "results.json", stamp | finite)
 
 
-def write_predictions(folder: Path, answers: Answers, ids: Sequence[object] = ()) -> None:
-    """With a recipe's `ids`, each row also has its id and its speaker or group."""
-    has_segments = any(clip.start or clip.end is not None for clip in answers.clips)
+def write_predictions(
+    folder: Path, scored: Scored, ids: Sequence[object] = (), **more: Sequence[object]
+) -> None:
+    """With a recipe's `ids`, each row also has its id and its group. `more` are columns."""
+    has_segments = any(clip.start or clip.end is not None for clip in scored.clips)
     columns = ["path", "label", "predicted", "probability", "correct"]
-    columns += ["start", "end"] * has_segments + ["id", "group"] * bool(ids)
-    labels = answers.labels.tolist()
-    guessed = zip(answers.clips, answers.guesses.tolist(), answers.confidence.tolist(), strict=True)
+    columns += ["start", "end"] * has_segments + ["id", "group"] * bool(ids) + list(more)
+    labels = scored.labels.tolist()
+    guessed = zip(scored.clips, scored.guesses.tolist(), scored.confidence.tolist(), strict=True)
     with (
         atomic_file(folder / "predictions.csv") as partial,
         partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
     ):
         file.write(csv_line(columns))
         for row, (clip, guess, probability) in enumerate(guessed):
-            name = answers.names[guess]
+            name = scored.names[guess]
             cells = [str(clip.path), clip.label, name, probability, int(guess == labels[row])]
             cells += [clip.start, clip.end] * has_segments + ([ids[row], clip.group] if ids else [])
-            file.write(csv_line(cells))
+            file.write(csv_line([*cells, *(column[row] for column in more.values())]))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from speechbrain_protos.analysis.answers import Answers, Split
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.heads import MetricHead
@@ -14,15 +13,15 @@ from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting import plots, sections
 from speechbrain_protos.reporting.factor_sections import factor_sections
 from speechbrain_protos.reporting.page import Page, Player
+from speechbrain_protos.scoring.scored import Scored
 
 
 def write_report(
     folder: Path,
     model: Model,
     results: dict[str, Any],
-    answers: Answers,
-    train: Split,
-    test: Split,
+    train: Scored,
+    test: Scored,
     joint: Mapping[str, np.ndarray],
     doubted: Sequence[tuple[Clip, str]],
 ) -> None:
@@ -39,8 +38,8 @@ def write_report(
         f"{data['valid']} validation and {data['test']} test clips{fold}.",
     )
     sections.scores(page, results)
-    sections.classes(page, answers)
-    sections.confusion(page, answers)
+    sections.classes(page, test)
+    sections.confusion(page, test)
     if model.description.factors:
         factor_sections(page, model, results, train, test, joint)
     sections.robustness(page, results["robustness"])
@@ -51,12 +50,12 @@ def write_report(
         _learnt_metric(page, head, model.description.labels, train, test)
     elif shape.dim > shape.factor_dim:
         _embeddings(page, model, test)
-    sections.mistakes(page, answers)
+    sections.mistakes(page, test)
     sections.doubts(page, doubted)
     page.write(folder / "report.html")
 
 
-def _embeddings(page: Page, model: Model, test: Split) -> None:
+def _embeddings(page: Page, model: Model, test: Scored) -> None:
     network, description = model
     stars = "the prototypes" if description.prototypes == "fixed" else "the training clips' means"
     page.section(
@@ -77,7 +76,7 @@ def _embeddings(page: Page, model: Model, test: Split) -> None:
 
 
 def _learnt_metric(
-    page: Page, head: MetricHead, names: list[str], train: Split, test: Split
+    page: Page, head: MetricHead, names: list[str], train: Scored, test: Scored
 ) -> None:
     matrix = head.relevance_matrix().numpy(force=True)
     page.section(

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from speechbrain_protos.analysis.answers import Answers
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
+from speechbrain_protos.scoring.scored import Scored
 
 _MISTAKES = 12
 
@@ -22,6 +22,7 @@ def scores(page: Page, results: dict[str, Any]) -> None:
             f"{tested} accuracy": percent(test["accuracy"]),
             "its 95% interval": interval(test),
             "unweighted average recall": percent(test["uar"]),
+            "pair EER of the embeddings": percent(test["pair_eer"]),
             "calibration error": percent(test["calibration_error"]),
             **({"validation accuracy": percent(valid["accuracy"])} if valid else {}),
         }
@@ -49,8 +50,8 @@ def in_words(test: dict[str, float]) -> str:
     return text
 
 
-def classes(page: Page, answers: Answers) -> None:
-    rows = sorted(answers.by_class().items(), key=lambda row: row[1]["recall"] or 0)
+def classes(page: Page, scored: Scored) -> None:
+    rows = sorted(scored.by_class().items(), key=lambda row: row[1]["recall"] or 0)
     untested = [name for name, row in rows if not row["count"]]
     rows = [(name, row) for name, row in rows if row["count"]]
     cut = f" Only the {plots.MOST_NAMES} worst are shown." * (len(rows) > plots.MOST_NAMES)
@@ -88,8 +89,8 @@ def doubts(page: Page, doubted: Sequence[tuple[Clip, str]]) -> None:
         page.table(["listen", "its label", "sounds like", "file"], rows)
 
 
-def confusion(page: Page, answers: Answers) -> None:
-    names, truth, guess = answers.names, answers.labels.numpy(), answers.guesses.numpy()
+def confusion(page: Page, scored: Scored) -> None:
+    names, truth, guess = scored.names, scored.labels.numpy(), scored.guesses.numpy()
     errors = np.bincount(truth[truth != guess], minlength=len(names))
     shown = np.sort(np.argsort(-errors, kind="stable")[: plots.MOST_NAMES])
     counts = np.stack([np.bincount(guess[truth == c], minlength=len(names))[shown] for c in shown])
@@ -100,9 +101,9 @@ def confusion(page: Page, answers: Answers) -> None:
     page.figure(figure, "Confusion matrix of the test clips")
 
 
-def mistakes(page: Page, answers: Answers) -> None:
-    names, clips, labels, _, confidence = answers
-    guesses = answers.guesses.tolist()
+def mistakes(page: Page, scored: Scored) -> None:
+    names, clips, labels, confidence = scored.names, scored.clips, scored.labels, scored.confidence
+    guesses = scored.guesses.tolist()
     wrong = [i for i in confidence.argsort(descending=True).tolist() if guesses[i] != labels[i]]
     if not wrong:
         page.section("Worst mistakes", "There were none on the test clips.")

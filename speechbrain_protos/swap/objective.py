@@ -9,7 +9,6 @@ from speechbrain import Stage
 from torch import Tensor
 from tqdm import tqdm
 
-from speechbrain_protos.analysis.readout import joint_probability
 from speechbrain_protos.config.settings import Settings, user_cache
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
@@ -20,6 +19,7 @@ from speechbrain_protos.losses import CenterLoss
 from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.model.objectives import OBJECTIVES, Shape, class_prototypes
 from speechbrain_protos.prototypes import codebooks
+from speechbrain_protos.scoring.readout import joint_probability
 from speechbrain_protos.swap.options import NONE, SwapOptions
 from speechbrain_protos.swap.record import Record
 from speechbrain_protos.swap.splits import RecipeSplit, random_state_kept

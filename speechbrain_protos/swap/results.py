@@ -11,13 +11,13 @@ import numpy as np
 import speechbrain as sb
 import torch
 
-from speechbrain_protos.analysis.answers import Answers
-from speechbrain_protos.analysis.metrics import interval
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.files import atomic_file, read_json, write_json
 from speechbrain_protos.reporting import plots, sections
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
+from speechbrain_protos.scoring.metrics import interval
+from speechbrain_protos.scoring.scored import Scored as Answers
 from speechbrain_protos.swap.discover import find_label_names, hparam, run_folder
 from speechbrain_protos.swap.options import ADDED, NONE, SwapOptions
 from speechbrain_protos.swap.record import Record
@@ -69,7 +69,9 @@ class Results:
     ) -> None:
         names, epochs = find_label_names(self.brain, scored.num_classes), self._epochs()
         clips = _Clips(scored, names, split, hparam(self.brain, "sample_rate", 16_000))
-        answers = Answers(names, clips, scored.labels, scored.guesses, scored.confidence)
+        answers = Answers(
+            names, clips, scored.labels, scored.guesses, scored.confidence, torch.empty(0)
+        )
         results = {
             "objective": self.options.objective,
             "stage": stage,

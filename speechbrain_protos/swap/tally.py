@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechbrain_protos.analysis import metrics
+from speechbrain_protos.scoring import metrics
 from speechbrain_protos.swap.objective import levels_in
 from speechbrain_protos.swap.record import Record
 
@@ -87,7 +87,8 @@ class Tally:
         if not self.sample:
             return {}
         labels, embeddings = (torch.tensor(np.array(c)) for c in zip(*self.sample, strict=True))
+        pairs: Any = {"pair_eer": metrics.pair_eer(embeddings, labels) or 0.0}
         if not self.record.prototypes:
-            return metrics.geometry(embeddings, labels, None)
+            return pairs | metrics.geometry(embeddings, labels, None)
         prototypes = torch.tensor(self.record.prototypes)
-        return metrics.geometry(embeddings[:, -prototypes.shape[1] :], labels, prototypes)
+        return pairs | metrics.geometry(embeddings[:, -prototypes.shape[1] :], labels, prototypes)

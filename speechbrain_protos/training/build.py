@@ -14,7 +14,7 @@ from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss
-from speechbrain_protos.model.architecture import Architecture
+from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.folder import describe_encoder
 from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.measured import MeasuredFactors

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from speechbrain_protos.analysis.answers import Split
-from speechbrain_protos.analysis.metrics import class_means
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.vectors import Vectors
+from speechbrain_protos.data.ridge_cv import Vectors
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.model.ridge import Ridge, set_solution
+from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.training.build import Learner
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
@@ -32,18 +32,21 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
     def scaled(index: int) -> Tensor:
         return projection.scaled(examples.vectors(index))
 
-    def embedded(indices: list[int]) -> Split:
+    def embedded(indices: list[int]) -> Scored:
         parts = (indices[first : first + 1_024] for first in range(0, len(indices), 1_024))
-        return run.split(
-            indices, torch.cat([network(examples[p].features).embeddings for p in parts])
+        return run.scored(
+            indices,
+            torch.cat([network(examples[p].features).embeddings for p in parts]),
+            network.head,
         )
 
     vectors = Vectors(splits.train, scaled, data.labels, data.groups)
     ridge, penalty, indices, embeddings = _solved(vectors, prototypes, data, run.settings)
-    held_out = run.split(indices, embeddings)
     set_solution(network, ridge, penalty)
-    network.head.calibrate(held_out.embeddings, held_out.labels)
-    valid = embedded(splits.valid) if splits.valid else held_out
+    network.head.calibrate(embeddings, data.labels[indices])
+    valid = (
+        embedded(splits.valid) if splits.valid else run.scored(indices, embeddings, network.head)
+    )
     parts = embedded(sample), valid, embedded(splits.test)
     return Trained(network.to(run.device), examples, "fixed", *parts, [], 0, (ridge.sums, penalty))
 
@@ -51,10 +54,10 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
 def as_glass_box(run: Run, learner: Learner, examples: Examples) -> Trained:
     network, splits, codes = learner.network.eval(), run.splits, run.codes
     run.solve_named_part(learner)
-    parts = run.data.sample(splits.train), splits.valid, splits.test
-    train, valid, test = (run.split(part, codes[part]) for part in parts)
     if splits.valid:
-        network.head.calibrate(valid.embeddings, valid.labels)
+        network.head.calibrate(codes[splits.valid], run.data.labels[splits.valid])
+    parts = run.data.sample(splits.train), splits.valid, splits.test
+    train, valid, test = (run.scored(part, codes[part], network.head) for part in parts)
     network.prototypes.copy_(class_means(train.embeddings, train.labels, len(run.data.names)))
     held_out = valid if splits.valid else None
     return Trained(network.to(run.device), examples, "means", train, held_out, test, [])

@@ -20,7 +20,7 @@ from speechbrain_protos.encoders.weights import loading
 from speechbrain_protos.errors import InputError, first_line, unknown_name
 from speechbrain_protos.files import digest
 from speechbrain_protos.model.folder import copy_own_files, describe_encoder, stored_encoder
-from speechbrain_protos.training.initial import InitialModel
+from speechbrain_protos.training.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def build_encoder(
     hparams: Hparams,
     longest_seconds: float,
     shared: dict[str, Any],
-    initial: InitialModel | None = None,
+    initial: WarmStart | None = None,
 ) -> Encoder:
     """A fresh encoder, or for a frozen one of ours the one that an earlier run left in `shared`."""
     settings, encoder = hparams.settings, hparams.settings.encoder

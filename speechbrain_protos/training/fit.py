@@ -3,9 +3,9 @@
 import logging
 from typing import Any
 
-from speechbrain_protos.analysis.metrics import class_means
 from speechbrain_protos.distributed import on_main, world_size
 from speechbrain_protos.model.description import Prototypes
+from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.training.closed_form import as_glass_box, by_ridge
 from speechbrain_protos.training.output_folder import mark_unfinished
 from speechbrain_protos.training.publish import publish
@@ -37,14 +37,16 @@ def by_epochs(run: Run) -> Trained:
         on_main(lambda: mark_unfinished(run.settings))
     brain, splits = run.brain(), run.splits
     epoch, network = brain.train(splits.train, splits.valid), brain.network
-    train = run.split(sample := run.data.sample(splits.train), brain.embed(sample))
-    valid = run.split(splits.valid, brain.embed(splits.valid)) if splits.valid else None
-    test = run.split(splits.test, brain.embed(splits.test))
+    parts = run.data.sample(splits.train), splits.valid, splits.test
+    embedded = [(part, brain.embed(part)) if part else None for part in parts]
     brain.test(splits.test)
-    if network.head.has_prototypes and not valid:
+    if network.head.has_prototypes and not splits.valid:
         logger.warning("With no validation split, probabilities are calibrated on training.")
-    if network.head.has_prototypes or (valid and not run.data.first_release):
-        network.head.calibrate((valid or train).embeddings, (valid or train).labels)
+    if network.head.has_prototypes or (splits.valid and not run.data.first_release):
+        held_out: Any = embedded[1] or embedded[0]
+        network.head.calibrate(held_out[1], run.data.labels[held_out[0]])
+    train, valid, test = (part and run.scored(*part, network.head) for part in embedded)
+    assert train and test
     kind: Prototypes = "learnt" if network.head.has_prototypes else "means"
     centres = class_means(train.embeddings, train.labels, len(run.data.names))
     if (fixed := brain.learner.fixed_prototypes()) is not None:

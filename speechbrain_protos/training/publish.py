@@ -7,18 +7,18 @@ from typing import Any
 
 import torch
 
-from speechbrain_protos.analysis import metrics, readout
-from speechbrain_protos.analysis.answers import Answers, Split
 from speechbrain_protos.inference.evaluation import robustness
-from speechbrain_protos.inference.predictor import Predictor
+from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.description import Description, RidgeSpec
 from speechbrain_protos.model.folder import Model, save_model
-from speechbrain_protos.model.rejection import Rejection
 from speechbrain_protos.reporting.card import model_card
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.reporting.run_report import write_report
 from speechbrain_protos.reporting.summary import summary
-from speechbrain_protos.training.audit import doubted_labels
+from speechbrain_protos.runtime.predictor import Predictor
+from speechbrain_protos.runtime.spec import Rejection
+from speechbrain_protos.scoring import readout
+from speechbrain_protos.training.label_checks import doubted_labels
 from speechbrain_protos.training.rejection import encoder_vectors, fit_rejection
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
@@ -33,13 +33,14 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
     """`results.json` is written last: where it exists, the run is finished."""
     settings, folder = run.settings, run.settings.output_folder
     model = Model(trained.network.eval(), _describe(run, trained))
-    answers = trained.test.answers(model)
-    results = _results(run, trained, model, answers)
-    write_predictions(folder, answers)
+    results = _results(run, trained, model)
+    write_predictions(folder, trained.test)
     if not scores_only:
         vectors = encoder_vectors(trained)
         model.description.rejection = fit_rejection(trained, vectors)
-        results["robustness"] = robustness(Predictor(model), trained.test.clips)
+        results["robustness"] = robustness(
+            Predictor(model.description, TorchBackend(model.network)), trained.test.clips
+        )
         # A local path to the encoder's weights is nobody else's business.
         source = settings.encoder_source if model.network.encoder.pretrained else None
         base_model = source if source and not Path(source).exists() else None
@@ -47,7 +48,7 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
         save_model(folder / "model", model, lambda d: model_card(d, results, base_model), sums)
         doubted = doubted_labels(run.data, vectors)
         splits = trained.train, trained.test
-        write_report(folder, model, results, answers, *splits, run.factors.joint, doubted)
+        write_report(folder, model, results, *splits, run.factors.joint, doubted)
     write_results(folder, results)
     if not scores_only:
         logger.info("%s", summary(folder, results))
@@ -56,7 +57,7 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
 
 def _describe(run: Run, trained: Trained) -> Description:
     network, clips, valid, factors = trained.network, run.data.clips, trained.valid, run.factors
-    typical = statistics.median(run.takes[index].seconds for index in run.splits.train)
+    typical = statistics.median(run.segments[index].seconds for index in run.splits.train)
     ridge = None
     if trained.ridge:
         how = run.settings.model_dump(include={"balance", "find_sound"})
@@ -84,31 +85,24 @@ def _describe(run: Run, trained: Trained) -> Description:
     )
 
 
-def _results(run: Run, trained: Trained, model: Model, answers: Answers) -> dict[str, Any]:
+def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
     network, description = model
-
-    def scores(split: Split, answers: Answers) -> dict[str, float]:
-        embeddings, fixed = split.embeddings, None
-        if description.prototypes == "fixed":
-            embeddings, fixed = map(network.class_part, (embeddings, network.prototypes.cpu()))
-        return answers.scores() | metrics.geometry(embeddings, split.labels, fixed)
-
+    fixed = network.class_part(network.prototypes.cpu()) if trained.prototypes == "fixed" else None
     results = {
         "objective": description.objective,
         "encoder": network.architecture.encoder.name,
         "tiny": run.settings.tiny,
         "seed": run.settings.seed,
         "epoch": trained.epoch,
-        "test": scores(trained.test, answers),
-        "valid": scores(trained.valid, trained.valid.answers(model)) if trained.valid else None,
-        "classes": answers.by_class(),
-        "data": {
-            "name": run.data.corpus.name,
-            "labels": run.data.names,
-            "test_fold": run.data.test_fold(run.settings),
-            **{name: len(indices) for name, indices in run.splits._asdict().items()},
-            "skipped": run.data.findings.bad_clips,
-        },
+        **trained.test.results(
+            fixed,
+            name=run.data.corpus.name,
+            test_fold=run.data.test_fold(run.settings),
+            train=len(run.splits.train),
+            valid=len(run.splits.valid),
+            skipped=run.data.findings.bad_clips,
+        ),
+        "valid": trained.valid.scores(fixed) if trained.valid else None,
     }
     if description.factors:
         figures = readout.factor_figures(model, run.factors.joint, trained.train, trained.test)

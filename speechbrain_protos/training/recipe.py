@@ -11,8 +11,8 @@ from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.conflicts import warn_of_ignored
 from speechbrain_protos.training.fit import fit_and_publish
+from speechbrain_protos.training.ignored_settings import warn_of_ignored
 from speechbrain_protos.training.output_folder import begun, is_first_release, occupied
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe

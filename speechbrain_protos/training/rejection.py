@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechbrain_protos.analysis.metrics import class_means
-from speechbrain_protos.data.changes import in_room
-from speechbrain_protos.data.takes import MARGINS
-from speechbrain_protos.model.rejection import Novelty, Rejection
+from speechbrain_protos.data.perturbations import in_room
+from speechbrain_protos.data.segments import MARGINS
+from speechbrain_protos.model.novelty import Novelty
+from speechbrain_protos.runtime.spec import Rejection
+from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.training.trained import Trained
 
 _MOST_ROWS, _MOST_HELD_OUT = 4_096, 1_000
@@ -44,7 +45,7 @@ def fit_rejection(trained: Trained, vectors: dict[int, Tensor]) -> Rejection:
         _put_in_rooms(trained, held, rows, embeddings)
     novelty.standardise(rows, embeddings)
     confidence = network.head(embeddings.to(device)).softmax(dim=1).amax(dim=1)
-    rejection = Rejection.fit(novelty(rows, embeddings), confidence)
+    rejection = Rejection.fit(novelty(rows, embeddings).tolist(), confidence.tolist())
     network.novelty, network.architecture.novelty_rank = novelty.to(device), len(novelty.components)
     return rejection
 
@@ -62,10 +63,10 @@ def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embedding
     """Views ask for a model for real rooms, so every other held-out clip gets a quiet one."""
     network, examples, draw = trained.network, trained.examples, np.random.default_rng(0)
     for row in range(1, len(held), 2):
-        take, device = examples.takes[held[row]], examples.device
-        noisy = in_room(take.load().numpy(), draw.uniform(0, MARGINS), draw, draw.uniform(25, 45))
+        segment, device = examples.segments[held[row]], examples.device
+        noisy = in_room(segment.load(), draw.uniform(0, MARGINS), draw, draw.uniform(25, 45))
         heard = network.hear(torch.from_numpy(noisy).float()[None].to(device))
-        clean = network([(cache[take][None].to(device), None) for cache in examples.caches])
+        clean = network([(cache[segment][None].to(device), None) for cache in examples.caches])
         # Only the change counts, since a ridge model has been trained on the clip.
         embeddings[row] += (heard.embeddings - clean.embeddings)[0].cpu()
         rows[row] = heard.vectors[0]

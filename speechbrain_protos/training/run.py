@@ -7,42 +7,42 @@ from typing import Any
 
 from torch import Tensor
 
-from speechbrain_protos.analysis.answers import Split
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.factors import FactorTable, factor_values
-from speechbrain_protos.data.takes import (
+from speechbrain_protos.data.segments import (
     Backgrounds,
+    Segment,
     Sound,
-    Take,
     find_sounds,
     fit_hearing,
-    takes_of,
+    segments_of,
 )
 from speechbrain_protos.distributed import device_of, on_main, rank, world_size
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable, digest
-from speechbrain_protos.model.heads import NamedHead
+from speechbrain_protos.model.heads import Head, NamedHead
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
+from speechbrain_protos.scoring.scored import Scored, answers
 from speechbrain_protos.training.annealing import check_scheduler
-from speechbrain_protos.training.audit import views_hurt
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.build import Learner, build_learner, initialise, measured_factors
 from speechbrain_protos.training.encoder import build_encoder
-from speechbrain_protos.training.initial import InitialModel
+from speechbrain_protos.training.label_checks import views_hurt
 from speechbrain_protos.training.output_folder import (
     as_begun,
     begun,
     claim,
     own_code,
 )
+from speechbrain_protos.training.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
@@ -72,15 +72,15 @@ class Run:
 
         sounds = self._sounds() if settings.find_sound else None
         self.hearing = fit_hearing(data.clips, sounds, splits.train)
-        self.takes = takes_of(data.clips, sounds, self.hearing)
+        self.segments = segments_of(data.clips, sounds, self.hearing)
         self.backgrounds = Backgrounds(settings.backgrounds) if settings.backgrounds else None
-        self.initial = InitialModel(settings.init_from) if settings.init_from else None
-        longest = max(self.takes[index].seconds for index in splits.train)
+        self.initial = WarmStart(settings.init_from) if settings.init_from else None
+        longest = max(self.segments[index].seconds for index in splits.train)
         self.glass_box = self.objective.is_glass_box(settings.free_dim)
         encoder = None if self.glass_box else build_encoder(hparams, longest, shared, self.initial)
         values = {}
         if self.objective.uses_factors:
-            values = on_main(lambda: factor_values(settings, self.takes))
+            values = on_main(lambda: factor_values(settings, self.segments))
         self.factors = FactorTable(values, data, splits.train, settings)
         self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
         self.contents = self._contents(values)
@@ -92,13 +92,13 @@ class Run:
         assert self.factors.codes is not None
         return self.factors.codes.nan_to_num()
 
-    def cache(self, encoder: Encoder, views: Iterable[Take] = ()) -> FeatureCache:
+    def cache(self, encoder: Encoder, views: Iterable[Segment] = ()) -> FeatureCache:
         """The encoder's features of every clip, and of `views`."""
         cache = FeatureCache(self.settings.cache_folder, encoder)
         cache = self.shared.setdefault(str(cache.store.folder), cache)
         if isinstance(encoder, MeasuredFactors) and self.objective.measures:
-            cache.hold(self.takes, self.codes[:, None])
-        cache.fill([*self.takes, *views], encoder, self.device, self.progress)
+            cache.hold(self.segments, self.codes[:, None])
+        cache.fill([*self.segments, *views], encoder, self.device, self.progress)
         return cache
 
     def examples(self, encoders: list[Encoder], with_views: bool = True) -> Examples:
@@ -106,11 +106,13 @@ class Run:
         settings, (main, *branches) = self.settings, encoders
         count = settings.views * with_views
         seed = settings.split_seed  # so that a comparison's seeds share their features
-        views = {i: self.takes[i].views(count, seed, self.backgrounds) for i in self.splits.train}
+        views = {
+            i: self.segments[i].views(count, seed, self.backgrounds) for i in self.splits.train
+        }
         cached = [] if settings.trains_on_waveforms else [v for own in views.values() for v in own]
         caches = [self.cache(main, cached), *map(self.cache, branches)]
         labels, codes = self.data.labels, self.factors.codes
-        examples = Examples(self.takes, views, caches, labels, codes, settings, self.device)
+        examples = Examples(self.segments, views, caches, labels, codes, settings, self.device)
         if cached and main.frozen:
             # The objectives of a comparison need this check only once.
             key = digest(caches[0].store.folder, [view.key for view in cached], labels.tolist())
@@ -148,10 +150,18 @@ class Run:
             sample = self.data.sample(self.splits.train)
             head.solve(self.codes[sample], self.data.labels[sample])
 
-    def split(self, indices: list[int], embeddings: Tensor) -> Split:
+    def scored(self, indices: list[int], embeddings: Tensor, head: Head) -> Scored:
         clips = [self.data.clips[index] for index in indices]
         levels = {name: levels[indices] for name, levels in self.factors.levels.items()}
-        return Split(clips, self.data.labels[indices], embeddings, levels, indices)
+        return Scored(
+            self.data.names,
+            clips,
+            self.data.labels[indices],
+            *answers(head, embeddings),
+            embeddings,
+            indices=indices,
+            levels=levels,
+        )
 
     def _checked_splits(self) -> Splits:
         """The splits, once the settings are known to work with them and with each other."""

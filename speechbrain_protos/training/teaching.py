@@ -11,8 +11,8 @@ from speechbrain_protos.config.settings import user_cache
 from speechbrain_protos.corpora.splits import groups_of
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data, data_settings
-from speechbrain_protos.data.takes import find_sounds, takes_of
-from speechbrain_protos.data.vectors import Vectors
+from speechbrain_protos.data.ridge_cv import Vectors
+from speechbrain_protos.data.segments import find_sounds, segments_of
 from speechbrain_protos.distributed import device_of
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable
@@ -86,16 +86,18 @@ def teach(
     names = old + _new_labels(sorted({clip.label for clip in clips}), old)
     labels = torch.tensor([names.index(clip.label) for clip in clips])
     sounds = find_sounds(clips, cache_folder, progress=True) if spec.find_sound else None
-    takes = [
+    segments = [
         [t, *t.views(spec.views, spec.seed, None)]
-        for t in takes_of(clips, sounds, description.hearing)
+        for t in segments_of(clips, sounds, description.hearing)
     ]
     cache = FeatureCache(cache_folder, network.encoder)
-    cache.fill([take for own in takes for take in own], network.encoder, device_of(device), True)
+    cache.fill(
+        [segment for own in segments for segment in own], network.encoder, device_of(device), True
+    )
     network.cpu()
 
     def raw(index: int) -> Tensor:
-        return torch.cat([cache[take] for take in takes[index]])
+        return torch.cat([cache[segment] for segment in segments[index]])
 
     everyone = range(len(clips))
     heard = torch.cat(
@@ -122,7 +124,7 @@ def teach(
         lessons.append(Lesson(names[label], int((labels == label).sum()), is_new, recall, like))
 
     _grow(network, description, names, ridge, torch.cat([raw(i) for i in everyone[:1_000]]))
-    longest = max(own[0].seconds for own in takes) + 0.1
+    longest = max(own[0].seconds for own in segments) + 0.1
     description.whole_seconds = max(description.whole_seconds, longest)
     for sound in sounds or ():
         description.hearing.shortest = min(description.hearing.shortest, sound.end - sound.start)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from speechbrain_protos.analysis.answers import Split
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.model.description import Prototypes
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.training.progress import Epoch
 
 
@@ -14,9 +14,9 @@ class Trained(NamedTuple):
     network: Network
     examples: Examples
     prototypes: Prototypes
-    train: Split  # a sample of a large one
-    valid: Split | None  # as a model that never saw these clips embeds them
-    test: Split
+    train: Scored  # a sample of a large one
+    valid: Scored | None  # as a model that never saw these clips embeds them
+    test: Scored
     history: list[Epoch]
     epoch: int = 0  # the one that the network holds
     ridge: tuple[Sums, float] | None = None  # with its penalty

@@ -7,6 +7,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 CALIBRATION_BINS = 10
+TARGET_PRIOR = 0.01  # of minDCF, with equal costs, as in VoxCeleb and SpeechBrain
+_PAIRED_CLIPS, _PAIRED_CLASSES = 1_500, 300
+_GEOMETRY_CLASSES = 1_000  # all their pairs are compared
 _PRIOR_CORRELATION, _PRIOR_GROUPS = 0.1, 3
 
 
@@ -85,6 +88,8 @@ def geometry(embeddings: Tensor, labels: Tensor, prototypes: Tensor | None) -> d
     `prototype_distance` is the mean distance from a clip to its fixed prototype, over the
     prototypes' mean length.
     """
+    kept = torch.isin(labels, labels.unique()[:_GEOMETRY_CLASSES])
+    embeddings, labels = embeddings[kept], labels[kept]
     present, dense = labels.unique(return_inverse=True)
     means = class_means(embeddings, dense, len(present))
     figures = {}
@@ -98,3 +103,48 @@ def geometry(embeddings: Tensor, labels: Tensor, prototypes: Tensor | None) -> d
         distance = (embeddings - prototypes[labels]).norm(dim=1).mean()
         figures["prototype_distance"] = (distance / prototypes.norm(dim=1).mean()).item()
     return figures
+
+
+def pair_eer(embeddings: Tensor, labels: Tensor) -> float | None:
+    """The equal error rate of telling, by their cosine, whether two clips are of one class.
+
+    It is over all pairs of a seeded sample of the clips. None if there is only one kind of pair.
+
+    >>> pair_eer(torch.tensor([[1.0, 0], [2, 1], [0, 1]]), torch.tensor([0, 0, 1]))
+    0.0
+    """
+    draw = np.random.default_rng(0)
+    # From few enough classes that many pairs are of one class.
+    classes = draw.permutation(labels.unique().numpy())[:_PAIRED_CLASSES]
+    rows = draw.permutation(np.flatnonzero(np.isin(labels.numpy(), classes)))[:_PAIRED_CLIPS]
+    points, own = normalize(embeddings[rows].float()).nan_to_num(), labels[rows].numpy()
+    first, second = np.triu_indices(len(rows), 1)
+    if (same := own[first] == own[second]).all() or not same.any():
+        return None
+    return verification_scores(same, (points @ points.T).numpy()[first, second])["eer"]
+
+
+def error_rates(same: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rates of false alarms and of misses, at each threshold."""
+    from sklearn.metrics import roc_curve  # slow to import
+
+    false_alarms, hits, thresholds = roc_curve(same, scores, drop_intermediate=False)
+    return false_alarms, 1 - hits, thresholds
+
+
+def verification_scores(same: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    """`min_dcf` is SpeechBrain's. Papers divide it by the prior, as `min_dcf_normalised` does.
+
+    >>> verification_scores(np.array([1, 1, 0, 0]), np.array([0.9, 0.4, 0.6, 0.1]))["eer"]
+    0.5
+    """
+    false_alarms, misses, thresholds = error_rates(same, scores)
+    equal = 1 + np.abs(false_alarms - misses)[1:].argmin()  # the first threshold is infinite
+    cost = float((TARGET_PRIOR * misses + (1 - TARGET_PRIOR) * false_alarms).min())
+    return {
+        "count": len(same),
+        "eer": float(false_alarms[equal] + misses[equal]) / 2,
+        "threshold": float(thresholds[equal]),
+        "min_dcf": cost,
+        "min_dcf_normalised": cost / TARGET_PRIOR,
+    }

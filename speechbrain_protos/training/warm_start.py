@@ -13,7 +13,7 @@ from speechbrain_protos.model.network import Network
 logger = logging.getLogger(__name__)
 
 
-class InitialModel:
+class WarmStart:
     def __init__(self, source: str):
         self.source, self.folder = source, locate(source)
         self.description = read_description(self.folder)

@@ -2,24 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from speechbrain_protos.audio import SAMPLE_RATE, read_blocks
-from speechbrain_protos.audio.samples import resample_blocks
-from speechbrain_protos.data import activity
-from speechbrain_protos.data.activity import FRAME, FRAME_SECONDS
-from speechbrain_protos.inference.listening import Excerpt, checked_samples
-from speechbrain_protos.inference.predictor import USUAL_FALSE_REJECTION_RATE, Predictor
-from speechbrain_protos.model.description import Description
+from speechbrain_protos.runtime import vad
+from speechbrain_protos.runtime.listener import Excerpt
+from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE, Predictor
+from speechbrain_protos.runtime.spec import ModelSpec
+from speechbrain_protos.runtime.vad import FRAME, FRAME_SECONDS
 
 _HOPS = 4  # in a window
 _FLOOR_SECONDS = 10  # the noise floor is that of the recent past
-_BLOCK_SECONDS = 20
 _WEIGHT_OF_SURROUNDINGS = 0.75
 _DEPTH_DB = 25  # an event ends this far below its loudest frame
 
@@ -46,62 +40,43 @@ _Stream = Iterator[_Guess | float]
 """Guesses in order, and between them the time before which no later one can start."""
 
 
-def blocks_of(audio: Any, sample_rate: int) -> Iterator[Tensor]:
-    """A file, samples or chunks of samples, as blocks at 16 kHz."""
-    if isinstance(audio, str | Path):
-        held: list[Tensor] = []
-        for block in read_blocks(Path(audio)):
-            held.append(block)
-            if sum(map(len, held)) > _BLOCK_SECONDS * SAMPLE_RATE:  # so that the batches are full
-                yield torch.cat(held)
-                held = []
-        yield from [torch.cat(held)] if held else ()
-        return
-    chunks = [audio] if isinstance(audio, np.ndarray | Tensor) else audio
-    checked = (
-        checked_samples(chunk, sample_rate) for chunk in chunks if np.shape(chunk)[:1] != (0,)
-    )
-    pieces = (piece for chunk in checked for piece in chunk.split(_BLOCK_SECONDS * sample_rate))
-    yield from resample_blocks(pieces, sample_rate)
-
-
-def events(blocks: Iterable[Tensor], predictor: Predictor) -> Iterator[Event]:
+def events(blocks: Iterable[np.ndarray], predictor: Predictor) -> Iterator[Event]:
     """The events, in order. They do not depend on how the audio is cut into `blocks`."""
-    description = predictor.description
-    gap = description.window_seconds / _HOPS / 2
+    spec = predictor.spec
+    gap = spec.window_seconds / _HOPS / 2
 
     def guesses() -> _Stream:
-        for settled, windows in _windows(blocks, description):
-            for a in predictor.in_batches(iter(windows), description.window_seconds):
+        for settled, windows in _windows(blocks, spec):
+            for a in predictor.in_batches(iter(windows), spec.window_seconds):
                 yield _Guess(a.start, a.end, a.likeliest, a.probability, a.strangeness)
             yield settled
 
-    smoothed = _smoothed(guesses(), reach=description.window_seconds)
+    smoothed = _smoothed(guesses(), reach=spec.window_seconds)
     merged = _merged(smoothed, predictor.usual_threshold, gap)
-    least = description.rejection.least_probability(predictor.rate or USUAL_FALSE_REJECTION_RATE)
-    shortest = description.hearing.shortest
+    least = spec.rejection.least_probability(predictor.rate or USUAL_FALSE_REJECTION_RATE)
+    shortest = spec.hearing.shortest
     return (Event(*g[:4]) for g in merged if g.probability >= least and g.end - g.start >= shortest)
 
 
 def _windows(
-    blocks: Iterable[Tensor], description: Description
+    blocks: Iterable[np.ndarray], spec: ModelSpec
 ) -> Iterator[tuple[float, list[Excerpt]]]:
     """For each block, the windows worth hearing. Each is marked with the span of its sound."""
-    size, past = (round(s / FRAME_SECONDS) for s in (description.window_seconds, _FLOOR_SECONDS))
+    size, past = (round(s / FRAME_SECONDS) for s in (spec.window_seconds, _FLOOR_SECONDS))
     hop = max(1, size // _HOPS)
-    hearing = description.hearing
-    steady = description.window_seconds >= 2 if hearing.steady is None else hearing.steady
+    hearing = spec.hearing
+    steady = spec.window_seconds >= 2 if hearing.steady is None else hearing.steady
     room_db = hearing.room_db if steady else np.inf
-    wav, origin, first = torch.empty(0), 0, 0  # `wav` starts at the frame `origin`
-    powers = activity.band_powers([])
+    wav, origin, first = np.empty(0, np.float32), 0, 0  # `wav` starts at the frame `origin`
+    powers = vad.band_powers([])
 
     def window(first: int, at_edge: bool) -> list[Excerpt]:
         last = first + size - origin
         context = powers[max(0, last - size - past) : last]
         own = context[-size:].sum(axis=1)
-        if not len(own) or activity.decibels(own.max()) < activity.SILENT_DB:
+        if not len(own) or vad.decibels(own.max()) < vad.SILENT_DB:
             return []
-        active = activity.contrast(context)[-size:] > activity.CONTRAST_DB
+        active = vad.contrast(context)[-size:] > vad.CONTRAST_DB
         if active.any():
             active &= own > own[active].max() / 10 ** (_DEPTH_DB / 10)
             # A sound that is cut off by the window's edge is heard better by a neighbour.
@@ -109,7 +84,7 @@ def _windows(
             if abs(centre - 0.5) > 0.25 and not at_edge:
                 return []
             start, end = _around(active, int(np.argmax(own * active)), 0.3 * size)
-        elif activity.decibels(own.mean()) > room_db and (at_edge or first % (_HOPS * hop) == 0):
+        elif vad.decibels(own.mean()) > room_db and (at_edge or first % (_HOPS * hop) == 0):
             start, end = 0, len(own)
         else:
             return []
@@ -117,8 +92,8 @@ def _windows(
         return [Excerpt(next(times), next(times), wav[(last - size) * FRAME : last * FRAME])]
 
     for block in blocks:
-        wav = torch.cat([wav, block])
-        powers = np.concatenate([powers, activity.band_powers([wav[len(powers) * FRAME :]])])
+        wav = np.concatenate([wav, block])
+        powers = np.concatenate([powers, vad.band_powers([wav[len(powers) * FRAME :]])])
         found = []
         while first + size <= origin + len(powers):
             found += window(first, at_edge=first == 0)

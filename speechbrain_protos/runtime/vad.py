@@ -4,12 +4,9 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-import torch
-from scipy.ndimage import uniform_filter1d
-from torch import Tensor
 
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.model.description import Hearing
+from speechbrain_protos.runtime.spec import Hearing
 
 FRAME = 320  # samples
 FRAME_SECONDS = FRAME / SAMPLE_RATE
@@ -20,21 +17,26 @@ _FAINT_DB, _STRONG_DB = 35.0, 20.0  # below the loudest frame
 _MARGIN = 0.1  # seconds kept on each side, for soft onsets and decays
 _WORTH_CUTTING = 0.75  # a span longer than this share of a recording is taken as all of it
 _MOST_CANDIDATES = 8
+_WINDOW = np.hanning(FRAME + 1)[:-1].astype(np.float32)
 
 Span = tuple[float, float]
 """A start and an end, in seconds."""
 
 
-def band_powers(blocks: Iterable[Tensor]) -> np.ndarray:
+def band_powers(blocks: Iterable[np.ndarray]) -> np.ndarray:
     """[frames, bands] of the audio that comes in `blocks`."""
-    window, held, rows = torch.hann_window(FRAME), torch.empty(0), [np.empty((0, 4))]
+    held, rows = np.empty(0, np.float32), [np.empty((0, 4))]
     for block in blocks:
-        held = torch.cat([held, block])
-        if whole := len(held) // FRAME * FRAME:
-            power = torch.fft.rfft(held[:whole].reshape(-1, FRAME) * window).abs().double() ** 2
-            rows.append(np.add.reduceat(power.numpy(), _BAND_EDGES, axis=1))
-            held = held[whole:]
-    return np.concatenate(rows) * 2 / (FRAME * float(window.square().sum()))
+        held = np.concatenate([held, block])
+        rows.append(np.add.reduceat(_spectra(held), _BAND_EDGES, axis=1))
+        held = held[len(rows[-1]) * FRAME :]
+    return np.concatenate(rows) * 2 / (FRAME * np.square(_WINDOW).sum())
+
+
+def _spectra(wav: np.ndarray) -> np.ndarray:
+    """The power of each whole frame, [frames, bins]."""
+    frames = wav[: len(wav) // FRAME * FRAME].reshape(-1, FRAME)
+    return np.square(np.abs(np.fft.rfft(frames * _WINDOW)), dtype=np.float64)
 
 
 def decibels(power: np.ndarray) -> np.ndarray:
@@ -43,7 +45,8 @@ def decibels(power: np.ndarray) -> np.ndarray:
 
 def contrast(powers: np.ndarray) -> np.ndarray:
     """Each frame's height above the noise floor, in dB, in the band where it is highest."""
-    levels = decibels(uniform_filter1d(powers, 3, axis=0))
+    extended = np.concatenate([powers[:1], powers, powers[-1:]])
+    levels = decibels((extended[:-2] + powers + extended[2:]) / 3)
     audible = np.flatnonzero(decibels(powers.sum(axis=1)) > SILENT_DB - 20)
     if not len(audible):
         return np.zeros(len(powers))
@@ -57,16 +60,15 @@ def stands_out(powers: np.ndarray) -> bool:
     return bool(len(powers) and contrast(powers).max() > CONTRAST_DB)
 
 
-def is_noise(wav: Tensor) -> bool:
+def is_noise(wav: np.ndarray) -> bool:
     """In Gaussian noise of any colour, the logarithm of each frequency's power varies over time
     with a standard deviation of 1.28. A tone varies less, and events more."""
     if len(wav) < 10 * FRAME:
         return False
-    frames = wav.unfold(0, FRAME, FRAME) * torch.hann_window(FRAME)
-    power = torch.fft.rfft(frames)[:, 2:-1].abs().square() + 1e-20
-    power = power[:, power.mean(dim=0) > power.mean(dim=0).max() / 1e4]  # within its bandwidth
-    spread, share = power.log().std(dim=0), power.mean(dim=0)
-    steady = (power / share).mean(dim=1).std() < 1.9 / len(share) ** 0.5  # noise gives 1.4
+    power = _spectra(wav)[:, 2:-1] + 1e-20
+    power = power[:, power.mean(axis=0) > power.mean(axis=0).max() / 1e4]  # within its bandwidth
+    spread, share = np.log(power).std(axis=0, ddof=1), power.mean(axis=0)
+    steady = (power / share).mean(axis=1).std(ddof=1) < 1.9 / len(share) ** 0.5  # noise gives 1.4
     return bool(steady and (spread * share).sum() / share.sum() > 1.0)
 
 
@@ -121,6 +123,6 @@ def least_heard(lengths: Iterable[float], spans: Iterable[Span]) -> float:
     return round(clip if sound > 0.6 * clip else sound, 1)
 
 
-def cut(wav: Tensor, span: Span) -> Tensor:
+def cut(wav: np.ndarray, span: Span) -> np.ndarray:
     size = round((span[1] - span[0]) * SAMPLE_RATE)
     return wav[max(0, min(round(span[0] * SAMPLE_RATE), len(wav) - size)) :][:size]

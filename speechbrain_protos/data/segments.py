@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE, duration, find_audio, load_audio
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.data import activity, changes
-from speechbrain_protos.data.activity import Span
+from speechbrain_protos.data import perturbations
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest, file_digest
-from speechbrain_protos.model.description import Hearing
 from speechbrain_protos.parallel import map_ahead
+from speechbrain_protos.runtime import vad
+from speechbrain_protos.runtime.spec import Hearing
+from speechbrain_protos.runtime.vad import Span
 
 MARGINS = 0.2  # seconds that every other view adds around its clip
 _VIEWS_FORMAT = 2  # raise it when `random_view` changes
@@ -39,11 +38,11 @@ class Backgrounds:
     def excerpt(self, samples: int, draw: np.random.Generator) -> np.ndarray:
         index, seconds = draw.integers(len(self.paths)), samples / SAMPLE_RATE
         start = draw.uniform(0, max(0, self.seconds[index] - seconds - 0.1))
-        return np.resize(load_audio(self.paths[index], start, start + seconds).numpy(), samples)
+        return np.resize(load_audio(self.paths[index], start, start + seconds), samples)
 
 
 @dataclass(frozen=True, slots=True)
-class Take:
+class Segment:
     clip: Clip
     span: Span | None = None  # within the clip; None is all of it
     view: tuple[int, int] | None = None  # the seed, and the view's number
@@ -65,18 +64,18 @@ class Take:
         view = self.view and (_VIEWS_FORMAT, self.view, rooms)
         return (*self.clip.audio_id, self.span, view) if self.span or view else self.clip.audio_id
 
-    def load(self) -> Tensor:
+    def load(self) -> np.ndarray:
         wav = load_audio(self.clip.path, self.clip.start, self.clip.end)
-        wav = wav if self.span is None else activity.cut(wav, self.span)
+        wav = wav if self.span is None else vad.cut(wav, self.span)
         if self.view is None:
             return wav
         draw = np.random.default_rng([*self.view, int(digest(self.clip.audio_id), 16)])
         samples = len(wav) + round(self._margins * SAMPLE_RATE)
         background = self.backgrounds.excerpt(samples, draw) if self.backgrounds else None
-        return torch.from_numpy(changes.random_view(wav.numpy(), samples, draw, background)).float()
+        return perturbations.random_view(wav, samples, draw, background).astype(np.float32)
 
-    def views(self, count: int, seed: int, backgrounds: Backgrounds | None) -> list["Take"]:
-        return [Take(self.clip, self.span, (seed, n), backgrounds) for n in range(count)]
+    def views(self, count: int, seed: int, backgrounds: Backgrounds | None) -> list["Segment"]:
+        return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in range(count)]
 
 
 class Sound(NamedTuple):
@@ -108,7 +107,7 @@ def fit_hearing(clips: Sequence[Clip], sounds: list[Sound] | None, train: list[i
         return bool((np.bincount(classes, flags) / np.bincount(classes)).max() > 0.2)
 
     return Hearing(
-        least=activity.least_heard(lengths, [(s.start, s.end) for s in own]),
+        least=vad.least_heard(lengths, [(s.start, s.end) for s in own]),
         longest=max(s.end - s.start for s in sounds) + 0.1,
         shortest=float(np.quantile([s.end - s.start for s in own], 0.05)) / 2.5,
         steady=common_in_a_class([s.is_steady for s in own]),
@@ -117,21 +116,23 @@ def fit_hearing(clips: Sequence[Clip], sounds: list[Sound] | None, train: list[i
     )
 
 
-def takes_of(clips: Sequence[Clip], sounds: list[Sound] | None, hearing: Hearing) -> list[Take]:
+def segments_of(
+    clips: Sequence[Clip], sounds: list[Sound] | None, hearing: Hearing
+) -> list[Segment]:
     if sounds is None:
-        return [Take(clip) for clip in clips]
-    takes = []
+        return [Segment(clip) for clip in clips]
+    segments = []
     for clip, sound in zip(clips, sounds, strict=True):
-        span = activity.widened((sound.start, sound.end), clip.seconds, hearing.least)
-        takes.append(Take(clip, None if span == (0, clip.seconds) else span))
-    return takes
+        span = vad.widened((sound.start, sound.end), clip.seconds, hearing.least)
+        segments.append(Segment(clip, None if span == (0, clip.seconds) else span))
+    return segments
 
 
 def _sound_of(store: Store, clip: Clip) -> Sound:
     if (row := store.get(clip.audio_id)) is None:
-        powers = activity.band_powers([wav := Take(clip).load()])
-        (span,) = activity.sounds(powers) or [(0, clip.seconds)]
-        level = activity.decibels(powers.sum() / max(1, len(powers)))
-        row = np.array([*span, level, not activity.stands_out(powers), activity.is_noise(wav)])
+        powers = vad.band_powers([wav := Segment(clip).load()])
+        (span,) = vad.sounds(powers) or [(0, clip.seconds)]
+        level = vad.decibels(powers.sum() / max(1, len(powers)))
+        row = np.array([*span, level, not vad.stands_out(powers), vad.is_noise(wav)])
         store.put(clip.audio_id, row)
     return Sound(*row.tolist())

@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechbrain_protos.analysis.answers import Split
-from speechbrain_protos.analysis.contributions import dimension_shares, relevance
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio, resample
 from speechbrain_protos.factors.coding import Factor, spans
+from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.heads import NamedHead
+from speechbrain_protos.scoring.contributions import dimension_shares, relevance
+from speechbrain_protos.scoring.scored import Scored
 
 # Each change is applied downwards and upwards. Resampling changes tempo with pitch.
-CHANGES: dict[str, Callable[[Tensor, int], Tensor]] = {
+CHANGES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
     "gain": lambda wav, sign: wav * 10 ** (sign * 6 / 20),
     "pitch": lambda wav, sign: resample(wav, round(SAMPLE_RATE * 1.25**sign)),
 }
@@ -23,7 +24,7 @@ _RESPONSE_CLIPS, _RESPONSE_SECONDS = 24, 10
 
 
 def readouts(
-    factors: Sequence[Factor], joint: Mapping[str, np.ndarray], split: Split
+    factors: Sequence[Factor], joint: Mapping[str, np.ndarray], split: Scored
 ) -> dict[str, dict[str, float | None]]:
     """For each learnt factor, how often it is read rightly, and guessed rightly from the class."""
     return {
@@ -39,7 +40,7 @@ def readouts(
 
 
 def factor_figures(
-    model: Model, joint: Mapping[str, np.ndarray], train: Split, test: Split
+    model: Model, joint: Mapping[str, np.ndarray], train: Scored, test: Scored
 ) -> dict[str, dict[str, Any]]:
     """Each factor's share of the evidence, readout, leakage and response on the test clips."""
     network, description = model
@@ -47,9 +48,9 @@ def factor_figures(
     if isinstance(network.head, NamedHead):  # what is measured can't be misread
         return {name: {"share": share} for name, share in shares.items()}
     seen, free = (network.class_part(split.embeddings).numpy() for split in (train, test))
-    clips, device = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], network.prototypes.device
+    clips, backend = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], TorchBackend(network)
     moves = response(
-        lambda wav: network.hear(wav[None].to(device)).embeddings[0].numpy(force=True),
+        lambda wav: backend.hear([wav]).embeddings[0],
         (load_audio(c.path, c.start, c.end)[: _RESPONSE_SECONDS * SAMPLE_RATE] for c in clips),
         description.factors,
     )
@@ -123,7 +124,7 @@ def probe(train_free: np.ndarray, train_levels: np.ndarray, free: np.ndarray) ->
 
 
 def response(
-    embed: Callable[[Tensor], np.ndarray], wavs: Iterable[Tensor], factors: Sequence[Factor]
+    embed: Callable[[np.ndarray], np.ndarray], wavs: Iterable[np.ndarray], factors: Sequence[Factor]
 ) -> dict[str, dict[str, float]]:
     """For each factor and change of the audio, how far the level that the model reads moves.
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.vectors import Vectors
+from speechbrain_protos.data.ridge_cv import Vectors
 
 logger = logging.getLogger(__name__)
 

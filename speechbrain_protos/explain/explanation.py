@@ -4,18 +4,20 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from speechbrain_protos.analysis.contributions import dimension_shares, relevance, support_for
 from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.explain.counterfactuals import edits_in_words, try_edits, try_silences
 from speechbrain_protos.factors.coding import Factor, dimension_names, spans
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.factors.vocabulary import in_figures
-from speechbrain_protos.inference.experiments import edits_in_words, try_edits, try_silences
-from speechbrain_protos.inference.predictor import Prediction, Predictor
 from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.runtime.predictor import Prediction, Predictor
+from speechbrain_protos.scoring.contributions import dimension_shares, relevance, support_for
 
 EXPLANATION_FORMAT = 1
 RELIABLE_READOUT = 0.7
@@ -27,11 +29,15 @@ _LEAST_SUPPORT = 0.02  # in log odds; less moves a probability by under half a p
 
 @torch.no_grad()
 def explain(
-    predictor: Predictor, heard: Prediction, wav: Tensor | None, edits_stem: Path | None = None
+    model: Model,
+    predictor: Predictor,
+    heard: Prediction,
+    wav: np.ndarray | None,
+    edits_stem: Path | None = None,
 ) -> dict[str, Any]:
-    """Explain what `Predictor.listen` gave."""
-    network, description, label = predictor.network, predictor.description, heard.likeliest
-    embedding = torch.tensor(heard.embedding, device=predictor.device)
+    """Explain what `Predictor.predict` gave."""
+    (network, description), label = model, heard.likeliest
+    embedding = torch.tensor(heard.embedding, device=network.device)
     explanation = {"format": EXPLANATION_FORMAT, **_answer(network, description, embedding)}
     explanation |= {"start": heard.start, "end": heard.end, "warnings": []}
     if description.factors:
@@ -96,7 +102,11 @@ def _by_distances(
 
 
 def _by_factors(
-    network: Network, description: Description, embedding: Tensor, wav: Tensor | None, label: str
+    network: Network,
+    description: Description,
+    embedding: Tensor,
+    wav: np.ndarray | None,
+    label: str,
 ) -> dict[str, Any]:
     labels, count = description.labels, description.architecture.factor_dim
     matrix = relevance(embedding[None], network.head.calibrated_weight)[0]
@@ -155,10 +165,10 @@ def _by_factors(
     }
 
 
-def _measured(factor: Factor, description: Description, wav: Tensor | None) -> dict[str, Any]:
+def _measured(factor: Factor, description: Description, wav: np.ndarray | None) -> dict[str, Any]:
     unit = description.words(factor.name)[1] or None
     if wav is not None and factor.name in description.measured_factors:
-        value = measure(factor.name, wav.numpy(), SAMPLE_RATE, description.fit_pitch_range)
+        value = measure(factor.name, wav, SAMPLE_RATE, description.fit_pitch_range)
         if math.isfinite(value):
             level = factor.levels[factor.level_of([value])[0]]
             return {"measured": level, "value": value, "unit": unit}

@@ -86,7 +86,7 @@ def compressed(wav: np.ndarray) -> np.ndarray:
 
 
 # What the report tries on test clips. Views never hold the last two.
-TEST_CHANGES: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
+TEST_PERTURBATIONS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
     "unchanged": lambda wav, draw: wav,
     "30 dB quieter": lambda wav, draw: wav / 10**1.5,
     "white noise at 10 dB SNR": lambda wav, draw: mixed(wav, noise(len(wav), 0, draw), 10),

@@ -1,15 +1,8 @@
-"""How strange a clip is to a model, and when it is too strange to be any class."""
+"""A network's out-of-distribution score: how unlike every class a clip is."""
 
-import math
-
-import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
-from speechbrain_protos.errors import InputError
-
-_SURE_ENOUGH = 0.8
 _MOST_COMPONENTS = 200
 
 
@@ -68,51 +61,3 @@ class Novelty(nn.Module):
     def _residuals(self, vectors: Tensor) -> Tensor:
         points = (vectors - self.mean) / self.std
         return points - points @ self.components.T @ self.components
-
-
-class Rejection(BaseModel):
-    """The strangeness of held-out clips, or why the model has no measure of it."""
-
-    distances: list[float] = []  # ascending; in format 1, strangeness was the distance alone
-    probabilities: list[float] = []  # ascending, of the same clips' likeliest classes
-    problem: str | None = None
-
-    @classmethod
-    def fit(cls, strangeness: Tensor, probabilities: Tensor) -> "Rejection":
-        return cls(
-            distances=sorted(strangeness.tolist()), probabilities=sorted(probabilities.tolist())
-        )
-
-    @property
-    def far(self) -> float:
-        """As far beyond the strangest held-out clip as that is beyond a typical one."""
-        return 2 * self.distances[-1] - self.distances[len(self.distances) // 2]
-
-    def clips_above(self, false_rejection_rate: float) -> int:
-        """How many held-out clips reach that rate's threshold. With none, it can't be set."""
-        return math.floor(false_rejection_rate * (len(self.distances) + 1) + 1e-9)
-
-    def least_probability(self, false_rejection_rate: float) -> float:
-        """For `detect`, where each unknown sound gets many windows in which to look familiar."""
-        share = min(1, 2 * false_rejection_rate)
-        return min(_SURE_ENOUGH, float(np.quantile(self.probabilities or [0], share)))
-
-    def threshold(self, false_rejection_rate: float) -> float:
-        """The strangeness that a new known clip exceeds at most this often, on average.
-
-        >>> Rejection(distances=list(range(1, 20))).threshold(0.1)
-        18.0
-        """
-        if self.problem:
-            raise InputError(f"This model cannot answer 'unknown': {self.problem}.")
-        if not 0 < false_rejection_rate < 1:
-            raise InputError(
-                "The false-rejection rate is a fraction between 0 and 1, such as 0.05."
-            )
-        count, above = len(self.distances), self.clips_above(false_rejection_rate)
-        if not above:
-            raise InputError(
-                f"With {count} validation clips, the lowest false-rejection rate that can be set "
-                f"is {math.ceil(1000 / (count + 1)) / 1000}. Ask for that, or train on more data."
-            )
-        return self.distances[-min(above, count)]

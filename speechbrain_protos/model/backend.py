@@ -1,0 +1,36 @@
+"""A network as the runtime's `Backend`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from speechbrain_protos.encoders.base import padded
+from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.model.network import Network
+from speechbrain_protos.runtime.backend import Decided, Heard
+
+
+class TorchBackend:
+    """It runs wherever the network is, until it is sent `to` another device."""
+
+    def __init__(self, network: Network):
+        self.network, self.dim = network, network.architecture.dim
+
+    def to(self, device: str | None) -> "TorchBackend":
+        try:
+            self.network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"Cannot use the device {device!r}: {first_line(error)}") from None
+        return self
+
+    @torch.no_grad()
+    def hear(self, windows: Sequence[np.ndarray]) -> Heard:
+        wavs, lengths = padded([torch.tensor(wav, dtype=torch.float32) for wav in windows])
+        scores = self.network.heard(wavs.to(self.network.device), lengths)
+        return Heard(*(part.numpy(force=True) for part in scores))
+
+    @torch.no_grad()
+    def decide(self, embeddings: np.ndarray) -> Decided:
+        scores = self.network.decided(torch.tensor(embeddings, device=self.network.device))
+        return Decided(*(part.numpy(force=True) for part in scores))

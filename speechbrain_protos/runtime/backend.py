@@ -1,0 +1,27 @@
+"""What the runtime asks of a network. `model/backend.py` and `exported.py` provide it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+class Heard(NamedTuple):
+    embeddings: np.ndarray  # [B, k]
+    ood: np.ndarray  # [B]; the out-of-distribution score: the higher, the less like any class
+
+
+class Decided(NamedTuple):
+    logits: np.ndarray  # [B, C]
+    distances: np.ndarray  # [B], to the nearest prototype
+
+
+class Backend(Protocol):
+    """In two steps, since a long sound is classified by the mean of its windows' embeddings."""
+
+    dim: int  # k
+
+    def hear(self, windows: Sequence[np.ndarray]) -> Heard:
+        """Windows of any lengths, at 16 kHz. No window's result depends on the others."""
+
+    def decide(self, embeddings: np.ndarray) -> Decided: ...

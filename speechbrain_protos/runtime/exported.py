@@ -1,0 +1,82 @@
+"""An exported folder, and the `Backend` that runs its graphs with ONNX Runtime."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.runtime.backend import Decided, Heard
+from speechbrain_protos.runtime.spec import ModelSpec
+
+EXPORT_FORMAT = 1
+SPEC = "export.json"
+_BATCH_SAMPLES = 8 * SAMPLE_RATE  # more is no faster, and takes more memory
+
+
+class Graph(BaseModel):
+    file: str
+    sha256: str
+    most_samples: int | None = None  # in a window
+
+
+class ExportSpec(ModelSpec):
+    """`export.json`."""
+
+    remedy = "Copy it again, or export it anew."
+
+    format: int = EXPORT_FORMAT
+    dim: int
+    int8: bool
+    hear: list[Graph]  # the first takes short windows, and any other those that are cut in pieces
+    decide: Graph
+
+
+class OnnxBackend:
+    def __init__(self, folder: Path, spec: ExportSpec):
+        self.spec, self.dim = spec, spec.dim
+        graphs = [*spec.hear, spec.decide]
+        paths = {g.file: spec.checked(folder / Path(g.file).name, g.sha256) for g in graphs}
+        self._session = cache(lambda name: session(paths[name]))
+
+    def hear(self, windows: Sequence[np.ndarray]) -> Heard:
+        """A graph takes equally long windows."""
+        alike = defaultdict(list)
+        for row, wav in enumerate(windows):
+            alike[len(wav)].append(row)
+        order, parts = [], []
+        for length, rows in alike.items():
+            graph = next(g for g in self.spec.hear if length <= (g.most_samples or length))
+            size = max(1, _BATCH_SAMPLES // max(1, length))
+            for first in range(0, len(rows), size):
+                batch = np.array([windows[row] for row in rows[first : first + size]], np.float32)
+                parts.append(self._session(graph.file).run(None, {"waveform": batch}))
+            order += rows
+        return Heard(
+            *(np.concatenate(part)[np.argsort(order)] for part in zip(*parts, strict=True))
+        )
+
+    def decide(self, embeddings: np.ndarray) -> Decided:
+        return Decided(*self._session(self.spec.decide.file).run(None, {"embeddings": embeddings}))
+
+
+def session(path: Path) -> Any:
+    """Like torch, it uses every core unless OMP_NUM_THREADS says otherwise."""
+    import onnxruntime
+
+    options, threads = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(threads) if threads.isdigit() else 0
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_mem_pattern = False  # it would keep a plan, and its memory, for every length
+    try:
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no base class
+        raise InputError(
+            f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {first_line(error)}"
+        ) from None

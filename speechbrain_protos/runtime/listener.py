@@ -1,0 +1,74 @@
+"""What a model hears of a recording: its sound, its windows, and whether there is anything."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from speechbrain_protos.audio import (
+    SAMPLE_RATE,
+    Source,
+    duration,
+    load_audio,
+    load_if_within,
+    read_blocks,
+    read_windows,
+)
+from speechbrain_protos.runtime import vad
+from speechbrain_protos.runtime.spec import ModelSpec
+
+_SHORTEST = 0.1  # seconds
+_SILENT_PEAK = 1e-4
+
+
+class Excerpt(NamedTuple):
+    start: float
+    end: float
+    wav: np.ndarray
+
+
+class Sounds(NamedTuple):
+    """What there is to hear in a recording of `seconds`."""
+
+    seconds: float
+    candidates: list[Excerpt]  # the sound, or a few for the model to choose among
+    long: vad.Span | None = None  # in their place, one that must be heard in windows
+
+
+class Listener:
+    def __init__(self, spec: ModelSpec):
+        self.hearing, self.most = spec.hearing, spec.whole_seconds
+
+    def sounds(self, source: Source) -> Sounds:
+        if (wav := load_if_within(source, self.most)) is None:
+            return self._in_long_recording(source)
+        spans = [(0.0, seconds := len(wav) / SAMPLE_RATE)]
+        if vad.can_be_cut(seconds, self.hearing):
+            spans = vad.candidates(vad.band_powers([wav]), seconds, self.hearing)
+        return Sounds(seconds, [Excerpt(*span, vad.cut(wav, span)) for span in spans])
+
+    def windows(
+        self, source: Source, seconds: float, span: vad.Span = (0, np.inf)
+    ) -> Iterator[Excerpt]:
+        """The consecutive windows that touch `span`."""
+        for window in map(Excerpt._make, read_windows(source, seconds)):
+            if window.end > span[0] and window.start < span[1]:
+                yield window
+
+    def warning(self, wav: np.ndarray) -> str | None:
+        """Why no label for these samples would mean much, if that is so."""
+        least = self.hearing.least
+        if np.abs(wav - wav.mean()).max() < _SILENT_PEAK:
+            return "it is silent"
+        if len(wav) < SAMPLE_RATE * min(max(_SHORTEST, least / 8), least / 2):
+            return f"it lasts only {len(wav) / SAMPLE_RATE:.2g} s"
+        return "it is steady noise" if not self.hearing.noise and vad.is_noise(wav) else None
+
+    def _in_long_recording(self, source: Source) -> Sounds:
+        """It is read once for its levels, and again only where the sound is."""
+        powers, seconds = vad.band_powers(read_blocks(source)), duration(source)
+        spans = vad.candidates(powers, seconds, self.hearing)
+        if len(spans) == 1 and spans[0][1] - spans[0][0] > self.most:
+            return Sounds(seconds, [], spans[0])
+        spans = [(start, min(end, start + self.most)) for start, end in spans]
+        return Sounds(seconds, [Excerpt(*span, load_audio(source, *span)) for span in spans])

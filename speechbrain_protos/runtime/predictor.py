@@ -1,0 +1,180 @@
+"""A model's answers for audio, in batches of bounded size."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import cast
+
+import numpy as np
+
+from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
+from speechbrain_protos.runtime.backend import Backend, Heard
+from speechbrain_protos.runtime.listener import Excerpt, Listener, Sounds
+from speechbrain_protos.runtime.spec import ModelSpec
+
+logger = logging.getLogger(__name__)
+
+UNKNOWN = "unknown"
+USUAL_FALSE_REJECTION_RATE = 0.05
+_BATCH_SECONDS = 48  # of audio in memory at once
+_NEARLY_ALL = 0.8  # of a long sound's windows
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's answer for the span of a recording that it heard, `start` to `end` seconds."""
+
+    label: str  # "unknown" if the clip was rejected
+    probability: float  # of the likeliest class
+    probabilities: dict[str, float]
+    embedding: np.ndarray
+    distance: float  # to the nearest prototype
+    rejected: bool
+    start: float
+    end: float
+    strangeness: float = 0.0  # the out-of-distribution score, which rejection goes by
+    warning: str | None = None  # why the label may mean nothing
+    duration: float | None = None  # of the whole recording; None in a timeline
+
+    @property
+    def likeliest(self) -> str:
+        """The likeliest class, even of a rejected clip."""
+        return max(self.probabilities, key=self.probabilities.__getitem__)
+
+
+class Predictor:
+    """The listener picks what is heard, the backend scores it, and this gives the answer.
+
+    With a false-rejection `rate`, clips that are unlike every class are unknown.
+    """
+
+    def __init__(self, spec: ModelSpec, backend: Backend, rate: float | None = None):
+        self.spec, self.backend, self.listener, self.rate = spec, backend, Listener(spec), rate
+        self.threshold = math.inf if rate is None else spec.rejection.threshold(rate)
+
+    @cached_property
+    def usual_threshold(self) -> float:
+        """The threshold if a rate was given, and otherwise that for the usual rate."""
+        rejection = self.spec.rejection
+        if self.rate is not None:
+            return self.threshold
+        if rejection.problem:
+            logger.warning("Unknown sounds are not rejected: %s.", rejection.problem)
+            return math.inf
+        if rejection.clips_above(USUAL_FALSE_REJECTION_RATE):
+            return rejection.threshold(USUAL_FALSE_REJECTION_RATE)
+        logger.warning(
+            "The model had only %d held-out clips, too few for a false-rejection rate of 5%%. Only "
+            "sounds far stranger than all of those are rejected.",
+            len(rejection.distances),
+        )
+        return rejection.far
+
+    def predict(self, source: Source) -> tuple[Prediction, np.ndarray | None]:
+        """The answer, and the samples that it is for unless they are too many to hold."""
+        if (sounds := self.listener.sounds(source)).long:
+            return self._averaged(source, sounds), None
+        return self._most_familiar(self.predictions(sounds.candidates), sounds)
+
+    def predict_all(self, sources: Iterable[Source]) -> Iterator[Prediction | AudioError]:
+        """As `predict`, in batches. A bad file yields its error."""
+        waiting: list[Sounds] = []
+
+        def flush() -> Iterator[Prediction]:
+            answers = iter(self.predictions([e for sounds in waiting for e in sounds.candidates]))
+            for sounds in waiting:
+                yield self._most_familiar(islice(answers, len(sounds.candidates)), sounds)[0]
+            waiting.clear()
+
+        for source in sources:
+            try:
+                if (sounds := self.listener.sounds(source)).long:
+                    yield from flush()
+                    yield self._averaged(source, sounds)
+                    continue
+            except AudioError as error:
+                yield from flush()
+                yield error
+                continue
+            waiting.append(sounds)
+            if sum(e.end - e.start for own in waiting for e in own.candidates) >= _BATCH_SECONDS:
+                yield from flush()
+        yield from flush()
+
+    def predict_samples(self, wavs: Iterable[np.ndarray]) -> Iterator[Prediction]:
+        """As `predict_all`, for samples at 16 kHz, which can't be bad files."""
+        answers = self.predict_all(Samples(wav, SAMPLE_RATE) for wav in wavs)
+        return cast(Iterator[Prediction], answers)
+
+    def in_batches(self, windows: Iterator[Excerpt], seconds: float) -> Iterator[Prediction]:
+        while batch := list(islice(windows, max(1, int(_BATCH_SECONDS / seconds)))):
+            yield from self.predictions(batch)
+
+    def predictions(self, excerpts: Sequence[Excerpt]) -> list[Prediction]:
+        if not excerpts:
+            return []
+        heard = self.backend.hear([excerpt.wav for excerpt in excerpts])
+        return self._answers(heard, [excerpt[:2] for excerpt in excerpts])
+
+    def _most_familiar(
+        self, answers: Iterable[Prediction], sounds: Sounds
+    ) -> tuple[Prediction, np.ndarray]:
+        """The answer for the candidate that is most like a class, and that one's samples."""
+        pairs = zip(answers, sounds.candidates, strict=True)
+        prediction, excerpt = min(pairs, key=lambda pair: pair[0].strangeness)
+        return self._judged(prediction, self.listener.warning(excerpt.wav), sounds), excerpt.wav
+
+    def _averaged(self, source: Source, sounds: Sounds) -> Prediction:
+        """A long sound is read in windows, whose embeddings are averaged."""
+        assert sounds.long
+        seconds, warnings = self.spec.window_seconds, Counter[str | None]()
+
+        def windows() -> Iterator[Excerpt]:
+            for window in self.listener.windows(source, seconds, sounds.long or (0, 0)):
+                warnings[self.listener.warning(window.wav)] += 1
+                yield window
+
+        total, start, end = np.zeros(self.backend.dim + 1), math.inf, 0.0
+        for window in self.in_batches(windows(), seconds):
+            start = min(start, window.start)
+            # The last window overlaps the one before it, and counts only for what is new.
+            new, end = window.end - max(end, start), window.end
+            total += new * np.append(window.embedding, window.strangeness)
+        mean = (total / (end - start)).astype(np.float32)
+        (prediction,) = self._answers(Heard(mean[None, :-1], mean[-1:]), [(start, end)])
+        is_empty = warnings.pop(None, 0) < (1 - _NEARLY_ALL) * warnings.total()
+        return self._judged(prediction, warnings.most_common()[0][0] if is_empty else None, sounds)
+
+    def _judged(self, prediction: Prediction, warning: str | None, sounds: Sounds) -> Prediction:
+        """With the listener's warning or one of its own, and rejected if there is no sound."""
+        rejection = self.spec.rejection
+        if warning and self.rate is not None:
+            prediction = replace(prediction, label=UNKNOWN, rejected=True)
+        elif (
+            not warning and len(rejection.distances) > 9 and prediction.strangeness > rejection.far
+        ):
+            warning = "it is unlike every class"
+        return replace(prediction, warning=warning, duration=sounds.seconds)
+
+    def _answers(self, heard: Heard, spans: Sequence[tuple[float, float]]) -> list[Prediction]:
+        labels, (logits, distances) = self.spec.labels, self.backend.decide(heard.embeddings)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities, ood = (odds / odds.sum(axis=1, keepdims=True)).tolist(), heard.ood.tolist()
+        return [
+            Prediction(
+                label=UNKNOWN if ood[n] > self.threshold else labels[row.index(max(row))],
+                probability=max(row),
+                probabilities=dict(zip(labels, row, strict=True)),
+                embedding=heard.embeddings[n],
+                distance=float(distances[n]),
+                rejected=ood[n] > self.threshold,
+                start=spans[n][0],
+                end=spans[n][1],
+                strangeness=ood[n],
+            )
+            for n, row in enumerate(probabilities)
+        ]

@@ -1,0 +1,123 @@
+"""What a model's answers depend on, beside its network."""
+
+import math
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from speechbrain_protos import __version__
+from speechbrain_protos.errors import InputError, check_format, first_line
+from speechbrain_protos.files import file_digest, read_json
+
+Stored = TypeVar("Stored", bound="ModelSpec")
+
+_SURE_ENOUGH = 0.8
+
+
+class Hearing(BaseModel):
+    """How much of a recording the model listens to, in seconds."""
+
+    least: float  # a shorter sound is heard with its surroundings, up to this length
+    longest: float  # sounds spread over more than this may be separate events
+    shortest: float = 0.0  # a briefer event is a click, and no class
+    untouched: float = 0.0  # a recording up to this long is heard whole
+    steady: bool | None = None  # whether some class is a steady sound, such as rain; None: unknown
+    noise: bool = False  # whether some class is featureless noise
+    room_db: float = -50.0  # a steady sound quieter than this is the room, and no class
+
+
+class Rejection(BaseModel):
+    """Held-out clips' out-of-distribution scores, or why the model has none."""
+
+    distances: list[float] = []  # ascending; in format 1, the score was the distance alone
+    probabilities: list[float] = []  # ascending, of the same clips' likeliest classes
+    problem: str | None = None
+
+    @classmethod
+    def fit(cls, ood: list[float], probabilities: list[float]) -> "Rejection":
+        return cls(distances=sorted(ood), probabilities=sorted(probabilities))
+
+    @property
+    def far(self) -> float:
+        """As far beyond the strangest held-out clip as that is beyond a typical one."""
+        return 2 * self.distances[-1] - self.distances[len(self.distances) // 2]
+
+    def clips_above(self, false_rejection_rate: float) -> int:
+        """How many held-out clips reach that rate's threshold. With none, it can't be set."""
+        return math.floor(false_rejection_rate * (len(self.distances) + 1) + 1e-9)
+
+    def least_probability(self, false_rejection_rate: float) -> float:
+        """For `detect`, where each unknown sound gets many windows in which to look familiar."""
+        share = min(1, 2 * false_rejection_rate)
+        return min(_SURE_ENOUGH, float(np.quantile(self.probabilities or [0], share)))
+
+    def threshold(self, false_rejection_rate: float) -> float:
+        """The score that a new known clip exceeds at most this often, on average.
+
+        >>> Rejection(distances=list(range(1, 20))).threshold(0.1)
+        18.0
+        """
+        if self.problem:
+            raise InputError(f"This model cannot answer 'unknown': {self.problem}.")
+        if not 0 < false_rejection_rate < 1:
+            raise InputError(
+                "The false-rejection rate is a fraction between 0 and 1, such as 0.05."
+            )
+        count, above = len(self.distances), self.clips_above(false_rejection_rate)
+        if not above:
+            raise InputError(
+                f"With {count} validation clips, the lowest false-rejection rate that can be set "
+                f"is {math.ceil(1000 / (count + 1)) / 1000}. Ask for that, or train on more data."
+            )
+        return self.distances[-min(above, count)]
+
+
+class ModelSpec(BaseModel):
+    """The part of a model's description that a model folder and an exported one share."""
+
+    remedy: ClassVar[str] = ""  # for a damaged folder
+
+    format: int
+    written_by: str = f"speechbrain-protos {__version__}"
+    labels: list[str]
+    objective: str
+    whole_seconds: float  # a longer recording is read in windows
+    window_seconds: float
+    hearing: Hearing
+    rejection: Rejection
+
+    @classmethod
+    def read(cls: type[Stored], path: Path) -> Stored:
+        try:
+            content = read_json(path)
+            check_format(path.parent, content["format"], cls.model_fields["format"].default)
+            return cls.model_validate(cls.migrated(content))
+        except InputError:
+            raise
+        except ValidationError as error:
+            field = ".".join(map(str, error.errors()[0]["loc"]))
+            raise cls.damaged(path, f"{field} is missing or wrong") from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise cls.damaged(path, first_line(error)) from None
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """The content of an earlier format's file, as this one has it."""
+        return content
+
+    @classmethod
+    def checked(cls, path: Path, sha256: str) -> Path:
+        """A file of the folder, once it is known to be the one that was written."""
+        if not path.is_file():
+            raise cls.damaged(path, "it is missing")
+        if file_digest(path) != sha256:
+            raise cls.damaged(path, "its checksum is not the one that was stored")
+        return path
+
+    @classmethod
+    def damaged(cls, path: Path, reason: str) -> InputError:
+        return InputError(
+            f"The model in {path.parent} is damaged: {path.name}: {reason}. {cls.remedy}"
+        )

@@ -1,0 +1,75 @@
+"""What a model made of labelled clips. Every score, file and report follows from this table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.splits import groups_of
+from speechbrain_protos.scoring import metrics
+
+
+@dataclass
+class Scored:
+    """A row for each clip, on the CPU, with a few numbers however many classes there are.
+
+    >>> clips, labels = [Clip(f"{n}.wav", "") for n in range(4)], torch.tensor([0, 0, 1, 1])
+    >>> scored = Scored(["a", "b"], clips, labels, labels, torch.ones(4), torch.eye(2)[labels])
+    >>> scored.scores()["accuracy"], scored.scores()["pair_eer"]
+    (1.0, 0.0)
+    """
+
+    names: Sequence[str]
+    clips: Sequence[Clip]
+    labels: Tensor
+    guesses: Tensor
+    confidence: Tensor  # the probability of the guess
+    embeddings: Tensor
+    embedded: Tensor | None = None  # the rows that `embeddings` are of, if they are only a sample
+    groups: Sequence[int] | None = None  # a number for each speaker; by default from the clips
+    indices: Sequence[int] = ()  # in a run's corpus
+    levels: Mapping[str, np.ndarray] = field(default_factory=dict)  # by factor
+
+    def only(self, rows: Tensor) -> "Scored":
+        """The rows where a mask is true."""
+        clips = [clip for clip, kept in zip(self.clips, rows.tolist(), strict=True) if kept]
+        columns = ("labels", "guesses", "confidence", "embeddings")
+        return replace(self, clips=clips, **{name: getattr(self, name)[rows] for name in columns})
+
+    def scores(self, prototypes: Tensor | None = None) -> dict[str, Any]:
+        """Fixed `prototypes` are those of the last dimensions, whose geometry is then scored."""
+        groups = np.asarray(groups_of(self.clips) if self.groups is None else self.groups)
+        labels = self.labels if self.embedded is None else self.labels[self.embedded]
+        part = self.embeddings if prototypes is None else self.embeddings[:, -prototypes.shape[1] :]
+        return {
+            **metrics.scores(self.guesses, self.confidence, self.labels),
+            **metrics.interval((self.guesses == self.labels).numpy(), groups),
+            "pair_eer": metrics.pair_eer(self.embeddings, labels),
+            **metrics.geometry(part, labels, prototypes),
+        }
+
+    def by_class(self) -> dict[str, dict[str, float | None]]:
+        rows = metrics.by_class(self.guesses, self.labels, len(self.names))
+        return dict(zip(self.names, rows, strict=True))
+
+    def results(self, prototypes: Tensor | None = None, **data: Any) -> dict[str, Any]:
+        """What every `results.json` holds. `data` says more of the corpus."""
+        return {
+            "test": self.scores(prototypes),
+            "classes": self.by_class(),
+            "data": {"labels": list(self.names), "test": len(self.clips), **data},
+        }
+
+
+@torch.no_grad()
+def answers(head: torch.nn.Module, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    """A head's guess for each embedding, and its probability."""
+    device = next(iter(head.state_dict().values())).device
+    best = [
+        head(rows.to(device)).softmax(dim=1).cpu().max(dim=1) for rows in embeddings.split(1_024)
+    ]
+    return torch.cat([rows.indices for rows in best]), torch.cat([rows.values for rows in best])
