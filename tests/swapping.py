@@ -17,7 +17,7 @@ def interpreter_state(monkeypatch):
         monkeypatch.setattr(sys, name, list(getattr(sys, name)))
     monkeypatch.setenv("SB_GLOBAL_SEED", "0")
     # Drawing takes most of such a run's time.
-    for plot in ("learning_curves", "heat_maps"):
+    for plot in ("learning_curves", "heat_maps", "around_prototypes"):
         monkeypatch.setattr(f"speechbrain_protos.reporting.plots.{plot}", lambda *_: b"")
 
 

@@ -66,6 +66,27 @@ def test_identical_answers_still_leave_an_interval():
     assert test.p_value == 1 and test.low == -test.high == pytest.approx(-0.036, abs=0.001)
 
 
+def test_a_difference_in_pair_eer_gets_an_honest_interval():
+    """Two equal systems, each with its own luck with each of 20 speakers."""
+    draw, groups = np.random.default_rng(0), np.arange(120) // 6
+    labels = torch.arange(120) % 3
+
+    def errors(skill):
+        luck = draw.uniform(0.7, 1.3, 20)[groups, None] * draw.normal(size=(120, 3))
+        points = torch.tensor(skill * np.eye(3)[labels] + luck)
+        parts = metrics.pair_errors(points, labels)
+        assert parts.mean() == pytest.approx(metrics.pair_eer(points, labels))
+        return parts[None]
+
+    def share_found(skill, trials):
+        tests = (
+            paired_difference(errors(skill) - errors(2), groups, 0 * groups) for _ in range(trials)
+        )
+        return np.mean([test.p_value < 0.05 for test in tests])
+
+    assert share_found(2, 200) <= 0.07 and share_found(3, 20) > 0.7
+
+
 def test_scores_and_geometry():
     torch.manual_seed(0)
     probabilities = (2 * torch.randn(20_000, 3) + torch.tensor([2, 0, 0])).softmax(dim=1)
@@ -172,6 +193,7 @@ def test_a_varied_setting_is_chosen_on_validation(manifest, tmp_path):
     run_cli(*compare(manifest, tmp_path, *arguments)).succeeds()
     logistic, prototypes = read_csv(tmp_path / "comparison.csv")
     assert float(logistic["accuracy"]) > 0.9 and prototypes["chosen"] == "0.003 0.003"
+    assert logistic["chosen"] == "any" and len(list(tmp_path.glob("runs/logistic*"))) == 2
     chosen = [results(run)["test"]["accuracy"] for run in tmp_path.glob("runs/proto*lr=0.003")]
     assert float(prototypes["accuracy"]) == pytest.approx(np.mean(chosen), abs=1e-5)
     run_cli(*compare(manifest, tmp_path, "--vary", "test_fold=1,2")).fails("cannot be varied")
@@ -188,7 +210,9 @@ def test_a_prosody_branch_does_not_change_the_batches(manifest, tmp_path, monkey
     arguments = ("--objectives", "ce,factors", "--seeds", 1, "--folds", 1)
     run_cli(*compare(manifest, tmp_path, *arguments)).succeeds()
     assert seen["ce"] == seen["factors"] != []
-    assert 0 <= float(read_csv(tmp_path / "runs.csv")[1]["readout_loudness"]) <= 1
+    readout = results(tmp_path / "runs/factors_fold1_seed0")["factors"]["loudness"]["readout"]
+    listed = float(read_csv(tmp_path / "runs.csv")[1]["readout_loudness"])
+    assert listed == pytest.approx(readout, abs=1e-5)
 
 
 def test_data_without_folds_gets_them_by_speaker(manifest, tmp_path):

@@ -49,7 +49,11 @@ def test_clips_are_paired_whatever_order_they_were_tested_in(tmp_path):
     for path in tmp_path.glob("runs/*/protos/predictions.csv"):
         rows = read_csv(path)
         by_id = [int(row["correct"]) for row in sorted(rows, key=lambda row: row["id"])]
-        assert recipe._answers(path)[0].tolist() == by_id != [int(row["correct"]) for row in rows]
+        assert (
+            recipe._answers(path)[0]["accuracy"].tolist()
+            == by_id
+            != [int(row["correct"]) for row in rows]
+        )
 
 
 @pytest.mark.parametrize(
@@ -97,3 +101,17 @@ def test_a_real_process_fails_with_its_message(tmp_path, monkeypatch):
     monkeypatch.undo()
     assert recipe.launch(["swap", str(tmp_path / "gone.py")], tmp_path / "log", ranks=1) == 1
     assert recipe._cause(tmp_path / "log").endswith("gone.py does not exist.")
+
+
+def test_every_value_is_shown_and_a_run_that_ignores_it_is_trained_once(tmp_path, launched):
+    options = ("--objectives", "none,prototypes", "--seeds", 1, "--metric", "pair_eer")
+    out = compare(tmp_path, *options, "--vary", "weight=0,9").succeeds().out
+    assert len(launched) == 3 and "difference in pair EER" in out
+    scores = {run.name: results(run / "protos") for run in tmp_path.glob("runs/*")}
+    for run in scores.values():
+        assert f"{100 * run['test']['pair_eer']:.2f}" in out
+    none, prototypes = read_csv(tmp_path / "comparison.csv")
+    best = min("09", key=lambda w: scores[f"prototypes_seed0_weight-{w}"]["valid"]["pair_eer"])
+    assert (none["chosen"], prototypes["chosen"]) == ("any", best)
+    eer = scores[f"prototypes_seed0_weight-{best}"]["test"]["pair_eer"]
+    assert float(prototypes["difference"]) == pytest.approx(eer - float(none["pair_eer"]), abs=1e-5)

@@ -59,7 +59,7 @@ def test_spread_is_wide(classes, dim, most):
     assert cosines(ClassPrototypes(classes, dim, "auto").codes).max() <= most
 
 
-@pytest.mark.parametrize(("classes", "dim", "most"), [(4, 9, 0), (28, 8, 0.65), (10, 3, 0.88)])
+@pytest.mark.parametrize(("classes", "dim", "most"), [(10, 64, 0.55), (200, 64, 0.6)])
 def test_nonnegative_rows_are_far_apart(classes, dim, most):
     codes = ClassPrototypes(classes, dim, "nonnegative").codes
     assert codes.min() >= 0 and cosines(codes).max() <= most
@@ -67,16 +67,16 @@ def test_nonnegative_rows_are_far_apart(classes, dim, most):
 
 def test_a_model_gives_its_rows_by_name(tmp_path):
     (model := tmp_path / "model").mkdir()
-    (model / "model.json").write_text('{"labels": ["a", "b", "c"]}')
+    (model / "model.json").write_text('{"labels": ["a", "b", "c"], "architecture": {}}')
     torch.save({"prototypes": (old := 3 * torch.eye(6)[:3])}, model / "weights.ckpt")
     for source in (model, str(tmp_path), dict(zip("abc", old.tolist(), strict=True))):
         assert is_named(source)
-        rows = read_codebook(source).rows_for(["y", "c", "x", "a"])
+        rows = read_codebook(source).rows_for(["y", "c", "x", "a"], 6)
         assert torch.equal(rows[[3, 1]], old[[0, 2]])
         everything = torch.cat([rows, old[1:2]])
         torch.testing.assert_close(everything @ everything.T, 9 * torch.eye(5), atol=1e-5, rtol=0)
-        assert torch.equal(read_codebook(source).rows_for(["x", "y", "a"]), rows[[2, 0, 3]])
-    assert read_codebook(model).rows_for(["a", "x"], nonnegative=True).min() >= 0
+        assert torch.equal(read_codebook(source).rows_for(["x", "y", "a"], 6), rows[[2, 0, 3]])
+    assert read_codebook(model).rows_for(["a", "x"], 6, nonnegative=True).min() >= 0
     (model / "weights.ckpt").write_text("torn")
     with pytest.raises(InputError, match="Cannot read"):
         read_codebook(model)
@@ -102,7 +102,7 @@ def test_own_codebook_keeps_its_values(tmp_path):
         (lambda: ClassPrototypes(3, 4)(torch.rand(2, 5)), r"\[B, 3\]"),
         (lambda: read_codebook({"a": [1, 0], "b": [1]}), "Cannot read"),
         (lambda: read_codebook({"a": 1, "b": 2}), "one row"),
-        (lambda: read_codebook({"a": [1, 0]}).rows_for(["A", "B"]), "shares no class"),
+        (lambda: read_codebook({"a": [1, 0]}).rows_for(["A", "B"], 2), "shares no class"),
         (lambda: FactorPrototypes(9, 8), "Raise the embedding size"),
         (lambda: FactorPrototypes(9, 16)(torch.tensor([0])), "pass factors="),
         (lambda: FactorPrototypes(9, 16)(factors=torch.ones(1, 3)), "coded"),

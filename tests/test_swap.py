@@ -61,6 +61,7 @@ def test_a_run_resumes_with_its_own_settings_only(tmp_path):
         (("--style", "frozen"), "never changed a weight"),
         (("--style", "own loop"), "never ran"),
         (("--jit",), "Drop --jit"),
+        (("--data_parallel_backend",), "Drop --data_parallel_backend"),
         (("--test_only",), "never ran"),
         (("--output_keys", "[sig, word_encoded, one_hot]"), "one-hot"),
         (("--head_name", "top"), "--classifier"),

@@ -59,16 +59,16 @@ def test_watching_changes_nothing_and_every_objective_does(tmp_path):
     ],
 )
 def test_focal_takes_the_right_logits(tmp_path, monkeypatch, style, options, scale):
-    term, pairs = SwappedLoss.term, []
+    term, pairs = SwappedLoss.terms, []
 
     def noting(self, seen, training):
         cosines = self.tap.classifier.forward(seen.embeddings[:, None])[:, 0].numpy(force=True)
         log_p = log_softmax(scale * cosines, axis=1)[np.arange(8), seen.labels]
         found = term(self, seen, training)
-        pairs.append([found[1].item(), -np.mean((1 - np.exp(log_p)) ** 2 * log_p)])
+        pairs.append([found["focal"].item(), -np.mean((1 - np.exp(log_p)) ** 2 * log_p)])
         return found
 
-    monkeypatch.setattr(SwappedLoss, "term", noting)
+    monkeypatch.setattr(SwappedLoss, "terms", noting)
     swapped(tmp_path, "focal", "--style", style, "--epochs", 1, options=options).succeeds()
     assert len(pairs) == 9
     np.testing.assert_allclose(*np.transpose(pairs), rtol=1e-3)

@@ -8,13 +8,14 @@ import argparse
 import os
 import re
 import shlex
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from speechbrain_protos.cli import swap
 from speechbrain_protos.cli.overrides import add_overrides
 from speechbrain_protos.cli.train import add_data_argument, hparams_and_overrides
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.swap.options import FLAGS, SwapOptions
 
 if TYPE_CHECKING:
     from speechbrain_protos.compare.grid import RunGrid
@@ -26,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--objectives",
         help="the first is the reference; `logistic` is logistic regression on a frozen encoder "
         "(default: ce,prototypes; for a script: none,prototypes)",
+    )
+    parser.add_argument(
+        "--metric",
+        choices=["accuracy", "pair_eer"],
+        default="accuracy",
+        help="what the verdict and --vary go by; pair_eer scores the embeddings",
     )
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: %(default)s)")
     parser.add_argument("--folds", metavar="1,2,...", help="by default all of them")
@@ -60,7 +67,7 @@ def run(options: argparse.Namespace) -> None:
     is_script = options.script_arguments is not None or options.data.suffix == ".py"
     comparison = (_of_script if is_script else _of_data)(options, varied, _items(values))
     comparison.train(share)
-    print(comparison.conclude(is_shard))
+    print(comparison.conclude(is_shard, options.metric))
 
 
 def _share(text: str) -> tuple[slice, bool]:
@@ -96,20 +103,22 @@ def _of_data(options: argparse.Namespace, varied: str, values: list[str]) -> "Ru
 
 def _of_script(options: argparse.Namespace, varied: str, values: list[str]) -> "RunGrid":
     given = dict(options.overrides)
-    folder, first_seed = given.pop("output_folder", None), _swap_value("seed", given.pop("seed", 0))
+    folder = given.pop("output_folder", None)
+    first_seed = SwapOptions.of(seed=given.pop("seed", 0)).seed
     quiet = given.pop("noprogressbar", "False").lower() == "true"
     _check_script_request(options, given, folder, varied)
     from speechbrain_protos.compare.recipe import RecipeComparison
-    from speechbrain_protos.swap.options import SwapOptions
+    from speechbrain_protos.swap.objective import checked, has_effect
 
     names = _items(options.objectives or "none,prototypes")
     if not names or options.seeds < 1:
         raise InputError("A comparison needs at least one objective and one seed.")
     swaps: dict[tuple[str, Any], SwapOptions] = {}
-    for value in values or [""]:
-        texts = given | ({varied: value} if varied in swap.OPTIONS else {})
-        chosen = {name: _swap_value(name, text) for name, text in texts.items()}
-        swaps |= {(name, value): SwapOptions(name, **chosen).checked() for name in names}
+    for value, name in product(values or [""], names):
+        changed = {varied: value} if varied in FLAGS else {}
+        swap = checked(SwapOptions.of(**given | changed, objective=name))
+        if not changed or has_effect(varied, swap) or value == values[0]:
+            swaps[name, value] = swap
     recipe = [str(options.data), *options.script_arguments]
     seeds = range(first_seed, first_seed + options.seeds)
     ranks = options.nproc_per_node
@@ -130,19 +139,12 @@ def _check_script_request(
             "--seeds and --output_folder before the `--`, and none of them after it."
         )
     names = [*given, "folds"] if options.folds else given
-    if unknown := [name for name in names if name not in swap.OPTIONS]:
+    if unknown := [name for name in names if name not in FLAGS]:
         raise InputError(
             f"--{unknown[0]} is no option of swap. The recipe's own arguments go after its script."
         )
     if "LOCAL_RANK" in os.environ:
         raise InputError("To compare a script on several GPUs, drop torchrun for --nproc_per_node.")
-
-
-def _swap_value(name: str, text: Any) -> Any:
-    try:
-        return swap.OPTIONS[name][0](text)
-    except ValueError:
-        raise InputError(f"--{name} takes a number, not {text!r}.") from None
 
 
 def _items(text: str) -> list[str]:

@@ -42,7 +42,7 @@ class RunGrid:
         """None until the run is finished."""
         raise NotImplementedError
 
-    def summary(self, finished: Finished) -> Summary:
+    def summary(self, finished: Finished, metric: str) -> Summary:
         raise NotImplementedError
 
     def train(self, share: slice) -> None:
@@ -82,7 +82,7 @@ class RunGrid:
         finally:
             lock.release()
 
-    def conclude(self, is_shard: bool) -> str:
+    def conclude(self, is_shard: bool, metric: str) -> str:
         """Write the tables, and return them as text."""
         if not self.is_main:
             return ""
@@ -93,7 +93,7 @@ class RunGrid:
                 f"This share is done, and {missing} runs of other shares are not. The last to "
                 "finish writes the tables; so does the same command without --shard."
             )
-        text = write_tables(self.summary(finished), self.title, self.output_folder)
+        text = write_tables(self.summary(finished, metric), self.title, self.output_folder)
         if missing:
             print(text)
             reasons = "".join(f"\n  {self.folder(c)}: {why}" for c, why in self.failures.items())

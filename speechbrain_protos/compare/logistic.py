@@ -23,14 +23,13 @@ def fit_logistic(run: Run, examples: Examples) -> None:
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000, class_weight=weights))
     rows = features(splits.train)
     model.fit(rows, data.labels[splits.train].numpy().repeat(len(rows) // len(splits.train)))
-    results: dict[str, object] = {"objective": "logistic", "valid": None}
-    for name, indices in (("valid", splits.valid), ("test", splits.test)):
-        if indices:
-            probabilities = torch.from_numpy(model.predict_proba(features(indices)))
-            clips = [data.clips[index] for index in indices]
-            confidence, guesses = probabilities.max(dim=1)
-            vectors = torch.from_numpy(model[0].transform(features(indices)))
-            answers = Scored(data.names, clips, data.labels[indices], guesses, confidence, vectors)
-            results[name] = answers.scores()
-    write_predictions(folder, answers)
-    write_results(folder, results)
+
+    def scored(indices: list[int]) -> Scored:
+        confidence, guesses = torch.from_numpy(model.predict_proba(features(indices))).max(dim=1)
+        vectors = torch.from_numpy(model[0].transform(features(indices)))
+        clips = [data.clips[index] for index in indices]
+        return Scored(data.names, clips, data.labels[indices], guesses, confidence, vectors)
+
+    test, valid = scored(splits.test), scored(splits.valid).scores() if splits.valid else None
+    write_predictions(folder, test, for_comparing=True)
+    write_results(folder, {"objective": "logistic", **test.results(), "valid": valid})

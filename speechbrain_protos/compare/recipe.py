@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.compare.grid import Finished, RunGrid
-from speechbrain_protos.compare.summary import Cell, Outcome, Summary, summarise
+from speechbrain_protos.compare.summary import Cell, Outcome, Summary, by_clip
 from speechbrain_protos.errors import InputError, check_format
 from speechbrain_protos.files import file_digest, read_json, write_json
-from speechbrain_protos.swap.options import SwapOptions
+from speechbrain_protos.swap.options import FLAGS, SwapOptions, no_such_key
 from speechbrain_protos.swap.record import RECORD
 from speechbrain_protos.swap.results import clip_key
 from speechbrain_protos.training.output_folder import OtherRun, refuse_changes
@@ -61,7 +61,7 @@ class RecipeComparison(RunGrid):
         log = folder / "output.txt"
         if launch(self._arguments(cell), log, self.ranks):
             cause = _cause(log)
-            if "has no hyperparameter 'seed'" in cause:
+            if cause == no_such_key("seed"):
                 raise OtherRun(
                     "The recipe has no hyperparameter seed, so the seed doesn't change its run and "
                     "there is no verdict. Add `seed: 0` at the top of its YAML, and then "
@@ -87,14 +87,14 @@ class RecipeComparison(RunGrid):
         options = self.options[cell.objective, cell.value]
         cache = ["--cache_folder", options.cache_folder] if options.cache_folder else []
         own = ["--seed", str(cell.seed), "--output_folder", str(self.folder(cell))]
-        return ["swap", *options.flags(), *cache, *self._recipe(cell), *own]
+        return ["swap", *(options.flags() or ()), *cache, *self._recipe(cell), *own]
 
     def _recipe(self, cell: Cell) -> list[str]:
-        is_varied = self.varied and self.varied not in SwapOptions._fields
+        is_varied = self.varied and self.varied not in FLAGS
         return [*self.recipe, *([f"--{self.varied}", cell.value] if is_varied else [])]
 
     def _identity(self, cell: Cell) -> dict[str, Any]:
-        flags = self.options[cell.objective, cell.value].flags()
+        flags = self.options[cell.objective, cell.value].flags() or []
         words = {"the swap's options": flags, "the recipe's arguments": self._recipe(cell)[2:]}
         return {name: " ".join(value) for name, value in words.items()} | self.digests
 
@@ -117,12 +117,14 @@ class RecipeComparison(RunGrid):
         path = self.folder(cell) / "protos/results.json"
         return read_json(path) if self._noted(cell).get("finished") and path.exists() else None
 
-    def summary(self, finished: Finished) -> Summary:
+    def summary(self, finished: Finished, metric: str) -> Summary:
         outcomes, groups = [], np.array([])
         for cell, results in finished.items():
-            correct, groups = _answers(self.folder(cell) / "protos/predictions.csv")
-            outcomes.append(Outcome(cell, results, correct))
-        summary = summarise(outcomes, self.cells, {None: groups}, self.varied, _obstacle(finished))
+            scores, groups = _answers(self.folder(cell) / "protos/predictions.csv")
+            outcomes.append(Outcome(cell, results, scores))
+        summary = Summary(
+            outcomes, self.cells, {None: groups}, self.varied, metric, _obstacle(finished)
+        )
         if any(results["stage"] == "valid" for results in finished.values()):
             summary.notes.append("The recipe has no test stage: its last validation stands in.")
         if len(set(groups)) == len(groups):
@@ -176,15 +178,14 @@ def _obstacle(finished: Finished) -> str:
     return ""
 
 
-def _answers(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Each clip's correctness and group, in an order that doesn't depend on the recipe's loader."""
+def _answers(path: Path) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each clip's scores and group, in an order that doesn't depend on the recipe's loader."""
+
+    def order(row: dict[str, str]) -> tuple:
+        key = clip_key(Path(row["path"]), float(row.get("start", 0)), row["label"])
+        return key, row["path"], row["id"]
+
     with path.open(encoding="utf-8", newline="") as file:
-        rows: list[tuple] = sorted(
-            (
-                clip_key(Path(row["path"]), float(row.get("start", 0)), row["label"]),
-                *(row[column] for column in ("path", "id", "group", "correct")),
-            )
-            for row in csv.DictReader(file)
-        )
-    groups = [group or f"clip {name}" for *_, name, group, _ in rows]
-    return np.array([int(row[-1]) for row in rows]), np.unique(groups, return_inverse=True)[1]
+        rows = sorted(csv.DictReader(file), key=order)
+    groups = [row["group"] or f"clip {row['id']}" for row in rows]
+    return by_clip(rows), np.unique(groups, return_inverse=True)[1]

@@ -12,17 +12,20 @@ import numpy as np
 
 from speechbrain_protos.compare.grid import Finished, RunGrid
 from speechbrain_protos.compare.logistic import fit_logistic
-from speechbrain_protos.compare.summary import Cell, Outcome, Summary, summarise
+from speechbrain_protos.compare.summary import Cell, Outcome, Summary, by_clip
+from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import Hparams, load_hparams
-from speechbrain_protos.config.settings import SHARED, Settings
+from speechbrain_protos.config.settings import SHARED, ObjectiveSettings, Settings
 from speechbrain_protos.corpora.splits import folds_of, groups_of, is_undivided
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import read_json
 from speechbrain_protos.model.objectives import objective_named
+from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.fit import fit_and_publish
+from speechbrain_protos.training.ignored_settings import overruled
 from speechbrain_protos.training.output_folder import as_begun, begun, is_first_release, occupied
 from speechbrain_protos.training.run import Run
 
@@ -75,9 +78,9 @@ class Comparison(RunGrid):
     def confirm(self, cell: Cell) -> None:
         Run(self._hparams(cell), self.data, self.shared)
 
-    def summary(self, finished: Finished) -> Summary:
-        outcomes = [Outcome(cell, found, self._correct(cell)) for cell, found in finished.items()]
-        return summarise(outcomes, self.cells, self.test_groups, self.varied)
+    def summary(self, finished: Finished, metric: str) -> Summary:
+        outcomes = [Outcome(cell, found, self._by_clip(cell)) for cell, found in finished.items()]
+        return Summary(outcomes, self.cells, self.test_groups, self.varied, metric)
 
     def _plan(self) -> None:
         # A comparison that an earlier release began is finished as it was begun.
@@ -103,14 +106,32 @@ class Comparison(RunGrid):
                 raise InputError("--vary chooses on validation data: set --valid_fraction.")
             self.test_groups[fold] = groups[splits.test]
         longest = max(self.data.clips[index].seconds for index in splits.train)
-        glass = self.objectives == ["named"] and self.settings.free_dim == 0  # it has no encoder
-        if not (self.settings.init_from or glass):  # missing weights would fail every run alike
+        has_encoder = any(Plan(self._settings(name)).has_encoder for name in self.objectives)
+        if has_encoder and not self.settings.init_from:  # missing weights would fail every run
             build_encoder(load_hparams(self.path, self.overrides), longest, self.shared)
         seeds = range(self.settings.seed, self.settings.seed + self.seeds)
+        heeding = [name for name in self.objectives if self._heeds_varied(name)]
         self.cells = [
             Cell(objective, fold, seed, value)
             for fold, seed, value, objective in product(folds, seeds, self.values, self.objectives)
+            if objective in heeding or value is self.values[0]
         ]
+
+    def _settings(self, objective: str, **changes: Any) -> Settings:
+        # The logistic regression reads the same features as ridge.
+        own = {"objective": "ridge" if objective == LOGISTIC else objective}
+        return load_hparams(self.path, self.overrides | own | changes).settings
+
+    def _heeds_varied(self, objective: str) -> bool:
+        if not self.varied or (
+            objective == LOGISTIC and self.varied in ObjectiveSettings.model_fields
+        ):
+            return False
+        written = nodes.top_level(self.path.read_text(encoding="utf-8-sig"))
+        tried = (self._settings(objective, **{self.varied: value}) for value in self.values)
+        return self.varied in nodes.referenced(written) or not all(
+            any(self.varied in names for _, names in overruled(settings)) for settings in tried
+        )
 
     def run(self, cell: Cell) -> None:
         with occupied(self.folder(cell)):
@@ -140,9 +161,9 @@ class Comparison(RunGrid):
         epochs = cell.value if self.varied == "number_of_epochs" else self.settings.epochs
         return results if len(results.get("history", ())) in (0, epochs) else None
 
-    def _correct(self, cell: Cell) -> np.ndarray:
+    def _by_clip(self, cell: Cell) -> dict[str, np.ndarray]:
         with (self.folder(cell) / "predictions.csv").open(encoding="utf-8", newline="") as file:
-            return np.array([int(row["correct"]) for row in csv.DictReader(file)])
+            return by_clip(list(csv.DictReader(file)))
 
 
 @contextmanager

@@ -23,7 +23,7 @@ class Difference(NamedTuple):
 def paired_difference(
     differences: np.ndarray, groups: np.ndarray, folds: np.ndarray, comparisons: int = 1
 ) -> Difference:
-    """Test the mean of `differences`, [seeds, clips]: one system's correctness less the other's.
+    """Test the mean of `differences`, [seeds, clips]: one system's scores less the other's.
 
     The mean's variance has two parts. One is which clips were drawn: clips of a speaker go
     together, and so do clips of a fold, which share a trained model, so the larger of those two

@@ -1,7 +1,7 @@
 """From finished runs to one row an objective."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -12,6 +12,18 @@ from speechbrain_protos.compare.significance import ALPHA, paired_difference
 
 FIGURES = ("uar", "calibration_error", "within_spread", "between_angle", "prototype_distance")
 COMPARISON_FORMAT = 1
+
+
+class Metric(NamedTuple):
+    words: str
+    column: str  # of `predictions.csv`, whose mean it is
+    sign: int  # of a change for the better
+
+
+METRICS = {
+    "accuracy": Metric("accuracy", "correct", 1),
+    "pair_eer": Metric("pair EER", "pair_error", -1),
+}
 
 
 class Cell(NamedTuple):
@@ -26,66 +38,138 @@ class Cell(NamedTuple):
 class Outcome(NamedTuple):
     cell: Cell
     results: dict[str, Any]
-    correct: np.ndarray  # for each test clip
+    by_clip: dict[str, np.ndarray]  # each metric's part for each test clip
 
 
-@dataclass
-class Summary:
-    runs: list[dict[str, Any]]
-    objectives: list[dict[str, Any]]
-    folds: int
-    test_groups: np.ndarray  # of each test clip, over all the folds
-    seeds: int
-    varied: str
-    unfinished: int
-    obstacle: str = ""  # why there is no verdict
-    notes: list[str] = field(default_factory=list)
+def by_clip(rows: Sequence[Mapping[str, str]]) -> dict[str, np.ndarray]:
+    """From the rows of a `predictions.csv`."""
+    return {
+        name: np.array([float(row[metric.column]) for row in rows])
+        for name, metric in METRICS.items()
+        if metric.column in rows[0]
+    }
 
 
 Grid = dict[tuple[int | None, int], Outcome]
 """One objective's runs, by fold and seed."""
 
 
-def summarise(
-    outcomes: Sequence[Outcome],
-    planned: Sequence[Cell],
-    test_groups: Mapping[int | None, np.ndarray],
-    varied: str,
-    obstacle: str = "",
-) -> Summary:
-    names = list(dict.fromkeys(cell.objective for cell in planned))
-    chosen = _chosen_on_validation(outcomes) if varied else list(outcomes)
-    grids: dict[str, Grid] = {name: {} for name in names}
-    for outcome in chosen:
-        grids[outcome.cell.objective][outcome.cell.fold, outcome.cell.seed] = outcome
+@dataclass
+class Summary:
+    outcomes: Sequence[Outcome]
+    planned: Sequence[Cell]
+    test_groups: Mapping[int | None, np.ndarray]  # of each test clip, by fold
+    varied: str
+    metric: str  # that the verdict and the choice of a value go by
+    obstacle: str = ""  # why there is no verdict
+    notes: list[str] = field(default_factory=list)
 
-    rows = []
-    for name, grid in grids.items():
-        row = {"objective": name, **dict.fromkeys(["accuracy", "difference", "ci_low", "ci_high"])}
-        row |= {"p_value": None, **_scores(grid, varied)}
-        if name == names[0]:
-            row |= {"difference": 0.0, "verdict": "the reference"}
-        elif obstacle:
-            row["verdict"] = "no verdict"
-        else:
-            row |= _against(grid, grids[names[0]], names[0], test_groups, len(names) - 1)
-        rows.append(row | {"format": COMPARISON_FORMAT})
+    def __post_init__(self) -> None:
+        self.names = list(dict.fromkeys(cell.objective for cell in self.planned))
+        self.chosen = self._chosen_on_validation() if self.varied else self.outcomes
+        self.unfinished = len(self.planned) - len(self.outcomes)
 
-    chosen_cells = [outcome.cell for outcome in chosen]
-    runs = [
-        {
-            **{name: getattr(cell, name) for name in ("objective", "fold", "seed")},
-            **results["test"],
-            **_factor_figures(results),
-            "valid_accuracy": (results["valid"] or {}).get("accuracy"),
-            **({varied: cell.value, "chosen": int(cell in chosen_cells)} if varied else {}),
-            "format": COMPARISON_FORMAT,
+    def objectives(self) -> list[dict[str, Any]]:
+        """The rows of `comparison.csv`."""
+        rows, reference = [], _grid(self.chosen, self.names[0])
+        for name in self.names:
+            grid = _grid(self.chosen, name)
+            row: dict[str, Any] = {"objective": name}
+            row |= dict.fromkeys(["accuracy", "difference", "ci_low", "ci_high", "p_value"])
+            row |= _scores(grid.values())
+            if self.varied and grid:
+                values = {fold: str(run.cell.value) for (fold, _), run in grid.items()}
+                row["chosen"] = " ".join(values.values()) if self._heeds(name) else "any"
+            if name == self.names[0]:
+                row |= {"difference": 0.0, "verdict": "the reference"}
+            else:
+                row |= (
+                    {"verdict": "no verdict"} if self.obstacle else self._against(grid, reference)
+                )
+            rows.append(row | {"metric": self.metric, "format": COMPARISON_FORMAT})
+        return rows
+
+    def runs(self) -> list[dict[str, Any]]:
+        """The rows of `runs.csv`."""
+        chosen = [outcome.cell for outcome in self.chosen]
+        return [
+            {
+                **{name: getattr(cell, name) for name in ("objective", "fold", "seed")},
+                **results["test"],
+                **_factor_figures(results),
+                **{f"valid_{name}": (results["valid"] or {}).get(name) for name in METRICS},
+                **({self.varied: cell.value, "chosen": int(cell in chosen)} if self.varied else {}),
+                "format": COMPARISON_FORMAT,
+            }
+            for cell, results, _ in sorted(self.outcomes, key=lambda o: self.names.index(o.cell[0]))
+        ]
+
+    def by_value(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """Each objective's scores at each value of the varied setting."""
+        values = dict.fromkeys(str(cell.value) for cell in self.planned)
+        return {
+            name: {
+                value: _scores(
+                    run
+                    for run in self.outcomes
+                    if run.cell.objective == name
+                    and (str(run.cell.value) == value or not self._heeds(name))
+                )
+                for value in values
+            }
+            for name in self.names
         }
-        for cell, results, _ in sorted(outcomes, key=lambda o: names.index(o.cell.objective))
-    ]
-    seeds = len({cell.seed for cell in planned})
-    groups, unfinished = np.concatenate(list(test_groups.values())), len(planned) - len(outcomes)
-    return Summary(runs, rows, len(test_groups), groups, seeds, varied, unfinished, obstacle)
+
+    def _heeds(self, objective: str) -> bool:
+        """An objective that ignores the varied setting has runs with the first value alone."""
+        own = {str(cell.value) for cell in self.planned if cell.objective == objective}
+        return len(own) == len({str(cell.value) for cell in self.planned})
+
+    def _chosen_on_validation(self) -> list[Outcome]:
+        """For each objective and fold, the runs of the value with the best validation score.
+
+        Each fold chooses for itself, since its validation clips are another fold's test clips. Ties
+        go to the value listed first.
+        """
+        candidates: dict[tuple, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
+        for outcome in self.outcomes:
+            objective, fold, _, value = outcome.cell
+            candidates[objective, fold][repr(value)].append(outcome)
+
+        def merit(runs: list[Outcome]) -> float:
+            score = _valid(runs, self.metric)
+            return -np.inf if score is None else round(METRICS[self.metric].sign * score, 9)
+
+        return [run for own in candidates.values() for run in max(own.values(), key=merit)]
+
+    def _against(self, grid: Grid, reference: Grid) -> dict[str, Any]:
+        """The paired test, over the seeds that both finished on all their common folds."""
+        differences = {
+            key: grid[key].by_clip[self.metric] - reference[key].by_clip[self.metric]
+            for key in grid.keys() & reference.keys()
+            if self.metric in grid[key].by_clip.keys() & reference[key].by_clip.keys()
+        }
+        folds = [fold for fold in self.test_groups if any(fold == key[0] for key in differences)]
+        seeds = {s for _, s in differences if all((fold, s) in differences for fold in folds)}
+        if not seeds:
+            return {"verdict": "not enough finished runs"}
+        groups = [self.test_groups[fold] for fold in folds]
+        test = paired_difference(
+            np.stack([np.concatenate([differences[f, s] for f in folds]) for s in sorted(seeds)]),
+            np.concatenate(groups),
+            np.repeat(np.arange(len(folds)), list(map(len, groups))),
+            comparisons=len(self.names) - 1,
+        )
+        verdict = "no detectable difference"
+        if test.p_value < ALPHA:
+            is_better = METRICS[self.metric].sign * test.estimate > 0
+            verdict = f"{'better' if is_better else 'worse'} than {self.names[0]}"
+        figures = zip(("difference", "ci_low", "ci_high", "p_value"), test, strict=True)
+        return {**dict(figures), "verdict": verdict}
+
+
+def _grid(outcomes: Sequence[Outcome], objective: str) -> Grid:
+    return {(o.cell.fold, o.cell.seed): o for o in outcomes if o.cell.objective == objective}
 
 
 def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
@@ -97,66 +181,28 @@ def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
     }
 
 
-def _chosen_on_validation(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """For each objective and fold, the runs of the value with the best validation accuracy.
-
-    Each fold chooses for itself, since its validation clips are another fold's test clips. Ties
-    go to the value listed first.
-    """
-    candidates: dict[tuple, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
-    for outcome in outcomes:
-        objective, fold, _, value = outcome.cell
-        candidates[objective, fold][repr(value)].append(outcome)
-
-    def merit(runs: list[Outcome]) -> float:
-        return round(fmean(run.results["valid"]["accuracy"] for run in runs), 9)
-
-    return [run for by_value in candidates.values() for run in max(by_value.values(), key=merit)]
+def _valid(runs: Sequence[Outcome], metric: str) -> float | None:
+    scores: list[Any] = [(run.results["valid"] or {}).get(metric) for run in runs]
+    return None if None in scores else fmean(scores)
 
 
-def _scores(grid: Grid, varied: str) -> dict[str, Any]:
-    """Accuracy over all the folds' test clips, with its spread over seeds."""
-    if not grid:
+def _scores(outcomes: Iterable[Outcome]) -> dict[str, Any]:
+    """Each metric over all the folds' test clips, with its spread over seeds."""
+    if not (runs := list(outcomes)):
         return {"runs": 0}
-    by_seed = defaultdict(list)
-    for (_, seed), outcome in grid.items():
-        by_seed[seed].append(outcome.correct)
-    accuracies = [np.concatenate(folds).mean() for folds in by_seed.values()]
-    tests = [outcome.results["test"] for outcome in grid.values()]
-    values = {fold: outcome.cell.value for (fold, _), outcome in grid.items()}
-    return {
-        "accuracy": fmean(accuracies),
-        "accuracy_std": float(np.std(accuracies, ddof=1)) if len(accuracies) > 1 else None,
-        **{
-            name: fmean(t[name] for t in tests) for name in FIGURES if all(name in t for t in tests)
-        },
-        **({"chosen": " ".join(map(str, values.values()))} if varied else {}),
-        "runs": len(grid),
-    }
-
-
-def _against(
-    grid: Grid,
-    reference: Grid,
-    reference_name: str,
-    test_groups: Mapping[int | None, np.ndarray],
-    comparisons: int,
-) -> dict[str, Any]:
-    """The paired test, over the seeds that both objectives finished on all their common folds."""
-    both = grid.keys() & reference.keys()
-    folds = [fold for fold in test_groups if any(fold == key[0] for key in both)]
-    seeds = sorted({seed for _, seed in both if all((fold, seed) in both for fold in folds)})
-    if not seeds:
-        return {"verdict": "not enough finished runs"}
-    differences = [
-        np.concatenate([grid[fold, seed].correct - reference[fold, seed].correct for fold in folds])
-        for seed in seeds
-    ]
-    groups = [test_groups[fold] for fold in folds]
-    fold_of = np.repeat(np.arange(len(folds)), list(map(len, groups)))
-    test = paired_difference(np.stack(differences), np.concatenate(groups), fold_of, comparisons)
-    verdict = "no detectable difference"
-    if test.p_value < ALPHA:
-        verdict = f"{'better' if test.estimate > 0 else 'worse'} than {reference_name}"
-    figures = zip(("difference", "ci_low", "ci_high", "p_value"), test, strict=True)
-    return {**dict(figures), "verdict": verdict}
+    figures: dict[str, Any] = {}
+    for name in METRICS:
+        if all(name in run.by_clip for run in runs):
+            by_seed = defaultdict(list)
+            for run in runs:
+                by_seed[run.cell.seed].append(run.by_clip[name])
+            means = [np.concatenate(folds).mean() for folds in by_seed.values()]
+            figures[name], figures[f"valid_{name}"] = fmean(means), _valid(runs, name)
+            figures[f"{name}_std"] = float(np.std(means, ddof=1)) if len(means) > 1 else None
+    tests = [run.results["test"] for run in runs]
+    shared = [name for name in FIGURES if all(test.get(name) is not None for test in tests)]
+    return (
+        figures
+        | {name: fmean(test[name] for test in tests) for name in shared}
+        | {"runs": len(runs)}
+    )

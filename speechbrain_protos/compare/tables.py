@@ -3,16 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from speechbrain_protos.compare.significance import METHOD
-from speechbrain_protos.compare.summary import Summary
+from speechbrain_protos.compare.summary import METRICS, Summary
 from speechbrain_protos.errors import counted
 from speechbrain_protos.files import markdown_text, write_csv, write_text
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page
 
 Table = list[list[str]]
+_VALUES = "A value that is picked by its test score would flatter that score."
 _GEOMETRY = (
     "Spread within classes is relative to the distance between class means, and distance to the "
     "prototype to the prototypes' length."
@@ -21,43 +23,52 @@ _GEOMETRY = (
 
 def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     """Write every file, and return the Markdown."""
-    write_csv(folder / "runs.csv", summary.runs)
-    write_csv(folder / "comparison.csv", summary.objectives)
-    accuracy, others, notes = _accuracy(summary), _others(summary), _notes(summary)
-    title = f"# {markdown_text(corpus)}\n"
-    markdown = "\n".join([title, _markdown(accuracy), f"{notes}\n", _markdown(others), _GEOMETRY])
+    rows, words = summary.objectives(), METRICS[summary.metric].words
+    write_csv(folder / "runs.csv", summary.runs())
+    write_csv(folder / "comparison.csv", rows)
+    main, notes = _verdicts(summary, rows), _notes(summary)
+    tables = {"Accuracy and pair EER": (main, notes)}
+    if summary.varied:
+        tables[f"Each value of {summary.varied}"] = _values(summary), _VALUES
+    tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
+    parts = [f"{_markdown(table)}\n{text}" for table, text in tables.values()]
+    markdown = "\n\n".join([f"# {markdown_text(corpus)}", *parts])
     write_text(folder / "table.md", markdown + "\n")
-    write_text(folder / "table.tex", _latex([row[:4] for row in accuracy], f"{corpus}. {notes}"))
+    write_text(folder / "table.tex", _latex([row[:5] for row in main], f"{corpus}. {notes}"))
 
-    reference, *rivals = summary.objectives
     page = Page(corpus, "A comparison of objectives, with everything else equal.")
     if summary.unfinished:
         page.warn(f"{summary.unfinished} runs are not finished, and are left out.")
-    page.section("Accuracy", notes)
-    page.table(accuracy[0], accuracy[1:])
     ends = ("ci_low", "difference", "ci_high")
-    if tested := {
-        r["objective"]: tuple(100 * r[k] for k in ends) for r in rivals if r["p_value"] is not None
-    }:
-        title = f"accuracy less that of {reference['objective']}, in points"
-        page.figure(plots.intervals(tested, title), "Differences with their confidence intervals")
-    page.section("Other scores, and geometry", _GEOMETRY)
-    page.table(others[0], others[1:])
+    tested = {
+        r["objective"]: tuple(100 * r[k] for k in ends) for r in rows if r["p_value"] is not None
+    }
+    for heading, (table, text) in tables.items():
+        page.section(heading, text)
+        page.table(table[0], table[1:])
+        if table is main and tested:
+            title = f"{words} less that of {summary.names[0]}, in points"
+            page.figure(plots.intervals(tested, title), "Differences with their intervals")
+        elif text is _VALUES:
+            page.figure(_curves(summary), f"The test scores at each value of {summary.varied}")
     page.write(folder / "report.html")
     return markdown
 
 
 def _notes(summary: Summary) -> str:
-    clips, groups = len(summary.test_groups), len(set(summary.test_groups))
+    members = np.concatenate(list(summary.test_groups.values()))
+    clips, groups = len(members), len(set(members))
     tested = f"{clips} clips" + (f" (speakers or groups: {groups})" if groups < clips else "")
-    seeds = summary.seeds
+    seeds, splits = len({cell.seed for cell in summary.planned}), len(summary.test_groups)
     spread = f", as the mean ± standard deviation of {seeds} seeds" if seeds > 1 else ""
     method = (
-        f"Differences are from {summary.objectives[0]['objective']}, by {METHOD}. 'No detectable "
-        "difference' does not mean none: anything inside the interval remains possible."
+        f"Differences are in {METRICS[summary.metric].words}, from {summary.names[0]}, by "
+        f"{METHOD}. 'No detectable difference' does not mean none: anything inside the interval "
+        "remains possible."
     )
     notes = [
-        f"Test accuracy in percent on {tested}, in {counted(summary.folds, 'split')}{spread}.",
+        f"Test scores in percent on {tested}, in {counted(splits, 'split')}{spread}.",
+        "Pair EER is the error of telling from two embeddings whether their clips share a class.",
         summary.obstacle or method,
         *summary.notes,
     ]
@@ -70,24 +81,53 @@ def _notes(summary: Summary) -> str:
     return " ".join(notes)
 
 
-def _accuracy(summary: Summary) -> Table:
-    table = [["objective", "accuracy", "difference (95% CI)", "p", "verdict"]]
-    for row in summary.objectives:
-        accuracy, difference, p_value = _number(row, "accuracy", 100), "–", "–"
-        if row.get("accuracy_std") is not None:
-            accuracy += f" ± {_number(row, 'accuracy_std', 100)}"
+def _verdicts(summary: Summary, rows: list[dict[str, Any]]) -> Table:
+    compared = f"difference in {METRICS[summary.metric].words} (95% CI)"
+    table = [["objective", *(m.words for m in METRICS.values()), compared, "p", "verdict"]]
+    for row in rows:
+        difference, p_value = "–", "–"
         if row["p_value"] is not None:
             estimate, low, high = (100 * row[key] for key in ("difference", "ci_low", "ci_high"))
             difference = f"{estimate:+.2f} ({low:+.2f} to {high:+.2f})"
             p_value = "< 0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}"
-        table.append([row["objective"], accuracy, difference, p_value, row["verdict"]])
+        scores = [_score(row, name) for name in METRICS]
+        table.append([row["objective"], *scores, difference, p_value, row["verdict"]])
     if summary.varied:
-        chosen = [f"{summary.varied} by fold", *(r.get("chosen", "–") for r in summary.objectives)]
+        chosen = [f"{summary.varied} by fold", *(row.get("chosen", "–") for row in rows)]
         table = [[*line, value] for line, value in zip(table, chosen, strict=True)]
     return table
 
 
-def _others(summary: Summary) -> Table:
+def _values(summary: Summary) -> Table:
+    words = [metric.words for metric in METRICS.values()]
+    table = [
+        [
+            "objective",
+            *(f"validation {w}" for w in words),
+            *(f"test {w}" for w in words),
+            summary.varied,
+        ]
+    ]
+    for objective, rows in summary.by_value().items():
+        for value, row in rows.items():
+            valid = [_number(row, f"valid_{name}", 100) for name in METRICS]
+            table.append([objective, *valid, *(_score(row, name) for name in METRICS), value])
+    return table
+
+
+def _curves(summary: Summary) -> bytes:
+    scores = summary.by_value()
+    panels = {
+        f"test {metric.words} (%)": {
+            objective: [100 * row.get(name, np.nan) for row in rows.values()]
+            for objective, rows in scores.items()
+        }
+        for name, metric in METRICS.items()
+    }
+    return plots.curves(panels, list(scores[summary.names[0]]), summary.varied)
+
+
+def _others(rows: list[dict[str, Any]]) -> Table:
     columns = {
         "UAR": ("uar", 100),
         "calibration error": ("calibration_error", 100),
@@ -95,10 +135,13 @@ def _others(summary: Summary) -> Table:
         "degrees between classes": ("between_angle", 1),
         "distance to prototype": ("prototype_distance", 1),
     }
-    rows = [
-        [r["objective"], *(_number(r, *c) for c in columns.values())] for r in summary.objectives
-    ]
-    return [["objective", *columns], *rows]
+    cells = [[row["objective"], *(_number(row, *c) for c in columns.values())] for row in rows]
+    return [["objective", *columns], *cells]
+
+
+def _score(row: dict[str, Any], metric: str) -> str:
+    spread = "" if row.get(f"{metric}_std") is None else f" ± {_number(row, f'{metric}_std', 100)}"
+    return _number(row, metric, 100) + spread
 
 
 def _number(row: dict[str, Any], key: str, factor: float) -> str:
@@ -106,7 +149,7 @@ def _number(row: dict[str, Any], key: str, factor: float) -> str:
 
 
 def _markdown(table: Table) -> str:
-    cells = [[*row[:5], *map(markdown_text, row[5:])] for row in table]
+    cells = [[*row[:-1], markdown_text(row[-1])] for row in table]  # a user's values come last
     return tabulate(cells, "firstrow", "github", disable_numparse=True) + "\n"
 
 

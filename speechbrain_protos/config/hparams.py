@@ -78,12 +78,17 @@ def load_hparams(
     given = {k: str(v) if isinstance(v, Path) else v for k, v in overrides.items()}
     try:
         source = io.StringIO(path.read_text(encoding="utf-8-sig"))
-        source.name = str(path)  # for !include:
         written = nodes.top_level(source.getvalue())
         _check_names(written, given, brain_names)
         objective = written["objective"].value if "objective" in written else "prototypes"
         if given.get("objective", objective) != objective and "loss" in written:
             given["loss"] = None  # the file's own loss belongs to the file's objective
+        # HyperPyYAML would merge a table into the file's own, and fail if that is a word.
+        if tables := {k for k in ("codebook", "layout") if isinstance(given.get(k), dict)}:
+            source = io.StringIO(
+                nodes.document({k: written[k] for k in written if k not in tables})
+            )
+        source.name = str(path)  # for !include:
         text = resolve_references(source, given).getvalue()
         resolved = nodes.top_level(text)
         # A user's own modules draw their initial weights as the file loads.

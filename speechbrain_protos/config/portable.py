@@ -8,6 +8,7 @@ import yaml
 from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 
 PLACEHOLDER = "!PLACEHOLDER"
 MACHINE = {"cache_folder", "device", "distributed_backend", "noprogressbar", "test_only"}
@@ -22,7 +23,7 @@ def portable(hparams: Hparams) -> nodes.Nodes:
         entries.pop(name, None)
     for name in (*_FOLDERS, *_MAY_BE_PATHS):
         value = getattr(settings, name)
-        is_file = isinstance(value, str) and (name != "codebook" or value.endswith(".npy"))
+        is_file = isinstance(value, str) and (name != "codebook" or value not in CODEBOOKS)
         if isinstance(value, Path) or (is_file and Path(value).exists()):
             entries[name] = yaml.ScalarNode(PLACEHOLDER, "")
     lifted: nodes.Nodes = {}

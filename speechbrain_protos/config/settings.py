@@ -93,9 +93,10 @@ class ObjectiveSettings(Group):
     """prototypes, ridge, named, factors, joint, ce, focal, opl, center, variational, aam, glvq,
     grlvq, gmlvq or lgmlvq"""
     codebook: Any = "auto"
-    """auto, orthogonal, jlt, simplex, spread, or your own: a .npy file or a list of rows"""
+    """auto, orthogonal, jlt, simplex, spread, the folder of a model or run whose prototypes to
+    share, or your own: a .npy file, a list of rows, or a mapping from class to row"""
     scale: PositiveFloat | Literal["sqrt_k"] = 1.0
-    """the prototypes' length: a number, or sqrt_k"""
+    """the prototypes' length, or what your own rows are multiplied by: a number, or sqrt_k"""
     weight: NonNegativeFloat | list[NonNegativeFloat] | None = None
     """of the objective's second term; by default 1/k, and 1 for opl"""
     label_smoothing: Fraction = 0.0

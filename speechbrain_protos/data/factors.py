@@ -13,19 +13,18 @@ from joblib.externals.loky import ProcessPoolExecutor
 from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.table import column_name, parse_number
+from speechbrain_protos.corpora.table import column_name
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.factors.coding import MISSING, Factor, Value, varies
+from speechbrain_protos.factors.coding import Factor, Value, encode, read_column, varies
 from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.files import code_digest
-from speechbrain_protos.model.objectives import objective_named
+from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.parallel import WORKERS, map_ahead
 from speechbrain_protos.scoring.readout import class_profile, joint_probability
 
@@ -35,19 +34,17 @@ logger = logging.getLogger(__name__)
 class FactorTable:
     """The factors, fitted on the training split, with every clip's codes and levels."""
 
-    def __init__(
-        self, values: dict[str, list[Value]], data: Data, train: list[int], settings: Settings
-    ):
+    def __init__(self, values: dict[str, list[Value]], data: Data, train: list[int], plan: Plan):
         seen = {name: [column[i] for i in train] for name, column in values.items()}
         # A set asks for whatever can be measured, so it may lose members as long as one stays.
-        flat = [name for name in seen if name not in _asked(settings) and not varies(seen[name])]
+        flat = [name for name in seen if name not in plan.factor_names and not varies(seen[name])]
         if 0 < len(flat) < len(seen):
             logger.info("Left out, as missing or constant in training: %s.", ", ".join(flat))
             seen = {name: column for name, column in seen.items() if name not in flat}
-        self.factors = [_fitted(name, column, settings) for name, column in seen.items()]
-        self.built_in = [n for n in built_in_factors(settings, data.clips) if n in seen]
-        codes = [factor.code(values[factor.name]) for factor in self.factors]
-        self.codes = torch.tensor(np.hstack(codes), dtype=torch.float32) if codes else None
+        self.factors = [_fitted(name, column, plan) for name, column in seen.items()]
+        self.built_in = [n for n in built_in_factors(plan, data.clips) if n in seen]
+        self.codes = torch.tensor(encode(self.factors, values)) if self.factors else None
+        self.dim = sum(factor.width for factor in self.factors)
         self.levels = {f.name: f.level_of(values[f.name]) for f in self.factors}
         self.missing = {name: int((levels < 0).sum()) for name, levels in self.levels.items()}
         labels, classes = data.labels[train].numpy(), len(data.names)
@@ -55,39 +52,38 @@ class FactorTable:
             f.name: joint_probability(labels, self.levels[f.name][train], (classes, len(f.levels)))
             for f in self.factors
         }
+        self.usual = {name: joint.argmax(axis=1).tolist() for name, joint in self.joint.items()}
         self.profiles = {
             f.name: class_profile(np.array(seen[f.name], dtype=float), labels, classes)
             for f in self.factors
             if f.cuts is not None
         }
         for name, count in self.missing.items():
-            if count and name in _asked(settings):
+            if count and name in plan.factor_names:
                 logger.warning("%s is missing for %d clips, which do without it.", name, count)
 
 
-def built_in_factors(settings: Settings, clips: Sequence[Clip]) -> list[str]:
+def built_in_factors(plan: Plan, clips: Sequence[Clip]) -> list[str]:
     """The factors that our own measures give: no column or user's measure has their name.
 
     Those that the prosody branch reads come first, since it fills the first dimensions.
     """
-    own = _own_names(settings, clips)
-    names = [n for n in expand_sets(_asked(settings), own) if n in VOCABULARY.keys() - own]
-    return names if _is_named(settings) else sorted(names, key=lambda name: name not in READINGS)
+    own = _own_names(plan, clips)
+    names = [n for n in expand_sets(plan.factor_names, own) if n in VOCABULARY.keys() - own]
+    return names if plan.measures else sorted(names, key=lambda name: name not in READINGS)
 
 
-def factor_values(settings: Settings, segments: Sequence[Segment]) -> dict[str, list[Value]]:
+def factor_values(plan: Plan, segments: Sequence[Segment]) -> dict[str, list[Value]]:
     """The values by factor, with the built-in ones first."""
-    clips, ours = (
-        [segment.clip for segment in segments],
-        built_in_measures(settings.fit_pitch_range),
-    )
-    measures = {name: ours[name] for name in built_in_factors(settings, clips)}
+    settings, clips = plan.settings, [segment.clip for segment in segments]
+    ours = built_in_measures(settings.fit_pitch_range)
+    measures = {name: ours[name] for name in built_in_factors(plan, clips)}
     columns = {}
-    for name in expand_sets(_asked(settings), own := _own_names(settings, clips)):
+    for name in expand_sets(plan.factor_names, own := _own_names(plan, clips)):
         is_column = bool(name) and column_name(name) in clips[0].columns
         if name in measures:
             continue
-        if _is_named(settings) and (is_column or name in settings.factor_measures):
+        if plan.measures and (is_column or name in settings.factor_measures):
             raise InputError(
                 f"A named model measures its factors in every new recording, and {name!r} is not "
                 "a built-in measure. Leave it out, or learn it with --objective joint."
@@ -95,7 +91,7 @@ def factor_values(settings: Settings, segments: Sequence[Segment]) -> dict[str, 
         if name in settings.factor_measures:
             measures[name] = settings.factor_measures[name]
         elif is_column:
-            columns[name] = _column(clips, column_name(name))
+            columns[name] = column_of(clips, column_name(name))
         else:
             raise unknown_name("factor", name, [*SETS, *ours, *sorted(own)])
     if not measures and not columns:
@@ -104,43 +100,18 @@ def factor_values(settings: Settings, segments: Sequence[Segment]) -> dict[str, 
     return _measured(segments, measures, folder, progress=not settings.noprogressbar) | columns
 
 
-def _is_named(settings: Settings) -> bool:
-    return objective_named(settings.objective).measures
+def column_of(clips: Sequence[Clip], name: str) -> list[Value]:
+    return read_column(name, [c.columns.get(name) for c in clips], [c.row for c in clips])
 
 
-def _asked(settings: Settings) -> list[str]:
-    chosen = "factors" in settings.model_fields_set
-    return list(SETS) if _is_named(settings) and not chosen else settings.factors
+def _own_names(plan: Plan, clips: Sequence[Clip]) -> set[str]:
+    return set() if plan.measures else {*plan.settings.factor_measures, *clips[0].columns}
 
 
-def _own_names(settings: Settings, clips: Sequence[Clip]) -> set[str]:
-    return set() if _is_named(settings) else {*settings.factor_measures, *clips[0].columns}
-
-
-def _fitted(name: str, values: list[Value], settings: Settings) -> Factor:
-    continuous = settings.factor_coding == "continuous"
-    factor = Factor.fit(name, values, settings.factor_levels, continuous)
-    return factor.as_measured(values, VOCABULARY[name].log) if _is_named(settings) else factor
-
-
-def _column(clips: Sequence[Clip], column: str) -> list[Value]:
-    """Numbers, or categories if most cells are not numbers."""
-    cells = [clip.columns.get(column, "") for clip in clips]
-    numbers: list[Value] = []
-    words = []
-    for clip, cell in zip(clips, cells, strict=True):
-        try:
-            numbers.append(None if cell.casefold() in MISSING else parse_number(cell))
-        except ValueError:
-            words.append(f"{clip.row}: {cell!r}")
-    if not words:
-        return numbers
-    if len(words) < sum(number is not None for number in numbers):
-        raise InputError(
-            f"{words[0]} is not a number, but most of the column {column} is. Mend the cell, or "
-            "leave it empty."
-        )
-    return [cell or None for cell in cells]
+def _fitted(name: str, values: list[Value], plan: Plan) -> Factor:
+    continuous = plan.settings.factor_coding == "continuous"
+    factor = Factor.fit(name, values, plan.settings.factor_levels, continuous)
+    return factor.as_measured(values, VOCABULARY[name].log) if plan.measures else factor
 
 
 def _measured(

@@ -150,7 +150,7 @@ def _by_factors(
     return {
         "sentence": " ".join([f"It sounds like {label}.", *_reasons(factors), verdict]),
         "factors": factors,
-        "factors_are_measured": description.architecture.head == "named",
+        "factors_are_measured": description.measures,
         "named_label": named_label,
         "agrees": named_label == label,
         "named_share": 1 - free_share,

@@ -13,7 +13,7 @@ from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, registe
 from torch import Tensor
 
 from speechbrain_protos.errors import InputError, check_format, unknown_name
-from speechbrain_protos.factors.coding import MISSING, Factor, Value
+from speechbrain_protos.factors.coding import Factor, Value, encode, read_column
 from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.vocabulary import expand_sets
 from speechbrain_protos.files import read_json, write_json
@@ -90,6 +90,7 @@ class FactorCoder:
         return self._code([self._values(clip, stage) for clip in items_of(batch)])
 
     def _values(self, clip: Item, stage: Stage) -> list[Any]:
+        """The clip's id, and its cell for each factor."""
         wanted = [name for name in self.names if name not in clip]
         known = self._measured[stage]  # splits may number their clips alike
         if (values := known.get(key := _plain(clip.get("id")))) is None:
@@ -97,7 +98,7 @@ class FactorCoder:
             if key is not None:
                 known[key] = values
         measured = dict(zip(wanted, values, strict=True))
-        return [_plain(clip[name]) if name in clip else measured[name] for name in self.names]
+        return [key, *(_plain(clip[n]) if n in clip else measured[n] for n in self.names)]
 
     def _samples(self, clip: Item, wanted: list[str]) -> np.ndarray:
         if unknown := [name for name in wanted if name not in self._measures]:
@@ -117,19 +118,22 @@ class FactorCoder:
     def _fit(self, rows: list[list[Any]]) -> None:
         if not rows:
             raise InputError("There are no training clips to cut the factors' levels on.")
-        self.factors = []
-        for name, cells in zip(self.names, zip(*rows, strict=True), strict=True):
-            numbers = [_number(cell) for cell in cells]
-            numeric = numbers.count(None) < sum(n is not None and n == n for n in numbers)
-            values = _typed(name, cells, numeric or None not in numbers)
-            self.factors.append(Factor.fit(name, values, self.levels, self.continuous))
+        self.factors = [
+            Factor.fit(name, values, self.levels, self.continuous)
+            for name, values in self._columns(rows, {}).items()
+        ]
 
     def _code(self, rows: list[list[Any]]) -> Tensor:
-        codes = [
-            factor.code(_typed(factor.name, cells, numeric=factor.cuts is not None))
-            for factor, cells in zip(self._fitted(), zip(*rows, strict=True), strict=True)
-        ]
-        return torch.tensor(np.hstack(codes), dtype=torch.float32)
+        numeric = {factor.name: factor.cuts is not None for factor in self._fitted()}
+        return torch.tensor(encode(self.factors, self._columns(rows, numeric)))
+
+    def _columns(self, rows: list[list[Any]], numeric: dict[str, bool]) -> dict[str, list[Value]]:
+        ids, *columns = zip(*rows, strict=True)
+        places = [f"Clip {name}" for name in ids]
+        return {
+            name: read_column(name, cells, places, numeric.get(name))
+            for name, cells in zip(self.names, columns, strict=True)
+        }
 
     def _fitted(self) -> list[Factor]:
         if not self.factors:
@@ -174,21 +178,3 @@ def _plain(value: Any) -> Any:
     if math.prod(value.shape) != 1:
         raise InputError(f"A factor is one number or word a clip, not {list(value.shape)} numbers.")
     return value.item()
-
-
-def _number(cell: Any) -> float | None:
-    """NaN for an empty cell, and None for a word."""
-    try:
-        return math.nan if str(cell).strip().casefold() in MISSING else float(cell)
-    except (TypeError, ValueError):
-        return None
-
-
-def _typed(name: str, cells: Sequence[Any], numeric: bool) -> list[Value]:
-    if not numeric:
-        return [None if cell is None else str(cell).strip() or None for cell in cells]
-    numbers: list[Value] = [_number(cell) for cell in cells]
-    if None in numbers:
-        word = cells[numbers.index(None)]
-        raise InputError(f"{word!r} is not a number, but most of the column {name} is.")
-    return numbers

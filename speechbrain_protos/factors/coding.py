@@ -1,11 +1,13 @@
 """A factor's values as levels, and as the codes that the embedding should hold."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
+from speechbrain_protos.corpora.table import parse_number
 from speechbrain_protos.errors import InputError
 
 Value = float | str | None
@@ -130,7 +132,7 @@ class Factor(BaseModel):
         if self.continuous:
             values = dimensions[:, 0] * self.std + self.mean
             return self.level_of((np.exp(values) if self.log else values).tolist())
-        return dimensions.argmax(axis=1)
+        return np.where(np.isnan(dimensions[:, 0]), -1, dimensions.argmax(axis=1))
 
     def scores(self, values: Sequence[Value]) -> np.ndarray:
         """How many standard deviations each value lies above the training clips' mean."""
@@ -139,6 +141,41 @@ class Factor(BaseModel):
     def _scaled(self, values: Sequence[Value]) -> np.ndarray:
         numbers = np.array(values, dtype=float)
         return np.log(numbers.clip(min=_SMALLEST)) if self.log else numbers
+
+
+def read_column(
+    name: str, cells: Sequence[Any], rows: Sequence[str], numeric: bool | None = None
+) -> list[Value]:
+    """Numbers, or categories if most cells are words. `rows` says where each cell stands.
+
+    >>> read_column("size", ["1,5", "n/a", 2], "abc"), read_column("sex", ["F", ""], "ab")
+    ([1.5, None, 2.0], ['F', None])
+    """
+    texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    numbers: list[Value] = []
+    words = []
+    for row, cell, text in zip(rows, cells, texts, strict=True):
+        try:
+            if isinstance(cell, int | float):
+                numbers.append(float(cell) if math.isfinite(cell) else None)
+            else:  # documents write a minus sign, where a keyboard has a hyphen
+                is_empty = text.casefold() in MISSING
+                numbers.append(None if is_empty else parse_number(text.replace("−", "-")))
+        except ValueError:
+            words.append(f"{row}: {text!r}")
+    if numeric is None:
+        numeric = len(words) <= sum(number is not None for number in numbers)
+    if numeric and words:
+        raise InputError(
+            f"{words[0]} is not a number, but other cells of the column {name} are. Mend the "
+            "cell, or leave it empty."
+        )
+    return numbers if numeric else [text or None for text in texts]
+
+
+def encode(factors: Sequence[Factor], values: Mapping[str, Sequence[Value]]) -> np.ndarray:
+    """The targets of the embedding's first dimensions, from each factor's value for each clip."""
+    return np.hstack([factor.code(values[factor.name]) for factor in factors]).astype(np.float32)
 
 
 def varies(values: Sequence[Value]) -> bool:

@@ -89,3 +89,20 @@ class Loss(nn.Module):
 
     def cross_entropy(self, step: Step) -> Tensor:
         return cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)
+
+
+class Terms(nn.Module):
+    """Any loss's named terms, through `forward`, where DDP keeps its parameters in step."""
+
+    def __init__(self, loss: nn.Module):
+        super().__init__()
+        self.loss = loss
+
+    def forward(
+        self, embeddings: Tensor, logits: Tensor, log_variance: Any, targets: Tensor, factors: Any
+    ) -> dict[str, Tensor]:
+        if not isinstance(self.loss, Loss):
+            return {"own": self.loss(embeddings, logits, targets, factors=factors)}
+        return self.loss.terms(
+            embeddings, logits, targets, factors=factors, log_variance=log_variance
+        )

@@ -1,5 +1,6 @@
 """Cross-entropy, and a pull towards predefined prototypes."""
 
+import inspect
 from collections.abc import Sequence
 
 import torch
@@ -90,6 +91,24 @@ class PrototypeLoss(Loss):
     def compute(self, step: Step) -> dict[str, Tensor]:
         pull = self.term(step.embeddings, step.targets, factors=step.factors)
         return {"ce": self.cross_entropy(step), "prototype": pull}
+
+
+@torch.no_grad()
+def fixed_prototypes(
+    loss: nn.Module, num_classes: int, factor_dim: int, device: torch.device | str
+) -> Tensor | None:
+    """Where a loss pulls each class, [C, k], with NaN where it is free or a factor decides."""
+    extractor = getattr(loss, "prototypes", None)
+    if not isinstance(extractor, nn.Module):
+        return None
+    if "factors" not in inspect.signature(extractor.forward).parameters:
+        return None  # something else of that name, in a user's own loss
+    parts = []
+    for classes in torch.arange(num_classes, device=device).split(256):
+        unknown = torch.full((len(classes), factor_dim), torch.nan, device=device)
+        parts.append(extractor(classes, factors=unknown if factor_dim else None))
+    rows = torch.cat(parts).reshape(num_classes, -1)
+    return None if (rows.nan_to_num() == rows[0].nan_to_num()).all() else rows
 
 
 def _check_weight_count(weights: Tensor, dim: int) -> None:

@@ -60,6 +60,7 @@ class Description(ModelSpec):
     format: int = MODEL_FORMAT
     architecture: Architecture
     prototypes: Prototypes
+    own_scale: float | None = None  # what a user's own rows were multiplied by
     factors: list[Factor] = []
     measured_factors: list[str] = []  # those that `explain` can measure by itself
     # For each numeric factor and class, the training clips' 10th, 50th and 90th percentiles.
@@ -68,6 +69,11 @@ class Description(ModelSpec):
     validation_readout: dict[str, dict[str, float | None]] = {}
     ridge: RidgeSpec | None = None
     weights_sha256: str = ""
+
+    @property
+    def measures(self) -> bool:
+        """Whether its factors are measured in each recording, and not learnt."""
+        return any(factor.extremeness is not None for factor in self.factors)
 
     def words(self, factor: str) -> tuple[str, str]:
         """What a reader calls a factor, and its unit."""

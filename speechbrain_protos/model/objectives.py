@@ -1,10 +1,9 @@
 """The table of objectives. A row names a function that makes the loss, and what else it needs."""
 
-import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import nn
 
@@ -13,153 +12,153 @@ from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.lvq.head import METRICS
 from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
+from speechbrain_protos.prototypes.by_name import is_named, is_run, read_codebook
 
-Weight = float | list[float] | None
-Scale = float | str  # a number, or "sqrt_k"
+CODEBOOK = ("codebook", "scale", "seed")
+_SMOOTHED = ("label_smoothing",)
+_WEIGHTED = ("weight", *_SMOOTHED)
+_PULLED = ("prototypes", *CODEBOOK, *_WEIGHTED)
 
 
 class Shape(NamedTuple):
     num_classes: int
     dim: int
     factor_dim: int = 0
+    names: Sequence[str] = ()  # of the classes, for a codebook that goes by name
+
+    @property
+    def class_dim(self) -> int:
+        return self.dim - self.factor_dim
 
 
 @dataclass(frozen=True)
 class Objective:
-    make: Callable[..., Loss]  # takes a `Shape`, and then settings by name
+    make: Callable[[Shape, Any], Loss]  # takes the settings that it `reads`, as attributes
+    reads: tuple[str, ...]
     network: Mapping[str, Any] = field(default_factory=dict)  # fields of the `Architecture`
-    uses_factors: bool = False  # then the head has no bias, so that relevances sum to the logits
+    factors: Literal["learnt", "measured"] | None = None
     closed_form: bool = False  # solved from a frozen encoder's vectors, with no epochs
     free_dim: Callable[[int], int] = lambda classes: 64  # for `embedding_dim: auto`
 
-    @property
-    def reads(self) -> list[str]:
-        """The settings that the loss depends on."""
-        return list(inspect.signature(self.make).parameters)[1:]
 
-    @property
-    def measures(self) -> bool:
-        """Whether the named dimensions are measured in the audio, and not learnt."""
-        return self.network.get("head") == "named"
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether its explanations or its solution need logits that are linear in the embedding."""
-        return self.uses_factors or self.closed_form
-
-    def is_glass_box(self, free_dim: int | None) -> bool:
-        """With no free dimensions, such a model has no encoder and needs no epochs."""
-        return self.measures and free_dim == 0
-
-    def loss(self, shape: Shape, settings: Mapping[str, Any]) -> Loss:
-        return self.make(shape, **{name: settings[name] for name in self.reads})
+def multiplier(shape: Shape, codebook: Any, scale: float | str) -> float:
+    """Of the codebook's rows. Another run's keep their lengths, or the two would share no space."""
+    if is_run(codebook):
+        return 1.0
+    return math.sqrt(shape.class_dim) if isinstance(scale, str) else scale
 
 
-def class_prototypes(shape: Shape, codebook: Any, scale: Scale, seed: int) -> ClassPrototypes:
-    dim = shape.dim - shape.factor_dim
-    length = math.sqrt(dim) if isinstance(scale, str) else scale
-    return ClassPrototypes(shape.num_classes, dim, codebook, length, seed)
+def class_prototypes(shape: Shape, codebook: Any, scale: float | str, seed: int) -> ClassPrototypes:
+    times = multiplier(shape, codebook, scale)
+    if is_named(codebook):
+        codebook = read_codebook(codebook).rows_for(shape.names, shape.class_dim)
+    return ClassPrototypes(shape.num_classes, shape.class_dim, codebook, times, seed)
 
 
-def _pull(loss: type[losses.PrototypeLoss]) -> Callable[..., Loss]:
-    def make(
-        shape: Shape, prototypes: nn.Module | None, codebook: Any, scale: Scale, seed: int,
-        weight: Weight, label_smoothing: float,
-    ) -> Loss:  # fmt: skip
-        if prototypes is None:
-            prototypes = class_prototypes(shape, codebook, scale, seed)
-        return loss(prototypes, weight, label_smoothing)
-
-    return make
+def _extractor(shape: Shape, given: Any) -> nn.Module:
+    if getattr(given, "prototypes", None) is not None:
+        return given.prototypes
+    classes = class_prototypes(shape, given.codebook, given.scale, given.seed)
+    return JointPrototypes(shape.factor_dim, classes) if shape.factor_dim else classes
 
 
-def _factors(
-    shape: Shape, prototypes: nn.Module | None,
-    weight: Weight, factor_weight: float | None, free_weight: float | None, label_smoothing: float,
-) -> Loss:  # fmt: skip
-    if prototypes is None:
-        prototypes = FactorPrototypes(shape.factor_dim, shape.dim)
-    if not isinstance(weight, list):
-        usual = 1 / shape.dim if weight is None else weight
-        named, rest = (usual if part is None else part for part in (factor_weight, free_weight))
-        weight = [named] * shape.factor_dim + [rest] * (shape.dim - shape.factor_dim)
-    return losses.PrototypeLoss(prototypes, weight, label_smoothing)
+def _weights(shape: Shape, weight: Any, named: float | None, free: float | None) -> Any:
+    """One for each dimension, with `weight` for a part that has none of its own."""
+    if isinstance(weight, list) or not shape.factor_dim:
+        return weight
+    usual = 1 / shape.dim if weight is None else weight
+    named, free = (usual if part is None else part for part in (named, free))
+    return [named] * shape.factor_dim + [free] * shape.class_dim
 
 
-def _joint(
-    shape: Shape, prototypes: nn.Module | None, codebook: Any, scale: Scale, seed: int,
-    weight: Weight, factor_weight: float | None, label_smoothing: float,
-) -> Loss:  # fmt: skip
-    if prototypes is None:
-        classes = class_prototypes(shape, codebook, scale, seed)
-        prototypes = JointPrototypes(shape.factor_dim, classes)
-    return _factors(shape, prototypes, weight, factor_weight, None, label_smoothing)
-
-
-def _named(
-    shape: Shape, codebook: Any, scale: Scale, seed: int, weight: Weight, label_smoothing: float
-) -> Loss:
-    """For the free part alone, which is trained as a `prototypes` model is."""
-    if not (free := shape.dim - shape.factor_dim):
-        return losses.CrossEntropyLoss()
-    weights = [0.0] * shape.factor_dim + [_one(weight, 1 / free)] * free
-    return _joint(shape, None, codebook, scale, seed, weights, None, label_smoothing)
-
-
-def _ridge(
-    shape: Shape, prototypes: nn.Module | None, codebook: Any, scale: Scale, seed: int
-) -> Loss:
-    return losses.PrototypeLoss(prototypes or class_prototypes(shape, codebook, scale, seed))
-
-
-def _ce(shape: Shape, label_smoothing: float) -> Loss:
-    return losses.CrossEntropyLoss(label_smoothing)
-
-
-def _focal(shape: Shape, label_smoothing: float) -> Loss:
-    return losses.FocalLoss(label_smoothing=label_smoothing)
-
-
-def _opl(shape: Shape, weight: Weight, label_smoothing: float) -> Loss:
-    return losses.OrthogonalProjectionLoss(_one(weight, 1.0), label_smoothing=label_smoothing)
-
-
-def _center(shape: Shape, weight: Weight, label_smoothing: float) -> Loss:
-    return losses.CenterLoss(*shape[:2], _one(weight, 1 / shape.dim), label_smoothing)
-
-
-def _aam(shape: Shape, margin: float, cosine_scale: float, label_smoothing: float) -> Loss:
-    return losses.AngularMarginLoss(margin, cosine_scale, label_smoothing)
-
-
-def _lvq(shape: Shape, lvq_activation: str, lvq_slope: float) -> Loss:
-    return losses.RelativeDistanceLoss(lvq_activation, lvq_slope)
-
-
-def _one(weight: Weight, default: float) -> float:
+def _one(weight: float | list[float] | None, default: float) -> float:
     if isinstance(weight, list):
         raise InputError("This objective takes one weight, not a list.")
     return default if weight is None else weight
 
 
+def _pull(shape: Shape, given: Any) -> Loss:
+    weights = _weights(shape, given.weight, getattr(given, "factor_weight", None), None)
+    return losses.PrototypeLoss(_extractor(shape, given), weights, given.label_smoothing)
+
+
+def _factors(shape: Shape, given: Any) -> Loss:
+    prototypes = given.prototypes or FactorPrototypes(shape.factor_dim, shape.dim)
+    weights = _weights(shape, given.weight, given.factor_weight, given.free_weight)
+    return losses.PrototypeLoss(prototypes, weights, given.label_smoothing)
+
+
+def _named(shape: Shape, given: Any) -> Loss:
+    """For the free part alone, which is trained as a `prototypes` model is."""
+    if not shape.class_dim:
+        return losses.CrossEntropyLoss()
+    weights = _weights(shape, None, 0.0, _one(given.weight, 1 / shape.class_dim))
+    return losses.PrototypeLoss(_extractor(shape, given), weights, given.label_smoothing)
+
+
+def _ridge(shape: Shape, given: Any) -> Loss:
+    return losses.PrototypeLoss(_extractor(shape, given))
+
+
+def _variational(shape: Shape, given: Any) -> Loss:
+    return losses.VariationalLoss(_extractor(shape, given), given.weight, given.label_smoothing)
+
+
+def _ce(shape: Shape, given: Any) -> Loss:
+    return losses.CrossEntropyLoss(given.label_smoothing)
+
+
+def _focal(shape: Shape, given: Any) -> Loss:
+    return losses.FocalLoss(label_smoothing=given.label_smoothing)
+
+
+def _opl(shape: Shape, given: Any) -> Loss:
+    weight = _one(given.weight, 1.0)
+    return losses.OrthogonalProjectionLoss(weight, label_smoothing=given.label_smoothing)
+
+
+def _center(shape: Shape, given: Any) -> Loss:
+    weight = _one(given.weight, 1 / shape.dim)
+    return losses.CenterLoss(shape.num_classes, shape.dim, weight, given.label_smoothing)
+
+
+def _aam(shape: Shape, given: Any) -> Loss:
+    return losses.AngularMarginLoss(given.margin, given.cosine_scale, given.label_smoothing)
+
+
+def _lvq(shape: Shape, given: Any) -> Loss:
+    return losses.RelativeDistanceLoss(given.lvq_activation, given.lvq_slope)
+
+
 OBJECTIVES = {
-    "prototypes": Objective(_pull(losses.PrototypeLoss)),
-    "factors": Objective(_factors, uses_factors=True, free_dim=lambda classes: max(7, classes)),
-    "joint": Objective(_joint, uses_factors=True, free_dim=lambda classes: max(15, classes)),
-    "named": Objective(_named, {"head": "named"}, uses_factors=True),
+    "prototypes": Objective(_pull, _PULLED),
+    "factors": Objective(
+        _factors,
+        ("prototypes", "factor_weight", "free_weight", *_WEIGHTED),
+        factors="learnt",
+        free_dim=lambda classes: max(7, classes),
+    ),
+    "joint": Objective(
+        _pull,
+        (*_PULLED, "factor_weight"),
+        factors="learnt",
+        free_dim=lambda classes: max(15, classes),
+    ),
+    "named": Objective(_named, (*CODEBOOK, *_WEIGHTED), {"head": "named"}, factors="measured"),
     "ridge": Objective(
         _ridge,
+        ("prototypes", *CODEBOOK, "penalty", "keep_sums"),
         {"projected": True, "hidden_dim": 0, "dropout": 0.0, "bias": True},
         closed_form=True,
         free_dim=lambda classes: min(max(64, 2 * classes), 512),  # with room for classes to come
     ),
-    "ce": Objective(_ce),
-    "focal": Objective(_focal),
-    "opl": Objective(_opl),
-    "center": Objective(_center),
-    "variational": Objective(_pull(losses.VariationalLoss), {"variational": True}),
-    "aam": Objective(_aam, {"head": "cosine"}),
-    **{name: Objective(_lvq, {"head": name}) for name in METRICS},
+    "ce": Objective(_ce, _SMOOTHED),
+    "focal": Objective(_focal, _SMOOTHED),
+    "opl": Objective(_opl, _WEIGHTED),
+    "center": Objective(_center, _WEIGHTED),
+    "variational": Objective(_variational, _PULLED, {"variational": True}),
+    "aam": Objective(_aam, ("margin", "cosine_scale", *_SMOOTHED), {"head": "cosine"}),
+    **{name: Objective(_lvq, ("lvq_activation", "lvq_slope"), {"head": name}) for name in METRICS},
 }
 
 

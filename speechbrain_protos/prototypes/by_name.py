@@ -12,6 +12,8 @@ from speechbrain_protos.errors import InputError, first_line, some
 from speechbrain_protos.files import read_json
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS, more_prototypes
 
+_MOST_LISTED = 50
+
 
 class NamedCodebook(NamedTuple):
     """Rows, and the class of each. A swapped recipe that gave no names leaves `names` empty."""
@@ -19,13 +21,18 @@ class NamedCodebook(NamedTuple):
     names: list[str]
     rows: Tensor
 
-    def rows_for(self, names: Sequence[str], nonnegative: bool = False) -> Tensor:
+    def rows_for(self, names: Sequence[str], dim: int, nonnegative: bool = False) -> Tensor:
         """[C, k] for these classes: shared ones keep their rows, and new ones get free directions.
 
         >>> known = read_codebook({"no": [0, 2, 0], "yes": [2, 0, 0]})
-        >>> known.rows_for(["yes", "stop"]).abs().round().tolist()
+        >>> known.rows_for(["yes", "stop"], dim=3).abs().round().tolist()
         [[2.0, 0.0, 0.0], [0.0, 0.0, 2.0]]
         """
+        if self.rows.shape[1] != dim:
+            raise InputError(
+                f"The codebook's rows have {self.rows.shape[1]} dimensions, and the embedding has "
+                f"{dim} for them. Give the two one size."
+            )
         if not self.names:
             if len(self.rows) != len(names):
                 raise InputError(
@@ -45,11 +52,14 @@ class NamedCodebook(NamedTuple):
         return rows[[place[name] for name in names]]
 
 
+def is_run(codebook: Any) -> bool:
+    is_path = isinstance(codebook, str | PathLike) and codebook not in CODEBOOKS
+    return is_path and Path(codebook).expanduser().is_dir()
+
+
 def is_named(codebook: Any) -> bool:
     """Whether it is for `read_codebook`, and not a built-in codebook or a bare table."""
-    if isinstance(codebook, str | PathLike):
-        return codebook not in CODEBOOKS and Path(codebook).expanduser().is_dir()
-    return isinstance(codebook, Mapping)
+    return isinstance(codebook, Mapping) or is_run(codebook)
 
 
 def read_codebook(source: Mapping[Any, Sequence[float]] | str | PathLike) -> NamedCodebook:
@@ -72,11 +82,28 @@ def read_codebook(source: Mapping[Any, Sequence[float]] | str | PathLike) -> Nam
     return NamedCodebook([str(name) for name in names], table)
 
 
+def describe_codebook(codebook: Any, names: Sequence[str], times: float) -> str:
+    """How the classes got their rows of a user's codebook, and what those were multiplied by."""
+    known = read_codebook(codebook).names if is_named(codebook) else []
+    if known:
+        new = sorted(set(names) - set(known))
+        text = f"{len(names) - len(new)} classes keep their rows of the codebook, by name"
+        text += f", and {some(new)} got new ones" * bool(new)
+    else:
+        rows = [f"row {row} to {name!r}" for row, name in enumerate(names[:_MOST_LISTED])]
+        text = "the codebook has no class names, so its rows go in order: " + ", ".join(rows)
+        text += ", and so on" * (len(names) > _MOST_LISTED)
+    scaled = f". They are multiplied by {times:.3g}; --scale 1 leaves them as they are"
+    return text + scaled * (times != 1)
+
+
 def _stored(folder: Path) -> tuple[list[str], Any]:
     for model in (folder, folder / "model"):
         if (model / "model.json").is_file():
             weights = torch.load(model / "weights.ckpt", "cpu", weights_only=True)
-            return read_json(model / "model.json")["labels"], weights["prototypes"]
+            stored = read_json(model / "model.json")
+            named = stored["architecture"].get("factor_dim", 0)
+            return stored["labels"], weights["prototypes"][:, named:]
     records = list(folder.glob("prototypes.json")) or list(folder.glob("*/prototypes.json"))
     if len(records) != 1:
         raise InputError(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,12 +55,14 @@ class ClassPrototypes(nn.Module):
         if not 0 < scale < math.inf:
             raise InputError(f"scale must be a positive number, not {scale}.")
         self.num_classes, self.dim = num_classes, dim
-        if isinstance(codebook, str) and _is_name(codebook):
-            if codebook not in CODEBOOKS:
-                raise unknown_name("codebook", codebook, CODEBOOKS)
-            codes = CODEBOOKS[codebook](num_classes, dim, torch.Generator().manual_seed(seed))
-        else:
-            codes = _own_codebook(codebook, num_classes, dim)
+        if is_built_in(codebook):
+            generator = torch.Generator().manual_seed(seed)
+            codes = CODEBOOKS[str(codebook)](num_classes, dim, generator)
+        elif (codes := own_rows(codebook)).shape != (num_classes, dim):
+            raise InputError(
+                f"The codebook must have shape [num_classes, dim] = [{num_classes}, {dim}], "
+                f"not {list(codes.shape)}."
+            )
         self.register_buffer("codes", (scale * codes).float().contiguous())
 
     def forward(self, targets: Tensor, *, factors: Tensor | None = None) -> Tensor:
@@ -71,33 +74,34 @@ class ClassPrototypes(nn.Module):
         return f"num_classes={self.num_classes}, dim={self.dim}"
 
 
-def codebook_identity(codebook: Codebook) -> str:
-    """A built-in codebook's name, or a digest of one's own values, for a resumed run to match."""
+def is_built_in(codebook: Any) -> bool:
+    """Whether it is the name of one of ours. Raises if it names nothing at all."""
+    is_name = isinstance(codebook, str) and not (codebook.endswith(".npy") or is_named(codebook))
+    if is_name and codebook not in CODEBOOKS:
+        misspelt = unknown_name("codebook", codebook, CODEBOOKS)
+        raise InputError(f"{misspelt} There is no folder of that name either.")
+    return is_name
+
+
+def own_rows(codebook: Any) -> Tensor:
+    """The rows of any codebook but a built-in one, in its own order."""
     if is_named(codebook):
-        names, rows = read_codebook(codebook)  # type: ignore[arg-type]
-        return digest(names, rows.tolist())[:12]
-    return str(codebook) if _is_name(codebook) else digest(_table(codebook).tolist())[:12]
-
-
-def _is_name(codebook: Codebook) -> bool:
-    return isinstance(codebook, str) and not codebook.endswith(".npy")
-
-
-def _table(codebook: Codebook) -> Tensor:
+        return read_codebook(codebook).rows
     try:
         values = np.load(codebook) if isinstance(codebook, str) else codebook
-        return torch.as_tensor(values, dtype=torch.float64).detach()
+        rows = torch.as_tensor(values, dtype=torch.float64).detach()
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"The codebook is not a table of numbers: {first_line(error)}") from None
-
-
-def _own_codebook(codebook: Codebook, num_classes: int, dim: int) -> Tensor:
-    codes = _table(codebook)
-    if codes.shape != (num_classes, dim):
-        raise InputError(
-            f"The codebook must have shape [num_classes, dim] = [{num_classes}, {dim}], "
-            f"not {list(codes.shape)}."
-        )
-    if not codes.isfinite().all():
+    if rows.ndim != 2:
+        raise InputError(f"The codebook must have shape [C, k], not {list(rows.shape)}.")
+    if not rows.isfinite().all():
         raise InputError("The codebook holds NaN or infinite values.")
-    return codes
+    return rows
+
+
+def codebook_identity(codebook: Any) -> str:
+    """A built-in codebook's name, or a digest of one's own values, for a resumed run to match."""
+    if is_built_in(codebook):
+        return codebook
+    names = [read_codebook(codebook).names] if is_named(codebook) else []
+    return digest(*names, own_rows(codebook).tolist())[:12]

@@ -10,6 +10,8 @@ from tqdm import trange
 
 from speechbrain_protos.errors import InputError
 
+_NEARLY_ZERO = 1e-6  # so that a row with no positive entry still has a direction
+
 
 def orthogonal(num_classes: int, dim: int, generator: Generator) -> Tensor:
     """Orthonormal rows, from the SVD of a Gaussian matrix."""
@@ -42,21 +44,31 @@ def spread(num_classes: int, dim: int, generator: Generator) -> Tensor:
     if dim == 2:
         angles = torch.arange(num_classes) * (2 * math.pi / num_classes)
         return torch.stack([angles.cos(), angles.sin()], dim=1)
-    return _pushed_apart(jlt(num_classes, dim, generator), floor=-math.inf)
 
-
-def nonnegative(num_classes: int, dim: int, generator: Generator) -> Tensor:
-    """Rows that a ReLU can reach. Where k allows it, each class has dimensions of its own."""
-    _require("nonnegative", num_classes, dim, least=min(num_classes, 3))
-    if dim < num_classes:
-        return _pushed_apart(jlt(num_classes, dim, generator).abs(), floor=0.0)
-    owners = torch.randperm(dim, generator=generator) % num_classes
-    return normalize((owners == torch.arange(num_classes)[:, None]).double())
+    codes = jlt(num_classes, dim, generator).float()
+    velocity = torch.zeros_like(codes)
+    # A step costs C², and large codebooks settle in fewer of them.
+    steps = min(2_000, max(120, 2_000_000_000 // num_classes**2))
+    for step in trange(steps, desc="Spreading the prototypes", delay=3, leave=False):
+        progress = step / steps
+        push = _push_from_neighbours(codes, sharpness=10 * 30**progress)
+        velocity = 0.9 * velocity + normalize(push - (push * codes).sum(1, keepdim=True) * codes)
+        codes = normalize(codes + 0.05 * (1 - progress) ** 2 * velocity)
+    return codes
 
 
 def auto(num_classes: int, dim: int, generator: Generator) -> Tensor:
     """`orthogonal` where it fits, otherwise `spread`."""
     return (orthogonal if dim >= num_classes else spread)(num_classes, dim, generator)
+
+
+def nonnegative(num_classes: int, dim: int, generator: Generator) -> Tensor:
+    """The positive part of `auto`'s rows, which a ReLU can reach.
+
+    Rows with no dimension in common would be further apart, but each unit would then be pulled to 0
+    by most clips, and die.
+    """
+    return normalize(auto(num_classes, dim, generator).clamp(min=_NEARLY_ZERO))
 
 
 CODEBOOKS: dict[str, Callable[[int, int, Generator], Tensor]] = {
@@ -72,27 +84,13 @@ def more_prototypes(prototypes: Tensor, count: int, nonnegative: bool = False) -
         seeded = torch.Generator().manual_seed(len(prototypes))
         tries = torch.randn(4_096, dim, generator=seeded)
         if nonnegative:
-            tries = tries**4  # a few large entries, so that rows overlap little
+            tries = tries.clamp(min=_NEARLY_ZERO)
         elif len(prototypes) < dim:
             taken = torch.linalg.qr(prototypes.T).Q
             tries = tries - tries @ taken @ taken.T
         nearness = (normalize(tries) @ normalize(prototypes).T).amax(dim=1).clamp(min=1e-4)
         prototypes = torch.cat([prototypes, length * normalize(tries)[nearness.argmin()][None]])
     return prototypes
-
-
-def _pushed_apart(codes: Tensor, floor: float) -> Tensor:
-    """Unit rows after a descent on their largest cosines, with no entry under `floor`."""
-    codes, velocity = codes.float(), torch.zeros(codes.shape)
-    # A step costs C², and large codebooks settle in fewer of them.
-    steps = min(2_000, max(120, 2_000_000_000 // len(codes) ** 2))
-    for step in trange(steps, desc="Spreading the prototypes", delay=3, leave=False):
-        progress = step / steps
-        push = _push_from_neighbours(codes, sharpness=10 * 30**progress)
-        push = push - (push * codes).sum(1, keepdim=True) * codes
-        velocity = 0.9 * velocity + normalize(push.masked_fill((codes <= floor) & (push < 0), 0))
-        codes = normalize((codes + 0.05 * (1 - progress) ** 2 * velocity).clamp(min=floor))
-    return codes
 
 
 def _push_from_neighbours(codes: Tensor, sharpness: float, block: int = 512) -> Tensor:
@@ -113,7 +111,7 @@ def _gaussian(rows: int, columns: int, generator: Generator) -> Tensor:
 
 def _require(name: str, num_classes: int, dim: int, least: int) -> None:
     if dim < least:
-        other = "" if name in ("spread", "nonnegative") else ", or use codebook 'spread'"
+        other = "" if name == "spread" else ", or use codebook 'spread'"
         raise InputError(
             f"The {name} codebook for {num_classes} classes needs dim >= {least}, but dim is "
             f"{dim}. Raise the embedding size{other}."

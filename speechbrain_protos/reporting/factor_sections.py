@@ -14,6 +14,7 @@ from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
 from speechbrain_protos.scoring.contributions import centred, dimension_shares, relevance
 from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.scoring.readout import CHANGES
 from speechbrain_protos.scoring.scored import Scored
 
 _UNUSED_SHARE = 0.01
@@ -40,8 +41,8 @@ def factor_sections(
         }
     )
     _profiles(page, description, train)
-    if description.architecture.head != "named":
-        _readouts(page, results["factors"])
+    if not description.measures:
+        readouts(page, results["factors"])
         _levels(page, description, joint)
     _relevance(page, model, test)
 
@@ -95,21 +96,26 @@ def _profiles(page: Page, description: Description, train: Scored) -> None:
         )
 
 
-def _readouts(page: Page, figures: dict[str, Any]) -> None:
-    page.section(
-        "Can the explanations be trusted?",
+def readouts(page: Page, figures: dict[str, Any]) -> None:
+    text = (
         "Readout is how often a factor's own dimensions give its measured level on the test "
-        "clips; it should beat a guess from the class alone. Leakage is how often a linear probe "
-        "reads the level from the free dimensions. Response is how many levels the reading rises "
-        "when a clip goes from −6 to +6 dB, or from 0.8 to 1.25 times its pitch: only the factors "
-        "that really change should move.",
+        "clips; it should beat a guess from the class alone."
     )
+    columns = {"readout": "readout", "label_only": "from the class alone"}
+    changes = []
+    if all("response" in row for row in figures.values()):  # a swap can't ask its model again
+        columns["leakage"], changes = "leakage", list(CHANGES)
+        text += (
+            " Leakage is how often a linear probe reads the level from the free dimensions. "
+            "Response is how many levels the reading rises when a clip goes from −6 to +6 dB, or "
+            "from 0.8 to 1.25 times its pitch: only the factors that really change should move."
+        )
+    page.section("Do the named dimensions hold their factors?", text)
     page.table(
-        ["factor", "readout", "from the class alone", "leakage", "response to gain",
-         "response to pitch", "clips not measured"],
+        ["factor", *columns.values(), *(f"response to {c}" for c in changes), "clips not measured"],
         [
-            [name, *(percent(row[key], 0) for key in ("readout", "label_only", "leakage")),
-             *(f"{move:+.2f}" for move in row["response"].values()), row["missing"]]
+            [name, *(percent(row[key], 0) for key in columns),
+             *(f"{row['response'][change]:+.2f}" for change in changes), row["missing"]]
             for name, row in figures.items()
         ],
     )  # fmt: skip
@@ -139,7 +145,7 @@ def _relevance(page: Page, model: Model, test: Scored) -> None:
     # Γ is linear in the embedding, so the mean embedding gives the mean relevance.
     own = (class_means(test.embeddings, test.labels, len(names)) * centred(weight.T).T).T
     rows, note = dimension_names(description.factors, shape.dim), ""
-    if shape.dim > _MOST_DIMENSIONS or shape.head == "named":
+    if shape.dim > _MOST_DIMENSIONS or description.measures:
         parts = {description.words(f.name)[0]: span for f, span in spans(description.factors)}
         if shape.dim > shape.factor_dim:
             parts["the free dimensions"] = slice(shape.factor_dim, None)

@@ -105,13 +105,41 @@ def heat_maps(
 
 @_svg
 def around_prototypes(
+    names: Sequence[str],
     embeddings: np.ndarray,
     labels: np.ndarray,
     prototypes: np.ndarray,
     distances: np.ndarray,
-    names: Sequence[str],
 ) -> Figure:
-    """The linear view that puts the prototypes on a circle, beside the true distances.
+    """The embeddings in a plane, beside their true distances."""
+    figure = Figure(figsize=(9.0, 4.4))
+    scatter, histogram = figure.subplots(1, 2, width_ratios=[3, 2])
+    if plane := own_plane(prototypes):
+        points, stars = embeddings[:, plane], prototypes[:, plane]
+        scatter.set(xlabel=f"dimension {plane[0] + 1}", ylabel=f"dimension {plane[1] + 1}")
+    else:
+        points, stars = on_a_circle(embeddings, prototypes)
+        scatter.set_axis_off()
+    _scatter(scatter, points, labels, stars, range(len(names)), names)
+    own = labels[:, None] == np.arange(distances.shape[1])
+    right, rival = distances[own], np.where(own, np.inf, distances).min(axis=1)
+    bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30).tolist()
+    histogram.hist(right, bins, color=BLUE, alpha=0.75, label="own class")
+    histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")
+    histogram.set(xlabel="distance in the full embedding", ylabel="clips")
+    histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
+    histogram.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return figure
+
+
+def own_plane(prototypes: np.ndarray) -> list[int]:
+    """The first two dimensions of prototypes that differ in so few that someone has placed them."""
+    varied = np.flatnonzero(np.ptp(prototypes, axis=0)).tolist()
+    return varied[:2] if 2 <= len(varied) <= 3 else []
+
+
+def on_a_circle(embeddings: np.ndarray, prototypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both, in the linear view that puts the prototypes on a circle.
 
     Principal components would pile most of a set of orthogonal prototypes into one heap.
     """
@@ -125,20 +153,7 @@ def around_prototypes(
         rest = (embeddings - centre) - np.outer((embeddings - centre) @ line, line)
         across = np.linalg.svd(rest, full_matrices=False)[2][0]
         points[:, 0] = rest @ across * np.linalg.norm(view[:, 1])
-
-    figure = Figure(figsize=(9.0, 4.4))
-    scatter, histogram = figure.subplots(1, 2, width_ratios=[3, 2])
-    _scatter(scatter, points, labels, (prototypes - centre) @ view, range(len(names)), names)
-    scatter.set_axis_off()
-    own = labels[:, None] == np.arange(distances.shape[1])
-    right, rival = distances[own], np.where(own, np.inf, distances).min(axis=1)
-    bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30).tolist()
-    histogram.hist(right, bins, color=BLUE, alpha=0.75, label="own class")
-    histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")
-    histogram.set(xlabel="distance in the full embedding", ylabel="clips")
-    histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
-    histogram.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
-    return figure
+    return points, (prototypes - centre) @ view
 
 
 @_svg
@@ -175,6 +190,21 @@ def intervals(rows: Mapping[str, tuple[float, float, float]], title: str) -> Fig
         axes.plot(estimate, row, "o", color=BLUE)
     axes.set_yticks(range(len(rows)), list(map(_short, rows)))
     axes.set(xlabel=title, ylim=(len(rows) - 0.5, -0.5))
+    return figure
+
+
+@_svg
+def curves(
+    panels: Mapping[str, Mapping[str, Sequence[float]]], values: Sequence[str], name: str
+) -> Figure:
+    """In each panel, a line for each objective over the `values` of a setting."""
+    figure = Figure(figsize=(4.2 * len(panels), 3.0))
+    for axes, title in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        for objective, scores in panels[title].items():
+            axes.plot(scores, "o-", label=objective, markersize=4)
+        axes.set_xticks(range(len(values)), list(map(_short, values)))
+        axes.set(xlabel=name, ylabel=title)
+    axes.legend()
     return figure
 
 

@@ -19,9 +19,15 @@ def write_results(folder: Path, results: dict[str, Any]) -> None:
 
 
 def write_predictions(
-    folder: Path, scored: Scored, ids: Sequence[object] = (), **more: Sequence[object]
+    folder: Path,
+    scored: Scored,
+    ids: Sequence[object] = (),
+    for_comparing: bool = False,
+    **more: Sequence[object],
 ) -> None:
     """With a recipe's `ids`, each row also has its id and its group. `more` are columns."""
+    if for_comparing and (errors := scored.pair_errors()) is not None:
+        more["pair_error"] = errors.tolist()
     has_segments = any(clip.start or clip.end is not None for clip in scored.clips)
     columns = ["path", "label", "predicted", "probability", "correct"]
     columns += ["start", "end"] * has_segments + ["id", "group"] * bool(ids) + list(more)

@@ -58,19 +58,12 @@ def write_report(
 def _embeddings(page: Page, model: Model, test: Scored) -> None:
     network, description = model
     stars = "the prototypes" if description.prototypes == "fixed" else "the training clips' means"
-    page.section(
-        "Embeddings around their prototypes" if description.prototypes == "fixed" else "Embeddings",
-        f"Test clips, coloured by true class, in the linear view that puts {stars} (stars) on a "
-        "circle. The view flattens distances, so the true ones are beside it.",
+    unit = description.own_scale or 1.0  # so that a user's own rows are shown as they were given
+    distances = network.distances(test.embeddings.to(network.device))
+    points, centres = (
+        network.class_part(v).cpu() / unit for v in (test.embeddings, network.prototypes)
     )
-    figure = plots.around_prototypes(
-        network.class_part(test.embeddings).numpy(),
-        test.labels.numpy(),
-        network.class_part(network.prototypes).numpy(force=True),
-        network.distances(test.embeddings.to(network.prototypes.device)).numpy(force=True),
-        description.labels,
-    )
-    page.figure(figure, "Embeddings and prototypes")
+    sections.embeddings(page, points, test.labels, centres, distances / unit, test.names, stars)
     if description.rejection.problem:
         page.warn(f"This model cannot answer 'unknown': {description.rejection.problem}.")
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.errors import InputError, some
@@ -99,6 +100,27 @@ def confusion(page: Page, scored: Scored) -> None:
     labels = [names[index] for index in shown]
     figure = plots.heat_maps({"": (counts, labels)}, labels, ".0f", ("predicted", "true"))
     page.figure(figure, "Confusion matrix of the test clips")
+
+
+def embeddings(
+    page: Page,
+    points: Tensor,
+    labels: Tensor,
+    centres: Tensor,
+    distances: Tensor,
+    names: Sequence[str],
+    stars: str,
+) -> None:
+    """`distances` are from each point to each class, and `stars` says what the `centres` are."""
+    arrays = [tensor.numpy(force=True) for tensor in (points, labels, centres, distances)]
+    view = f"in the linear view that puts {stars} (stars) on a circle"
+    if plots.own_plane(arrays[2]):
+        view = f"on the dimensions in which {stars} (stars) differ"
+    page.section(
+        f"Embeddings around {stars}",
+        f"Test clips, coloured by true class, {view}. The true distances are beside them.",
+    )
+    page.figure(plots.around_prototypes(names, *arrays), "Embeddings and prototypes")
 
 
 def mistakes(page: Page, scored: Scored) -> None:

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 CALIBRATION_BINS = 10
 TARGET_PRIOR = 0.01  # of minDCF, with equal costs, as in VoxCeleb and SpeechBrain
 _PAIRED_CLIPS, _PAIRED_CLASSES = 1_500, 300
-_GEOMETRY_CLASSES = 1_000  # all their pairs are compared
+GEOMETRY_CLASSES = 1_000  # all their pairs are compared
 _PRIOR_CORRELATION, _PRIOR_GROUPS = 0.1, 3
 
 
@@ -88,7 +88,7 @@ def geometry(embeddings: Tensor, labels: Tensor, prototypes: Tensor | None) -> d
     `prototype_distance` is the mean distance from a clip to its fixed prototype, over the
     prototypes' mean length.
     """
-    kept = torch.isin(labels, labels.unique()[:_GEOMETRY_CLASSES])
+    kept = torch.isin(labels, labels.unique()[:GEOMETRY_CLASSES])
     embeddings, labels = embeddings[kept], labels[kept]
     present, dense = labels.unique(return_inverse=True)
     means = class_means(embeddings, dense, len(present))
@@ -113,15 +113,42 @@ def pair_eer(embeddings: Tensor, labels: Tensor) -> float | None:
     >>> pair_eer(torch.tensor([[1.0, 0], [2, 1], [0, 1]]), torch.tensor([0, 0, 1]))
     0.0
     """
+    *_, same, cosines = _pairs(embeddings, labels)
+    return verification_scores(same, cosines)["eer"] if 0 < same.sum() < len(same) else None
+
+
+def pair_errors(embeddings: Tensor, labels: Tensor) -> np.ndarray | None:
+    """Each clip's part in the pair EER, as its correctness is its part in the accuracy.
+
+    Their mean is the EER, and they vary as it would over new clips: they are its influence values.
+    """
+    first, second, same, cosines = _pairs(embeddings, labels)
+    if not 0 < same.sum() < len(same):
+        return None
+    figures = verification_scores(same, cosines)
+    false_alarms, misses, _ = error_rates(same, cosines)
+    # An error of either kind moves the threshold too, by as much as the curve's slope says.
+    ends, gap = figures["eer"] * np.array([1, -1]), false_alarms - misses
+    rise, fall = (np.ptp(np.interp(ends, gap, rate)) for rate in (false_alarms, misses))
+    of_misses = rise / (rise + fall) if rise + fall else 0.5
+    wrong, parts = (cosines >= figures["threshold"]) != same, np.zeros(len(labels))
+    for kind, weight in ((same, of_misses), (~same, 1 - of_misses)):
+        excess = weight * (wrong[kind] - wrong[kind].mean()) / kind.sum()
+        for clips in (first[kind], second[kind]):
+            parts += len(labels) * np.bincount(clips, excess, len(labels))
+    return figures["eer"] + parts
+
+
+def _pairs(embeddings: Tensor, labels: Tensor) -> tuple[np.ndarray, ...]:
+    """Each pair's two rows, whether they are of one class, and their cosine."""
     draw = np.random.default_rng(0)
     # From few enough classes that many pairs are of one class.
     classes = draw.permutation(labels.unique().numpy())[:_PAIRED_CLASSES]
     rows = draw.permutation(np.flatnonzero(np.isin(labels.numpy(), classes)))[:_PAIRED_CLIPS]
     points, own = normalize(embeddings[rows].float()).nan_to_num(), labels[rows].numpy()
     first, second = np.triu_indices(len(rows), 1)
-    if (same := own[first] == own[second]).all() or not same.any():
-        return None
-    return verification_scores(same, (points @ points.T).numpy()[first, second])["eer"]
+    cosines = (points @ points.T).numpy()[first, second]
+    return rows[first], rows[second], own[first] == own[second], cosines
 
 
 def error_rates(same: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -11,7 +11,6 @@ from speechbrain_protos.audio import SAMPLE_RATE, load_audio, resample
 from speechbrain_protos.factors.coding import Factor, spans
 from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.folder import Model
-from speechbrain_protos.model.heads import NamedHead
 from speechbrain_protos.scoring.contributions import dimension_shares, relevance
 from speechbrain_protos.scoring.scored import Scored
 
@@ -24,30 +23,39 @@ _RESPONSE_CLIPS, _RESPONSE_SECONDS = 24, 10
 
 
 def readouts(
-    factors: Sequence[Factor], joint: Mapping[str, np.ndarray], split: Scored
+    factors: Sequence[Factor], usual: Mapping[str, Sequence[int]], split: Scored
 ) -> dict[str, dict[str, float | None]]:
-    """For each learnt factor, how often it is read rightly, and guessed rightly from the class."""
+    """For each learnt factor, how often it is read rightly, and guessed rightly from the class.
+
+    `usual` has each class's commonest level in training.
+    """
+    levels, labels = _levels(factors, split), split.embedded_labels.numpy()
     return {
         f.name: {
-            "readout": agreement(f.read(split.embeddings[:, span].numpy()), split.levels[f.name]),
-            "label_only": agreement(
-                joint[f.name].argmax(1)[split.labels.numpy()], split.levels[f.name]
-            ),
+            "readout": agreement(f.read(split.embeddings[:, span].numpy()), levels[f.name]),
+            "label_only": agreement(np.array(usual[f.name])[labels], levels[f.name]),
+            "missing": int((levels[f.name] < 0).sum()),
         }
         for f, span in spans(factors)
         if f.extremeness is None
     }
 
 
+def _levels(factors: Sequence[Factor], split: Scored) -> dict[str, np.ndarray]:
+    codes = np.empty(0) if split.codes is None else split.codes.numpy()
+    return {factor.name: factor.read(codes[:, span]) for factor, span in spans(factors)}
+
+
 def factor_figures(
-    model: Model, joint: Mapping[str, np.ndarray], train: Scored, test: Scored
+    model: Model, usual: Mapping[str, Sequence[int]], train: Scored, test: Scored
 ) -> dict[str, dict[str, Any]]:
     """Each factor's share of the evidence, readout, leakage and response on the test clips."""
     network, description = model
     shares = _shares(model, test.embeddings)
-    if isinstance(network.head, NamedHead):  # what is measured can't be misread
+    if description.measures:  # what is measured can't be misread
         return {name: {"share": share} for name, share in shares.items()}
     seen, free = (network.class_part(split.embeddings).numpy() for split in (train, test))
+    trained, tested = (_levels(description.factors, split) for split in (train, test))
     clips, backend = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], TorchBackend(network)
     moves = response(
         lambda wav: backend.hear([wav]).embeddings[0],
@@ -58,11 +66,11 @@ def factor_figures(
         name: {
             **figures,
             "share": shares[name],
-            "leakage": agreement(probe(seen, train.levels[name], free), test.levels[name]),
+            "leakage": agreement(probe(seen, trained[name], free), tested[name]),
             "response": moves[name],
             "validation_readout": description.validation_readout.get(name, {}).get("readout"),
         }
-        for name, figures in readouts(description.factors, joint, test).items()
+        for name, figures in readouts(description.factors, usual, test).items()
     }
 
 

@@ -1,7 +1,7 @@
 """What a model made of labelled clips. Every score, file and report follows from this table."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,9 @@ class Scored:
     confidence: Tensor  # the probability of the guess
     embeddings: Tensor
     embedded: Tensor | None = None  # the rows that `embeddings` are of, if they are only a sample
-    groups: Sequence[int] | None = None  # a number for each speaker; by default from the clips
+    groups: np.ndarray | None = None  # a number for each speaker; by default from the clips
     indices: Sequence[int] = ()  # in a run's corpus
-    levels: Mapping[str, np.ndarray] = field(default_factory=dict)  # by factor
+    codes: Tensor | None = None  # the factors' targets, for the rows of `embeddings`
 
     def only(self, rows: Tensor) -> "Scored":
         """The rows where a mask is true."""
@@ -40,10 +40,23 @@ class Scored:
         columns = ("labels", "guesses", "confidence", "embeddings")
         return replace(self, clips=clips, **{name: getattr(self, name)[rows] for name in columns})
 
+    @property
+    def embedded_labels(self) -> Tensor:
+        return self.labels if self.embedded is None else self.labels[self.embedded]
+
+    def pair_errors(self) -> np.ndarray | None:
+        """For each clip, with the pair EER as their mean."""
+        parts = metrics.pair_errors(self.embeddings, self.embedded_labels)
+        if parts is None or self.embedded is None:
+            return parts
+        errors = np.full(len(self.labels), mean := parts.mean())
+        errors[self.embedded.numpy()] += (parts - mean) * len(errors) / len(parts)
+        return errors
+
     def scores(self, prototypes: Tensor | None = None) -> dict[str, Any]:
         """Fixed `prototypes` are those of the last dimensions, whose geometry is then scored."""
         groups = np.asarray(groups_of(self.clips) if self.groups is None else self.groups)
-        labels = self.labels if self.embedded is None else self.labels[self.embedded]
+        labels = self.embedded_labels
         part = self.embeddings if prototypes is None else self.embeddings[:, -prototypes.shape[1] :]
         return {
             **metrics.scores(self.guesses, self.confidence, self.labels),

@@ -1,38 +1,64 @@
 """A swap, attached to one Brain by wrapping its public methods."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import speechbrain as sb
 import torch
 from speechbrain.utils.distributed import if_main_process
-from speechbrain.utils.train_logger import FileTrainLogger
 from torch import Tensor
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.swap.discover import option, run_folder
-from speechbrain_protos.swap.loss import Seen, SwappedLoss
-from speechbrain_protos.swap.options import ADDED, NONE, SwapOptions
-from speechbrain_protos.swap.record import note_in_hyperparams
-from speechbrain_protos.swap.refusal import refusing
+from speechbrain_protos.swap.discover import log, option
+from speechbrain_protos.swap.loss import SwappedLoss
+from speechbrain_protos.swap.options import NONE, SwapOptions
+from speechbrain_protos.swap.record import ignore_torn_checkpoints, note_in_hyperparams
 from speechbrain_protos.swap.results import Results
 from speechbrain_protos.swap.splits import RecipeSplit
-from speechbrain_protos.swap.tally import Tally
+from speechbrain_protos.swap.tally import Seen, Tally
 
 TRAIN, VALID, TEST = sb.Stage.TRAIN, sb.Stage.VALID, sb.Stage.TEST
 _WRAPPED = (
-    *("fit", "evaluate", "on_stage_start", "on_stage_end"),
+    *("fit", "evaluate", "init_optimizers", "on_stage_start", "on_stage_end"),
     *("compute_forward", "compute_objectives"),
 )
 
 
+class Refusal(SystemExit, InputError):
+    """An `InputError` that, left uncaught, ends someone's script with one message."""
+
+    def __init__(self, message: str):
+        super().__init__(message)
+        self.code = f"error: {message}"
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise Refusal(str(error)) from None
+
+
+def refuse_run_options(brain: sb.Brain) -> None:
+    """Under these, a copy of the classifier runs in its place."""
+    if getattr(brain, "jit", False):
+        raise Refusal("The swap cannot see the embedding in a scripted model. Drop --jit.")
+    if getattr(brain, "data_parallel_backend", False):
+        raise Refusal(
+            "The swap cannot see the embedding in a model's replicas. Drop "
+            "--data_parallel_backend, and start the recipe with torchrun."
+        )
+
+
 class Attachment:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
-        if brain.jit:
-            raise InputError("The swap cannot see the embedding in a scripted model. Drop --jit.")
-        self.brain, self.options = brain, options
-        self.swapped, self.results = SwappedLoss(brain, options), Results(brain, options)
+        ignore_torn_checkpoints(brain)
+        self.brain, self.swapped = brain, SwappedLoss(brain, options)
+        self.options = self.swapped.options
+        self.results = Results(self.swapped)
         self.used = self.swapped.record is not None
         self.has_trained = False  # in this process
         self.counter: Any = None  # of epochs
@@ -60,14 +86,19 @@ class Attachment:
                 "use the objective none."
             )
         if if_main_process() and self.swapped.record:
-            self.results.publish_validation(self.swapped.record, splits[VALID])
+            self.results.publish_validation()
         return returned
 
     def _evaluate(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.swapped.splits[TEST] = RecipeSplit(args[0] if args else kwargs.get("test_set"))
         return own(*args, **kwargs)
 
+    def _init_optimizers(self, own: Callable[[], None]) -> None:
+        own()
+        self.swapped.join_optimizer()
+
     def _compute_forward(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.swapped.start_classifier()
         given = dict(zip(("batch", "stage"), args, strict=False)) | kwargs
         # Some recipes also call this by themselves, with a stage of their own.
         if self.swapped.factors and (stage := given.get("stage")) in self.swapped.splits:
@@ -84,38 +115,33 @@ class Attachment:
         if stage != TRAIN and (is_early or len(heard.calls) != 1):
             self.unscored.add(stage)
             return loss
-        was_found = swapped.found
         seen = swapped.see(heard, predictions, batch, stage, loss)
-        if not was_found:
-            self._log({"swap": swapped.found})
-        term = swapped.term(seen, training=stage == TRAIN)
-        self._note(stage, seen, loss, term)
+        terms = swapped.terms(seen, training=stage == TRAIN)
+        self._note(stage, seen, loss, terms)
         self.used |= objective == NONE
-        if stage != TRAIN or term is None:  # schedules and checkpoints go by the recipe's own loss
+        if stage != TRAIN or not terms:  # schedules and checkpoints go by the recipe's own loss
             return loss
-        _, value = term
+        value = torch.stack(list(terms.values())).sum()
         if value.requires_grad:
             value.register_hook(self._note_gradient)
-        return loss + value if objective in ADDED else value
+        return loss + value if swapped.is_added else value
 
     def _note_gradient(self, gradient: Tensor) -> None:
         self.used = self.has_trained = True
 
     @torch.no_grad()
-    def _note(
-        self, stage: sb.Stage, seen: Seen, loss: Tensor, term: tuple[str, Tensor] | None
-    ) -> None:
+    def _note(self, stage: sb.Stage, seen: Seen, loss: Tensor, terms: dict[str, Tensor]) -> None:
         """Sums stay on the device, so that a training step never waits for them."""
         figures = {"recipe loss": loss.float().mean()}
-        if term:
-            figures[f"{term[0]} term"] = term[1]
+        figures |= {f"{name} term": value for name, value in terms.items()}
         if (prototypes := self.swapped.prototypes) is not None:
-            figures["distance"] = (seen.embeddings - prototypes[seen.labels]).norm(dim=1).mean()
+            offsets = (seen.embeddings - prototypes[seen.labels]).nan_to_num()  # NaN is left free
+            figures["distance"] = offsets.norm(dim=1).mean()
         figures["accuracy"] = (seen.logits.argmax(dim=1) == seen.labels).float().mean()
         batches, sums = self.sums.get(stage, (0, {}))
         self.sums[stage] = batches + 1, {n: sums.get(n, 0) + value for n, value in figures.items()}
-        if stage != TRAIN and if_main_process() and self.swapped.record:
-            self.tallies.setdefault(stage, Tally(self.swapped.record)).add(*seen)
+        if stage != TRAIN and if_main_process():
+            self.tallies.setdefault(stage, Tally()).add(seen)
 
     def _on_stage_start(
         self, own: Callable[..., None], stage: sb.Stage, *args: Any, **kwargs: Any
@@ -135,10 +161,16 @@ class Attachment:
         means = {name: float(total) / batches for name, total in sums.items()}
         if means:
             when = {"swap": stage.name.lower(), **({} if epoch is None else {"epoch": epoch})}
-            self._log(when | {name: mean for name, mean in means.items() if name != "accuracy"})
+            log(
+                self.brain,
+                when | {name: mean for name, mean in means.items() if name != "accuracy"},
+            )
         if stage in self.unscored:
             self.unscored.remove(stage)
-            self._log({"swap": f"no {stage.name.lower()} results, as some batches were not seen"})
+            log(
+                self.brain,
+                {"swap": f"no {stage.name.lower()} results, as some batches were not seen"},
+            )
         elif means and if_main_process():
             self._report(stage, epoch, means, tally)
         own(stage, stage_loss, epoch)
@@ -147,10 +179,9 @@ class Attachment:
         self, stage: sb.Stage, epoch: int | None, means: dict[str, float], tally: Tally | None
     ) -> None:
         if stage == TEST and tally:
-            split = self.swapped.splits[TEST]
-            self.results.publish(tally.scored(), tally.record, split, "test", self._tested_epoch())
+            self.results.publish(tally.columns(), TEST, self._tested_epoch())
         else:
-            self.results.note_epoch(epoch or 1, means, tally.scored() if tally else None)
+            self.results.note_epoch(epoch or 1, means, tally.columns() if tally else None)
 
     def _tested_epoch(self) -> int | None:
         """A checkpoint that holds the epoch counter sets it back along with the weights."""
@@ -172,6 +203,3 @@ class Attachment:
                 f"{self.swapped.tap.name!r} is frozen, or the recipe discards the loss. Set "
                 f"{option('classifier')} to a module whose input is trained."
             )
-
-    def _log(self, entries: dict[str, Any]) -> None:
-        FileTrainLogger(run_folder(self.brain) / "prototype_log.txt", 3).log_stats(entries)

@@ -1,5 +1,6 @@
 """Finding a recipe's classifier, labels and folders, or naming the option that would."""
 
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +11,16 @@ import torch
 from speechbrain.augment.augmenter import Augmenter
 from speechbrain.dataio.batch import PaddedBatch, PaddedData
 from speechbrain.dataio.encoder import CategoricalEncoder
+from speechbrain.utils.distributed import if_main_process
+from speechbrain.utils.train_logger import FileTrainLogger
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from speechbrain_protos.errors import InputError
 
 Part = TypeVar("Part")
 
+LOG = "prototype_log.txt"
 _CLASSIFIER_NAMES = ("classifier", "output_mlp")
 
 
@@ -34,6 +39,19 @@ def run_folder(brain: sb.Brain) -> Path:
 
 def save_folder(brain: sb.Brain) -> Path:
     return Path(brain.checkpointer.checkpoints_dir) if brain.checkpointer else run_folder(brain)
+
+
+def log(brain: sb.Brain, entries: dict[str, Any]) -> None:
+    FileTrainLogger(run_folder(brain) / LOG, 3).log_stats(entries)
+
+
+def say(brain: sb.Brain, message: str) -> None:
+    """To the user, whatever the recipe has done to logging, and to the swap's log."""
+    if if_main_process():
+        tqdm.write(f"swap: {message}", sys.stderr)
+        run_folder(brain).mkdir(parents=True, exist_ok=True)
+        with (run_folder(brain) / LOG).open("a", encoding="utf-8") as file:
+            print(f"swap: {message}", file=file)
 
 
 def find_classifier(brain: sb.Brain, name: str | None) -> tuple[str, nn.Module]:
@@ -72,7 +90,7 @@ def find_parts(brain: sb.Brain, kind: type[Part]) -> list[Part]:
 
 
 def find_label_names(brain: sb.Brain, num_classes: int) -> list[str]:
-    """From the one label encoder that fits. Most recipes keep theirs only in a file."""
+    """From the one label encoder that fits, or else none. Most recipes keep theirs in a file."""
     encoders = find_parts(brain, CategoricalEncoder)
     folders = {run_folder(brain), save_folder(brain), Path(hparam(brain, "save_folder") or ".")}
     for path in (path for folder in folders for path in folder.glob("*.txt")):
@@ -82,7 +100,11 @@ def find_label_names(brain: sb.Brain, num_classes: int) -> list[str]:
     tables = {frozenset(e.ind2lab.items()) for e in encoders if 0 < len(e) <= num_classes}
     tables = {table for table in tables if len(table) == num_classes} or tables
     names = dict(tables.pop()) if len(tables) == 1 else {}
-    return [str(names.get(index, f"class {index}")) for index in range(num_classes)]
+    return numbered(num_classes, names) if names else []
+
+
+def numbered(num_classes: int, names: Mapping[int, Any] | None = None) -> list[str]:
+    return [str((names or {}).get(index, f"class {index}")) for index in range(num_classes)]
 
 
 def labels_of(batch: Any, key: str) -> Tensor:

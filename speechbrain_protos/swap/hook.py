@@ -2,19 +2,18 @@
 
 import atexit
 import functools
+import inspect
 import logging
 import sys
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import speechbrain as sb
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.factors.measures import BUILT_IN
-from speechbrain_protos.swap.attachment import Attachment
+from speechbrain_protos.swap.attachment import Attachment, Refusal, refuse_run_options, refusing
+from speechbrain_protos.swap.objective import checked, ignored
 from speechbrain_protos.swap.options import SwapOptions
-from speechbrain_protos.swap.refusal import Refusal, refusing
 
 logger = logging.getLogger(__name__)
 
@@ -25,29 +24,8 @@ class PrototypeSwap:
     The recipe's modules and their checkpoints stay as they are. Put it in a recipe's YAML as
     `swap: !new:speechbrain_protos.PrototypeSwap`, or use `speechbrain-protos swap`.
 
-    Arguments
-    ---------
-    objective : str
-        "prototypes", "center", "opl", "factors" and "joint" add a term to the recipe's training
-        loss. "ce" and "focal" replace that loss. "none" only watches.
-    classifier : str, optional
-        Its name in `modules`; its input is the embedding. By default `classifier` or `output_mlp`.
-    label_key : str, optional
-        The batch's key for the encoded labels. By default the only one with an integer a clip.
-    codebook, seed
-        As for `ClassPrototypes`.
-    scale : float or "sqrt_k"
-        The prototypes' length.
-    weight : float, optional
-        Of the added term. None means 1/k, and 1 for "opl".
-    factors, factor_levels, audio_key
-        As `names`, `levels` and `audio_key` of `FactorCoder`. The manifest's columns count too.
-    factor_weight : float, optional
-        The weight on the factors' dimensions. None means `weight` if that is set, and else 1.
-    cosine_scale : float, optional
-        Turns the classifier's outputs into logits. By default the scale of the recipe's AAM.
-    cache_folder : str, optional
-        Where large codebooks and measured factors are kept.
+    The keyword arguments are the options that `speechbrain-protos swap --help` lists, and also
+    `prototypes` and `loss`, for an extractor or a loss of your own.
 
     Example
     -------
@@ -56,31 +34,13 @@ class PrototypeSwap:
     >>> swap.remove()
     """
 
+    __signature__ = inspect.signature(SwapOptions)
     _active: ClassVar["PrototypeSwap | None"] = None
 
-    def __init__(
-        self,
-        *,
-        objective: str = "prototypes",
-        classifier: str | None = None,
-        label_key: str | None = None,
-        codebook: Any = "auto",
-        scale: float | str = 1.0,
-        weight: float | None = None,
-        seed: int = 0,
-        factors: Sequence[str] = BUILT_IN,
-        factor_levels: int = 3,
-        factor_weight: float | None = None,
-        audio_key: str = "sig",
-        cosine_scale: float | None = None,
-        cache_folder: str | None = None,
-    ):
+    def __init__(self, **given: Any):
         self._attachments: list[Attachment] = []
         with refusing():
-            self._options = options = SwapOptions(
-                objective, classifier, label_key, codebook, scale, weight, seed,
-                factors, factor_levels, factor_weight, audio_key, cosine_scale, cache_folder,
-            ).checked()  # fmt: skip
+            self._options = options = checked(SwapOptions.of(**given))
         if (active := PrototypeSwap._active) is not None:
             if active._options.given() != options.given():
                 raise Refusal(
@@ -88,15 +48,19 @@ class PrototypeSwap:
                     "YAML lines, not both."
                 )
             return  # the YAML file was loaded a second time
-        if ignored := options.ignored():
-            logger.warning("The objective %s ignores %s.", options.objective, ", ".join(ignored))
+        if names := ignored(options):
+            cause = "Your own loss" if options.loss else f"The objective {options.objective}"
+            logger.warning("%s ignores %s.", cause, ", ".join(names))
 
         PrototypeSwap._active, self._brain_init = self, sb.Brain.__init__
 
         @functools.wraps(self._brain_init)
         def init_and_attach(brain: sb.Brain, *args: Any, **kwargs: Any) -> None:
             self._stop_waiting()
-            self._brain_init(brain, *args, **kwargs)
+            try:
+                self._brain_init(brain, *args, **kwargs)
+            finally:  # SpeechBrain's own advice on these options would lead nowhere
+                refuse_run_options(brain)
             with refusing():
                 self._attachments.append(Attachment(brain, options))
 

@@ -1,59 +1,85 @@
 """The loss that a swapped recipe trains with. Its first batch gives the sizes."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import speechbrain as sb
 import torch
 from speechbrain.utils.distributed import main_process_only
-from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
 
-from speechbrain_protos.distributed import on_main
+from speechbrain_protos.distributed import on_main, wrapped
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
-from speechbrain_protos.losses.base import Loss
+from speechbrain_protos.losses.base import Terms
+from speechbrain_protos.losses.prototype import fixed_prototypes
 from speechbrain_protos.model.objectives import Shape
-from speechbrain_protos.swap import discover
-from speechbrain_protos.swap.objective import RecipeFactors, make_codebook, make_loss
-from speechbrain_protos.swap.options import ADDED, REPLACING, SwapOptions
-from speechbrain_protos.swap.record import Record, stored_record
+from speechbrain_protos.swap import discover, objective
+from speechbrain_protos.swap.factors import RecipeFactors
+from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
+from speechbrain_protos.swap.record import TUNED_FROM, Record, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
+from speechbrain_protos.swap.strength import Reach, mean_length
+from speechbrain_protos.swap.tally import Seen
 from speechbrain_protos.swap.tap import Heard, Tap, are_probabilities
-
-
-class Seen(NamedTuple):
-    """A batch, with a row for each embedding."""
-
-    ids: list[Any] | None
-    labels: Tensor
-    embeddings: Tensor
-    logits: Tensor
-    codes: Tensor | None  # of the factors
 
 
 class SwappedLoss:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
-        self.brain, self.options, self.tap = brain, options, Tap(brain, options.classifier)
-        self.settings = options.identity(self.tap.name)
-        self.record = stored_record(brain, self.settings)
+        self.brain, self.tap = brain, Tap(brain, options.classifier)
+        self.record = stored_record(brain, options.objective)
+        if self.record and self.record.format < TUNED_FROM:
+            options = options.untuned()
+        self.options, self.settings = options, objective.identity(options, self.tap.name)
+        if self.record:
+            self.record.refuse_changes(self.settings)
         self.splits = {stage: RecipeSplit() for stage in sb.Stage}
         rate = discover.hparam(brain, "sample_rate", 16_000)
-        self.factors = RecipeFactors(options, rate) if options.uses_factors else None
-        self.loss: Loss | None = None
-        self.prototypes: Tensor | None = None
-        self.found = ""  # what the first batch showed
+        self.factors = RecipeFactors(options, rate) if objective.uses_factors(options) else None
+        read = [name for name in OWN_PARTS if name in self.settings]
+        self.own_parts = nn.ModuleList(filter(None, (getattr(options, name) for name in read)))
+        self.label_key = ""  # until the first batch
+        self.loss: nn.Module | None = None
+        self.is_added = options.objective in ADDED  # to the recipe's loss, or else in its place
+        self.prototypes: Tensor | None = None  # [C, k], with NaN where the class doesn't decide
+        self.starts_classifier = False
         # A checkpoint is loaded before any batch has shown the loss's size.
         self.recovered: dict[str, Tensor] = {}
-        if options.objective == "center" and brain.checkpointer is not None:
+        has_state = options.objective == "center" or self.own_parts.state_dict()
+        if has_state and brain.checkpointer is not None:
             brain.checkpointer.add_recoverable("protos_loss", self, _recover, _save)
+
+    def join_optimizer(self) -> None:
+        """A user's own loss may have parameters, and the recipe knows nothing of them."""
+        optimizers = discover.find_parts(self.brain, torch.optim.Optimizer)
+        held = {p for one in optimizers for group in one.param_groups for p in group["params"]}
+        own = self.own_parts.to(self.brain.device).parameters()
+        if left_out := [p for p in own if p.requires_grad and p not in held]:
+            optimizer = getattr(self.brain, "optimizer", None) or next(iter(optimizers), None)
+            if optimizer is None:
+                raise InputError("Your loss has parameters, and the swap finds no optimiser.")
+            optimizer.param_groups[0]["params"] += left_out  # schedulers count the groups
+
+    @torch.no_grad()
+    def start_classifier(self) -> None:
+        """Point a classifier of one layer at the prototypes, after a new run's first step.
+
+        Under a strong pull the embeddings don't come to meet its random weights, and a short run
+        would end before it had turned to meet them.
+        """
+        if self.starts_classifier and self.prototypes is not None:
+            self.starts_classifier = False
+            layers = [p for p in self.tap.classifier.parameters() if p.ndim > 1]
+            if [p.shape for p in layers] == [self.prototypes.shape] and layers[0].requires_grad:
+                layers[0].copy_(normalize(self.prototypes.nan_to_num()) * mean_length(layers[0]))
 
     def see(self, heard: Heard, predictions: Any, batch: Any, stage: sb.Stage, own: Tensor) -> Seen:
         """`own` is the recipe's loss."""
         embeddings, scores = self.tap.embeddings_and_scores(heard, predictions)
         if self.factors:
             self.factors.hear(batch, stage, self.splits[stage])
-        if is_first := not self.found:
+        if is_first := not self.label_key:
             self.label_key = self._label_key(batch, scores.shape[1])
             self.takes_log = not heard.margin_scales and are_probabilities(scores)
         labels, ids = discover.labels_of(batch, self.label_key), discover.ids_of(batch)
@@ -63,21 +89,22 @@ class SwappedLoss:
         if scale := self.options.cosine_scale or max(heard.margin_scales, default=None):
             logits = scale * logits
         if is_first:
-            if self.options.objective in REPLACING and self.record is None and not scale:
+            if "cosine_scale" in self.settings and self.record is None and not scale:
                 self._refuse_bare_cosines(heard, logits, labels, own)
             self._build(embeddings, logits, labels)
         codes = self.factors.codes()[rows].to(scores.device) if self.factors else None
         return Seen(ids and [ids[row] for row in rows.tolist()], labels, embeddings, logits, codes)
 
-    def term(self, seen: Seen, training: bool) -> tuple[str, Tensor] | None:
-        """The name and value of what is added to the recipe's loss, or replaces it."""
+    def terms(self, seen: Seen, training: bool) -> dict[str, Tensor]:
+        """What is added to the recipe's loss, or replaces it, by name."""
         if self.loss is None:
-            return None
+            return {}
         self.loss.train(training)
-        terms = self.loss.terms(seen.embeddings, seen.logits, seen.labels, factors=seen.codes)
-        if self.options.objective in ADDED:
+        terms = self.named_terms(seen.embeddings, seen.logits, None, seen.labels, seen.codes)
+        self.is_added = "ce" in terms and len(terms) > 1
+        if self.is_added:
             del terms["ce"]  # the recipe has its own
-        return terms.popitem()
+        return terms
 
     def _label_key(self, batch: Any, num_classes: int) -> str:
         known = self.record and self.record.label_key
@@ -97,26 +124,50 @@ class SwappedLoss:
             )
 
     def _build(self, embeddings: Tensor, logits: Tensor, labels: Tensor) -> None:
-        shape = Shape(logits.shape[1], embeddings.shape[1])
+        options, device = self.options, embeddings.device
+        names = discover.find_label_names(self.brain, logits.shape[1])
+        shape = Shape(logits.shape[1], embeddings.shape[1], names=names)
+        self.own_parts.to(device)
         if self.record is None:
             start = digest(labels.tolist(), embeddings.tolist(), logits[0].tolist())
-            self.record = on_main(lambda: self._make_record(shape, start))
+            self.record = on_main(lambda: self._make_record(shape, start, Reach.of(embeddings)))
+        record = self.record
+        record.num_classes, record.labels = shape.num_classes, record.labels or names
         if self.factors:
-            self.factors.factors = self.record.factors
+            self.factors.factors = record.factors
             shape = shape._replace(factor_dim=self.factors.dim)
-        if loss := make_loss(self.options, shape, self.record):
-            self.loss = loss.to(embeddings.device)
+        if options.objective != NONE:
+            weight = record.weight or options.weight
+            self.loss = objective.make_loss(options, shape, record.prototypes, weight).to(device)
             if self.recovered:
                 self.loss.load_state_dict(self.recovered)
-        if self.options.objective == "prototypes":
-            self.prototypes = torch.tensor(self.record.prototypes, device=embeddings.device)
-        self.found = (
-            f"{self.options.objective}, for {shape.num_classes} classes, the {shape.dim} inputs of "
-            f"{self.tap.name!r} and the labels {self.label_key!r}"
+            self.named_terms = wrapped(Terms(self.loss), str(device), False)
+            self.prototypes = self._class_rows(self.loss, shape)
+        self.starts_classifier = options.is_tuned and not self.brain.optimizer_step
+        discover.say(
+            self.brain,
+            f"{options.objective}, for {shape.num_classes} classes, the {shape.dim} inputs of "
+            f"{self.tap.name!r} and the labels {self.label_key!r}",
         )
+        for line in record.choices(options):
+            discover.say(self.brain, line)
 
-    def _make_record(self, shape: Shape, first_batch: str) -> Record:
-        record = Record(settings=self.settings, label_key=self.label_key, first_batch=first_batch)
+    def _class_rows(self, loss: nn.Module, shape: Shape) -> Tensor | None:
+        rows = fixed_prototypes(loss, shape.num_classes, shape.factor_dim, self.brain.device)
+        if rows is not None and rows.shape[1] != shape.dim:
+            raise InputError(f"Set your prototypes' dim to the embedding size, {shape.dim}.")
+        return rows
+
+    def _make_record(self, shape: Shape, first_batch: str, reach: Reach) -> Record:
+        options = self.options
+        record = Record(
+            settings=self.settings,
+            label_key=self.label_key,
+            first_batch=first_batch,
+            reach=reach,
+            num_classes=shape.num_classes,
+            labels=list(shape.names),
+        )
         if self.factors:
             train, progress = self.splits[sb.Stage.TRAIN], not self.brain.noprogressbar
             record.usual_levels = self.factors.fit_to(
@@ -124,7 +175,16 @@ class SwappedLoss:
             )
             record.factors = self.factors.factors
             shape = shape._replace(factor_dim=self.factors.dim)
-        record.prototypes = make_codebook(self.options, shape)
+        rows = None
+        if "codebook" in self.settings:
+            rows = objective.make_codebook(options, shape, reach)
+        elif self.own_parts:
+            rows = self._class_rows(objective.make_loss(options, shape, [], None), shape)
+            rows = None if rows is None else rows[:, shape.factor_dim :]
+        if rows is not None:
+            record.prototypes = rows.nan_to_num().tolist()
+        if options.is_tuned:
+            record.weight = reach.weight_for(rows)
         record.save(self.brain)
         return record
 

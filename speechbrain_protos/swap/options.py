@@ -1,103 +1,132 @@
-"""What a swap can be asked for."""
+"""What a swap can be asked for. `PrototypeSwap`'s arguments, the flags and the docs' table follow.
 
-import math
-from typing import Any, NamedTuple
+The text under a name is its entry in `--help`, which must not wait for torch.
+"""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.measures import BUILT_IN
-from speechbrain_protos.model.objectives import OBJECTIVES
-from speechbrain_protos.prototypes.classes import codebook_identity
-from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 
 NONE = "none"
 ADDED = ("prototypes", "center", "opl", "factors", "joint")  # to the recipe's own loss
 REPLACING = ("ce", "focal")
 SUPPORTED = (*ADDED, *REPLACING, NONE)
-_PLACES = ("objective", "classifier", "label_key", "cache_folder")  # these concern every objective
+OWN_PARTS = ("prototypes", "loss")  # objects, so they have no flags
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class SwapOptions(NamedTuple):
-    """`PrototypeSwap` describes these."""
+class SwapOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     objective: str = "prototypes"
+    """prototypes, center, opl, factors or joint are added to the recipe's loss; ce or focal replace
+    it; none only watches"""
     classifier: str | None = None
+    """the name in `modules` whose input is the embedding, or a layer inside one, such as
+    classifier.out; by default classifier or output_mlp"""
     label_key: str | None = None
+    """the batch's key for the encoded labels; by default the only one with an integer a clip"""
     codebook: Any = "auto"
-    scale: float | str = 1.0
-    weight: float | None = None
+    """auto, orthogonal, jlt, simplex, spread, nonnegative, the folder of a model or run, or a .npy
+    file; in YAML, also a mapping from class to row"""
+    scale: Annotated[Amount, Field(gt=0)] | Literal["sqrt_k"] = 1.0
+    """the prototypes' length: a number, or sqrt_k; chosen for the recipe unless you give scale or
+    weight, and otherwise 1"""
+    weight: Amount | None = None
+    """of the added term; chosen for the recipe unless you give scale or weight, and otherwise 1/k;
+    1 for opl"""
     seed: int = 0
-    factors: Any = BUILT_IN
+    """of the codebook"""
+    factors: tuple[str, ...] = BUILT_IN
+    """measures or the manifest's columns, separated by commas; by default pitch_median, pitch_std
+    and loudness"""
     factor_levels: int = 3
-    factor_weight: float | None = None
+    """how many levels a numeric factor is cut into; by default 3"""
+    factor_weight: Amount | None = None
+    """on the factors' dimensions; by default weight if that is given, and otherwise 1"""
     audio_key: str = "sig"
-    cosine_scale: float | None = None
+    """the batch's key for the waveform, at the recipe's sample_rate or 16 kHz; by default sig"""
+    cosine_scale: Amount | None = None
+    """turns the classifier's cosines into logits; by default the scale of the recipe's AAM"""
     cache_folder: str | None = None
+    """keeps measured factors, and codebooks that are slow to build; by default as for train"""
+    prototypes: Any = None
+    """in YAML, a prototype extractor of your own"""
+    loss: Any = None
+    """in YAML, a loss of your own, in place of the objective's"""
 
-    def checked(self) -> "SwapOptions":
-        """The same options, each in its one spelling."""
-        if self.objective in OBJECTIVES and self.objective not in SUPPORTED:
-            raise InputError(
-                f"The objective {self.objective!r} needs a network of its own, so it cannot be "
-                f"swapped into a recipe. Choose from {', '.join(SUPPORTED)}."
-            )
-        if (objective := self.objective or NONE) not in SUPPORTED:
-            raise unknown_name("objective", objective, SUPPORTED)
-        codebook = self.codebook
-        if isinstance(codebook, str) and not (codebook in CODEBOOKS or codebook.endswith(".npy")):
-            raise unknown_name("codebook", codebook, CODEBOOKS)
-        for name in ("weight", "factor_weight", "cosine_scale"):
-            if isinstance(value := getattr(self, name), int | float) and not 0 <= value < math.inf:
-                raise InputError(f"{name} must be a number >= 0, not {value}.")
-        names = self.factors
+    @classmethod
+    def of(cls, **given: Any) -> "SwapOptions":
+        """From values or a command line's text. None stands for an option that is left out."""
+        if unknown := [name for name in given if name not in cls.model_fields]:
+            raise unknown_name("option of the swap", unknown[0], cls.model_fields)
+        if given.get("objective", NONE) is None:  # as some tools read the word none
+            given["objective"] = NONE
+        given = {name: str(v) if isinstance(v, PathLike) else v for name, v in given.items()}
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            name, reason = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+            raise InputError(f"{name} can't be {given[name]!r}: {reason.lower()}.") from None
+
+    @field_validator("factors", mode="before")
+    @classmethod
+    def _split_names(cls, names: Any) -> list[str]:
         names = names.strip("[]").split(",") if isinstance(names, str) else names
-        factors = tuple(name.strip() for name in names if name.strip())
-        return self._replace(objective=objective, scale=_scale(self.scale), factors=factors)
+        return [name.strip() for name in names if name.strip()]
 
     @property
-    def uses_factors(self) -> bool:
-        return self.objective != NONE and OBJECTIVES[self.objective].uses_factors
+    def can_tune(self) -> bool:
+        return self.objective in ("prototypes", "center") and self.loss is None
 
     @property
-    def read(self) -> list[str]:
-        """The options that this objective's training depends on."""
-        if self.objective == NONE:
-            return []
-        names = set(OBJECTIVES[self.objective].reads)
-        names |= {"factors", "factor_levels", "audio_key"} if self.uses_factors else set()
-        names |= {"cosine_scale"} if self.objective in REPLACING else set()
-        return [name for name in self._fields if name in names]
+    def is_tuned(self) -> bool:
+        """Whether the strength is left for the swap to choose."""
+        return self.can_tune and not {"scale", "weight"} & self.model_fields_set
 
-    def ignored(self) -> list[str]:
-        """Options that were set, and that this objective has no use for."""
-        return [name for name in self.given() if name not in (*self.read, *_PLACES, "cosine_scale")]
+    def untuned(self) -> "SwapOptions":
+        """With the paper's strength, which runs had before the swap chose one."""
+        return self.model_copy(update={"scale": 1.0}) if self.is_tuned else self
 
     def given(self) -> dict[str, Any]:
-        """The objective, and the options that are not at their defaults, as plain values."""
-        given = {"objective": self.objective}
-        for name, value in self._asdict().items():
-            value = value.tolist() if hasattr(value, "tolist") else value  # a codebook
-            if value != self._field_defaults[name] and name != "cache_folder":
+        """The objective, and the options that change the run, as plain values."""
+        given = {}
+        for name, field in type(self).model_fields.items():
+            value = _plain(getattr(self, name))
+            # Even at its default, a scale that is given stops the swap from choosing one.
+            counts = name == "objective" or (name == "scale" and name in self.model_fields_set)
+            if (counts or value != field.default) and name != "cache_folder":
                 given[name] = ",".join(value) if name == "factors" else value
-        return given
+        return given | {name: class_name(given[name]) for name in OWN_PARTS if name in given}
 
-    def identity(self, classifier: str) -> dict[str, Any]:
-        """What a resumed run must keep."""
-        spelt = {"codebook": codebook_identity(self.codebook), "factors": list(self.factors)}
-        values = self._asdict() | spelt
-        own = {"objective": self.objective, "classifier": classifier}
-        return own | {name: values[name] for name in self.read}
-
-    def flags(self) -> list[str]:
-        """As the `swap` command takes them."""
-        return [str(part) for name, value in self.given().items() for part in (f"--{name}", value)]
+    def flags(self) -> list[str] | None:
+        """As the `swap` command takes them. None if only YAML can say them."""
+        given = self.given()
+        if given.keys() & OWN_PARTS or not isinstance(self.codebook, str):
+            return None
+        return [str(part) for name, value in given.items() for part in (f"--{name}", value)]
 
 
-def _scale(scale: float | str) -> float | str:
-    try:
-        if scale == "sqrt_k":
-            return scale
-        if 0 < float(scale) < math.inf:
-            return float(scale)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"scale must be a positive number or sqrt_k, not {scale!r}.")
+FLAGS = {n: f.description for n, f in SwapOptions.model_fields.items() if n not in OWN_PARTS}
+
+
+def no_such_key(name: str) -> str:
+    """The message for an override that the recipe's YAML lacks."""
+    hint = " The swap's options go before the script." * (name in FLAGS)
+    return f"The recipe has no hyperparameter {name!r}.{hint}"
+
+
+def class_name(part: Any) -> str | None:
+    return None if part is None else type(part).__qualname__
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(row) for name, row in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -10,120 +10,163 @@ from typing import Any
 import numpy as np
 import speechbrain as sb
 import torch
+from pydantic import BaseModel
 
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.files import atomic_file, read_json, write_json
-from speechbrain_protos.reporting import plots, sections
+from speechbrain_protos.files import atomic_file, read_versioned, write_json
+from speechbrain_protos.reporting import factor_sections, plots, sections
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
-from speechbrain_protos.scoring.metrics import interval
-from speechbrain_protos.scoring.scored import Scored as Answers
-from speechbrain_protos.swap.discover import find_label_names, hparam, run_folder
-from speechbrain_protos.swap.options import ADDED, NONE, SwapOptions
-from speechbrain_protos.swap.record import Record
+from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.scoring.readout import readouts
+from speechbrain_protos.scoring.scored import Scored
+from speechbrain_protos.swap.discover import hparam, numbered, run_folder
+from speechbrain_protos.swap.loss import SwappedLoss
+from speechbrain_protos.swap.options import NONE
 from speechbrain_protos.swap.splits import RecipeSplit
-from speechbrain_protos.swap.tally import Scored
+from speechbrain_protos.swap.strength import FAR, mean_length
 
 HISTORY_FORMAT = 1
 
 
-class Results:
-    """Only the first rank uses this."""
+class History(BaseModel):
+    format: int = HISTORY_FORMAT
+    epochs: dict[int, dict[str, dict[str, int | float]]] = {}  # train, valid and scores
 
-    def __init__(self, brain: sb.Brain, options: SwapOptions):
-        self.brain, self.options, self.folder = brain, options, run_folder(brain) / "protos"
+
+class Results:
+    """Only the first rank writes these."""
+
+    def __init__(self, swapped: SwappedLoss):
+        self.swapped, self.brain = swapped, swapped.brain
+        self.folder = run_folder(self.brain) / "protos"
         # The last validation waits here, in case the recipe is killed after its last checkpoint.
-        self.waiting = self.folder / ".validation.pt"
+        self.waiting, path = self.folder / ".last_validation.pt", self.folder / "history.json"
+        self.history = History()
+        if path.exists():
+            self.history = read_versioned(path, History, HISTORY_FORMAT, "Delete it to go on.")
 
     def withdraw(self) -> None:
         """The model is about to change or to be tested, so the results no longer hold."""
         for name in ("results.json", "predictions.csv", "report.html", self.waiting.name):
             (self.folder / name).unlink(missing_ok=True)
 
-    def note_epoch(self, epoch: int, means: dict[str, float], scored: Scored | None) -> None:
-        """Store an epoch's training figures, or with `scored` its validation."""
-        epochs = {number: entry for number, entry in self._epochs().items() if number <= epoch}
-        if scored is None:
+    def note_epoch(self, epoch: int, means: dict[str, float], columns: dict | None) -> None:
+        """Store an epoch's training figures, or with a tally's `columns` its validation."""
+        epochs = {n: entry for n, entry in self.history.epochs.items() if n <= epoch}
+        if columns is None:
             epochs[epoch] = {"train": _finite(means), "valid": {}}
         else:
-            means = means | {"accuracy": scored.scores["accuracy"]}  # of clips, and not of batches
-            figures = {"valid": _finite(means), "scores": _finite(scored.scores)}
+            scores = self._scored(columns, sb.Stage.VALID).scores(self._prototypes())
+            means = means | {"accuracy": scores["accuracy"]}  # of clips, and not of batches
+            figures = {"valid": _finite(means), "scores": _finite(scores)}
             epochs[epoch] = epochs.get(epoch, {"train": {}}) | figures
             with atomic_file(self.waiting) as partial:
-                torch.save(scored._asdict(), partial)
-        write_json(self.folder / "history.json", {"format": HISTORY_FORMAT, "epochs": epochs})
+                torch.save(columns, partial)
+        self.history.epochs = epochs
+        write_json(self.folder / "history.json", self.history.model_dump())
 
-    def _epochs(self) -> dict[int, dict[str, Any]]:
-        path = self.folder / "history.json"
-        return {int(n): e for n, e in read_json(path)["epochs"].items()} if path.exists() else {}
-
-    def publish_validation(self, record: Record, split: RecipeSplit) -> None:
+    def publish_validation(self) -> None:
         """Many recipes have no test stage. In the others, it will replace these results."""
         if self.waiting.exists():
-            epoch = max((n for n, e in self._epochs().items() if "scores" in e), default=None)
-            self.publish(Scored(**torch.load(self.waiting)), record, split, "valid", epoch)
+            epoch = max((n for n, e in self.history.epochs.items() if "scores" in e), default=None)
+            self.publish(torch.load(self.waiting), sb.Stage.VALID, epoch)
             self.waiting.unlink()
 
-    def publish(
-        self, scored: Scored, record: Record, split: RecipeSplit, stage: str, epoch: int | None
-    ) -> None:
-        names, epochs = find_label_names(self.brain, scored.num_classes), self._epochs()
-        clips = _Clips(scored, names, split, hparam(self.brain, "sample_rate", 16_000))
-        answers = Answers(
-            names, clips, scored.labels, scored.guesses, scored.confidence, torch.empty(0)
-        )
+    def publish(self, columns: dict[str, Any], stage: sb.Stage, epoch: int | None) -> None:
+        options, record, epochs = self.swapped.options, self.swapped.record, self.history.epochs
+        scored, flags = self._scored(columns, stage), options.flags()
+        assert record and isinstance(scored.clips, _Clips)
+        launcher = ["python"] if flags is None else ["speechbrain-protos", "swap", *flags]
         results = {
-            "objective": self.options.objective,
-            "stage": stage,
+            "objective": options.objective,
+            "stage": stage.name.lower(),
             "seed": seed if isinstance(seed := hparam(self.brain, "seed"), int) else None,
             "epoch": epoch,
-            "test": scored.scores
-            | interval((scored.guesses == scored.labels).numpy(), clips.groups()),
-            "classes": answers.by_class(),
-            "valid": epochs.get(epoch or 0, {}).get("scores") if stage == "test" else None,
-            "data": {"labels": names, "test": len(clips), "fingerprint": clips.fingerprint()},
-            **({"factors": scored.factors} if scored.factors else {}),
-            "command": shlex.join(["speechbrain-protos", "swap", *self.options.flags(), *sys.argv]),
+            **scored.results(self._prototypes(), fingerprint=scored.clips.fingerprint()),
+            "valid": epochs.get(epoch or 0, {}).get("scores") if stage == sb.Stage.TEST else None,
+            "command": shlex.join([*launcher, *sys.argv]),
             "first_batch": record.first_batch,
             "history": [{key: e[key] for key in ("train", "valid")} for e in epochs.values()],
         }
-        write_predictions(self.folder, answers, ids=scored.ids)
-        self._page(results, answers, record).write(self.folder / "report.html")
+        if record.factors:
+            usual = dict(zip((f.name for f in record.factors), record.usual_levels, strict=True))
+            results["factors"] = readouts(record.factors, usual, scored)
+        if doubt := self._doubt():
+            results["warning"] = doubt
+        write_predictions(self.folder, scored, columns["ids"], for_comparing=True)
+        self._page(results, scored).write(self.folder / "report.html")
         write_results(self.folder, results)
-        accuracy = f"{stage} accuracy {percent(scored.scores['accuracy'])} on {len(clips)} clips"
-        print(f"swap: {accuracy}. Report: {self.folder / 'report.html'}", file=sys.stderr)
+        test = results["test"]
+        print(
+            f"swap: {results['stage']} accuracy {percent(test['accuracy'])} and pair EER "
+            f"{percent(test['pair_eer'])}, on {test['count']} clips. {doubt and doubt + ' '}"
+            f"Report: {self.folder / 'report.html'}",
+            file=sys.stderr,
+        )
 
-    def _page(self, results: dict[str, Any], answers: Answers, record: Record) -> Page:
-        objective = self.options.objective
-        how = "added to" if objective in ADDED else "in place of"
+    def _scored(self, columns: dict[str, Any], stage: sb.Stage) -> Scored:
+        record, rate = self.swapped.record, hparam(self.brain, "sample_rate", 16_000)
+        assert record
+        names = record.labels or numbered(record.num_classes)
+        clips = _Clips(columns["ids"], columns["labels"], names, self.swapped.splits[stage], rate)
+        fields = {name: column for name, column in columns.items() if name != "ids"}
+        return Scored(names, clips, groups=clips.groups(), **fields)
+
+    def _prototypes(self) -> torch.Tensor | None:
+        rows = self.swapped.record and self.swapped.record.prototypes
+        return torch.tensor(rows) if rows else None
+
+    def _doubt(self) -> str:
+        """Test clips may lie far off because they are hard, so this goes by the training clips."""
+        record, prototypes, epochs = self.swapped.record, self._prototypes(), self.history.epochs
+        if not (record and record.reach and epochs) or prototypes is None:
+            return ""
+        distance = epochs[max(epochs)]["train"].get("distance", 0) / mean_length(prototypes)
+        if distance < FAR:
+            return ""
+        return (
+            f"The pull did not do its work: in the last epoch the embeddings were still "
+            f"{distance:.1f} prototype lengths from their prototypes. "
+            f"{record.reach.remedy(prototypes, self.swapped.options.is_tuned)}"
+        )
+
+    def _page(self, results: dict[str, Any], scored: Scored) -> Page:
+        swapped, objective = self.swapped, results["objective"]
+        assert swapped.record
+        how = "added to" if swapped.is_added else "in place of"
         loss = f"Objective {objective}, {how} the recipe's loss"
         epoch = f", epoch {results['epoch']}" if results["epoch"] else ""
         page = Page(
             "/".join(self.folder.resolve().parts[-3:-1]),
             f"{'The recipe as it is' if objective == NONE else loss}{epoch}. "
-            f"{len(answers.clips):,} clips and {len(answers.names):,} classes.",
+            f"{len(scored.clips):,} clips and {len(scored.names):,} classes.",
         )
         sections.scores(page, results)
+        if "warning" in results:
+            page.warn(results["warning"])
         if results["stage"] == "valid":
             page.warn("The recipe ran no test stage, so this page shows its last validation.")
         if results["history"]:
             page.section("Learning curves")
             page.figure(plots.learning_curves(results["history"]), "Learning curves")
-        sections.classes(page, answers)
-        sections.confusion(page, answers)
-        if record.factors:
-            page.section(
-                "Do the embedding's first dimensions hold the factors?",
-                "Readout is how often a factor's own dimensions give its level. It should beat a "
-                "guess from the class alone.",
-            )
-            rows = [
-                [name, percent(row["readout"], 0), percent(row["label_only"], 0), row["missing"]]
-                for name, row in results["factors"].items()
-            ]
-            page.table(["factor", "readout", "from the class alone", "clips not measured"], rows)
-        sections.mistakes(page, answers)
+        sections.classes(page, scored)
+        sections.confusion(page, scored)
+        if "factors" in results:
+            factor_sections.readouts(page, results["factors"])
+        if len(scored.names) <= plots.MOST_NAMES and scored.embeddings.isfinite().all():
+            labels, centres = scored.embedded_labels, self._prototypes()
+            stars = "the classes' means" if centres is None else "the prototypes"
+            if centres is None:
+                centres = class_means(scored.embeddings, labels, len(scored.names))
+            points = scored.embeddings[:, -centres.shape[1] :]
+            distances = torch.cdist(points, centres)
+            sections.embeddings(page, points, labels, centres, distances, scored.names, stars)
+        sections.mistakes(page, scored)
         page.section("Repeating this run", results["command"])
+        page.text(
+            " ".join(f"{c[0].upper()}{c[1:]}." for c in swapped.record.choices(swapped.options))
+        )
         page.text("One run can't show whether an objective helps; speechbrain-protos compare can.")
         return page
 
@@ -131,9 +174,11 @@ class Results:
 class _Clips(Sequence[Clip]):
     """Made when they are asked for, since there may be a million."""
 
-    def __init__(self, scored: Scored, names: list[str], split: RecipeSplit, sample_rate: int):
-        self.ids, self.labels = scored.ids, scored.labels.numpy()
-        self.names, self.split, self.sample_rate = names, split, sample_rate
+    def __init__(
+        self, ids: list[Any], labels: torch.Tensor, names: list[str], split: RecipeSplit, rate: int
+    ):
+        self.ids, self.labels = ids, labels.numpy()
+        self.names, self.split, self.sample_rate = names, split, rate
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -160,5 +205,5 @@ def clip_key(path: Path, start: float, label: str) -> tuple[tuple[str, ...], flo
     return path.parts[-2:], start, label
 
 
-def _finite(figures: dict[str, float]) -> dict[str, float]:
-    return {name: value for name, value in figures.items() if abs(value) < float("inf")}
+def _finite(figures: dict[str, Any]) -> dict[str, float]:
+    return {name: v for name, v in figures.items() if v is not None and np.isfinite(v)}

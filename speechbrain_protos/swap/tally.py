@@ -1,5 +1,6 @@
-"""Scoring a stage as its batches go by, with a few numbers a clip."""
+"""A stage's answers, gathered as its batches go by, with a few numbers a clip."""
 
+import zlib
 from array import array
 from typing import Any, NamedTuple
 
@@ -7,88 +8,57 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechbrain_protos.scoring import metrics
-from speechbrain_protos.swap.objective import levels_in
-from speechbrain_protos.swap.record import Record
+from speechbrain_protos.scoring.metrics import GEOMETRY_CLASSES
 
-# Geometry needs embeddings and compares all pairs of classes, so it is taken from a sample.
-_GEOMETRY_CLASSES, _GEOMETRY_CLIPS = 1_000, 20_000
+_MOST_EMBEDDINGS = 20_000
 
 
-class Scored(NamedTuple):
-    ids: list[Any]
+class Seen(NamedTuple):
+    """A batch, with a row for each embedding."""
+
+    ids: list[Any] | None
     labels: Tensor
-    guesses: Tensor
-    confidence: Tensor
-    num_classes: int
-    scores: dict[str, float]
-    factors: dict[str, dict[str, float | None]]
+    embeddings: Tensor
+    logits: Tensor
+    codes: Tensor | None  # of the factors
 
 
 class Tally:
-    def __init__(self, record: Record):
-        self.record, self.ids = record, list[Any]()
+    """Embeddings are kept for a sample of the clips, which their ids pick in any order."""
+
+    def __init__(self) -> None:
+        self.ids: list[Any] = []
         self.labels, self.guesses, self.confidence = array("q"), array("q"), array("f")
-        self.sample: list[tuple[int, np.ndarray]] = []
-        self.stride, self.seen = 1, 0
-        self.levels = np.zeros((len(record.factors), 3))  # known, read, guessed from the class
+        self.sample: list[tuple[int, int, np.ndarray]] = []  # a hash, the row, and its values
+        self.stride = 1
 
-    def add(
-        self,
-        ids: list[Any] | None,
-        labels: Tensor,
-        embeddings: Tensor,
-        logits: Tensor,
-        codes: Tensor | None,
-    ) -> None:
-        """Clips without `ids` are numbered."""
-        self.num_classes, classes = logits.shape[1], labels.tolist()
-        self.ids += ids or range(len(self.ids), len(self.ids) + len(labels))
-        self.labels.extend(classes)
-        self.guesses.extend(logits.argmax(dim=1).tolist())
-        self.confidence.extend(logits.softmax(dim=1).amax(dim=1).nan_to_num().tolist())
-        for label, row in zip(classes, embeddings.numpy(force=True), strict=True):
-            if label < _GEOMETRY_CLASSES:
-                self._offer(label, row)
-        if codes is not None:
-            true, read = (levels_in(self.record.factors, rows) for rows in (codes, embeddings))
-            usual = [[levels[label] for label in classes] for levels in self.record.usual_levels]
-            known = np.array(true) >= 0
-            hits = [known, known & np.equal(read, true), np.equal(usual, true)]
-            self.levels += np.sum(hits, axis=2).T
-
-    def _offer(self, label: int, embedding: np.ndarray) -> None:
-        """Keep every `stride`th embedding, and thin them out when there are too many."""
-        if self.seen % self.stride == 0:
-            self.sample.append((label, embedding.copy()))
-        self.seen += 1
-        if len(self.sample) > _GEOMETRY_CLIPS:
-            self.sample, self.stride = self.sample[::2], 2 * self.stride
-
-    def scored(self) -> Scored:
-        labels, guesses, confidence = (
-            torch.tensor(np.asarray(column))
-            for column in (self.labels, self.guesses, self.confidence)
+    def add(self, seen: Seen) -> None:
+        """Clips without ids are numbered."""
+        first, self.dim = len(self.ids), seen.embeddings.shape[1]
+        self.ids += seen.ids or range(first, first + len(seen.labels))
+        self.labels.extend(seen.labels.tolist())
+        self.guesses.extend(seen.logits.argmax(dim=1).tolist())
+        self.confidence.extend(seen.logits.softmax(dim=1).amax(dim=1).nan_to_num().tolist())
+        values = (
+            seen.embeddings if seen.codes is None else torch.cat([seen.embeddings, seen.codes], 1)
         )
-        scores = metrics.scores(guesses, confidence, labels) | self._geometry()
-        factors = {
-            factor.name: {
-                "readout": read / known if known else None,
-                "label_only": usual / known if known else None,
-                "missing": len(labels) - int(known),
-            }
-            for factor, (known, read, usual) in zip(
-                self.record.factors, self.levels.tolist(), strict=True
-            )
-        }
-        return Scored(self.ids, labels, guesses, confidence, self.num_classes, scores, factors)
+        for row, own in enumerate(values.numpy(force=True), first):
+            key = zlib.crc32(str(self.ids[row]).encode(errors="replace"))
+            if key % self.stride == 0 and self.labels[row] < GEOMETRY_CLASSES:
+                self.sample.append((key, row, own.copy()))
+        if len(self.sample) > _MOST_EMBEDDINGS:
+            self.stride *= 2
+            self.sample = [entry for entry in self.sample if entry[0] % self.stride == 0]
 
-    def _geometry(self) -> dict[str, float]:
-        if not self.sample:
-            return {}
-        labels, embeddings = (torch.tensor(np.array(c)) for c in zip(*self.sample, strict=True))
-        pairs: Any = {"pair_eer": metrics.pair_eer(embeddings, labels) or 0.0}
-        if not self.record.prototypes:
-            return pairs | metrics.geometry(embeddings, labels, None)
-        prototypes = torch.tensor(self.record.prototypes)
-        return pairs | metrics.geometry(embeddings[:, -prototypes.shape[1] :], labels, prototypes)
+    def columns(self) -> dict[str, Any]:
+        """The `ids`, and the fields of a `Scored` that need no manifest."""
+        sample = sorted(self.sample, key=lambda entry: entry[:2])
+        values = torch.tensor(np.array([own for *_, own in sample] or np.zeros((0, self.dim))))
+        answers = ("labels", "guesses", "confidence")
+        return {
+            "ids": self.ids,
+            **{name: torch.tensor(np.asarray(getattr(self, name))) for name in answers},
+            "embedded": torch.tensor([row for _, row, _ in sample], dtype=torch.long),
+            "embeddings": values[:, : self.dim].float(),
+            "codes": values[:, self.dim :].float(),
+        }

@@ -1,6 +1,6 @@
 """From settings to an untrained network and its loss."""
 
-import inspect
+import logging
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -13,13 +13,17 @@ from speechbrain_protos.data.factors import FactorTable
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.losses.base import Loss
+from speechbrain_protos.losses.base import Loss, Terms
+from speechbrain_protos.losses.prototype import fixed_prototypes
 from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.folder import describe_encoder
-from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.model.objectives import Shape, class_prototypes, objective_named
+from speechbrain_protos.model.objectives import Shape, class_prototypes
+from speechbrain_protos.model.plan import Plan
+from speechbrain_protos.prototypes.by_name import describe_codebook
+
+logger = logging.getLogger(__name__)
 
 
 class Learner(nn.Module):
@@ -38,77 +42,46 @@ class Learner(nn.Module):
 
     def callables(self) -> dict[str, nn.Module]:
         """A Brain's `modules`."""
-        return {"network": self.network, "loss": _Terms(self.loss), **self.others}
+        return {"network": self.network, "loss": Terms(self.loss), **self.others}
 
-    @torch.no_grad()
     def fixed_prototypes(self) -> Tensor | None:
         """The [C, k] prototypes that the loss pulls each class to, with zeros where factors go."""
-        extractor, shape = getattr(self.loss, "prototypes", None), self.network.architecture
-        if not isinstance(extractor, nn.Module):
-            return None
-        if "factors" not in inspect.signature(extractor.forward).parameters:
-            return None  # something else of that name, in a user's own loss
-        factors = self.network.prototypes.new_zeros(shape.num_classes, shape.factor_dim)
-        classes = torch.arange(shape.num_classes, device=factors.device)
-        codes = extractor(classes, factors=factors if shape.factor_dim else None).nan_to_num()
-        return None if (codes == codes[0]).all() else codes.reshape(shape.num_classes, -1)
-
-
-class _Terms(nn.Module):
-    """A loss's named terms, through `forward`, where DDP keeps its parameters in step."""
-
-    def __init__(self, loss: nn.Module):
-        super().__init__()
-        self.loss = loss
-
-    def forward(
-        self, embeddings: Tensor, logits: Tensor, log_variance: Any, targets: Tensor, factors: Any
-    ) -> dict[str, Tensor]:
-        if not isinstance(self.loss, Loss):
-            return {"own": self.loss(embeddings, logits, targets, factors=factors)}
-        return self.loss.terms(
-            embeddings, logits, targets, factors=factors, log_variance=log_variance
-        )
+        shape = self.network.architecture
+        rows = fixed_prototypes(self.loss, shape.num_classes, shape.factor_dim, self.network.device)
+        return None if rows is None else rows.nan_to_num()
 
 
 def build_learner(
-    settings: Settings, encoder: Encoder, classes: int, table: FactorTable, fit_loss: bool = True
+    plan: Plan, encoder: Encoder, shape: Shape, table: FactorTable, fit_loss: bool = True
 ) -> Learner:
     """With `fit_loss`, a user's loss gets the network that it `needs`."""
-    objective = objective_named(settings.objective)
-    factor_dim = sum(factor.width for factor in table.factors)
-    learns = settings.prosody_branch and not objective.measures
-    read = set(table.built_in) & set(READINGS) if learns else set()
+    settings = plan.settings
+    has_prosody = "prosody_branch" in plan.reads and settings.prosody_branch
+    read = set(table.built_in) & set(READINGS) if has_prosody else set()
     prosody = {factor.name: factor.width for factor in table.factors if factor.name in read}
-    branch = objective.measures and settings.free_dim != 0
-    chosen = objective.uses_factors and settings.free_dim is not None
-    dim = _embedding_size(
-        settings, encoder, classes, factor_dim, has_branch=bool(prosody or branch)
-    )
-    shape = Shape(classes, dim, factor_dim)
-    loss = objective.loss(shape, dict(settings)) if settings.loss is None else settings.loss
-    if not isinstance(loss, nn.Module):
-        raise InputError("Your loss must be a torch module, made with !new: in the YAML file.")
+    measures = plan.measures and plan.has_encoder
+    if shape.class_dim < bool(prosody or measures or "codebook" in plan.reads):
+        raise InputError(
+            "free_dim 0 needs --objective named, or factors with --prosody_branch False."
+            if plan.has_free_dim
+            else f"The factors take {shape.factor_dim} dimensions: raise embedding_dim from "
+            f"{shape.dim}."
+        )
+    loss = plan.loss(shape)
+    resized = settings.embedding_dim or settings.hidden_dim or plan.has_free_dim
     fields = {
         **shape._asdict(),
         **settings.model_dump(
             include={"hidden_dim", "dropout", "prototypes_per_class", "relevance_rank"}
         ),
         "encoder": describe_encoder(encoder),
-        "projected": bool(
-            settings.embedding_dim or settings.hidden_dim or prosody or branch or chosen
-        ),
+        "projected": bool(resized or prosody or measures),
         "prosody": prosody,
-        "head": "normed" if settings.classifier_norm and not objective.is_linear else "linear",
-        "measures": measured_factors(settings, table).arguments() if branch else None,
-        "bias": settings.classifier_bias and not objective.uses_factors,
-        **_network_for(settings, loss.needs if fit_loss and isinstance(loss, Loss) else {}),
+        "measures": measured_factors(settings, table).arguments() if measures else None,
+        **plan.network(loss.needs if fit_loss and isinstance(loss, Loss) else {}),
     }
-    if objective.is_glass_box(settings.free_dim):
-        fields |= {"projected": False, "hidden_dim": 0, "dropout": 0.0}
-    architecture = Architecture.model_validate(fields)
     torch.manual_seed(settings.seed + 1)
-    network = Network(encoder, architecture)
+    network = Network(encoder, Architecture.model_validate(fields))
     if network.head.has_prototypes and not settings.learn_prototypes:
         if settings.prototypes_per_class > 1:
             raise InputError(
@@ -117,42 +90,15 @@ def build_learner(
             )
         codes = class_prototypes(shape, settings.codebook, settings.scale, settings.seed).codes
         network.head.get_parameter("prototypes").requires_grad_(False).copy_(codes)
+    if plan.has_own_codebook:
+        codebook = describe_codebook(settings.codebook, shape.names, plan.multiplier(shape))
+        logger.info("Prototypes: %s.", codebook)
     return Learner(network, loss, settings.modules)
 
 
 def measured_factors(settings: Settings, table: FactorTable) -> MeasuredFactors:
     factors = [factor.model_dump() for factor in table.factors]
     return MeasuredFactors(factors, settings.fit_pitch_range)
-
-
-def _embedding_size(
-    settings: Settings, encoder: Encoder, classes: int, factor_dim: int, has_branch: bool
-) -> int:
-    objective = objective_named(settings.objective)
-    dim: Any = settings.embedding_dim or ("auto" if objective.measures else encoder.dim)
-    if chosen := objective.uses_factors and settings.free_dim is not None:
-        dim = factor_dim + (settings.free_dim or 0)
-    elif dim == "auto":
-        dim = factor_dim + objective.free_dim(classes)
-    if dim < factor_dim + (has_branch or (chosen and settings.objective == "joint")):
-        if chosen:
-            raise InputError(
-                "free_dim 0 needs --objective named, or factors with --prosody_branch False."
-            )
-        raise InputError(
-            f"The factors take {factor_dim} dimensions: raise embedding_dim from {dim}."
-        )
-    return dim
-
-
-def _network_for(settings: Settings, needs: dict[str, Any]) -> dict[str, Any]:
-    given = objective_named(settings.objective).network
-    if "head" in needs and HEADS[given.get("head", needs["head"])] is not HEADS[needs["head"]]:
-        raise InputError(
-            f"Your loss needs a {needs['head']} head, but the objective {settings.objective} has "
-            "another. Leave objective out."
-        )
-    return {**needs, **given}
 
 
 @torch.no_grad()

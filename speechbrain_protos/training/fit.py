@@ -24,11 +24,11 @@ def fit_and_publish(run: Run, scores_only: bool = False) -> dict[str, Any]:
         "" if fold is None else f" (fold {fold})",
         *(run.device, run.settings.precision, f", {world_size()} processes" * (world_size() > 1)),
     )
-    if not (run.objective.closed_form or run.glass_box):
+    if run.plan.has_epochs:
         trained = by_epochs(run)
         return on_main(lambda: publish(run, trained, scores_only))
     learner, examples = run.learner()
-    solved = as_glass_box if run.glass_box else by_ridge
+    solved = by_ridge if run.plan.closed_form else as_glass_box
     return on_main(lambda: publish(run, solved(run, learner, examples), scores_only))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import yaml
 
+from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import RECIPES, Hparams, bundled_hparams
 from speechbrain_protos.config.settings import (
     AugmentSettings,
@@ -14,12 +15,13 @@ from speechbrain_protos.config.settings import (
     OptimiserSettings,
     Settings,
 )
-from speechbrain_protos.model.heads import HEADS
-from speechbrain_protos.model.objectives import objective_named
+from speechbrain_protos.model.heads import LinearHead
+from speechbrain_protos.model.plan import Plan
 
 logger = logging.getLogger(__name__)
 
 _TRAINING = {*OptimiserSettings.model_fields, *AugmentSettings.model_fields}
+_PLANNED = {*ObjectiveSettings.model_fields, *FactorSettings.model_fields, *LinearHead.reads}
 _ON_SPECTROGRAMS = {"frequency_mask", "time_mask", "time_shift", "mask_before_norm"}
 
 
@@ -32,42 +34,38 @@ def warn_of_ignored(hparams: Hparams) -> None:
         chosen |= {
             k for k, v in settings if all(repr(v) != repr(values.get(k)) for values in usual)
         }
-    for cause, names in _overruled(settings):
+    chosen -= {*nodes.referenced(nodes.top_level(hparams.text))}  # these act through their !ref
+    for cause, names in overruled(settings):
         if ignored := sorted(names & chosen):
             logger.warning("With %s, these have no effect: %s.", cause, ", ".join(ignored))
+            chosen -= names
 
 
 def _bundled(encoder: str) -> dict[str, object]:
     return yaml.safe_load(bundled_hparams(encoder).read_text("utf-8").replace("!PLACEHOLDER", ""))
 
 
-def _overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
-    objective = objective_named(settings.objective)
-    head = {**getattr(settings.loss, "needs", {}), **objective.network}.get("head", "linear")
-    used = {"objective", "loss", *HEADS[head].reads}
-    used |= {*objective.reads} if settings.loss is None else set()
-    used |= set() if settings.learn_prototypes else {"codebook", "scale"}
-    if objective.closed_form:
-        used |= {"penalty", "keep_sums"}
-        steps = (_TRAINING | {"hidden_dim", "dropout"}) - {"views", "backgrounds", "balance"}
-        yield f"the objective {settings.objective}", steps
-    if objective.is_glass_box(settings.free_dim):
-        yield "free_dim 0", {*_TRAINING, *ModelSettings.model_fields, *objective.reads} - {"seed"}
-    elif objective.uses_factors and settings.free_dim is not None:
+def overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
+    """Each cause, with the settings that it leaves without effect."""
+    plan, cause = Plan(settings), f"the objective {settings.objective}"
+    if plan.closed_form:
+        yield cause, (_TRAINING | {"hidden_dim", "dropout"}) - {"views", "backgrounds", "balance"}
+    if not plan.has_encoder:
+        yield (
+            "free_dim 0",
+            {*_TRAINING, *ModelSettings.model_fields, *plan.objective.reads} - {"seed"},
+        )
+    elif plan.has_free_dim:
         yield "free_dim", {"embedding_dim"}
-    if objective.measures:
-        used |= {"factors", "free_dim", "factor_levels", "fit_pitch_range"}
-    elif objective.uses_factors:
-        used |= FactorSettings.model_fields.keys() - {"factor_weight", "free_weight"}
-    cause = f"the objective {settings.objective}" if settings.loss is None else "your own loss"
-    groups = {*ObjectiveSettings.model_fields, *FactorSettings.model_fields, "classifier_bias"}
-    yield cause, (groups - used) | ({"classifier_norm"} - (set() if objective.is_linear else used))
+    if settings.loss is not None:
+        cause = "your own loss"
+    elif "codebook" in plan.objective.reads:
+        yield "your own prototypes", {"codebook", "scale"} - plan.reads
+    yield cause, _PLANNED - plan.reads
     if settings.encoder != "ast":
         yield "an encoder other than ast", {"centre_crop", "mask_before_norm"}
     if not settings.mixup:
         yield "mixup 0", {"mixup_waveforms"}
-    if settings.prototypes is not None:
-        yield "your own prototypes", {"codebook", "scale"} & used
     if settings.freeze:
         yield "freeze", {"encoder_lr", *_ON_SPECTROGRAMS}
     if settings.opt_class is not None:

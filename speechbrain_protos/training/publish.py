@@ -34,7 +34,7 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
     settings, folder = run.settings, run.settings.output_folder
     model = Model(trained.network.eval(), _describe(run, trained))
     results = _results(run, trained, model)
-    write_predictions(folder, trained.test)
+    write_predictions(folder, trained.test, for_comparing=scores_only)
     if not scores_only:
         vectors = encoder_vectors(trained)
         model.description.rejection = fit_rejection(trained, vectors)
@@ -71,6 +71,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         objective=run.settings.objective if own_loss is None else type(own_loss).__name__,
         architecture=network.architecture,
         prototypes=trained.prototypes,
+        own_scale=run.plan.multiplier(run.shape) if run.plan.has_own_codebook else None,
         # `predict` hears every clip of the corpus whole, as the run did.
         whole_seconds=max(_WHOLE_SECONDS, max(clip.seconds for clip in clips) + 0.1),
         window_seconds=max(0.5, round(typical, 1)),
@@ -81,7 +82,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         measured_factors=factors.built_in,
         profiles=factors.profiles,
         fit_pitch_range=run.settings.fit_pitch_range,
-        validation_readout=readout.readouts(factors.factors, factors.joint, valid) if valid else {},
+        validation_readout=readout.readouts(factors.factors, factors.usual, valid) if valid else {},
     )
 
 
@@ -105,7 +106,7 @@ def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
         "valid": trained.valid.scores(fixed) if trained.valid else None,
     }
     if description.factors:
-        figures = readout.factor_figures(model, run.factors.joint, trained.train, trained.test)
+        figures = readout.factor_figures(model, run.factors.usual, trained.train, trained.test)
         missing = run.factors.missing
         results["factors"] = {n: row | {"missing": missing[n]} for n, row in figures.items()}
         results["explanation"] = readout.named_part(

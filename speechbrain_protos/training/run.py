@@ -27,7 +27,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable, digest
 from speechbrain_protos.model.heads import Head, NamedHead
 from speechbrain_protos.model.measured import MeasuredFactors
-from speechbrain_protos.model.objectives import objective_named
+from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.scoring.scored import Scored, answers
@@ -66,7 +66,7 @@ class Run:
         self.data, self.shared, self.brain_class = data, shared, brain_class
         self.device = device_of(settings.device)
         self.progress = not settings.noprogressbar and rank() == 0
-        self.objective = objective_named(settings.objective)
+        self.plan = Plan(settings)
         self.splits = splits = self._checked_splits()
         check_writable(settings.cache_folder, "cache_folder")
 
@@ -76,13 +76,17 @@ class Run:
         self.backgrounds = Backgrounds(settings.backgrounds) if settings.backgrounds else None
         self.initial = WarmStart(settings.init_from) if settings.init_from else None
         longest = max(self.segments[index].seconds for index in splits.train)
-        self.glass_box = self.objective.is_glass_box(settings.free_dim)
-        encoder = None if self.glass_box else build_encoder(hparams, longest, shared, self.initial)
-        values = {}
-        if self.objective.uses_factors:
-            values = on_main(lambda: factor_values(settings, self.segments))
-        self.factors = FactorTable(values, data, splits.train, settings)
+        encoder, values = None, {}
+        if self.plan.has_encoder:
+            encoder = build_encoder(hparams, longest, shared, self.initial)
+        if self.plan.has_factors:
+            values = on_main(lambda: factor_values(self.plan, self.segments))
+        self.factors = FactorTable(values, data, splits.train, self.plan)
         self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
+        sizes = data.names, self.encoder.dim, self.factors.dim
+        if self.initial:
+            self.plan = self.initial.with_prototypes(self.plan, self.plan.shape(*sizes))
+        self.shape = self.plan.shape(*sizes)
         self.contents = self._contents(values)
         on_main(lambda: claim(hparams, self.contents, earlier))
 
@@ -96,7 +100,7 @@ class Run:
         """The encoder's features of every clip, and of `views`."""
         cache = FeatureCache(self.settings.cache_folder, encoder)
         cache = self.shared.setdefault(str(cache.store.folder), cache)
-        if isinstance(encoder, MeasuredFactors) and self.objective.measures:
+        if isinstance(encoder, MeasuredFactors) and self.plan.measures:
             cache.hold(self.segments, self.codes[:, None])
         cache.fill([*self.segments, *views], encoder, self.device, self.progress)
         return cache
@@ -125,13 +129,12 @@ class Run:
 
     def learner(self) -> tuple[Learner, Examples]:
         """An untrained network with its loss, and what it will be trained on."""
-        settings, classes = self.settings, len(self.data.names)
-        fit_loss = not self.data.first_release
-        learner = build_learner(settings, self.encoder, classes, self.factors, fit_loss)
+        settings, fit_loss = self.settings, not self.data.first_release
+        learner = build_learner(self.plan, self.encoder, self.shape, self.factors, fit_loss)
         network = learner.network
         spared = 0 if settings.trains_on_waveforms and network.prosody else network.branch_dim
         safe = network.architecture.factor_dim <= spared
-        if settings.views and not (safe or self.glass_box):
+        if settings.views and self.plan.has_encoder and not safe:
             logger.info("Using no views: they would change the factors that the encoder must read.")
         return learner, self.examples(network.encoders, safe)
 
@@ -152,7 +155,6 @@ class Run:
 
     def scored(self, indices: list[int], embeddings: Tensor, head: Head) -> Scored:
         clips = [self.data.clips[index] for index in indices]
-        levels = {name: levels[indices] for name, levels in self.factors.levels.items()}
         return Scored(
             self.data.names,
             clips,
@@ -160,13 +162,13 @@ class Run:
             *answers(head, embeddings),
             embeddings,
             indices=indices,
-            levels=levels,
+            codes=None if self.factors.codes is None else self.factors.codes[indices],
         )
 
     def _checked_splits(self) -> Splits:
         """The splits, once the settings are known to work with them and with each other."""
         settings = self.settings
-        if self.objective.closed_form:
+        if self.plan.closed_form:
             if not settings.freeze or settings.trains_on_waveforms:
                 raise InputError(
                     f"The objective {settings.objective} is solved from a frozen encoder's cached "
@@ -202,7 +204,7 @@ class Run:
             "background recordings": self.backgrounds and self.backgrounds.digest[:12],
             "processes": world_size(),
         }
-        if self.objective.measures:  # they depend on whether `factors` was set at all
+        if self.plan.measures:  # they depend on whether `factors` was set at all
             contents["measures"] = ", ".join(self.factors.built_in)
         elif factor_values.keys() - self.factors.built_in:  # ours follow from the data
             contents["factor values"] = digest(factor_values)[:12]

@@ -64,7 +64,7 @@ class KeptRecipe:
             logger.warning("%s is in use, so the run's recipe is not kept there.", self.folder)
             return
         files["hyperparams.yaml"] = _EMPTY_VALUE.sub(r"\1", nodes.document(entries)).encode()
-        if "codebook" in entries and entries["codebook"].tag == PLACEHOLDER:
+        if str(run.settings.codebook).endswith(".npy"):
             files["codebook.npy"] = Path(run.settings.codebook).read_bytes()
         with atomic_folder(self.folder) as partial:
             for file, content in files.items():

@@ -9,6 +9,8 @@ from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.folder import locate, read_description, read_weights, stored_encoder
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.model.objectives import Shape
+from speechbrain_protos.model.plan import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,21 @@ class WarmStart:
             raise InputError(f"The weights of init_from, a {spec.name}, do not fit your encoder.")
         encoder.pretrained = True
         return encoder
+
+    def with_prototypes(self, plan: Plan, shape: Shape) -> Plan:
+        """The plan with the model's prototypes as its codebook, unless it asks for others."""
+        settings, before = plan.settings, self.description
+        is_open = "codebook" in plan.reads and str(settings.codebook) == "auto"
+        if not (is_open and before.prototypes == "fixed" and {*shape.names} & {*before.labels}):
+            return plan
+        width = before.architecture.dim - before.architecture.factor_dim
+        follows = settings.embedding_dim == "auto" and before.own_scale and not plan.has_free_dim
+        if not follows and width != shape.class_dim:
+            logger.info(
+                "The prototypes of %s have another size, so they are not kept.", self.source
+            )
+            return plan
+        return Plan(settings.model_copy(update={"codebook": str(self.folder)}))
 
     def load_into(self, network: Network, labels: list[str]) -> list[str]:
         """Load the parts that fit, and return their names."""

@@ -8,6 +8,7 @@ dropout: 0.1
 noise: 0.1
 data_seed: 0
 tests: True
+names: ['yes', 'no', =stop]
 output_keys: [id, sig, word_encoded]
 
 embedding_model: !new:torch.nn.Sequential

@@ -74,7 +74,7 @@ def dataset(hparams, split):
             "one_hot": torch.eye(3)[index % 3],
             "speaker_encoded": torch.tensor([index % 2]),
             "spk_id": f"s{index % 8}",
-            "size": str(size + split / 100),
+            "size": str(size + split / 100).replace(".", ","),
         }
     return DynamicItemDataset(rows, output_keys=hparams["output_keys"])
 
@@ -84,9 +84,9 @@ if __name__ == "__main__":
     sb.utils.distributed.ddp_init_group(run_opts)
     with open(path) as file:
         hparams = load_hyperpyyaml(file, overrides)
-    if sb.utils.distributed.if_main_process():
+    if sb.utils.distributed.if_main_process() and hparams["names"]:
         encoder = sb.dataio.encoder.CategoricalEncoder()
-        encoder.update_from_iterable(["yes", "no", "=stop"])
+        encoder.update_from_iterable(hparams["names"])
         encoder.save(f"{hparams['output_folder']}/save/label_encoder.txt")
     train, valid, test = (dataset(hparams, split) for split in range(3))
     modules = {"embedding_model": hparams["embedding_model"], hparams["head_name"]: hparams["head"]}

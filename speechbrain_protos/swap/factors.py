@@ -1,0 +1,77 @@
+"""The factors of a swapped recipe's clips."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from speechbrain import Stage
+from torch import Tensor
+from tqdm import tqdm
+
+from speechbrain_protos.data.store import Store
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.factors.coder import FactorCoder, items_of
+from speechbrain_protos.factors.coding import spans
+from speechbrain_protos.files import code_digest
+from speechbrain_protos.scoring.readout import joint_probability
+from speechbrain_protos.swap.objective import cache_folder
+from speechbrain_protos.swap.options import SwapOptions
+from speechbrain_protos.swap.splits import RecipeSplit, random_state_kept
+
+_CLIPS_FOR_LEVELS = 5_000
+
+
+class RecipeFactors(FactorCoder):
+    """A coder that also reads the manifest, and shares its measurements with other runs."""
+
+    def __init__(self, options: SwapOptions, sample_rate: int):
+        super().__init__(
+            options.factors,
+            levels=options.factor_levels,
+            audio_key=options.audio_key,
+            sample_rate=sample_rate,
+        )
+        kind = [(name, code_digest(code)) for name, code in self._measures.items()]
+        self.store = Store(cache_folder(options) / "factors", kind)
+        self.last: tuple[Any, list[list[Any]]] = (None, [])
+
+    def hear(self, batch: Any, stage: Stage, split: RecipeSplit) -> None:
+        """Take the batch's values, before the recipe can augment its audio."""
+        if self.last[0] is not batch:
+            clips = map(split.with_columns, items_of(batch))
+            self.last = batch, [self._values(clip, stage) for clip in clips]
+
+    def codes(self) -> Tensor:
+        """Of the batch that was heard last."""
+        rows, self.last = self.last[1], (None, [])
+        return self._code(rows)
+
+    def fit_to(
+        self, train: RecipeSplit, label_key: str, num_classes: int, progress: bool
+    ) -> list[list[int]]:
+        """Cut the levels, and return each class's commonest level of each factor."""
+        if train.dataset is None:
+            raise InputError("The factors' levels are cut on the training set that Brain.fit gets.")
+        rows, labels = [], []
+        total = min(len(train.rows), _CLIPS_FOR_LEVELS) or None
+        with random_state_kept():
+            items = train.sample(_CLIPS_FOR_LEVELS)
+            for item in tqdm(items, "Measuring factors", total, leave=False, disable=not progress):
+                rows.append(self._values(train.with_columns(item), Stage.TRAIN))
+                labels.append(int(item[label_key]))
+        self._fit(rows)
+        codes = self._code(rows).numpy()
+        return [
+            joint_probability(
+                np.array(labels), f.read(codes[:, span]), (num_classes, len(f.levels))
+            )
+            .argmax(1)
+            .tolist()
+            for f, span in spans(self.factors)
+        ]
+
+    def _measure(self, names: list[str], samples: np.ndarray) -> tuple[float, ...]:
+        key = [names, self.sample_rate, hashlib.sha256(samples.tobytes()).hexdigest()]
+        if (values := self.store.get(key)) is None:
+            self.store.put(key, values := np.array(super()._measure(names, samples)))
+        return tuple(values.tolist())
