@@ -19,6 +19,8 @@ def promised_seconds(container: InputContainer, track: av.AudioStream) -> float 
     # Only an MP3 with a Xing header, which counts its frames, starts later than 0.
     if name not in _STATING_LENGTH and not (name == "mp3" and track.start_time):
         return None
+    if name == "matroska" and len(container.streams) > 1:  # it states only the longest track's end
+        return None
     if track.duration and (tick := track.time_base):
         return track.duration * tick.numerator / tick.denominator
     if container.duration and len(container.streams) == 1:

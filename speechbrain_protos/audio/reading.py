@@ -20,9 +20,11 @@ CUT_OFF = "the file seems cut off or damaged"
 Source = Path | Samples
 
 
-def load_audio(source: Source, start: float = 0.0, end: float | None = None) -> np.ndarray:
+def load_audio(
+    source: Source, start: float = 0.0, end: float | None = None, channel: int | None = None
+) -> np.ndarray:
     """A recording, or its segment from `start` to `end` seconds, as [samples] at 16 kHz."""
-    with _opened(source) as recording:
+    with _opened(source, channel) as recording:
         rate = recording.rate
         blocks = _blocks(recording, round(start * rate), None if end is None else round(end * rate))
         return resample(np.concatenate(list(blocks)), rate)

@@ -12,8 +12,9 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from speechbrain_protos.audio import headers
+from speechbrain_protos.audio import headers, timeline
 from speechbrain_protos.audio.samples import BLOCK_SAMPLES, MAX_RATE, MAX_SAMPLE, MIN_RATE, to_mono
+from speechbrain_protos.audio.timeline import Frames, Mark
 from speechbrain_protos.errors import InputError, counted
 
 STANDARD_INPUT = Path("<standard input>")
@@ -24,9 +25,8 @@ _HEADER_ONLY = {**_LOCAL_ONLY, "max_probe_packets": "1", "analyzeduration": "1"}
 # Before version 19, which dropped this option, PyAV fails on a tag that is not UTF-8.
 _ANY_TAGS: dict = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _RUN_UP_SECONDS = 1  # after a seek, a lossy decoder needs some audio to settle
-
-Mark = tuple[int | None, int | None]
-"""A packet's timestamp and its place in the file."""
+_PLAIN = ("wav", "aiff", "w64", "au")
+_COUNTING = ("flac", "ogg", "mp3")  # their timestamps count samples
 
 
 class AudioError(InputError):
@@ -41,7 +41,7 @@ class AudioError(InputError):
 
 
 class Recording:
-    """An open file, to be read once. Positions count samples at `rate` from its first one."""
+    """An open file, to be read once. Positions count samples at `rate` on the file's own clock."""
 
     def __init__(self, path: Path, channel: int | None = None):
         self._live = path == STANDARD_INPUT  # it can't go back, and each frame is wanted at once
@@ -72,9 +72,14 @@ class Recording:
         if not (self._live or self._file.seek(0, os.SEEK_END)):
             raise AudioError(self.path, "the file is empty")
         self._container = self._open(_HEADER_ONLY)
-        if not (self._container.streams.audio or self._live):  # FLV and MPEG announce them late
+        streams, start = self._container.streams, None
+        announced = bool(streams.audio)  # FLV and MPEG announce their tracks late
+        shared = len(streams) > 1 and self._container.format.name not in _COUNTING
+        if not self._live and (shared or not announced):
             self._container.close()
-            self._container = self._open(_LOCAL_ONLY)
+            with self._open(_LOCAL_ONLY) as probed:  # only this finds when the first track starts
+                start = None if probed.start_time is None else probed.start_time / av.time_base
+            self._container = self._open(_HEADER_ONLY if announced else _LOCAL_ONLY)
         tracks = [track for track in self._container.streams.audio if track.codec_context]
         if not tracks:
             raise self._undecodable("it has no audio track in a known codec")
@@ -91,16 +96,21 @@ class Recording:
         self._padded = vorbis or "mp4" in self._format  # only the header says where these end
         if not (first := next(rest, None)):
             raise AudioError(self.path, "the file is empty: it has no samples")
-        self._frames = chain([first], rest)
+        self._lead = lead = timeline.lead(first[1], start)
+        self._frames: Frames = chain(
+            timeline.silence(lead, first[1]), timeline.without_gaps(chain([first], rest))
+        )
         self._origin, self.rate = first[1].pts, first[1].sample_rate
         if not MIN_RATE <= self.rate <= MAX_RATE:
             limits = f"{MIN_RATE} to {MAX_RATE} Hz"
             raise AudioError(self.path, f"its sample rate, {self.rate} Hz, is not {limits}")
-        if (count := first[1].layout.nb_channels) < (self._channel or 0):
-            reason = f"it has {counted(count, 'channel')}, so no channel {self._channel}"
+        self.channels = first[1].layout.nb_channels
+        if self.channels < (self._channel or 0):
+            reason = f"it has {counted(self.channels, 'channel')}, so no channel {self._channel}"
             raise AudioError(self.path, reason)
         self._integers = first[1].format.name[0] in "su"
-        self._promised = headers.promised_seconds(self._container, self._track)
+        promised = headers.promised_seconds(self._container, self._track)
+        self._promised = promised and promised + lead / self.rate
 
     def _open(self, options: dict[str, str]) -> InputContainer:
         if not self._live:
@@ -152,7 +162,8 @@ class Recording:
         position = start = self._seek(first)
         size = self.rate // 10 if self._live else BLOCK_SAMPLES
         frames: list[av.AudioFrame] = []
-        for _, frame in self._frames:
+        for mark, frame in self._frames:
+            self._damaged |= mark is timeline.SILENCE and position >= self._lead
             if frame.sample_rate != self.rate:
                 raise AudioError(self.path, "its sample rate changes partway")
             if position <= first or position - start >= size:
@@ -172,7 +183,7 @@ class Recording:
         if position > max(first, start):
             yield frames, max(0, first - start), position - max(first, start)
 
-    def _decode(self) -> Iterator[tuple[Mark, av.AudioFrame]]:
+    def _decode(self) -> Frames:
         try:
             for packet in self._container.demux(self._track):
                 try:
@@ -192,8 +203,8 @@ class Recording:
         target = first - _RUN_UP_SECONDS * self.rate
         if target < _RUN_UP_SECONDS * self.rate:
             return 0
-        plain = self._codec.startswith("pcm_") and self._format in ("wav", "aiff", "w64", "au")
-        exact = plain or self._format in ("flac", "ogg", "mp3")
+        plain = self._codec.startswith("pcm_") and self._format in _PLAIN
+        exact = plain or self._format in _COUNTING
         damaged = self._damaged
         try:
             position = self._seek_by_time(target) if exact else self._seek_by_landmark(target)
@@ -212,7 +223,7 @@ class Recording:
             return None
         tick = self._track.time_base * self.rate
         self._container.seek(self._origin + int(target / tick), stream=self._track)
-        rest, run_up, starts, count = self._decode(), [], [], 0
+        rest, run_up, starts, count = timeline.without_gaps(self._decode()), [], [], 0
         for mark, frame in rest:
             run_up.append((mark, frame))
             if frame.pts is not None:
@@ -229,7 +240,7 @@ class Recording:
         status = os.fstat(self._file.fileno())
         landmarks = _landmarks(self.path, status.st_size, status.st_mtime_ns)
         index = bisect_right(landmarks, target, key=lambda landmark: landmark[0]) - 1
-        position, wanted = landmarks[index]
+        position, wanted = landmarks[max(0, index)]
         earlier, _ = landmarks[max(0, index - 1)][1]
         if earlier is None or wanted[0] is None:
             return None
@@ -237,7 +248,7 @@ class Recording:
         rest = self._decode()
         for mark, frame in rest:
             if mark == wanted:
-                self._frames = chain([(mark, frame)], rest)
+                self._frames = timeline.without_gaps(chain([(mark, frame)], rest))
                 return position
             if mark[0] is None or mark[0] > wanted[0]:
                 break
@@ -251,7 +262,10 @@ def _landmarks(path: Path, *version: int) -> list[tuple[int, Mark]]:
     position, previous = 0, None
     with Recording(path) as recording:
         for mark, frame in recording._frames:
-            if mark != previous and position >= len(landmarks) * recording.rate:
+            if (
+                mark not in (previous, timeline.SILENCE)
+                and position >= len(landmarks) * recording.rate
+            ):
                 landmarks.append((position, mark))
             position, previous = position + frame.samples, mark
     return landmarks
