@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import soundfile
 import torch
 
 from speechbrain_protos.config.hparams import Hparams, bundled_hparams, load_hparams
@@ -37,6 +39,30 @@ def rows(manifest: Path) -> list[dict[str, str]]:
 
 def scratch() -> Path:
     return Path(tempfile.mkdtemp(dir=SCRATCH.name))
+
+
+def speech_commands(count: int) -> Path:
+    """`count` clips in the release's layout: real ones, each shifted, scaled and with some noise.
+
+    A tenth are shorter than a second, as in the release. With PROTOS_RUNS set, they are kept there.
+    """
+    folder = Path(os.environ.get("PROTOS_RUNS", SCRATCH.name), f"commands-{count}")
+    if (folder / "testing_list.txt").exists():
+        return folder
+    real = sorted(data("speech_commands").glob("[!_]*/*.flac"))
+    wavs, draw = [soundfile.read(path, dtype="int16")[0] for path in real], np.random.default_rng(0)
+    noise, names = draw.integers(-20, 21, 32_000), []
+    for number in range(count):
+        source = number * 997 % len(real)
+        wav = np.roll(wavs[source], draw.integers(-800, 800)) * draw.uniform(0.4, 0.95)
+        wav += noise[draw.integers(16_000) :][: len(wav)]
+        names.append(f"{real[source].parent.name}/{number // 10:08x}_nohash_{number % 10}.wav")
+        (folder / names[-1]).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / names[-1], wav.astype(np.int16), 16_000)
+    valid, test = (round(count * part / 105_829) for part in (9_981, 11_005))
+    (folder / "validation_list.txt").write_text("\n".join(names[:valid]))
+    (folder / "testing_list.txt").write_text("\n".join(names[valid : valid + test]))
+    return folder
 
 
 def hparams(manifest: Path, encoder: str = "whisper", **overrides: Any) -> Hparams:

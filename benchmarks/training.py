@@ -31,7 +31,7 @@ def stock_dataset(brain: PrototypeBrain, indices: list[int], read: object) -> Dy
     clips, labels = [segment.clip for segment in brain.examples.segments], brain.examples.labels
     rows = {str(i): {"path": str(clips[i].path), "label": int(labels[i])} for i in indices}
     dataset = DynamicItemDataset(rows)
-    dataset.add_dynamic_item(read, segments="path", provides="sig")
+    dataset.add_dynamic_item(read, takes="path", provides="sig")
     dataset.set_output_keys(["sig", "label"])
     return dataset
 

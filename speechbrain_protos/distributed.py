@@ -3,16 +3,23 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from speechbrain.utils.distributed import MainProcessContext, ddp_broadcast, ddp_init_group
-from torch import nn
+from joblib import cpu_count
+from speechbrain.utils.distributed import MainProcessContext, ddp_broadcast
+from torch import Tensor, nn
+from tqdm import tqdm
 
 from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.parallel import WORKERS
 
 Result = TypeVar("Result")
+
+# The first rank solves and reports alone. On a large corpus, SpeechBrain's two hours are too few.
+_PATIENCE = timedelta(hours=12)
 
 
 def rank() -> int:
@@ -58,9 +65,11 @@ def process_group(device: str | None, backend: str | None) -> Iterator[None]:
             f"--device {device} would put every process on one GPU. Pass --device cuda, and choose "
             "the GPUs with CUDA_VISIBLE_DEVICES."
         )
-    ddp_init_group({"distributed_backend": backend})
     if own.startswith("cuda"):
         torch.cuda.set_device(own)
+    elif backend == "nccl":
+        raise InputError("The backend nccl is for GPUs. Leave distributed_backend out.")
+    dist.init_process_group(backend, timeout=_PATIENCE)
     yield
     # Not after an error: under NCCL it would wait for ranks that are waiting for this one.
     dist.destroy_process_group()
@@ -93,6 +102,24 @@ def gather(value: Result) -> list[Result]:
     return values
 
 
+def workers() -> int:
+    """How many helpers this rank has cores for."""
+    cores = min(WORKERS, cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return cores if cores > 1 else 0
+
+
+def progress_bar(doing: str, clips: int, shown: bool) -> tqdm:
+    """Counts the first rank's share of some work. The others keep pace with it."""
+    doing += f" on each of {world_size()} ranks" * (world_size() > 1)
+    hidden = not (shown and clips) or rank() > 0
+    return tqdm(desc=doing, total=clips, unit="clip", disable=hidden, leave=False)
+
+
+def own_share() -> slice:
+    """This process's share of work that is done once."""
+    return slice(rank(), None, world_size())
+
+
 def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.Module:
     """Unlike SpeechBrain's wrapping, this works on CPUs, which have no synchronised batch norm."""
     share_buffers(module)
@@ -109,14 +136,16 @@ def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.
 def share_buffers(module: nn.Module) -> None:
     """Give every rank the first one's prototypes and running statistics."""
     for buffer in module.buffers() if world_size() > 1 else ():
-        dist.broadcast(buffer, 0)
+        dist.broadcast(shared := buffer.contiguous(), 0)  # NCCL takes no other
+        buffer.copy_(shared)
 
 
-def vote(*flags: int) -> list[int]:
-    """The highest value that any rank has for each flag."""
-    if world_size() == 1:
-        return list(flags)
-    device = "cuda" if dist.get_backend() == "nccl" else "cpu"
-    votes = torch.tensor(flags, dtype=torch.int64, device=device)
-    dist.all_reduce(votes, dist.ReduceOp.MAX)
+def vote(*flags: int | Tensor) -> list[int]:
+    """The highest value that any rank has for each flag. It waits for the device once at most."""
+    device = next((flag.device for flag in flags if isinstance(flag, Tensor)), None)
+    if world_size() > 1 and dist.get_backend() == "nccl":
+        device = torch.device("cuda")
+    votes = torch.stack([torch.as_tensor(f).to(device, torch.int64, True) for f in flags])
+    if world_size() > 1:
+        dist.all_reduce(votes, dist.ReduceOp.MAX)
     return votes.tolist()

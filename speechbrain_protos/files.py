@@ -1,6 +1,7 @@
 """Writing files so that a crash never leaves half of one, and users' text stays text."""
 
 import csv
+import errno
 import functools
 import hashlib
 import html
@@ -13,7 +14,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from speechbrain_protos.errors import InputError, check_format
 
 Stored = TypeVar("Stored")
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
 
 
@@ -37,15 +39,43 @@ def check_writable(folder: Path, option: str) -> None:
 
 
 @contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Turn a full disk, a quota or a limit on file size into a message that names the folder."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise InputError(
+            f"Cannot write in {folder} ({error.strerror}). Make room there, and run the same "
+            "command again. Earlier checkpoints are kept."
+        ) from None
+
+
+@contextmanager
+def _with_cause(partial: Path) -> Iterator[None]:
+    """torch reports a failed write as a RuntimeError with no cause. Writing on brings that out."""
+    try:
+        yield
+    except RuntimeError:
+        for path in filter(Path.is_file, [partial, *partial.rglob("*")]):
+            with path.open("ab") as file:
+                file.write(bytes(1 << 20))
+        raise
+
+
+@contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` once it is written. Writers may race."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
-        yield partial
-        partial.replace(path)
+        with writing(path.parent), _with_cause(partial):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            partial.unlink()
 
 
 @contextmanager
@@ -53,9 +83,10 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder that replaces `path` once it is filled. For one writer at a time."""
     partial, old = (path.with_name(f".{path.name}.{state}") for state in ("partial", "old"))
     shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
     try:
-        yield partial
+        with writing(path.parent), _with_cause(partial):
+            partial.mkdir(parents=True)
+            yield partial
         if path.exists():
             shutil.rmtree(old, ignore_errors=True)
             path.rename(old)

@@ -2,16 +2,20 @@
 
 import ast
 import importlib.util
+import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from speechbrain_protos.files import digest
+from speechbrain_protos.files import code_digest, digest, file_digest
 
 LIBRARIES = ("speechbrain_protos", "speechbrain", "torch", "transformers")  # even in a clone
+_OURS = "speechbrain_protos."
 
 
 def own_files(*modules: str) -> dict[Path, Path]:
@@ -37,7 +41,30 @@ def own_files(*modules: str) -> dict[Path, Path]:
 
 def own_digest(module: str) -> str:
     """Changes with the code of `own_files`, but not with its comments or layout."""
-    return digest([ast.unparse(ast.parse(p.read_bytes())) for p in own_files(module).values()])
+    return digest(list(map(_code, own_files(module).values())))
+
+
+@cache
+def package_digest(*parts: str) -> str:
+    """Changes with any of our own source in these packages or files, such as "audio"."""
+    paths = [Path(__file__).parent / part for part in parts]
+    files = [f for path in paths for f in (sorted(path.glob("*.py")) if path.is_dir() else [path])]
+    return digest(list(map(file_digest, files)))
+
+
+def measure_digest(measure: Any) -> str:
+    """Changes with a factor measure, its bound arguments, and any helper that it calls."""
+    function = measure.func if isinstance(measure, partial) else measure
+    # By its file and not by its module's name, since it may be in a script.
+    module: Any = inspect.getmodule(function)
+    path, files = Path(getattr(module, "__file__", None) or ""), []
+    if path.suffix == ".py" and path.is_file() and not module.__name__.startswith(_OURS):
+        files = [path, *own_files(*imports(path, module.__package__ or "")).values()]
+    return digest(code_digest(measure), package_digest("factors"), list(map(_code, files)))
+
+
+def _code(path: Path) -> str:
+    return ast.unparse(ast.parse(path.read_bytes()))
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 """Working ahead of a consumer, in bounded memory."""
 
 import os
+import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -36,3 +39,20 @@ def map_ahead(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def processes(workers: int) -> Executor:
+    """A `pool` for work that holds the GIL. Its workers end with this process, however it ends."""
+    from joblib.externals.loky import ProcessPoolExecutor  # an exported model does without
+
+    return ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),))
+
+
+def _follow(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    threading.Thread(target=watch, daemon=True).start()

@@ -14,6 +14,7 @@ import soundfile
 import torch
 
 from speechbrain_protos.cli import main
+from speechbrain_protos.data.table import ClipTable
 
 ROOT = Path(__file__).parents[1]
 TINY = ("--tiny", "--number_of_epochs", 6, "--min_batches", 10, "--warmup_steps", 5, "--lr", 0.01)
@@ -131,6 +132,11 @@ def write_corpus(folder, pitches=PITCHES, speakers=8, durations=(0.4, 0.5, 0.7))
     with (folder / "buzzes.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([["path", "label", "speaker", "fold", "size"], *rows])
     return folder / "buzzes.csv"
+
+
+def check_audio(corpus):
+    table = ClipTable(corpus)
+    return table.corpus, table.findings
 
 
 def read_csv(path):

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, run_cli, write_audio
+from helpers import TINY, check_audio, run_cli, write_audio
 from media import murmur
 
 from speechbrain_protos.corpora import Clip, Corpus, read_audio_folder, read_esc50
-from speechbrain_protos.corpora.check import check_audio, check_splits
+from speechbrain_protos.corpora.check import check_splits
 from speechbrain_protos.corpora.splits import make_splits, with_folds
 
 
@@ -91,14 +91,14 @@ def test_the_leaks_of_esc50s_own_folds_get_no_warning(tmp_path):
     (tmp_path / "meta/esc50.csv").write_text(header + "".join(rows))
     for index in range(20):
         write_audio(tmp_path / f"audio/{index}.wav", murmur(0.1, seed=index))
-    corpus, _ = check_audio(read_esc50(tmp_path), progress=False)
+    corpus, _ = check_audio(read_esc50(tmp_path))
     splits, unofficial = split(corpus.clips, 2)
     assert "in both training and test" in unofficial.warnings[0]
     assert check_splits(corpus, splits, 2).warnings == []
 
 
 def warnings_about(folder):
-    return check_audio(read_audio_folder(folder), progress=False)[1].warnings
+    return check_audio(read_audio_folder(folder))[1].warnings
 
 
 def test_the_same_audio_under_two_labels(tmp_path):

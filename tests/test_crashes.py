@@ -21,7 +21,7 @@ PLACES = {
     "step": (brain.PrototypeBrain, "fit_batch"),
     "validation": (brain.PrototypeBrain, "evaluate_batch"),
     "save": (checkpoints, "_save_learner"),
-    "cache": (np, "savez"),
+    "cache": (np.lib.format, "write_array"),
     "export": (shutil, "copyfile"),
 }
 
@@ -70,7 +70,7 @@ def unbroken(manifest, tmp_path_factory):
     [
         (1, "step", 8, signal.SIGKILL),
         (1, "save", 3, signal.SIGKILL),
-        (1, "cache", 20, signal.SIGKILL),
+        (1, "cache", 60, signal.SIGKILL),
         (1, "export", 1, signal.SIGKILL),
         (1, "step", 5, signal.SIGINT),
         (1, "validation", 1, signal.SIGTERM),
@@ -87,7 +87,8 @@ def test_a_resumed_run_ends_with_the_same_weights(
         assert statuses[0] == -number
     else:
         assert statuses == [128 + number] * ranks
-        stopped_at = "CKPT+epoch002+step1" if place == "step" else "CKPT+epoch001"
+        # Ranks vote once a step, and this signal comes just after a vote.
+        stopped_at = f"CKPT+epoch002+step{ranks}" if place == "step" else "CKPT+epoch001"
         assert [path.name for path in tmp_path.glob("save/*")] == [stopped_at]
     assert not (tmp_path / "results.json").exists() and not (tmp_path / "model").exists()
 
@@ -163,11 +164,8 @@ def test_a_damaged_checkpoint_is_named_and_a_damaged_cache_mended(manifest, tmp_
         next(tmp_path.glob(f"save/*/{name}")).write_bytes(b"")
         run_cli(*arguments).fails("is damaged", "Delete it")
     shutil.rmtree(tmp_path / "save")
-    cut, emptied, zeroed, scrambled = list(tmp_path.glob("cache/features/*/*/*.npz"))[:4]
-    os.truncate(cut, 200)
-    os.truncate(emptied, 0)
-    zeroed.write_bytes(zeroed.read_bytes()[:400] + bytes(400) + zeroed.read_bytes()[800:])
-    scrambled.write_bytes(np.random.default_rng(0).bytes(scrambled.stat().st_size))
+    for shard in tmp_path.glob("cache/**/*.npy"):
+        shard.write_bytes(shard.read_bytes()[:400] + bytes(400) + shard.read_bytes()[800:-9_000])
     run_cli(*arguments).succeeds()
     torch.testing.assert_close(weights(tmp_path), before, rtol=0, atol=0)
 

@@ -3,14 +3,13 @@
 import math
 
 import pytest
-from helpers import write_audio
+from helpers import check_audio, write_audio
 from hypothesis import given
 from hypothesis import strategies as st
 from media import murmur
 
 from speechbrain_protos import InputError
 from speechbrain_protos.corpora import read_audio_folder
-from speechbrain_protos.corpora.check import check_audio
 
 KALDI = {
     "wav.scp": "r a.wav\n",
@@ -90,7 +89,7 @@ def test_any_damage_gives_records_or_a_clear_error(folders, name, edits):
     except InputError as error:
         assert folders[name].name in str(error)
         return
-    usable, findings = check_audio(corpus, progress=False)
+    usable, findings = check_audio(corpus)
     assert len(usable.clips) + len(findings.bad_clips) == len(corpus.clips) + len(corpus.bad_rows)
     assert usable.clips or findings.bad_clips or findings.warnings
     for clip in usable.clips:

@@ -3,12 +3,11 @@
 import json
 
 import pytest
-from helpers import run_cli, write_audio
+from helpers import check_audio, run_cli, write_audio
 from media import encode, murmur
 
 from speechbrain_protos import InputError
 from speechbrain_protos.corpora import read_audio_folder
-from speechbrain_protos.corpora.check import check_audio
 from speechbrain_protos.corpora.splits import make_splits
 
 
@@ -22,7 +21,7 @@ def lay_out(folder, *recordings, seconds=0.1, **texts):
 
 
 def checked(path, **options):
-    corpus, findings = check_audio(read_audio_folder(path, **options), progress=False)
+    corpus, findings = check_audio(read_audio_folder(path, **options))
     assert findings.bad_clips == []
     return corpus.clips, findings.warnings
 

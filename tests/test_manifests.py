@@ -4,13 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import write_audio
+from helpers import check_audio, write_audio
 from hypothesis import given
 from hypothesis import strategies as st
 
 from speechbrain_protos import InputError
 from speechbrain_protos.corpora import Clip, read_audio_folder, table
-from speechbrain_protos.corpora.check import check_audio
 from speechbrain_protos.corpora.splits import make_splits
 
 CLEAN = """\
@@ -124,7 +123,7 @@ def test_any_input_gives_records_or_a_clear_error(tmp_path_factory, start, rest,
         assert name in str(error)
     else:
         assert all(clip.label and clip.path.is_absolute() for clip in corpus.clips)
-        usable, findings = check_audio(corpus, progress=False)
+        usable, findings = check_audio(corpus)
         assert not usable.clips and findings.bad_clips  # none of these files exists
 
 

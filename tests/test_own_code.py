@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from helpers import assert_same_weights, buzz, results, run_cli, weights
+from helpers import buzz, results, run_cli, weights
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.losses import CrossEntropyLoss
@@ -86,17 +86,6 @@ def test_an_encoder_that_reads_a_data_file_is_warned_of(train, tmp_path):
     (tmp_path / "code/scales/gain.txt").write_text("2")
     err = train("run", gain="float(open(__file__[:-2] + 'txt').read())").succeeds().err
     assert "The model folder will not work alone" in err and "gain.txt" in err
-
-
-def test_damaged_cache_entries_are_computed_again(train, tmp_path):
-    train("first").succeeds()
-    zeroed, cut, noise, *_ = sorted((tmp_path / "cache").rglob("*.npz"))
-    content = zeroed.read_bytes()
-    zeroed.write_bytes(content[:999] + bytes(999) + content[1998:])
-    cut.write_bytes(cut.read_bytes()[:500])
-    noise.write_bytes(bytes(range(256)) * 9)
-    train("second").succeeds()
-    assert_same_weights(tmp_path / "first", tmp_path / "second")
 
 
 def test_a_loss_whose_prototypes_are_an_embedding(train, tmp_path):

@@ -97,8 +97,7 @@ def test_a_frozen_encoder_runs_once_a_clip_until_its_audio_changes(manifest, tmp
     content = edited.read_bytes()
     edited.write_bytes(content[:-2000] + bytes(2000))  # of the same size and date
     shutil.copystat(original, edited)
-    assert clips_encoded("edited") > 0
-    assert len(list(tmp_path.glob("cache/features/*/*/*.npz"))) == 49
+    assert clips_encoded("edited") == 1
 
 
 def test_accumulation_takes_the_step_of_the_larger_batch(trained):
@@ -230,7 +229,7 @@ def test_schedules():
 
 def test_mixup_spreads_a_missing_factor_only_to_the_clips_it_mixes():
     torch.manual_seed(0)
-    mixup = Mixup.draw(2_000, probability=0.6, alpha=10, device=torch.device("cpu"))
+    mixup = Mixup.draw(2_000, probability=0.6, alpha=10)
     mixed = mixup.shares < 1
     assert mixed.float().mean() == pytest.approx(0.6, abs=0.04)
     assert mixup.shares[mixed].std() == pytest.approx(84**-0.5, abs=0.01)  # of Beta(10, 10)

@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
 
     path, overrides = hparams_and_overrides(options)
     settings = load_hparams(path, {"output_folder": "unused", **overrides}).settings
-    data = Data(settings, progress=not settings.noprogressbar)
+    data = Data(settings, progress=not settings.noprogressbar, cached=False)
     splits, found = data.inspect(settings)
 
     for note in data.corpus.notes[:_NOTES_SHOWN]:

@@ -53,6 +53,8 @@ class DataSettings(Group):
     """fixes those splits, and the views"""
     find_sound: Annotated[bool, SHARED] = False
     """cut the silence or room noise from around a loosely cut clip"""
+    cache_folder: Annotated[Path, FREE] = Field(default_factory=user_cache)
+    """where decoded audio, features and factors are kept; by default ~/.cache/speechbrain-protos"""
 
 
 class ModelSettings(Group):
@@ -246,8 +248,6 @@ class RunSettings(Group):
 
     output_folder: Annotated[Path, FREE, SHARED]
     """where the run goes; the same command again resumes it"""
-    cache_folder: Annotated[Path, FREE] = Field(default_factory=user_cache)
-    """where features and factors are kept (by default ~/.cache/speechbrain-protos)"""
     seed: Annotated[int, Field(ge=0, lt=2**32), SHARED] = 0
     """fixes the initial weights, the codebook, the batch order and each batch's augmentation"""
     test_only: Annotated[bool, FREE] = False

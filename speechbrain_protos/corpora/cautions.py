@@ -1,5 +1,6 @@
 """Warnings about data that can be trained on, but perhaps not as its owner thinks."""
 
+import math
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -60,6 +61,22 @@ def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[
         yield (
             f"in {some(labels)}, most of the energy is above 8 kHz, which the model does not "
             "hear; if the classes differ there, slow the recordings down"
+        )
+
+
+def longest_trained(clips: Sequence[Clip]) -> float:
+    """The most seconds of a clip in a training batch, all of whose clips are padded to that."""
+    typical = statistics.median(clip.seconds for clip in clips)
+    return max(10, math.ceil(min(10 * typical, typical + 40)))
+
+
+def long_clips(clips: Sequence[Clip]) -> Iterator[str]:
+    most = longest_trained(clips)
+    if long := sorted((c for c in clips if c.seconds > most), key=lambda clip: -clip.seconds):
+        others = f"; {len(long) - 1} more last over {most} s" * (len(long) > 1)
+        yield (
+            f"{long[0].where}: it lasts {long[0].seconds:.0f} s, far longer than most clips{others}"
+            f"; an encoder that is trained gets a random {most} s at a time, or --sentence_len"
         )
 
 

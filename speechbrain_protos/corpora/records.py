@@ -1,15 +1,31 @@
 """What every reader returns."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
+from speechbrain_protos.audio import AudioError, load_audio
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import file_digest
 
 logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "valid", "test")
+
+Stamp = tuple[int, ...]
+"""A file's size and times, which change when it does."""
+
+
+def stamp_of(path: Path) -> Stamp:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +52,11 @@ class Clip:
     digest: str = ""  # of the file's bytes
     # A stated length, perhaps rounded. The check ends the clip there if its file is longer.
     stated_seconds: float | None = None
+    # The file as the check found it, and the samples that it kept, by `audio_id`.
+    stamp: Stamp = field(default=(), compare=False, repr=False)
+    kept: Callable[[object], np.ndarray | None] | None = field(
+        default=None, compare=False, repr=False
+    )
 
     @property
     def where(self) -> str:
@@ -45,6 +66,28 @@ class Clip:
     def audio_id(self) -> tuple[str, float, float | None]:
         """The same for the same audio, whatever its file is called."""
         return self.digest, self.start, self.end
+
+    def load(self) -> np.ndarray:
+        """The samples at 16 kHz. For a clip that has been checked, never any others than then."""
+        if self.kept and (wav := self.kept(self.audio_id)) is not None:
+            return wav * np.float32(2**-15) if wav.dtype == np.int16 else wav
+        try:
+            wav = load_audio(self.path, self.start, self.end)
+            if self.has_changed():
+                raise AudioError(self.path, "the file has changed since it was checked")
+        except AudioError as error:
+            advice = ". Put it back as it was, and run the same command again" * bool(self.stamp)
+            raise AudioError(self.path, error.reason + advice) from None
+        return wav
+
+    def is_kept(self) -> bool:
+        return self.kept is not None and self.kept(self.audio_id) is not None
+
+    def has_changed(self) -> bool:
+        """Whether the file is gone, or has other bytes than the check found."""
+        if not self.stamp or stamp_of(self.path) == self.stamp:
+            return False
+        return not os.path.isfile(self.path) or file_digest(self.path) != self.digest
 
 
 @dataclass

@@ -7,7 +7,7 @@ from speechbrain.augment.freq_domain import SpectrogramDrop
 from torch import Tensor
 
 from speechbrain_protos.config.settings import AugmentSettings
-from speechbrain_protos.encoders.base import Features
+from speechbrain_protos.encoders.base import Features, frame_counts
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,19 @@ class Mixup:
     shares: Tensor  # each clip's own
 
     @classmethod
-    def draw(cls, size: int, probability: float, alpha: float, device: torch.device) -> "Mixup":
+    def draw(cls, size: int, probability: float, alpha: float) -> "Mixup":
         mixed = torch.rand(size) < probability
         others = (torch.arange(size) + torch.randint(1, max(2, size), (size,))) % size
         # An unmixed clip is its own partner, so that another's missing factor can't reach it.
         partners = torch.where(mixed, others, torch.arange(size))
         shares = torch.where(mixed, torch.distributions.Beta(alpha, alpha).sample((size,)), 1.0)
-        return cls(partners.to(device, non_blocking=True), shares.to(device, non_blocking=True))
+        return cls(partners, shares)
 
     def __call__(self, values: Tensor) -> Tensor:
-        shares = self.shares.reshape(-1, *[1] * (values.ndim - 1))
-        return shares * values + (1 - shares) * values[self.partners]
+        partners = self.partners.to(values.device, non_blocking=True)
+        shares = self.shares.to(values.device, non_blocking=True)
+        shares = shares.reshape(-1, *[1] * (values.ndim - 1))
+        return shares * values + (1 - shares) * values[partners]
 
 
 def mix(features: Features, settings: AugmentSettings) -> tuple[Features, Mixup | None]:
@@ -41,7 +43,7 @@ def mix(features: Features, settings: AugmentSettings) -> tuple[Features, Mixup 
     values, lengths = features
     if not settings.mixup:
         return features, None
-    mixup = Mixup.draw(len(values), settings.mixup, settings.mixup_alpha, values.device)
+    mixup = Mixup.draw(len(values), settings.mixup, settings.mixup_alpha)
     lengths = None if lengths is None else lengths.maximum(lengths[mixup.partners])
     return (mixup(values), lengths), mixup
 
@@ -72,7 +74,8 @@ def _rolled(frames: Tensor, lengths: Tensor | None, most: int) -> Tensor:
     """Roll each clip within its own length. SpeechBrain's RandomShift rolls padding into it."""
     clips, total, _ = frames.shape
     steps = torch.arange(total, device=frames.device)
-    counts = total if lengths is None else (lengths[:, None] * total).round().long()
+    counts = torch.full((clips,), total) if lengths is None else frame_counts(frames, lengths)
+    counts = counts[:, None].to(frames.device, non_blocking=True)
     shifts = torch.randint(-most, most + 1, (clips, 1), device=frames.device)
     sources = torch.where(steps < counts, (steps - shifts) % counts, steps)
     return frames.take_along_dim(sources[:, :, None], dim=1)

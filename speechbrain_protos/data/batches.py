@@ -2,9 +2,10 @@
 
 import math
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +15,12 @@ from torch.utils.data import DataLoader, Dataset
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.data.cache import FeatureCache
+from speechbrain_protos.corpora.cautions import longest_trained
+from speechbrain_protos.data.cache import FeatureCache, by_length
 from speechbrain_protos.data.segments import Segment
-from speechbrain_protos.distributed import rank, world_size
+from speechbrain_protos.distributed import own_share, world_size
 from speechbrain_protos.encoders.base import Features, padded
+from speechbrain_protos.errors import InputError
 
 _LENGTH_JITTER = 0.2  # without it, a clip would meet the same neighbours in every epoch
 
@@ -35,17 +38,11 @@ class Batch:
         return [clip.where for clip in self.clips]
 
     def to(self, device: str) -> "Batch":
-        """Move the tensors, in place as SpeechBrain's batches do."""
-        self.features = [
-            (x.to(device, non_blocking=True), None if n is None else n.to(device))
-            for x, n in self.features
-        ]
-        self.labels = self.labels.to(device)
-        self.factors = None if self.factors is None else self.factors.to(device)
-        return self
-
-    def pin_memory(self) -> "Batch":
-        self.features = [(values.pin_memory(), lengths) for values, lengths in self.features]
+        """Move the tensors, in place as SpeechBrain's batches do. Lengths stay on the CPU."""
+        self.features = [(x.to(device, non_blocking=True), n) for x, n in self.features]
+        self.labels = self.labels.to(device, non_blocking=True)
+        if self.factors is not None:
+            self.factors = self.factors.to(device, non_blocking=True)
         return self
 
 
@@ -56,8 +53,66 @@ class Draw(NamedTuple):
     chances: list[float]
 
 
+Key = list[int] | Draw
+
+
 @dataclass
-class Examples(Dataset):
+class _Reader(Dataset):
+    """A batch's tensors. Workers get this alone, since a user's settings may not pickle."""
+
+    segments: Sequence[Segment]
+    views: Mapping[int, list[Segment]]
+    caches: list[FeatureCache]
+    labels: Tensor
+    factors: Tensor | None
+    waveforms: bool
+    crop: float  # the most seconds of a clip in a training batch
+
+    def __getitem__(self, key: Key) -> tuple | None:
+        try:
+            return self.read(key)
+        except InputError:  # the trainer tries too: it can mend the cache, or say what is wrong
+            return None
+
+    def read(self, key: Key) -> tuple:
+        indices = key.indices if isinstance(key, Draw) else key
+        segments = [self.segments[index] for index in indices]
+        if isinstance(key, Draw):
+            features = self._drawn(segments, key)
+        else:
+            features = [padded([cache[s] for s in segments]) for cache in self.caches]
+        factors = None if self.factors is None else self.factors[indices]
+        return features, self.labels[indices], factors
+
+    def _drawn(self, segments: list[Segment], draw: Draw) -> list[Features]:
+        options = [[self.segments[index], *self.views.get(index, ())] for index in draw.indices]
+        heard = [own[int(u * len(own))] for own, u in zip(options, draw.chances, strict=True)]
+        if self.waveforms:
+            wavs = (torch.from_numpy(segment.load()) for segment in heard)
+            size = round(self.crop * SAMPLE_RATE)
+            return [padded([_cut(x, size, u) for x, u in zip(wavs, draw.chances, strict=True)])]
+        # A branch that reads named factors gets the clip itself, whose factors are the targets.
+        return [
+            self._cropped(cache, segments if number else heard, draw.chances)
+            for number, cache in enumerate(self.caches)
+        ]
+
+    def _cropped(self, cache: FeatureCache, heard: list[Segment], chances: list[float]) -> Features:
+        clips = [cache[segment] for segment in heard]
+        for row, segment in enumerate(() if cache.frozen else heard):
+            if (share := self.crop / segment.seconds) < 1:
+                clips[row] = _cut(clips[row], math.ceil(share * len(clips[row])), chances[row])
+        return padded(clips)
+
+
+def _cut(values: Tensor, size: int, chance: float) -> Tensor:
+    # The leading digits have picked the view.
+    first = int(chance * 1_000 % 1 * max(1, len(values) - size + 1))
+    return values[first : first + size]
+
+
+@dataclass
+class Examples:
     """`examples[indices]` is a batch as it is evaluated, and `examples[draw]` one to train on."""
 
     segments: Sequence[Segment]
@@ -69,26 +124,15 @@ class Examples(Dataset):
     device: str
 
     def __post_init__(self) -> None:
+        self._seconds = np.array([segment.seconds for segment in self.segments])
         # A frozen encoder's vectors need no padding, so its clips need no sorting.
         frozen = self.caches[0].frozen and not self.settings.trains_on_waveforms
-        self._lengths = np.array([0 if frozen else segment.seconds for segment in self.segments])
+        self._lengths = self._seconds * (not frozen)
+        self._longest = longest_trained([segment.clip for segment in self.segments])
+        self._workers: DataLoader | None = None
 
-    def __getitem__(self, key: list[int] | Draw) -> Batch:
-        indices = key.indices if isinstance(key, Draw) else key
-        segments = heard = [self.segments[index] for index in indices]
-        if isinstance(key, Draw):
-            options = [[self.segments[index], *self.views.get(index, ())] for index in indices]
-            heard = [own[int(u * len(own))] for own, u in zip(options, key.chances, strict=True)]
-        if isinstance(key, Draw) and self.settings.trains_on_waveforms:
-            features = [padded(list(map(self._crop, heard, key.chances)))]
-        else:
-            # A branch that reads named factors gets the clip itself, whose factors are the targets.
-            main, *branches = self.caches
-            features = [main.batch(heard), *(cache.batch(segments) for cache in branches)]
-        factors = None if self.factors is None else self.factors[indices]
-        return Batch(
-            [segment.clip for segment in segments], features, self.labels[indices], factors
-        )
+    def __getitem__(self, key: Key) -> Batch:
+        return self._batch(key, None)
 
     def vectors(self, index: int) -> Tensor:
         """A frozen encoder's vectors of a clip and then of its views, [1 + views, D]."""
@@ -96,12 +140,13 @@ class Examples(Dataset):
             [self.caches[0][t] for t in (self.segments[index], *self.views.get(index, ()))]
         )
 
-    def loader(self, indices: Sequence[int]) -> DataLoader:
-        """Batches to evaluate, of clips of similar length."""
+    def loader(self, indices: Sequence[int]) -> "Batches":
+        """Batches to evaluate, of clips of similar length. Very long ones make a batch smaller."""
         order, size = sorted(indices, key=self._lengths.__getitem__), self.settings.batch_size
-        return self._loader([order[first : first + size] for first in range(0, len(order), size)])
+        seconds = self._seconds[order] * (not all(cache.frozen for cache in self.caches))
+        return Batches(self, list(by_length(order, seconds.tolist(), size * self._longest, size)))
 
-    def epoch(self, indices: Sequence[int], epoch: int, count: int, done: int = 0) -> DataLoader:
+    def epoch(self, indices: Sequence[int], epoch: int, count: int, done: int = 0) -> "Batches":
         """This rank's share of the epoch's `count` batches, less those that are `done`."""
         settings = self.settings
         if settings.balance:
@@ -112,27 +157,70 @@ class Examples(Dataset):
         size, seed = settings.batch_size * world_size(), [settings.seed, epoch]
         joint = epoch_batches(indices, lengths, size, count, seed)
         chances = np.random.default_rng([*seed, 1]).random(joint.shape)
-        own = (part[done:, rank() :: world_size()].tolist() for part in (joint, chances))
-        return self._loader(list(map(Draw, *own)), settings.trains_on_waveforms)
+        own = (part[done:, own_share()].tolist() for part in (joint, chances))
+        return Batches(self, list(map(Draw, *own)))
 
-    def _crop(self, segment: Segment, chance: float) -> Tensor:
-        wav = torch.from_numpy(segment.load())
-        size = round((self.settings.sentence_len or 0) * SAMPLE_RATE) or len(wav)
-        # The leading digits have picked the view.
-        first = int(chance * 1_000 % 1 * max(1, len(wav) - size + 1))
-        return wav[first : first + size]
-
-    def _loader(self, batches: Sequence[list[int] | Draw], decodes: bool = False) -> DataLoader:
+    @contextmanager
+    def reading_ahead(self) -> Iterator[None]:
+        """Within the context, one set of workers reads every batch."""
         # Workers only get in the way of stacking a few tensors that are in memory.
-        instant = not decodes and all(cache.in_memory for cache in self.caches)
-        return DataLoader(
-            self,
+        instant = not self.settings.trains_on_waveforms and all(c.in_memory for c in self.caches)
+        count = 0 if instant else self.settings.num_workers
+        self._workers = loader = DataLoader(
+            self._reader(),
             batch_size=None,
-            sampler=batches,
-            num_workers=0 if instant else self.settings.num_workers,
+            sampler=[],
+            num_workers=count,
+            persistent_workers=count > 0,
+            collate_fn=_as_it_is,
             pin_memory=self.device.startswith("cuda"),
             worker_init_fn=_outlive_signals,
         )
+        try:
+            yield
+        finally:
+            self._workers = None
+            if running := loader._iterator:  # they ignore the SIGTERM that would end them at exit
+                running._shutdown_workers()  # type: ignore[attr-defined]
+
+    def read(self, keys: Sequence[Key]) -> Iterator[Batch]:
+        if self._workers is None:
+            return map(self.__getitem__, keys)
+        self._workers.sampler[:] = keys  # type: ignore[index]
+        return map(self._batch, keys, self._workers)
+
+    def _reader(self) -> _Reader:
+        how = self.settings.trains_on_waveforms, self.settings.sentence_len or self._longest
+        return _Reader(self.segments, self.views, self.caches, self.labels, self.factors, *how)
+
+    def _batch(self, key: Key, tensors: tuple | None) -> Batch:
+        indices = key.indices if isinstance(key, Draw) else key
+        clips = [self.segments[index].clip for index in indices]
+        return Batch(clips, *(tensors or self._reader().read(key)))
+
+
+@dataclass
+class Batches:
+    examples: Examples
+    sampler: Sequence[Any]  # the key of each batch
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.examples.read(self.sampler)
+
+    def on_device(self) -> Iterator[Batch]:
+        """Each batch's copy is begun before the one ahead of it is used."""
+        ready = None
+        for batch in self:
+            batch.to(self.examples.device)
+            if ready:
+                yield ready
+            ready = batch
+        if ready:
+            yield ready
+
+
+def _as_it_is(tensors: Any) -> Any:
+    return tensors
 
 
 def _outlive_signals(worker: int) -> None:

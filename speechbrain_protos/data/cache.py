@@ -1,115 +1,167 @@
 """An encoder's features, computed once for each clip's audio."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from speechbrain.utils.distributed import ddp_barrier
 from torch import Tensor
-from tqdm import tqdm
+from torch.utils.data import get_worker_info
 
-from speechbrain_protos.data.segments import Segment
+from speechbrain_protos.data.segments import Segment, samples_digest
 from speechbrain_protos.data.store import Store
-from speechbrain_protos.distributed import local_share, rank, world_size
-from speechbrain_protos.encoders.base import Encoder, Features, padded
+from speechbrain_protos.distributed import (
+    gather,
+    local_share,
+    own_share,
+    progress_bar,
+    workers,
+    world_size,
+)
+from speechbrain_protos.encoders.base import Encoder, Features, padded, unpadded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.parallel import map_ahead
 
-MEMORY_BYTES = 256 << 20  # features beyond this are read from disk each time
+logger = logging.getLogger(__name__)
+
+MEMORY_BYTES = 256 << 20  # features that take more are read from disk each time
 _BATCH_SECONDS = 48
+_WORTH_SAYING = 1e9  # bytes
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class FeatureCache:
-    """`cache[segment]` is that audio's features, [T, F], once `fill` has seen it."""
+    """`cache[segment]` is that audio's features, [T, F], once `fill` has seen it.
 
-    def __init__(self, folder: Path, encoder: Encoder):
-        self.store, self.frozen = Store(folder / "features", encoder.fingerprint()), encoder.frozen
-        self.in_memory = True  # until a segment finds no room
-        self._memory: dict[object, Tensor] = {}
-        self._checked: set[object] = set()
-        self._room = MEMORY_BYTES
+    A frozen encoder runs in `precision`. A front end always runs in fp32.
+    """
+
+    def __init__(self, folder: Path, encoder: Encoder, precision: str = "fp32"):
+        self.frozen = encoder.frozen
+        self._half = _HALF_TYPES.get(precision) if self.frozen else None
+        kind = encoder.fingerprint(), samples_digest(), self._half
+        self.store, self.in_memory = Store(folder / "features", kind), True
+        self._memory: dict[object, np.ndarray] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's workers only read."""
+        return vars(self) | {"_encoder": None, "_segments": ()}
 
     def __getitem__(self, segment: Segment) -> Tensor:
-        if (features := self._get(segment.key)) is None:
-            raise InputError(f"{self.store.folder} changed during the run. Run the command again.")
-        return features
-
-    def batch(self, segments: Sequence[Segment]) -> Features:
-        return padded([self[segment] for segment in segments])
+        if (values := self._memory.get(key := segment.key)) is None:
+            if (values := self.store.get(key)) is None:
+                values = self._compute_again(segment)
+            if self.in_memory:
+                self._memory[key] = values
+        return torch.from_numpy(values)
 
     def hold(self, segments: Sequence[Segment], features: Tensor) -> None:
         """Take these features, [segments, T, F], as computed."""
-        self._memory.update(zip((segment.key for segment in segments), features, strict=True))
+        self._memory.update(zip((s.key for s in segments), features.numpy(), strict=True))
 
     def fill(
         self, segments: Sequence[Segment], encoder: Encoder, device: str, progress: bool
     ) -> None:
-        """Compute what is missing or damaged, with the work split between the ranks."""
-        batches = _batches(segments)
-        self._compute(batches[rank() :: world_size()], encoder, device, progress)
-        if world_size() > 1:
+        """Compute what is missing, with the work split between the ranks."""
+        self._segments, self._encoder, self._device = segments, encoder, device
+        if missing := set().union(*gather(self._missing())):
+            batches = _batches(segments[index] for index in sorted(missing))
+            self._compute(batches[own_share()], progress)
             ddp_barrier()
             # Something is left only if each node has a cache folder of its own.
-            self._compute(batches[local_share()], encoder, device, progress)
+            left = {segments[index].key for index in self._missing()}
+            own = [b for b in batches[local_share()] if any(s.key in left for s in b)]
+            self._compute(own, progress)
             ddp_barrier()
+            if left:
+                self._missing()
 
-    def _has(self, segment: Segment) -> bool:
-        return segment.key in self._checked or self._get(segment.key) is not None
+    def _missing(self) -> list[int]:
+        """Also notes whether the rest fit in memory."""
+        sizes = self.store.sizes(segment.key for segment in self._segments)
+        self.in_memory = sum(sizes) <= MEMORY_BYTES
+        absent = (index for index, size in enumerate(sizes) if not size)
+        return [index for index in absent if self._segments[index].key not in self._memory]
 
-    def _get(self, key: object) -> Tensor | None:
-        if key in self._memory:
-            return self._memory[key]
-        if (values := self.store.get(key)) is None:
-            return None
-        self._checked.add(key)
-        self.in_memory &= values.nbytes <= self._room
-        if self.in_memory:
-            self._memory[key] = torch.from_numpy(values)
-            self._room -= values.nbytes
-        return torch.from_numpy(values)
-
-    def _compute(
-        self, batches: list[list[Segment]], encoder: Encoder, device: str, progress: bool
-    ) -> None:
-        if not (batches := [batch for batch in batches if not all(map(self._has, batch))]):
-            return
-
-        def read(batch: list[Segment]) -> Tensor:
-            return torch.from_numpy(np.stack([segment.load() for segment in batch]))
-
-        encoder.to(device)
-        total = sum(map(len, batches))
-        with tqdm(
-            total=total, desc="Computing features", unit="clip", disable=not progress, leave=False
-        ) as bar:
-            # On a CPU the encoder already keeps every core busy.
-            loaded = map(read, batches) if device == "cpu" else map_ahead(read, batches)
+    def _compute(self, batches: list[list[Segment]], progress: bool) -> None:
+        clips = sum(map(len, batches))
+        # On a CPU the encoder already keeps every core busy.
+        loaded = map_ahead(_samples, batches, 0 if self._device == "cpu" else workers())
+        with progress_bar("Computing features", clips, progress) as bar:
             for batch, wavs in zip(batches, loaded, strict=True):
-                features, _ = encoder.features(wavs.to(device))
-                for segment, own in zip(batch, features.float().cpu(), strict=True):
-                    if not own.isfinite().all():
-                        where = segment.clip.where
-                        raise InputError(f"{where}: its features overflow; check its level.")
-                    if not self._has(segment):
-                        self.store.put(segment.key, own.numpy())
-                        self._get(segment.key)
+                features = self._features(batch, wavs)
+                if batch is batches[0]:
+                    self._check_room(features[0].nbytes, batch[0], batches)
+                self.store.put_all(zip((s.key for s in batch), features, strict=True))
                 bar.update(len(batch))
 
+    def _compute_again(self, segment: Segment) -> np.ndarray:
+        """An entry that is damaged or gone, in the batch that an empty cache would give it."""
+        if get_worker_info():
+            raise InputError("Only the trainer has the encoder.")  # which then reads this batch
+        batches = _batches([*self._segments, segment])
+        batch = next(b for b in batches if segment.key in (other.key for other in b))
+        keys = (other.key for other in batch)
+        features = dict(zip(keys, self._features(batch, _samples(batch)), strict=True))
+        self.store.put_all((k, own) for k, own in features.items() if self.store.get(k) is None)
+        return features[segment.key]
 
-def _batches(segments: Sequence[Segment]) -> list[list[Segment]]:
-    """Equally long segments, in the same company whatever is cached already.
+    def _features(self, batch: list[Segment], samples: Features) -> list[np.ndarray]:
+        (wavs, lengths), encoder = samples, self._encoder.to(self._device)
+        kind = torch.device(self._device).type
+        with torch.autocast(kind, self._half, enabled=self._half is not None):
+            values, lengths = encoder.features(wavs.to(self._device, non_blocking=True), lengths)
+        features = [own.numpy() for own in unpadded(values.float().cpu(), lengths)]
+        for segment, own in zip(batch, features, strict=True):
+            if not np.isfinite(own).all():
+                advice = ", or use --precision bf16" * (self._half == torch.float16)
+                where = segment.clip.where
+                raise InputError(f"{where}: its features overflow; check its level{advice}.")
+        return features
+
+    def _check_room(self, size: int, first: Segment, batches: list[list[Segment]]) -> None:
+        """`size` is that of the features of `first`."""
+        alike = sum(1 if self.frozen else s.seconds / first.seconds for b in batches for s in b)
+        needed, folder = size * alike * world_size(), self.store.folder.parent
+        if needed > (free := self.store.free_bytes()):
+            raise InputError(
+                f"The features will take {needed / 1e9:.2g} GB, and {folder} has "
+                f"{free / 1e9:.2g} GB free. Make room, choose another --cache_folder, or lower "
+                "--views. All that is in the cache folder may be deleted."
+            )
+        if needed > _WORTH_SAYING:
+            logger.info("The features will take %.1f GB in %s.", needed / 1e9, folder)
+
+
+def _samples(batch: list[Segment]) -> Features:
+    return padded([torch.from_numpy(segment.load()) for segment in batch])
+
+
+def _batches(segments: Iterable[Segment]) -> list[list[Segment]]:
+    """Of similar lengths, the longest first. What a killed pass leaves falls into the same batches.
 
     A clip's last bits depend on its batch, and a resumed run must get the very same ones.
     """
-    alike = defaultdict(list)
-    for segment in {segment.key: segment for segment in segments}.values():
-        rate = None if segment.span else segment.clip.sample_rate
-        alike[segment.seconds, rate, segment.view and segment.view[1]].append(segment)
-    return [
-        group[first : first + size]
-        for (seconds, *_), group in alike.items()
-        for size in [max(1, int(_BATCH_SECONDS / max(seconds, 0.25)))]
-        for first in range(0, len(group), size)
-    ]
+    order = sorted({s.key: s for s in segments}.values(), key=lambda s: -s.seconds)
+    return list(by_length(order, [segment.seconds for segment in order], _BATCH_SECONDS))
+
+
+def by_length(
+    items: list[Any], seconds: Sequence[float], most_seconds: float, most: int = 192
+) -> Iterator[list[Any]]:
+    """Consecutive items, as many at a time as fit in `most_seconds` with their padding.
+
+    >>> list(by_length(list("abcde"), [9, 3, 3, 1, 1], most_seconds=6))
+    [['a'], ['b', 'c'], ['d', 'e']]
+    """
+    first, longest = 0, 0.0
+    for index, own in enumerate(seconds):
+        count, longest = index - first, max(longest, own)
+        if count and (count == most or (count + 1) * longest > most_seconds):
+            yield items[first:index]
+            first, longest = index, own
+    if items:
+        yield items[first:]

@@ -12,7 +12,7 @@ import torch
 
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip, Corpus, read_audio_folder
-from speechbrain_protos.corpora.check import Findings, check_audio, check_splits
+from speechbrain_protos.corpora.check import Findings, check_splits
 from speechbrain_protos.corpora.manifest import as_first_release
 from speechbrain_protos.corpora.splits import (
     Splits,
@@ -21,9 +21,10 @@ from speechbrain_protos.corpora.splits import (
     make_splits,
     with_folds,
 )
+from speechbrain_protos.data.table import ClipTable
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, counted, unknown_name
-from speechbrain_protos.files import digest
+from speechbrain_protos.files import check_writable, digest
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +34,27 @@ _WARNINGS_SHOWN = 10
 
 
 class Data:
-    """The usable clips of a corpus. The check runs once, on the main process.
+    """The usable clips of a corpus. Unless `cached`, every file is read and nothing is written.
 
     A run that the `first_release` began goes on with the clips and splits that it had then.
     """
 
-    def __init__(self, settings: DataSettings, progress: bool = True, first_release: bool = False):
-        self.first_release = first_release
-        self.corpus, self.findings = on_main(lambda: check_audio(self._read(settings), progress))
+    def __init__(
+        self,
+        settings: DataSettings,
+        progress: bool = True,
+        first_release: bool = False,
+        *,
+        cached: bool = True,
+    ):
+        self.first_release, folder = first_release, None
+        listed = on_main(lambda: self._read(settings))
+        if cached:
+            check_writable(settings.cache_folder, "cache_folder")
+            place = settings.data_folder.absolute()
+            folder = settings.cache_folder / "clips" / f"{place.stem[:40]}-{digest(place)[:8]}"
+        self.table = ClipTable(listed, folder, progress)
+        self.corpus, self.findings = self.table.corpus, self.table.findings
         self.clips, self.names = self.corpus.clips, self.corpus.labels
         index = {label: number for number, label in enumerate(self.names)}
         self.labels = torch.tensor([index[clip.label] for clip in self.clips], dtype=torch.long)
@@ -71,6 +85,10 @@ class Data:
         return digest(
             self.names, [(c.audio_id, c.label, c.group, c.fold, c.split) for c in self.clips]
         )
+
+    @property
+    def description(self) -> str:
+        return f"{len(self.clips)} clips with the fingerprint {self.fingerprint[:12]}"
 
     @cached_property
     def groups(self) -> list[int]:

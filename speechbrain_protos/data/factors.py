@@ -9,23 +9,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from joblib.externals.loky import ProcessPoolExecutor
-from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.table import column_name
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.segments import Segment
+from speechbrain_protos.data.segments import Segment, samples_digest
 from speechbrain_protos.data.store import Store
+from speechbrain_protos.distributed import gather, own_share, progress_bar, workers
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.coding import Factor, Value, encode, read_column, varies
 from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
-from speechbrain_protos.files import code_digest
 from speechbrain_protos.model.plan import Plan
-from speechbrain_protos.parallel import WORKERS, map_ahead
+from speechbrain_protos.own_code import measure_digest
+from speechbrain_protos.parallel import map_ahead, processes
 from speechbrain_protos.scoring.readout import class_profile, joint_probability
 
 logger = logging.getLogger(__name__)
@@ -119,18 +118,23 @@ def _measured(
 ) -> dict[str, list[Value]]:
     if not measures:
         return {}
-    store = Store(folder, [(name, code_digest(code)) for name, code in measures.items()])
-    rows: dict[object, Any] = {segment.key: store.get(segment.key) for segment in segments}
-    if missing := {segment.key: segment for segment in segments if rows[segment.key] is None}:
-        # These are the samples as they were recorded: nothing has normalised their gain.
-        samples = (segment.load() for segment in missing.values())
-        work = partial(measure_all, measures, sample_rate=SAMPLE_RATE)
-        # Praat holds the GIL, so this takes processes; they pay off only past a few dozen clips.
-        results = map_ahead(work, samples, WORKERS if len(missing) > 50 else 0, ProcessPoolExecutor)
-        bar = tqdm(results, "Measuring factors", len(missing), unit="clip", disable=not progress)
-        for key, values in zip(missing, bar, strict=True):
-            rows[key] = np.array(list(values.values()))
-            store.put(key, rows[key])
+    kind = [(name, measure_digest(code)) for name, code in measures.items()], samples_digest()
+    store, rows = Store(folder, kind), dict[object, Any]()
+    own = {segment.key: segment for segment in segments[own_share()]}
+    for key, size in zip(own, store.sizes(own), strict=True):
+        rows[key] = store.get(key) if size else None
+    missing = [segment for key, segment in own.items() if rows[key] is None]
+    # These are the samples as they were recorded: nothing has normalised their gain.
+    samples = (segment.load() for segment in missing)
+    work = partial(measure_all, measures, sample_rate=SAMPLE_RATE)
+    # Praat holds the GIL, so this takes processes; they pay off only past a few dozen clips.
+    results = map_ahead(work, samples, workers() if len(missing) > 50 else 0, processes)
+    with progress_bar("Measuring factors", len(missing), progress) as bar:
+        for segment, values in zip(missing, results, strict=True):
+            rows[segment.key] = np.array(list(values.values()))
+            store.put(segment.key, rows[segment.key])
+            bar.update()
+    rows = {key: row for part in gather(rows) for key, row in part.items()}
     columns = np.array([rows[segment.key] for segment in segments]).T.tolist()
     return {
         name: [value if math.isfinite(value) else None for value in column]

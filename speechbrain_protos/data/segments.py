@@ -2,27 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE, duration, find_audio, load_audio
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.check_file import Sound
 from speechbrain_protos.data import perturbations
-from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import digest, file_digest
-from speechbrain_protos.parallel import map_ahead
+from speechbrain_protos.files import code_digest, digest, file_digest
+from speechbrain_protos.own_code import package_digest
 from speechbrain_protos.runtime import vad
 from speechbrain_protos.runtime.spec import Hearing
 from speechbrain_protos.runtime.vad import Span
 
 MARGINS = 0.2  # seconds that every other view adds around its clip
-_VIEWS_FORMAT = 2  # raise it when `random_view` changes
-_SOUNDS_FORMAT = 3  # and this when `Sound` does
 
 
 class Backgrounds:
@@ -61,11 +56,11 @@ class Segment:
     def key(self) -> tuple:
         """The same for the same samples."""
         rooms = self.backgrounds and self.backgrounds.digest
-        view = self.view and (_VIEWS_FORMAT, self.view, rooms)
+        view = self.view and (self.view, rooms)
         return (*self.clip.audio_id, self.span, view) if self.span or view else self.clip.audio_id
 
     def load(self) -> np.ndarray:
-        wav = load_audio(self.clip.path, self.clip.start, self.clip.end)
+        wav = self.clip.load()
         wav = wav if self.span is None else vad.cut(wav, self.span)
         if self.view is None:
             return wav
@@ -78,19 +73,10 @@ class Segment:
         return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in range(count)]
 
 
-class Sound(NamedTuple):
-    """What is in a clip."""
-
-    start: float
-    end: float
-    level: float  # in dB
-    is_steady: float  # 1 if nothing stands out
-    is_noise: float
-
-
-def find_sounds(clips: Sequence[Clip], cache_folder: Path, progress: bool) -> list[Sound]:
-    found = map_ahead(partial(_sound_of, Store(cache_folder / "sounds", _SOUNDS_FORMAT)), clips)
-    return list(tqdm(found, "Finding the sounds", len(clips), disable=not progress, leave=False))
+def samples_digest() -> str:
+    """Changes with any of the code that gives a segment its samples."""
+    parts = package_digest("audio", "data/perturbations.py")
+    return digest(parts, *map(code_digest, (Segment.load, Backgrounds.excerpt, vad.cut)), MARGINS)
 
 
 def fit_hearing(clips: Sequence[Clip], sounds: list[Sound] | None, train: list[int]) -> Hearing:
@@ -126,13 +112,3 @@ def segments_of(
         span = vad.widened((sound.start, sound.end), clip.seconds, hearing.least)
         segments.append(Segment(clip, None if span == (0, clip.seconds) else span))
     return segments
-
-
-def _sound_of(store: Store, clip: Clip) -> Sound:
-    if (row := store.get(clip.audio_id)) is None:
-        powers = vad.band_powers([wav := Segment(clip).load()])
-        (span,) = vad.sounds(powers) or [(0, clip.seconds)]
-        level = vad.decibels(powers.sum() / max(1, len(powers)))
-        row = np.array([*span, level, not vad.stands_out(powers), vad.is_noise(wav)])
-        store.put(clip.audio_id, row)
-    return Sound(*row.tolist())

@@ -11,10 +11,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import code_digest, digest
-from speechbrain_protos.own_code import own_digest
+from speechbrain_protos.own_code import own_digest, own_files, package_digest
 
 Features = tuple[Tensor, Tensor | None]
-"""Padded frames [B, T, F] with their relative lengths [B], or None if nothing is padding."""
+"""Padded frames [B, T, F] with their relative lengths [B], or None if nothing is padding.
+
+The lengths are on the CPU, as `pack_padded_sequence`'s are: reading them never waits for a GPU.
+"""
 
 
 class Encoder(nn.Module):
@@ -41,10 +44,16 @@ class Encoder(nn.Module):
     min_frames = 1  # the frames that `min_samples` give
     max_frames: int | None = None  # longer clips are encoded in pieces, which are averaged
     pads_to_max_frames = False
+    exact_under_padding = False  # `encode` gives a padded clip the vector that it has alone
     unnormalised_zero = 0.0  # what a feature of zero becomes once it is normalised
     skips_layers = False  # in training, so that DDP must look for unused parameters
     tiny_arguments: ClassVar[dict[str, Any]] = {}  # for a small, randomly initialised version
     _frozen_digest: str | None = None
+
+    def __init_subclass__(cls, **options: Any):
+        super().__init_subclass__(**options)
+        if "encode" in vars(cls):  # another `encode` makes its own promise
+            cls.exact_under_padding = vars(cls).get("exact_under_padding", False)
 
     def front_end(self, wavs: Tensor) -> Tensor:
         """Equally long clips [B, samples] to frames [B, T, F], with nothing trainable."""
@@ -67,19 +76,16 @@ class Encoder(nn.Module):
         if wavs.ndim != 2:
             raise InputError(f"wavs must be mono, of shape [B, samples], not {list(wavs.shape)}.")
         if lengths is None:
-            return self._features(wavs), None
-        return padded(_each_length(self._features, wavs, lengths))
+            frames = self._front_end(wavs)
+        else:
+            frames, lengths = padded(_each_length(self._front_end, wavs, lengths))
+        if not self.frozen:
+            return frames, lengths
+        return self._encode(frames, lengths)[:, None].float(), None
 
     def embed(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """The step that is trained: features to [B, dim]."""
-        if self.frozen:
-            return features[:, 0]
-        if lengths is None:
-            return self._encode_pieces(features)
-        if self.training or self.pads_to_max_frames:
-            return self._encode_pieces(features, _counts(features, lengths))
-        # Masks are not enough: padding also leaks through convolutions and normalisation.
-        return torch.stack(_each_length(self._encode_pieces, features, lengths))
+        return features[:, 0] if self.frozen else self._encode(features, lengths)
 
     def freeze(self) -> "Encoder":
         """Stop training the encoder, and keep its dropout off."""
@@ -92,7 +98,8 @@ class Encoder(nn.Module):
     def fingerprint(self) -> str:
         """A name that changes whenever `features` would."""
         weights = self.weights_digest() if self.frozen else None
-        return digest(code_digest(type(self)), self.arguments(), weights, *self._own_parts())
+        code = code_digest(type(self)), package_digest("encoders")
+        return digest(*code, self.arguments(), weights, *self._own_parts())
 
     def prepare(self, batches: Iterable[Features]) -> None:
         """Take any statistics of the training clips' frames, before training starts."""
@@ -121,21 +128,33 @@ class Encoder(nn.Module):
 
     def _own_parts(self) -> list[object]:
         """A user's front end may depend on any of their files, and on data that those load."""
-        if (module := type(self).__module__).startswith("speechbrain_protos."):
+        kinds = {kind for part in self.modules() for kind in type(part).__mro__}
+        modules = sorted({kind.__module__ for kind in kinds})
+        files = [own_digest(module) for module in modules if own_files(module)]
+        if not files and type(self).__module__.startswith("speechbrain_protos."):
             return []
         device = next(iter(self.state_dict().values()), torch.zeros(())).device
         sweep = torch.arange(max(8_000, self.min_samples)).square().mul(1e-4).sin()[None] / 4
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.default_generator.manual_seed(0)
             size = self.front_end(sweep.to(device)).cpu().double().abs().mean()
-        return [own_digest(module), f"{size:.4g}"]
+        return [files, f"{size:.4g}"]
 
-    def _features(self, wavs: Tensor) -> Tensor:
+    def _front_end(self, wavs: Tensor) -> Tensor:
+        """Always in fp32: a logarithm of small powers needs the bits."""
         missing: Any = torch.sym_max(0, self.min_samples - wavs.shape[1])  # stays symbolic in ONNX
         wavs = pad(wavs.float(), (0, missing))
         with torch.autocast(wavs.device.type, enabled=False):
-            frames = self.front_end(wavs)
-            return self._encode_pieces(frames)[:, None] if self.frozen else frames
+            return self.front_end(wavs)
+
+    def _encode(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        if lengths is None:
+            return self._encode_pieces(frames)
+        if self.training or self.pads_to_max_frames or self.exact_under_padding:
+            counts = frame_counts(frames, lengths).to(frames.device, non_blocking=True)
+            return self._encode_pieces(frames, counts)
+        # Masks are not enough: padding also leaks through convolutions and normalisation.
+        return torch.stack(_each_length(self._encode_pieces, frames, lengths))
 
     def _encode_pieces(self, frames: Tensor, counts: Tensor | None = None) -> Tensor:
         size, (clips, total, width) = self.max_frames, frames.shape
@@ -157,21 +176,27 @@ def padded(clips: list[Tensor]) -> Features:
     counts = [clip.shape[0] for clip in clips]
     if min(counts) == max(counts):
         return torch.stack(clips), None
-    # Apple's GPUs have no float64, which only minutes of samples need to be counted exactly.
+    # Only minutes of samples need float64 to be counted exactly.
     exact = torch.float32 if max(counts) < 2**22 else torch.float64
-    lengths = torch.tensor(counts, dtype=exact) / max(counts)
-    return pad_sequence(clips, batch_first=True), lengths.to(clips[0].device)
+    return pad_sequence(clips, batch_first=True), torch.tensor(counts, dtype=exact) / max(counts)
 
 
-def _counts(batch: Tensor, lengths: Tensor) -> Tensor:
-    return (lengths.to(batch.device) * batch.shape[1]).round().long().clamp(1, batch.shape[1])
+def unpadded(batch: Tensor, lengths: Tensor | None) -> list[Tensor]:
+    if lengths is None:
+        return list(batch)
+    counts = frame_counts(batch, lengths).tolist()
+    return [clip[:count] for clip, count in zip(batch, counts, strict=True)]
+
+
+def frame_counts(batch: Tensor, lengths: Tensor) -> Tensor:
+    return (lengths * batch.shape[1]).round().long().clamp(1, batch.shape[1])
 
 
 def _each_length(apply: Callable[[Tensor], Tensor], batch: Tensor, lengths: Tensor) -> list[Tensor]:
     """Run `apply` on each group of equally long clips, without their padding."""
-    counts = _counts(batch, lengths).tolist()
+    clips = unpadded(batch, lengths)
     results: dict[int, Tensor] = {}
-    for count in set(counts):
-        rows = [row for row, own in enumerate(counts) if own == count]
-        results.update(zip(rows, apply(batch[rows, :count]), strict=True))
-    return [results[row] for row in range(len(counts))]
+    for count in set(map(len, clips)):
+        rows = [row for row, clip in enumerate(clips) if len(clip) == count]
+        results.update(zip(rows, apply(torch.stack([clips[row] for row in rows])), strict=True))
+    return [results[row] for row in range(len(clips))]

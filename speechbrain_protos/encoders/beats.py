@@ -1,5 +1,6 @@
 """BEATs (Chen et al., 2022), on SpeechBrain's implementation."""
 
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import torch
@@ -39,6 +40,7 @@ class BEATsEncoder(Encoder):
     torch.Size([2, 64])
     """
 
+    exact_under_padding = True
     tiny_arguments: ClassVar = {
         "source": None,
         "config": {
@@ -98,7 +100,9 @@ class BEATsEncoder(Encoder):
         if counts is not None:
             counts = counts // self.min_frames * (BANDS // self.min_frames)
             padding, tokens = ~self.mask(tokens, counts), tokens.clone()  # zeroed in place below
-        tokens, _ = self.encoder(tokens, padding_mask=padding)
+        # SpeechBrain would make the relative positions on the CPU, and wait for their copy.
+        with tokens.device if tokens.is_cuda else nullcontext():
+            tokens, _ = self.encoder(tokens, padding_mask=padding)
         return self.masked_mean(tokens, counts)
 
     def arguments(self) -> dict[str, Any]:

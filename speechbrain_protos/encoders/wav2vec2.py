@@ -86,6 +86,8 @@ class Wav2Vec2Encoder(Encoder):
             # XLS-R and other large models end in a layer norm, which only transformers 4 applies
             # to the last hidden state. Stored models have its weights, but were trained without it.
             self.model.encoder.layer_norm.register_forward_hook(_bypass)
+        if type(self).encode is Wav2Vec2Encoder.encode:  # a group norm would take in the padding
+            self.exact_under_padding = sizes.feat_extract_norm == "layer"
         self.skips_layers = sizes.do_stable_layer_norm or getattr(sizes, "add_adapter", False)
 
     def front_end(self, wavs: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ class WhisperEncoder(Encoder):
     window: Tensor
     filters: Tensor
     min_frames, min_samples = 4, 4 * HOP
+    exact_under_padding = True
     tiny_arguments: ClassVar = {
         "source": None,
         "config": {
@@ -78,6 +79,8 @@ class WhisperEncoder(Encoder):
 
     def encode(self, frames: Tensor, counts: Tensor | None) -> Tensor:
         hidden = gelu(self.model.conv1(frames.transpose(1, 2)))
+        if counts is not None:  # the next one must see zeros past a clip's end, as it does alone
+            hidden = hidden * self.mask(frames, counts)[:, None]
         hidden = gelu(self.model.conv2(hidden)).transpose(1, 2)
         hidden = hidden + self.model.embed_positions.weight[: hidden.shape[1]]
         visible = None

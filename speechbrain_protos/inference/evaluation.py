@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source, load_audio
+from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.trials import Trial, read_trials
@@ -45,7 +45,10 @@ class Verification(NamedTuple):
 def evaluate(
     predictor: Predictor, model: Model | None, source: Path, options: dict[str, Any]
 ) -> Evaluation:
-    data, names = Data(settings := data_settings(source, options)), predictor.spec.labels
+    data, names = (
+        Data(settings := data_settings(source, options), cached=False),
+        predictor.spec.labels,
+    )
     clips = _spelt_as(names, _tested(data, settings))
     number_of = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([number_of.get(clip.label, len(names)) for clip in clips])
@@ -90,7 +93,7 @@ def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
     shuffled = [clips[index] for index in np.random.default_rng(0).permutation(len(clips))]
     fit = np.searchsorted(np.cumsum([clip.seconds for clip in shuffled]), _MOST_CHANGED[1], "right")
     sample = shuffled[: max(1, min(int(fit), _MOST_CHANGED[0]))]
-    wavs = [load_audio(clip.path, clip.start, clip.end) for clip in sample]
+    wavs = [clip.load() for clip in sample]
     draw = np.random.default_rng(0)
     changed = (
         Samples(change(wav, draw), SAMPLE_RATE)
@@ -147,7 +150,7 @@ def _spelt_as(names: list[str], clips: list[Clip]) -> list[Clip]:
 
 def _source(clip: Clip) -> Source:
     if clip.start or clip.end is not None:
-        return Samples(load_audio(clip.path, clip.start, clip.end), SAMPLE_RATE)
+        return Samples(clip.load(), SAMPLE_RATE)
     return clip.path
 
 

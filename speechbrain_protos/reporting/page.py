@@ -26,6 +26,8 @@ class Player(NamedTuple):
 
     @classmethod
     def of(cls, clip: Clip) -> "Player":
+        if clip.digest:  # it has been checked, and so is short, and perhaps in the cache
+            return cls.of_samples(clip.load())
         last = clip.start + PLAYED_SECONDS
         return cls.of_samples(load_audio(clip.path, clip.start, min(clip.end or last, last)))
 

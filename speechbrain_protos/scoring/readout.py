@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechbrain_protos.audio import SAMPLE_RATE, load_audio, resample
+from speechbrain_protos.audio import SAMPLE_RATE, resample
 from speechbrain_protos.factors.coding import Factor, spans
 from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.folder import Model
@@ -59,7 +59,7 @@ def factor_figures(
     clips, backend = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], TorchBackend(network)
     moves = response(
         lambda wav: backend.hear([wav]).embeddings[0],
-        (load_audio(c.path, c.start, c.end)[: _RESPONSE_SECONDS * SAMPLE_RATE] for c in clips),
+        (c.load()[: _RESPONSE_SECONDS * SAMPLE_RATE] for c in clips),
         description.factors,
     )
     return {

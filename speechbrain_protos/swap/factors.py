@@ -12,7 +12,7 @@ from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import FactorCoder, items_of
 from speechbrain_protos.factors.coding import spans
-from speechbrain_protos.files import code_digest
+from speechbrain_protos.own_code import measure_digest
 from speechbrain_protos.scoring.readout import joint_probability
 from speechbrain_protos.swap.objective import cache_folder
 from speechbrain_protos.swap.options import SwapOptions
@@ -31,7 +31,7 @@ class RecipeFactors(FactorCoder):
             audio_key=options.audio_key,
             sample_rate=sample_rate,
         )
-        kind = [(name, code_digest(code)) for name, code in self._measures.items()]
+        kind = [(name, measure_digest(code)) for name, code in self._measures.items()]
         self.store = Store(cache_folder(options) / "factors", kind)
         self.last: tuple[Any, list[list[Any]]] = (None, [])
 

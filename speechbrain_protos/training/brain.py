@@ -9,8 +9,8 @@ from speechbrain_protos.data.augment import Mixup, augment, mix
 from speechbrain_protos.data.batches import Batch
 from speechbrain_protos.encoders.base import Features
 from speechbrain_protos.prototypes.shapes import as_shares
-from speechbrain_protos.training.annealing import anneal_by_epoch, anneal_by_step
 from speechbrain_protos.training.loop import ResumableBrain
+from speechbrain_protos.training.optimise import anneal_by_epoch, anneal_by_step
 
 
 class Predictions(NamedTuple):
@@ -34,6 +34,8 @@ class PrototypeBrain(ResumableBrain):
     ...         penalty = self.hparams.sparsity * predictions.embeddings.abs().mean()
     ...         return super().compute_objectives(predictions, batch, stage) + penalty
     """
+
+    has_own_hooks = False
 
     def compute_forward(self, batch: Batch, stage: sb.Stage) -> Predictions:
         """From a batch of features to embeddings and logits."""
@@ -74,7 +76,8 @@ class PrototypeBrain(ResumableBrain):
             wavs, lengths = features[0]
             if (wav_augment := self.hparams.wav_augment) is not None:
                 lengths = wavs.new_ones(len(wavs)) if lengths is None else lengths.float()
-                wavs, lengths = wav_augment(wavs, lengths)
+                wavs, lengths = wav_augment(wavs, lengths.to(wavs.device, non_blocking=True))
+                lengths = lengths.cpu()
                 replicate = getattr(wav_augment, "replicate_labels", lambda labels: labels)
                 targets = replicate(targets)
                 factors = None if factors is None else replicate(factors)

@@ -1,11 +1,14 @@
-"""SpeechBrain's checkpointer, made safe against a kill or a full disk in mid-save."""
+"""Stopping safely: checkpoints that survive a kill or a full disk, and signals that ask for one."""
 
 import copy
 import json
 import logging
 import math
 import pickle
+import signal
+import threading
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
@@ -60,20 +63,14 @@ class SafeCheckpointer(Checkpointer):
         name = f"epoch{epoch:03d}" + ("" if end_of_epoch else f"+step{step}")
 
         def write() -> None:
-            try:
-                with atomic_folder(self.checkpoints_dir / f"CKPT+{name}") as partial:
-                    writer = copy.copy(self)
-                    writer.checkpoints_dir = partial
-                    written = writer.save_checkpoint(meta, end_of_epoch, name, logging.DEBUG).path
-                    for file in list(written.iterdir()):
-                        file.rename(partial / file.name)
-                    written.rmdir()
-                    flush_to_disk(partial)
-            except (OSError, RuntimeError) as error:  # torch reports a full disk as RuntimeError
-                raise InputError(
-                    f"Cannot write a checkpoint in {self.checkpoints_dir} ({first_line(error)}). "
-                    "Is the disk full? Earlier checkpoints are kept, and the same command resumes."
-                ) from None
+            with atomic_folder(self.checkpoints_dir / f"CKPT+{name}") as partial:
+                writer = copy.copy(self)
+                writer.checkpoints_dir = partial
+                written = writer.save_checkpoint(meta, end_of_epoch, name, logging.DEBUG).path
+                for file in list(written.iterdir()):
+                    file.rename(partial / file.name)
+                written.rmdir()
+                flush_to_disk(partial)
             self.delete_checkpoints(importance_keys=[_position, _score], verbosity=logging.DEBUG)
 
         on_main(write)
@@ -84,6 +81,9 @@ class SafeCheckpointer(Checkpointer):
             saved = torch.load(path, "cpu", weights_only=True)
             with atomic_file(path) as partial:
                 torch.save(saved | {"state": {}}, partial)
+
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints_dir.glob("CKPT*/CKPT.yaml"))
 
     def recover(self, best: bool = False) -> int | None:
         """Load the latest checkpoint, or the best, and return its epoch."""
@@ -99,6 +99,41 @@ class SafeCheckpointer(Checkpointer):
                 "Delete it to train from the start."
             ) from None
         return checkpoint.meta["position"][0]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training saved its state and stopped, on a signal."""
+
+    def __init__(self, number: int):
+        super().__init__("Stopped after saving a checkpoint. The same command resumes.")
+        self.number = number
+
+
+class StopRequest:
+    """Within the context, a signal only sets `number`. A third Ctrl-C leaves at once.
+
+    Under torchrun one Ctrl-C arrives twice: from the terminal, and passed on by the launcher.
+    """
+
+    def __init__(self) -> None:
+        self.number, self._count = 0, 0
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> "StopRequest":
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self.number = number
+        self._count += number == signal.SIGINT
+        if self._count >= 3:
+            raise KeyboardInterrupt
 
 
 def _position(checkpoint: Checkpoint) -> list[int]:

@@ -28,6 +28,7 @@ def fit_and_publish(run: Run, scores_only: bool = False) -> dict[str, Any]:
         trained = by_epochs(run)
         return on_main(lambda: publish(run, trained, scores_only))
     learner, examples = run.learner()
+    run.notice_changed_files()
     solved = by_ridge if run.plan.closed_form else as_glass_box
     return on_main(lambda: publish(run, solved(run, learner, examples), scores_only))
 
@@ -35,8 +36,10 @@ def fit_and_publish(run: Run, scores_only: bool = False) -> dict[str, Any]:
 def by_epochs(run: Run) -> Trained:
     if not run.settings.test_only:
         on_main(lambda: mark_unfinished(run.settings))
-    brain, splits = run.brain(), run.splits
-    epoch, network = brain.train(splits.train, splits.valid), brain.network
+    brain = run.brain()
+    epoch = brain.train(run.splits.train, run.splits.valid)
+    run.notice_changed_files()
+    network, splits = brain.network, run.splits
     parts = run.data.sample(splits.train), splits.valid, splits.test
     embedded = [(part, brain.embed(part)) if part else None for part in parts]
     brain.test(splits.test)

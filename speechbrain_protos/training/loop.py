@@ -4,7 +4,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,10 +17,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from speechbrain_protos.config.hparams import Hparams
-from speechbrain_protos.data.batches import Batch, Examples
+from speechbrain_protos.data.batches import Batch, Batches, Examples
 from speechbrain_protos.distributed import (
     gather,
     on_main,
+    own_share,
     rank,
     share_buffers,
     vote,
@@ -29,8 +30,8 @@ from speechbrain_protos.distributed import (
 )
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.training.build import Learner
-from speechbrain_protos.training.interrupts import Interrupted, StopRequest
-from speechbrain_protos.training.progress import Attributes, Epoch, Progress, Totals
+from speechbrain_protos.training.checkpoints import Interrupted, StopRequest
+from speechbrain_protos.training.progress import Attributes, Epoch, Progress, Totals, precise
 from speechbrain_protos.training.updates import UpdatingBrain
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,11 @@ _SECONDS_BETWEEN_SAVES = 2  # an epoch on cached features can take less time tha
 class ResumableBrain(UpdatingBrain):
     """Batch order follows from the seed and the epoch, and each step is seeded by its place in the
     run. None of this is done in SpeechBrain's hooks, so a subclass is free to replace those."""
+
+    has_own_hooks = True  # as every subclass is taken to, unless its own body says otherwise
+
+    def __init_subclass__(cls) -> None:
+        cls.has_own_hooks = vars(cls).get("has_own_hooks", True)
 
     def __init__(self, learner: Learner, examples: Examples, hparams: Hparams, device: str):
         super().__init__(learner, hparams.settings, device)
@@ -67,8 +73,7 @@ class ResumableBrain(UpdatingBrain):
         self._stop = StopRequest()
         self._saved_at = time.monotonic() - _SECONDS_BETWEEN_SAVES
         # A subclass's own metrics expect every rank to see every clip, as in SpeechBrain.
-        self._is_ours = type(self).__module__.startswith("speechbrain_protos.")
-        self._share = slice(rank(), None, world_size()) if self._is_ours else slice(None)
+        self._share = slice(None) if self.has_own_hooks else own_share()
 
     def train(self, train: Sequence[int], valid: Sequence[int]) -> int:
         """Train or resume, load the epoch to be tested, and return its number."""
@@ -79,7 +84,7 @@ class ResumableBrain(UpdatingBrain):
         )
         self.on_fit_start()
         if not settings.test_only:
-            with self._stop, self._progress_bar() as self._bar:
+            with self._stop, self.examples.reading_ahead(), self._progress_bar() as self._bar:
                 for epoch in self.epoch_counter:
                     self._fit_epoch(epoch, train, valid)
             if not settings.keep_optimizer:
@@ -89,16 +94,16 @@ class ResumableBrain(UpdatingBrain):
 
     def test(self, indices: Sequence[int]) -> None:
         """The test stage, for a user's hooks or logger. The run's scores come from `embed`."""
-        if not self._is_ours or self.settings.train_logger:
+        if self.has_own_hooks or self.settings.train_logger:
             self._run_stage(sb.Stage.TEST, self.examples.loader(indices[self._share]), None)
 
     @torch.no_grad()
     def embed(self, indices: Sequence[int]) -> Tensor:
         """The clips' embeddings by the network that will be saved, in order and on every rank."""
-        loader, network = self.examples.loader(indices[rank() :: world_size()]), self.network.eval()
+        loader, network = self.examples.loader(indices[own_share()]), self.network.eval()
         self._seed_step()
         with self.evaluation_ctx:
-            own = [network(batch.to(self.device).features).embeddings.cpu() for batch in loader]
+            own = [network(batch.features).embeddings.cpu() for batch in loader.on_device()]
         order, embeddings = zip(*gather((loader.sampler, own)), strict=True)
         row_of = {index: row for row, index in enumerate(i for o in order for b in o for i in b)}
         rows = [row_of[index] for index in indices]
@@ -128,7 +133,7 @@ class ResumableBrain(UpdatingBrain):
         with self.evaluation_ctx:
             predictions = self.compute_forward(batch, stage)
             loss = self.compute_objectives(predictions, batch, stage)
-        accuracy = (predictions.logits.argmax(dim=1) == batch.labels).cpu().double().mean()
+        accuracy = precise(predictions.logits.argmax(dim=1) == batch.labels).mean()
         self.terms = {**self.terms, "accuracy": accuracy}
         return loss
 
@@ -136,7 +141,7 @@ class ResumableBrain(UpdatingBrain):
         settings = self.settings
         batches = self.examples.epoch(train, epoch, self.batches_per_epoch, done=self.step)
         self._run_stage(sb.Stage.TRAIN, batches, epoch)
-        self._report_skipped()
+        self._report_skipped(epoch == settings.epochs)
         share_buffers(self.learner)  # so that all the ranks validate one model
         self._run_stage(sb.Stage.VALID, self.examples.loader(valid[self._share]), epoch)
         self.progress.history.append({stage: self.stats[stage] for stage in ("train", "valid")})
@@ -150,22 +155,23 @@ class ResumableBrain(UpdatingBrain):
         logger.log(logging.INFO if settings.noprogressbar else logging.DEBUG, "After %s.", state)
         due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES
         last = epoch == settings.epochs or getattr(self.epoch_counter, "should_stop", False)
-        self._save_or_stop(due or bool(score) or last, True, score)
+        save, signal = vote(due or bool(score) or last, self._stop.number)
+        self._save_or_stop(save, signal, True, score)
 
-    def _run_stage(self, stage: sb.Stage, batches: Iterable[Batch], epoch: int | None) -> None:
+    def _run_stage(self, stage: sb.Stage, batches: Batches, epoch: int | None) -> None:
         """Unlike SpeechBrain's stages, this gives every rank the same loss to act on."""
         training = stage == sb.Stage.TRAIN
         totals, self.step = (self.progress.totals, self.step) if training else (Totals(), 0)
         self.on_stage_start(stage, epoch)
         self.modules.train(training)
-        for batch in batches:
+        for batch in batches.on_device():
             self.step += 1
             self._seed_step()
             self.terms = {}
             with torch.set_grad_enabled(training):
                 loss = self.fit_batch(batch) if training else self.evaluate_batch(batch, stage)
-            if not training or loss.isfinite():
-                totals.add({"loss": loss, **self.terms}, 1 if training else len(batch.clips))
+            weight = loss.isfinite().all().long() if training else len(batch.clips)
+            totals.add({"loss": loss, **self.terms}, weight)
             if training:
                 self._bar.update()
                 self._save_within_epoch()
@@ -192,18 +198,25 @@ class ResumableBrain(UpdatingBrain):
         if self.device != "cpu":
             torch.get_device_module(self.device).manual_seed(seed)
 
-    def _save_within_epoch(self) -> None:
+    def _wishes(self) -> tuple[int, int]:
+        """Whether a checkpoint is due, and the signal that asks to stop."""
         minutes, steps = self.settings.ckpt_interval_minutes, self.settings.ckpt_interval_steps
+        by_time = 0 < minutes * 60 < time.monotonic() - self._saved_at
+        by_step = steps > 0 and self.step % steps < self.settings.grad_accumulation_factor
+        return by_time or by_step, self._stop.number
+
+    def _save_within_epoch(self) -> None:
         factor = self.settings.grad_accumulation_factor
         if self.step % factor == 0 or self.step == self.batches_per_epoch:  # no gradient is waiting
-            by_time = 0 < minutes * 60 < time.monotonic() - self._saved_at
-            self._save_or_stop(by_time or (steps > 0 and self.step % steps < factor), False)
+            # The update has taken the vote, unless a subclass makes its own updates.
+            agreed, self._agreed = self._agreed if world_size() > 1 else [], []
+            due, signal = agreed or vote(*self._wishes())
+            self._save_or_stop(due, signal, False)
 
     def _save_or_stop(
-        self, due: bool, end_of_epoch: bool, score: list[float] | None = None
+        self, due: int, signal: int, end_of_epoch: bool, score: list[float] | None = None
     ) -> None:
-        save, signal = vote(due, self._stop.number)
-        if save or signal:
+        if due or signal:
             step = self.batches_per_epoch if end_of_epoch else self.step
             self.checkpointer.save(self.epoch_counter.current, step, end_of_epoch, score)
             self._saved_at = time.monotonic()

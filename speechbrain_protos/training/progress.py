@@ -1,11 +1,9 @@
 """The running totals and the history of a training run, which are saved with its checkpoints."""
 
 import json
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import torch
 from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
 from speechbrain.utils.epoch_loop import EpochCounter
 from torch import Tensor
@@ -17,19 +15,30 @@ Epoch = dict[str, dict[str, float]]
 """The figures of one epoch, under "train" and "valid"."""
 
 
-class Totals(Counter):
-    """Weighted sums of named values."""
+def precise(values: Tensor) -> Tensor:
+    """Apple's GPUs have no float64."""
+    return values.float() if values.is_mps else values.double()
 
-    def add(self, values: dict[str, Tensor], weight: int) -> None:
-        numbers = torch.stack([v.detach().cpu().double() for v in values.values()]).tolist()
-        self.update({name: weight * n for name, n in zip(values, numbers, strict=True)})
-        self["weight"] += weight
+
+class Totals(dict[str, Any]):
+    """Weighted sums of named values. They stay on the device until they are read."""
+
+    def add(self, values: dict[str, Tensor], weight: Tensor | int) -> None:
+        """With a weight of zero, even values that are not finite add nothing."""
+        for name, value in values.items():
+            share = weight * precise(value.detach())
+            share = share if isinstance(weight, int) else share.where(weight > 0, 0)
+            self[name] = self.get(name, 0) + share
+        self["weight"] = self.get("weight", 0) + weight
+
+    def numbers(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.items()}
 
     def means(self) -> dict[str, float]:
         """Over all the ranks, each of which must ask."""
         total = Totals()
-        for part in gather(dict(self)):
-            total.update(part)
+        for part in gather(self.numbers()):
+            total.update({name: total.get(name, 0) + value for name, value in part.items()})
         weight = total.pop("weight", 0)
         return {name: value / weight for name, value in total.items()} if weight else {}
 
@@ -42,7 +51,7 @@ class Progress:
 
     @mark_as_saver
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"history": self.history, "totals": self.totals}))
+        path.write_text(json.dumps({"history": self.history, "totals": self.totals.numbers()}))
 
     @mark_as_loader
     def load(self, path: Path, end_of_epoch: bool) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -16,31 +15,31 @@ from speechbrain_protos.data.factors import FactorTable, factor_values
 from speechbrain_protos.data.segments import (
     Backgrounds,
     Segment,
-    Sound,
-    find_sounds,
     fit_hearing,
     segments_of,
 )
-from speechbrain_protos.distributed import device_of, on_main, rank, world_size
+from speechbrain_protos.distributed import device_of, gather, on_main, own_share, world_size
 from speechbrain_protos.encoders.base import Encoder
-from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import check_writable, digest
+from speechbrain_protos.errors import InputError, counted, some
+from speechbrain_protos.files import digest
 from speechbrain_protos.model.heads import Head, NamedHead
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.scoring.scored import Scored, answers
-from speechbrain_protos.training.annealing import check_scheduler
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.build import Learner, build_learner, initialise, measured_factors
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.label_checks import views_hurt
+from speechbrain_protos.training.optimise import check_scheduler
 from speechbrain_protos.training.output_folder import (
     as_begun,
     begun,
     claim,
     own_code,
+    record_splits,
+    splits_as_begun,
 )
 from speechbrain_protos.training.warm_start import WarmStart
 
@@ -60,35 +59,72 @@ class Run:
         shared: dict[str, Any],
         brain_class: type[PrototypeBrain] = PrototypeBrain,
     ):
-        earlier = on_main(lambda: begun(hparams.settings.output_folder))
-        self.hparams = hparams = as_begun(hparams, earlier)
-        self.settings = settings = hparams.settings
+        self.earlier = on_main(lambda: begun(hparams.settings.output_folder))
+        self.hparams = as_begun(hparams, self.earlier)
+        self.settings = settings = self.hparams.settings
         self.data, self.shared, self.brain_class = data, shared, brain_class
         self.device = device_of(settings.device)
-        self.progress = not settings.noprogressbar and rank() == 0
+        self.progress = not settings.noprogressbar
         self.plan = Plan(settings)
-        self.splits = splits = self._checked_splits()
-        check_writable(settings.cache_folder, "cache_folder")
+        self.splits = self._checked_splits()
+        same_training = on_main(lambda: splits_as_begun(settings.output_folder, self.earlier, data))
+        self.splits = same_training or self.splits
+        self._choose_segments()
+        self._choose_network()
+        self._claim(other_test_clips=bool(same_training))
 
-        sounds = self._sounds() if settings.find_sound else None
-        self.hearing = fit_hearing(data.clips, sounds, splits.train)
-        self.segments = segments_of(data.clips, sounds, self.hearing)
+    def _choose_segments(self) -> None:
+        """What the network hears of each clip, and what its views may be mixed with."""
+        settings, clips = self.settings, self.data.clips
+        sounds = self.data.table.sounds(clips) if settings.find_sound else None
+        self.hearing = fit_hearing(clips, sounds, self.splits.train)
+        self.segments = segments_of(clips, sounds, self.hearing)
         self.backgrounds = Backgrounds(settings.backgrounds) if settings.backgrounds else None
+
+    def _choose_network(self) -> None:
+        """Its encoder, its factors and its sizes. A glass box's only encoder is its measures."""
+        settings, train = self.settings, self.splits.train
         self.initial = WarmStart(settings.init_from) if settings.init_from else None
-        longest = max(self.segments[index].seconds for index in splits.train)
-        encoder, values = None, {}
+        encoder = None
         if self.plan.has_encoder:
-            encoder = build_encoder(hparams, longest, shared, self.initial)
-        if self.plan.has_factors:
-            values = on_main(lambda: factor_values(self.plan, self.segments))
-        self.factors = FactorTable(values, data, splits.train, self.plan)
+            longest = max(self.segments[index].seconds for index in train)
+            encoder = build_encoder(self.hparams, longest, self.shared, self.initial)
+        self._values = factor_values(self.plan, self.segments) if self.plan.has_factors else {}
+        self.factors = FactorTable(self._values, self.data, train, self.plan)
         self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
-        sizes = data.names, self.encoder.dim, self.factors.dim
+        sizes = self.data.names, self.encoder.dim, self.factors.dim
         if self.initial:
             self.plan = self.initial.with_prototypes(self.plan, self.plan.shape(*sizes))
         self.shape = self.plan.shape(*sizes)
-        self.contents = self._contents(values)
-        on_main(lambda: claim(hparams, self.contents, earlier))
+
+    def _claim(self, other_test_clips: bool) -> None:
+        self.contents = self._contents(self._values)
+        free = {"data", "factor values"} if other_test_clips else set()
+        binding = {name: value for name, value in self.contents.items() if name not in free}
+        on_main(lambda: claim(self.hparams, binding, self.earlier))
+        if not other_test_clips:
+            on_main(lambda: record_splits(self.settings.output_folder, self.data, self.splits))
+
+    def notice_changed_files(self) -> None:
+        """Name the files that have changed under the run, and test without those it can't hear."""
+        clips = self.data.clips
+        own = [i for i in range(len(clips))[own_share()] if clips[i].has_changed()]
+        if not (changed := sorted(index for part in gather(own) for index in part)):
+            return
+        paths = dict.fromkeys(clips[index].path for index in changed)
+        logger.warning(
+            "%s changed or went missing during the run, which has used only the audio that it "
+            "began with: %s.",
+            *(counted(len(paths), "file"), some(paths)),
+        )
+        tested = set(changed) & set(self.splits.test)
+        lost = on_main(lambda: {index for index in tested if not clips[index].is_kept()})
+        if lost and len(lost) < len(self.splits.test):
+            self.splits = self.splits._replace(test=sorted(set(self.splits.test) - lost))
+            logger.warning(
+                "Testing without %s. To test on them, put them back and run the same command.",
+                counted(len(lost), "test clip"),
+            )
 
     @property
     def codes(self) -> Tensor:
@@ -98,7 +134,7 @@ class Run:
 
     def cache(self, encoder: Encoder, views: Iterable[Segment] = ()) -> FeatureCache:
         """The encoder's features of every clip, and of `views`."""
-        cache = FeatureCache(self.settings.cache_folder, encoder)
+        cache = FeatureCache(self.settings.cache_folder, encoder, self.settings.precision)
         cache = self.shared.setdefault(str(cache.store.folder), cache)
         if isinstance(encoder, MeasuredFactors) and self.plan.measures:
             cache.hold(self.segments, self.codes[:, None])
@@ -119,7 +155,8 @@ class Run:
         examples = Examples(self.segments, views, caches, labels, codes, settings, self.device)
         if cached and main.frozen:
             # The objectives of a comparison need this check only once.
-            key = digest(caches[0].store.folder, [view.key for view in cached], labels.tolist())
+            rooms = self.backgrounds and self.backgrounds.digest
+            key = digest(caches[0].store.folder, self.data.fingerprint, self.splits, count, rooms)
             if key not in self.shared:
                 self.shared[key] = on_main(
                     lambda: views_hurt(examples, self.data, self.splits.train)
@@ -144,8 +181,11 @@ class Run:
         loaded = self.initial.load_into(learner.network, self.data.names) if self.initial else []
         brain = self.brain_class(learner, examples, self.hparams, self.device)
         sample = examples.loader(self.data.sample(self.splits.train))
-        initialise(learner.network, sample, self.device, loaded)
-        self.solve_named_part(learner)
+        if not brain.checkpointer.has_checkpoint():
+            initialise(learner.network, sample, self.device, loaded)
+            self.solve_named_part(learner)
+        elif "encoder" not in loaded:  # a user's may keep its statistics outside the checkpoint
+            learner.network.encoder.prepare(batch.features[0] for batch in sample)
         return brain
 
     def solve_named_part(self, learner: Learner) -> None:
@@ -168,6 +208,8 @@ class Run:
     def _checked_splits(self) -> Splits:
         """The splits, once the settings are known to work with them and with each other."""
         settings = self.settings
+        if self.device == "cpu" and "fp16" in (settings.precision, settings.eval_precision):
+            raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
         if self.plan.closed_form:
             if not settings.freeze or settings.trains_on_waveforms:
                 raise InputError(
@@ -184,18 +226,12 @@ class Run:
             check_scheduler(settings.lr_annealing, bool(splits.valid))
         return splits
 
-    def _sounds(self) -> list[Sound]:
-        if "sounds" not in self.shared:
-            find = partial(find_sounds, self.data.clips, self.settings.cache_folder, self.progress)
-            self.shared["sounds"] = on_main(find)
-        return self.shared["sounds"]
-
     def _contents(self, factor_values: dict[str, Any]) -> dict[str, Any]:
         """What the settings point at, which may no more change under a run than they may."""
         settings, data, encoder = self.settings, self.data, self.encoder
         own = settings.encoder, settings.prototypes, settings.loss, *settings.modules.values()
         contents = {
-            "data": f"{len(data.clips)} clips with the fingerprint {data.fingerprint[:12]}",
+            "data": data.description,
             "encoder weights": encoder.weights_digest()[:12] if encoder.pretrained else "random",
             "codebook": codebook_identity(settings.codebook),
             "your own code": own_code(*own, self.brain_class),

@@ -33,7 +33,8 @@ if __name__ == "__main__":
     run_recipe({arguments})
 """
 _PRIVATE = """# These hold audio or this machine's paths, or serve only to resume the run.
-/hyperparams.yaml\n/log.txt\n/predictions.csv\n/report.html\n/run.json\n/save/\n/.lock
+/hyperparams.yaml\n/log.txt\n/predictions.csv\n/report.html
+/run.json\n/save/\n/splits.json\n/.lock
 """
 _PATH_IN_CODE = re.compile(rb"""["'](/(?!dev/)[\w.-]+/[\w.-]|[A-Z]:[\\/]+\w)""")
 _EMPTY_VALUE = re.compile(r"(: !\S+) ''$", re.MULTILINE)  # as PyYAML writes a bare tag

@@ -12,7 +12,7 @@ from speechbrain_protos.corpora.splits import groups_of
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.data.ridge_cv import Vectors
-from speechbrain_protos.data.segments import find_sounds, segments_of
+from speechbrain_protos.data.segments import segments_of
 from speechbrain_protos.distributed import device_of
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable
@@ -75,7 +75,8 @@ def teach(
     check_writable(cache_folder := Path(cache_folder or user_cache()), "cache_folder")
     network = folders.load_network(description, source, trust)
 
-    corpus = Data(reading := data_settings(Path(data), settings))
+    reading = data_settings(Path(data), settings).model_copy(update={"cache_folder": cache_folder})
+    corpus = Data(reading)
     clips = [
         c
         for c in corpus.usable(reading)
@@ -85,7 +86,7 @@ def teach(
     old = description.labels
     names = old + _new_labels(sorted({clip.label for clip in clips}), old)
     labels = torch.tensor([names.index(clip.label) for clip in clips])
-    sounds = find_sounds(clips, cache_folder, progress=True) if spec.find_sound else None
+    sounds = corpus.table.sounds(clips) if spec.find_sound else None
     segments = [
         [t, *t.views(spec.views, spec.seed, None)]
         for t in segments_of(clips, sounds, description.hearing)

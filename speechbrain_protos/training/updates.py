@@ -17,6 +17,8 @@ from speechbrain_protos.training.optimise import make_optimizer, make_schedule
 
 logger = logging.getLogger(__name__)
 
+_LEAST_SCALE = 1.0  # fp16 gradients that overflow unscaled are not the scaler's to mend
+
 
 class UpdatingBrain(sb.Brain):
     checkpointer: SafeCheckpointer
@@ -33,7 +35,10 @@ class UpdatingBrain(sb.Brain):
             checkpointer=SafeCheckpointer(settings.output_folder / "save", learner),
         )
         self.learner, self.network, self.settings = learner, learner.network, settings
-        self._skipped, self._finite = 0, True
+        self._skipped = self._overflowed = 0  # in this epoch
+        self._has_updated = False
+        self._bad_loss: Tensor | bool = False  # since the last update
+        self._agreed: list[int] = []
         self._statistics: list[tuple[Any, Tensor]] = []
 
     def init_optimizers(self) -> None:
@@ -53,7 +58,7 @@ class UpdatingBrain(sb.Brain):
                 predictions = self.compute_forward(batch, sb.Stage.TRAIN)
                 loss = self.compute_objectives(predictions, batch, sb.Stage.TRAIN)
             self.scaler.scale(loss / group).backward()
-        self._finite &= bool(loss.isfinite())
+        self._bad_loss = self._bad_loss | ~loss.isfinite().all()
         if should_step:
             self.optimizers_step()
         self.on_fit_batch_end(batch, predictions, loss, should_step)
@@ -63,20 +68,27 @@ class UpdatingBrain(sb.Brain):
         """Update, or undo what a non-finite batch did to batch norm's running statistics."""
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.clip_grad_norm_(self._trained, self.settings.max_grad_norm)
-        # Gradients overflow routinely in fp16, where the scaler skips the update by itself.
-        sound = self._finite and (self.scaler.is_enabled() or norm.isfinite())
-        if any(vote(not sound)):
+        # The step's one wait for the device, and its one vote.
+        bad_loss, bad_norm, *self._agreed = vote(self._bad_loss, ~norm.isfinite(), *self._wishes())
+        if not (bad_loss or bad_norm):
+            self.optimizer.step()  # the scaler's own step would wait again
+            self._has_updated = True
+        elif self.scaler.is_enabled() and not bad_loss:
+            self._overflowed += 1  # routine in fp16, where the scaler then lowers its scale
+        else:
             self._skipped += 1
             for buffer, before in self._statistics:
                 buffer.copy_(before)
-        else:
-            self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        self.rate, self._finite = self.optimizer.param_groups[0]["lr"], True
+        self.rate, self._bad_loss = self.optimizer.param_groups[0]["lr"], False
         self.optimizer_step += 1
         if self._schedule:
             self._schedule.step()
+
+    def _wishes(self) -> tuple[int, ...]:
+        """What else the ranks must agree on after an update. The outcome is left in `_agreed`."""
+        return ()
 
     def _start_schedule(self) -> None:
         """Call once the checkpoint, if any, has been loaded."""
@@ -89,8 +101,15 @@ class UpdatingBrain(sb.Brain):
         norms: Any = [m for m in self.learner.modules() if getattr(m, "track_running_stats", False)]
         self._running = [buffer for m in norms for buffer in (m.running_mean, m.running_var)]
 
-    def _report_skipped(self) -> None:
-        skipped, self._skipped = self._skipped, 0
+    def _report_skipped(self, last_epoch: bool) -> None:
+        skipped, overflowed = self._skipped, self._overflowed
+        self._skipped = self._overflowed = 0
+        never = last_epoch and not (self._has_updated or self.optimizer.state)
+        if overflowed and (never or self.scaler.get_scale() < _LEAST_SCALE):
+            raise InputError(
+                f"The gradient overflowed fp16 in {overflowed} updates of this epoch, and scaling "
+                "the loss has not helped. Train again with --precision bf16 or fp32."
+            )
         if skipped > self.settings.nonfinite_patience or skipped >= self._updates:
             raise InputError(
                 f"The loss or its gradient was not finite in {skipped} updates of this epoch. They "
