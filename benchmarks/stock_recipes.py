@@ -2,7 +2,7 @@
 
     SPEECHBRAIN=CHECKOUT python benchmarks/stock_recipes.py [xvector ecapa resnet archive picture]
 
-Fold 1 is tested, fold 2 validates, and the rest are trained on. Each seed shuffles the manifest, so
+The first needs pandas. Fold 1 is tested, fold 2 validates, and the rest are trained on. Each seed shuffles the manifest, so
 its label encoder numbers the classes in another order.
 """
 
@@ -64,7 +64,7 @@ RECIPES: dict[str, tuple[str, str, dict[str, Any]]] = {
         },
     ),
 }
-SMOOTHED = {"compute_cost": "!name:speechbrain.nnet.losses.nll_loss {label_smoothing: 0.1}"}
+SMOOTHED = {"compute_cost": "!new:speechbrain_protos.losses.CrossEntropyLoss [0.1]"}
 
 
 def fitted(path: Path, corpus: str) -> np.ndarray:
