@@ -11,9 +11,9 @@ from common import data, model, rows, run_named
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.encoders.prosody import READINGS, ProsodyEncoder
-from speechbrain_protos.factors.coding import Factor
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.factors.vocabulary import SETS
+from speechbrain_protos.runtime.factors import Factor
 
 
 def moments() -> None:

@@ -2,8 +2,8 @@
 
     SPEECHBRAIN=CHECKOUT python benchmarks/stock_recipes.py [xvector ecapa resnet archive picture]
 
-The first needs pandas. Fold 1 is tested, fold 2 validates, and the rest are trained on. Each seed shuffles the manifest, so
-its label encoder numbers the classes in another order.
+The first needs pandas. Fold 1 is tested, fold 2 validates, and the rest are trained on. Each seed
+shuffles the manifest, so its label encoder numbers the classes in another order.
 """
 
 import json

@@ -7,6 +7,7 @@ from speechbrain_protos.lazy import lazy_names
 if TYPE_CHECKING:
     from speechbrain_protos.cli.train import run_recipe
     from speechbrain_protos.errors import InputError
+    from speechbrain_protos.factors.extractor import LayoutPrototypes
     from speechbrain_protos.inference.classifier import Classifier
     from speechbrain_protos.losses import PrototypeLoss, PrototypeTerm
     from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
@@ -22,6 +23,7 @@ __all__ = [
     "FactorPrototypes",
     "InputError",
     "JointPrototypes",
+    "LayoutPrototypes",
     "PrototypeBrain",
     "PrototypeLoss",
     "PrototypeSwap",
@@ -36,6 +38,7 @@ __getattr__ = lazy_names(
         "scoring.contributions": ["relevance"],
         "cli.train": ["run_recipe"],
         "errors": ["InputError"],
+        "factors.extractor": ["LayoutPrototypes"],
         "inference.classifier": ["Classifier"],
         "losses": ["PrototypeLoss", "PrototypeTerm"],
         "prototypes": ["ClassPrototypes", "FactorPrototypes", "JointPrototypes"],

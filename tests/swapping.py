@@ -17,8 +17,8 @@ def interpreter_state(monkeypatch):
         monkeypatch.setattr(sys, name, list(getattr(sys, name)))
     monkeypatch.setenv("SB_GLOBAL_SEED", "0")
     # Drawing takes most of such a run's time.
-    for plot in ("learning_curves", "heat_maps", "around_prototypes"):
-        monkeypatch.setattr(f"speechbrain_protos.reporting.plots.{plot}", lambda *_: b"")
+    for plot in ("plots.learning_curves", "plots.heat_maps", "scatter.around_prototypes"):
+        monkeypatch.setattr(f"speechbrain_protos.reporting.{plot}", lambda *_: b"")
 
 
 def own(folder, *arguments, hparams=HPARAMS):

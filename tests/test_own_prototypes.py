@@ -5,7 +5,7 @@ import torch
 from helpers import TINY, read_csv, run_cli, weights
 
 from speechbrain_protos.files import write_csv
-from speechbrain_protos.reporting import plots
+from speechbrain_protos.reporting import scatter
 
 ROWS = "{middle: [0, 1], high: [1, 0], low: [-1, -0.5]}"
 BRIEF = (*TINY, "--number_of_epochs", 1)
@@ -21,7 +21,7 @@ def renamed(manifest, tmp_path):
 
 def test_own_rows_go_by_name_set_the_width_and_are_shown_as_given(manifest, tmp_path, monkeypatch):
     drawn = []
-    monkeypatch.setattr(plots, "_scatter", lambda *arguments: drawn.append(arguments[3]))
+    monkeypatch.setattr(scatter, "_scatter", lambda *arguments: drawn.append(arguments[3]))
     run = run_cli("train", manifest, "--output_folder", tmp_path, *BRIEF, "--codebook", ROWS)
     assert "multiplied by 1.41" in run.succeeds().err
     given = torch.tensor([[1, 0], [-1, -0.5], [0, 1]])

@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
     timeline = options.timeline or options.window is not None
     columns = ["label", "probability"] + ["start", "end"] * (timeline or options.span)
     columns += ["distance", "rejected"] * (rate is not None)
-    sys.stdout.write(csv_line(["path", *columns]))
+    sys.stdout.write(csv_line(["path", *columns, *classifier.axes]))
 
     # A bar would only garble rows that go to the same terminal.
     progress = tqdm(files, "Predicting", unit="file", disable=sys.stdout.isatty() or None)
@@ -70,7 +70,8 @@ def run(options: argparse.Namespace) -> None:
             print_error(answer)
             failed = True
             continue
-        sys.stdout.write(csv_line([str(path), *(getattr(answer, name) for name in columns)]))
+        cells = (getattr(answer, name) for name in columns)
+        sys.stdout.write(csv_line([str(path), *cells, *answer.axes.values()]))
         if notes_left and answer.end - answer.start < (answer.duration or 0) - 0.1:
             notes_left -= 1
             span = f"{answer.start:.2f} to {answer.end:.2f} s"

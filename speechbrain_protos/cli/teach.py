@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output_folder", type=Path, metavar="NEW_MODEL", required=True, help="a new folder"
     )
+    parser.add_argument("--layout", type=Path, metavar="FILE", help="a row for each new class")
     parser.add_argument("--cache_folder", type=Path, metavar="FOLDER", help="for the features")
     parser.add_argument(
         "--keep_sums",
@@ -33,6 +34,7 @@ def run(options: argparse.Namespace) -> None:
         options.model,
         options.data,
         options.output_folder,
+        layout=options.layout,
         cache_folder=options.cache_folder,
         keep_sums=options.keep_sums == "True",
         device=options.device,

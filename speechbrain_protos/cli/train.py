@@ -14,7 +14,15 @@ from speechbrain_protos.errors import InputError
 if TYPE_CHECKING:
     from speechbrain_protos.training.brain import PrototypeBrain
 
-_USUAL = ["output_folder", "objective", "encoder", "label_column", "views", "number_of_epochs"]
+_USUAL = [
+    "output_folder",
+    "objective",
+    "encoder",
+    "layout",
+    "label_column",
+    "views",
+    "number_of_epochs",
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -109,6 +117,6 @@ def _like(model: str, overrides: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
     name = shape.encoder.name
     like: dict[str, Any] = {"encoder": None, "freeze": shape.encoder.frozen}
     like["hidden_dim"] = shape.hidden_dim
-    if not shape.factor_dim and "objective" not in overrides:
+    if shape.factor_dim == shape.layout_dim and not {"objective", "layout"} & overrides.keys():
         like["embedding_dim"] = shape.dim if shape.projected else None
     return bundled_hparams(name if name in ENCODERS else "ecapa"), like | overrides

@@ -60,7 +60,7 @@ class RunGrid:
         folder = self.folder(cell)
         lock = FileLock(folder / ".compare.lock")
 
-        def segment() -> bool:
+        def take() -> bool:
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire(blocking=False)
@@ -70,7 +70,7 @@ class RunGrid:
             return self.results(cell) is None
 
         try:
-            if on_main(segment):
+            if on_main(take):
                 self.run(cell)
         except Exception as error:
             # The other ranks may be waiting for this one, in the middle of the run.

@@ -175,8 +175,11 @@ def _grid(outcomes: Sequence[Outcome], objective: str) -> Grid:
 def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
     return results.get("explanation", {}) | {
         f"{figure}_{factor}": figures[figure]
-        for factor, figures in results.get("factors", {}).items()
-        for figure in ("readout", "label_only", "leakage")
+        for factor, figures in [
+            *results.get("axes", {}).items(),
+            *results.get("factors", {}).items(),
+        ]
+        for figure in ("readout", "label_only", "leakage", "r", "rmse", "ccc")
         if figure in figures
     }
 

@@ -54,6 +54,8 @@ def parse_value(name: str, text: str) -> Any:
     kinds = {field.annotation, *get_args(field.annotation)} if field else set()
     if text in ("null", "None") and (not field or type(None) in kinds or Any in kinds):
         return None
+    if name == "layout" and not text.startswith("{"):
+        return text
     if kinds & {str, Path} and not kinds & {Any} and not (name == "factors" and text[:1] == "["):
         return text
     try:

@@ -8,6 +8,7 @@ import yaml
 from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 
 PLACEHOLDER = "!PLACEHOLDER"
@@ -39,6 +40,11 @@ def portable(hparams: Hparams) -> nodes.Nodes:
                 name += "_path" * (name in entries or name in Settings.model_fields)
                 node.tag, node.value = "!ref", f"<{name}>"
                 lifted[name] = yaml.ScalarNode(PLACEHOLDER, "")
+    if isinstance(settings.layout, str):  # written out, so that it travels with the recipe
+        rows = yaml.safe_dump(
+            Layout(settings.layout).as_mapping(), sort_keys=False, default_flow_style=None
+        )
+        entries["layout"] = nodes.read(rows)
     folders = {name: entries[name] for name in _FOLDERS}
     # A key that only a replaced value referred to would be refused as misspelt.
     helpers = {*nodes.referenced(nodes.top_level(hparams.path.read_text("utf-8-sig"))), *lifted}

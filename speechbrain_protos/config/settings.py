@@ -97,6 +97,8 @@ class ObjectiveSettings(Group):
     codebook: Any = "auto"
     """auto, orthogonal, jlt, simplex, spread, the folder of a model or run whose prototypes to
     share, or your own: a .npy file, a list of rows, or a mapping from class to row"""
+    layout: Any = None
+    """a table that places each class on named axes and in groups; in YAML, also a mapping"""
     scale: PositiveFloat | Literal["sqrt_k"] = 1.0
     """the prototypes' length, or what your own rows are multiplied by: a number, or sqrt_k"""
     weight: NonNegativeFloat | list[NonNegativeFloat] | None = None
@@ -142,7 +144,7 @@ class FactorSettings(Group):
     factor_levels: Annotated[int, Field(ge=2, le=100)] = 3
     """how many levels a numeric factor is cut into"""
     factor_weight: NonNegativeFloat | None = None
-    """the weight on the factors' dimensions; by default weight"""
+    """the weight on the factors' dimensions, by default weight; and on a layout's, by default 1"""
     free_weight: NonNegativeFloat | None = None
     """under `factors`, the pull of the free dimensions towards zero; by default weight"""
     fit_pitch_range: bool = False

@@ -9,19 +9,24 @@ from speechbrain_protos.errors import InputError
 
 EMOTIONS = {"neu": "neutral", "hap": "happy", "exc": "happy", "ang": "angry", "sad": "sad"}
 LABELS = ["neutral", "happy", "angry", "sad"]
+RATINGS = ("valence", "activation", "dominance")  # the raters' means, from 1 to 5
 
 _OFFICIAL = {True: [733, 770, 589, 557], False: [1_708, 1_636, 1_103, 1_084]}
 _ADVICE = "It is licensed: request it at https://sail.usc.edu/iemocap/ and unpack the release."
 # The speaker's sex follows the last underscore. The letter in "Ses01F" is who wore the markers.
 _TURN = re.compile(
     r"\[[\d.\s-]+\]\s+(?P<turn>(?P<dialog>Ses0(?P<session>[1-5])[FM]_\w+)_(?P<sex>[FM])\d+)"
-    r"\s+(?P<code>[a-z]{3})\b",
+    r"\s+(?P<code>[a-z]{3})\b"
+    r"(\s+\[(?P<valence>[\d.]+),\s*(?P<activation>[\d.]+),\s*(?P<dominance>[\d.]+)\])?",
     re.ASCII,
 )
 
 
 def read_iemocap(folder: Path, women_only: bool = False) -> Corpus:
-    """Read the neutral, happy (with excited), angry and sad utterances of the full release."""
+    """Read the neutral, happy (with excited), angry and sad utterances of the full release.
+
+    Each has the columns sex, valence, activation and dominance.
+    """
     label_folders = [f"Session{session}/dialog/EmoEvaluation" for session in range(1, 6)]
     wav_folders = [f"Session{session}/sentences/wav" for session in range(1, 6)]
     require(folder, label_folders + wav_folders, "IEMOCAP_full_release", _ADVICE)
@@ -51,5 +56,6 @@ def parse_labels(text: str, file_name: str, folder: Path) -> list[Clip]:
             session, sex = turn["session"], turn["sex"]
             path = folder / f"Session{session}/sentences/wav/{turn['dialog']}/{turn['turn']}.wav"
             speaker, fold = f"Ses0{session}{sex}", int(session)
-            clips.append(Clip(path, label, group=speaker, fold=fold, columns={"sex": sex}, row=row))
+            columns = {"sex": sex} | {name: turn[name] or "" for name in RATINGS}
+            clips.append(Clip(path, label, group=speaker, fold=fold, columns=columns, row=row))
     return clips

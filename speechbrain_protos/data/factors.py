@@ -19,42 +19,53 @@ from speechbrain_protos.data.store import Store
 from speechbrain_protos.distributed import gather, own_share, progress_bar, workers
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.factors.coding import Factor, Value, encode, read_column, varies
+from speechbrain_protos.factors.layout import column_of, targets_of
 from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import measure_digest
 from speechbrain_protos.parallel import map_ahead, processes
+from speechbrain_protos.runtime.factors import Factor, Value, encode, varies
 from speechbrain_protos.scoring.readout import class_profile, joint_probability
 
 logger = logging.getLogger(__name__)
 
 
 class FactorTable:
-    """The factors, fitted on the training split, with every clip's codes and levels."""
+    """The factors, fitted on the training split, with every clip's codes.
 
-    def __init__(self, values: dict[str, list[Value]], data: Data, train: list[int], plan: Plan):
+    A layout's columns come first, as factors whose values go by class.
+    """
+
+    def __init__(
+        self,
+        values: dict[str, list[Value]],
+        data: Data,
+        train: list[int],
+        plan: Plan,
+        layout: Sequence[Factor] = (),
+    ):
         seen = {name: [column[i] for i in train] for name, column in values.items()}
         # A set asks for whatever can be measured, so it may lose members as long as one stays.
         flat = [name for name in seen if name not in plan.factor_names and not varies(seen[name])]
         if 0 < len(flat) < len(seen):
             logger.info("Left out, as missing or constant in training: %s.", ", ".join(flat))
             seen = {name: column for name, column in seen.items() if name not in flat}
-        self.factors = [_fitted(name, column, plan) for name, column in seen.items()]
+        fitted = [_fitted(name, column, plan) for name, column in seen.items()]
+        self.factors, values = [*layout, *fitted], values | targets_of(layout, data.clips)
         self.built_in = [n for n in built_in_factors(plan, data.clips) if n in seen]
         self.codes = torch.tensor(encode(self.factors, values)) if self.factors else None
-        self.dim = sum(factor.width for factor in self.factors)
-        self.levels = {f.name: f.level_of(values[f.name]) for f in self.factors}
-        self.missing = {name: int((levels < 0).sum()) for name, levels in self.levels.items()}
+        levels = {f.name: f.level_of(values[f.name]) for f in fitted}
+        self.missing = {name: int((own < 0).sum()) for name, own in levels.items()}
         labels, classes = data.labels[train].numpy(), len(data.names)
         self.joint = {
-            f.name: joint_probability(labels, self.levels[f.name][train], (classes, len(f.levels)))
-            for f in self.factors
+            f.name: joint_probability(labels, levels[f.name][train], (classes, len(f.levels)))
+            for f in fitted
         }
         self.usual = {name: joint.argmax(axis=1).tolist() for name, joint in self.joint.items()}
         self.profiles = {
             f.name: class_profile(np.array(seen[f.name], dtype=float), labels, classes)
-            for f in self.factors
+            for f in fitted
             if f.cuts is not None
         }
         for name, count in self.missing.items():
@@ -97,10 +108,6 @@ def factor_values(plan: Plan, segments: Sequence[Segment]) -> dict[str, list[Val
         raise InputError("Name at least one factor with --factors.")
     folder = settings.cache_folder / "factors"
     return _measured(segments, measures, folder, progress=not settings.noprogressbar) | columns
-
-
-def column_of(clips: Sequence[Clip], name: str) -> list[Value]:
-    return read_column(name, [c.columns.get(name) for c in clips], [c.row for c in clips])
 
 
 def _own_names(plan: Plan, clips: Sequence[Clip]) -> set[str]:

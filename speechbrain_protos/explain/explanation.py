@@ -10,12 +10,12 @@ from torch import Tensor
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.explain.counterfactuals import edits_in_words, try_edits, try_silences
-from speechbrain_protos.factors.coding import Factor, dimension_names, spans
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.factors.vocabulary import in_figures
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.runtime.factors import Factor, dimension_names, layout_of, spans
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
 from speechbrain_protos.scoring.contributions import dimension_shares, relevance, support_for
 
@@ -40,10 +40,12 @@ def explain(
     embedding = torch.tensor(heard.embedding, device=network.device)
     explanation = {"format": EXPLANATION_FORMAT, **_answer(network, description, embedding)}
     explanation |= {"start": heard.start, "end": heard.end, "warnings": []}
-    if description.factors:
+    if description.has_factors:
         explanation |= _by_factors(network, description, embedding, wav, label)
     else:
         explanation |= _by_distances(network, description, embedding, label)
+    explanation |= {"axes": heard.axes} if heard.axes else {}
+    explanation["sentence"] += _places(description, heard)
     if heard.probability < _UNSURE:
         explanation["sentence"] += f" The model is unsure, at {heard.probability:.0%}."
     if heard.warning:
@@ -66,6 +68,22 @@ def _answer(network: Network, description: Description, embedding: Tensor) -> di
         "probability": probabilities.max().item(),
         "probabilities": dict(zip(description.labels, probabilities.tolist(), strict=True)),
     }
+
+
+def _places(description: Description, heard: Prediction) -> str:
+    """Where the clip lies in the layout, beside the class that it sounds like."""
+    label, sentences = heard.likeliest, ""
+    for factor in layout_of(description.factors):
+        places = dict(zip(description.labels, factor.values_for(description.labels), strict=True))
+        if factor.is_axis:
+            value = heard.axes[factor.name]
+            decimals = max(0, 1 - math.floor(math.log10(factor.std)))  # a tenth of its spread
+            beside = "" if places[label] is None else f", where {label} lies at {places[label]:g}"
+            sentences += f" Its {factor.name} is {value:.{decimals}f}{beside}."
+        elif (group := places[label]) is not None:
+            share = sum(p for name, p in heard.probabilities.items() if places[name] == group)
+            sentences += f" Its {factor.name} is {group}, at {share:.0%}."
+    return sentences
 
 
 def _by_distances(
@@ -140,8 +158,11 @@ def _by_factors(
             ranges = (profile[labels.index(own)] if profile else None for own in (label, rival))
             row["offsets"] = _offsets(row["value"], row["support"], *ranges)
             continue
+        if factor.continuous:
+            row["read_value"] = factor.values_in(embedding[None, span].cpu().numpy()).item()
+            row["value"] = row["value"] if row["measured"] else row["read_value"]
         warnings += filter(None, [_doubt(name, description)])
-        if wav is not None and name in description.measured_factors and row["value"] is None:
+        if wav is not None and name in description.measured_factors and not row["measured"]:
             warnings.append(
                 f"Do not rely on {name}: it can't be measured in this clip, so its reading is a "
                 "guess."
@@ -190,6 +211,8 @@ def reading(factor: dict[str, Any]) -> str:
     """One of an explanation's `factors`, as the model has it."""
     if factor["read"] is None:
         return "missing"
+    if "read_value" in factor:
+        return f"read as {in_figures(factor['read_value'], unit=factor['unit'])}"
     if factor["read"] != factor["measured"]:
         return f"read as {factor['read']}"
     value = in_figures(factor["value"], unit=factor["unit"])
@@ -225,6 +248,9 @@ def _doubt(name: str, description: Description) -> str | None:
     readout, label_only = figures.get("readout"), figures.get("label_only")
     if readout is None or label_only is None:
         return f"Do not rely on {name}: there were no validation clips to check it on."
+    if (r := figures.get("r")) is not None:
+        text = f"Do not rely on {name}: on the validation clips, its reading has an r of {r:.2f}."
+        return text if r < RELIABLE_READOUT else None
     if readout < RELIABLE_READOUT or readout < label_only:
         return (
             f"Do not rely on {name}: the model read its level rightly for only {readout:.0%} of "

@@ -13,10 +13,11 @@ from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, registe
 from torch import Tensor
 
 from speechbrain_protos.errors import InputError, check_format, unknown_name
-from speechbrain_protos.factors.coding import Factor, Value, encode, read_column
+from speechbrain_protos.factors.layout import read_column
 from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.vocabulary import expand_sets
 from speechbrain_protos.files import read_json, write_json
+from speechbrain_protos.runtime.factors import Factor, Value, encode
 
 Item = Mapping[str, Any]
 """One clip, as a `DynamicItemDataset` gives it."""

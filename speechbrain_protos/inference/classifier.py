@@ -73,6 +73,11 @@ class Classifier:
     def labels(self) -> list[str]:
         return list(self._spec.labels)
 
+    @property
+    def axes(self) -> list[str]:
+        """The names of a layout's axes, which each prediction has a value for."""
+        return [factor.name for factor in self._spec.factors if factor.is_axis]
+
     def predict(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Prediction:
         """Classify the sound in a file of any length, or in mono samples at `sample_rate`."""
         prediction, _ = self._predictor.predict(_source(audio, sample_rate))

@@ -18,7 +18,9 @@ from speechbrain_protos.corpora.trials import Trial, read_trials
 from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.data.perturbations import TEST_PERTURBATIONS
 from speechbrain_protos.errors import InputError, some
+from speechbrain_protos.factors.layout import targets_of
 from speechbrain_protos.model.folder import Model
+from speechbrain_protos.runtime.factors import encode
 from speechbrain_protos.runtime.predictor import UNKNOWN, Prediction, Predictor
 from speechbrain_protos.scoring.metrics import verification_scores
 from speechbrain_protos.scoring.readout import named_part
@@ -66,13 +68,20 @@ def evaluate(
         embeddings.append(answer.embedding)
     guesses, confidence, refused = map(torch.tensor, zip(*rows, strict=True))
     scored = Scored(names, clips, labels, guesses, confidence, torch.tensor(np.array(embeddings)))
+    if factors := predictor.spec.factors:
+        scored.factors, scored.codes = (
+            factors,
+            torch.tensor(encode(factors, targets_of(factors, clips))),
+        )
     known = scored.only(is_known)
     results = {
         "objective": predictor.spec.objective,
         **known.results(name=data.corpus.name, test=len(clips), skipped=data.findings.bad_clips),
         "robustness": robustness(predictor, known.clips),
     }
-    if model and model.description.factors:
+    if axes := scored.axis_scores():  # a clip of an unknown class may have ratings too
+        results["axes"] = axes
+    if model and model.description.has_factors:
         results["explanation"] = named_part(model, known.embeddings, known.labels)
     if others:
         logger.warning("The model lacks %s, which are scored as unknown sounds.", some(others))

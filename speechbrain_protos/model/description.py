@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from speechbrain_protos.factors.coding import Factor
 from speechbrain_protos.factors.vocabulary import VOCABULARY
 from speechbrain_protos.losses.aam import COSINE_SCALE
 from speechbrain_protos.runtime.spec import ModelSpec
@@ -33,6 +32,7 @@ class Architecture(BaseModel):
     dropout: float = 0.0
     variational: bool = False
     factor_dim: int = 0
+    layout_dim: int = 0  # the first of those
     prosody: dict[str, int] = {}  # the leading factors that the prosody branch reads, with widths
     measures: dict[str, Any] | None = None  # the arguments of a `MeasuredFactors` branch
     head: str = "linear"
@@ -61,7 +61,6 @@ class Description(ModelSpec):
     architecture: Architecture
     prototypes: Prototypes
     own_scale: float | None = None  # what a user's own rows were multiplied by
-    factors: list[Factor] = []
     measured_factors: list[str] = []  # those that `explain` can measure by itself
     # For each numeric factor and class, the training clips' 10th, 50th and 90th percentiles.
     profiles: dict[str, list[list[float] | None]] = {}
@@ -69,6 +68,11 @@ class Description(ModelSpec):
     validation_readout: dict[str, dict[str, float | None]] = {}
     ridge: RidgeSpec | None = None
     weights_sha256: str = ""
+
+    @property
+    def has_factors(self) -> bool:
+        """Beside a layout's, which play no part in its answers."""
+        return self.architecture.factor_dim > self.architecture.layout_dim
 
     @property
     def measures(self) -> bool:

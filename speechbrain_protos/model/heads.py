@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear, normalize
+from torch.nn.functional import cross_entropy, linear, normalize, pad
 
 from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.lvq.head import METRICS, LVQHead
@@ -75,13 +75,16 @@ class NamedHead(Head, names=["named"]):
         super().__init__()
         free = torch.empty(shape.num_classes, shape.dim - shape.factor_dim)
         self.free = nn.Parameter(free.uniform_(-1, 1) / shape.dim**0.5)
-        self.register_buffer("named", torch.zeros(shape.num_classes, shape.factor_dim))
+        self.layout_dim, self.factor_dim = shape.layout_dim, shape.factor_dim
+        measured = shape.factor_dim - shape.layout_dim
+        self.register_buffer("named", torch.zeros(shape.num_classes, measured))
         self.register_buffer("free_temperature", torch.tensor(1.0))
         self.register_buffer("temperature", torch.tensor(1.0))
 
     @property
     def calibrated_weight(self) -> Tensor:
-        return torch.cat([self.named, self.free / self.free_temperature], dim=1) / self.temperature
+        weight = torch.cat([self.named, self.free / self.free_temperature], dim=1)
+        return pad(weight, (self.layout_dim, 0)) / self.temperature
 
     def forward(self, embeddings: Tensor) -> Tensor:
         if self.training:
@@ -117,7 +120,7 @@ class NamedHead(Head, names=["named"]):
         super().calibrate(embeddings, labels)
 
     def _free_logits(self, embeddings: Tensor) -> Tensor:
-        return linear(embeddings[:, self.named.shape[1] :], self.free)
+        return linear(embeddings[:, self.factor_dim :], self.free)
 
 
 class NormedHead(Head, names=["normed"]):

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.encoders.base import Encoder
-from speechbrain_protos.factors.coding import Factor
 from speechbrain_protos.factors.measures import measure
+from speechbrain_protos.runtime.factors import Factor
 
 MEASURES = "measures"  # its name where it is a model's only encoder
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from speechbrain_protos.encoders.base import Encoder, Features
 from speechbrain_protos.encoders.prosody import ProsodyCoder, ProsodyEncoder
@@ -53,7 +54,11 @@ class Projection(nn.Module):
 
 
 class Network(nn.Module):
-    """Waveforms to embeddings and logits. A branch, if there is one, fills the first dimensions."""
+    """Waveforms to embeddings and logits. A layout's dimensions come first, and then a branch's.
+
+    The layout is linear in the encoder's vector. Behind the hidden layer, which gathers each class
+    into a point, an axis would only repeat the class's coordinate.
+    """
 
     prototypes: Tensor  # [C, k]; set after training
 
@@ -62,13 +67,20 @@ class Network(nn.Module):
         self.architecture, self.encoder = architecture, encoder
         prosody, measures = architecture.prosody, architecture.measures
         self.measures = MeasuredFactors(**measures) if measures else None
-        self.projection = Projection(encoder.dim, architecture.dim - self.branch_dim, architecture)
+        rest = architecture.dim - architecture.layout_dim - self.branch_dim
+        self.projection = Projection(encoder.dim, rest, architecture)
         self.head = HEADS[architecture.head](architecture)
         self.prosody = ProsodyEncoder() if prosody else None
         self.prosody_coder = ProsodyCoder(prosody) if prosody else None
+        self.layout = None
+        if architecture.layout_dim:
+            self.layout = nn.Linear(encoder.dim, architecture.layout_dim)
+            for parameter in self.layout.parameters():  # few clips would never undo a random start
+                nn.init.zeros_(parameter)
         self.novelty: Novelty | None = None  # fitted after training
         if (rank := architecture.novelty_rank) is not None:
-            self.novelty = Novelty(encoder.dim, rank, architecture.num_classes, architecture.dim)
+            dim = architecture.dim - architecture.layout_dim
+            self.novelty = Novelty(encoder.dim, rank, architecture.num_classes, dim)
         self.register_buffer("prototypes", torch.zeros(architecture.num_classes, architecture.dim))
 
     @property
@@ -114,6 +126,12 @@ class Network(nn.Module):
         sample = embeddings
         if self.training and log_variance is not None:
             sample = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
+        if self.layout is not None:  # the head gets zeros there, so those weights of its stay zero
+            places = self.layout(self.projection.hidden[0](self.projection.scaled(vectors)))
+            embeddings, sample = (
+                torch.cat([places, embeddings], 1),
+                pad(sample, (places.shape[1], 0)),
+            )
         return Output(embeddings, self.head(sample), log_variance, vectors)
 
     def heard(self, wavs: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:

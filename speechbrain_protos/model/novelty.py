@@ -55,7 +55,8 @@ class Novelty(nn.Module):
         return ((self._measures(vectors, embeddings) - mean) / std).sum(dim=1)
 
     def _measures(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
-        distance = torch.cdist(embeddings, self.centres).amin(dim=1)
+        # The centres lack a layout's dimensions, where an unusual value is no strange sound.
+        distance = torch.cdist(embeddings[:, -self.centres.shape[1] :], self.centres).amin(dim=1)
         return torch.stack([distance, (self._residuals(vectors).norm(dim=1) + 1e-6).log()], dim=1)
 
     def _residuals(self, vectors: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.objectives import CODEBOOK, Shape, multiplier, objective_named
 from speechbrain_protos.prototypes.by_name import is_run
 from speechbrain_protos.prototypes.classes import is_built_in, own_rows
+from speechbrain_protos.runtime.factors import Factor, layout_of
 
 if TYPE_CHECKING:
     from speechbrain_protos.config.settings import Settings
@@ -40,8 +41,11 @@ class Plan:
         self.measures = self.objective.factors == "measured"  # in each recording, and learns none
         self.has_encoder = not (self.measures and settings.free_dim == 0)
         self.has_epochs = self.has_encoder and not self.closed_form
-        # Explanations by factors, and ridge's solution, need logits linear in the embedding.
-        self.is_linear = self.has_factors or self.closed_form
+        has_own_parts = settings.loss is not None or settings.prototypes is not None
+        self.takes_layout = self.objective.takes_layout and self.has_encoder and not has_own_parts
+        self.has_layout = self.takes_layout and settings.layout is not None
+        # Only a linear head can be explained by factors, be solved, or pass over a layout.
+        self.is_linear = self.has_factors or self.closed_form or self.has_layout
         needs = getattr(settings.loss, "needs", {}) | dict(self.objective.network)
         self.head = needs.get("head", "linear")
         self.reads = self._reads()
@@ -56,6 +60,8 @@ class Plan:
             reads -= {*CODEBOOK}
         if head.has_prototypes and not settings.learn_prototypes:
             reads |= {*CODEBOOK}
+        if self.takes_layout:
+            reads |= {"layout", *["factor_weight"] * (self.has_layout and self.has_epochs)}
         if is_run(settings.codebook):
             reads -= {"scale"}
         return reads - ({"classifier_norm"} if self.is_linear else set())
@@ -77,20 +83,23 @@ class Plan:
     def has_free_dim(self) -> bool:
         return "free_dim" in self.reads and self.settings.free_dim is not None
 
-    def shape(self, names: Sequence[str], encoder_dim: int, factor_dim: int) -> Shape:
-        settings = self.settings
-        dim = settings.embedding_dim or ("auto" if self.measures else encoder_dim)
+    def shape(self, names: Sequence[str], encoder_dim: int, factors: Sequence[Factor]) -> Shape:
+        settings, layout = self.settings, layout_of(factors)
+        factor_dim, layout_dim = (sum(f.width for f in part) for part in (factors, layout))
+        dim = settings.embedding_dim or ("auto" if self.measures else layout_dim + encoder_dim)
         if self.has_free_dim:
             dim = factor_dim + (settings.free_dim or 0)
         elif dim == "auto" and self.has_own_codebook:
             dim = factor_dim + own_rows(settings.codebook).shape[1]
         elif dim == "auto":
             dim = factor_dim + self.objective.free_dim(len(names))
-        return Shape(len(names), int(dim), factor_dim, names)
+        return Shape(len(names), int(dim), names=names).with_factors(factors)
 
     def loss(self, shape: Shape) -> nn.Module:
         if (own := self.settings.loss) is None:
             given = {name: getattr(self.settings, name) for name in self.objective.reads}
+            weight = self.settings.factor_weight
+            given["layout_weight"] = 1.0 if weight is None else weight
             return self.objective.make(shape, SimpleNamespace(**given))
         if not isinstance(own, nn.Module):
             raise InputError("Your loss must be a torch module, made with !new: in the YAML file.")

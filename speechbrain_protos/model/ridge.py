@@ -1,6 +1,6 @@
 """The pull to fixed prototypes as least squares, solved from sums that more clips can join."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,10 +19,14 @@ class Sums(NamedTuple):
     root: Tensor  # R, with RᵀR = XᵀX
     totals: Tensor  # of each class's rows
     counts: Tensor
+    # With a layout: each class's mean target, NaN where it is free; and Xᵀ(target − that mean).
+    places: Tensor | None = None
+    offsets: Tensor | None = None
 
     @classmethod
     def empty(cls, width: int) -> "Sums":
-        return cls(*(torch.zeros(0, *size).double() for size in ([width + 1], [width + 1], [])))
+        rows = torch.zeros(0, width + 1).double()
+        return cls(rows, rows, rows[:, 0])
 
     def joined(self, batches: Iterable[tuple[Tensor, Tensor]], num_classes: int) -> "Sums":
         """With these batches of standardised vectors and their labels added."""
@@ -35,11 +39,27 @@ class Sums(NamedTuple):
             counts = counts + labels.bincount(minlength=num_classes)
             if (size := size + len(rows)) > 2 * rows.shape[1] + 1_024:
                 held, size = [_triangle(torch.cat(held))], rows.shape[1]
-        return Sums(torch.cat(held), totals, counts)
+        return self._replace(root=torch.cat(held), totals=totals, counts=counts)
+
+    def placed(self, vectors: Callable[[int], Tensor], labels: Tensor, codes: Tensor) -> "Sums":
+        """With the layout's targets of the clips that have just joined. `vectors` goes by row."""
+        codes, classes = codes.double(), len(self.counts)
+        parts = codes.nan_to_num(), codes.isfinite().double()
+        totals, counts = (
+            codes.new_zeros(classes, codes.shape[1]).index_add(0, labels, p) for p in parts
+        )
+        places, offsets = totals / counts, codes.new_zeros(self.root.shape[1], codes.shape[1])
+        if self.places is not None and self.offsets is not None:
+            places[: len(self.places)], offsets = self.places, self.offsets
+        ratings = (codes - places[labels]).nan_to_num()
+        for row in (ratings.abs() > 1e-6).any(dim=1).nonzero()[:, 0].tolist():
+            offsets = offsets + _rows(vectors(row)).sum(dim=0).outer(ratings[row])
+        return self._replace(places=places, offsets=offsets)
 
     def stored(self) -> dict[str, Tensor]:
         """The same sums, with no row that is a clip's own vector."""
-        return self._replace(root=_triangle(self.root).float())._asdict()
+        sums = self._replace(root=_triangle(self.root).float())._asdict()
+        return {name: value for name, value in sums.items() if value is not None}
 
 
 class Ridge:
@@ -81,7 +101,22 @@ class Ridge:
 
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
         """A linear layer's weight [k, D] and bias [k]."""
-        _, weights = self._factor(penalty)
+        return self._layer(self._factor(penalty)[1])
+
+    def solve_layout(self, penalty: float) -> tuple[Tensor, Tensor]:
+        """The same for the layout. A class that is free somewhere gets the place that fits best."""
+        assert self.sums.places is not None and self.sums.offsets is not None
+        lower, places = self._factor(penalty)[0], self.sums.places.to(self.gram)
+        means, copies = self._means_and_copies(self.totals, self.counts)
+        by_class = torch.cholesky_solve((means * (self.counts + copies)[:, None]).T, lower)
+        offsets = self._along(self.sums.offsets.T.to(self.gram)).T
+        weights = by_class @ places.nan_to_num() + torch.cholesky_solve(offsets, lower)
+        for column, free in zip(weights.T, places.isnan().T, strict=True):
+            system = torch.eye(int(free.sum())) - means[free] @ by_class[:, free]
+            column += by_class[:, free] @ torch.linalg.solve(system, means[free] @ column)
+        return self._layer(weights)
+
+    def _layer(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         weights = (weights if self.axes is None else self.axes @ weights).float()
         return weights[:-1].T, _CONSTANT * weights[-1]
 
@@ -132,6 +167,10 @@ def set_solution(network: Network, ridge: Ridge, penalty: float) -> None:
     """The head answers with the nearest prototype: its logits are −½‖z − p‖², plus a constant."""
     prototypes, (weight, bias) = ridge.prototypes.float(), ridge.solve(penalty)
     network.projection.embedding.load_state_dict({"weight": weight, "bias": bias})
+    if network.layout is not None:
+        weight, bias = ridge.solve_layout(penalty)
+        network.layout.load_state_dict({"weight": weight, "bias": bias})
+        prototypes = pad(prototypes, (len(bias), 0))
     head = {"weight": prototypes, "bias": -prototypes.square().sum(dim=1) / 2}
     network.head.load_state_dict(head, strict=False)
     network.prototypes.copy_(prototypes)

@@ -9,7 +9,8 @@ from speechbrain_protos.files import markdown_text
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting.factor_sections import what_is_named
-from speechbrain_protos.reporting.sections import interval
+from speechbrain_protos.reporting.sections import interval, layout_in_words
+from speechbrain_protos.runtime.factors import layout_of
 
 _USAGE = """\
 With speechbrain-protos installed, give this folder or its Hub name as MODEL:
@@ -61,7 +62,7 @@ def model_card(description: Description, results: dict[str, Any], base_model: st
     factors = [
         f"- {markdown_text(factor)}: {figures['readout']:.0%}"
         for factor, figures in results.get("factors", {}).items()
-        if figures.get("readout") is not None
+        if figures.get("readout") is not None and "r" not in figures
     ]
     if factors:
         factors.insert(0, "\nHow often the model reads each factor's level rightly, on test:\n")
@@ -72,6 +73,7 @@ def model_card(description: Description, results: dict[str, Any], base_model: st
         "come from one run on one split, and say little about audio from other conditions.\n",
         tabulate(rows, header, "github"),
         *factors,
+        *(f"\n{markdown_text(line)}" for line in layout_in_words(results)),
     ]
     return _card(description, f"{name} classifier", metadata, scores)
 
@@ -81,6 +83,19 @@ def taught_card(description: Description, lessons: list[str]) -> str:
     return _card(
         description, "Taught classifier", {}, [intro, *(f"- {markdown_text(s)}" for s in lessons)]
     )
+
+
+def _labels(description: Description) -> str:
+    """With their places, if there is a layout."""
+    labels = description.labels
+    if not (layout := layout_of(description.factors)):
+        return "\n".join(f"- {markdown_text(label)}" for label in labels)
+    columns = [["label", *labels], *([f.name, *f.values_for(labels)] for f in layout)]
+    rows = [
+        [f"{c:g}" if isinstance(c, float) else markdown_text(c or "") for c in row]
+        for row in zip(*columns, strict=True)
+    ]
+    return tabulate(rows, "firstrow", "github", disable_numparse=True)
 
 
 def _card(description: Description, title: str, metadata: dict[str, Any], scores: list[str]) -> str:
@@ -100,7 +115,7 @@ def _card(description: Description, title: str, metadata: dict[str, Any], scores
         f"An audio classifier: {source} and {description.architecture.dim} embedding "
         f"dimensions, trained with the objective `{description.objective}`.\n",
         "## Labels\n",
-        *(f"- {markdown_text(label)}" for label in description.labels),
+        _labels(description),
         "\n## Data and scores\n",
         *scores,
         f"\n## Usage\n\n{_USAGE}",

@@ -16,7 +16,7 @@ from speechbrain_protos.scoring.metrics import TARGET_PRIOR, error_rates
 def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
     """Write the files, and return the scores in words."""
     results, known, everything, rejected = evaluation
-    lines = [sections.in_words(results["test"])]
+    lines = [sections.in_words(results["test"]), *sections.layout_in_words(results)]
     page = Page(results["data"]["name"], f"{len(everything.clips)} clips, by the model {model}")
     sections.scores(page, results)
     if unknown := results.get("unknown"):
@@ -28,6 +28,7 @@ def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
         page.section("Unknown sounds", lines[-1])
     sections.classes(page, known)
     sections.confusion(page, known)
+    sections.layout(page, known, results.get("axes"))
     sections.robustness(page, results["robustness"])
     sections.mistakes(page, known)
     page.write(folder / "report.html")

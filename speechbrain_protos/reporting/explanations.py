@@ -198,4 +198,5 @@ def _factor_row(name: str, factor: dict[str, Any]) -> list[str]:
         for level, answer in factor["what_if"].items()
         if level != factor["read"]
     )
-    return [name, factor["read"], measured, percent(factor["readout"], 0), what_if]
+    read = reading(factor).removeprefix("read as ") if "read_value" in factor else factor["read"]
+    return [name, read, measured, percent(factor["readout"], 0), what_if]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from speechbrain_protos.factors.coding import dimension_names, spans
 from speechbrain_protos.factors.vocabulary import in_figures
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
+from speechbrain_protos.runtime.factors import dimension_names, spans
 from speechbrain_protos.scoring.contributions import centred, dimension_shares, relevance
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.readout import CHANGES
@@ -122,7 +122,7 @@ def readouts(page: Page, figures: dict[str, Any]) -> None:
 
 
 def _levels(page: Page, description: Description, joint: Mapping[str, np.ndarray]) -> None:
-    factors = description.factors[:_MOST_LEVEL_TABLES]
+    factors = [factor for factor, _ in spans(description.factors)][:_MOST_LEVEL_TABLES]
     cuts = [
         f"{f.name} at {', '.join(f'{cut:.3g}' for cut in f.cuts)} "
         f"{description.words(f.name)[1]}".strip()

@@ -8,7 +8,6 @@ from typing import ParamSpec
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.lib.stride_tricks import sliding_window_view
@@ -22,7 +21,6 @@ BLUE, ORANGE = "#2563a8", "#d9772b"
 _PITCH = "#0a8f6b"
 MOST_NAMES = 64  # more ticks or names than this can't be read
 _MOST_ROWS = 72  # of a heat map, which may grow downwards
-_MOST_POINTS = 1_500
 _STYLE = {
     "text.parse_math": False,  # a label such as $x$ is text
     "svg.fonttype": "none",  # the browser has fonts for every script
@@ -36,7 +34,7 @@ _STYLE = {
 }
 
 
-def _svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+def svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     @functools.wraps(draw)
     def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
         image = io.BytesIO()
@@ -48,7 +46,7 @@ def _svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     return render
 
 
-@_svg
+@svg
 def learning_curves(history: Sequence[Mapping[str, Mapping[str, float]]]) -> Figure:
     """One panel for each loss term, and one for accuracy."""
     names = list(dict.fromkeys(name for epoch in history for s in epoch.values() for name in s))
@@ -65,7 +63,7 @@ def learning_curves(history: Sequence[Mapping[str, Mapping[str, float]]]) -> Fig
     return figure
 
 
-@_svg
+@svg
 def heat_maps(
     tables: Mapping[str, tuple[np.ndarray, Sequence[str]]],
     rows: Sequence[str],
@@ -83,14 +81,14 @@ def heat_maps(
     for axes, (title, (values, columns)) in zip(panels, tables.items(), strict=True):
         image = axes.imshow(values, "RdBu", vmin=-limit, vmax=limit, aspect="auto")
         if 0 < len(columns) <= MOST_NAMES:
-            names = list(map(_short, columns))
+            names = list(map(short, columns))
             slant = 40 if len(names) <= 30 else 90
             axes.set_xticks(
                 range(len(names)), names, rotation=slant, ha="right", rotation_mode="anchor"
             )
         if len(rows) <= _MOST_ROWS and any(rows):
-            axes.set_yticks(range(len(rows)), [_short(row, 32) for row in rows])
-        axes.set(title=_short(title, 40), xlabel=axis_titles[0])
+            axes.set_yticks(range(len(rows)), [short(row, 32) for row in rows])
+        axes.set(title=short(title, 40), xlabel=axis_titles[0])
         axes.spines[:].set_visible(False)
         if sum(widths) <= 20 and len(rows) <= _MOST_ROWS:
             for (row, column), value in np.ndenumerate(values):
@@ -103,83 +101,7 @@ def heat_maps(
     return figure
 
 
-@_svg
-def around_prototypes(
-    names: Sequence[str],
-    embeddings: np.ndarray,
-    labels: np.ndarray,
-    prototypes: np.ndarray,
-    distances: np.ndarray,
-) -> Figure:
-    """The embeddings in a plane, beside their true distances."""
-    figure = Figure(figsize=(9.0, 4.4))
-    scatter, histogram = figure.subplots(1, 2, width_ratios=[3, 2])
-    if plane := own_plane(prototypes):
-        points, stars = embeddings[:, plane], prototypes[:, plane]
-        scatter.set(xlabel=f"dimension {plane[0] + 1}", ylabel=f"dimension {plane[1] + 1}")
-    else:
-        points, stars = on_a_circle(embeddings, prototypes)
-        scatter.set_axis_off()
-    _scatter(scatter, points, labels, stars, range(len(names)), names)
-    own = labels[:, None] == np.arange(distances.shape[1])
-    right, rival = distances[own], np.where(own, np.inf, distances).min(axis=1)
-    bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30).tolist()
-    histogram.hist(right, bins, color=BLUE, alpha=0.75, label="own class")
-    histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")
-    histogram.set(xlabel="distance in the full embedding", ylabel="clips")
-    histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
-    histogram.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
-    return figure
-
-
-def own_plane(prototypes: np.ndarray) -> list[int]:
-    """The first two dimensions of prototypes that differ in so few that someone has placed them."""
-    varied = np.flatnonzero(np.ptp(prototypes, axis=0)).tolist()
-    return varied[:2] if 2 <= len(varied) <= 3 else []
-
-
-def on_a_circle(embeddings: np.ndarray, prototypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both, in the linear view that puts the prototypes on a circle.
-
-    Principal components would pile most of a set of orthogonal prototypes into one heap.
-    """
-    angles = 2 * np.pi * np.arange(len(prototypes)) / len(prototypes)
-    centre = prototypes.mean(axis=0)
-    circle = np.stack([np.sin(angles), np.cos(angles)], axis=1)
-    view = np.linalg.lstsq(prototypes - centre, circle, rcond=1e-4)[0]
-    points = (embeddings - centre) @ view
-    if len(prototypes) == 2:  # two prototypes span a line; show the widest direction across it
-        line = (prototypes[0] - centre) / (np.linalg.norm(prototypes[0] - centre) + 1e-12)
-        rest = (embeddings - centre) - np.outer((embeddings - centre) @ line, line)
-        across = np.linalg.svd(rest, full_matrices=False)[2][0]
-        points[:, 0] = rest @ across * np.linalg.norm(view[:, 1])
-    return points, (prototypes - centre) @ view
-
-
-@_svg
-def leading_directions(
-    relevance: np.ndarray,
-    embeddings: np.ndarray,
-    labels: np.ndarray,
-    prototypes: np.ndarray,
-    names: Sequence[str],
-) -> Figure:
-    """A relevance matrix's eigenvalues, and the data on its two leading eigenvectors."""
-    values, vectors = np.linalg.eigh(relevance)
-    values, vectors = values[::-1].clip(0), vectors[:, ::-1]
-    view = (vectors * np.sqrt(values))[:, [0, min(1, len(values) - 1)]]
-    figure = Figure(figsize=(9.0, 4.2))
-    spectrum, scatter = figure.subplots(1, 2, width_ratios=[2, 3])
-    spectrum.bar(np.arange(1, len(values) + 1)[:MOST_NAMES], values[:MOST_NAMES], color=BLUE)
-    spectrum.set(xlabel="direction", ylabel="eigenvalue")
-    spectrum.xaxis.set_major_locator(MaxNLocator(integer=True))
-    owners = np.arange(len(prototypes)) // (len(prototypes) // len(names))
-    _scatter(scatter, embeddings @ view, labels, prototypes @ view, owners.tolist(), names)
-    scatter.set(xlabel="first direction", ylabel="second direction")
-    return figure
-
-
-@_svg
+@svg
 def intervals(rows: Mapping[str, tuple[float, float, float]], title: str) -> Figure:
     """A (low, estimate, high) interval for each name, against zero."""
     figure = Figure(figsize=(6.5, 1.0 + 0.32 * len(rows)))
@@ -188,12 +110,12 @@ def intervals(rows: Mapping[str, tuple[float, float, float]], title: str) -> Fig
     for row, (low, estimate, high) in enumerate(rows.values()):
         axes.plot([low, high], [row, row], color=BLUE)
         axes.plot(estimate, row, "o", color=BLUE)
-    axes.set_yticks(range(len(rows)), list(map(_short, rows)))
+    axes.set_yticks(range(len(rows)), list(map(short, rows)))
     axes.set(xlabel=title, ylim=(len(rows) - 0.5, -0.5))
     return figure
 
 
-@_svg
+@svg
 def curves(
     panels: Mapping[str, Mapping[str, Sequence[float]]], values: Sequence[str], name: str
 ) -> Figure:
@@ -202,13 +124,13 @@ def curves(
     for axes, title in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         for objective, scores in panels[title].items():
             axes.plot(scores, "o-", label=objective, markersize=4)
-        axes.set_xticks(range(len(values)), list(map(_short, values)))
+        axes.set_xticks(range(len(values)), list(map(short, values)))
         axes.set(xlabel=name, ylabel=title)
     axes.legend()
     return figure
 
 
-@_svg
+@svg
 def det_curve(false_alarms: np.ndarray, misses: np.ndarray, eer: float) -> Figure:
     """Misses against false alarms, both on the normal deviate's scale."""
     figure = Figure(figsize=(4.2, 4.0))
@@ -226,7 +148,7 @@ def det_curve(false_alarms: np.ndarray, misses: np.ndarray, eer: float) -> Figur
     return figure
 
 
-@_svg
+@svg
 def spectrogram(
     samples: np.ndarray,
     contour: tuple[np.ndarray, np.ndarray],
@@ -262,36 +184,6 @@ def spectrogram(
     return figure
 
 
-def _scatter(
-    axes: Axes,
-    points: np.ndarray,
-    labels: np.ndarray,
-    prototypes: np.ndarray,
-    owners: Sequence[int],
-    names: Sequence[str],
-) -> None:
-    palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
-    colours = palette(np.arange(len(names)) % palette.N)
-    every = slice(None, None, 1 + len(points) // _MOST_POINTS)
-    x, y = points[every].T
-    axes.scatter(x, y, s=14, c=colours[labels[every]], alpha=0.65, linewidths=0)
-    if len(prototypes) <= MOST_NAMES:
-        x, y = prototypes.T
-        axes.scatter(x, y, s=130, c=colours[list(owners)], marker="*", edgecolors="black")
-        room = np.ptp(np.vstack([points, prototypes]), axis=0).max() * np.array([0.25, 0.05])
-        near = (abs(prototypes[:, None] - prototypes) < room).all(axis=2)
-        if near.sum() > len(prototypes) and len(names) <= palette.N:  # the names would overprint
-            stars = [axes.scatter([], [], s=90, color=colour, marker="*") for colour in colours]
-            axes.legend(stars, [*map(_short, names)], loc="center left", bbox_to_anchor=(1, 0.5))
-        else:
-            for place, owner in zip(prototypes, owners, strict=True):
-                axes.annotate(
-                    _short(names[owner]), place, (0, 9), textcoords="offset points", ha="center"
-                )
-    axes.margins(0.1)
-    axes.set_aspect("equal", "datalim")
-
-
-def _short(text: str, most: int = 22) -> str:
+def short(text: str, most: int = 22) -> str:
     text = "".join(character if character.isprintable() else " " for character in text)
     return text if len(text) <= most else text[: most - 1] + "…"

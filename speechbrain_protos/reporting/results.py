@@ -28,6 +28,9 @@ def write_predictions(
     """With a recipe's `ids`, each row also has its id and its group. `more` are columns."""
     if for_comparing and (errors := scored.pair_errors()) is not None:
         more["pair_error"] = errors.tolist()
+    if scored.embedded is None or len(scored.embedded) == len(scored.clips):
+        order = slice(None) if scored.embedded is None else scored.embedded.argsort().numpy()
+        more |= {name: read[order].tolist() for name, (read, _) in scored.axes().items()}
     has_segments = any(clip.start or clip.end is not None for clip in scored.clips)
     columns = ["path", "label", "predicted", "probability", "correct"]
     columns += ["start", "end"] * has_segments + ["id", "group"] * bool(ids) + list(more)

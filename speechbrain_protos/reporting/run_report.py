@@ -10,7 +10,7 @@ from speechbrain_protos.corpora import Clip
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.heads import MetricHead
 from speechbrain_protos.model.measured import MEASURES
-from speechbrain_protos.reporting import plots, sections
+from speechbrain_protos.reporting import plots, scatter, sections
 from speechbrain_protos.reporting.factor_sections import factor_sections
 from speechbrain_protos.reporting.page import Page, Player
 from speechbrain_protos.scoring.scored import Scored
@@ -40,7 +40,8 @@ def write_report(
     sections.scores(page, results)
     sections.classes(page, test)
     sections.confusion(page, test)
-    if model.description.factors:
+    sections.layout(page, test)
+    if model.description.has_factors:
         factor_sections(page, model, results, train, test, joint)
     sections.robustness(page, results["robustness"])
     if results["history"]:
@@ -81,7 +82,7 @@ def _learnt_metric(
     figure = plots.heat_maps({"relevance matrix": (matrix, [])}, [""] * len(matrix), ".2f", titles)
     page.figure(figure, "The relevance matrix")
     prototypes = head.prototypes.numpy(force=True)
-    figure = plots.leading_directions(
+    figure = scatter.leading_directions(
         matrix, test.embeddings.numpy(), test.labels.numpy(), prototypes, names
     )
     page.figure(figure, "Eigenvalues, and the test clips on the two leading directions")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.errors import InputError, some
-from speechbrain_protos.reporting import plots
+from speechbrain_protos.reporting import plots, scatter
 from speechbrain_protos.reporting.page import Page, Player, percent
 from speechbrain_protos.scoring.scored import Scored
 
@@ -114,13 +114,75 @@ def embeddings(
     """`distances` are from each point to each class, and `stars` says what the `centres` are."""
     arrays = [tensor.numpy(force=True) for tensor in (points, labels, centres, distances)]
     view = f"in the linear view that puts {stars} (stars) on a circle"
-    if plots.own_plane(arrays[2]):
+    if scatter.own_plane(arrays[2]):
         view = f"on the dimensions in which {stars} (stars) differ"
     page.section(
         f"Embeddings around {stars}",
         f"Test clips, coloured by true class, {view}. The true distances are beside them.",
     )
-    page.figure(plots.around_prototypes(names, *arrays), "Embeddings and prototypes")
+    page.figure(scatter.around_prototypes(names, *arrays), "Embeddings and prototypes")
+
+
+def layout(page: Page, scored: Scored, figures: dict[str, Any] | None = None) -> None:
+    """The axes and the groups, if there are any. `figures` stand in for the axes' own scores."""
+    if axes := scored.axes():
+        page.section(
+            "The axes",
+            "Test clips where the model puts them, in your units, coloured by true class. A star "
+            "is the class's place in the layout, or its mean rating. The scores are against each "
+            "clip's own rating, or else its class's place. Concordance is r, lowered for any shift "
+            "or shrinkage.",
+        )
+        labels, factors = scored.embedded_labels.numpy(), {f.name: f for f in scored.factors}
+        read, places = {name: values for name, (values, _) in axes.items()}, {}
+        for name, (_, true) in axes.items():
+            rated = np.isfinite(true)
+            sums, counts = (
+                np.bincount(labels[rated], w, len(scored.names)) for w in (true[rated], None)
+            )
+            given = np.array(factors[name].values_for(scored.names), dtype=float)
+            places[name] = np.where(np.isnan(given), sums / np.where(counts, counts, np.nan), given)
+        page.figure(scatter.on_axes(read, places, labels, scored.names), "Test clips on the axes")
+        rows = [
+            [name, *(_number(row[key]) for key in ("r", "ccc", "rmse")), row["count"]]
+            for name, row in (figures or scored.axis_scores()).items()
+        ]
+        page.table(["axis", "r", "concordance", "RMSE", "clips"], rows)
+    if levels := scored.grouped():
+        page.section(
+            "The groups", "An answer is right at a level if it lies in the true class's group."
+        )
+        rows = [
+            [
+                name,
+                percent(row["accuracy"]),
+                row["mistakes_within"],
+                row["mistakes_across"],
+                row["count"],
+            ]
+            for name, row in ((name, level.scores()) for name, level in levels.items())
+        ]
+        page.table(["level", "accuracy", "mistakes within a group", "across groups", "clips"], rows)
+    for name, (groups, counts, _) in levels.items():
+        columns = [*groups, "(no group)"][: len(groups) + counts[:, -1].any()]
+        table = {name: (counts[:, : len(columns)], columns)}
+        page.figure(
+            plots.heat_maps(table, groups, ".0f", ("predicted", "true")), "Confusion of groups"
+        )
+
+
+def layout_in_words(results: dict[str, Any]) -> list[str]:
+    axes = [
+        f"The axis {name} has r {_number(row['r'])} and RMSE {_number(row['rmse'])}."
+        for name, row in results.get("axes", {}).items()
+        if row["count"]
+    ]
+    groups = results.get("groups", {}).items()
+    return axes + [f"The accuracy by {name} is {percent(row['accuracy'])}." for name, row in groups]
+
+
+def _number(value: float | None) -> str:
+    return "–" if value is None else f"{value:.2f}" if 0.1 <= abs(value) < 100 else f"{value:.3g}"
 
 
 def mistakes(page: Page, scored: Scored) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from speechbrain_protos.errors import some
 from speechbrain_protos.reporting.factor_sections import what_is_named
-from speechbrain_protos.reporting.sections import in_words
+from speechbrain_protos.reporting.sections import in_words, layout_in_words
 
 _WORTH_SAYING = 0.1  # below the overall accuracy
 
@@ -18,6 +18,7 @@ def summary(folder: Path, results: dict[str, Any]) -> str:
         lines.append(f"Untested, since no test clip has them: {some(sorted(untested))}.")
     if recalls[worst := min(recalls, key=recalls.__getitem__)] < accuracy - _WORTH_SAYING:
         lines.append(f"The weakest class is {worst}, with a recall of {recalls[worst]:.0%}.")
+    lines += layout_in_words(results)
     if "explanation" in results:
         lines.append(what_is_named(results))
     changed = results["robustness"]["accuracy"]

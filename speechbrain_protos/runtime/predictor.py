@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import cast
@@ -13,6 +13,7 @@ import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
 from speechbrain_protos.runtime.backend import Backend, Heard
+from speechbrain_protos.runtime.factors import read_axes
 from speechbrain_protos.runtime.listener import Excerpt, Listener, Sounds
 from speechbrain_protos.runtime.spec import ModelSpec
 
@@ -39,6 +40,7 @@ class Prediction:
     strangeness: float = 0.0  # the out-of-distribution score, which rejection goes by
     warning: str | None = None  # why the label may mean nothing
     duration: float | None = None  # of the whole recording; None in a timeline
+    axes: dict[str, float] = field(default_factory=dict)  # by name, in the layout's units
 
     @property
     def likeliest(self) -> str:
@@ -164,6 +166,7 @@ class Predictor:
         labels, (logits, distances) = self.spec.labels, self.backend.decide(heard.embeddings)
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities, ood = (odds / odds.sum(axis=1, keepdims=True)).tolist(), heard.ood.tolist()
+        axes = read_axes(self.spec.factors, heard.embeddings)
         return [
             Prediction(
                 label=UNKNOWN if ood[n] > self.threshold else labels[row.index(max(row))],
@@ -175,6 +178,7 @@ class Predictor:
                 start=spans[n][0],
                 end=spans[n][1],
                 strangeness=ood[n],
+                axes={name: float(values[n]) for name, values in axes.items()},
             )
             for n, row in enumerate(probabilities)
         ]

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from speechbrain_protos import __version__
 from speechbrain_protos.errors import InputError, check_format, first_line
 from speechbrain_protos.files import file_digest, read_json
+from speechbrain_protos.runtime.factors import Factor
 
 Stored = TypeVar("Stored", bound="ModelSpec")
 
@@ -87,6 +88,7 @@ class ModelSpec(BaseModel):
     window_seconds: float
     hearing: Hearing
     rejection: Rejection
+    factors: list[Factor] = []  # of the embedding's first dimensions, a layout's first
 
     @classmethod
     def read(cls: type[Stored], path: Path) -> Stored:

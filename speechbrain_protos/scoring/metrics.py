@@ -74,6 +74,25 @@ def by_class(guesses: Tensor, labels: Tensor, num_classes: int) -> list[dict[str
     ]
 
 
+def regression_scores(read: np.ndarray, true: np.ndarray) -> dict[str, float | None]:
+    """Pearson's r, the RMSE and Lin's concordance correlation, where `true` is not NaN.
+
+    >>> regression_scores(np.array([2.0, 4.0, 9.0]), np.array([1.0, 3.0, np.nan]))
+    {'count': 2, 'r': 1.0, 'rmse': 1.0, 'ccc': 0.6666666666666666}
+    """
+    read, true = read[np.isfinite(true)], true[np.isfinite(true)]
+    if not len(true):
+        return {"count": 0, "r": None, "rmse": None, "ccc": None}
+    covariance, squares = np.cov(read, true, bias=True)[0, 1], np.square(read - true).mean()
+    varies = np.ptp(read) > 0 and np.ptp(true) > 0
+    return {
+        "count": len(true),
+        "r": float(covariance / read.std() / true.std()) if varies else None,
+        "rmse": float(np.sqrt(squares)),
+        "ccc": float(2 * covariance / (2 * covariance + squares)) if varies else None,
+    }
+
+
 def class_means(embeddings: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     """[C, k], with zeros for a class that has no clips."""
     sums = embeddings.new_zeros(num_classes, embeddings.shape[1]).index_add_(0, labels, embeddings)

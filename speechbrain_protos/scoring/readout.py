@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.audio import SAMPLE_RATE, resample
-from speechbrain_protos.factors.coding import Factor, spans
 from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.folder import Model
+from speechbrain_protos.runtime.factors import Factor, spans
 from speechbrain_protos.scoring.contributions import dimension_shares, relevance
 from speechbrain_protos.scoring.scored import Scored
 
@@ -23,27 +23,28 @@ _RESPONSE_CLIPS, _RESPONSE_SECONDS = 24, 10
 
 
 def readouts(
-    factors: Sequence[Factor], usual: Mapping[str, Sequence[int]], split: Scored
+    usual: Mapping[str, Sequence[int]], split: Scored
 ) -> dict[str, dict[str, float | None]]:
     """For each learnt factor, how often it is read rightly, and guessed rightly from the class.
 
-    `usual` has each class's commonest level in training.
+    `usual` has each class's commonest level in training. An axis is also scored as a number.
     """
-    levels, labels = _levels(factors, split), split.embedded_labels.numpy()
+    levels, labels, axes = _levels(split), split.embedded_labels.numpy(), split.axis_scores()
     return {
         f.name: {
             "readout": agreement(f.read(split.embeddings[:, span].numpy()), levels[f.name]),
             "label_only": agreement(np.array(usual[f.name])[labels], levels[f.name]),
             "missing": int((levels[f.name] < 0).sum()),
+            **axes.get(f.name, {}),
         }
-        for f, span in spans(factors)
+        for f, span in spans(split.factors)
         if f.extremeness is None
     }
 
 
-def _levels(factors: Sequence[Factor], split: Scored) -> dict[str, np.ndarray]:
+def _levels(split: Scored) -> dict[str, np.ndarray]:
     codes = np.empty(0) if split.codes is None else split.codes.numpy()
-    return {factor.name: factor.read(codes[:, span]) for factor, span in spans(factors)}
+    return {factor.name: factor.read(codes[:, span]) for factor, span in spans(split.factors)}
 
 
 def factor_figures(
@@ -55,7 +56,7 @@ def factor_figures(
     if description.measures:  # what is measured can't be misread
         return {name: {"share": share} for name, share in shares.items()}
     seen, free = (network.class_part(split.embeddings).numpy() for split in (train, test))
-    trained, tested = (_levels(description.factors, split) for split in (train, test))
+    trained, tested = _levels(train), _levels(test)
     clips, backend = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], TorchBackend(network)
     moves = response(
         lambda wav: backend.hear([wav]).embeddings[0],
@@ -70,7 +71,7 @@ def factor_figures(
             "response": moves[name],
             "validation_readout": description.validation_readout.get(name, {}).get("readout"),
         }
-        for name, figures in readouts(description.factors, usual, test).items()
+        for name, figures in readouts(usual, test).items()
     }
 
 
@@ -145,7 +146,7 @@ def response(
             for w in wavs
         ]
     )
-    moves: dict[str, dict[str, float]] = {factor.name: {} for factor in factors}
+    moves: dict[str, dict[str, float]] = {factor.name: {} for factor, _ in spans(factors)}
     for factor, span in spans(factors):
         for index, change in enumerate(CHANGES):
             lowered, raised = (factor.read(pairs[:, index, side, span]) for side in (0, 1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,25 @@ from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import groups_of
+from speechbrain_protos.runtime.factors import Factor, layout_of, read_axes
 from speechbrain_protos.scoring import metrics
+
+
+class Grouped(NamedTuple):
+    """The answers at one level of a taxonomy, for the clips whose class is in a group there."""
+
+    groups: list[str]
+    counts: np.ndarray  # by true group and the answer's, with a last column for an answer in none
+    mistakes: int  # of class
+
+    def scores(self) -> dict[str, float | None]:
+        count, right = int(self.counts.sum()), int(self.counts.trace())
+        return {
+            "count": count,
+            "accuracy": right / count if count else None,
+            "mistakes_within": self.mistakes - (count - right),
+            "mistakes_across": count - right,
+        }
 
 
 @dataclass
@@ -32,13 +50,17 @@ class Scored:
     embedded: Tensor | None = None  # the rows that `embeddings` are of, if they are only a sample
     groups: np.ndarray | None = None  # a number for each speaker; by default from the clips
     indices: Sequence[int] = ()  # in a run's corpus
-    codes: Tensor | None = None  # the factors' targets, for the rows of `embeddings`
+    factors: Sequence[Factor] = ()  # of the embedding's first dimensions
+    codes: Tensor | None = None  # their targets, for the rows of `embeddings`
 
     def only(self, rows: Tensor) -> "Scored":
         """The rows where a mask is true."""
         clips = [clip for clip, kept in zip(self.clips, rows.tolist(), strict=True) if kept]
         columns = ("labels", "guesses", "confidence", "embeddings")
-        return replace(self, clips=clips, **{name: getattr(self, name)[rows] for name in columns})
+        kept = {name: getattr(self, name)[rows] for name in columns}
+        return replace(
+            self, clips=clips, codes=None if self.codes is None else self.codes[rows], **kept
+        )
 
     @property
     def embedded_labels(self) -> Tensor:
@@ -69,10 +91,36 @@ class Scored:
         rows = metrics.by_class(self.guesses, self.labels, len(self.names))
         return dict(zip(self.names, rows, strict=True))
 
+    def axes(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """What was read on each axis, and each clip's rating or else its class's coordinate."""
+        if self.codes is None:
+            return {}
+        read, true = (read_axes(self.factors, v.numpy()) for v in (self.embeddings, self.codes))
+        return {name: (read[name], true[name]) for name in read}
+
+    def axis_scores(self) -> dict[str, dict[str, float | None]]:
+        return {name: metrics.regression_scores(*values) for name, values in self.axes().items()}
+
+    def grouped(self) -> dict[str, Grouped]:
+        """For each of a layout's columns of groups."""
+        levels, labels, guesses = {}, self.labels.numpy(), self.guesses.numpy()
+        for factor in (factor for factor in layout_of(self.factors) if not factor.continuous):
+            own = factor.values_for(self.names)
+            groups = sorted({str(group) for group in own if group is not None})
+            number = np.array([-1 if group is None else groups.index(str(group)) for group in own])
+            counts = np.zeros((len(groups) + 1, len(groups) + 1), int)
+            np.add.at(counts, (number[labels], number[guesses]), 1)
+            mistakes = int(((number[labels] >= 0) & (labels != guesses)).sum())
+            levels[factor.name] = Grouped(groups, counts[:-1], mistakes)
+        return levels
+
     def results(self, prototypes: Tensor | None = None, **data: Any) -> dict[str, Any]:
         """What every `results.json` holds. `data` says more of the corpus."""
+        groups = {name: level.scores() for name, level in self.grouped().items()}
+        layout = {"axes": self.axis_scores(), "groups": groups}
         return {
             "test": self.scores(prototypes),
+            **{name: figures for name, figures in layout.items() if figures},
             "classes": self.by_class(),
             "data": {"labels": list(self.names), "test": len(self.clips), **data},
         }

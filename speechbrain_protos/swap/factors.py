@@ -1,19 +1,24 @@
-"""The factors of a swapped recipe's clips."""
+"""The factors of a swapped recipe's clips, and their places in a layout."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import torch
 from speechbrain import Stage
 from torch import Tensor
 from tqdm import tqdm
 
+from speechbrain_protos.corpora.table import column_name
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import FactorCoder, items_of
-from speechbrain_protos.factors.coding import spans
+from speechbrain_protos.factors.layout import Layout, class_codes, read_column
 from speechbrain_protos.own_code import measure_digest
+from speechbrain_protos.runtime.factors import Factor, Value, encode, spans
 from speechbrain_protos.scoring.readout import joint_probability
+from speechbrain_protos.swap.discover import numbered
 from speechbrain_protos.swap.objective import cache_folder
 from speechbrain_protos.swap.options import SwapOptions
 from speechbrain_protos.swap.splits import RecipeSplit, random_state_kept
@@ -75,3 +80,52 @@ class RecipeFactors(FactorCoder):
         if (values := self.store.get(key)) is None:
             self.store.put(key, values := np.array(super()._measure(names, samples)))
         return tuple(values.tolist())
+
+
+class RecipeLayout:
+    """Gives a batch its classes' places, and the ratings that the recipe's manifest has."""
+
+    def __init__(self, factors: list[Factor], names: list[str], device: torch.device):
+        self.factors, self.places = (
+            factors,
+            torch.tensor(class_codes(factors, names), device=device),
+        )
+
+    def codes(self, labels: Tensor, ids: list[Any] | None, split: RecipeSplit) -> Tensor:
+        places = self.places[labels]
+        if not (ids and any(_column(split, f.name) for f in self.factors if f.is_axis)):
+            return places
+        unrated: list[Value] = [None] * len(ids)
+        ratings = {
+            f.name: _ratings(split, ids, f.name) if f.is_axis else unrated for f in self.factors
+        }
+        rated = torch.tensor(encode(self.factors, ratings)).to(places.device, non_blocking=True)
+        return rated.where(rated.isfinite(), places)
+
+
+def read_layout(
+    source: Any, names: list[str], num_classes: int, train: RecipeSplit
+) -> list[Factor]:
+    """For the recipe's labels. If they have no `names`, the layout's rows go to them in order."""
+    layout, numbers = Layout(source), numbered(num_classes)
+    if not names and len(layout.places) != num_classes:
+        raise InputError(
+            "The recipe gives no class names, so the order is all that there is, but the layout "
+            f"has {len(layout.places)} rows for {num_classes} classes."
+        )
+    used = [name for name in names if name not in numbers] or list(layout.places)
+    factors = layout.factors(used, lambda name: _ratings(train, train.rows, name))
+    for factor in factors if not names else ():
+        factor.by_class = dict(zip(numbers, factor.values_for(used), strict=True))
+    return factors
+
+
+def _column(split: RecipeSplit, name: str) -> str | None:
+    first = next(iter(split.rows.values()), {})
+    return next((key for key in first if column_name(key) == name), None)
+
+
+def _ratings(split: RecipeSplit, ids: Iterable[Any], name: str) -> list[Value]:
+    key = _column(split, name) or ""
+    cells = [split.rows.get(clip, {}).get(key) for clip in ids]
+    return read_column(name, cells, [f"Clip {clip}" for clip in ids], numeric=True)

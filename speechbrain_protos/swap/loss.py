@@ -11,12 +11,14 @@ from torch.nn.functional import cross_entropy, normalize
 
 from speechbrain_protos.distributed import on_main, wrapped
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.factors.layout import class_codes, stretched
 from speechbrain_protos.files import digest
 from speechbrain_protos.losses.base import Terms
 from speechbrain_protos.losses.prototype import fixed_prototypes
 from speechbrain_protos.model.objectives import Shape
+from speechbrain_protos.runtime.factors import layout_of, spans
 from speechbrain_protos.swap import discover, objective
-from speechbrain_protos.swap.factors import RecipeFactors
+from speechbrain_protos.swap.factors import RecipeFactors, RecipeLayout, read_layout
 from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import TUNED_FROM, Record, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
@@ -39,6 +41,7 @@ class SwappedLoss:
         self.factors = RecipeFactors(options, rate) if objective.uses_factors(options) else None
         read = [name for name in OWN_PARTS if name in self.settings]
         self.own_parts = nn.ModuleList(filter(None, (getattr(options, name) for name in read)))
+        self.layout: RecipeLayout | None = None
         self.label_key = ""  # until the first batch
         self.loss: nn.Module | None = None
         self.is_added = options.objective in ADDED  # to the recipe's loss, or else in its place
@@ -92,8 +95,10 @@ class SwappedLoss:
             if "cosine_scale" in self.settings and self.record is None and not scale:
                 self._refuse_bare_cosines(heard, logits, labels, own)
             self._build(embeddings, logits, labels)
-        codes = self.factors.codes()[rows].to(scores.device) if self.factors else None
-        return Seen(ids and [ids[row] for row in rows.tolist()], labels, embeddings, logits, codes)
+        ids = ids and [ids[row] for row in rows.tolist()]
+        codes = [self.layout.codes(labels, ids, self.splits[stage])] if self.layout else []
+        codes += [self.factors.codes()[rows].to(scores.device)] if self.factors else []
+        return Seen(ids, labels, embeddings, logits, torch.cat(codes, dim=1) if codes else None)
 
     def terms(self, seen: Seen, training: bool) -> dict[str, Tensor]:
         """What is added to the recipe's loss, or replaces it, by name."""
@@ -134,8 +139,10 @@ class SwappedLoss:
         record = self.record
         record.num_classes, record.labels = shape.num_classes, record.labels or names
         if self.factors:
-            self.factors.factors = record.factors
-            shape = shape._replace(factor_dim=self.factors.dim)
+            self.factors.factors = [factor for factor, _ in spans(record.factors)]
+        if layout := layout_of(record.factors):
+            self.layout = RecipeLayout(layout, record.names, device)
+        shape = shape.with_factors(record.factors)
         if options.objective != NONE:
             weight = record.weight or options.weight
             self.loss = objective.make_loss(options, shape, record.prototypes, weight).to(device)
@@ -168,19 +175,26 @@ class SwappedLoss:
             num_classes=shape.num_classes,
             labels=list(shape.names),
         )
+        train, progress, layout = self.splits[sb.Stage.TRAIN], not self.brain.noprogressbar, []
+        if self.settings.get("layout"):
+            layout = read_layout(options.layout, record.labels, shape.num_classes, train)
         if self.factors:
-            train, progress = self.splits[sb.Stage.TRAIN], not self.brain.noprogressbar
             record.usual_levels = self.factors.fit_to(
                 train, self.label_key, shape.num_classes, progress
             )
             record.factors = self.factors.factors
-            shape = shape._replace(factor_dim=self.factors.dim)
-        rows = None
+        shape, rows = shape.with_factors([*layout, *record.factors]), None
         if "codebook" in self.settings:
             rows = objective.make_codebook(options, shape, reach)
         elif self.own_parts:
             rows = self._class_rows(objective.make_loss(options, shape, [], None), shape)
             rows = None if rows is None else rows[:, shape.factor_dim :]
+        if layout:
+            length = reach.length if rows is None else mean_length(rows)
+            layout = stretched(layout, length, reach.nonnegative)
+            record.factors = [*layout, *record.factors]
+            if rows is not None and options.is_tuned and reach.normalised:
+                rows = reach.beside(torch.tensor(class_codes(layout, record.names)), rows)
         if rows is not None:
             record.prototypes = rows.nan_to_num().tolist()
         if options.is_tuned:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from speechbrain_protos.config.settings import Settings, user_cache
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.files import code_digest
 from speechbrain_protos.losses import CenterLoss
 from speechbrain_protos.model.objectives import OBJECTIVES, Shape, class_prototypes, multiplier
@@ -46,6 +47,8 @@ def checked(options: SwapOptions) -> SwapOptions:
         if not isinstance(getattr(options, name), nn.Module | None):
             raise InputError(f"Your {name} must be a torch module, made with !new: in the YAML.")
     codebook_identity(options.codebook)  # reads it
+    if options.layout is not None:
+        Layout(options.layout)
     return options
 
 
@@ -84,6 +87,7 @@ def identity(options: SwapOptions, classifier: str) -> dict[str, Any]:
     values = dict(options) | {name: class_name(getattr(options, name)) for name in OWN_PARTS}
     values |= {"codebook": codebook_identity(options.codebook), "factors": list(options.factors)}
     values |= {"scale": "chosen", "weight": "chosen"} if options.is_tuned else {}
+    values["layout"] = options.layout and Layout(options.layout).identity
     own = {"objective": options.objective, "classifier": classifier}
     return own | {name: values[name] for name in reads(options)}
 
@@ -92,8 +96,8 @@ def make_loss(
     options: SwapOptions, shape: Shape, codebook: list[list[float]], weight: float | None
 ) -> nn.Module:
     changes = {"codebook": codebook or "auto", "scale": 1.0, "weight": weight}
-    if options.factor_weight is None and weight is None:
-        changes["factor_weight"] = 1.0  # at 1/k, a few dimensions among hundreds learn nothing
+    if options.factor_weight is None:  # at 1/k, a few dimensions among hundreds learn nothing
+        changes["factor_weight"] = 1.0 if weight is None else weight
     loss = plan_of(options, **changes).loss(shape)
     if isinstance(loss, CenterLoss) and loss is not options.loss:
         # Then it doesn't matter what the recipe's optimisers hold.

@@ -35,6 +35,8 @@ class SwapOptions(BaseModel):
     codebook: Any = "auto"
     """auto, orthogonal, jlt, simplex, spread, nonnegative, the folder of a model or run, or a .npy
     file; in YAML, also a mapping from class to row"""
+    layout: Any = None
+    """a table that places each class on named axes and in groups; in YAML, also a mapping"""
     scale: Annotated[Amount, Field(gt=0)] | Literal["sqrt_k"] = 1.0
     """the prototypes' length: a number, or sqrt_k; chosen for the recipe unless you give scale or
     weight, and otherwise 1"""
@@ -49,7 +51,7 @@ class SwapOptions(BaseModel):
     factor_levels: int = 3
     """how many levels a numeric factor is cut into; by default 3"""
     factor_weight: Amount | None = None
-    """on the factors' dimensions; by default weight if that is given, and otherwise 1"""
+    """on the dimensions of the factors and the layout; by default weight, or 1 if there is none"""
     audio_key: str = "sig"
     """the batch's key for the waveform, at the recipe's sample_rate or 16 kHz; by default sig"""
     cosine_scale: Amount | None = None
@@ -108,7 +110,9 @@ class SwapOptions(BaseModel):
     def flags(self) -> list[str] | None:
         """As the `swap` command takes them. None if only YAML can say them."""
         given = self.given()
-        if given.keys() & OWN_PARTS or not isinstance(self.codebook, str):
+        if given.keys() & OWN_PARTS or not all(
+            isinstance(v, str | float | int) for v in given.values()
+        ):
             return None
         return [str(part) for name, value in given.items() for part in (f"--{name}", value)]
 

@@ -12,12 +12,13 @@ from pydantic import BaseModel
 from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
 
 from speechbrain_protos.errors import InputError, differences, some
-from speechbrain_protos.factors.coding import Factor
+from speechbrain_protos.factors.layout import describe_layout
 from speechbrain_protos.files import read_versioned, write_json, write_text
 from speechbrain_protos.model.objectives import Shape, multiplier
 from speechbrain_protos.prototypes.by_name import describe_codebook
 from speechbrain_protos.prototypes.classes import is_built_in
-from speechbrain_protos.swap.discover import run_folder, save_folder, say
+from speechbrain_protos.runtime.factors import Factor, layout_of, spans
+from speechbrain_protos.swap.discover import numbered, run_folder, save_folder, say
 from speechbrain_protos.swap.options import NONE, SwapOptions
 from speechbrain_protos.swap.strength import Reach
 
@@ -35,11 +36,15 @@ class Record(BaseModel):
     first_batch: str | None = None  # a digest, which shows whether two runs started alike
     reach: Reach | None = None
     weight: float | None = None  # if the swap chose it
-    factors: list[Factor] = []
+    factors: list[Factor] = []  # a layout's first
     usual_levels: list[list[int]] = []  # for each factor, each class's commonest level in training
     num_classes: int = 0
     labels: list[str] = []  # empty if the recipe gave no names
     prototypes: list[list[float]] = []  # in the order of the recipe's labels
+
+    @property
+    def names(self) -> list[str]:
+        return self.labels or numbered(self.num_classes)
 
     def save(self, brain: sb.Brain) -> None:
         write_json(save_folder(brain) / RECORD, self.model_dump())
@@ -49,6 +54,11 @@ class Record(BaseModel):
         if self.weight and self.reach:
             chosen = self.reach.describe(self.weight, torch.tensor(self.prototypes))
             yield f"the strength was left to the swap, which chose {chosen}"
+        if layout := layout_of(self.factors):
+            yield f"the layout has {describe_layout(layout)}"
+        for axis, span in spans(layout, with_layout=True):
+            if axis.is_axis:
+                yield f"{axis.name} is {axis.mean:.4g} + {axis.std:.4g} × embedding[{span.start}]"
         if not self.prototypes or self.format < TUNED_FROM:
             return
         if not self.labels:
@@ -64,7 +74,12 @@ class Record(BaseModel):
             yield describe_codebook(options.codebook, self.labels, times)
 
     def refuse_changes(self, settings: dict[str, Any]) -> None:
-        unstored = {"objective": "prototypes", "prototypes": None, "loss": None}  # in early formats
+        unstored = {
+            "objective": "prototypes",
+            "prototypes": None,
+            "loss": None,
+            "layout": None,
+        }  # in early formats
         if changes := differences(unstored | self.settings, settings):
             raise InputError(
                 "This run was started with other swap settings. Choose another output_folder, or "

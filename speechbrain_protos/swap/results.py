@@ -17,10 +17,11 @@ from speechbrain_protos.files import atomic_file, read_versioned, write_json
 from speechbrain_protos.reporting import factor_sections, plots, sections
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
+from speechbrain_protos.runtime.factors import spans
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.readout import readouts
 from speechbrain_protos.scoring.scored import Scored
-from speechbrain_protos.swap.discover import hparam, numbered, run_folder
+from speechbrain_protos.swap.discover import hparam, run_folder
 from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.options import NONE
 from speechbrain_protos.swap.splits import RecipeSplit
@@ -89,9 +90,10 @@ class Results:
             "first_batch": record.first_batch,
             "history": [{key: e[key] for key in ("train", "valid")} for e in epochs.values()],
         }
-        if record.factors:
-            usual = dict(zip((f.name for f in record.factors), record.usual_levels, strict=True))
-            results["factors"] = readouts(record.factors, usual, scored)
+        if measured := [factor.name for factor, _ in spans(record.factors)]:
+            results["factors"] = readouts(
+                dict(zip(measured, record.usual_levels, strict=True)), scored
+            )
         if doubt := self._doubt():
             results["warning"] = doubt
         write_predictions(self.folder, scored, columns["ids"], for_comparing=True)
@@ -108,10 +110,10 @@ class Results:
     def _scored(self, columns: dict[str, Any], stage: sb.Stage) -> Scored:
         record, rate = self.swapped.record, hparam(self.brain, "sample_rate", 16_000)
         assert record
-        names = record.labels or numbered(record.num_classes)
+        names = record.names
         clips = _Clips(columns["ids"], columns["labels"], names, self.swapped.splits[stage], rate)
         fields = {name: column for name, column in columns.items() if name != "ids"}
-        return Scored(names, clips, groups=clips.groups(), **fields)
+        return Scored(names, clips, groups=clips.groups(), factors=record.factors, **fields)
 
     def _prototypes(self) -> torch.Tensor | None:
         rows = self.swapped.record and self.swapped.record.prototypes
@@ -152,6 +154,7 @@ class Results:
             page.figure(plots.learning_curves(results["history"]), "Learning curves")
         sections.classes(page, scored)
         sections.confusion(page, scored)
+        sections.layout(page, scored)
         if "factors" in results:
             factor_sections.readouts(page, results["factors"])
         if len(scored.names) <= plots.MOST_NAMES and scored.embeddings.isfinite().all():

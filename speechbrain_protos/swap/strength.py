@@ -51,6 +51,11 @@ class Reach(BaseModel):
             return float(f"{_CENTER / self.length**2:.3g}")
         return float(f"{_PULL / (mean_length(prototypes) or self.length) ** 2:.3g}")
 
+    def beside(self, places: Tensor, prototypes: Tensor) -> Tensor:
+        """Shortened, so that with a layout's `places` they have a normalised embedding's length."""
+        taken = places.nan_to_num().square().sum(dim=1, keepdim=True) / self.length**2
+        return prototypes * (1 - taken).clamp(min=0.25).sqrt()
+
     def describe(self, weight: float, prototypes: Tensor) -> str:
         kinds = ["normalised"] * self.normalised + ["nonnegative"] * self.nonnegative
         length = (

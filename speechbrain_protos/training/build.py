@@ -22,6 +22,7 @@ from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.objectives import Shape, class_prototypes
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.prototypes.by_name import describe_codebook
+from speechbrain_protos.runtime.factors import spans
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def build_learner(
     settings = plan.settings
     has_prosody = "prosody_branch" in plan.reads and settings.prosody_branch
     read = set(table.built_in) & set(READINGS) if has_prosody else set()
-    prosody = {factor.name: factor.width for factor in table.factors if factor.name in read}
+    prosody = {f.name: f.width for f, _ in spans(table.factors) if f.name in read}
     measures = plan.measures and plan.has_encoder
     if shape.class_dim < bool(prosody or measures or "codebook" in plan.reads):
         raise InputError(
@@ -97,7 +98,7 @@ def build_learner(
 
 
 def measured_factors(settings: Settings, table: FactorTable) -> MeasuredFactors:
-    factors = [factor.model_dump() for factor in table.factors]
+    factors = [factor.model_dump() for factor, _ in spans(table.factors)]
     return MeasuredFactors(factors, settings.fit_pitch_range)
 
 

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.batches import Examples
@@ -41,7 +41,15 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
         )
 
     vectors = Vectors(splits.train, scaled, data.labels, data.groups)
-    ridge, penalty, indices, embeddings = _solved(vectors, prototypes, data, run.settings)
+    ridge, penalty, indices, embeddings = _solved(
+        vectors, network.class_part(prototypes), data, run.settings
+    )
+    if (codes := run.factors.codes) is not None:
+        train = splits.train
+        ridge.sums = ridge.sums.placed(
+            lambda row: scaled(train[row]), data.labels[train], codes[train]
+        )
+        embeddings = pad(embeddings, (codes.shape[1], 0))  # nothing reads a layout's held-out part
     set_solution(network, ridge, penalty)
     network.head.calibrate(embeddings, data.labels[indices])
     valid = (

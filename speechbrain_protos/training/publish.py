@@ -82,7 +82,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         measured_factors=factors.built_in,
         profiles=factors.profiles,
         fit_pitch_range=run.settings.fit_pitch_range,
-        validation_readout=readout.readouts(factors.factors, factors.usual, valid) if valid else {},
+        validation_readout=readout.readouts(factors.usual, valid) if valid else {},
     )
 
 
@@ -105,7 +105,7 @@ def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
         ),
         "valid": trained.valid.scores(fixed) if trained.valid else None,
     }
-    if description.factors:
+    if description.has_factors:
         figures = readout.factor_figures(model, run.factors.usual, trained.train, trained.test)
         missing = run.factors.missing
         results["factors"] = {n: row | {"missing": missing[n]} for n, row in figures.items()}

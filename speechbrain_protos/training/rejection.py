@@ -55,7 +55,8 @@ def _novelty(trained: Trained, vectors: dict[int, Tensor], indices: list[int]) -
     rows = [vectors[index][None] for index in indices]
     if network.encoder.frozen and not examples.settings.trains_on_waveforms:
         rows += [examples.vectors(index)[1:] for index in indices]
-    centres = class_means(train.embeddings, train.labels, network.architecture.num_classes)
+    shape = network.architecture
+    centres = class_means(train.embeddings[:, shape.layout_dim :], train.labels, shape.num_classes)
     return Novelty.fit(torch.cat(rows)[:_MOST_ROWS], centres)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -21,12 +22,14 @@ from speechbrain_protos.data.segments import (
 from speechbrain_protos.distributed import device_of, gather, on_main, own_share, world_size
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, counted, some
+from speechbrain_protos.factors.layout import Layout, column_of, describe_layout, targets_of
 from speechbrain_protos.files import digest
 from speechbrain_protos.model.heads import Head, NamedHead
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
+from speechbrain_protos.runtime.factors import Factor, layout_of
 from speechbrain_protos.scoring.scored import Scored, answers
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.build import Learner, build_learner, initialise, measured_factors
@@ -85,17 +88,28 @@ class Run:
         """Its encoder, its factors and its sizes. A glass box's only encoder is its measures."""
         settings, train = self.settings, self.splits.train
         self.initial = WarmStart(settings.init_from) if settings.init_from else None
-        encoder = None
+        encoder, layout = None, self._layout()
         if self.plan.has_encoder:
             longest = max(self.segments[index].seconds for index in train)
             encoder = build_encoder(self.hparams, longest, self.shared, self.initial)
         self._values = factor_values(self.plan, self.segments) if self.plan.has_factors else {}
-        self.factors = FactorTable(self._values, self.data, train, self.plan)
+        self.factors = FactorTable(self._values, self.data, train, self.plan, layout)
         self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
-        sizes = self.data.names, self.encoder.dim, self.factors.dim
+        sizes = self.data.names, self.encoder.dim, self.factors.factors
         if self.initial:
             self.plan = self.initial.with_prototypes(self.plan, self.plan.shape(*sizes))
         self.shape = self.plan.shape(*sizes)
+
+    def _layout(self) -> list[Factor]:
+        layout, clips = list[Factor](), [self.data.clips[index] for index in self.splits.train]
+        if self.plan.has_layout:
+            ratings = partial(column_of, clips, numeric=True)
+            layout = Layout(self.settings.layout).factors(self.data.names, ratings)
+        elif self.initial:
+            self.plan, layout = self.initial.with_layout(self.plan, self.data.names)
+        if layout:
+            logger.info("The layout has %s.", describe_layout(layout))
+        return layout
 
     def _claim(self, other_test_clips: bool) -> None:
         self.contents = self._contents(self._values)
@@ -130,7 +144,7 @@ class Run:
     def codes(self) -> Tensor:
         """Every clip's named dimensions in a `named` model."""
         assert self.factors.codes is not None
-        return self.factors.codes.nan_to_num()
+        return self.factors.codes[:, self.shape.layout_dim :].nan_to_num()
 
     def cache(self, encoder: Encoder, views: Iterable[Segment] = ()) -> FeatureCache:
         """The encoder's features of every clip, and of `views`."""
@@ -170,7 +184,7 @@ class Run:
         learner = build_learner(self.plan, self.encoder, self.shape, self.factors, fit_loss)
         network = learner.network
         spared = 0 if settings.trains_on_waveforms and network.prosody else network.branch_dim
-        safe = network.architecture.factor_dim <= spared
+        safe = self.shape.factor_dim - self.shape.layout_dim <= spared
         if settings.views and self.plan.has_encoder and not safe:
             logger.info("Using no views: they would change the factors that the encoder must read.")
         return learner, self.examples(network.encoders, safe)
@@ -202,6 +216,7 @@ class Run:
             *answers(head, embeddings),
             embeddings,
             indices=indices,
+            factors=self.factors.factors,
             codes=None if self.factors.codes is None else self.factors.codes[indices],
         )
 
@@ -240,6 +255,9 @@ class Run:
             "background recordings": self.backgrounds and self.backgrounds.digest[:12],
             "processes": world_size(),
         }
+        if layout := layout_of(self.factors.factors):  # with the training clips' own ratings
+            clips = [data.clips[index] for index in self.splits.train]
+            contents["layout"] = digest(list(targets_of(layout, clips).items()))[:12]
         if self.plan.measures:  # they depend on whether `factors` was set at all
             contents["measures"] = ", ".join(self.factors.built_in)
         elif factor_values.keys() - self.factors.built_in:  # ours follow from the data

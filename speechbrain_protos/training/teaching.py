@@ -1,11 +1,13 @@
 """Adding classes or clips to a ridge model, without the recordings that it was trained on."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from speechbrain_protos.config.settings import user_cache
 from speechbrain_protos.corpora.splits import groups_of
@@ -14,7 +16,8 @@ from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.data.ridge_cv import Vectors
 from speechbrain_protos.data.segments import segments_of
 from speechbrain_protos.distributed import device_of
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, some
+from speechbrain_protos.factors.layout import Layout, targets_of
 from speechbrain_protos.files import check_writable
 from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
@@ -23,6 +26,9 @@ from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Ridge, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes
 from speechbrain_protos.reporting.card import taught_card
+from speechbrain_protos.runtime.factors import encode, layout_of
+
+logger = logging.getLogger(__name__)
 
 _COMPONENTS_A_CLASS = 10  # that rejection learns to find familiar
 
@@ -50,6 +56,7 @@ def teach(
     data: str | Path,
     output_folder: str | Path,
     *,
+    layout: str | Path | None = None,
     cache_folder: str | Path | None = None,
     keep_sums: bool = True,
     device: str | None = None,
@@ -60,6 +67,7 @@ def teach(
 
     The weights are those of a solve on the old and the new clips together, with the old model's
     penalty and standardisation. `settings` say how to read the data, such as `label_column`.
+    `layout` has a row for each new class of a model that has a layout.
     """
     source, output = folders.locate(model, with_sums=True), Path(output_folder)
     description = folders.read_description(source)
@@ -85,6 +93,11 @@ def teach(
     clips = [clip for clip in clips if clip.split != "test"]
     old = description.labels
     names = old + _new_labels(sorted({clip.label for clip in clips}), old)
+    places, new = layout_of(description.factors), names[len(old) :]
+    if layout is not None:
+        Layout(layout).added_to(places, old, new)
+    elif places and new:
+        logger.warning("The model's layout leaves %s free. --layout places them.", some(new))
     labels = torch.tensor([names.index(clip.label) for clip in clips])
     sounds = corpus.table.sounds(clips) if spec.find_sound else None
     segments = [
@@ -100,16 +113,24 @@ def teach(
     def raw(index: int) -> Tensor:
         return torch.cat([cache[segment] for segment in segments[index]])
 
-    everyone = range(len(clips))
+    everyone, before = range(len(clips)), description.architecture.layout_dim
     heard = torch.cat(
-        [network.head(network.projection(raw(i)[:1])[0]).softmax(1) for i in everyone]
+        [
+            network.head(pad(network.projection(raw(i)[:1])[0], (before, 0))).softmax(1)
+            for i in everyone
+        ]
     )
     vectors = Vectors(
         everyone, lambda i: network.projection.scaled(raw(i)), labels, groups_of(clips)
     )
-    prototypes = more_prototypes(network.prototypes, len(names) - len(old))
+    prototypes = more_prototypes(network.class_part(network.prototypes), len(new))
+    sums = sums.joined(vectors.batches(), len(names))
+    if places:
+        sums = sums.placed(
+            vectors.of, labels, torch.tensor(encode(places, targets_of(places, clips)))
+        )
     ridge = Ridge(
-        sums.joined(vectors.batches(), len(names)),
+        sums,
         prototypes,
         spec.balance,
         1 + spec.views,
@@ -161,7 +182,7 @@ def _grow(
     shape, added = description.architecture, len(names) - len(description.labels)
     description.labels, shape.num_classes = names, len(names)
     temperature, network.head = network.head.temperature, LinearHead(shape)
-    network.head.temperature, network.prototypes = temperature, ridge.prototypes.float()
+    network.head.temperature, network.prototypes = temperature, torch.zeros(len(names), shape.dim)
     set_solution(network, ridge, description.ridge.penalty)
     if network.novelty is None:  # it had too few clips to reject anything
         return

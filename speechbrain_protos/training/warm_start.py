@@ -6,11 +6,12 @@ from typing import Any
 from torch import Tensor
 
 from speechbrain_protos.encoders.base import Encoder
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.model.folder import locate, read_description, read_weights, stored_encoder
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.objectives import Shape
 from speechbrain_protos.model.plan import Plan
+from speechbrain_protos.runtime.factors import Factor, layout_of
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,19 @@ class WarmStart:
             raise InputError(f"The weights of init_from, a {spec.name}, do not fit your encoder.")
         encoder.pretrained = True
         return encoder
+
+    def with_layout(self, plan: Plan, names: list[str]) -> tuple[Plan, list[Factor]]:
+        """The model's layout for the classes that remain, and a plan that has room for it."""
+        layout = layout_of(self.description.factors)
+        if not (plan.takes_layout and layout):
+            return plan, []
+        if new := [name for name in names if name not in self.description.labels]:
+            logger.warning("The model's layout leaves %s free. --layout places them.", some(new))
+        kept = [
+            f.model_copy(update={"by_class": {n: (f.by_class or {}).get(n) for n in names}})
+            for f in layout
+        ]
+        return Plan(plan.settings.model_copy(update={"layout": self.source})), kept
 
     def with_prototypes(self, plan: Plan, shape: Shape) -> Plan:
         """The plan with the model's prototypes as its codebook, unless it asks for others."""

@@ -1,19 +1,22 @@
-"""A factor's values as levels, and as the codes that the embedding should hold."""
+"""The embedding's named dimensions: from a value to their target, and back.
+
+A factor has its value for a clip from a measure or a manifest, or, as a layout's column, by class.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from speechbrain_protos.corpora.table import parse_number
 from speechbrain_protos.errors import InputError
 
 Value = float | str | None
 """A measurement, a category, or missing (None or NaN)."""
 
-MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}  # in a column of numbers
+# The columns of `predict` and of predictions.csv, beside which each axis gets one.
+RESERVED = {"path", "label", "probability", "start", "end", "distance", "rejected"}
+RESERVED |= {"predicted", "correct", "id", "group"}
 _FARTHEST = 3.0  # standard deviations; one wild measurement must not decide an answer
 _SMALLEST = 1e-3  # of a value whose logarithm is taken
 _LEVEL_NAMES = {
@@ -43,6 +46,8 @@ class Factor(BaseModel):
     # The second lets a medium value count for a class.
     extremeness: float | None = None
     log: bool = False  # then `mean` and `std` are of the logarithm
+    by_class: dict[str, float | str | None] | None = None  # in a layout; None leaves a class free
+    length: float = 1.0  # of a level's code
 
     @classmethod
     def fit(
@@ -91,6 +96,25 @@ class Factor(BaseModel):
         factor.extremeness = float(np.nanmean(np.abs(factor.scores(values))))
         return factor
 
+    def stretched(self, length: float, nonnegative: bool) -> "Factor":
+        """With codes of about this length, and an axis's above 0 if the embedding must be."""
+        if not self.continuous:
+            return self.model_copy(update={"length": length})
+        places = [value for value in (self.by_class or {}).values() if isinstance(value, float)]
+        origin = min([self.mean - 2 * self.std, *places]) if nonnegative else self.mean
+        return self.model_copy(update={"mean": origin, "std": self.std / length})
+
+    @property
+    def is_axis(self) -> bool:
+        """Whether the model learns it as one number, which it gives under the factor's name."""
+        return self.continuous and self.extremeness is None and self.name not in RESERVED
+
+    def values_for(self, labels: Sequence[str], ratings: Sequence[Value] = ()) -> list[Value]:
+        """Each clip's own rating, or else its class's place in the layout."""
+        places = self.by_class or {}
+        pairs = zip(labels, ratings or [None] * len(labels), strict=True)
+        return [places.get(label) if rating is None else rating for label, rating in pairs]
+
     @property
     def width(self) -> int:
         return len(self.dimension_names)
@@ -120,7 +144,9 @@ class Factor(BaseModel):
         elif self.continuous:
             codes = (np.array(values, dtype=float)[:, None] - self.mean) / self.std
         else:
-            codes = np.eye(self.width)[levels]
+            codes = self.length * (levels[:, None] == np.arange(self.width))
+            if self.by_class:  # a group that `teach` has added is none of those with a dimension
+                levels = np.array([-(value is None) for value in values])
         return np.where(levels[:, None] < 0, np.nan, codes)
 
     def level_codes(self) -> np.ndarray:
@@ -130,9 +156,13 @@ class Factor(BaseModel):
     def read(self, dimensions: np.ndarray) -> np.ndarray:
         """The level that this factor's embedding dimensions, [N, width], stand for."""
         if self.continuous:
-            values = dimensions[:, 0] * self.std + self.mean
-            return self.level_of((np.exp(values) if self.log else values).tolist())
+            return self.level_of(self.values_in(dimensions).tolist())
         return np.where(np.isnan(dimensions[:, 0]), -1, dimensions.argmax(axis=1))
+
+    def values_in(self, dimensions: np.ndarray) -> np.ndarray:
+        """The numbers that a continuous factor's dimensions stand for, in its own units."""
+        values = dimensions[:, 0].astype(float) * self.std + self.mean
+        return np.exp(values) if self.log else values
 
     def scores(self, values: Sequence[Value]) -> np.ndarray:
         """How many standard deviations each value lies above the training clips' mean."""
@@ -141,36 +171,6 @@ class Factor(BaseModel):
     def _scaled(self, values: Sequence[Value]) -> np.ndarray:
         numbers = np.array(values, dtype=float)
         return np.log(numbers.clip(min=_SMALLEST)) if self.log else numbers
-
-
-def read_column(
-    name: str, cells: Sequence[Any], rows: Sequence[str], numeric: bool | None = None
-) -> list[Value]:
-    """Numbers, or categories if most cells are words. `rows` says where each cell stands.
-
-    >>> read_column("size", ["1,5", "n/a", 2], "abc"), read_column("sex", ["F", ""], "ab")
-    ([1.5, None, 2.0], ['F', None])
-    """
-    texts = ["" if cell is None else str(cell).strip() for cell in cells]
-    numbers: list[Value] = []
-    words = []
-    for row, cell, text in zip(rows, cells, texts, strict=True):
-        try:
-            if isinstance(cell, int | float):
-                numbers.append(float(cell) if math.isfinite(cell) else None)
-            else:  # documents write a minus sign, where a keyboard has a hyphen
-                is_empty = text.casefold() in MISSING
-                numbers.append(None if is_empty else parse_number(text.replace("−", "-")))
-        except ValueError:
-            words.append(f"{row}: {text!r}")
-    if numeric is None:
-        numeric = len(words) <= sum(number is not None for number in numbers)
-    if numeric and words:
-        raise InputError(
-            f"{words[0]} is not a number, but other cells of the column {name} are. Mend the "
-            "cell, or leave it empty."
-        )
-    return numbers if numeric else [text or None for text in texts]
 
 
 def encode(factors: Sequence[Factor], values: Mapping[str, Sequence[Value]]) -> np.ndarray:
@@ -182,12 +182,23 @@ def varies(values: Sequence[Value]) -> bool:
     return len({value for value in values if not _missing(value)}) > 1
 
 
-def spans(factors: Sequence[Factor]) -> Iterator[tuple[Factor, slice]]:
-    """Each factor, with its dimensions of the embedding."""
+def spans(factors: Sequence[Factor], with_layout: bool = False) -> Iterator[tuple[Factor, slice]]:
+    """Each factor with its dimensions. A layout's come first, and the classifier ignores them."""
     first = 0
     for factor in factors:
-        yield factor, slice(first, first + factor.width)
+        if with_layout or factor.by_class is None:
+            yield factor, slice(first, first + factor.width)
         first += factor.width
+
+
+def layout_of(factors: Sequence[Factor]) -> list[Factor]:
+    return [factor for factor in factors if factor.by_class is not None]
+
+
+def read_axes(factors: Sequence[Factor], embeddings: np.ndarray) -> dict[str, np.ndarray]:
+    """Each axis's value for each embedding, in the user's units."""
+    parts = spans(factors, with_layout=True)
+    return {f.name: f.values_in(embeddings[:, span]) for f, span in parts if f.is_axis}
 
 
 def dimension_names(factors: Sequence[Factor], dim: int) -> list[str]:

@@ -1,0 +1,240 @@
+"""Targets that a person typed: a manifest's column, by clip, and a layout, by class."""
+
+import logging
+import math
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.table import NoHeader, Row, column_name, parse_number, read_rows
+from speechbrain_protos.errors import InputError, some
+from speechbrain_protos.files import digest
+from speechbrain_protos.runtime.factors import RESERVED, Factor, Value, encode, varies
+
+logger = logging.getLogger(__name__)
+
+_MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}  # in a column of numbers
+
+Ratings = Callable[[str], list[Value]]
+"""From an axis's name to the training clips' own ratings on it."""
+
+
+def read_column(
+    name: str, cells: Sequence[Any], rows: Sequence[str], numeric: bool | None = None
+) -> list[Value]:
+    """Numbers, or categories if most cells are words. `rows` says where each cell stands.
+
+    >>> read_column("size", ["1,5", "n/a", 2], "abc"), read_column("sex", ["F", ""], "ab")
+    ([1.5, None, 2.0], ['F', None])
+    """
+    texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    numbers: list[Value] = []
+    words = []
+    for row, cell, text in zip(rows, cells, texts, strict=True):
+        try:
+            if isinstance(cell, int | float):
+                numbers.append(float(cell) if math.isfinite(cell) else None)
+            else:  # documents write a minus sign, where a keyboard has a hyphen
+                is_empty = text.casefold() in _MISSING
+                numbers.append(None if is_empty else parse_number(text.replace("−", "-")))
+        except ValueError:
+            words.append(f"{row}: {text!r}")
+    if numeric is None:
+        numeric = len(words) <= sum(number is not None for number in numbers)
+    if numeric and words:
+        raise InputError(
+            f"{words[0]} is not a number, but other cells of the column {name} are. Mend the "
+            "cell, or leave it empty."
+        )
+    return numbers if numeric else [text or None for text in texts]
+
+
+def column_of(clips: Sequence[Clip], name: str, numeric: bool | None = None) -> list[Value]:
+    cells = [clip.columns.get(name) for clip in clips]
+    return read_column(name, cells, [clip.row for clip in clips], numeric)
+
+
+def targets_of(factors: Sequence[Factor], clips: Sequence[Clip]) -> dict[str, list[Value]]:
+    """Each clip's value of each factor, as far as its manifest or its class tells."""
+    labels = [clip.label for clip in clips]
+    return {
+        f.name: f.values_for(labels, column_of(clips, f.name, True) if f.is_axis else ())
+        for f in factors
+    }
+
+
+class Layout:
+    """A table with a row for each class. Columns of numbers are axes, and the others groups.
+
+    >>> layout = Layout({"sad": {"mood": "low", "arousal": 1}, "angry": {"arousal": 5}})
+    >>> [(factor.name, factor.by_class) for factor in layout.factors(["angry", "sad"])]
+    [('arousal', {'angry': 5.0, 'sad': 1.0}), ('mood', {'angry': None, 'sad': 'low'})]
+    """
+
+    def __init__(self, source: str | PathLike | Mapping[Any, Mapping[str, Any]]):
+        self.name = Path(source).name if isinstance(source, str | PathLike) else "The layout"
+        self.places: dict[str, str] = {}  # where each label's row stands
+        rows, folded = _rows(source), dict[str, str]()
+        for place, cells in rows:
+            if cells.get(""):
+                raise InputError(
+                    f"{place} has a cell, {cells['']!r}, under no column's name. With decimal "
+                    "commas, separate the cells by semicolons."
+                )
+            if not (label := unicodedata.normalize("NFC", cells["label"])):
+                raise InputError(f"{place} has no label.")
+            if (first := folded.setdefault(label.casefold(), place)) != place:
+                raise InputError(f"{place} gives {label!r} a second time, after {first}.")
+            self.places[label] = place
+        names = dict.fromkeys(n for _, cells in rows for n in cells if n not in ("", "label"))
+        if not names:
+            raise InputError(f"{self.name} needs a row for each class, and a column beside label.")
+        self.cells = {name: [cells.get(name) for _, cells in rows] for name in names}
+        self.columns = {name: self._column(name) for name in names}
+        if taken := [name for name in names if self._is_axis(name) and name in RESERVED]:
+            raise InputError(
+                f"{self.name}: rename the axis {taken[0]!r}. Each axis becomes a column of the "
+                "predictions, which already have one of that name."
+            )
+
+    @property
+    def identity(self) -> str:
+        return digest(list(self.columns.items()))[:12]
+
+    def as_mapping(self) -> dict[str, dict[str, Value]]:
+        """As a YAML file gives it."""
+        return {c: {n: column[c] for n, column in self.columns.items()} for c in self.places}
+
+    def factors(self, names: Sequence[str], ratings: Ratings = lambda name: []) -> list[Factor]:
+        """The axes and then the groups, for these classes."""
+        rows, factors = self._rows_of(names, needed=names), []
+        for name in sorted(self.columns, key=lambda name: not self._is_axis(name)):
+            by_class = {label: self.columns[name][row] for label, row in rows.items()}
+            given = [value for value in by_class.values() if value is not None]
+            if self._is_axis(name):
+                factor = self._axis(name, given, [r for r in ratings(name) if r is not None])
+            else:
+                factor = Factor(name=name, levels=sorted(map(str, set(given))))
+            factors.append(factor.model_copy(update={"by_class": by_class}))
+        return factors
+
+    def added_to(self, factors: Sequence[Factor], old: Sequence[str], new: Sequence[str]) -> None:
+        """Give a trained model's layout the rows of its new classes."""
+        known = {factor.name: factor for factor in factors}
+        if others := [name for name in self.columns if name not in known]:
+            has = f"only {some(known)}" if known else "no layout"
+            raise InputError(f"{self.name} has the column {others[0]!r}, and the model has {has}.")
+        rows = self._rows_of([*old, *new], needed=new)
+        for name in self.columns:
+            factor, by_class = known[name], known[name].by_class
+            assert by_class is not None
+            values = self._column(name, factor.continuous, list(by_class.values()))
+            for label, row in rows.items():
+                if label in old and values[row] != by_class.get(label):
+                    raise InputError(
+                        f"{self.places[row]} changes the {name} of a class that the model has. "
+                        "Leave the row out, or train anew."
+                    )
+                by_class[label] = values[row]
+
+    def _column(
+        self, name: str, numeric: bool | None = None, spelt: Sequence[Value] = ()
+    ) -> dict[str, Value]:
+        """By label. Groups that differ only in letter case are one, under its first spelling."""
+        values = read_column(name, self.cells[name], list(self.places.values()), numeric)
+        first = {str(value).casefold(): value for value in reversed([*spelt, *values]) if value}
+        values = [first[v.casefold()] if isinstance(v, str) else v for v in values]
+        return dict(zip(self.places, values, strict=True))
+
+    def _is_axis(self, name: str) -> bool:
+        return not any(isinstance(value, str) for value in self.columns[name].values())
+
+    def _rows_of(self, names: Sequence[str], needed: Sequence[str]) -> dict[str, str]:
+        """For each class, the label of its row, which may differ in letter case."""
+        folded = {label.casefold(): label for label in self.places}
+        rows = {name: folded[name.casefold()] for name in names if name.casefold() in folded}
+        lacking = [name for name in needed if name not in rows]
+        if spare := [label for label in self.places if label not in rows.values()]:
+            advice = f"These have no row: {some(lacking)}." if lacking else "Remove the row."
+            raise InputError(
+                f"{self.places[spare[0]]}: the data has no class {spare[0]!r}. {advice}"
+            )
+        if lacking:
+            raise InputError(
+                f"{self.name} has no row for {some(lacking)}. To leave a class free, give it a row "
+                "with empty cells."
+            )
+        return rows
+
+    def _axis(self, name: str, places: list[Any], ratings: list[Any]) -> Factor:
+        """Its scale follows from the layout where it can, so that runs on other data share it."""
+        if not (varies(places) or varies(ratings)):
+            raise InputError(
+                f"{self.name}: the axis {name!r} has {'only one' if places else 'no'} value. Place "
+                "at least two classes apart on it, or remove the column."
+            )
+        if ratings and varies(places):
+            span, middle = np.ptp(places), (min(places) + max(places)) / 2
+            if abs(np.mean(ratings) - middle) > 0.75 * span or np.std(ratings) > 2 * span:
+                raise InputError(
+                    f"{self.name}: the axis {name!r} runs from {min(places):g} to {max(places):g}, "
+                    f"and the manifest's column of that name from {min(ratings):g} to "
+                    f"{max(ratings):g}. Give them one scale, or rename one of them."
+                )
+        if ratings:
+            logger.info("%s: %d training clips have a rating of their own.", name, len(ratings))
+        return Factor.fit(name, places if varies(places) else ratings, 3, continuous=True)
+
+
+def class_codes(factors: Sequence[Factor], names: Sequence[str]) -> np.ndarray:
+    """Each class's place, [C, the layout's dimensions], with NaN where it is free."""
+    return encode(factors, {f.name: f.values_for(names) for f in factors})
+
+
+def stretched(factors: Sequence[Factor], length: float, nonnegative: bool) -> list[Factor]:
+    """For an embedding that is someone else's: half as long, in all, as its class prototypes."""
+    return [f.stretched(length / 2 / math.sqrt(len(factors)), nonnegative) for f in factors]
+
+
+def check_room(layout: Sequence[Factor], class_dim: int) -> None:
+    """`class_dim` is what the layout leaves of the embedding."""
+    if layout and class_dim < 2:
+        parts = ", ".join(f"{factor.width} for {factor.name}" for factor in layout)
+        raise InputError(
+            f"The layout takes {sum(f.width for f in layout)} dimensions ({parts}), and the "
+            f"classes need 2 more. Raise the embedding size by at least {2 - class_dim}, or remove "
+            "a column."
+        )
+
+
+def describe_layout(factors: Sequence[Factor]) -> str:
+    axes = [f"the axis {f.name}" for f in factors if f.continuous]
+    groups = [f"{f.name}, with the groups {some(f.levels, 5)}" for f in factors if not f.continuous]
+    return "; ".join(axes + groups)
+
+
+def _rows(source: Any) -> list[Row]:
+    if isinstance(source, Mapping) and all(isinstance(r or {}, Mapping) for r in source.values()):
+        return [
+            (
+                f"The layout's row {label!r}",
+                {column_name(str(k)): v for k, v in (row or {}).items()} | {"label": str(label)},
+            )
+            for label, row in source.items()
+        ]
+    if not isinstance(source, str | PathLike):
+        raise InputError("A layout is a file, or a mapping such as {sad: {arousal: 1}, ...}.")
+    if not (path := Path(source).expanduser()).is_file():
+        raise InputError(f"The layout {path} does not exist.")
+    try:
+        rows = read_rows(path, ["label"])
+    except NoHeader:
+        rows = [("", {})]
+    if not all("label" in cells for _, cells in rows):
+        raise InputError(f"{path} needs a header with the column label, and an axis or a group.")
+    return rows

@@ -1,0 +1,152 @@
+"""The figures that show embeddings as points."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from speechbrain_protos.reporting.plots import BLUE, MOST_NAMES, ORANGE, short, svg
+
+_MOST_POINTS, _MOST_PANELS = 1_500, 3
+
+
+@svg
+def around_prototypes(
+    names: Sequence[str],
+    embeddings: np.ndarray,
+    labels: np.ndarray,
+    prototypes: np.ndarray,
+    distances: np.ndarray,
+) -> Figure:
+    """The embeddings in a plane, beside their true distances."""
+    figure = Figure(figsize=(9.0, 4.4))
+    scatter, histogram = figure.subplots(1, 2, width_ratios=[3, 2])
+    if plane := own_plane(prototypes):
+        points, stars = embeddings[:, plane], prototypes[:, plane]
+        scatter.set(xlabel=f"dimension {plane[0] + 1}", ylabel=f"dimension {plane[1] + 1}")
+    else:
+        points, stars = on_a_circle(embeddings, prototypes)
+        scatter.set_axis_off()
+    _scatter(scatter, points, labels, stars, range(len(names)), names)
+    own = labels[:, None] == np.arange(distances.shape[1])
+    right, rival = distances[own], np.where(own, np.inf, distances).min(axis=1)
+    bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30).tolist()
+    histogram.hist(right, bins, color=BLUE, alpha=0.75, label="own class")
+    histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")
+    histogram.set(xlabel="distance in the full embedding", ylabel="clips")
+    histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
+    histogram.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return figure
+
+
+def own_plane(prototypes: np.ndarray) -> list[int]:
+    """The first two dimensions of prototypes that differ in so few that someone has placed them."""
+    varied = np.flatnonzero(np.ptp(prototypes, axis=0)).tolist()
+    return varied[:2] if 2 <= len(varied) <= 3 else []
+
+
+def on_a_circle(embeddings: np.ndarray, prototypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both, in the linear view that puts the prototypes on a circle.
+
+    Principal components would pile most of a set of orthogonal prototypes into one heap.
+    """
+    angles = 2 * np.pi * np.arange(len(prototypes)) / len(prototypes)
+    centre = prototypes.mean(axis=0)
+    circle = np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    view = np.linalg.lstsq(prototypes - centre, circle, rcond=1e-4)[0]
+    points = (embeddings - centre) @ view
+    if len(prototypes) == 2:  # two prototypes span a line; show the widest direction across it
+        line = (prototypes[0] - centre) / (np.linalg.norm(prototypes[0] - centre) + 1e-12)
+        rest = (embeddings - centre) - np.outer((embeddings - centre) @ line, line)
+        across = np.linalg.svd(rest, full_matrices=False)[2][0]
+        points[:, 0] = rest @ across * np.linalg.norm(view[:, 1])
+    return points, (prototypes - centre) @ view
+
+
+@svg
+def leading_directions(
+    relevance: np.ndarray,
+    embeddings: np.ndarray,
+    labels: np.ndarray,
+    prototypes: np.ndarray,
+    names: Sequence[str],
+) -> Figure:
+    """A relevance matrix's eigenvalues, and the data on its two leading eigenvectors."""
+    values, vectors = np.linalg.eigh(relevance)
+    values, vectors = values[::-1].clip(0), vectors[:, ::-1]
+    view = (vectors * np.sqrt(values))[:, [0, min(1, len(values) - 1)]]
+    figure = Figure(figsize=(9.0, 4.2))
+    spectrum, scatter = figure.subplots(1, 2, width_ratios=[2, 3])
+    spectrum.bar(np.arange(1, len(values) + 1)[:MOST_NAMES], values[:MOST_NAMES], color=BLUE)
+    spectrum.set(xlabel="direction", ylabel="eigenvalue")
+    spectrum.xaxis.set_major_locator(MaxNLocator(integer=True))
+    owners = np.arange(len(prototypes)) // (len(prototypes) // len(names))
+    _scatter(scatter, embeddings @ view, labels, prototypes @ view, owners.tolist(), names)
+    scatter.set(xlabel="first direction", ylabel="second direction")
+    return figure
+
+
+@svg
+def on_axes(
+    read: Mapping[str, np.ndarray],
+    places: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    names: Sequence[str],
+) -> Figure:
+    """Clips on each pair of axes, with a star for each class. A single axis has a row a class."""
+    if len(read) == 1:
+        jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(labels))
+        read, places = {**read, "": labels + jitter}, {**places, "": np.arange(len(names))}
+    axes = list(read)
+    # With more axes than can be paired every way, each is shown at least once.
+    pairs = list(
+        combinations(axes, 2)
+        if len(axes) <= 3
+        else zip(axes[::2], [*axes[1::2], axes[0]], strict=False)
+    )
+    rows, columns = -(-len(pairs) // _MOST_PANELS), min(len(pairs), _MOST_PANELS)
+    figure = Figure(figsize=(min(9.5, 6.0 * columns), rows * (4.6 if columns == 1 else 3.4)))
+    for number, pair in enumerate(pairs, 1):
+        panel = figure.add_subplot(rows, columns, number)
+        points, stars = (np.stack([of[name] for name in pair], axis=1) for of in (read, places))
+        _scatter(panel, points, labels, stars, range(len(names)), names)
+        panel.set(xlabel=short(pair[0], 40), ylabel=short(pair[1], 40), aspect="auto")
+        if not pair[1]:
+            panel.set_yticks([])
+    return figure
+
+
+def _scatter(
+    axes: Axes,
+    points: np.ndarray,
+    labels: np.ndarray,
+    prototypes: np.ndarray,
+    owners: Sequence[int],
+    names: Sequence[str],
+) -> None:
+    palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
+    colours = palette(np.arange(len(names)) % palette.N)
+    every = slice(None, None, 1 + len(points) // _MOST_POINTS)
+    x, y = points[every].T
+    axes.scatter(x, y, s=14, c=colours[labels[every]], alpha=0.65, linewidths=0)
+    if len(prototypes) <= MOST_NAMES:
+        x, y = prototypes.T
+        axes.scatter(x, y, s=130, c=colours[list(owners)], marker="*", edgecolors="black")
+        room = np.ptp(np.nan_to_num(np.vstack([points, prototypes])), axis=0) * np.array(
+            [0.2, 0.05]
+        )
+        near = (abs(prototypes[:, None] - prototypes) < room).all(axis=2)
+        if near.sum() > near.trace() and len(names) <= palette.N:  # the names would overprint
+            stars = [axes.scatter([], [], s=90, color=colour, marker="*") for colour in colours]
+            axes.legend(stars, [*map(short, names)], loc="center left", bbox_to_anchor=(1, 0.5))
+        else:
+            for place, owner in zip(prototypes, owners, strict=True):
+                axes.annotate(
+                    short(names[owner]), place, (0, 9), textcoords="offset points", ha="center"
+                )
+    axes.margins(0.1)
+    axes.set_aspect("equal", "datalim")
