@@ -13,8 +13,8 @@ QUICK := tests/test_formats.py tests/test_encoders.py
 demo: .venv/installed
 	$(BIN)/speechbrain-protos demo --output_folder results/demo
 
-test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+test: .venv/installed-dev .venv-light/installed
+	PROTOS_LIGHT_PYTHON=$(CURDIR)/.venv-light/bin/python $(BIN)/pytest -n 2 --dist loadfile
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pip install $(OLDEST) -e ".[dev,onnx]"
@@ -39,6 +39,12 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml setup.py | $(BIN)/pip
 	$(BIN)/pip install -e ".[dev,onnx]"
 	touch $@ .venv/installed
+
+# All that a machine needs to run an exported model.
+.venv-light/installed: speechbrain_protos/runtime/requirements.txt
+	$(PYTHON) -m venv .venv-light
+	.venv-light/bin/pip install -r $<
+	touch $@
 
 .venv-oldest/installed: pyproject.toml setup.py Makefile
 	$(PYTHON) -m venv .venv-oldest

@@ -10,5 +10,5 @@ recipes = find_namespace_packages("recipes", exclude=["*__pycache__"])
 setup(
     packages=[*source, RECIPES, *(f"{RECIPES}.{name}" for name in recipes)],
     package_dir={RECIPES: "recipes"},
-    package_data={"": ["*.yaml", "*.md", "*.csv", "*.html", "py.typed"]},
+    package_data={"": ["*.yaml", "*.md", "*.csv", "*.html", "*.txt", "py.typed"]},
 )

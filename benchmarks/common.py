@@ -70,19 +70,15 @@ def hparams(manifest: Path, encoder: str = "whisper", **overrides: Any) -> Hpara
     return load_hparams(bundled_hparams(encoder), own | overrides)
 
 
-def model(corpus: str, fold: int = 1, encoder: str = "whisper", **overrides: Any) -> Path:
+def model(corpus: str | Path, fold: int = 1, encoder: str = "whisper", **overrides: Any) -> Path:
     """A trained model's folder. With PROTOS_RUNS set, the runs are kept there for the next time."""
-    usual = hparams(data(f"{corpus}.csv"), encoder).settings
-    name = [f"{k}={v}" for k, v in overrides.items() if v != getattr(usual, k)]
-    folder = Path(
-        os.environ.get("PROTOS_RUNS", SCRATCH.name), "_".join([corpus, str(fold), encoder, *name])
-    )
+    manifest = corpus if isinstance(corpus, Path) else data(f"{corpus}.csv")
+    usual = hparams(manifest, encoder).settings
+    name = [f"{k}={getattr(v, 'stem', v)}" for k, v in overrides.items() if v != getattr(usual, k)]
+    runs = os.environ.get("PROTOS_RUNS", SCRATCH.name)
+    folder = Path(runs, "_".join([manifest.stem, str(fold), encoder, *name]))
     if not (folder / "results.json").exists():
-        train(
-            hparams(
-                data(f"{corpus}.csv"), encoder, test_fold=fold, output_folder=folder, **overrides
-            )
-        )
+        train(hparams(manifest, encoder, test_fold=fold, output_folder=folder, **overrides))
     return folder / "model"
 
 

@@ -12,11 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
-
-from speechbrain_protos.config import nodes
-from speechbrain_protos.config.hparams import RECIPES
-from speechbrain_protos.config.record import read_record, recipe_in
+from speechbrain_protos.config.fields import RECIPES
 from speechbrain_protos.errors import InputError, first_line, unknown_name
 
 logger = logging.getLogger(__name__)
@@ -34,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Files are only read and written here: none is imported, and no YAML is constructed."""
+    from speechbrain_protos.config.record import recipe_in
+
     folder = options.folder
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Choose a new folder.")
@@ -104,6 +102,11 @@ def _files(folder: Path, root: Path) -> Iterator[Path]:
 
 def _command(source: Path, names: list[Path], folder: Path) -> str | None:
     """With an option for each value that the YAML file leaves open."""
+    import yaml
+
+    from speechbrain_protos.config import nodes
+    from speechbrain_protos.config.record import read_record
+
     record = read_record(source)
     script = Path(record.script if record else "train.py")
     start = ["python", str(folder / script)] if script in names else ["speechbrain-protos", "train"]

@@ -1,19 +1,27 @@
-"""Write recordings' embeddings into a NumPy file, as the arrays `paths` and `embeddings`."""
+"""Write the embeddings of recordings, or of any data that evaluate reads, into a NumPy file.
+
+Its arrays are `paths`, `embeddings`, `labels` (empty where there is none), `starts` and `ends`.
+"""
 
 import argparse
-import sys
+import math
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from speechbrain_protos.cli.console import print_error
 from speechbrain_protos.cli.models import (
+    Batch,
     add_model_arguments,
+    add_reading_arguments,
     audio_files,
     check_output,
-    load_classifier,
 )
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import atomic_file
+
+if TYPE_CHECKING:
+    from speechbrain_protos.corpora import Clip
 
 EMBEDDINGS_FORMAT = 1
 
@@ -21,30 +29,64 @@ EMBEDDINGS_FORMAT = 1
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--output", type=Path, metavar="FILE.npz", required=True)
+    add_reading_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     import numpy as np
-    from tqdm import tqdm
 
-    files, output, paths = audio_files(options.files), options.output, []
+    from speechbrain_protos.corpora.manifest import in_seconds
+    from speechbrain_protos.inference.classifier import load_predictor, warn_of
+    from speechbrain_protos.inference.clips import sources_of
+
+    clips, output = [c for name in options.files for c in _clips(name, options)], options.output
     if output.suffix != ".npz":
         raise InputError(f"--output must end in .npz, and {output} does not.")
     check_output(output, "output")
-    answers = load_classifier(options).predict_files(files)
-    progress = tqdm(files, "Embedding", unit="file", disable=None)
-    with tempfile.TemporaryFile(dir=output.parent) as rows:  # so that memory stays bounded
-        for path, answer in zip(progress, answers, strict=True):
-            if isinstance(answer, InputError):
-                print_error(answer)
-            else:
-                paths.append(str(path))
-                rows.write(answer.embedding.tobytes())
-        if paths:
-            rows.flush()
-            embeddings = np.memmap(rows, np.float32, "r").reshape(len(paths), -1)
-            with atomic_file(output) as partial:
-                np.savez(partial, paths=paths, embeddings=embeddings, format=EMBEDDINGS_FORMAT)
-            print(f"Wrote {output}: {len(paths)} embeddings of {embeddings.shape[1]} dimensions.")
-    if len(paths) < len(files):
-        sys.exit(1)
+    predictor, _ = load_predictor(options.model, None, options.device, options.trust)
+    answers, done = predictor.predict_all(sources_of(clips)), []
+    with (
+        Batch("Embedding", prints_rows=False) as batch,
+        tempfile.TemporaryFile(dir=output.parent) as rows,  # so that memory stays bounded
+    ):
+        for clip, answer in batch.each(clips, lambda _: [next(answers)]):
+            warn_of(clip.path, answer)
+            done.append(in_seconds(clip))
+            rows.write(answer.embedding.tobytes())
+        if not done:
+            return
+        rows.flush()
+        embeddings = np.memmap(rows, np.float32, "r").reshape(len(done), -1)
+        with atomic_file(output) as partial:
+            np.savez(
+                partial,
+                paths=[str(clip.path) for clip in done],
+                embeddings=embeddings,
+                labels=[clip.label for clip in done],
+                starts=[clip.start for clip in done],
+                ends=[math.nan if clip.end is None else clip.end for clip in done],
+                format=EMBEDDINGS_FORMAT,
+            )
+        print(f"Wrote {output}: {len(done)} embeddings of {embeddings.shape[1]} dimensions.")
+
+
+def _clips(name: str, options: argparse.Namespace) -> list["Clip"]:
+    """A folder's whole files keep their order and the paths as typed, with or without labels."""
+    from speechbrain_protos.audio import find_audio, is_audio
+    from speechbrain_protos.corpora import Clip, read_audio_folder
+
+    path, how = Path(name), (options.label_column or "label", options.data_root)
+    if not path.is_dir() and (is_audio(path) or not path.exists()):
+        return [Clip(path, "")]
+    if not (path.is_dir() and find_audio(path)):
+        corpus = read_audio_folder(path, *how, one_class=True)
+        if corpus.bad_rows:
+            raise InputError(f"{corpus.bad_rows[0]}. `check` lists every problem.")
+        return corpus.clips
+    listed: list[Clip] = []
+    with suppress(InputError):  # then it is just a folder of recordings
+        listed = read_audio_folder(path, *how).clips
+    if any(clip.start or clip.end is not None for clip in listed):
+        return listed
+    labels = {clip.path.resolve(): clip.label for clip in listed}
+    return [Clip(file, labels.get(file.resolve(), "")) for file in audio_files([name])]

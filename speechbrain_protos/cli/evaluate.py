@@ -1,6 +1,7 @@
-"""Score a trained model on labelled clips, or on a list of speaker-verification trials."""
+"""Score a trained model on labelled clips, on the events in long recordings, or on trials."""
 
 import argparse
+import math
 from pathlib import Path
 
 from speechbrain_protos.cli.models import (
@@ -18,6 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trials", type=Path, metavar="FILE", help="in place of DATA: lines of 1|0 PATH PATH"
     )
+    parser.add_argument(
+        "--events", type=Path, metavar="FILE", help="in place of DATA: labels of long recordings"
+    )
+    parser.add_argument(
+        "--false_alarms_an_hour",
+        type=float,
+        default=10,
+        metavar="N",
+        help="with --events, find the threshold for this rate (default: 10)",
+    )
     parser.add_argument("--output_folder", type=Path, metavar="OUT", required=True)
     parser.add_argument(
         "--false_rejection_rate",
@@ -30,20 +41,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     folder = options.output_folder
-    if (options.data is None) == (options.trials is None):
-        raise InputError("Give either DATA or --trials.")
+    if [options.data, options.trials, options.events].count(None) != 2:
+        raise InputError("Give either DATA, --events or --trials.")
+    if not 0 <= options.false_alarms_an_hour < math.inf:
+        raise InputError("--false_alarms_an_hour must be a number, 0 or more.")
+    if options.events and (options.test_fold is not None or options.skip_bad_files):
+        raise InputError("--events scores all of its recordings, with no fold and none skipped.")
     if (folder / "run.json").exists():
         raise InputError(f"{folder} holds a run and its scores. Choose another --output_folder.")
     check_writable(folder, "output_folder")
 
     from speechbrain_protos.inference.classifier import load_predictor
     from speechbrain_protos.inference.evaluation import evaluate, score_trials
-    from speechbrain_protos.reporting.evaluation import write_evaluation, write_verification
+    from speechbrain_protos.inference.event_evaluation import evaluate_events
+    from speechbrain_protos.reporting.evaluation import (
+        write_evaluation,
+        write_event_evaluation,
+        write_verification,
+    )
 
     predictor, model = load_predictor(
         options.model, options.false_rejection_rate, options.device, options.trust
     )
-    if options.trials:
+    if options.events:
+        rate, reading = options.false_alarms_an_hour, reading_settings(options)
+        events = evaluate_events(predictor, options.events, rate, **reading)
+        print(write_event_evaluation(folder, options.model, events))
+    elif options.trials:
         verification = score_trials(predictor, options.trials, options.data_root)
         print(write_verification(folder, options.model, verification))
     else:

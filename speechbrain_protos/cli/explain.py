@@ -1,12 +1,12 @@
 """Explain predictions: the reasons, the moments that mattered, and what would change them."""
 
 import argparse
-import sys
 from collections import Counter
+from itertools import count
 from pathlib import Path
 
-from speechbrain_protos.cli.console import print_error
 from speechbrain_protos.cli.models import (
+    Batch,
     add_model_arguments,
     audio_files,
     check_output,
@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.audio import AudioError
     from speechbrain_protos.reporting.explanations import as_text, write_page
 
     files = audio_files(options.files)
@@ -35,19 +34,20 @@ def run(options: argparse.Namespace) -> None:
         check_writable(options.edits, "edits")
     stems = Counter(path.stem.casefold() for path in files)
     classifier = load_classifier(options)
-    explanations = []
-    for number, path in enumerate(files, 1):
-        edits = options.edits
+    numbers = count(1)
+
+    def explained(path: Path) -> list[dict]:
+        edits, number = options.edits, next(numbers)
         if edits and stems[path.stem.casefold()] > 1:  # or they would overwrite each other's
             edits = edits / str(number)
-        try:
-            explanations.append({"path": str(path), **classifier.explain(path, edits=edits)})
-            print(as_text(explanations[-1]))
-        except AudioError as error:
-            print_error(error)
-    if options.json and explanations:
-        write_json(options.json, explanations)
-    if options.html and explanations:
-        write_page(explanations, options.model, options.html)
-    if len(explanations) < len(files):
-        sys.exit(1)
+        return [{"path": str(path), **classifier.explain(path, edits=edits)}]
+
+    with Batch("Explaining", prints_rows=True) as batch:
+        explanations = []
+        for _, explanation in batch.each(files, explained):
+            explanations.append(explanation)
+            print(as_text(explanation))
+        if options.json and explanations:
+            write_json(options.json, explanations)
+        if options.html and explanations:
+            write_page(explanations, options.model, options.html)

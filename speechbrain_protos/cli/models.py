@@ -1,21 +1,28 @@
 """Arguments of the commands that take a trained model."""
 
 import argparse
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from speechbrain_protos.cli.console import print_error
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable
 
 if TYPE_CHECKING:
     from speechbrain_protos.inference.classifier import Classifier
 
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
 
 def add_model_arguments(
     parser: argparse.ArgumentParser, with_audio: bool = True, with_device: bool = True
 ) -> None:
-    parser.add_argument("model", metavar="MODEL", help="RUN/model, or a name on the Hub")
+    parser.add_argument(
+        "model", metavar="MODEL", help="RUN/model, an exported folder, or a Hub name"
+    )
     parser.add_argument(
         "--trust", action="store_true", help="allow a model whose encoder is its author's own code"
     )
@@ -32,9 +39,11 @@ def load_classifier(options: argparse.Namespace, rate: float | None = None) -> "
     return Classifier(options.model, false_rejection_rate=rate, device=device, trust=trust)
 
 
-def add_reading_arguments(parser: argparse.ArgumentParser, fold_help: str) -> None:
+def add_reading_arguments(parser: argparse.ArgumentParser, fold_help: str | None = None) -> None:
     parser.add_argument("--label_column", metavar="NAME", help="the column that holds the labels")
     parser.add_argument("--data_root", type=Path, metavar="FOLDER", help="where the paths start")
+    if fold_help is None:
+        return
     parser.add_argument("--test_fold", type=int, metavar="N", help=fold_help)
     parser.add_argument(
         "--skip_bad_files",
@@ -61,6 +70,42 @@ def check_output(path: Path | None, option: str) -> None:
         kind = "a folder" if path.is_dir() else "a recording"
         raise InputError(f"--{option} takes the name of a file to write, and {path} is {kind}.")
     check_writable(path.parent, option)
+
+
+class Batch:
+    """Many recordings, of which a bad one is reported, and fails the command only at its end."""
+
+    def __init__(self, doing: str, prints_rows: bool):
+        self.doing, self.failed = doing, False
+        # A bar would only garble rows that go to the same terminal.
+        self.hidden = (prints_rows and sys.stdout.isatty()) or None
+
+    def __enter__(self) -> "Batch":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        if self.failed and kind is None:
+            sys.exit(1)
+
+    def each(
+        self, items: Sequence[Item], answers: Callable[[Item], Iterable[Answer | InputError]]
+    ) -> Iterator[tuple[Item, Answer]]:
+        """Each item with each of its `answers`, which raises or yields the error of a bad one."""
+        from tqdm import tqdm
+
+        from speechbrain_protos.audio import AudioError
+
+        for item in tqdm(
+            items, self.doing, unit="file", disable=self.hidden or len(items) < 2 or None
+        ):
+            try:
+                for answer in answers(item):
+                    if isinstance(answer, InputError):
+                        raise answer
+                    yield item, answer
+            except AudioError as error:
+                print_error(error)
+                self.failed = True
 
 
 def audio_files(names: Iterable[str]) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from speechbrain_protos.config.settings import Settings
@@ -42,6 +43,8 @@ def parse_arguments(
     if "files" in options:  # argparse stops filling a list at the first option
         options.files += [argument for argument in rest if not argument.startswith("-")]
         rest = [argument for argument in rest if argument.startswith("-")]
+    if getattr(options, "data", "") is None and rest and not rest[0].startswith("-"):
+        options.data = Path(rest.pop(0))  # it also gives up on an optional one
     if "overrides" not in options:
         if rest:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")

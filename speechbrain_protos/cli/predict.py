@@ -3,17 +3,15 @@
 import argparse
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speechbrain_protos.cli.console import print_error
-from speechbrain_protos.cli.models import add_model_arguments, audio_files, load_classifier
+from speechbrain_protos.cli.models import Batch, add_model_arguments, audio_files, load_classifier
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import csv_line
 
 if TYPE_CHECKING:
-    from speechbrain_protos.inference.classifier import Classifier
     from speechbrain_protos.runtime.predictor import Prediction
 
 logger = logging.getLogger(__name__)
@@ -45,8 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
     from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE
 
     files, rate = audio_files(options.files), options.false_rejection_rate
@@ -58,35 +54,17 @@ def run(options: argparse.Namespace) -> None:
     columns += ["distance", "rejected"] * (rate is not None)
     sys.stdout.write(csv_line(["path", *columns, *classifier.axes]))
 
-    # A bar would only garble rows that go to the same terminal.
-    progress = tqdm(files, "Predicting", unit="file", disable=sys.stdout.isatty() or None)
-    if timeline:
-        rows = (row for path in progress for row in _timeline(classifier, path, options.window))
-    else:
-        rows = (row for row in zip(progress, classifier.predict_files(files), strict=True))
-    failed, notes_left = False, 0 if "start" in columns else _SPANS_SHOWN
-    for path, answer in rows:
-        if isinstance(answer, InputError):
-            print_error(answer)
-            failed = True
-            continue
-        cells = (getattr(answer, name) for name in columns)
-        sys.stdout.write(csv_line([str(path), *cells, *answer.axes.values()]))
-        if notes_left and answer.end - answer.start < (answer.duration or 0) - 0.1:
-            notes_left -= 1
-            span = f"{answer.start:.2f} to {answer.end:.2f} s"
-            logger.info("%s: heard %s. --span lists this.", path, span)
-    if failed:
-        sys.exit(1)
+    predictions = classifier.predict_files(files)
+    notes_left = 0 if "start" in columns else _SPANS_SHOWN
 
+    def answers(path: Path) -> Iterable["Prediction | InputError"]:
+        return classifier.timeline(path, options.window) if timeline else [next(predictions)]
 
-def _timeline(
-    classifier: "Classifier", path: Path, window: float | None
-) -> Iterator[tuple[Path, "Prediction | InputError"]]:
-    from speechbrain_protos.audio import AudioError
-
-    try:
-        for prediction in classifier.timeline(path, window):
-            yield path, prediction
-    except AudioError as error:
-        yield path, error
+    with Batch("Predicting", prints_rows=True) as batch:
+        for path, answer in batch.each(files, answers):
+            cells = (getattr(answer, name) for name in columns)
+            sys.stdout.write(csv_line([str(path), *cells, *answer.axes.values()]))
+            if notes_left and answer.end - answer.start < (answer.duration or 0) - 0.1:
+                notes_left -= 1
+                span = f"{answer.start:.2f} to {answer.end:.2f} s"
+                logger.info("%s: heard %s. --span lists this.", path, span)

@@ -1,4 +1,4 @@
-"""Add classes, or more clips of old ones, to a ridge model. The old recordings aren't needed."""
+"""Add classes or clips to a ridge model, or negatives to any, without the old recordings."""
 
 import argparse
 from pathlib import Path
@@ -12,7 +12,12 @@ from speechbrain_protos.cli.models import (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, with_audio=False)
-    parser.add_argument("data", metavar="DATA", type=Path, help="class folders, or a manifest")
+    parser.add_argument(
+        "data", metavar="DATA", type=Path, nargs="?", help="class folders, or a manifest"
+    )
+    parser.add_argument(
+        "--negatives", type=Path, metavar="DATA", help="sounds of no class, such as false alarms"
+    )
     parser.add_argument(
         "--output_folder", type=Path, metavar="NEW_MODEL", required=True, help="a new folder"
     )
@@ -35,13 +40,15 @@ def run(options: argparse.Namespace) -> None:
         options.data,
         options.output_folder,
         layout=options.layout,
+        negatives=options.negatives,
         cache_folder=options.cache_folder,
         keep_sums=options.keep_sums == "True",
         device=options.device,
         trust=options.trust,
         **reading_settings(options),
     )
-    print(*lessons, sep="\n")
-    if min(lesson.clips for lesson in lessons) < 10:
+    for lesson in lessons:
+        print(lesson)
+    if any(lesson.clips < 10 for lesson in lessons):
         print("With under ten clips a class these figures are rough, and more clips will help.")
     print(f"Model: {options.output_folder}")

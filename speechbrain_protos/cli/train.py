@@ -20,6 +20,7 @@ _USUAL = [
     "encoder",
     "layout",
     "label_column",
+    "negatives",
     "views",
     "number_of_epochs",
 ]

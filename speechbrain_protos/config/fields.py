@@ -7,6 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+_PACKAGE = Path(__file__).parents[1]
+# In a checkout the recipes lie beside the package, and in a wheel inside it.
+RECIPES = next(p for p in (_PACKAGE / "recipes", _PACKAGE.parent / "recipes") if p.is_dir())
+
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[
     list[str],

@@ -14,15 +14,12 @@ from hyperpyyaml import load_hyperpyyaml, resolve_references
 from pydantic import ValidationError
 
 from speechbrain_protos.config import nodes
+from speechbrain_protos.config.fields import RECIPES
 from speechbrain_protos.config.record import recipe_in
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.errors import InputError, unknown_name
 
 logger = logging.getLogger(__name__)
-
-_PACKAGE = Path(__file__).parents[1]
-# In a checkout the recipes lie beside the package, and in a wheel inside it.
-RECIPES = next(p for p in (_PACKAGE / "recipes", _PACKAGE.parent / "recipes") if p.is_dir())
 
 
 @dataclass(frozen=True)

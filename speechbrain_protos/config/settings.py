@@ -108,7 +108,7 @@ class ObjectiveSettings(Group):
     penalty: PositiveFloat | None = None
     """ridge's, on the squared weights; by default the best on held-out speakers"""
     keep_sums: Annotated[bool, FREE] = True
-    """keep in a ridge model the sums that `teach` needs; they reveal something of the clips"""
+    """keep in the model the sums that `teach` needs; they reveal something of the clips"""
     margin: NonNegativeFloat = 0.2
     """aam's angular margin, in radians"""
     cosine_scale: PositiveFloat = 30.0
@@ -160,6 +160,8 @@ class AugmentSettings(Group):
     """also train on this many cached copies of each clip, with other gain, noise, room and band"""
     backgrounds: Annotated[Path | None, FREE] = None
     """a folder of your own background recordings, to mix into the views"""
+    negatives: Annotated[Path | None, FREE] = None
+    """recordings of none of the classes, for detect and --reject: a folder or a manifest"""
     balance: bool = False
     """repeat the clips of small classes, so that all classes are drawn about equally often"""
     mixup: Annotated[float, Field(ge=0, le=1)] = 0.0

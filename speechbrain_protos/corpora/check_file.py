@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,16 +13,15 @@ from speechbrain_protos.audio import (
     AudioError,
     Recording,
     duration,
-    is_longer_than,
     resample,
 )
+from speechbrain_protos.corpora.manifest import SLACK_SECONDS, in_seconds
 from speechbrain_protos.corpora.records import Clip, Stamp, stamp_of
 from speechbrain_protos.files import file_digest
 from speechbrain_protos.runtime import vad
 
 MAX_CLIP_SECONDS = 600
 _ROUNDING_SECONDS = 0.02  # a segment's end may overshoot its file by this much
-_SLACK_SECONDS = 0.1  # between two programs' lengths for the same file
 
 ROW = np.dtype(
     [
@@ -69,8 +67,7 @@ def check_clips(clips: Sequence[Clip], keep_samples: bool) -> list[Checked | str
 
 def _check(clip: Clip, keep_samples: bool) -> Checked:
     path, stamp = clip.path, stamp_of(clip.path)
-    if clip.stated_seconds and is_longer_than(path, clip.stated_seconds + _SLACK_SECONDS):
-        clip = replace(clip, end=clip.stated_seconds)
+    clip = in_seconds(clip)
     with Recording(path) as recording:
         rate, stated_rate = recording.rate, recording.stated_rate
         start, end = _times(clip, recording, stamp)
@@ -81,7 +78,7 @@ def _check(clip: Clip, keep_samples: bool) -> Checked:
     seconds = len(samples) / rate
     if end is None and seconds > MAX_CLIP_SECONDS:
         raise _too_long(path, f"over {MAX_CLIP_SECONDS}")
-    if end is not None and seconds < end - start - _SLACK_SECONDS:
+    if end is not None and seconds < end - start - SLACK_SECONDS:
         raise AudioError(path, f"the file is cut off before the segment's end, {end:g} s")
     if not len(samples):
         raise AudioError(path, "it is empty: no samples could be decoded")
@@ -97,9 +94,7 @@ def _check(clip: Clip, keep_samples: bool) -> Checked:
 
 def _times(clip: Clip, recording: Recording, stamp: Stamp) -> tuple[float, float | None]:
     """The clip's start and end in seconds, unless its header shows that they can't be used."""
-    unit = recording.stated_rate if clip.in_samples else 1
-    start, end = clip.start / unit, None if clip.end is None else clip.end / unit
-    length = recording.seconds or 0
+    start, end, length = clip.start, clip.end, recording.seconds or 0
     if start or end is not None:
         length = length or _duration(clip.path, stamp)
         last = length if end is None else end

@@ -7,9 +7,6 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from filelock import FileLock
-from torch.hub import download_url_to_file
-
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_folder
 
@@ -21,6 +18,10 @@ def download_corpus(url: str, folder: Path, sha256: str | None = None) -> None:
 
     A tar archive needs its `sha256`, since Python before 3.11.4 can't filter its members.
     """
+    # The readers are also imported where there is no torch.
+    from filelock import FileLock
+    from torch.hub import download_url_to_file
+
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):  # the folds of a job array may race

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from speechbrain_protos.audio import AudioError, duration
+from speechbrain_protos.audio import AudioError, Recording, duration, is_longer_than
 from speechbrain_protos.corpora.columns import (
     GROUPS,
     OTHER_LABELS,
@@ -25,6 +25,7 @@ from speechbrain_protos.errors import InputError
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/+")
 _ESCAPED_FORMULA = re.compile(r"^'(?=[=+@-])")
 _FILES_SAMPLED = 9
+SLACK_SECONDS = 0.1  # between two programs' lengths for the same file
 
 
 def read_table(path: Path, label_column: str) -> list[Row]:
@@ -52,6 +53,19 @@ def manifest_corpus(
         notes.append(f"{table.name}: its files are already cut to their times, and are read whole")
     notes.insert(0, f"{table.name}: {columns}")
     return Corpus(table.stem, clips, bad_rows=bad_rows, warnings=warnings, notes=notes)
+
+
+def in_seconds(clip: Clip) -> Clip:
+    """With its start and end in seconds, however they were listed. It may open the file."""
+    if clip.stated_seconds and is_longer_than(clip.path, clip.stated_seconds + SLACK_SECONDS):
+        clip = replace(clip, end=clip.stated_seconds)
+    if not (clip.in_samples and (clip.start or clip.end)):
+        return clip
+    with Recording(clip.path) as recording:
+        rate = recording.stated_rate
+    return replace(
+        clip, start=clip.start / rate, end=clip.end and clip.end / rate, in_samples=False
+    )
 
 
 def as_first_release(clip: Clip) -> Clip:

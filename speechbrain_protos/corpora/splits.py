@@ -177,3 +177,16 @@ def _hold_out(
                 moved.update(counts)
                 left.subtract(counts)
     return [i for i in pool if groups[i] not in chosen], [i for i in pool if groups[i] in chosen]
+
+
+def sample_by_class(labels: Sequence[object], most: int) -> list[int]:
+    """Up to `most` positions, in order, taken from each class in turn.
+
+    >>> sample_by_class("aaabbbc", 4)
+    [0, 1, 3, 6]
+    """
+    seen, turns = Counter[object](), []
+    for label in labels:
+        turns.append(seen[label])
+        seen[label] += 1
+    return sorted(sorted(range(len(turns)), key=turns.__getitem__)[:most])

@@ -21,19 +21,26 @@ MARGINS = 0.2  # seconds that every other view adds around its clip
 
 
 class Backgrounds:
-    """A user's recordings of the places where the model will be used."""
+    """Stretches of a user's recordings, from the places where the model will be used."""
 
-    def __init__(self, source: Path):
-        self.paths = find_audio(source) if source.is_dir() else [source]
-        if not (source.exists() and self.paths):
+    def __init__(self, stretches: list[Clip]):
+        self.stretches = stretches
+        files = [file_digest(path) for path in dict.fromkeys(clip.path for clip in stretches)]
+        spans = [(clip.start, clip.end) for clip in stretches if clip.row or clip.seconds]
+        self.digest = digest(files + spans)
+
+    @classmethod
+    def read(cls, source: Path) -> "Backgrounds":
+        paths = find_audio(source) if source.is_dir() else [source]
+        if not (source.exists() and paths):
             raise InputError(f"backgrounds must be a recording or a folder of them: {source}")
-        self.seconds = [duration(path) for path in self.paths]
-        self.digest = digest([file_digest(path) for path in self.paths])
+        return cls([Clip(path, "", end=duration(path)) for path in paths])
 
     def excerpt(self, samples: int, draw: np.random.Generator) -> np.ndarray:
-        index, seconds = draw.integers(len(self.paths)), samples / SAMPLE_RATE
-        start = draw.uniform(0, max(0, self.seconds[index] - seconds - 0.1))
-        return np.resize(load_audio(self.paths[index], start, start + seconds), samples)
+        clip, seconds = self.stretches[draw.integers(len(self.stretches))], samples / SAMPLE_RATE
+        assert clip.end
+        start = draw.uniform(clip.start, max(clip.start, clip.end - seconds - 0.1))
+        return np.resize(load_audio(clip.path, start, min(start + seconds, clip.end)), samples)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,27 +86,32 @@ def samples_digest() -> str:
     return digest(parts, *map(code_digest, (Segment.load, Backgrounds.excerpt, vad.cut)), MARGINS)
 
 
-def fit_hearing(clips: Sequence[Clip], sounds: list[Sound] | None, train: list[int]) -> Hearing:
-    """Without `sounds`, the clips are trained on whole."""
-    lengths = [clips[index].seconds for index in train]
-    if sounds is None:
-        # Every clip of the corpus is heard by `predict` as it was by the run.
+def fit_hearing(
+    clips: Sequence[Clip], sounds: list[Sound], train: list[int], find_sound: bool
+) -> Hearing:
+    own, trained = [sounds[index] for index in train], [clips[index] for index in train]
+    lengths, noise = (
+        [c.seconds for c in trained],
+        common_in_a_class([s.is_noise for s in own], trained),
+    )
+    if not find_sound:  # every clip of the corpus is heard by `predict` as it was by the run
         longest, least = max(clip.seconds for clip in clips) + 0.1, np.quantile(lengths, 0.25)
-        return Hearing(least=round(float(least), 1), longest=longest, untouched=longest)
-    own = [sounds[index] for index in train]
-    classes = np.unique([clips[index].label for index in train], return_inverse=True)[1]
-
-    def common_in_a_class(flags: list[float]) -> bool:
-        return bool((np.bincount(classes, flags) / np.bincount(classes)).max() > 0.2)
-
+        return Hearing(
+            least=round(float(least), 1), longest=longest, untouched=longest, noise=noise
+        )
     return Hearing(
         least=vad.least_heard(lengths, [(s.start, s.end) for s in own]),
         longest=max(s.end - s.start for s in sounds) + 0.1,
         shortest=float(np.quantile([s.end - s.start for s in own], 0.05)) / 2.5,
-        steady=common_in_a_class([s.is_steady for s in own]),
-        noise=common_in_a_class([s.is_noise for s in own]),
+        steady=common_in_a_class([s.is_steady for s in own], trained),
+        noise=noise,
         room_db=float(np.quantile([s.level for s in own if s.is_steady] or [0], 0.05)) - 10,
     )
+
+
+def common_in_a_class(flags: Sequence[float], clips: Sequence[Clip]) -> bool:
+    classes = np.unique([clip.label for clip in clips], return_inverse=True)[1]
+    return bool((np.bincount(classes, flags) / np.bincount(classes)).max() > 0.2)
 
 
 def segments_of(

@@ -1,7 +1,7 @@
 """What a user does with a trained model. With an exported one, nothing here imports torch."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -10,8 +10,9 @@ import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source, read_blocks, resample_blocks
 from speechbrain_protos.errors import InputError, needing_torch
-from speechbrain_protos.runtime import detection
-from speechbrain_protos.runtime.exported import SPEC, ExportSpec, OnnxBackend
+from speechbrain_protos.runtime.detection import EventFinder, Threshold
+from speechbrain_protos.runtime.events import Event
+from speechbrain_protos.runtime.exported import SPEC, ExportSpec, OnnxBackend, is_exported
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def load_predictor(
 ) -> tuple[Predictor, "Model | None"]:
     """The predictor for a model or an exported folder, and the model if it is one."""
     folder = Path(source)
-    if (folder / SPEC).exists() or (folder / "decide.onnx").exists():
+    if is_exported(folder):
         if device not in (None, "cpu"):
             raise InputError(f"An exported model runs on the CPU. For {device}, use the model.")
         spec = ExportSpec.read(folder / SPEC)
@@ -81,7 +82,7 @@ class Classifier:
     def predict(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Prediction:
         """Classify the sound in a file of any length, or in mono samples at `sample_rate`."""
         prediction, _ = self._predictor.predict(_source(audio, sample_rate))
-        _warn(audio, prediction)
+        warn_of(audio, prediction)
         return prediction
 
     def predict_files(self, paths: Iterable[str | Path]) -> Iterator[Prediction | InputError]:
@@ -92,7 +93,7 @@ class Classifier:
         answers = self._predictor.predict_all(_source(path, SAMPLE_RATE) for path in ahead)
         for path, answer in zip(paths, answers, strict=True):
             if isinstance(answer, Prediction):
-                _warn(path, answer)
+                warn_of(path, answer)
             yield answer
 
     def timeline(self, path: str | Path, window: float | None = None) -> Iterator[Prediction]:
@@ -112,14 +113,24 @@ class Classifier:
         yield from self._predictor.in_batches(windows, window)
 
     def detect(
-        self, audio: "Audio | Iterable[np.ndarray | Tensor]", sample_rate: int = SAMPLE_RATE
-    ) -> Iterator[detection.Event]:
+        self,
+        audio: "Audio | Iterable[np.ndarray | Tensor]",
+        sample_rate: int = SAMPLE_RATE,
+        *,
+        threshold: Threshold = None,
+        ignore: Collection[str] = (),
+        channel: int | None = None,
+    ) -> Iterator[Event]:
         """Find the events in a file, in samples, or in chunks of samples as they arrive.
 
-        Each event is yielded soon after it ends. A higher `false_rejection_rate` gives fewer false
-        alarms and more misses; here it is 0.05 unless the classifier was given one.
+        Each event is yielded soon after it ends. A higher `threshold`, for all classes or for some
+        by name, gives fewer false alarms and more misses. The classes in `ignore` give no events.
+        `channel` picks one of a file's, from 1 up, in place of their mix.
         """
-        return detection.events(_blocks(audio, sample_rate), self._predictor)
+        finder = EventFinder(self._predictor)
+        thresholds = finder.thresholds(threshold, [ignore] if isinstance(ignore, str) else ignore)
+        guesses = finder.guesses(_blocks(audio, sample_rate, channel), min(thresholds.values()))
+        return finder.events(guesses, thresholds)
 
     def explain(
         self, audio: Audio, sample_rate: int = SAMPLE_RATE, *, edits: str | Path | None = None
@@ -171,16 +182,18 @@ def _source(audio: Any, sample_rate: int) -> Source:
     return Path(audio) if isinstance(audio, str | Path) else Samples.checked(audio, sample_rate)
 
 
-def _blocks(audio: Any, sample_rate: int) -> Iterator[np.ndarray]:
+def _blocks(audio: Any, sample_rate: int, channel: int | None) -> Iterator[np.ndarray]:
     """A file, samples or chunks of samples, as blocks at 16 kHz."""
+    if channel is not None and (channel < 1 or not isinstance(audio, str | Path)):
+        raise InputError("channel picks one of a file's channels, which count from 1.")
     if isinstance(audio, str | Path):
-        return read_blocks(Path(audio))
+        return read_blocks(Path(audio), channel)
     chunks = [audio] if hasattr(audio, "shape") else audio
     checked = (Samples.checked(c, sample_rate) for c in chunks if np.shape(c)[:1] != (0,))
     return resample_blocks((block for chunk in checked for block in chunk.blocks()), sample_rate)
 
 
-def _warn(audio: Audio, prediction: Prediction) -> None:
+def warn_of(audio: Audio, prediction: Prediction) -> None:
     if prediction.warning and not prediction.rejected:
         name = audio if isinstance(audio, str | Path) else "the samples"
         logger.warning("Do not rely on the label for %s: %s.", name, prediction.warning)

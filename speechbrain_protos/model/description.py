@@ -8,7 +8,7 @@ from speechbrain_protos.factors.vocabulary import VOCABULARY
 from speechbrain_protos.losses.aam import COSINE_SCALE
 from speechbrain_protos.runtime.spec import ModelSpec
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 
 
 Prototypes = Literal["fixed", "learnt", "means"]
@@ -41,6 +41,7 @@ class Architecture(BaseModel):
     prototypes_per_class: int = 1
     relevance_rank: int | None = None
     novelty_rank: int | None = None  # the principal components of its `Novelty`, if it has one
+    detector: bool = False
 
 
 class RidgeSpec(BaseModel):
@@ -68,6 +69,7 @@ class Description(ModelSpec):
     validation_readout: dict[str, dict[str, float | None]] = {}
     ridge: RidgeSpec | None = None
     weights_sha256: str = ""
+    equations_sha256: str = ""  # of the detector's, which `teach` needs; empty if left out
 
     @property
     def has_factors(self) -> bool:

@@ -1,93 +1,129 @@
-"""One ONNX file, from waveforms to probabilities."""
+"""A model for a machine without torch: a folder that answers as it does, or one bare ONNX file."""
 
-import contextlib
-import io
 import json
-import logging
-import warnings
+import math
+import shutil
+from bisect import bisect_right
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from speechbrain_protos import runtime
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.errors import InputError, first_line
-from speechbrain_protos.files import atomic_file
+from speechbrain_protos.files import (
+    atomic_file,
+    atomic_folder,
+    file_digest,
+    markdown_text,
+    write_json,
+    write_text,
+)
+from speechbrain_protos.model import tracing
 from speechbrain_protos.model.description import Description
-from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.model.tracing import probe_signal
+from speechbrain_protos.runtime.backend import Decided, Heard
+from speechbrain_protos.runtime.exported import DECIDE, SPEC, ExportSpec, Graph
+from speechbrain_protos.runtime.spec import ModelSpec
 
-LONGEST_SECONDS = 30
-TOLERANCE = 1e-3
+_HEAR = "hear.onnx", "hear_long.onnx"
+FILES = {*_HEAR, DECIDE, SPEC, "requirements.txt", "README.md"}
+_LONGEST_SECONDS = 30  # in a bare file
+_TRIED = [(1, 7_001), (3, 16_000), (2, 100_003)]  # clips, and their samples
+_REQUIREMENTS = Path(runtime.__file__).with_name("requirements.txt")
+_README = """\
+# An audio classifier that runs without torch
+
+It knows: {labels}.
+
+PACKAGE is speechbrain-protos: its wheel, its checkout or its git URL. In this folder, run:
+
+```sh
+pip install --no-deps PACKAGE && pip install -r requirements.txt
+python -m speechbrain_protos predict . clip.wav --reject
+python -m speechbrain_protos detect . recording.wav
+arecord -r 16000 -f S16_LE | python -m speechbrain_protos detect . -
+```
+
+In Python, `speechbrain_protos.Classifier(FOLDER).predict("clip.wav")` gives the same answer.
+
+The graphs are not enough alone: the package finds the sound in a recording, rejects unknown sounds
+and merges events, with the settings in `{spec}`. Exported by {written_by}{int8}.
+"""
 
 
-class _Probabilities(nn.Module):
-    def __init__(self, network: Network):
-        super().__init__()
-        self.network = network
+def export_folder(network: Network, description: Description, folder: Path, int8: bool) -> None:
+    """Write it whole, and only if every graph agrees with torch."""
+    with tracing.exporting(network), atomic_folder(folder) as partial:
+        # An encoder takes another path for a window that it must cut in pieces.
+        longest = math.ceil(description.whole_seconds * SAMPLE_RATE) + 1
+        in_one_piece = _most_in_one_piece(network, longest)
+        hear = [_hear_graph(network, partial / _HEAR[0], int8, 0, in_one_piece)]
+        if in_one_piece < longest:
+            path = partial / _HEAR[1]
+            hear.append(_hear_graph(network, path, int8, in_one_piece + 1, longest))
+        hear[-1].most_samples = None
 
-    def forward(self, waveform: Tensor) -> Tensor:
-        return self.network.hear(waveform).logits.softmax(dim=1)
+        points = network.hear(probe_signal(5, SAMPLE_RATE)).embeddings
+        names, path = ["embeddings", *Decided._fields], partial / DECIDE
+        tracing.save(tracing.trace(network, Network.decided, points[:2], names), path)
+        tracing.check(path, network, Network.decided, [points[:1], points])
+
+        spec = ExportSpec(
+            **description.model_dump(include={*ModelSpec.model_fields} - {"format", "written_by"}),
+            dim=network.architecture.dim,
+            int8=int8,
+            hear=hear,
+            decide=Graph(file=DECIDE, sha256=file_digest(path)),
+        )
+        write_json(partial / SPEC, spec.model_dump())
+        shutil.copyfile(_REQUIREMENTS, partial / _REQUIREMENTS.name)
+        labels, how = ", ".join(map(markdown_text, spec.labels)), ", with 8-bit weights" * int8
+        text = _README.format(labels=labels, spec=SPEC, written_by=spec.written_by, int8=how)
+        write_text(partial / "README.md", text)
 
 
 def export_onnx(network: Network, description: Description, path: Path) -> None:
-    """Write the file only if onnxruntime agrees with torch on other shapes than the traced one."""
-    if any(isinstance(encoder, MeasuredFactors) for encoder in network.encoders):
-        raise InputError(
-            "A named model cannot be exported to ONNX: it measures its factors with Praat and "
-            "NumPy, which ONNX can't run. Use the Python class, or train with --objective joint."
-        )
-    try:
-        import onnxruntime
-        import onnxscript  # noqa: F401
-    except ImportError:
-        raise InputError(
-            'ONNX export needs the onnx extra: run pip install ".[onnx]" in the checkout.'
-        ) from None
+    """One graph, from whole waveforms to probabilities."""
 
-    model, encoder = _Probabilities(network).eval(), description.architecture.encoder.name
-    with atomic_file(path) as partial:
-        try:
-            program = _trace(model)
-            program.model.metadata_props["labels"] = json.dumps(description.labels)
-            program.model.metadata_props["sample_rate"] = str(SAMPLE_RATE)
-            program.save(partial, external_data=False)
-            session = onnxruntime.InferenceSession(partial, providers=["CPUExecutionProvider"])
-            for clips, samples in [(1, 7_001), (3, 16_000), (2, 100_003)]:
-                waveform = _test_signal(clips, samples)
-                exported = torch.from_numpy(session.run(None, {"waveform": waveform.numpy()})[0])
-                if not (gap := (exported - model(waveform)).abs().max()) <= TOLERANCE:
-                    raise ValueError(f"its probabilities would be off by {gap:.2g}")
-        except OSError:
-            raise
-        except Exception as error:  # the exporter and the runtime share no base class
-            raise InputError(
-                f"The {encoder} encoder cannot be exported to ONNX: {first_line(error)}"
-            ) from error
+    def probabilities(network: Network, waveform: Tensor) -> tuple[Tensor]:
+        return (network.hear(waveform).logits.softmax(dim=1),)
+
+    with tracing.exporting(network), atomic_file(path) as partial:
+        names, most = ["waveform", "probabilities"], _LONGEST_SECONDS * SAMPLE_RATE
+        model = tracing.trace(network, probabilities, probe_signal(2, 24_000), names, max=most)
+        model.metadata_props.add(key="labels", value=json.dumps(description.labels))
+        model.metadata_props.add(key="sample_rate", value=str(SAMPLE_RATE))
+        tracing.save(model, partial)
+        tracing.check(partial, network, probabilities, (probe_signal(*size) for size in _TRIED))
 
 
-def _trace(model: nn.Module) -> torch.onnx.ONNXProgram:
-    samples = torch.export.Dim.DYNAMIC(max=LONGEST_SECONDS * SAMPLE_RATE)
-    logging.disable(logging.WARNING)  # the exporter narrates its every step
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            program = torch.onnx.export(
-                model,
-                (_test_signal(2, 24_000),),
-                input_names=["waveform"],
-                output_names=["probabilities"],
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC, 1: samples},),
-                verbose=False,
-            )
-    finally:
-        logging.disable(logging.NOTSET)
-    assert program is not None
-    return program
+def _hear_graph(network: Network, path: Path, int8: bool, least: int, most: int) -> Graph:
+    """For windows of `least` to `most` samples."""
+    example, names = probe_signal(2, min(most, least + 24_000)), ["waveform", *Heard._fields]
+    widths = {"max": most} | ({"min": least} if least else {})
+    model = tracing.with_fast_spectra(
+        tracing.trace(network, Network.heard, example, names, **widths)
+    )
+    tracing.save(model, path)
+    sizes = [
+        (1, most),
+        *((clips, n) for clips, n in [(1, least), *_TRIED] if least <= n <= most and n),
+    ]
+    tracing.check(path, network, Network.heard, (probe_signal(*size) for size in sizes))
+    if int8:
+        tracing.save(tracing.in_int8(model, network), path)
+    return Graph(file=path.name, sha256=file_digest(path), most_samples=most)
 
 
-def _test_signal(clips: int, samples: int) -> Tensor:
-    """A buzz of another pitch in each clip, under noise."""
-    noise = torch.randn(clips, samples, generator=torch.Generator().manual_seed(0))
-    cycles = torch.linspace(120, 260, clips)[:, None] * torch.arange(samples) / SAMPLE_RATE
-    return 0.2 * (cycles % 1 - 0.5) + 0.01 * noise
+def _most_in_one_piece(network: Network, longest: int) -> int:
+    """The most samples, up to `longest`, that the encoder takes without cutting them."""
+    encoder = network.encoder
+    if encoder.max_frames is None or encoder.pads_to_max_frames:
+        return longest
+
+    def frames(samples: int) -> int:
+        return encoder.front_end(torch.zeros(1, samples)).shape[1]
+
+    return bisect_right(range(longest + 1), encoder.max_frames, encoder.min_samples, key=frames) - 1

@@ -20,12 +20,15 @@ from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_folder, file_digest, write_json, write_text
 from speechbrain_protos.model.description import Description, EncoderSpec
+from speechbrain_protos.model.detector import Equations
 from speechbrain_protos.model.measured import MEASURES, MeasuredFactors
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Sums
 from speechbrain_protos.own_code import importing_from, own_files
+from speechbrain_protos.runtime.exported import is_exported
 
 DESCRIPTION, WEIGHTS, SUMS = "model.json", "weights.ckpt", "sums.ckpt"
+EQUATIONS = "detector_sums.ckpt"
 _LOBE = "lobe"
 
 
@@ -49,6 +52,7 @@ def save_model(
     model: Model,
     card: Callable[[Description], str],
     sums: Sums | None = None,
+    equations: Equations | None = None,
     code_from: Path | None = None,
 ) -> None:
     """Write the folder whole, or leave it as it was. `code_from` is a model with this encoder."""
@@ -59,6 +63,8 @@ def save_model(
         sealed.weights_sha256 = _save(tensors, partial / WEIGHTS)
         if sealed.ridge:
             sealed.ridge.sums_sha256 = _save(sums.stored(), partial / SUMS) if sums else ""
+        halved = equations and {name: part.half() for name, part in equations._asdict().items()}
+        sealed.equations_sha256 = _save(halved, partial / EQUATIONS) if halved else ""
         write_json(partial / DESCRIPTION, sealed.model_dump())
         write_text(partial / "README.md", card(sealed))
         # SpeechBrain's loader fetches only files called <name>.ckpt.
@@ -118,6 +124,19 @@ def read_sums(folder: Path, description: Description) -> Sums:
     return Sums(**{k: v.double() for k, v in torch.load(path, weights_only=True).items()})
 
 
+def read_equations(folder: Path, description: Description) -> Equations:
+    path = folder / EQUATIONS
+    if description.detection is None:
+        raise InputError(
+            "This model has no detector, so it can't be taught negatives. Train it again with "
+            "--negatives."
+        )
+    if not (description.equations_sha256 and path.is_file()):
+        raise InputError(f"This model came without its sums, {EQUATIONS}, so it can't be taught.")
+    Description.checked(path, description.equations_sha256)
+    return Equations(**{k: v.float() for k, v in torch.load(path, weights_only=True).items()})
+
+
 def load_network(description: Description, folder: Path, trust: bool) -> Network:
     spec, weights = description.architecture.encoder, read_weights(folder, description)
     try:
@@ -165,6 +184,8 @@ def locate(source: str | Path, with_sums: bool = False) -> Path:
     folder = Path(source)
     if (folder / DESCRIPTION).exists():
         return folder
+    if is_exported(folder):
+        raise InputError(f"{folder} is an exported folder. Give the model that it came from.")
     if folder.exists():
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise InputError(f"{folder} is not a model folder, or is damaged: no {DESCRIPTION}.{hint}")
@@ -175,7 +196,7 @@ def locate(source: str | Path, with_sums: bool = False) -> Path:
         )
     try:
         validate_repo_id(str(source))
-        wanted = [DESCRIPTION, WEIGHTS, "*.py", *[SUMS] * with_sums]
+        wanted = [DESCRIPTION, WEIGHTS, "*.py", *[SUMS, EQUATIONS] * with_sums]
         return Path(snapshot_download(str(source), allow_patterns=wanted))
     except Exception as error:  # the Hub's client raises its own errors and its transport's
         raise InputError(

@@ -15,6 +15,13 @@ HEADS: dict[str, type["Head"]] = {}
 _SHRINKAGE, _SPARSITY = 0.2, 1.0  # the penalties on a named head's weights
 
 
+def euclidean(points: Tensor, centres: Tensor) -> Tensor:
+    """[B, C] distances."""
+    if torch.compiler.is_exporting():  # ONNX has no cdist, which needs less memory
+        return (points[:, None] - centres).norm(dim=2)
+    return torch.cdist(points, centres, compute_mode="donot_use_mm_for_euclid_dist")
+
+
 class Head(nn.Module):
     """A subclass is built from an `Architecture`, and gives the `names` that stand for it there."""
 
@@ -42,7 +49,7 @@ class Head(nn.Module):
 
     def prototype_distances(self, points: Tensor, centres: Tensor) -> Tensor:
         """[B, C, prototypes a class]. A head with no prototypes measures to the given `centres`."""
-        return torch.cdist(points, centres, compute_mode="donot_use_mm_for_euclid_dist")[:, :, None]
+        return euclidean(points, centres)[:, :, None]
 
 
 class LinearHead(nn.Linear, Head, names=["linear"]):

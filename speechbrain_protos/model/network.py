@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from speechbrain_protos.encoders.base import Encoder, Features
 from speechbrain_protos.encoders.prosody import ProsodyCoder, ProsodyEncoder
 from speechbrain_protos.model.description import Architecture
+from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.novelty import Novelty
@@ -81,6 +82,9 @@ class Network(nn.Module):
         if (rank := architecture.novelty_rank) is not None:
             dim = architecture.dim - architecture.layout_dim
             self.novelty = Novelty(encoder.dim, rank, architecture.num_classes, dim)
+        self.detector = (
+            Detector(encoder.dim, architecture.num_classes) if architecture.detector else None
+        )
         self.register_buffer("prototypes", torch.zeros(architecture.num_classes, architecture.dim))
 
     @property
@@ -137,9 +141,14 @@ class Network(nn.Module):
     def heard(self, wavs: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:
         """The fields of the runtime's `Heard`."""
         embeddings, _, _, vectors = self.hear(wavs, lengths)
+        presence = vectors[:, :0] if self.detector is None else self.detector(vectors)
+        return embeddings, self.ood(vectors, embeddings, presence), presence
+
+    def ood(self, vectors: Tensor, embeddings: Tensor, presence: Tensor) -> Tensor:
         if self.novelty is None:
-            return embeddings, self.distances(embeddings).amin(dim=1)
-        return embeddings, self.novelty(vectors, embeddings)
+            return self.distances(embeddings).amin(dim=1)
+        absence = 0 if self.detector is None else self.detector.absence(presence)
+        return self.novelty(vectors, embeddings) + absence
 
     def decided(self, embeddings: Tensor) -> tuple[Tensor, ...]:
         """The fields of the runtime's `Decided`."""

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from speechbrain_protos.model.heads import euclidean
+
 _MOST_COMPONENTS = 200
 
 
@@ -56,7 +58,7 @@ class Novelty(nn.Module):
 
     def _measures(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
         # The centres lack a layout's dimensions, where an unusual value is no strange sound.
-        distance = torch.cdist(embeddings[:, -self.centres.shape[1] :], self.centres).amin(dim=1)
+        distance = euclidean(embeddings[:, -self.centres.shape[1] :], self.centres).amin(dim=1)
         return torch.stack([distance, (self._residuals(vectors).norm(dim=1) + 1e-6).log()], dim=1)
 
     def _residuals(self, vectors: Tensor) -> Tensor:

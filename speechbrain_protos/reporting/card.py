@@ -31,12 +31,12 @@ SpeechBrain's `EncoderClassifier.from_hparams(source="MODEL")` loads it too. Unl
 that runs `hyperparams.yaml` as code.
 """
 _SUMS = """\
-`sums.ckpt` lets `speechbrain-protos teach` add classes to this model. It holds each class's clip
-count and mean encoder vector, and the vectors' second moments. It holds no audio and no file
-names, but it does reveal things about the training data. Anyone who has a recording can test
+The files that end in `sums.ckpt` let `speechbrain-protos teach` add to this model. They hold each
+class's mean encoder vector, and the vectors' second moments. They hold no audio and no file
+names, but they do reveal things about the training data. Anyone who has a recording can test
 whether it was trained on, above all when there were fewer clips than the encoder has dimensions,
-and a class of one clip shows that clip's vector. Delete the file, or train with
-`--keep_sums False`, to share the model without it.
+and a class of one clip shows that clip's vector. Delete the files, or train with
+`--keep_sums False`, to share the model without them.
 """
 
 
@@ -120,6 +120,6 @@ def _card(description: Description, title: str, metadata: dict[str, Any], scores
         *scores,
         f"\n## Usage\n\n{_USAGE}",
     ]
-    if ridge and ridge.sums_sha256:
+    if description.equations_sha256 or (ridge and ridge.sums_sha256):
         lines.append(f"## What the stored sums reveal\n\n{_SUMS}")
     return "\n".join(lines)

@@ -1,16 +1,23 @@
-"""What `evaluate` leaves: the three files of a run, for labelled clips or for trials."""
+"""What `evaluate` leaves: the files of a run, for labelled clips, trials or events."""
 
+from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from speechbrain_protos.errors import some
-from speechbrain_protos.files import write_csv
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.errors import counted, some
+from speechbrain_protos.files import csv_line, write_csv, write_text
 from speechbrain_protos.inference.evaluation import Evaluation, Verification
+from speechbrain_protos.inference.event_evaluation import EventEvaluation, Outcome
 from speechbrain_protos.reporting import plots, sections
-from speechbrain_protos.reporting.page import Page, percent
+from speechbrain_protos.reporting.page import Page, Player, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.scoring.metrics import TARGET_PRIOR, error_rates
+
+_WORST = 12
+_AROUND = 0.5  # seconds that are played on each side of an event
 
 
 def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
@@ -61,3 +68,82 @@ def write_verification(folder: Path, model: str, verification: Verification) -> 
     )
     write_results(folder, results)
     return f"EER {figures['eer']:.2%} and normalised minDCF {cost}, on {len(trials)} trials."
+
+
+def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation) -> str:
+    """Write the files, and return the scores in words."""
+    results, outcomes = evaluation
+    own, chosen = results["events"], results["for_rate"]
+    extent = f"{60 * own['hours']:.1f} min in {counted(own['recordings'], 'recording')}"
+    lines = [
+        f"At the model's threshold, {_in_words(own)} There are {own['count']} events in {extent}."
+    ]
+    wish = f"at most {chosen['asked']:g} false alarms an hour"
+    if chosen["threshold"] is None:
+        lines.append(f"No threshold gives {wish}. Teach the model these false alarms as negatives.")
+    else:
+        lines.append(f"For {wish}, use --threshold {_in_words(chosen)}")
+    if chosen["asked"] * own["hours"] < 3:
+        lines.append(
+            "That rate allows under three false alarms in this audio, so it is a rough guide."
+        )
+
+    page = Page("Detection", f"{extent}, by the model {model}")
+    rates = {name: percent(own[name]) for name in ("recall", "precision")}
+    page.headline(rates | {"false alarms an hour": f"{own['false_alarms_an_hour']:.1f}"})
+    page.text(
+        "An event is found if a detection with its label overlaps it. Any other detection is a "
+        "false alarm."
+    )
+    page.section("Threshold", " ".join(lines))
+    if own["count"]:
+        page.figure(
+            plots.misses_and_false_alarms(results["curve"], own, chosen),
+            "Misses against false alarms",
+        )
+    page.section("Classes", f"At the model's threshold, {own['threshold']:.3g}.")
+    page.table(
+        ["class", "events", "recall", "precision", "false alarms an hour"],
+        (
+            [
+                name,
+                r["count"],
+                percent(r["recall"]),
+                percent(r["precision"]),
+                f"{r['false_alarms_an_hour']:.1f}",
+            ]
+            for name, r in results["classes"].items()
+        ),
+    )
+    _worst(page, outcomes, "false alarm", "Worst false alarms", "The highest scores come first.")
+    _worst(
+        page, outcomes, "missed", "Worst misses", "The lowest scores for their class come first."
+    )
+    page.write(folder / "report.html")
+    rows = [[str(path), *astuple(event), kind] for path, event, kind in outcomes]
+    header = ["path", "start", "end", "label", "probability", "outcome"]
+    write_text(folder / "predictions.csv", "".join(map(csv_line, [header, *rows])))
+    false = [header[:-1], *(row[:-1] for row in rows if row[-1] == "false alarm")]
+    write_text(folder / "false_alarms.csv", "".join(map(csv_line, false)))  # for --negatives
+    write_results(folder, results)
+    return "\n".join(lines)
+
+
+def _in_words(point: dict[str, Any]) -> str:
+    return (
+        f"{point['threshold']:.3g}: recall {percent(point['recall'], 0)}, with "
+        f"{point['false_alarms_an_hour']:.1f} false alarms an hour."
+    )
+
+
+def _worst(page: Page, outcomes: list[Outcome], kind: str, heading: str, order: str) -> None:
+    own = [outcome for outcome in outcomes if outcome.kind == kind]
+    own.sort(key=lambda outcome: outcome.event.probability, reverse=kind != "missed")
+    page.section(heading, f"{len(own)} in all. {order}" if own else "There were none.")
+    rows = [
+        [Player.of(Clip(path, "", max(0, e.start - _AROUND), e.end + _AROUND)), e.label,
+         f"{e.probability:.2f}", f"{path.name} at {e.start:.1f} s"]
+        for path, e, _ in own[:_WORST]
+    ]  # fmt: skip
+    if rows:
+        page.table(["listen", "class", "score", "where"], rows)

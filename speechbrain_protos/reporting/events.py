@@ -6,31 +6,31 @@ from typing import NamedTuple
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.files import csv_line
-from speechbrain_protos.runtime.detection import Event
+from speechbrain_protos.runtime.events import Event
 
 
 class Format(NamedTuple):
     suffix: str  # under which `train` finds the file beside its recording
     header: str
-    line: Callable[[int, Path, Event], str]  # from the row's number, the recording and the event
+    line: Callable[[int, Path, int, Event], str]  # the row's number, recording, channel and event
 
 
 def _tabs(*cells: object) -> str:
     return "\t".join(" ".join(str(cell).replace("\t", " ").splitlines()) for cell in cells) + "\n"
 
 
-def _csv(number: int, path: Path, event: Event) -> str:
+def _csv(number: int, path: Path, channel: int, event: Event) -> str:
     return csv_line([str(path), event.start, event.end, event.label, event.probability])
 
 
-def _audacity(number: int, path: Path, event: Event) -> str:
+def _audacity(number: int, path: Path, channel: int, event: Event) -> str:
     return _tabs(f"{event.start:.6f}", f"{event.end:.6f}", event.label)
 
 
-def _raven(number: int, path: Path, event: Event) -> str:
+def _raven(number: int, path: Path, channel: int, event: Event) -> str:
     box = event.start, event.end, 0, SAMPLE_RATE // 2
     answer = event.label, f"{event.probability:.4f}"
-    return _tabs(number, "Spectrogram 1", 1, *box, path.absolute(), event.start, *answer)
+    return _tabs(number, "Spectrogram 1", channel, *box, path.absolute(), event.start, *answer)
 
 
 _RAVEN_COLUMNS = (

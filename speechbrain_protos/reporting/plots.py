@@ -149,6 +149,29 @@ def det_curve(false_alarms: np.ndarray, misses: np.ndarray, eer: float) -> Figur
 
 
 @svg
+def misses_and_false_alarms(curve: Sequence[Mapping], own: Mapping, chosen: Mapping) -> Figure:
+    """Each point is a threshold."""
+    figure = Figure(figsize=(5.6, 3.6))
+    axes = figure.subplots()
+
+    def place(point: Mapping) -> tuple[float, float]:
+        return point["false_alarms_an_hour"], 100 * (1 - point["recall"])
+
+    axes.plot(*zip(*map(place, curve), strict=True), color=BLUE)
+    marks = (own, "o", "the model's threshold"), (chosen, "x", f"for {chosen['asked']:g} an hour")
+    for point, marker, name in marks:
+        if point["threshold"] is not None:
+            label = f"{name}: {point['threshold']:.3g}"
+            axes.plot(*place(point), marker, color=ORANGE, label=label, clip_on=False)
+    axes.set_xscale("symlog", linthresh=10)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="false alarms an hour", ylabel="misses (%)", xlim=(-0.5, None), ylim=(-2, 102))
+    axes.grid(color="#edf0f3")
+    axes.legend()
+    return figure
+
+
+@svg
 def spectrogram(
     samples: np.ndarray,
     contour: tuple[np.ndarray, np.ndarray],

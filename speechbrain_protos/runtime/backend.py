@@ -9,6 +9,7 @@ import numpy as np
 class Heard(NamedTuple):
     embeddings: np.ndarray  # [B, k]
     ood: np.ndarray  # [B]; the out-of-distribution score: the higher, the less like any class
+    presence: np.ndarray  # [B, C], near 1 for a class that is there; [B, 0] with no detector
 
 
 class Decided(NamedTuple):

@@ -1,169 +1,115 @@
-"""Events in a stream of audio: overlapping windows, unknown sounds dropped, neighbours merged."""
+"""Events in a stream of audio: score windows, pick the peaks, and merge them."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from speechbrain_protos.runtime import vad
-from speechbrain_protos.runtime.listener import Excerpt
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.runtime import detection_by_rules, vad
+from speechbrain_protos.runtime.events import Event, Guess, Guesses, merged
 from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE, Predictor
-from speechbrain_protos.runtime.spec import ModelSpec
-from speechbrain_protos.runtime.vad import FRAME, FRAME_SECONDS
 
-_HOPS = 4  # in a window
-_FLOOR_SECONDS = 10  # the noise floor is that of the recent past
-_WEIGHT_OF_SURROUNDINGS = 0.75
-_DEPTH_DB = 25  # an event ends this far below its loudest frame
+HOPS = 5  # in a window
+_AROUND = 4  # the windows on each side that one is judged with
+_BLUR = 0.2  # each neighbour's share of a window's score: a real sound is heard by them too
+_REACH = 0.35  # of a window, on each side of its middle: where the sound that it scores lies
+_PAUSE = 0.15  # of a window: a longer one parts two sounds
+_DEPTH_DB = 30  # a sound ends this far below its loudest frame
+
+Threshold = float | Mapping[str, float] | None
+"""For all classes, or for some by name. The others keep the model's own."""
 
 
-@dataclass(frozen=True)
-class Event:
-    """A sound of a known class, from `start` to `end` seconds."""
-
+class _Window(NamedTuple):
     start: float
-    end: float
-    label: str
-    probability: float
+    wav: np.ndarray
+    scores: np.ndarray  # [C]
 
 
-class _Guess(NamedTuple):
-    start: float
-    end: float
-    label: str
-    probability: float
-    strangeness: float
+class EventFinder:
+    """`guesses` does the listening, and `events` can then be tried at any threshold."""
+
+    def __init__(self, predictor: Predictor):
+        self.predictor, self.spec = predictor, predictor.spec
+
+    @property
+    def threshold(self) -> float:
+        """The model's own, or the one that misses the predictor's share of held-out sounds."""
+        detection, rate = self.spec.detection, self.predictor.rate
+        if detection is None:
+            return self.spec.rejection.least_probability(rate or USUAL_FALSE_REJECTION_RATE)
+        return detection.threshold if rate is None else float(np.quantile(detection.scores, rate))
+
+    def thresholds(self, given: Threshold, ignored: Collection[str] = ()) -> dict[str, float]:
+        """Each class's."""
+        labels = self.spec.labels
+        if not isinstance(given, Mapping):
+            given = {} if given is None else dict.fromkeys(labels, given)
+        if unknown := {*given, *ignored} - {*labels}:
+            raise unknown_name("class", min(unknown), labels)
+        if wrong := [value for value in given.values() if not 0 < value <= 1]:
+            raise InputError(f"A threshold is above 0 and at most 1, and {wrong[0]:g} is not.")
+        return {**dict.fromkeys(labels, self.threshold), **given, **dict.fromkeys(ignored, np.inf)}
+
+    def guesses(self, blocks: Iterable[np.ndarray], least: float) -> Guesses:
+        """For thresholds from `least` up. How the audio is cut into `blocks` has no effect."""
+        if self.spec.detection is None:
+            yield from detection_by_rules.guesses(blocks, self.predictor)
+            return
+        near, middle = deque[_Window](maxlen=2 * _AROUND + 1), _AROUND - 1
+        for window in self._scored(blocks, round(self.spec.detection.window_seconds * SAMPLE_RATE)):
+            near.append(window)
+            if len(near) < 2 * _AROUND + 1:
+                continue
+            raw = np.array([each.scores for each in near])
+            scores = (1 - 2 * _BLUR) * raw[1:-1] + _BLUR * (raw[:-2] + raw[2:])
+            best = scores[middle].argmax()
+            # A brief sound is in several windows, and only its peak counts. A long one is also in
+            # the first and the last of these, which don't overlap.
+            is_peak = scores[middle, best] >= scores[1:-1].max()
+            score = float(scores[[middle] if is_peak else [0, middle, -1], best].min())
+            if score >= least:
+                yield Guess(*_span(near[_AROUND]), self.spec.labels[best], min(1.0, score), -score)
+            yield near[_AROUND + 1].start
+
+    def events(self, guesses: Guesses, thresholds: Mapping[str, float]) -> Iterator[Event]:
+        def passes(found: Guess | Event) -> bool:
+            return found.probability >= thresholds[found.label]
+
+        if detection := self.spec.detection:
+            passed = (item for item in guesses if not isinstance(item, Guess) or passes(item))
+            return merged(passed, gap=detection.window_seconds / 10)
+        found = filter(passes, merged(guesses, gap=self.spec.window_seconds / 8))
+        return (event for event in found if event.end - event.start >= self.spec.hearing.shortest)
+
+    def _scored(self, blocks: Iterable[np.ndarray], size: int) -> Iterator[_Window]:
+        """Silence is put around the audio, so that its ends come to the middle of a window too."""
+        hop, silence = size // HOPS, np.zeros(size // 2 + _AROUND * (size // HOPS), np.float32)
+        held, first = silence, -len(silence)
+        for block in chain(blocks, [silence]):
+            held = np.concatenate([held, block])
+            wavs = [held[start:][:size] for start in range(0, len(held) - size + 1, hop)]
+            audible = [wav for wav in wavs if wav.any()]
+            scores = iter(self.predictor.backend.hear(audible).presence if audible else ())
+            for wav in wavs:
+                own = next(scores) if wav.any() else np.zeros(len(self.spec.labels))
+                yield _Window(first / SAMPLE_RATE, wav, own)
+                held, first = held[hop:], first + hop
 
 
-_Stream = Iterator[_Guess | float]
-"""Guesses in order, and between them the time before which no later one can start."""
-
-
-def events(blocks: Iterable[np.ndarray], predictor: Predictor) -> Iterator[Event]:
-    """The events, in order. They do not depend on how the audio is cut into `blocks`."""
-    spec = predictor.spec
-    gap = spec.window_seconds / _HOPS / 2
-
-    def guesses() -> _Stream:
-        for settled, windows in _windows(blocks, spec):
-            for a in predictor.in_batches(iter(windows), spec.window_seconds):
-                yield _Guess(a.start, a.end, a.likeliest, a.probability, a.strangeness)
-            yield settled
-
-    smoothed = _smoothed(guesses(), reach=spec.window_seconds)
-    merged = _merged(smoothed, predictor.usual_threshold, gap)
-    least = spec.rejection.least_probability(predictor.rate or USUAL_FALSE_REJECTION_RATE)
-    shortest = spec.hearing.shortest
-    return (Event(*g[:4]) for g in merged if g.probability >= least and g.end - g.start >= shortest)
-
-
-def _windows(
-    blocks: Iterable[np.ndarray], spec: ModelSpec
-) -> Iterator[tuple[float, list[Excerpt]]]:
-    """For each block, the windows worth hearing. Each is marked with the span of its sound."""
-    size, past = (round(s / FRAME_SECONDS) for s in (spec.window_seconds, _FLOOR_SECONDS))
-    hop = max(1, size // _HOPS)
-    hearing = spec.hearing
-    steady = spec.window_seconds >= 2 if hearing.steady is None else hearing.steady
-    room_db = hearing.room_db if steady else np.inf
-    wav, origin, first = np.empty(0, np.float32), 0, 0  # `wav` starts at the frame `origin`
-    powers = vad.band_powers([])
-
-    def window(first: int, at_edge: bool) -> list[Excerpt]:
-        last = first + size - origin
-        context = powers[max(0, last - size - past) : last]
-        own = context[-size:].sum(axis=1)
-        if not len(own) or vad.decibels(own.max()) < vad.SILENT_DB:
-            return []
-        active = vad.contrast(context)[-size:] > vad.CONTRAST_DB
-        if active.any():
-            active &= own > own[active].max() / 10 ** (_DEPTH_DB / 10)
-            # A sound that is cut off by the window's edge is heard better by a neighbour.
-            centre = np.average(np.flatnonzero(active), weights=own[active] ** 0.5) / size
-            if abs(centre - 0.5) > 0.25 and not at_edge:
-                return []
-            start, end = _around(active, int(np.argmax(own * active)), 0.3 * size)
-        elif vad.decibels(own.mean()) > room_db and (at_edge or first % (_HOPS * hop) == 0):
-            start, end = 0, len(own)
-        else:
-            return []
-        times = (round((first + frame) * FRAME_SECONDS, 2) for frame in (start, end))
-        return [Excerpt(next(times), next(times), wav[(last - size) * FRAME : last * FRAME])]
-
-    for block in blocks:
-        wav = np.concatenate([wav, block])
-        powers = np.concatenate([powers, vad.band_powers([wav[len(powers) * FRAME :]])])
-        found = []
-        while first + size <= origin + len(powers):
-            found += window(first, at_edge=first == 0)
-            first += hop
-        yield (first - hop) * FRAME_SECONDS, found
-        drop = max(0, first - hop - past - origin)
-        wav, powers, origin = wav[drop * FRAME :], powers[drop:], origin + drop
-    yield np.inf, window(max(0, origin + len(powers) - size), at_edge=True)
-
-
-def _around(active: np.ndarray, frame: int, gap: float) -> tuple[int, int]:
-    """The stretch of active frames, with no pause over `gap`, that holds `frame`."""
-    frames = np.flatnonzero(active)
-    parts = np.split(frames, np.flatnonzero(np.diff(frames) > gap) + 1)
-    own = next(part for part in parts if frame in part)
-    return int(own[0]), int(own[-1]) + 1
-
-
-def _smoothed(stream: _Stream, reach: float) -> _Stream:
-    """Judge each window with the others that are within `reach` seconds of it."""
-    held: list[_Guess] = []
-    done = 0
-    for item in stream:
-        if isinstance(item, _Guess):
-            held.append(item)
-            continue
-        while done < len(held) and item > held[done].end + reach:
-            yield _in_context(held, done, reach)
-            done += 1
-        yield (settled := min([item, *(guess.start for guess in held[done:])]))
-        while done and held[0].end < settled - reach:
-            held, done = held[1:], done - 1
-
-
-def _in_context(guesses: list[_Guess], index: int, reach: float) -> _Guess:
-    """A long or repeated unknown sound has many windows, and one may look familiar by chance. So
-    a window shares its scores with the two beside it, and strange surroundings count against it."""
-    own = guesses[index]
-    beside = [g for g in guesses[max(0, index - 1) : index + 2] if _overlap(g, own) > 0]
-    probability, strangeness = np.mean([g[3:] for g in beside], axis=0).tolist()
-    around = np.mean([g.strangeness for g in guesses if _overlap(g, own) > -reach])
-    strangeness += _WEIGHT_OF_SURROUNDINGS * max(0.0, float(around) - strangeness)
-    return own._replace(probability=probability, strangeness=strangeness)
-
-
-def _merged(stream: _Stream, threshold: float, gap: float) -> Iterator[_Guess]:
-    """Join the familiar guesses that are of one sound."""
-    event = None
-    for item in stream:
-        if not isinstance(item, _Guess):
-            if event and item > event.end + gap:
-                yield event
-                event = None
-        elif item.strangeness <= threshold:
-            joined = event and _joined(event, item, gap)
-            if event and not joined:
-                yield event
-            event = joined or item
-
-
-def _joined(event: _Guess, guess: _Guess, gap: float) -> _Guess | None:
-    """The two as one, or None if they are two sounds."""
-    best = min(event, guess, key=lambda g: g.strangeness)
-    if event.label == guess.label and _overlap(event, guess) >= -gap:
-        return best._replace(start=min(event.start, guess.start), end=max(event.end, guess.end))
-    lengths = event.end - event.start, guess.end - guess.start
-    if _overlap(event, guess) > 0.8 * min(lengths):  # two classes for one sound
-        return best if lengths[1] > lengths[0] / 2 else event
-    return None
-
-
-def _overlap(first: _Guess, second: _Guess) -> float:
-    return min(first.end, second.end) - max(first.start, second.start)
+def _span(window: _Window) -> vad.Span:
+    """Where the sound in the middle of the window starts and ends."""
+    seconds = len(window.wav) / SAMPLE_RATE
+    low, high = (0.5 - _REACH) * seconds, (0.5 + _REACH) * seconds
+    sounds = vad.sounds(vad.band_powers([window.wav]), _PAUSE * seconds, _DEPTH_DB)
+    start, end = max(sounds, key=lambda s: min(s[1], high) - max(s[0], low), default=(low, high))
+    # Where it runs on past the window, the scores of the other windows must say how far.
+    start, end = (
+        start or min(low, end / 2),
+        end if end < seconds - 0.02 else max(high, (start + end) / 2),
+    )
+    return round(max(0, window.start + start), 2), round(max(0.01, window.start + end), 2)

@@ -16,7 +16,7 @@ from speechbrain_protos.runtime.backend import Decided, Heard
 from speechbrain_protos.runtime.spec import ModelSpec
 
 EXPORT_FORMAT = 1
-SPEC = "export.json"
+SPEC, DECIDE = "export.json", "decide.onnx"
 _BATCH_SAMPLES = 8 * SAMPLE_RATE  # more is no faster, and takes more memory
 
 
@@ -36,6 +36,11 @@ class ExportSpec(ModelSpec):
     int8: bool
     hear: list[Graph]  # the first takes short windows, and any other those that are cut in pieces
     decide: Graph
+
+
+def is_exported(folder: Path) -> bool:
+    """Even if a part of it is missing."""
+    return (folder / SPEC).exists() or (folder / DECIDE).exists()
 
 
 class OnnxBackend:

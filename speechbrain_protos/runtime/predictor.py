@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
-from speechbrain_protos.runtime.backend import Backend, Heard
+from speechbrain_protos.runtime.backend import Backend
 from speechbrain_protos.runtime.factors import read_axes
 from speechbrain_protos.runtime.listener import Excerpt, Listener, Sounds
 from speechbrain_protos.runtime.spec import ModelSpec
@@ -82,8 +82,10 @@ class Predictor:
             return self._averaged(source, sounds), None
         return self._most_familiar(self.predictions(sounds.candidates), sounds)
 
-    def predict_all(self, sources: Iterable[Source]) -> Iterator[Prediction | AudioError]:
-        """As `predict`, in batches. A bad file yields its error."""
+    def predict_all(
+        self, sources: Iterable[Source | AudioError]
+    ) -> Iterator[Prediction | AudioError]:
+        """As `predict`, in batches. A bad file yields its error, as does one given as that."""
         waiting: list[Sounds] = []
 
         def flush() -> Iterator[Prediction]:
@@ -94,6 +96,8 @@ class Predictor:
 
         for source in sources:
             try:
+                if isinstance(source, AudioError):
+                    raise source
                 if (sounds := self.listener.sounds(source)).long:
                     yield from flush()
                     yield self._averaged(source, sounds)
@@ -120,7 +124,7 @@ class Predictor:
         if not excerpts:
             return []
         heard = self.backend.hear([excerpt.wav for excerpt in excerpts])
-        return self._answers(heard, [excerpt[:2] for excerpt in excerpts])
+        return self._answers(heard.embeddings, heard.ood, [excerpt[:2] for excerpt in excerpts])
 
     def _most_familiar(
         self, answers: Iterable[Prediction], sounds: Sounds
@@ -147,7 +151,7 @@ class Predictor:
             new, end = window.end - max(end, start), window.end
             total += new * np.append(window.embedding, window.strangeness)
         mean = (total / (end - start)).astype(np.float32)
-        (prediction,) = self._answers(Heard(mean[None, :-1], mean[-1:]), [(start, end)])
+        (prediction,) = self._answers(mean[None, :-1], mean[-1:], [(start, end)])
         is_empty = warnings.pop(None, 0) < (1 - _NEARLY_ALL) * warnings.total()
         return self._judged(prediction, warnings.most_common()[0][0] if is_empty else None, sounds)
 
@@ -162,22 +166,24 @@ class Predictor:
             warning = "it is unlike every class"
         return replace(prediction, warning=warning, duration=sounds.seconds)
 
-    def _answers(self, heard: Heard, spans: Sequence[tuple[float, float]]) -> list[Prediction]:
-        labels, (logits, distances) = self.spec.labels, self.backend.decide(heard.embeddings)
+    def _answers(
+        self, embeddings: np.ndarray, ood: np.ndarray, spans: Sequence[tuple[float, float]]
+    ) -> list[Prediction]:
+        labels, (logits, distances) = self.spec.labels, self.backend.decide(embeddings)
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probabilities, ood = (odds / odds.sum(axis=1, keepdims=True)).tolist(), heard.ood.tolist()
-        axes = read_axes(self.spec.factors, heard.embeddings)
+        probabilities, scores = (odds / odds.sum(axis=1, keepdims=True)).tolist(), ood.tolist()
+        axes = read_axes(self.spec.factors, embeddings)
         return [
             Prediction(
-                label=UNKNOWN if ood[n] > self.threshold else labels[row.index(max(row))],
+                label=UNKNOWN if scores[n] > self.threshold else labels[row.index(max(row))],
                 probability=max(row),
                 probabilities=dict(zip(labels, row, strict=True)),
-                embedding=heard.embeddings[n],
+                embedding=embeddings[n],
                 distance=float(distances[n]),
-                rejected=ood[n] > self.threshold,
+                rejected=scores[n] > self.threshold,
                 start=spans[n][0],
                 end=spans[n][1],
-                strangeness=ood[n],
+                strangeness=scores[n],
                 axes={name: float(values[n]) for name, values in axes.items()},
             )
             for n, row in enumerate(probabilities)

@@ -75,6 +75,15 @@ class Rejection(BaseModel):
         return self.distances[-min(above, count)]
 
 
+class Detection(BaseModel):
+    """How to use a model's detector."""
+
+    window_seconds: float
+    threshold: float
+    scores: list[float]  # of held-out sounds of the classes: their percentiles
+    negative_seconds: float = 0.0  # of the user's negatives that it has learnt from
+
+
 class ModelSpec(BaseModel):
     """The part of a model's description that a model folder and an exported one share."""
 
@@ -89,6 +98,7 @@ class ModelSpec(BaseModel):
     hearing: Hearing
     rejection: Rejection
     factors: list[Factor] = []  # of the embedding's first dimensions, a layout's first
+    detection: Detection | None = None
 
     @classmethod
     def read(cls: type[Stored], path: Path) -> Stored:

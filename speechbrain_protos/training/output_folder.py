@@ -142,7 +142,11 @@ def claim(hparams: Hparams, contents: dict[str, Any], run: Begun | None) -> None
     folder = settings.output_folder
     if run:
         # A run that is older than a setting had its default.
-        before = _defaults() | {"initial model": None, "background recordings": None} | run.identity
+        before = (
+            _defaults()
+            | dict.fromkeys(["initial model", "background recordings", "negative recordings"])
+            | run.identity
+        )
         if settings.test_only:
             before.pop("processes", None)
         refuse_changes(folder, before, identity)

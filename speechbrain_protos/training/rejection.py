@@ -1,63 +1,133 @@
-"""Teaching a trained network how strange a known clip is, so that it can reject the others."""
+"""What a trained network needs to turn away other sounds: its detector, and its rejection."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from speechbrain_protos.corpora.splits import sample_by_class
+from speechbrain_protos.data.negatives import load_pieces
 from speechbrain_protos.data.perturbations import in_room
 from speechbrain_protos.data.segments import MARGINS
+from speechbrain_protos.data.windows import Audio, Stage, heard_as
+from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.detector import Equations
 from speechbrain_protos.model.novelty import Novelty
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.training import detector as fitting
+from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 
-_MOST_ROWS, _MOST_HELD_OUT = 4_096, 1_000
+_MOST_ROWS, _MOST_HELD_OUT, _MOST_STAGED = 4_096, 1_000, 1_200
+_WEIGHTS_OF_ABSENCE = 2.0, 4.0  # against each measure in `Novelty`: without negatives, and with
+_JUDGES = -1  # the group of clips that set the detector's threshold, and are not fitted
 _TOO_FEW = "it had too few held-out clips; add clips, or set --valid_fraction"
 
 
-def encoder_vectors(trained: Trained) -> dict[int, Tensor]:
-    """Of the training sample and of the first validation clips, by index."""
-    valid: Sequence[int] = trained.valid.indices[:_MOST_HELD_OUT] if trained.valid else []
-    loader = trained.examples.loader(sorted({*trained.train.indices, *valid}))
-    encoder, device = trained.network.encoder.eval(), trained.examples.device
-    rows = torch.cat([encoder.embed(*batch.to(device).features[0]).cpu() for batch in loader])
-    return dict(zip((index for batch in loader.sampler for index in batch), rows, strict=True))
+class Gatekeeping:
+    """The steps share the encoder's vectors of the training sample and of held-out clips."""
+
+    def __init__(self, run: Run, trained: Trained):
+        self.run, self.trained, self.network = run, trained, trained.network
+        self.rows = _held_out_rows(trained)  # in `trained.valid`
+        self.held = [trained.valid.indices[row] for row in self.rows] if trained.valid else []
+        loader = trained.examples.loader(sorted({*trained.train.indices, *self.held}))
+        encoder, device = self.network.encoder.eval(), trained.examples.device
+        rows = torch.cat([encoder.embed(*batch.to(device).features[0]).cpu() for batch in loader])
+        self.vectors = dict(zip((i for batch in loader.sampler for i in batch), rows, strict=True))
+        self.groups = fitting.groups_for(run.data.labels.tolist(), run.data.groups)
+        self.fold_weights: Tensor | None = None  # if the detector was fitted on held-out clips
+
+    def fit_detector(self, description: Description) -> Equations | None:
+        """Views ask for a model for real recordings. With none and no negatives, it gets none."""
+        run, network, views = self.run, self.network, any(self.trained.examples.views.values())
+        if run.plan.measures or not (views or run.negatives):
+            return None
+        # An encoder that was trained scores its own clips too well to set a threshold by.
+        judges = [] if network.encoder.frozen else self.held
+        indices = run.data.sample(list(self.trained.train.indices), _MOST_STAGED) + judges
+        groups = {i: self.groups[i] for i in indices} | dict.fromkeys(judges, _JUDGES)
+        labels, seconds = (
+            run.data.labels.tolist(),
+            min(description.window_seconds, fitting.LONGEST_WINDOW),
+        )
+        order = np.random.default_rng(0).permutation(indices).tolist()
+        clips = [Audio(run.segments[i].load(), groups[i], labels[i]) for i in order]
+        stage = Stage(
+            clips,
+            load_pieces(run.negatives.stretches, seconds) if run.negatives else [],
+            seconds,
+            views,
+        )
+        vectors = (self._with_views(index).numpy() for index in order)
+        known = chain.from_iterable(map(heard_as, clips, vectors))
+        rows = fitting.rows_for(network, stage, known, run.progress)
+
+        detector, is_judge = fitting.new_detector(rows, len(run.data.names)), rows.groups == _JUDGES
+        fit = fitting.fit(detector, rows, run.data.names, (~is_judge).float())
+        judged = is_judge if judges else ~is_judge
+        description.detection = fitting.detection_for(rows, fit.scores, judged, stage)
+        network.detector, network.architecture.detector = detector.to(network.device), True
+        if {*self.held} & {*indices} - {*judges}:
+            self.fold_weights = fit.fold_weights
+        return fit.equations
+
+    def fit_rejection(self) -> Rejection:
+        """Give the network its `Novelty`, and measure the whole score on held-out clips."""
+        network, train, held = self.network, self.trained.train, self.held
+        if self.trained.valid is None or len(self.trained.valid.indices) < 4:
+            return Rejection(problem=_TOO_FEW)
+        known = [self._with_views(index) for index in sorted(set(train.indices) - set(held))]
+        known = [own[:1] for own in known] + [own[1:] for own in known]
+        identities = train.embeddings[:, network.architecture.layout_dim :]
+        centres = class_means(identities, train.labels, network.architecture.num_classes)
+        novelty = Novelty.fit(torch.cat(known)[:_MOST_ROWS], centres)
+
+        vectors = torch.stack([self.vectors[index] for index in held])
+        embeddings = self.trained.valid.embeddings[self.rows].clone()
+        if self.run.settings.views:  # even where they could not be used
+            _put_in_rooms(self.trained, held, vectors, embeddings)
+        novelty.standardise(vectors, embeddings)
+        network.novelty = novelty.to(network.device)
+        network.architecture.novelty_rank = len(novelty.components)
+        vectors, embeddings = vectors.to(network.device), embeddings.to(network.device)
+        ood = network.ood(vectors, embeddings, self._held_out_presence(vectors))
+        return Rejection.fit(
+            ood.tolist(), network.head(embeddings).softmax(dim=1).amax(dim=1).tolist()
+        )
+
+    def _held_out_presence(self, vectors: Tensor) -> Tensor:
+        """By solutions that lack each clip's group. They also give the detector its scale."""
+        if (detector := self.network.detector) is None:
+            return vectors[:, :0]
+        presence = detector(vectors)
+        if self.fold_weights is not None:
+            folds = [self.groups[index] % fitting.FOLDS for index in self.held]
+            by_fold = detector.rows(vectors) @ self.fold_weights.to(vectors.device)
+            presence = by_fold[folds, range(len(folds))]
+        best, weight = presence.amax(dim=1), _WEIGHTS_OF_ABSENCE[bool(self.run.negatives)]
+        detector.typical.copy_(torch.stack([best.mean(), weight / (best.std() + 0.02)]))
+        return presence
+
+    def _with_views(self, index: int) -> Tensor:
+        """A clip's vector, and then its views', if those are at hand."""
+        examples = self.trained.examples
+        cached = self.network.encoder.frozen and not examples.settings.trains_on_waveforms
+        return examples.vectors(index) if cached else self.vectors[index][None]
 
 
-def fit_rejection(trained: Trained, vectors: dict[int, Tensor]) -> Rejection:
-    """Give the network its `Novelty`, and measure that on held-out clips."""
-    network, valid, device = trained.network, trained.valid, trained.examples.device
-    if valid is None or len(valid.indices) < 4:
-        return Rejection(problem=_TOO_FEW)
+def _held_out_rows(trained: Trained) -> list[int]:
+    """A bounded sample of the validation clips, which takes from each class in turn."""
+    if (valid := trained.valid) is None:
+        return []
     # Ridge's held-out clips are training clips too. Some are kept out of the components.
     count = len(valid.indices)
     if set(valid.indices) & set(trained.train.indices):
         count = max(count // 3, min(count // 2, 20))
-    held = valid.indices[: min(count, _MOST_HELD_OUT)]
-    novelty = _novelty(trained, vectors, sorted(set(trained.train.indices) - set(held)))
-    rows, embeddings = (
-        torch.stack([vectors[i] for i in held]),
-        valid.embeddings[: len(held)].clone(),
-    )
-    if trained.examples.settings.views:  # even where they could not be used
-        _put_in_rooms(trained, held, rows, embeddings)
-    novelty.standardise(rows, embeddings)
-    confidence = network.head(embeddings.to(device)).softmax(dim=1).amax(dim=1)
-    rejection = Rejection.fit(novelty(rows, embeddings).tolist(), confidence.tolist())
-    network.novelty, network.architecture.novelty_rank = novelty.to(device), len(novelty.components)
-    return rejection
-
-
-def _novelty(trained: Trained, vectors: dict[int, Tensor], indices: list[int]) -> Novelty:
-    network, examples, train = trained.network, trained.examples, trained.train
-    rows = [vectors[index][None] for index in indices]
-    if network.encoder.frozen and not examples.settings.trains_on_waveforms:
-        rows += [examples.vectors(index)[1:] for index in indices]
-    shape = network.architecture
-    centres = class_means(train.embeddings[:, shape.layout_dim :], train.labels, shape.num_classes)
-    return Novelty.fit(torch.cat(rows)[:_MOST_ROWS], centres)
+    return sample_by_class(valid.labels[:count].tolist(), _MOST_HELD_OUT)
 
 
 def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embeddings: Tensor) -> None:

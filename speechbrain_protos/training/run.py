@@ -13,6 +13,7 @@ from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.factors import FactorTable, factor_values
+from speechbrain_protos.data.negatives import negatives_for
 from speechbrain_protos.data.segments import (
     Backgrounds,
     Segment,
@@ -79,10 +80,12 @@ class Run:
     def _choose_segments(self) -> None:
         """What the network hears of each clip, and what its views may be mixed with."""
         settings, clips = self.settings, self.data.clips
-        sounds = self.data.table.sounds(clips) if settings.find_sound else None
-        self.hearing = fit_hearing(clips, sounds, self.splits.train)
-        self.segments = segments_of(clips, sounds, self.hearing)
-        self.backgrounds = Backgrounds(settings.backgrounds) if settings.backgrounds else None
+        sounds = self.data.table.sounds(clips)
+        self.hearing = fit_hearing(clips, sounds, self.splits.train, settings.find_sound)
+        self.segments = segments_of(clips, sounds if settings.find_sound else None, self.hearing)
+        self.negatives = negatives_for(settings, self.data, self.splits)
+        rooms = settings.backgrounds and Backgrounds.read(settings.backgrounds)
+        self.backgrounds = rooms or self.negatives
 
     def _choose_network(self) -> None:
         """Its encoder, its factors and its sizes. A glass box's only encoder is its measures."""
@@ -225,6 +228,8 @@ class Run:
         settings = self.settings
         if self.device == "cpu" and "fp16" in (settings.precision, settings.eval_precision):
             raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
+        if settings.negatives and self.plan.measures:
+            raise InputError("A named model has no detector, so it can't learn from negatives.")
         if self.plan.closed_form:
             if not settings.freeze or settings.trains_on_waveforms:
                 raise InputError(
@@ -253,6 +258,7 @@ class Run:
             "your encoder's files": own_digest(type(encoder).__module__)[:12],
             "initial model": self.initial and self.initial.description.weights_sha256[:12],
             "background recordings": self.backgrounds and self.backgrounds.digest[:12],
+            "negative recordings": self.negatives and self.negatives.digest[:12],
             "processes": world_size(),
         }
         if layout := layout_of(self.factors.factors):  # with the training clips' own ratings

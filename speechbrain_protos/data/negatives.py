@@ -1,0 +1,143 @@
+"""A user's recordings that hold none of the classes."""
+
+import logging
+import random
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from speechbrain_protos.audio import AudioError, duration, find_audio, is_audio, load_audio
+from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.columns import OTHER_PATHS, PATHS, names_in
+from speechbrain_protos.corpora.label_files import holds_times, read_file
+from speechbrain_protos.corpora.manifest import in_seconds, manifest_corpus, read_table
+from speechbrain_protos.corpora.splits import Splits
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.segments import Backgrounds
+from speechbrain_protos.data.windows import Audio
+from speechbrain_protos.errors import InputError, counted, some
+
+logger = logging.getLogger(__name__)
+
+_MOST_LISTED = 3_000  # files or rows that are opened
+_MOST_SECONDS = 2_400  # that are held in memory
+_PIECE = 5  # windows
+_CLEARANCE = 0.25  # seconds on each side of a labelled clip, whose sound may outlast its label
+
+
+def read_negatives(source: Path) -> list[Clip]:
+    """A folder, a recording, a label file, or a manifest that needs no labels."""
+    source = source.absolute()
+    if not source.exists():
+        raise InputError(f"The negatives {source} do not exist. Give a folder or a manifest.")
+    if source.is_dir() or is_audio(source):
+        clips = [Clip(path, "") for path in (find_audio(source) if source.is_dir() else [source])]
+    else:
+        rows = (
+            [] if source.suffix == ".txt" and holds_times(source) else read_table(source, "label")
+        )
+        if {*PATHS, *OTHER_PATHS} & set(names_in(rows)):
+            rows = [(row, cells | {"label": "none"}) for row, cells in rows]
+            corpus = manifest_corpus(source, rows, "label", None)
+        else:
+            corpus = read_file(source, "label", None)
+        if corpus.bad_rows:
+            raise InputError(f"In the negatives, {corpus.bad_rows[0]}.")
+        clips = corpus.clips
+    if not clips:
+        raise InputError(f"The negatives {source} hold no recordings.")
+    return clips
+
+
+def negatives_for(settings: Settings, data: Data, splits: Splits) -> Backgrounds | None:
+    """Without those of the test fold or split, or of a speaker or recording that is only tested."""
+    if settings.negatives is None:
+        if any("Audacity" in note or "Raven" in note for note in data.corpus.notes):
+            logger.info(
+                "If every event in these recordings is labelled, add --negatives %s: the stretches "
+                "between the labels then teach `detect` what to ignore.",
+                shlex.quote(str(settings.data_folder)),
+            )
+        return None
+    if settings.negatives.resolve() == settings.data_folder.resolve():
+        # A recording with no labels at all may just not have been looked at.
+        listed = [Clip(path, "") for path in dict.fromkeys(clip.path for clip in data.clips)]
+    else:
+        listed = read_negatives(settings.negatives)
+    trained, tested = (
+        {mark for i in part for mark in (data.clips[i].path, data.clips[i].group) if mark}
+        for part in (splits.train, splits.test)
+    )
+    unseen, fold = tested - trained, data.test_fold(settings)
+    kept = [c for c in listed if c.split != "test" and not {c.path, c.group} & unseen]
+    kept = [clip for clip in kept if fold is None or clip.fold != fold]
+    stretches = stretches_of(kept, data.clips, settings.skip_bad_files)
+    minutes = sum((clip.end or 0) - clip.start for clip in stretches) / 60
+    left_out = f", without {len(listed) - len(kept)} from the test side" * (kept != listed)
+    logger.info("Negatives: %.1f min in %d stretches%s.", minutes, len(stretches), left_out)
+    return Backgrounds(stretches)
+
+
+def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: bool) -> list[Clip]:
+    """A bounded sample, each with its start and end, and with any labelled clip cut out of it."""
+    taken, stretches, problems = defaultdict(list), [], []
+    for clip in labelled:
+        taken[clip.path].append((clip.start - _CLEARANCE, clip.start + clip.seconds + _CLEARANCE))
+    for clip in random.Random(0).sample(negatives, min(len(negatives), _MOST_LISTED)):
+        try:
+            clip = in_seconds(clip)
+            start, end = clip.start, clip.end or duration(clip.path)
+        except AudioError as error:
+            problems.append(str(error))
+            continue
+        for first, last in sorted([*taken[clip.path], (end, end)]):
+            # `seconds` is set where the stretch can't be widened, since a class lies beside it.
+            if (stop := min(first, end)) > start + 0.01:
+                seconds = (stop - start) * bool(taken[clip.path])
+                stretches.append(replace(clip, start=start, end=stop, seconds=seconds))
+            start = max(start, last)
+    if problems and not skip_bad:
+        raise InputError(
+            f"{counted(len(problems), 'negative')} can't be used: {some(problems, 3)}. Mend them, "
+            "or pass --skip_bad_files True."
+        )
+    if problems:
+        logger.warning("Skipping these negatives: %s.", some(problems, 3))
+    if not stretches:
+        raise InputError(
+            "No negatives are left once the labelled clips and the test side are taken out."
+        )
+    return stretches
+
+
+def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
+    """A bounded sample, in pieces of a few windows. A short file counts as much as a piece."""
+    pieces, groups, room = [], dict[object, int](), float(_MOST_SECONDS)
+    spans = [(clip, span) for clip in stretches for span in _spans(clip, window)]
+    for clip, (start, end) in random.Random(0).sample(spans, len(spans)):
+        if (room := room - (end - start)) < 0:
+            break
+        # A long recording's minutes stand in for sources.
+        group = groups.setdefault(clip.group or (clip.path, start // 60), len(groups))
+        try:
+            pieces.append(Audio(load_audio(clip.path, start, end), group))
+        except AudioError as error:  # training is done, and is not to be lost for this
+            logger.warning("Skipping a negative: %s.", error)
+    return pieces
+
+
+def _spans(stretch: Clip, window: float) -> Iterator[tuple[float, float]]:
+    start, end = stretch.start, stretch.end or 0.0
+    if start and not stretch.seconds and end - start < 2 * window:
+        # Such as a false alarm, which was heard with its surroundings.
+        start, end = max(0.0, start - window / 2), end + window / 2
+    count = max(1, round((end - start) / (_PIECE * window)))
+    edges = np.linspace(start, end, count + 1).tolist()
+    if not stretch.seconds or stretch.seconds >= window / 2:
+        yield from pairwise(edges)

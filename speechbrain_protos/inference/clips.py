@@ -1,0 +1,20 @@
+"""A corpus's clips as a predictor takes them, for commands that need no check of the whole."""
+
+from collections.abc import Iterable, Iterator
+
+from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source, load_audio
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.manifest import in_seconds
+
+
+def sources_of(clips: Iterable[Clip]) -> Iterator[Source | AudioError]:
+    """A whole file as its path, and a segment as its samples."""
+    for clip in clips:
+        try:
+            clip = in_seconds(clip)
+            if clip.start or clip.end is not None:
+                yield Samples(load_audio(clip.path, clip.start, clip.end), SAMPLE_RATE)
+            else:
+                yield clip.path
+        except AudioError as error:
+            yield error

@@ -1,0 +1,115 @@
+"""Guesses from a model that has no detector, such as one trained without views.
+
+It has never heard a sound that is none of its classes. So it is shown only sounds that stand out
+from the noise floor, and its out-of-distribution score turns away the unknown ones.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from speechbrain_protos.runtime import vad
+from speechbrain_protos.runtime.events import Guess, Guesses, overlap
+from speechbrain_protos.runtime.listener import Excerpt
+from speechbrain_protos.runtime.predictor import Predictor
+from speechbrain_protos.runtime.spec import ModelSpec
+from speechbrain_protos.runtime.vad import FRAME, FRAME_SECONDS
+
+_HOPS = 4  # in a window
+_FLOOR_SECONDS = 10  # the noise floor is that of the recent past
+_WEIGHT_OF_SURROUNDINGS = 0.75
+_DEPTH_DB = 25  # an event ends this far below its loudest frame
+
+
+def guesses(blocks: Iterable[np.ndarray], predictor: Predictor) -> Guesses:
+    seconds, threshold = predictor.spec.window_seconds, predictor.usual_threshold
+
+    def heard() -> Guesses:
+        for settled, windows in _windows(blocks, predictor.spec):
+            for a in predictor.in_batches(iter(windows), seconds):
+                yield Guess(a.start, a.end, a.likeliest, a.probability, a.strangeness)
+            yield settled
+
+    smoothed = _smoothed(heard(), reach=seconds)
+    return (item for item in smoothed if not isinstance(item, Guess) or item.doubt <= threshold)
+
+
+def _windows(
+    blocks: Iterable[np.ndarray], spec: ModelSpec
+) -> Iterator[tuple[float, list[Excerpt]]]:
+    """For each block, the windows worth hearing. Each is marked with the span of its sound."""
+    size, past = (round(s / FRAME_SECONDS) for s in (spec.window_seconds, _FLOOR_SECONDS))
+    hop = max(1, size // _HOPS)
+    hearing = spec.hearing
+    steady = spec.window_seconds >= 2 if hearing.steady is None else hearing.steady
+    room_db = hearing.room_db if steady else np.inf
+    wav, origin, first = np.empty(0, np.float32), 0, 0  # `wav` starts at the frame `origin`
+    powers = vad.band_powers([])
+
+    def window(first: int, at_edge: bool) -> list[Excerpt]:
+        last = first + size - origin
+        context = powers[max(0, last - size - past) : last]
+        own = context[-size:].sum(axis=1)
+        if not len(own) or vad.decibels(own.max()) < vad.SILENT_DB:
+            return []
+        active = vad.contrast(context)[-size:] > vad.CONTRAST_DB
+        if active.any():
+            active &= own > own[active].max() / 10 ** (_DEPTH_DB / 10)
+            # A sound that is cut off by the window's edge is heard better by a neighbour.
+            centre = np.average(np.flatnonzero(active), weights=own[active] ** 0.5) / size
+            if abs(centre - 0.5) > 0.25 and not at_edge:
+                return []
+            start, end = _around(active, int(np.argmax(own * active)), 0.3 * size)
+        elif vad.decibels(own.mean()) > room_db and (at_edge or first % (_HOPS * hop) == 0):
+            start, end = 0, len(own)
+        else:
+            return []
+        times = (round((first + frame) * FRAME_SECONDS, 2) for frame in (start, end))
+        return [Excerpt(next(times), next(times), wav[(last - size) * FRAME : last * FRAME])]
+
+    for block in blocks:
+        wav = np.concatenate([wav, block])
+        powers = np.concatenate([powers, vad.band_powers([wav[len(powers) * FRAME :]])])
+        found = []
+        while first + size <= origin + len(powers):
+            found += window(first, at_edge=first == 0)
+            first += hop
+        yield (first - hop) * FRAME_SECONDS, found
+        drop = max(0, first - hop - past - origin)
+        wav, powers, origin = wav[drop * FRAME :], powers[drop:], origin + drop
+    yield np.inf, window(max(0, origin + len(powers) - size), at_edge=True)
+
+
+def _around(active: np.ndarray, frame: int, gap: float) -> tuple[int, int]:
+    """The stretch of active frames, with no pause over `gap`, that holds `frame`."""
+    frames = np.flatnonzero(active)
+    parts = np.split(frames, np.flatnonzero(np.diff(frames) > gap) + 1)
+    own = next(part for part in parts if frame in part)
+    return int(own[0]), int(own[-1]) + 1
+
+
+def _smoothed(stream: Guesses, reach: float) -> Guesses:
+    """Judge each window with the others that are within `reach` seconds of it."""
+    held: list[Guess] = []
+    done = 0
+    for item in stream:
+        if isinstance(item, Guess):
+            held.append(item)
+            continue
+        while done < len(held) and item > held[done].end + reach:
+            yield _in_context(held, done, reach)
+            done += 1
+        yield (settled := min([item, *(guess.start for guess in held[done:])]))
+        while done and held[0].end < settled - reach:
+            held, done = held[1:], done - 1
+
+
+def _in_context(guesses: list[Guess], index: int, reach: float) -> Guess:
+    """A long or repeated unknown sound has many windows, and one may look familiar by chance. So
+    a window shares its scores with the two beside it, and strange surroundings count against it."""
+    own = guesses[index]
+    beside = [g for g in guesses[max(0, index - 1) : index + 2] if overlap(g, own) > 0]
+    probability, doubt = np.mean([g[3:] for g in beside], axis=0).tolist()
+    around = np.mean([g.doubt for g in guesses if overlap(g, own) > -reach])
+    doubt += _WEIGHT_OF_SURROUNDINGS * max(0.0, float(around) - doubt)
+    return own._replace(probability=probability, doubt=doubt)

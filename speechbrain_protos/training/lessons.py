@@ -1,0 +1,186 @@
+"""New clips in a ridge model: its weights, its rejection and its hearing."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speechbrain_protos.config.settings import DataSettings
+from speechbrain_protos.corpora.splits import groups_of, sample_by_class
+from speechbrain_protos.data.cache import FeatureCache
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.ridge_cv import Vectors
+from speechbrain_protos.data.segments import common_in_a_class, segments_of
+from speechbrain_protos.data.windows import Audio
+from speechbrain_protos.errors import InputError, some
+from speechbrain_protos.factors.layout import Layout, targets_of
+from speechbrain_protos.model import folder as folders
+from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.heads import LinearHead
+from speechbrain_protos.model.network import Network
+from speechbrain_protos.model.ridge import Ridge, Sums, set_solution
+from speechbrain_protos.prototypes.codebooks import more_prototypes
+from speechbrain_protos.runtime.factors import encode, layout_of
+from speechbrain_protos.training.detector import groups_for
+
+logger = logging.getLogger(__name__)
+
+_MOST_SAMPLED = 1_000  # clips, for rejection and the detector
+_COMPONENTS_A_CLASS = 10  # that rejection learns to find familiar
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """How one class of the new clips fared."""
+
+    label: str
+    clips: int
+    is_new: bool
+    recall: float | None  # of its clips, each left out with its speaker; None if there is one clip
+    resembles: str | None  # for a new class, the old one that the old model most often heard
+
+    def __str__(self) -> str:
+        text = f"{self.label}: {'new, from' if self.is_new else 'extended by'} {self.clips} clips."
+        if self.recall is not None:
+            text += f" Left out in turn, {self.recall:.0%} of them are recognised."
+        return text + (f" It most resembles {self.resembles}." if self.resembles else "")
+
+
+class NewClips:
+    """The clips to teach, heard as the model's own training clips were."""
+
+    def __init__(
+        self, model: folders.Model, reading: DataSettings, layout: str | Path | None, device: str
+    ):
+        self.network, self.description = model
+        spec = self.description.ridge
+        assert spec
+        self.spec, self.old = spec, self.description.labels
+        data, fold = Data(reading), reading.test_fold
+        clips = [clip for clip in data.usable(reading) if fold is None or clip.fold != fold]
+        self.clips = clips = [clip for clip in clips if clip.split != "test"]
+        self.names = self.old + _new_labels(sorted({clip.label for clip in clips}), self.old)
+        self.places, new = layout_of(self.description.factors), self.names[len(self.old) :]
+        if layout is not None:
+            Layout(layout).added_to(self.places, self.old, new)
+        elif self.places and new:
+            logger.warning("The model's layout leaves %s free. --layout places them.", some(new))
+        self.labels = torch.tensor([self.names.index(clip.label) for clip in clips])
+        self.sounds = data.table.sounds(clips)
+        self.segments = [
+            [segment, *segment.views(spec.views, spec.seed, None)]
+            for segment in segments_of(
+                clips, self.sounds if spec.find_sound else None, self.description.hearing
+            )
+        ]
+        self.cache = FeatureCache(reading.cache_folder, self.network.encoder)
+        self.cache.fill(
+            [s for own in self.segments for s in own], self.network.encoder, device, True
+        )
+        self.network.cpu()
+        self.sample = sample_by_class(self.labels.tolist(), _MOST_SAMPLED)
+
+    def raw(self, index: int) -> Tensor:
+        """The encoder's vectors of a clip, and then of its views."""
+        return torch.cat([self.cache[segment] for segment in self.segments[index]])
+
+    def audio(self) -> list[tuple[Audio, Tensor]]:
+        """A sample of the clips, each with its vectors."""
+        labels = self.labels.tolist()
+        groups = groups_for(labels, groups_of(self.clips))
+        return [
+            (Audio(self.segments[i][0].load(), groups[i], labels[i]), self.raw(i))
+            for i in self.sample
+        ]
+
+    def learn(self, sums: Sums) -> tuple[Sums, list[Lesson]]:
+        network, labels, names, old, spec = (
+            self.network,
+            self.labels,
+            self.names,
+            self.old,
+            self.spec,
+        )
+        everyone = range(len(labels))
+        heard = torch.cat(
+            [network([(self.raw(i)[:1, None], None)]).logits.softmax(1) for i in everyone]
+        )
+        vectors = Vectors(
+            everyone,
+            lambda i: network.projection.scaled(self.raw(i)),
+            labels,
+            groups_of(self.clips),
+        )
+        prototypes = more_prototypes(network.class_part(network.prototypes), len(names) - len(old))
+        sums = sums.joined(vectors.batches(), len(names))
+        if self.places:
+            targets = encode(self.places, targets_of(self.places, self.clips))
+            sums = sums.placed(vectors.of, labels, torch.tensor(targets))
+        ridge = Ridge(sums, prototypes, spec.balance, 1 + spec.views, torch.float64)
+        indices, embeddings = vectors.held_out(ridge, [spec.penalty], at_once=1)
+        right = torch.cdist(embeddings[0], prototypes).argmin(dim=1) == labels[indices]
+        lessons = []
+        for label in labels.unique().tolist():
+            own, is_new = right[labels[indices] == label], label >= len(old)
+            recall = own.double().mean().item() if len(own) > is_new else None
+            like = old[int(heard[labels == label].mean(dim=0).argmax())] if is_new else None
+            lessons.append(Lesson(names[label], int((labels == label).sum()), is_new, recall, like))
+        _grow(network, self.description, names, ridge)
+        self._widen_hearing()
+        return sums, lessons
+
+    def make_familiar(self) -> None:
+        """Let rejection explain ever more of these clips, until it accepts nearly all of them."""
+        network, rejection = self.network, self.description.rejection
+        if (novelty := network.novelty) is None:  # it had too few clips to reject anything
+            return
+        rows = torch.cat([self.raw(index) for index in self.sample])
+        own = network([(torch.stack([self.raw(index)[:1] for index in self.sample]), None)])
+        presence = network.detector(own.vectors) if network.detector else own.vectors[:, :0]
+        count, limit = (
+            _COMPONENTS_A_CLASS * len(self.labels.unique()),
+            np.quantile(rejection.distances, 0.9),
+        )
+        most = min(rows.shape[1] // 2, len(novelty.components) + len(rows))
+        while (count := min(count, most - len(novelty.components))) > 0:
+            novelty.admit(rows, count)
+            if network.ood(own.vectors, own.embeddings, presence).quantile(0.95) <= limit:
+                break
+        self.description.architecture.novelty_rank = len(novelty.components)
+
+    def _widen_hearing(self) -> None:
+        description, hearing = self.description, self.description.hearing
+        longest = max(own[0].seconds for own in self.segments) + 0.1
+        description.whole_seconds = max(description.whole_seconds, longest)
+        hearing.longest = max(hearing.longest, longest)
+        hearing.shortest = min(hearing.shortest, *(s.end - s.start for s in self.sounds))
+        hearing.noise |= common_in_a_class([s.is_noise for s in self.sounds], self.clips)
+
+
+def _new_labels(labels: list[str], old: list[str]) -> list[str]:
+    if not labels:
+        raise InputError("The data holds only test clips, which are never taught.")
+    spelt = {name.casefold(): name for name in old}
+    for label in (new := [label for label in labels if label not in old]):
+        if label.casefold() in spelt:
+            raise InputError(
+                f"{label!r} and the model's {spelt[label.casefold()]!r} differ only in letter "
+                "case. Spell them alike, or rename the new class."
+            )
+    return new
+
+
+def _grow(network: Network, description: Description, names: list[str], ridge: Ridge) -> None:
+    """Give the network its new classes and weights. Its temperature and threshold stay."""
+    assert description.ridge
+    shape = description.architecture
+    description.labels, shape.num_classes = names, len(names)
+    temperature, network.head = network.head.temperature, LinearHead(shape)
+    network.head.temperature, network.prototypes = temperature, torch.zeros(len(names), shape.dim)
+    set_solution(network, ridge, description.ridge.penalty)
+    if network.novelty is not None:
+        means = (ridge.sums.totals[:, :-1] / ridge.sums.counts[:, None]).float()
+        network.novelty.centres = network.projection.embedding(means)
