@@ -14,6 +14,7 @@ import soundfile
 import torch
 
 from speechbrain_protos.cli import main
+from speechbrain_protos.data import perturbations
 from speechbrain_protos.data.table import ClipTable
 
 ROOT = Path(__file__).parents[1]
@@ -108,6 +109,18 @@ def buzz(pitch, seconds=0.5, rate=16_000, level=0.1, seed=0):
     time = np.arange(round(seconds * rate)) / rate
     harmonics = sum(np.sin(2 * np.pi * n * pitch * time) / n for n in range(1, 9))
     return level * (harmonics + 0.02 * np.random.default_rng(seed).normal(size=len(time)))
+
+
+def room(seconds, level=1e-3, seed=0):
+    noise = perturbations.noise(round(seconds * 16_000), 1, np.random.default_rng(seed))
+    return level * noise / noise.std()
+
+
+def placed(background, *sounds):
+    wav = background.copy()
+    for start, sound in sounds:
+        wav[round(start * 16_000) :][: len(sound)] += sound
+    return wav
 
 
 def write_audio(path, samples=None, rate=16_000, **options):

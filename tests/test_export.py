@@ -82,7 +82,7 @@ def test_the_folder_gives_the_models_answers_and_events(model, folder, recording
     [
         ("--encoder", "ast", "--objective", "lgmlvq"),
         ("--encoder", "ecapa", "--objective", "aam"),
-        ("--encoder", "wav2vec2", "--objective", "joint"),
+        ("--encoder", "wav2vec2", "--objective", "ridge"),
         ("--encoder", "beats"),
     ],
     ids=lambda arguments: arguments[1],

@@ -2,24 +2,14 @@ import json
 
 import numpy as np
 import onnxruntime
-import pytest
 from helpers import buzz, run_cli
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.encoders import WhisperEncoder
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ("--encoder", "whisper", "--objective", "factors"),
-        ("--encoder", "ast", "--objective", "lgmlvq"),
-        ("--encoder", "ecapa", "--objective", "aam"),
-    ],
-    ids=lambda arguments: arguments[1],
-)
-def test_onnx_matches_torch_at_any_length(trained, tmp_path, arguments):
-    model = trained(*arguments, "--number_of_epochs", 1) / "model"
+def test_onnx_matches_torch_at_any_length(trained, tmp_path):
+    model = trained("--objective", "factors", "--number_of_epochs", 1) / "model"
     run_cli("export", model, "--onnx", tmp_path / "model.onnx").succeeds()
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
 

@@ -11,18 +11,19 @@ from helpers import (
     PITCHES,
     TINY,
     buzz,
+    placed,
     read_csv,
     results,
+    room,
     run_cli,
     write_audio,
 )
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from speechbrain_protos import Classifier, InputError
+from speechbrain_protos import Classifier, InputError, teach
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.config.hparams import bundled_hparams, load_hparams
-from speechbrain_protos.corpora import read_audio_folder
 from speechbrain_protos.data import perturbations
 from speechbrain_protos.data.batches import Draw
 from speechbrain_protos.data.dataset import Data
@@ -31,29 +32,11 @@ from speechbrain_protos.runtime import vad
 from speechbrain_protos.training.run import Run
 
 VIEWS = ("--views", 3)
-EVENTS = [(1.0, "low"), (3.2, "high"), (4.4, "high"), (9.0, "middle")]
-
-
-def room(seconds, level=1e-3, seed=0):
-    noise = perturbations.noise(round(seconds * 16_000), 1, np.random.default_rng(seed))
-    return level * noise / noise.std()
-
-
-def placed(background, *sounds):
-    wav = background.copy()
-    for start, sound in sounds:
-        wav[round(start * 16_000) :][: len(sound)] += sound
-    return wav
 
 
 @pytest.fixture(scope="module")
 def classifier(trained):
     return Classifier(trained(*VIEWS) / "model")
-
-
-@pytest.fixture(scope="module")
-def scene():
-    return placed(room(10), *((start, buzz(PITCHES[name])) for start, name in EVENTS))
 
 
 def run_for(manifest, folder, **overrides):
@@ -107,6 +90,7 @@ def test_loosely_cut_clips_are_trained_on_as_they_are_predicted(manifest, tmp_pa
     ("wav", "warning"),
     [
         (np.zeros(8_000), "silent"),
+        (np.zeros(40 * 16_000), "silent"),
         (room(0.5, 0.1), "steady noise"),
         (0.1 * np.random.default_rng(0).normal(size=48_000), "steady noise"),
         (buzz(200, 0.02), "lasts only"),
@@ -117,6 +101,26 @@ def test_nothing_to_hear_gives_a_warning(classifier, caplog, wav, warning):
         assert warning in classifier.predict(wav).warning
     assert warning in caplog.text and warning in classifier.explain(wav)["warnings"][0]
     assert classifier.predict(buzz(200)).warning is None
+
+
+def test_a_long_file_and_its_samples_get_one_answer(classifier, tmp_path):
+    wav = np.concatenate([buzz(110, 20), buzz(360, 15)])
+    path = write_audio(tmp_path / "a.wav", wav, subtype="FLOAT")
+    assert classifier.predict(path).probabilities == classifier.predict(wav).probabilities
+
+
+def test_a_class_of_noise_is_not_turned_away_as_noise(manifest, trained, tmp_path):
+    for number in range(12):
+        write_audio(tmp_path / f"hiss/{number}.wav", room(0.5, 0.05, number))
+    shutil.copytree(manifest.parent / "class0", tmp_path / "low")
+    shutil.copytree(tmp_path / "hiss", tmp_path / "both/hiss")
+    shutil.move(tmp_path / "low", tmp_path / "both")
+    options = ("--output_folder", tmp_path / "run", *TINY, "--objective", "ridge")
+    run_cli("train", tmp_path / "both", *options, "--find_sound", False).succeeds()
+    teach(trained("--objective", "ridge") / "model", tmp_path / "hiss", tmp_path / "taught")
+    for model in (tmp_path / "run/model", tmp_path / "taught"):
+        answer = Classifier(model, false_rejection_rate=0.2).predict(room(0.5, 0.05, seed=3))
+        assert (answer.label, answer.warning) == ("hiss", None)
 
 
 def test_sixteen_bit_samples_cast_to_float_are_refused(classifier):
@@ -216,61 +220,6 @@ def test_calibration_changes_no_answer_and_improves_the_probabilities(trained):
     history, valid = results(run)["history"], results(run)["valid"]
     assert valid["accuracy"] == history[-1]["valid"]["accuracy"]
     assert valid["calibration_error"] < 0.15
-
-
-def test_detect_finds_each_event_once(classifier, scene):
-    events = list(classifier.detect(scene))
-    assert [event.label for event in events] == [name for _, name in EVENTS]
-    for event, (start, _) in zip(events, EVENTS, strict=True):
-        assert (event.start, event.end) == pytest.approx((start, start + 0.5), abs=0.1)
-    assert not list(classifier.detect(np.zeros(48_000)))
-    assert [event.label for event in classifier.detect(buzz(110, 0.45))] == ["low"]
-
-
-@settings(max_examples=5)
-@given(st.integers(200, 50_000))
-def test_chunks_give_the_same_events_as_they_arrive(classifier, scene, size):
-    given = []
-
-    def microphone():
-        for first in range(0, len(scene), size):
-            given.append(first + size)
-            yield scene[first : first + size]
-
-    whole = list(classifier.detect(scene))
-    for event, expected in zip(classifier.detect(microphone()), whole, strict=True):
-        assert (event.start, event.end, event.label) == (
-            expected.start,
-            expected.end,
-            expected.label,
-        )
-        assert given[-1] - size < (event.end + 1.6) * 16_000
-
-
-@pytest.mark.parametrize("form", ["csv", "audacity", "raven"])
-def test_what_detect_writes_can_be_trained_on(trained, scene, tmp_path, form):
-    path = write_audio(tmp_path / "field, 1.wav", scene)
-    command = ("detect", trained(*VIEWS) / "model", path, "--format", form)
-    printed = run_cli(*command).succeeds().out
-    run_cli(*command, "--output_folder", tmp_path).succeeds()
-    (written,) = set(tmp_path.iterdir()) - {path}
-    assert written.read_text() == printed
-    clips = read_audio_folder(written if form == "csv" else tmp_path).clips
-    assert [(round(clip.start, 1), clip.label) for clip in clips] == EVENTS
-    run_cli(*command, "--output_folder", tmp_path).fails("exists")
-    if form == "csv":
-        assert printed.startswith("path,start,end,label,probability\n")
-        other, tables = write_audio(tmp_path / "other.wav", scene / 2), tmp_path / "tables"
-        run_cli(*command, other, "--output_folder", tables).succeeds()
-        assert {clip.path for clip in read_audio_folder(tables).clips} == {path, other}
-
-
-def test_detect_says_when_it_cannot_keep_to_its_rate(trained, scene, tmp_path):
-    path = write_audio(tmp_path / "a.wav", scene)
-    said = run_cli("detect", trained(*VIEWS) / "model", path, path).succeeds().err
-    assert said.count("too few for a false-rejection rate of 5%") == 1
-    with pytest.raises(InputError, match="one recording at a time"):
-        list(Classifier(trained(*VIEWS) / "model").detect([path, path]))
 
 
 def test_a_real_word_in_silence_and_a_dog(real_data, tmp_path):

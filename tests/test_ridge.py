@@ -156,7 +156,7 @@ def test_ridge_gives_up_no_clips_and_needs_a_frozen_encoder(solved, manifest, tm
     scores = results(solved)
     assert (scores["data"]["train"], scores["valid"]["count"], scores["history"]) == (36, 36, [])
     assert scores["test"]["accuracy"] == 1
-    assert json.loads((solved / "model/model.json").read_text())["format"] == 2
+    assert json.loads((solved / "model/model.json").read_text())["format"] == 3
     unfrozen = ("--output_folder", tmp_path, *RIDGE, "--freeze", "False")
     run_cli("train", manifest, *unfrozen).fails("ridge", "--freeze True")
 

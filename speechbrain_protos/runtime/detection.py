@@ -1,7 +1,7 @@
 """Events in a stream of audio: score windows, pick the peaks, and merge them."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ _AROUND = 4  # the windows on each side that one is judged with
 _BLUR = 0.2  # each neighbour's share of a window's score: a real sound is heard by them too
 _REACH = 0.35  # of a window, on each side of its middle: where the sound that it scores lies
 _PAUSE = 0.15  # of a window: a longer one parts two sounds
+_LONGEST = 1.4  # windows: the longest sound that is taken whole on one window's word
 _DEPTH_DB = 30  # a sound ends this far below its loudest frame
 
 Threshold = float | Mapping[str, float] | None
@@ -73,8 +74,8 @@ class EventFinder:
             is_peak = scores[middle, best] >= scores[1:-1].max()
             score = float(scores[[middle] if is_peak else [0, middle, -1], best].min())
             if score >= least:
-                yield Guess(*_span(near[_AROUND]), self.spec.labels[best], min(1.0, score), -score)
-            yield near[_AROUND + 1].start
+                yield Guess(*_span(near), self.spec.labels[best], min(1.0, score), -score)
+            yield near[1].start
 
     def events(self, guesses: Guesses, thresholds: Mapping[str, float]) -> Iterator[Event]:
         def passes(found: Guess | Event) -> bool:
@@ -101,15 +102,15 @@ class EventFinder:
                 held, first = held[hop:], first + hop
 
 
-def _span(window: _Window) -> vad.Span:
-    """Where the sound in the middle of the window starts and ends."""
-    seconds = len(window.wav) / SAMPLE_RATE
-    low, high = (0.5 - _REACH) * seconds, (0.5 + _REACH) * seconds
-    sounds = vad.sounds(vad.band_powers([window.wav]), _PAUSE * seconds, _DEPTH_DB)
+def _span(near: Sequence[_Window]) -> vad.Span:
+    """Where the sound in the middle of these windows starts and ends."""
+    size, first = len(near[0].wav), near[0].start
+    wav = np.concatenate([near[0].wav, *(each.wav[-(size // HOPS) :] for each in list(near)[1:])])
+    seconds, middle = size / SAMPLE_RATE, len(wav) / SAMPLE_RATE / 2
+    low, high = middle - _REACH * seconds, middle + _REACH * seconds
+    sounds = vad.sounds(vad.band_powers([wav]), _PAUSE * seconds, _DEPTH_DB)
     start, end = max(sounds, key=lambda s: min(s[1], high) - max(s[0], low), default=(low, high))
-    # Where it runs on past the window, the scores of the other windows must say how far.
-    start, end = (
-        start or min(low, end / 2),
-        end if end < seconds - 0.02 else max(high, (start + end) / 2),
-    )
-    return round(max(0, window.start + start), 2), round(max(0.01, window.start + end), 2)
+    if end - start > _LONGEST * seconds and start < high and end > low:
+        # It runs on, perhaps into other sound, so the other windows' scores must say how far.
+        start, end = max(start, low), min(end, high)
+    return round(max(0, first + start), 2), round(max(0.01, first + end), 2)
