@@ -10,6 +10,7 @@ import json
 import os
 import random
 import runpy
+import shutil
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
@@ -128,8 +129,10 @@ def run(
     folder = RUNS / f"{recipe}_{corpus}_{name}_{seed}".replace(" ", "_")
     if (folder / "embeddings.pt").exists():
         return folder
+    shutil.rmtree(folder, ignore_errors=True)  # a resumed run would draw other batches
     script = Path(os.environ["SPEECHBRAIN"], "recipes", RECIPES[recipe][0])
     given = arguments(recipe, corpus, seed, folder, without) | dict(flags)
+    torch.set_flush_denormal(True)
     sys.argv = [str(script), str(script.with_name("hparams") / RECIPES[recipe][1])]
     sys.argv += ["--noprogressbar", *(str(w) for k, v in given.items() for w in (f"--{k}", v))]
     sys.path.insert(0, str(script.parent))
@@ -198,19 +201,19 @@ def xvector() -> None:
         report("center", "xvector", corpus, objective="center")
         report("center as strong", "xvector", corpus, objective="center", weight=2 * weight)
         report("smoothing", "xvector", corpus, SMOOTHED, objective="none")
-        report("paper", "xvector", corpus, scale=1)
+    report("paper", "xvector", "commands10", scale=1)
 
 
 def ecapa() -> None:
     for corpus in CORPORA:
-        for objective in ("none", "prototypes", "center"):
+        for objective in ("none", "prototypes"):
             report(objective, "ecapa", corpus, objective=objective)
 
 
 def resnet() -> None:
-    for corpus in CORPORA:
-        for objective in ("none", "prototypes"):
-            report(objective, "resnet", corpus, objective=objective)
+    """No encoder of this kind took part in choosing the swap's rule."""
+    for objective in ("none", "prototypes"):
+        report(objective, "resnet", "commands10", objective=objective)
 
 
 def archive() -> None:
