@@ -8,7 +8,6 @@ uniformly random moment before its results are written.
 """
 
 import random
-import shutil
 import sys
 import tempfile
 import time
@@ -76,10 +75,6 @@ def trials(name: str, command: Callable[[Path], list], folder: Path, ranks: int)
         if not any(run.rglob("results.json")):
             when = stage(run)
             statuses = run_ranks(command(run), ranks)
-            if any(statuses) and command is swapping:
-                shutil.rmtree(max(run.glob("save/CKPT*")))  # SpeechBrain left it half written
-                statuses = run_ranks(command(run))
-                when = "saving, once that checkpoint was deleted"
             assert statuses == [0] * ranks and any(run.rglob("results.json"))
             torch.testing.assert_close(learnt(run), learnt(unbroken), rtol=0, atol=0)
             outcomes[when] += 1

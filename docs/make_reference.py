@@ -5,6 +5,7 @@ import inspect
 from pathlib import Path
 
 from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.swap.options import SwapOptions
 
 MODULES = ["", ".losses", ".lvq", ".encoders", ".corpora", ".factors"]
 METHODS_OF = ["Classifier", "PrototypeBrain"]
@@ -13,6 +14,11 @@ INTRO = """\
 
 `docs/make_reference.py` writes this page from the source. `help()` gives each name's whole
 docstring, with an example.
+"""
+SWAP = """\
+## The swap's options
+
+Each is a `--flag` before the script, and an argument of `PrototypeSwap`.
 """
 SETTINGS = """\
 ## Hyperparameters
@@ -47,7 +53,11 @@ def reference() -> str:
             lines += [row(f"{name}.{k}", m) for k, m in methods if callable(m) and k[0] != "_"]
         lines.append("")
         seen.update(module.__all__)
-    lines.append(SETTINGS)
+    lines += [SWAP, "| option | meaning |", "| --- | --- |"]
+    lines += [
+        f"| `{name}` | {cell(f.description)} |" for name, f in SwapOptions.model_fields.items()
+    ]
+    lines += ["", SETTINGS]
     for group in Settings.__bases__:
         lines += [f"| {group.__doc__} | default | meaning |", "| --- | --- | --- |"]
         for name, field in group.model_fields.items():

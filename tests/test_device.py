@@ -61,6 +61,13 @@ def test_every_objective_waits_once_a_step(train, objective):
     assert [len(waits) for waits in steps] == [1] * 3 * (objective != "ridge"), steps
 
 
+@pytest.mark.parametrize("objective", ["prototypes", "ridge"])
+def test_a_layout_adds_no_wait(train, objective):
+    layout = "{low: {height: 1, voice: chest}, middle: {height: 2}, high: {voice: head}}"
+    steps = train("--objective", objective, "--mixup", 0.5, "--layout", layout)
+    assert [len(waits) for waits in steps] == [1] * 3 * (objective != "ridge"), steps
+
+
 @pytest.mark.parametrize("options", [(), ("--sentence_len", 0.6, "--mixup_waveforms")], ids=len)
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_every_encoder_waits_once_a_step(train, encoder, options):

@@ -1,4 +1,4 @@
-"""What a swap can be asked for. `PrototypeSwap`'s arguments, the flags and the docs' table follow.
+"""What a swap can be asked for. `PrototypeSwap`'s arguments, the flags and the reference follow.
 
 The text under a name is its entry in `--help`, which must not wait for torch.
 """
@@ -41,17 +41,17 @@ class SwapOptions(BaseModel):
     """the prototypes' length: a number, or sqrt_k; chosen for the recipe unless you give scale or
     weight, and otherwise 1"""
     weight: Amount | None = None
-    """of the added term; chosen for the recipe unless you give scale or weight, and otherwise 1/k;
-    1 for opl"""
+    """the weight of the added term; chosen for the recipe unless you give scale or weight, and
+    otherwise 1/k; 1 for opl"""
     seed: int = 0
-    """of the codebook"""
+    """fixes the codebook"""
     factors: tuple[str, ...] = BUILT_IN
     """measures or the manifest's columns, separated by commas; by default pitch_median, pitch_std
     and loudness"""
     factor_levels: int = 3
     """how many levels a numeric factor is cut into; by default 3"""
     factor_weight: Amount | None = None
-    """on the dimensions of the factors and the layout; by default weight, or 1 if there is none"""
+    """the weight on the factors' and the layout's dimensions; by default weight, or else 1"""
     audio_key: str = "sig"
     """the batch's key for the waveform, at the recipe's sample_rate or 16 kHz; by default sig"""
     cosine_scale: Amount | None = None

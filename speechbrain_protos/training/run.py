@@ -99,7 +99,7 @@ class Run:
         self.factors = FactorTable(self._values, self.data, train, self.plan, layout)
         self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
         sizes = self.data.names, self.encoder.dim, self.factors.factors
-        if self.initial:
+        if self.initial and not {"codebook", "scale"} & self.hparams.overrides.keys():
             self.plan = self.initial.with_prototypes(self.plan, self.plan.shape(*sizes))
         self.shape = self.plan.shape(*sizes)
 
