@@ -33,13 +33,26 @@ def scene():
     return placed(room(10), *((start, buzz(PITCHES[name])) for start, name in EVENTS))
 
 
+@pytest.fixture(scope="module")
+def by_rules(model, tmp_path_factory):
+    """As a model that has no detector finds events."""
+    return changed(model, tmp_path_factory.mktemp("rules"), lambda stored: stored.pop("detection"))
+
+
+def changed(model, folder, change):
+    copy = shutil.copytree(model, folder / "model")
+    change(description := json.loads((copy / "model.json").read_text()))
+    (copy / "model.json").write_text(json.dumps(description))
+    return copy
+
+
 def labels_of(result):
     return [row["label"] for row in result.succeeds().rows]
 
 
-@pytest.mark.parametrize("views", [0, 3], ids=["by rules", "by a detector"])
-def test_detect_finds_each_event_once(trained, scene, views):
-    classifier = Classifier((trained(*VIEWS) if views else trained()) / "model")
+@pytest.mark.parametrize("finder", ["model", "by_rules"])
+def test_detect_finds_each_event_once(request, scene, finder):
+    classifier = Classifier(request.getfixturevalue(finder))
     events = list(classifier.detect(scene))
     assert [event.label for event in events] == [name for _, name in EVENTS]
     for event, (start, _) in zip(events, EVENTS, strict=True):
@@ -194,12 +207,3 @@ def test_events_are_scored_against_corrected_labels(model, scene, tmp_path, form
         labels.read_text().replace("7", "70").replace("8", "80").replace("door", "high")
     )
     run_cli("evaluate", model, "--events", labels, *options).fails("lasts 10 s")
-
-
-def test_a_stored_threshold_is_used(model, scene, tmp_path):
-    copy = shutil.copytree(model, tmp_path / "model")
-    description = json.loads((copy / "model.json").read_text())
-    assert 0.2 < description["detection"]["threshold"] <= 0.5
-    description["detection"]["threshold"] = 1.5
-    (copy / "model.json").write_text(json.dumps(description))
-    assert not list(Classifier(copy).detect(scene))

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, TINY, results, run_cli
+from helpers import ROOT, TINY, buzz, placed, results, room, run_cli, write_audio
 from swapping import launch_here
 from test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
 
@@ -33,6 +33,10 @@ def workspace(manifest, tmp_path_factory):
         (folder / f"{name}.csv").write_text(
             manifest.read_text().replace("class", "recordings/class")
         )
+    write_audio(folder / "other_sounds/hum.wav", placed(room(6), (1, buzz(70, 3))))
+    write_audio(folder / "field/day.wav", placed(room(5), (1, buzz(110)), (3, buzz(150))))
+    (folder / "field/day.txt").write_text("1\t1.5\tclass0\n")
+    (folder / "field/false_alarms.csv").write_text("path,start,end\nday.wav,3,3.5\n")
     lay_out_esc50(folder / "ESC-50")
     lay_out_speech_commands(folder / "speech_commands")
     lay_out_iemocap(folder / "IEMOCAP_full_release")

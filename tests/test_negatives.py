@@ -137,7 +137,7 @@ def test_reversed_noise_is_no_negative_but_a_reversed_glide_is():
     )
     dropped = detector._like_their_class(rows, own.rows @ own.solve(32.0), "ab")
     assert dropped[rows.are("reversed") & (rows.labels == 1)].all()
-    assert not dropped[rows.are("reversed") & (rows.labels == 0)].float().mean() > 0.5
+    assert dropped[rows.are("reversed") & (rows.labels == 0)].float().mean() < 0.2
 
 
 @pytest.mark.parametrize("count", [5, 40])

@@ -142,6 +142,8 @@ def _find_header(
             known = [len(set(names) & set(keys)) for keys in key_columns]
             if sum(map(bool, names)) > 1 and any(known):
                 candidates.append((known, (number, separator, names)))
+            elif separator == "\t" and known[0] and len(names) == 1:  # a list, as of negatives
+                candidates.append(([], (number, separator, names)))
     if not candidates:
         raise NoHeader(
             f"{path} has no header row. It needs one that names the columns path and label."

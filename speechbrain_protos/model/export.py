@@ -57,7 +57,7 @@ def export_folder(network: Network, description: Description, folder: Path, int8
     """Write it whole, and only if every graph agrees with torch."""
     with tracing.exporting(network), atomic_folder(folder) as partial:
         # An encoder takes another path for a window that it must cut in pieces.
-        longest = math.ceil(description.whole_seconds * SAMPLE_RATE) + 1
+        longest = math.ceil(description.whole_seconds * SAMPLE_RATE)
         in_one_piece = _most_in_one_piece(network, longest)
         hear = [_hear_graph(network, partial / _HEAR[0], int8, 0, in_one_piece)]
         if in_one_piece < longest:

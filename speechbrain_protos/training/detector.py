@@ -214,7 +214,7 @@ def _clip_scores(rows: Rows, scores: Tensor) -> Tensor:
 
 def _like_their_class(rows: Rows, scores: Tensor, names: Sequence[str]) -> Tensor:
     """The made negatives that held-out scores can't tell from a class: reversed rain is rain."""
-    alike, best = torch.zeros(len(scores), dtype=torch.bool), scores.argmax(dim=1)
+    alike = torch.zeros(len(scores), dtype=torch.bool)
     is_own, made = rows.are(*OWN), {kind: rows.are(kind) for kind in MADE}
     for label in rows.labels[is_own].unique().tolist():
         is_from = rows.labels == label
@@ -222,5 +222,5 @@ def _like_their_class(rows: Rows, scores: Tensor, names: Sequence[str]) -> Tenso
         for kind, is_kind in made.items():
             if (is_kind & passes).sum() > _MOST_ALIKE * (is_kind & is_from).sum():
                 logger.debug("%s audio is no negative for %r.", kind, names[label])
-                alike |= is_kind & (is_from | (best == label))
+                alike |= is_kind & (is_from | passes)
     return alike
