@@ -8,6 +8,7 @@ import torch
 from helpers import PITCHES, ROOT, TINY, buzz, read_csv, results, run_cli, weights, write_corpus
 from speechbrain.dataio.encoder import CategoricalEncoder
 from swapping import interpreter_state, swap  # noqa: F401
+from test_swap_defaults import edited, record
 
 from speechbrain_protos import Classifier, InputError, LayoutPrototypes, PrototypeTerm
 from speechbrain_protos.factors.layout import Layout
@@ -205,3 +206,16 @@ def test_the_concordance_is_lins():
     ccc = 2 * r * read.std() * true.std() / (read.var() + true.var() + (read - true).mean() ** 2)
     scores = regression_scores(read, true)
     assert (scores["r"], scores["ccc"]) == pytest.approx((r, ccc))
+
+
+@pytest.mark.parametrize("last", ["ReLU", "RMSNorm [6]"])
+def test_a_swaps_layout_lies_where_the_embedding_can_go(tmp_path, last):
+    (layout := tmp_path / "words.csv").write_text("label,mood\nno,1\n=stop,2\nyes,5\n")
+    hparams = edited(tmp_path, f"    - !new:torch.nn.{last}\n")
+    swap(tmp_path, "--epochs", 1, options=("--layout", layout), hparams=hparams).succeeds()
+    (axis,), rows = record(tmp_path)["factors"], record(tmp_path)["prototypes"]
+    targets = np.column_stack([(np.array([5, 1, 2]) - axis["mean"]) / axis["std"], rows])
+    if last == "ReLU":
+        assert targets.min() >= 0
+    else:
+        assert np.linalg.norm(targets, axis=1) == pytest.approx(6**0.5, abs=0.01)

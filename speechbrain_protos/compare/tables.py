@@ -99,19 +99,12 @@ def _verdicts(summary: Summary, rows: list[dict[str, Any]]) -> Table:
 
 
 def _values(summary: Summary) -> Table:
-    words = [metric.words for metric in METRICS.values()]
-    table = [
-        [
-            "objective",
-            *(f"validation {w}" for w in words),
-            *(f"test {w}" for w in words),
-            summary.varied,
-        ]
-    ]
+    scores = [f"{split} {m.words}" for split in ("validation", "test") for m in METRICS.values()]
+    table = [["objective", summary.varied, *scores]]
     for objective, rows in summary.by_value().items():
         for value, row in rows.items():
             valid = [_number(row, f"valid_{name}", 100) for name in METRICS]
-            table.append([objective, *valid, *(_score(row, name) for name in METRICS), value])
+            table.append([objective, value, *valid, *(_score(row, name) for name in METRICS)])
     return table
 
 
@@ -149,7 +142,8 @@ def _number(row: dict[str, Any], key: str, factor: float) -> str:
 
 
 def _markdown(table: Table) -> str:
-    cells = [[*row[:-1], markdown_text(row[-1])] for row in table]  # a user's values come last
+    """A user's values stand in the second column or the last."""
+    cells = [[row[0], markdown_text(row[1]), *row[2:-1], markdown_text(row[-1])] for row in table]
     return tabulate(cells, "firstrow", "github", disable_numparse=True) + "\n"
 
 

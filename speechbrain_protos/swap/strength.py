@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 _PULL = 20.0  # the middle of a plateau from 5 to 80
+_RECTIFIED_PULL = 5.0  # as good with Adam, and under a fast SGD it kills fewer of a ReLU's units
 _CENTER = 0.6  # more only shrinks the embeddings, since nothing holds learnt centres apart
 FAR = 0.7  # in prototype lengths; an embedding that ignores its class gets no nearer than this
 
@@ -49,7 +50,8 @@ class Reach(BaseModel):
         """Of the pull to these prototypes, or else to learnt centres."""
         if prototypes is None:
             return float(f"{_CENTER / self.length**2:.3g}")
-        return float(f"{_PULL / (mean_length(prototypes) or self.length) ** 2:.3g}")
+        strength = _RECTIFIED_PULL if self.nonnegative else _PULL
+        return float(f"{strength / (mean_length(prototypes) or self.length) ** 2:.3g}")
 
     def beside(self, places: Tensor, prototypes: Tensor) -> Tensor:
         """Shortened, so that with a layout's `places` they have a normalised embedding's length."""
@@ -61,7 +63,7 @@ class Reach(BaseModel):
         length = (
             f" and prototypes of length {mean_length(prototypes):.3g}" if len(prototypes) else ""
         )
-        return f"weight {weight:g}{length}, for this recipe's {' '.join([*kinds, 'embeddings'])}"
+        return f"weight {weight:g}{length}" + f", for {' '.join(kinds)} embeddings" * bool(kinds)
 
     def remedy(self, prototypes: Tensor, is_tuned: bool) -> str:
         """What to change when the embeddings have stayed far from these prototypes."""
@@ -72,6 +74,11 @@ class Reach(BaseModel):
             return (
                 f"The prototypes have length {length:.3g}, where {self.length:.3g} would suit. "
                 "Change --scale, or leave out --scale, --weight and --codebook."
+            )
+        if is_tuned and self.nonnegative:
+            return (
+                "Their ReLU's units may have died. Lower the recipe's learning rate, or set "
+                "--classifier to a module whose input comes before the ReLU."
             )
         if is_tuned:
             return (
