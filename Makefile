@@ -33,7 +33,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml setup.py | $(BIN)/pip
-	$(BIN)/pip install -e .
+	$(BIN)/pip install -e ".[onnx]"
 	touch $@
 
 .venv/installed-dev: pyproject.toml setup.py | $(BIN)/pip

@@ -1,14 +1,26 @@
-"""Train, explain and detect on a small synthetic corpus. It needs no download."""
+"""Swap a recipe's loss, learn a named axis, and run without torch, on synthetic audio.
+
+It needs no download.
+"""
 
 import argparse
 import csv
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from speechbrain_protos.cli.overrides import add_overrides
 from speechbrain_protos.cli.train import hparams_and_overrides
+from speechbrain_protos.config.fields import RECIPES
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import read_json, write_csv
 
-_SETTINGS = {"output_folder": "results/demo", "objective": "named"}
-_GLASS_BOX = {"factors": "speech", "free_dim": "0"}
+_SETTINGS = {"output_folder": "results/demo", "encoder": "ecapa", "number_of_epochs": "12"}
+_RECIPE = RECIPES / "PlainSpeechBrain"
+_SMALL = "--weight 0 --n_classes 4 --channels 32 --batch_size 16 --lr 0.003"
+_PITCHES = 1.0, 1.3, 1.6, 1.9  # only the first and the last are trained on
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,39 +28,85 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from speechbrain_protos.corpora.synthetic import MANNERS, synthesise_corpus
+
+    options.overrides = _SETTINGS | options.overrides
+    folder = Path(options.overrides["output_folder"])
+    print("The data is synthetic babble, by 16 voices in four manners:")
+    print(*(f"   {name}: {manner.made}" for name, manner in MANNERS.items()), sep="\n", flush=True)
+    options.data = synthesise_corpus(folder / "synthetic")
+
+    with ThreadPoolExecutor(1) as background:  # the recipe runs in processes of its own
+        epochs = 1 if "debug" in options.overrides else 10
+        swaps = {o: background.submit(_swapped, folder, o, epochs) for o in ("none", "prototypes")}
+        _show_axis(options, folder)
+        print("\n2. Better embeddings, in a plain SpeechBrain recipe that `swap` runs unedited.")
+        print("   The pair EER is the error in telling whether two clips are of one class.")
+        for objective, swap in swaps.items():
+            name, test = objective.replace("none", "its own loss"), swap.result()
+            print(f"   {name:12}  accuracy {test['accuracy']:.0%}, pair EER {test['pair_eer']:.1%}")
+    _show_export(folder)
+    print("\nThis is synthetic audio, which says nothing about the scores on real recordings.")
+    print(f"Open {folder / 'report.html'} and {folder / 'explanations.html'}.")
+
+
+def _swapped(folder: Path, objective: str, epochs: int) -> dict:
+    output = folder / "swapped" / objective
+    script = [_RECIPE / "train.py", _RECIPE / "hparams/xvector.yaml", *_SMALL.split()]
+    places = ["--data_folder", folder / "synthetic", "--output_folder", output]
+    _command("swap", "--objective", objective, *script, *places, "--number_of_epochs", epochs)
+    return read_json(output / "protos/results.json")["test"]
+
+
+def _show_axis(options: argparse.Namespace, folder: Path) -> None:
     from speechbrain_protos.config.hparams import load_hparams
-    from speechbrain_protos.corpora.synthetic import (
-        MANNERS,
-        synthesise_corpus,
-        synthesise_recording,
-    )
+    from speechbrain_protos.corpora.synthetic import MANNERS, synthesise_pitch
     from speechbrain_protos.inference.classifier import Classifier
     from speechbrain_protos.reporting.explanations import write_page
     from speechbrain_protos.training.recipe import train
 
-    given = _SETTINGS | options.overrides
-    folder = Path(given["output_folder"])
-    print("1. Training on synthetic babble, by 16 voices in four manners:")
-    print(*(f"   {name}: {manner.made}" for name, manner in MANNERS.items()), sep="\n", flush=True)
-    options.data = synthesise_corpus(folder / "synthetic")
-    # Neither of these downloads anything.
-    usual = _GLASS_BOX if given["objective"] == "named" else {"encoder": "ecapa"}
-    options.overrides = {"cache_folder": str(folder / "cache"), **usual, **given}
+    print("\n1. An axis that you name. A layout puts `excited` at pitch 1.9, and the rest at 1.")
+    usual = {"cache_folder": str(folder / "cache")}
+    if "objective" not in options.overrides:  # not every objective takes a layout
+        usual["layout"] = str(layout := folder / "layout.csv")
+        write_csv(layout, ({"label": name, "pitch": m.pitch} for name, m in MANNERS.items()))
+    options.overrides = usual | options.overrides
     train(load_hparams(*hparams_and_overrides(options)))
 
-    print("\n2. Why does it say so? One clip of each manner, by a voice that it has not heard:")
     classifier = Classifier(folder / "model")
+    for pitch in _PITCHES if classifier.axes else ():
+        answer = classifier.predict(synthesise_pitch(folder / f"pitch_{pitch}.wav", pitch))
+        reading = ", ".join(f"{name} {value:.2f}" for name, value in answer.axes.items())
+        print(f"   A new voice at {pitch} times its usual pitch: {answer.label}, {reading}")
     with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
         examples = {row["label"]: row["path"] for row in csv.DictReader(file)}
     explanations = [{"path": path, **classifier.explain(path)} for path in examples.values()]
     write_page(explanations, str(folder / "model"), folder / "explanations.html")
-    for label, explanation in zip(examples, explanations, strict=True):
-        print(f"   Made {MANNERS[label].made}. {explanation['sentence']}")
 
-    spoken = synthesise_recording(recording := folder / "minute.wav")
-    print(f"\n3. Events in a minute of a quiet room, where a new voice speaks {len(spoken)} times:")
-    for event in classifier.detect(recording):
-        truth = [label for start, label in spoken if abs(start - event.start) < 1] or ["nothing"]
-        print(f"   {event.start:4.1f} to {event.end:4.1f} s  {event.label:8} (truly {truth[0]})")
-    print("\nThis is synthetic audio, which says nothing about the scores on real recordings.")
-    print(f"Open {folder / 'report.html'} and {folder / 'explanations.html'}.")
+
+def _show_export(folder: Path) -> None:
+    from speechbrain_protos.corpora.synthetic import synthesise_recording
+    from speechbrain_protos.model.export import export_folder
+    from speechbrain_protos.model.folder import load_model
+
+    spoken, model = synthesise_recording(recording := folder / "minute.wav"), folder / "model"
+    print("\n3. A model that runs without torch.", flush=True)
+    try:
+        export_folder(*load_model(model), folder / "exported", int8=False)
+        model = folder / "exported"
+    except InputError as error:
+        print(f"   {error} This uses the model itself.")
+    print(f"   `detect {model}` on a quiet room, where a new voice speaks {len(spoken)} times:")
+    for event in csv.DictReader(_command("detect", model, recording).splitlines()):
+        start, end = float(event["start"]), float(event["end"])
+        truth = [label for time, label in spoken if abs(time - start) < 1] or ["nothing"]
+        print(f"   {start:4.1f} to {end:4.1f} s  {event['label']:8} (truly {truth[0]})")
+
+
+def _command(*words: object) -> str:
+    """Run one of ours in a new process, and return what it prints."""
+    command = [sys.executable, "-m", "speechbrain_protos", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise InputError(f"{shlex.join(command)} failed:\n{done.stderr[-2_000:]}")
+    return done.stdout

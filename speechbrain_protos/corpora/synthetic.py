@@ -8,22 +8,24 @@ import soundfile
 from scipy.signal import lfilter
 
 from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.corpora.records import SPLITS
 from speechbrain_protos.files import write_csv
 
 
 class Manner(NamedTuple):
-    """Each differs from `calm` in one way, so the true explanation of a class is known."""
+    """Each differs from `calm` in a known way."""
 
     made: str
     pitch: float = 1.0  # times the speaker's own
     melody: float = 0.08  # the pitch's swing, in octaves
     level: float = -24  # dB below full scale
+    breath: float = 0.0  # the share of the voice that is noise
 
 
 MANNERS = {
     "calm": Manner("in the speaker's usual voice"),
     "excited": Manner("at a high pitch", pitch=1.9),
-    "hushed": Manner("quietly", level=-40),
+    "hushed": Manner("quietly and breathily", level=-40, breath=0.4),
     "lilting": Manner("with a wide swing of pitch", melody=0.4),
 }
 VOWELS = [(730, 1090, 2440), (530, 1840, 2480), (270, 2290, 3010), (570, 840, 2410)]  # formants
@@ -42,7 +44,20 @@ def synthesise_corpus(folder: Path, speakers: int = 16, takes: int = 5) -> Path:
                 soundfile.write(folder / name, _babble(manner, voice, throat, draw), SAMPLE_RATE)
                 rows.append({"path": name, "label": label, "speaker": f"voice{speaker:02d}"})
     write_csv(folder / "synthetic.csv", rows)
+    # The same clips as a plain SpeechBrain recipe reads them, split by speaker.
+    listed = [{"ID": n, "wav": row["path"], "label": row["label"]} for n, row in enumerate(rows)]
+    eighth = speakers // 8 * len(MANNERS) * takes
+    parts = listed[: 5 * eighth], listed[5 * eighth : 6 * eighth], listed[6 * eighth :]
+    for split, part in zip(SPLITS, parts, strict=True):
+        write_csv(folder / f"{split}.csv", part)
     return folder / "synthetic.csv"
+
+
+def synthesise_pitch(path: Path, pitch: float) -> Path:
+    """Write a clip by a new voice, at this many times its usual pitch."""
+    speech = _babble(Manner("", pitch), voice=140, throat=1.0, draw=np.random.default_rng(2))
+    soundfile.write(path, speech, SAMPLE_RATE)
+    return path
 
 
 def synthesise_recording(path: Path, seconds: int = 60) -> list[tuple[float, str]]:
@@ -65,6 +80,7 @@ def _babble(manner: Manner, voice: float, throat: float, draw: np.random.Generat
     pitch = voice * manner.pitch * draw.lognormal(0, 0.06) * 2**melody
     cycles = np.cumsum(pitch) / SAMPLE_RATE
     glottis = sum(np.sin(2 * np.pi * n * cycles) / n for n in range(1, 17))
+    glottis = (1 - manner.breath) * glottis + manner.breath * draw.normal(0, 0.5, len(time))
 
     syllable = time * 4 * draw.lognormal(0, 0.15)
     speech = np.zeros_like(time)

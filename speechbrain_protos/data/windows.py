@@ -20,7 +20,7 @@ OWN = CLIP, VIEW, STAGED = "clip", "view", "staged"
 # A user's negative: a window of it, or a part of it that is staged as the classes are.
 NEGATIVE = GIVEN, CUT = "given", "cut"
 # The negatives that are made from the clips, with their shares.
-MADE = {"reversed": 0.25, "shuffled": 0.2, "sped": 0.2, "tone": 0.15, "noise": 0.1, "babble": 0.1}
+MADE = {"reversed": 0.25, "shuffled": 0.2, "sped": 0.15, "tone": 0.15, "noise": 0.15, "babble": 0.1}
 _MOST_GIVEN_SECONDS = 3_000  # of windows
 _FADE = 80  # samples; a hard cut would click, and give a made sound away
 
@@ -109,10 +109,11 @@ class Stage:
                 _at_level(_tone(int(draw.uniform(0.1, 1) * self.size), draw), _level(sound))
             )
         hiss = noise(self.size, draw.uniform(-0.5, 2), draw)
-        if draw.random() < 0.5:  # a burst that dies away
+        if (form := draw.random()) < 0.4:  # a burst that dies away
             decay = np.exp(-np.linspace(0, draw.uniform(0, 6), len(sound)))
             return self._staged(_at_level(hiss[: len(sound)] * decay, _level(sound)))
-        hiss[draw.integers(self.size // 5, self.size) :] = 0  # a line that is muted, or unmuted
+        if form < 0.7:  # a line that is muted, or unmuted
+            hiss[draw.integers(self.size // 5, self.size) :] = 0
         return _at_level(hiss[:: draw.choice([1, -1])], 10 ** (draw.uniform(-60, -20) / 20))
 
     def _other(self) -> np.ndarray:

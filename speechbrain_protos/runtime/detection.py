@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ _BLUR = 0.2  # each neighbour's share of a window's score: a real sound is heard
 _REACH = 0.35  # of a window, on each side of its middle: where the sound that it scores lies
 _PAUSE = 0.15  # of a window: a longer one parts two sounds
 _LONGEST = 1.4  # windows: the longest sound that is taken whole on one window's word
+_QUIET_DB = -45.0
 _DEPTH_DB = 30  # a sound ends this far below its loudest frame
 
 Threshold = float | Mapping[str, float] | None
@@ -94,12 +95,18 @@ class EventFinder:
         for block in chain(blocks, [silence]):
             held = np.concatenate([held, block])
             wavs = [held[start:][:size] for start in range(0, len(held) - size + 1, hop)]
-            audible = [wav for wav in wavs if wav.any()]
-            scores = iter(self.predictor.backend.hear(audible).presence if audible else ())
-            for wav in wavs:
-                own = next(scores) if wav.any() else np.zeros(len(self.spec.labels))
+            flags = list(map(self._has_sound, wavs))
+            heard = list(compress(wavs, flags))
+            scores = iter(self.predictor.backend.hear(heard).presence if heard else ())
+            for wav, flag in zip(wavs, flags, strict=True):
+                own = next(scores) if flag else np.zeros(len(self.spec.labels))
                 yield _Window(first / SAMPLE_RATE, wav, own)
                 held, first = held[hop:], first + hop
+
+    def _has_sound(self, wav: np.ndarray) -> bool:
+        """A quiet room, which is most of many recordings, is not worth the encoder's time."""
+        powers, quiet = vad.band_powers([wav]), min(_QUIET_DB, self.spec.hearing.room_db)
+        return bool(vad.decibels(powers.sum() / len(powers)) > quiet) or vad.stands_out(powers)
 
 
 def _span(near: Sequence[_Window]) -> vad.Span:
@@ -109,8 +116,9 @@ def _span(near: Sequence[_Window]) -> vad.Span:
     seconds, middle = size / SAMPLE_RATE, len(wav) / SAMPLE_RATE / 2
     low, high = middle - _REACH * seconds, middle + _REACH * seconds
     sounds = vad.sounds(vad.band_powers([wav]), _PAUSE * seconds, _DEPTH_DB)
+    sounds = [(start, end) for start, end in sounds if start < high and end > low]
     start, end = max(sounds, key=lambda s: min(s[1], high) - max(s[0], low), default=(low, high))
-    if end - start > _LONGEST * seconds and start < high and end > low:
+    if end - start > _LONGEST * seconds:
         # It runs on, perhaps into other sound, so the other windows' scores must say how far.
         start, end = max(start, low), min(end, high)
     return round(max(0, first + start), 2), round(max(0.01, first + end), 2)

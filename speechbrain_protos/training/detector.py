@@ -43,7 +43,8 @@ _MOST_SECONDS = 2_400  # of the classes' windows
 _MOST_ALIKE = 0.5  # the share of a kind of made negative that may pass for its class
 _MINED = 3.0  # a window that fools the model counts this many times more
 _WEIGHT_OF_A_VIEW = 0.4  # there are several of each clip, and none has other sound around it
-_MISSED = 0.1, 0.25  # the usual and the largest share of held-out clips that the threshold misses
+_MISSED = 0.1  # the share of held-out clips that the threshold misses
+_MISSED_WITH_NEGATIVES = 0.06, 0.25  # at least, since they may all be easy ones, and at most
 _HALFWAY = 0.5  # to a prototype; only negatives can raise the threshold past it
 _FALSE_ALARMS_AN_HOUR = 8
 _TAUGHT_CEILING = 0.7  # of the threshold: how low a taught negative is to score
@@ -150,19 +151,19 @@ def fit(
 def detection_for(rows: Rows, scores: Tensor, judged: Tensor, stage: Stage) -> Detection:
     """The threshold that few held-out negatives would pass, unless it misses too many sounds.
 
-    The user's negatives may all be easy ones, so they can only raise it. `judged` marks the rows
-    that the encoder was not trained on.
+    `judged` marks the rows that the encoder was not trained on.
     """
     own = _clip_scores(rows, scores)[judged[rows.are(CLIP)]].numpy()
     percentiles = np.quantile(own, np.linspace(0, 1, 101)).clip(0.01, 1)
-    low, high = np.quantile(percentiles, _MISSED)
+    low, high = np.quantile(
+        percentiles, _MISSED_WITH_NEGATIVES if stage.negatives else [_MISSED] * 2
+    )
     low = min(low, _HALFWAY)
     best = scores[rows.are(GIVEN)].amax(dim=1).sort(descending=True).values[: _TAIL + 1]
     rare = 0.0
     if len(best) > _TAIL:  # the tail is taken to be exponential
         allowed = _FALSE_ALARMS_AN_HOUR * stage.negative_seconds / 3_600
         rare = float(best[-1] + (best[:-1] - best[-1]).mean() * math.log(_TAIL / allowed))
-    logger.debug("low %s rare %s high %s", low, rare, high)
     return Detection(
         window_seconds=stage.size / SAMPLE_RATE,
         threshold=round(float(np.clip(rare, low, high)), 3),

@@ -16,6 +16,7 @@ emb_dim: 64
 number_of_epochs: 20
 batch_size: 32
 lr: 0.001
+weight: null  # of the pull: null is 1/k, and 0 leaves cross-entropy alone
 
 dataloader_options:
     batch_size: !ref <batch_size>
@@ -41,6 +42,7 @@ prototypes: !new:speechbrain_protos.ClassPrototypes
 
 compute_cost: !new:speechbrain_protos.PrototypeLoss
     prototypes: !ref <prototypes>
+    weight: !ref <weight>
 
 modules:
     compute_features: !ref <compute_features>
