@@ -105,6 +105,7 @@ def test_every_command(train, manifest, tmp_path, gpu):
         ("embed", model, clip, "--output", tmp_path / "embeddings.npz"),
         ("evaluate", model, manifest, "--test_fold", 1, "--output_folder", tmp_path / "scores"),
         ("teach", model, data, "--output_folder", tmp_path / "taught"),
+        ("teach", model, "--negatives", clip, "--output_folder", tmp_path / "warned"),
         (
             "compare",
             manifest,

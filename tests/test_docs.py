@@ -129,15 +129,16 @@ assert not {"transformers", "parselmouth", "sklearn", "matplotlib"} & set(sys.mo
 
 
 def test_the_demo(tmp_path):
-    out = run_cli("demo", "--output_folder", tmp_path, "--debug").succeeds().out
-    assert "synthetic" in out and "It sounds like" in out and str(tmp_path / "report.html") in out
-    assert (tmp_path / "explanations.html").exists()
-    assert results(tmp_path)["test"]["accuracy"] > 0.95
-    for label, reason in [
-        ("excited", "typical pitch high"),
-        ("hushed", "loudness low"),
-        ("lilting", "pitch range high"),
-    ]:
-        assert f"It sounds like {label}. In favour: {reason}" in out
-    events = re.findall(r" s  (\w+) +\(truly (\w+)\)", out)
-    assert len(events) == 8 and all(said == truth for said, truth in events)
+    """Its figures need its full length. This runs every step of it briefly."""
+    out = (
+        run_cli("demo", "--output_folder", tmp_path, "--debug", "--tiny", "--views", 0)
+        .succeeds()
+        .out
+    )
+    assert len(re.findall(r"times its usual pitch: \w+, pitch -?\d", out)) == 4
+    for objective in ("none", "prototypes"):
+        assert (
+            f"pair EER {results(tmp_path / f'swapped/{objective}/protos')['test']['pair_eer']:.1%}"
+            in out
+        )
+    assert f"detect {tmp_path / 'exported'}" in out and (tmp_path / "explanations.html").exists()

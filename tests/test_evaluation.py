@@ -14,9 +14,10 @@ from speechbrain.inference import EncoderClassifier, SpeakerRecognition
 from speechbrain.utils.metric_stats import EER, minDCF
 
 from speechbrain_protos import Classifier, InputError
+from speechbrain_protos.audio import load_audio
 from speechbrain_protos.corpora.trials import Trial, read_trials
 from speechbrain_protos.scoring import metrics
-from speechbrain_protos.scoring.metrics import verification_scores
+from speechbrain_protos.scoring.metrics import pair_eer, verification_scores
 
 
 def test_evaluate_gives_the_runs_own_scores(trained, manifest, tmp_path):
@@ -49,6 +50,35 @@ def test_labels_that_the_model_lacks_are_scored_as_unknown(trained, tmp_path):
     assert (scores["unknown"]["labels"], scores["unknown"]["rejected"]) == (["hiss"], 1)
     rows = [row for row in read_csv(tmp_path / "out/predictions.csv") if row["label"] == "hiss"]
     assert {(row["predicted"], row["correct"]) for row in rows} == {("unknown", "1")}
+
+
+def test_evaluate_rejects_the_clips_that_predict_does(trained, manifest, tmp_path):
+    model, rate = trained() / "model", ("--false_rejection_rate", 0.4)
+    run_cli("evaluate", model, manifest, "--output_folder", tmp_path, *rate).succeeds()
+    scored = {row["path"]: row["predicted"] for row in read_csv(tmp_path / "predictions.csv")}
+    said = run_cli("predict", model, manifest.parent, *rate).rows
+    assert scored == {row["path"]: row["label"] for row in said}
+    assert 0 < [*scored.values()].count("unknown") < len(scored)
+
+
+def test_embed_takes_a_manifest_or_a_folder_with_its_labels(trained, manifest, tmp_path):
+    model, clip = trained() / "model", manifest.parent / "class2/s0_0.wav"
+    (tmp_path / "parts.csv").write_text(f"Label;Path;Start;End\na;{clip};0;0,2\nb;{clip};0,1;0,4\n")
+    run_cli("embed", model, tmp_path / "parts.csv", manifest.parent, "--output", tmp_path / "e.npz")
+    stored = np.load(tmp_path / "e.npz")
+    assert [*stored["labels"][:3], *stored["ends"][:2]] == ["a", "b", "class0", 0.2, 0.4]
+    second = Classifier(model).predict(load_audio(clip, 0.1, 0.4)).embedding
+    np.testing.assert_allclose(stored["embeddings"][1], second, atol=1e-4)
+
+
+def test_the_pair_eer_is_speechbrains_eer_over_all_pairs():
+    draw = np.random.default_rng(0)
+    labels = draw.integers(4, size=60)
+    points = np.eye(6)[labels] + draw.normal(0, 0.6, (60, 6))
+    unit, pairs = points / np.linalg.norm(points, axis=1, keepdims=True), np.triu_indices(60, 1)
+    cosines, same = torch.tensor((unit @ unit.T)[pairs]), (labels[:, None] == labels)[pairs]
+    expected = EER(cosines[same], cosines[~same])[0]
+    assert pair_eer(torch.tensor(points), torch.tensor(labels)) == pytest.approx(expected, abs=2e-3)
 
 
 def test_eer_and_min_dcf_are_speechbrains():

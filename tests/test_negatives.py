@@ -1,9 +1,12 @@
 """Learning what is none of the classes: in `train`, and in `teach`."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from helpers import PITCHES, TINY, buzz, placed, room, run_cli, write_audio
+from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier, InputError, teach
 from speechbrain_protos.config.hparams import bundled_hparams, load_hparams
@@ -50,7 +53,7 @@ def test_negatives_end_the_false_alarms_and_are_no_class(manifest, trained, tmp_
     run_cli(*command).fails("negative recordings")
 
 
-def test_false_alarms_are_fed_back_and_a_taught_class_is_detected(trained, tmp_path):
+def test_false_alarms_are_fed_back_and_a_taught_class_is_detected(manifest, trained, tmp_path):
     model, day = trained(*VIEWS) / "model", write_audio(tmp_path / "day.wav", lures())
     (tmp_path / "alarms.csv").write_text(run_cli("detect", model, day).succeeds().out)
     options = ("--negatives", tmp_path / "alarms.csv", "--output_folder")
@@ -59,6 +62,8 @@ def test_false_alarms_are_fed_back_and_a_taught_class_is_detected(trained, tmp_p
     assert not list(new.detect(lures(seed=9)))
     assert new.predict(buzz(200)).probabilities == old.predict(buzz(200)).probabilities
     assert [e.label for e in new.detect(placed(room(3), (1, buzz(200))))] == ["middle"]
+    wrong = ("--negatives", manifest.parent / "class0", "--output_folder", tmp_path / "worse")
+    assert "scores of 'low' fell" in run_cli("teach", model, *wrong).succeeds().err
     run_cli("teach", trained() / "model", *options, tmp_path / "b").fails("has no detector")
     run_cli("teach", model, "--output_folder", tmp_path / "b").fails("clips to teach, or negatives")
 
@@ -157,3 +162,11 @@ def test_equations_give_numpys_ridge_solution_compact_or_not(count):
 def test_rejection_is_calibrated_on_every_class():
     labels = np.repeat(range(35), 280)
     assert set(np.bincount(labels[sample_by_class(labels.tolist(), 1_000)])) == {28, 29}
+
+
+def test_a_model_with_a_detector_is_a_start_and_loads_in_speechbrain(manifest, trained, tmp_path):
+    model, clip = trained(*VIEWS) / "model", manifest.parent / "class0/s0_0.wav"
+    options = ("--init_from", model, "--output_folder", tmp_path, *TINY, "--number_of_epochs", 1)
+    run_cli("train", manifest, *options).succeeds()
+    assert json.loads((tmp_path / "model/model.json").read_text())["detection"] is None
+    assert EncoderClassifier.from_hparams(source=str(model)).classify_file(str(clip))[3] == ["low"]

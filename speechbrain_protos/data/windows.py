@@ -4,7 +4,7 @@ Samples are NumPy's, at 16 kHz.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ NEGATIVE = GIVEN, CUT = "given", "cut"
 # The negatives that are made from the clips, with their shares.
 MADE = {"reversed": 0.25, "shuffled": 0.2, "sped": 0.15, "tone": 0.15, "noise": 0.15, "babble": 0.1}
 _MOST_GIVEN_SECONDS = 3_000  # of windows
+_MOST_KEPT = 3  # windows, of a long clip
 _FADE = 80  # samples; a hard cut would click, and give a made sound away
 
 
@@ -38,10 +39,12 @@ class Stage:
     """Puts sounds into windows of `seconds`. With `views`, their room and equipment change too."""
 
     def __init__(
-        self, clips: Sequence[Audio], negatives: Sequence[Audio], seconds: float, views: bool
+        self, clips: Iterable[Audio], negatives: Sequence[Audio], seconds: float, views: bool
     ):
-        self.clips, self.negatives, self.views = clips, negatives, views
+        self.negatives, self.views = negatives, views
         self.size, self.draw = round(seconds * SAMPLE_RATE), np.random.default_rng(0)
+        most = _MOST_KEPT * self.size
+        self.clips = [c._replace(wav=_around_a_peak(c.wav, most, self.draw).copy()) for c in clips]
         self.negative_seconds = sum(len(stretch.wav) for stretch in negatives) / SAMPLE_RATE
 
     def of_classes(self, count: int) -> Iterator[Audio]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+MOST_CLASSES = 500  # each needs its own windows, and its own column of targets
 _CONSTANT = 10.0  # the input that carries the bias; it is large so that the penalty spares it
 _MOST_AXES = 1_024  # the penalty leaves little weight on any further ones
 

@@ -5,7 +5,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ from speechbrain_protos.data.windows import (
     Stage,
     heard_as,
 )
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.model.detector import Detector, Equations
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.network import Network
@@ -48,7 +48,7 @@ _MISSED_WITH_NEGATIVES = 0.06, 0.25  # at least, since they may all be easy ones
 _HALFWAY = 0.5  # to a prototype; only negatives can raise the threshold past it
 _FALSE_ALARMS_AN_HOUR = 8
 _TAUGHT_CEILING = 0.7  # of the threshold: how low a taught negative is to score
-_MOST_GAIN = 1.5
+_MOST_GAIN, _LEAST_KEPT = 1.5, 0.75  # of a taught class's scores, and of an old one's
 _TAIL = 20  # the highest held-out scores, from which rarer ones are extrapolated
 
 
@@ -76,10 +76,8 @@ def rows_for(network: Network, stage: Stage, known: Iterable[Audio], progress: b
     wanted = max(_WINDOWS_A_CLASS[1], 2 * len(stage.clips) // max(1, classes))
     count = min(wanted, max(_WINDOWS_A_CLASS[0], int(_MOST_SECONDS / seconds / max(1, classes))))
     windows = chain(stage.of_classes(count), stage.of_negatives())
-    shown = iter(
-        tqdm(windows, "Fitting the detector", unit=" windows", disable=not progress, leave=False)
-    )
-    heard = list(known)
+    bar = tqdm(windows, "Fitting the detector", unit=" windows", disable=not progress, leave=False)
+    shown, heard = iter(bar), list(known)
     while batch := list(islice(shown, max(1, int(32 / seconds)))):
         wavs = torch.from_numpy(np.array([window.wav for window in batch], np.float32))
         vectors = network.encoder(wavs.to(network.device)).float().numpy(force=True)
@@ -155,9 +153,8 @@ def detection_for(rows: Rows, scores: Tensor, judged: Tensor, stage: Stage) -> D
     """
     own = _clip_scores(rows, scores)[judged[rows.are(CLIP)]].numpy()
     percentiles = np.quantile(own, np.linspace(0, 1, 101)).clip(0.01, 1)
-    low, high = np.quantile(
-        percentiles, _MISSED_WITH_NEGATIVES if stage.negatives else [_MISSED] * 2
-    )
+    missed = _MISSED_WITH_NEGATIVES if stage.negatives else (_MISSED, _MISSED)
+    low, high = np.quantile(percentiles, missed)
     low = min(low, _HALFWAY)
     best = scores[rows.are(GIVEN)].amax(dim=1).sort(descending=True).values[: _TAIL + 1]
     rare = 0.0
@@ -189,7 +186,11 @@ def teach_detector(
         scores = detector(rows.vectors[rows.are(GIVEN)]).amax(dim=1)
         return int((scores >= detection.threshold).sum())
 
-    before, weights = fooled(), torch.ones(len(rows.labels))
+    def own_scores() -> Tensor:
+        """The sum of the old classes' training windows' scores, which the equations still hold."""
+        return (earlier.rows @ detector.weight[:, :known] * earlier.targets).sum(dim=0)
+
+    before, own_before, weights = fooled(), own_scores(), torch.ones(len(rows.labels))
     ceiling = _TAUGHT_CEILING * detection.threshold
     equations, _, scores = fit(detector, rows, description.labels, weights, earlier, ceiling)
     # A new class has fewer windows than the old ones had, and would score lower.
@@ -204,6 +205,9 @@ def teach_detector(
             "Of the negatives' %d windows, %d passed for a class before, and %d do now.",
             *(rows.are(GIVEN).sum(), before, fooled()),
         )
+        fallen = (own_scores() < _LEAST_KEPT * own_before).tolist()
+        if names := list(compress(description.labels, fallen)):
+            logger.warning("The scores of %s fell a lot. Do the negatives hold it?", some(names))
     return equations
 
 

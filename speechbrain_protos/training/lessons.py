@@ -70,16 +70,12 @@ class NewClips:
             logger.warning("The model's layout leaves %s free. --layout places them.", some(new))
         self.labels = torch.tensor([self.names.index(clip.label) for clip in clips])
         self.sounds = data.table.sounds(clips)
-        self.segments = [
-            [segment, *segment.views(spec.views, spec.seed, None)]
-            for segment in segments_of(
-                clips, self.sounds if spec.find_sound else None, self.description.hearing
-            )
-        ]
+        cut_to = self.sounds if spec.find_sound else None
+        whole = segments_of(clips, cut_to, self.description.hearing)
+        self.segments = [[own, *own.views(spec.views, spec.seed, None)] for own in whole]
+        everything = [segment for own in self.segments for segment in own]
         self.cache = FeatureCache(reading.cache_folder, self.network.encoder)
-        self.cache.fill(
-            [s for own in self.segments for s in own], self.network.encoder, device, True
-        )
+        self.cache.fill(everything, self.network.encoder, device, progress=True)
         self.network.cpu()
         self.sample = sample_by_class(self.labels.tolist(), _MOST_SAMPLED)
 
@@ -97,23 +93,12 @@ class NewClips:
         ]
 
     def learn(self, sums: Sums) -> tuple[Sums, list[Lesson]]:
-        network, labels, names, old, spec = (
-            self.network,
-            self.labels,
-            self.names,
-            self.old,
-            self.spec,
-        )
-        everyone = range(len(labels))
-        heard = torch.cat(
-            [network([(self.raw(i)[:1, None], None)]).logits.softmax(1) for i in everyone]
-        )
-        vectors = Vectors(
-            everyone,
-            lambda i: network.projection.scaled(self.raw(i)),
-            labels,
-            groups_of(self.clips),
-        )
+        network, spec, labels = self.network, self.spec, self.labels
+        names, old, everyone = self.names, self.old, range(len(labels))
+        outputs = (network([(self.raw(index)[:1, None], None)]) for index in everyone)
+        heard = torch.cat([output.logits.softmax(dim=1) for output in outputs])
+        scaled, groups = network.projection.scaled, groups_of(self.clips)
+        vectors = Vectors(everyone, lambda index: scaled(self.raw(index)), labels, groups)
         prototypes = more_prototypes(network.class_part(network.prototypes), len(names) - len(old))
         sums = sums.joined(vectors.batches(), len(names))
         if self.places:
@@ -140,10 +125,8 @@ class NewClips:
         rows = torch.cat([self.raw(index) for index in self.sample])
         own = network([(torch.stack([self.raw(index)[:1] for index in self.sample]), None)])
         presence = network.detector(own.vectors) if network.detector else own.vectors[:, :0]
-        count, limit = (
-            _COMPONENTS_A_CLASS * len(self.labels.unique()),
-            np.quantile(rejection.distances, 0.9),
-        )
+        count = _COMPONENTS_A_CLASS * len(self.labels.unique())
+        limit = np.quantile(rejection.distances, 0.9)
         most = min(rows.shape[1] // 2, len(novelty.components) + len(rows))
         while (count := min(count, most - len(novelty.components))) > 0:
             novelty.admit(rows, count)

@@ -19,7 +19,7 @@ from speechbrain_protos.runtime.predictor import Predictor
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring import readout
 from speechbrain_protos.training.label_checks import doubted_labels
-from speechbrain_protos.training.rejection import Gatekeeping
+from speechbrain_protos.training.rejection import OpenSet
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 
@@ -36,9 +36,9 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
     results = _results(run, trained, model)
     write_predictions(folder, trained.test, for_comparing=scores_only)
     if not scores_only:
-        gate = Gatekeeping(run, trained)
-        equations = gate.fit_detector(model.description)
-        model.description.rejection = gate.fit_rejection()
+        open_set = OpenSet(run, trained)
+        equations = open_set.fit_detector(model.description)
+        model.description.rejection = open_set.fit_rejection()
         results["robustness"] = robustness(
             Predictor(model.description, TorchBackend(model.network)), trained.test.clips
         )
@@ -47,7 +47,7 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
         base_model = source if source and not Path(source).exists() else None
         kept = (trained.ridge and trained.ridge[0], equations) if settings.keep_sums else ()
         save_model(folder / "model", model, lambda d: model_card(d, results, base_model), *kept)
-        doubted = doubted_labels(run.data, gate.vectors)
+        doubted = doubted_labels(run.data, open_set.vectors)
         splits = trained.train, trained.test
         write_report(folder, model, results, *splits, run.factors.joint, doubted)
     write_results(folder, results)

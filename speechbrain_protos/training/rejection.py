@@ -27,8 +27,8 @@ _JUDGES = -1  # the group of clips that set the detector's threshold, and are no
 _TOO_FEW = "it had too few held-out clips; add clips, or set --valid_fraction"
 
 
-class Gatekeeping:
-    """The steps share the encoder's vectors of the training sample and of held-out clips."""
+class OpenSet:
+    """Fits both, from the encoder's vectors of the training sample and of held-out clips."""
 
     def __init__(self, run: Run, trained: Trained):
         self.run, self.trained, self.network = run, trained, trained.network
@@ -44,26 +44,19 @@ class Gatekeeping:
     def fit_detector(self, description: Description) -> Equations | None:
         """Views ask for a model for real recordings. With none and no negatives, it gets none."""
         run, network, views = self.run, self.network, any(self.trained.examples.views.values())
-        if run.plan.measures or not (views or run.negatives):
+        if not run.can_detect or not (views or run.negatives):
             return None
         # An encoder that was trained scores its own clips too well to set a threshold by.
         judges = [] if network.encoder.frozen else self.held
         indices = run.data.sample(list(self.trained.train.indices), _MOST_STAGED) + judges
         groups = {i: self.groups[i] for i in indices} | dict.fromkeys(judges, _JUDGES)
-        labels, seconds = (
-            run.data.labels.tolist(),
-            min(description.window_seconds, fitting.LONGEST_WINDOW),
-        )
-        order = np.random.default_rng(0).permutation(indices).tolist()
-        clips = [Audio(run.segments[i].load(), groups[i], labels[i]) for i in order]
-        stage = Stage(
-            clips,
-            load_pieces(run.negatives.stretches, seconds) if run.negatives else [],
-            seconds,
-            views,
-        )
-        vectors = (self._with_views(index).numpy() for index in order)
-        known = chain.from_iterable(map(heard_as, clips, vectors))
+        labels, order = run.data.labels.tolist(), np.random.default_rng(0).permutation(indices)
+        seconds = min(description.window_seconds, fitting.LONGEST_WINDOW)
+        clips = (Audio(run.segments[i].load(), groups[i], labels[i]) for i in order.tolist())
+        negatives = load_pieces(run.negatives.stretches, seconds) if run.negatives else []
+        stage = Stage(clips, negatives, seconds, views)
+        vectors = (self._with_views(index).numpy() for index in order.tolist())
+        known = chain.from_iterable(map(heard_as, stage.clips, vectors))
         rows = fitting.rows_for(network, stage, known, run.progress)
 
         detector, is_judge = fitting.new_detector(rows, len(run.data.names)), rows.groups == _JUDGES
@@ -95,9 +88,8 @@ class Gatekeeping:
         network.architecture.novelty_rank = len(novelty.components)
         vectors, embeddings = vectors.to(network.device), embeddings.to(network.device)
         ood = network.ood(vectors, embeddings, self._held_out_presence(vectors))
-        return Rejection.fit(
-            ood.tolist(), network.head(embeddings).softmax(dim=1).amax(dim=1).tolist()
-        )
+        confidence = network.head(embeddings).softmax(dim=1).amax(dim=1)
+        return Rejection.fit(ood.tolist(), confidence.tolist())
 
     def _held_out_presence(self, vectors: Tensor) -> Tensor:
         """By solutions that lack each clip's group. They also give the detector its scale."""

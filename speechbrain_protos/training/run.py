@@ -25,6 +25,7 @@ from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, counted, some
 from speechbrain_protos.factors.layout import Layout, column_of, describe_layout, targets_of
 from speechbrain_protos.files import digest
+from speechbrain_protos.model.detector import MOST_CLASSES
 from speechbrain_protos.model.heads import Head, NamedHead
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.plan import Plan
@@ -144,6 +145,10 @@ class Run:
             )
 
     @property
+    def can_detect(self) -> bool:
+        return not self.plan.measures and len(self.data.names) <= MOST_CLASSES
+
+    @property
     def codes(self) -> Tensor:
         """Every clip's named dimensions in a `named` model."""
         assert self.factors.codes is not None
@@ -228,8 +233,11 @@ class Run:
         settings = self.settings
         if self.device == "cpu" and "fp16" in (settings.precision, settings.eval_precision):
             raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
-        if settings.negatives and self.plan.measures:
-            raise InputError("A named model has no detector, so it can't learn from negatives.")
+        if settings.negatives and not self.can_detect:
+            raise InputError(
+                f"Negatives train a detector, which a named model, or one of over {MOST_CLASSES} "
+                "classes, does not have. Leave out --negatives."
+            )
         if self.plan.closed_form:
             if not settings.freeze or settings.trains_on_waveforms:
                 raise InputError(
