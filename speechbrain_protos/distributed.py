@@ -1,6 +1,8 @@
 """Running under `torchrun`. With one process, everything here does the plain thing."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -20,6 +22,7 @@ Result = TypeVar("Result")
 
 # The first rank solves and reports alone. On a large corpus, SpeechBrain's two hours are too few.
 _PATIENCE = timedelta(hours=12)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def rank() -> int:
@@ -100,6 +103,14 @@ def gather(value: Result) -> list[Result]:
     values: list[Any] = [None] * world_size()
     dist.all_gather_object(values, value)
     return values
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each step's tensors back to the system, and fetching their pages again
+    takes a quarter of a small network's time on a CPU."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((_M_TRIM_THRESHOLD, 1 << 29), (_M_MMAP_THRESHOLD, 1 << 25)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def workers() -> int:

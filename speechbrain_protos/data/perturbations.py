@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import av
 import numpy as np
-import soundfile
 from numpy.random import Generator
 from scipy import fft, signal
 
-from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.audio import SAMPLE_RATE, resample
+from speechbrain_protos.audio.samples import to_mono
 
 
 def random_view(
@@ -75,14 +75,15 @@ def clipped(wav: np.ndarray) -> np.ndarray:
 
 def compressed(wav: np.ndarray) -> np.ndarray:
     """Through Opus, at about 12 kbit/s."""
-    # libsndfile refuses many streams of under a second, so a second of silence follows.
-    file, samples = io.BytesIO(), np.pad(wav.astype(np.float32), (0, SAMPLE_RATE))
+    file, samples = io.BytesIO(), wav.astype(np.float32)
     with av.open(file, "w", format="ogg") as container:
         track = container.add_stream("libopus", rate=SAMPLE_RATE, layout="mono", bit_rate=12_000)
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
         frame.sample_rate = SAMPLE_RATE
         container.mux([*track.encode(frame), *track.encode(None)])
-    return soundfile.read(io.BytesIO(file.getvalue()))[0][: len(wav)]
+    with av.open(io.BytesIO(file.getvalue()), "r") as container:
+        frames = list(container.decode(audio=0))
+    return resample(to_mono(frames), frames[0].sample_rate)[: len(wav)]
 
 
 # What the report tries on test clips. Views never hold the last two.

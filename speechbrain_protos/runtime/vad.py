@@ -67,9 +67,9 @@ def is_noise(wav: np.ndarray) -> bool:
         return False
     power = _spectra(wav)[:, 2:-1] + 1e-20
     power = power[:, power.mean(axis=0) > power.mean(axis=0).max() / 1e4]  # within its bandwidth
-    spread, share = np.log(power).std(axis=0, ddof=1), power.mean(axis=0)
+    share = power.mean(axis=0)
     steady = (power / share).mean(axis=1).std(ddof=1) < 1.9 / len(share) ** 0.5  # noise gives 1.4
-    return bool(steady and (spread * share).sum() / share.sum() > 1.0)
+    return bool(steady and np.log(power).std(axis=0, ddof=1) @ share / share.sum() > 1.0)
 
 
 def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) -> list[Span]:

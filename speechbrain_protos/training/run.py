@@ -20,7 +20,7 @@ from speechbrain_protos.data.segments import (
     fit_hearing,
     segments_of,
 )
-from speechbrain_protos.distributed import device_of, gather, on_main, own_share, world_size
+from speechbrain_protos.distributed import device_of, gather, keep_freed_memory, on_main, own_share, world_size
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, counted, some
 from speechbrain_protos.factors.layout import Layout, column_of, describe_layout, targets_of
@@ -69,6 +69,7 @@ class Run:
         self.settings = settings = self.hparams.settings
         self.data, self.shared, self.brain_class = data, shared, brain_class
         self.device = device_of(settings.device)
+        keep_freed_memory()
         self.progress = not settings.noprogressbar
         self.plan = Plan(settings)
         self.splits = self._checked_splits()
