@@ -54,13 +54,18 @@ def own(manifest, tmp_path):
 @pytest.fixture
 def decodes(monkeypatch):
     """How often each file's samples are decoded."""
-    counts, blocks = Counter(), Recording.blocks
+    counts, blocks, plain = Counter(), Recording.blocks, check_file._plain_wav
 
     def counting(self, *arguments, **options):
         counts[self.path] += 1
         return blocks(self, *arguments, **options)
 
+    def counting_plain(clip, stamp):
+        counts.update([clip.path] * bool(found := plain(clip, stamp)))
+        return found
+
     monkeypatch.setattr(Recording, "blocks", counting)
+    monkeypatch.setattr(check_file, "_plain_wav", counting_plain)
     return counts
 
 
@@ -137,10 +142,10 @@ def test_the_table_gives_what_the_check_and_the_reader_give(tmp_path):
 
 
 def test_a_killed_pass_goes_on_where_it_was(manifest, tmp_path, decodes, monkeypatch):
-    def interrupted(wav, seconds):
+    def interrupted(*clip):
         if len(decodes) == 35:
             raise KeyboardInterrupt
-        return sound(wav, seconds)
+        return sound(*clip)
 
     sound = check_file._sound
     monkeypatch.setattr(table, "_CLIPS_A_TASK", 10)

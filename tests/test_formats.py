@@ -68,10 +68,8 @@ def test_a_run_of_the_second_release_resumes_to_the_same_figures(name, manifest,
     assert "Resuming after 1 epochs and 2 batches" in run.succeeds().err
     assert fixture["data"].items() <= results(tmp_path)["data"].items()
     for found, expected in zip(results(tmp_path)["history"], fixture["history"], strict=True):
-        # A random Whisper's frozen weights are draws that differ between versions of transformers.
-        tolerance = 0.1 if name == "whisper" else 2e-3
-        assert found["train"] == pytest.approx(expected["train"], rel=tolerance)
-        assert found["valid"]["loss"] == pytest.approx(expected["valid"]["loss"], rel=tolerance)
+        assert found["train"] == pytest.approx(expected["train"], rel=2e-3)
+        assert found["valid"]["loss"] == pytest.approx(expected["valid"]["loss"], rel=2e-3)
 
 
 @pytest.mark.parametrize("encoder", ["ecapa", "whisper"])
@@ -86,9 +84,8 @@ def test_a_stored_run_resumes_under_the_same_command(encoder, manifest, tmp_path
     run_cli(*again, "--views", 1).fails("views: was 0, is now 1")
     assert "Resuming after 2 epochs" in run_cli(*again).succeeds().err
     assert first == fixture["history"][0]
-    if encoder == "ecapa":  # a random Whisper's frozen weights are transformers' own draws
-        for stage, figures in fixture["history"][1].items():
-            assert second[stage] == pytest.approx(figures, rel=2e-3)
+    for stage, figures in fixture["history"][1].items():
+        assert second[stage] == pytest.approx(figures, rel=2e-3)
 
 
 def test_a_stored_run_goes_on_without_the_columns_that_it_never_read(manifest, tmp_path):

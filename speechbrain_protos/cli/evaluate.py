@@ -17,7 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, with_audio=False)
     parser.add_argument("data", metavar="DATA", type=Path, nargs="?", help="as for train")
     parser.add_argument(
-        "--trials", type=Path, metavar="FILE", help="in place of DATA: lines of 1|0 PATH PATH"
+        "--trials",
+        type=Path,
+        metavar="FILE",
+        help="in place of DATA: a list of pairs, as VoxCeleb or Kaldi has it",
     )
     parser.add_argument(
         "--events", type=Path, metavar="FILE", help="in place of DATA: labels of long recordings"

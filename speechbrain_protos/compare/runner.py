@@ -26,7 +26,7 @@ from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.fit import fit_and_publish
 from speechbrain_protos.training.ignored_settings import overruled
-from speechbrain_protos.training.output_folder import as_begun, begun, is_first_release, occupied
+from speechbrain_protos.training.output_folder import as_begun, begun, occupied
 from speechbrain_protos.training.run import Run
 
 LOGISTIC = "logistic"
@@ -88,7 +88,7 @@ class Comparison(RunGrid):
         earlier = on_main(lambda: min(runs, key=lambda run: run.format, default=None))
         hparams = as_begun(load_hparams(self.path, self.overrides), earlier)
         self.overrides, self.settings = dict(hparams.overrides), hparams.settings
-        self.data = Data(self.settings, not self.quiet, is_first_release(earlier))
+        self.data = Data(self.settings, not self.quiet, earlier.format if earlier else None)
         self.title = self.data.corpus.name
         # One held-out fifth seldom has enough speakers to tell two objectives apart.
         if is_undivided(self.data.clips) and "test_fraction" not in self.settings.model_fields_set:

@@ -149,6 +149,8 @@ class FactorSettings(Group):
     """under `factors`, the pull of the free dimensions towards zero; by default weight"""
     fit_pitch_range: bool = False
     """fit Praat's pitch range to each clip, which removes most octave errors"""
+    pitch_ceiling: Annotated[float, Field(ge=200, le=8_000)] | None = None
+    """in Hz, for birds or infants; by default a voice's, lifted for a clip that is all above it"""
     prosody_branch: bool = False
     """let a small network of their own read pitch and loudness"""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from speechbrain_protos.audio import find_files, is_audio
 from speechbrain_protos.corpora.class_folders import empty_folders, read_class_folders
-from speechbrain_protos.corpora.columns import split_called
+from speechbrain_protos.corpora.columns import split_called, splits_called
 from speechbrain_protos.corpora.hugging_face import is_metadata, read_hugging_face
 from speechbrain_protos.corpora.kaldi import read_kaldi
 from speechbrain_protos.corpora.label_files import (
@@ -19,7 +19,7 @@ from speechbrain_protos.corpora.label_files import (
     read_label_files,
 )
 from speechbrain_protos.corpora.records import Corpus, join
-from speechbrain_protos.corpora.table import column_name
+from speechbrain_protos.corpora.table import NoRows, column_name
 from speechbrain_protos.errors import InputError, some
 
 _TABLES = (".csv", ".tsv", ".json", ".jsonl")
@@ -79,9 +79,10 @@ class _Folder:
         tables = [f for f in self.files if f.suffix.lower() in _TABLES and self._is_on_top(f)]
         fewest = 1 if self.is_split or (self.one_class and not tables) else 2
         has_classes = not splits and len(self.nested) >= fewest
-        listed = {table: split for table in tables if (split := split_called(table.stem))}
+        named = splits_called([table.stem for table in tables])
+        listed = {table: named[table.stem] for table in tables if table.stem in named}
         if not has_classes and "train" in listed.values():
-            parts = {table: self._read_file(table) for table in listed}
+            parts = {table: self._read_file(table, listed[table] != "train") for table in listed}
             return _as_splits(self.path.name, parts, listed)
         if splits:
             return self._read_splits(splits)
@@ -108,8 +109,13 @@ class _Folder:
     def _is_on_top(self, file: Path) -> bool:
         return len(file.parts) == self.depth + 1
 
-    def _read_file(self, table: Path) -> Corpus:
-        return read_file(table, self.label_column, self.data_root)
+    def _read_file(self, table: Path, may_be_empty: bool = False) -> Corpus:
+        try:
+            return read_file(table, self.label_column, self.data_root)
+        except NoRows:
+            if not may_be_empty:
+                raise
+            return Corpus(table.stem, [], warnings=[f"{table.name} lists no clips"])
 
     def _inside(self, name: str, is_split: bool) -> "_Folder":
         files = [file for file in self.files if file.parts[self.depth] == name]
@@ -117,7 +123,9 @@ class _Folder:
 
     def _split_folders(self) -> dict[Path, str]:
         """There are none if names such as "train" are more likely those of classes."""
-        named = {name: split for name in self.nested if (split := split_called(name))}
+        named = splits_called(self.nested)
+        if not all(self.nested[name] or split_called(name) for name in named):
+            return {}  # such as the classes train_horn and test_tone
         hold_classes = len(named) > 1 and all(self.nested[name] for name in named)
         if self.is_split or not (hold_classes or len(named) == len(self.nested)):
             return {}

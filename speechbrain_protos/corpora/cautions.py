@@ -5,13 +5,20 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+import numpy as np
+
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.corpora.columns import SPEAKERS
 from speechbrain_protos.corpora.records import Clip
-from speechbrain_protos.corpora.splits import STRETCH
-from speechbrain_protos.corpora.table import column_name
-from speechbrain_protos.errors import some
+from speechbrain_protos.corpora.splits import STRETCH, Splits
+from speechbrain_protos.corpora.table import column_name, is_number
+from speechbrain_protos.errors import InputError, some
 
 _FEW_CLIPS = 10
+_MANY_NUMBERS = 20
+_NEAR, _MOST_COMPARED = 0.15, 500  # between outlines; and the pairs whose samples are compared
 _SKEW = 5  # a class is far smaller than the others if they have this many times its clips
 
 
@@ -28,19 +35,50 @@ def conflicting_labels(clips: Sequence[Clip]) -> Iterator[str]:
             )
 
 
-def joined_labels(labels: Sequence[str]) -> Iterator[str]:
+def unusable_labels(clips: Sequence[Clip]) -> Iterator[str]:
+    """Labels that are no classes at all."""
+    examples, sizes = {c.label: c for c in reversed(clips)}, Counter(c.label for c in clips)
+    if lists := [label for label in sizes if re.search(r"\w\s*[;|]\s*\w", label)]:
+        yield (
+            f"{examples[lists[0]].where}: each clip takes one label, and these are several: "
+            f"{some(lists, 5)}; keep one, or name the mixture as a class without ; or |"
+        )
+    if _are_numbers(sizes) and (
+        statistics.median(sizes.values()) < 3 or any(re.search("[.,]0*[1-9]", n) for n in sizes)
+    ):
+        yield _about_numbers(list(sizes))
+
+
+def doubtful_labels(clips: Sequence[Clip]) -> Iterator[str]:
     """
-    >>> len(list(joined_labels(["angry", "angry,sad", "sad", "rock & roll"])))
+    >>> labels = ["angry", "angry,sad", "sad", "rock & roll"]
+    >>> len(list(doubtful_labels([Clip("1.wav", label) for label in labels])))
     1
     """
-    known = set(map(str.casefold, labels))
-    for label in labels:
-        parts = re.split(r"\s*[,;|+&]\s*|[ _]and[ _]", label.casefold())
+    sizes = Counter(clip.label for clip in clips)
+    known = set(map(str.casefold, sizes))
+    for label in sizes:
+        parts = re.split(r"\s*[,+&]\s*|[ _]and[ _]", label.casefold())
         if len(parts) > 1 and known & set(parts):
             yield (
                 f"the class {label!r} looks like several labels, but each clip has one label, so "
                 "it is trained as a class of its own"
             )
+    speakers = any(clips[0].columns.get(name) == clips[0].label for name in SPEAKERS if clips)
+    if len(sizes) >= 100 and _are_numbers(sizes) and not speakers:
+        yield from [] if any(unusable_labels(clips)) else [_about_numbers(list(sizes))]
+
+
+def _are_numbers(sizes: Counter[str]) -> bool:
+    return len(sizes) > _MANY_NUMBERS and all(map(is_number, sizes))
+
+
+def _about_numbers(labels: list[str]) -> str:
+    return (
+        f"the labels are {len(labels)} different numbers, such as {some(labels[:3])}, and each is "
+        "taken for a class; if they are quantities, label each clip with one of a few classes, "
+        "and put the numbers on an axis of a --layout, or in a column for --factors"
+    )
 
 
 def lookalike_labels(labels: Sequence[str]) -> Iterator[str]:
@@ -133,3 +171,34 @@ def leaks(train: Sequence[Clip], test: Sequence[Clip], made_here: bool) -> Itera
         if digest not in by_time:
             other = trained[digest].where
             yield f"{clip.where}: the same recording is in both test and training ({other})"
+
+
+def converted_copies(clips: Sequence[Clip], outlines: np.ndarray, splits: Splits) -> Iterator[str]:
+    """Test clips that are training clips in another format. Their outlines are near, and then
+    their samples correlate."""
+    from scipy.spatial import KDTree  # the workers that read a corpus need no SciPy
+
+    distances, nearest = KDTree(outlines[splits.train]).query(
+        outlines[splits.test], k=2, distance_upper_bound=_NEAR
+    )
+    closest = distances.argsort(axis=None, kind="stable")[: np.isfinite(distances).sum()]
+    found = set()
+    for row, column in zip(*np.divmod(closest[:_MOST_COMPARED], 2), strict=True):
+        tested, trained = clips[splits.test[row]], clips[splits.train[nearest[row, column]]]
+        with suppress(InputError):  # the file has gone since
+            if tested.digest != trained.digest and row not in found and _alike(tested, trained):
+                found.add(row)
+                yield (
+                    f"{tested.where}: the same recording is in both test and training, in another "
+                    f"format or at another level ({trained.where})"
+                )
+
+
+def _alike(*pair: Clip) -> bool:
+    """At some delay, since codecs add one."""
+    wavs = [clip.load()[: 10 * SAMPLE_RATE] for clip in pair]
+    size = 1 << sum(map(len, wavs)).bit_length()
+    first, second = (np.fft.rfft(wav, size)[size // 160 : size // 5] for wav in wavs)  # to 3.2 kHz
+    # Weak frequencies are raised, so that a shared hum or pitch does not make a match.
+    cross = first * second.conj() / np.sqrt(np.abs(first * second) + 1e-12)
+    return bool(np.abs(np.fft.ifft(cross, size)).max() * size > 0.9 * np.abs(cross).sum() > 0)

@@ -1,7 +1,9 @@
 """The one decoding of a clip: whether it can be trained on, and what is in it."""
 
 import math
+import wave
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,9 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from speechbrain_protos.audio import (
+    MAX_RATE,
+    MIN_RATE,
     SAMPLE_RATE,
     AudioError,
     Recording,
+    Samples,
     duration,
     resample,
 )
@@ -22,6 +27,8 @@ from speechbrain_protos.runtime import vad
 
 MAX_CLIP_SECONDS = 600
 _ROUNDING_SECONDS = 0.02  # a segment's end may overshoot its file by this much
+_WAV_HEADER = 44  # bytes
+_STEPS = 8  # in time, of a clip's outline
 
 ROW = np.dtype(
     [
@@ -29,11 +36,13 @@ ROW = np.dtype(
         ("digest", "S64"),
         ("start", "f8"),
         ("end", "f8"),  # NaN for the file's
+        ("channel", "i4"),  # 0 for their mix
         ("seconds", "f8"),
         ("sample_rate", "i4"),
         ("cut_off", "?"),
         ("unheard", "?"),  # most of its energy is above 8 kHz
         ("sound", "f8", 5),
+        ("outline", "f4", 3 * _STEPS + 1),
     ]
 )
 
@@ -68,7 +77,7 @@ def check_clips(clips: Sequence[Clip], keep_samples: bool) -> list[Checked | str
 def _check(clip: Clip, keep_samples: bool) -> Checked:
     path, stamp = clip.path, stamp_of(clip.path)
     clip = in_seconds(clip)
-    with Recording(path) as recording:
+    with _plain_wav(clip, stamp) or Recording(path, clip.channel) as recording:
         rate, stated_rate = recording.rate, recording.stated_rate
         start, end = _times(clip, recording, stamp)
         first = round(start * rate)
@@ -88,15 +97,47 @@ def _check(clip: Clip, keep_samples: bool) -> Checked:
 
     wav = resample(samples, rate)
     unheard = stated_rate > SAMPLE_RATE and wav.var() < samples.var() / 2
-    row = digest, start, math.nan if end is None else end, seconds, stated_rate, cut_off, unheard
-    return Checked(stamp, (*row, _sound(wav, seconds)), _compact(wav) if keep_samples else None)
+    powers = vad.band_powers([wav])
+    row = (
+        *(digest, start, math.nan if end is None else end, clip.channel or 0),
+        *(seconds, stated_rate, cut_off, unheard),
+        *(_sound(wav, powers, seconds), _outline(powers, seconds)),
+    )
+    return Checked(stamp, row, _compact(wav) if keep_samples else None)
 
 
-def _times(clip: Clip, recording: Recording, stamp: Stamp) -> tuple[float, float | None]:
+class _PlainWav(Samples, AbstractContextManager):
+    stated_rate = property(lambda self: self.rate)
+
+    def seems_cut_off(self) -> bool:
+        return False
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+def _plain_wav(clip: Clip, stamp: Stamp) -> _PlainWav | None:
+    """A short, whole, mono file of 16-bit samples, as most large corpora have. Starting FFmpeg
+    would take ten times as long as reading it."""
+    if clip.path.suffix != ".wav" or clip.channel or not (stamp and stamp[0] < 1 << 20):
+        return None
+    with suppress(wave.Error, EOFError, RuntimeError, OSError), wave.open(str(clip.path)) as file:
+        channels, width, rate, count, *_ = file.getparams()
+        plain = (channels, width) == (1, 2) and MIN_RATE <= rate <= MAX_RATE
+        if plain and count and stamp[0] == _WAV_HEADER + 2 * count:
+            return _PlainWav(np.frombuffer(file.readframes(count), "i2") / np.float32(2**15), rate)
+    return None
+
+
+def _times(
+    clip: Clip, recording: Recording | _PlainWav, stamp: Stamp
+) -> tuple[float, float | None]:
     """The clip's start and end in seconds, unless its header shows that they can't be used."""
     start, end, length = clip.start, clip.end, recording.seconds or 0
     if start or end is not None:
         length = length or _duration(clip.path, stamp)
+        if end is not None and length + _ROUNDING_SECONDS < end <= length + clip.overshoot:
+            end = length
         last = length if end is None else end
         if not (0 <= start < min(last, length) and last <= length + _ROUNDING_SECONDS):
             raise AudioError(
@@ -127,8 +168,15 @@ def _too_long(path: Path, seconds: str) -> AudioError:
     )
 
 
-def _sound(wav: np.ndarray, seconds: float) -> Sound:
-    powers = vad.band_powers([wav])
+def _outline(powers: np.ndarray, seconds: float) -> np.ndarray:
+    """How the level moves in three low bands, and the length. Another format changes it little."""
+    places = np.linspace(0, _STEPS - 1, len(powers))
+    shares = (1 - np.abs(places - np.arange(_STEPS)[:, None])).clip(min=0)
+    energies = (shares @ powers[:, :3]).ravel()
+    return np.append(np.sqrt(energies / (energies.sum() + 1e-20)), math.log(seconds + 1))
+
+
+def _sound(wav: np.ndarray, powers: np.ndarray, seconds: float) -> Sound:
     (span,) = vad.sounds(powers) or [(0, seconds)]
     level = float(vad.decibels(powers.sum() / max(1, len(powers))))
     return Sound(*span, level, not vad.stands_out(powers), vad.is_noise(wav))

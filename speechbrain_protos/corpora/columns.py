@@ -1,11 +1,11 @@
 """Which column of a table holds what, under our names or the usual other ones."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from speechbrain_protos.corpora.table import Row, parse_number
+from speechbrain_protos.corpora.table import Row, is_number
 from speechbrain_protos.errors import InputError
 
 # Each list is in order of preference. The other names count only where ours are absent.
@@ -16,7 +16,7 @@ OTHER_PATHS = """audio_filepath file_name audio_file_name filename filepath file
 OTHER_LABELS = """labels class class_name classname class_label category annotation event_label
     scene_label species common_name command tag target class_id""".split()  # noqa: SIM905
 GROUPS = ["group", "speaker", "speaker_id", "spk_id"]
-_SPEAKERS = [*GROUPS[1:], "client_id", "speakerid", "speaker_name", "spk", "spkid", "talker"]
+SPEAKERS = [*GROUPS[1:], "client_id", "speakerid", "speaker_name", "spk", "spkid", "talker"]
 _SOURCES = ["group_id", "src_file", "fsid"]
 _SPLITS = ["subset", "set", "partition", "data_split", "split_name"]
 _FOLDS = ["kfold", "cv_fold", "fold_id"]
@@ -47,9 +47,34 @@ def split_called(name: str) -> str | None:
     return _SPLIT_NAMES.get(words.pop().removesuffix("set")) if len(words) == 1 else None
 
 
+def splits_called(names: Collection[str]) -> dict[str, str]:
+    """The split of each of these folders, tables or cells that is named after one.
+
+    Other words may stand beside a split's name, as on the Hub, if they all have one.
+
+    >>> splits_called(["train-clean-100", "test.other"]), splits_called(["train_horn", "dog"])
+    ({'train-clean-100': 'train', 'test.other': 'test'}, {})
+    """
+    loose = {name: split for name in names if (split := split_within(name))}
+    if len(loose) == len(set(names)) and len(set(loose.values())) > 1:
+        return loose
+    return {name: split for name in names if (split := split_called(name))}
+
+
+def split_within(name: str) -> str | None:
+    words = re.split(r"[\s\d_.-]+", name.casefold())
+    return split_called(name) or next(filter(None, map(_SPLIT_NAMES.get, words)), None)
+
+
+def file_name_column(names: Sequence[str]) -> str | None:
+    """An audiofolder's: `file_name`, or any name that ends so."""
+    own = (name for name in names if name.endswith("file_name") and name != "slice_file_name")
+    return min(own, key=lambda name: (name != "file_name", "audio" not in name), default=None)
+
+
 @dataclass
 class Columns:
-    """The columns that we read. Of several paths or groups, the first filled one counts."""
+    """The columns that we read. Of several paths or groups, the first usable one counts."""
 
     names: list[str]
     paths: list[str]
@@ -80,7 +105,7 @@ class Columns:
         """Unused columns that look as if they should fill an empty role."""
         filled = {
             "time": self.start and (self.end or self.duration),
-            "speaker": self.groups or self.label in _SPEAKERS,
+            "speaker": self.groups or self.label in SPEAKERS,
             "split": self.split or self.fold,
         }
         found = [
@@ -100,7 +125,7 @@ def names_in(rows: Sequence[Row]) -> list[str]:
 
 
 def find_label(names: Sequence[str], label_column: str) -> str | None:
-    others = {"label": OTHER_LABELS, "speaker": _SPEAKERS}.get(label_column, [])
+    others = {"label": OTHER_LABELS, "speaker": SPEAKERS}.get(label_column, [])
     return next((name for name in [label_column, *others] if name in names), None)
 
 
@@ -114,7 +139,10 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
     def values(name: str) -> set[str]:
         return {cells[name] for _, cells in rows if cells.get(name)}
 
-    if not (paths := among(PATHS) or among(OTHER_PATHS)[:1]):
+    paths = among(PATHS) or among(OTHER_PATHS)[:1]
+    if table.stem.lower() == "metadata" and (own := file_name_column(names)):
+        paths = [own, *among(PATHS)]
+    if not paths:
         raise InputError(f"{table} has no column 'path'; its columns are {', '.join(names)}.")
     if not label:
         raise InputError(
@@ -122,10 +150,10 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
             f"--label_column; its columns are {', '.join(names)}."
         )
     # A table in our own terms keeps its splits from release to release, and only gets `cautions`.
-    foreign = paths[0] not in PATHS or label != label_column
-    speakers = _SPEAKERS if foreign else ["client_id"]
+    foreign = not among(PATHS) or label != label_column
+    speakers = SPEAKERS if foreign else ["client_id"]
     # When the labels are the speakers, every speaker has to be on both sides of a split.
-    others = speakers * (label not in _SPEAKERS) + _SOURCES * foreign
+    others = speakers * (label not in SPEAKERS) + _SOURCES * foreign
     groups = among(GROUPS) or among(others)[:1]
     split: str | None = "split" if "split" in names else None
     fold: str | None = "fold" if "fold" in names else None
@@ -133,11 +161,14 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
         split = next((n for n in among(_SPLITS) if all(map(split_called, values(n) or "?"))), None)
         fold = next(iter(among(_FOLDS)), None)
     # Under other names, times may well be dates, so they count only if some are numbers.
+    always = ["start", "end"]
+    if not among(_STARTS + _ENDS) and not values("offset"):  # then every clip starts at 0
+        always.append("offset")
     times = {
         _SECONDS.sub("", name): name
         for name in sorted(among(names), key=len, reverse=True)
         if _SECONDS.sub("", name) in (*_STARTS, *_ENDS, "offset", "duration")
-        and (name in ("start", "end") or any(map(_is_number, values(name))))
+        and (name in always or any(map(is_number, values(name))))
     }
     return Columns(names, paths, label, groups, split, fold, *_times(names, times))
 
@@ -157,11 +188,3 @@ def _times(names: list[str], times: dict[str, str]) -> tuple[str | None, str | N
     if (first := start or times.get("offset")) and "duration" in times:
         return first, None, times["duration"]
     return times.get("start"), None, None
-
-
-def _is_number(text: str) -> bool:
-    try:
-        parse_number(text)
-    except ValueError:
-        return False
-    return True

@@ -3,9 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from speechbrain_protos.corpora.columns import find_label, names_in, split_called
+from speechbrain_protos.corpora.columns import (
+    file_name_column,
+    find_label,
+    names_in,
+    split_called,
+    split_within,
+    splits_called,
+)
 from speechbrain_protos.corpora.manifest import manifest_corpus, read_table
-from speechbrain_protos.corpora.records import Corpus, join
+from speechbrain_protos.corpora.records import Corpus, join, read_anew
 from speechbrain_protos.corpora.table import Row
 from speechbrain_protos.errors import some
 
@@ -25,14 +32,21 @@ def is_metadata(path: Path) -> bool:
 def read_hugging_face(
     folder: Path, tables: Sequence[Path], recordings: Sequence[Path], label_column: str
 ) -> Corpus:
+    rows = {table: read_table(table, label_column) for table in tables}
+    rows = {table: own for table, own in rows.items() if own} or rows  # a split may be empty
+    above = {table: PurePosixPath(table.parent.relative_to(folder).as_posix()) for table in rows}
+    folders = {t: [_folders(cells, above[t], label_column) for _, cells in rows[t]] for t in rows}
+    # Each file's outermost folder that may be a split.
+    tops = {next(filter(split_within, own), "") for part in folders.values() for own in part}
+    splits = splits_called(tops)
     parts = []
-    for table in tables:
-        rows = read_table(table, label_column)
-        above = PurePosixPath(table.parent.relative_to(folder).as_posix())
-        _fill_in_from_folders(rows, above, label_column)
-        rows = [(str(above / row), cells) for row, cells in rows]
-        parts.append(manifest_corpus(table, rows, label_column, None))
+    for table in rows:
+        _fill_in(rows[table], folders[table], splits, label_column)
+        own = [(str(above[table] / row), cells) for row, cells in rows[table]]
+        parts.append(manifest_corpus(table, own, label_column, None))
     corpus = join(folder.name, parts)
+    if not any(map(split_called, splits)) and splits:
+        corpus.clips = [read_anew(clip, split=None) for clip in corpus.clips]
     corpus.clips.sort(key=lambda clip: clip.path)  # the order of plain class folders
     listed = {clip.path for clip in corpus.clips}
     if idle := [path.relative_to(folder) for path in recordings if path not in listed]:
@@ -40,18 +54,23 @@ def read_hugging_face(
     return corpus
 
 
-def _fill_in_from_folders(rows: list[Row], above: PurePosixPath, label_column: str) -> None:
+def _folders(cells: dict[str, str], above: PurePosixPath, label_column: str) -> list[str]:
+    """Those on a file's path, less one that has its label's name: a class may be called "train"."""
+    name = cells.get(file_name_column(list(cells)) or "", "").replace("\\", "/")
+    label = cells.get(find_label(list(cells), label_column) or "")
+    return [part for part in (above / name).parent.parts if part != label] if name else []
+
+
+def _fill_in(
+    rows: list[Row], folders: list[list[str]], splits: dict[str, str], label_column: str
+) -> None:
     """Where the table has no splits or no labels, the folders on a file's path may give them."""
     names = names_in(rows)
     needs_label = label_column == "label" and not find_label(names, label_column)
-    for _, cells in rows:
-        name = cells.get("file_name") or cells.get("audio_file_name", "")
-        folders = (above / name.replace("\\", "/")).parent.parts if name else ()
-        label = cells.get(find_label(names, label_column) or "")
-        # A class may be called "train" too.
-        splits = [split for part in folders if part != label and (split := split_called(part))]
-        if splits and "split" not in names:
-            cells["split"] = splits[0]
-        classes = [p for p in folders if not split_called(p) and p.lower() not in _PLAIN_FOLDERS]
+    for (_, cells), own in zip(rows, folders, strict=True):
+        found = {part: split for part in own if (split := splits.get(part) or split_called(part))}
+        if found and "split" not in names:
+            cells["split"] = next(iter(found.values()))
+        classes = [p for p in own if p not in found and p.lower() not in _PLAIN_FOLDERS]
         if classes and needs_label:
             cells["label"] = classes[0]

@@ -1,16 +1,19 @@
 """Kaldi data folders: `wav.scp`, with `segments`, `utt2spk` and a file of labels."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from speechbrain_protos.corpora.manifest import manifest_corpus
-from speechbrain_protos.corpora.records import Corpus
+from speechbrain_protos.corpora.records import Corpus, read_anew
 from speechbrain_protos.corpora.table import Row, column_name, read_text
 from speechbrain_protos.errors import InputError
 
 _NOT_A_FILE = re.compile(r"^\||\|$|^-$|\.ark:\d+$")
 _LABELS = ("label", "class", "category", "lang", "emo", "emotion")
-_TIMES = re.compile(r"(\S+)\s+(\S+)\s+(\S+)(\s+\S+)?")  # a channel may follow
+_TIMES = re.compile(r"(\S+)\s+(\S+)\s+(\S+)(?:\s+(\d+|[AB]))?")  # a channel may follow
+_OVERSHOOT = 0.5  # seconds, as in Kaldi's extract-segments
+UTTERANCE = "utterance"  # as a label column, it labels each clip with its name
 
 
 def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpus:
@@ -29,10 +32,12 @@ def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpu
     has_segments = (folder / "segments").is_file()
     utterances = _entries(folder / "segments") if has_segments else recordings
     rows: list[Row] = []
-    bad_rows = []
+    bad_rows, channels = [], {}
     for utterance, (row, value) in utterances.items():
         try:
-            cells = _segment(value, recordings) if has_segments else {"wav": value}
+            cells = {"wav": value}
+            if has_segments:
+                cells, channels[row] = _segment(value, recordings)
             if _NOT_A_FILE.search(cells["wav"]):
                 raise ValueError(
                     f"the entry for {utterance!r} is a command or an archive, {cells['wav']!r}, "
@@ -44,7 +49,7 @@ def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpu
         for name, table in tables.items():
             key = speakers.get(utterance, "") if name.startswith("spk2") else utterance
             cells.setdefault(column_name(re.sub("^(utt|spk)2", "", name)), table.get(key, ""))
-        rows.append((row, cells))
+        rows.append((row, cells | {UTTERANCE: utterance} if label_column == UTTERANCE else cells))
     if bad_rows and not rows:
         raise InputError(f"{folder} has no usable entry. {bad_rows[0]}.")
 
@@ -53,17 +58,30 @@ def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpu
     label_column = {"spk": "speaker"}.get(name := label_column.removeprefix("utt2"), name)
     corpus = manifest_corpus(folder / "wav.scp", rows, label_column, data_root)
     corpus.name, corpus.bad_rows = folder.name, bad_rows + corpus.bad_rows
+    if has_segments:
+        corpus.clips = [
+            read_anew(
+                replace(c, channel=channels[c.row], overshoot=_OVERSHOOT),
+                channel=None,
+                overshoot=0.0,
+            )
+            for c in corpus.clips
+        ]
     return corpus
 
 
-def _segment(value: str, recordings: dict[str, tuple[str, str]]) -> dict[str, str]:
+def _segment(
+    value: str, recordings: dict[str, tuple[str, str]]
+) -> tuple[dict[str, str], int | None]:
+    """The cells, and the channel. Kaldi counts channels from 0, and we from 1."""
     if not (fields := _TIMES.fullmatch(value)):
-        raise ValueError("it must read 'utterance recording start end'")
-    recording, start, end, _ = fields.groups()
+        raise ValueError("it must read 'utterance recording start end', and perhaps a channel")
+    recording, start, end, channel = fields.groups()
     if recording not in recordings:
         raise ValueError(f"the recording {recording!r} is not in wav.scp")
     to_the_end = re.fullmatch(r"-1(\.0*)?", end)
-    return {"wav": recordings[recording][1], "start": start, "end": "" if to_the_end else end}
+    cells = {"wav": recordings[recording][1], "start": start, "end": "" if to_the_end else end}
+    return cells, 1 + int({"A": "0", "B": "1"}.get(channel, channel)) if channel else None
 
 
 def _entries(file: Path) -> dict[str, tuple[str, str]]:

@@ -16,11 +16,11 @@ from speechbrain_protos.corpora.columns import (
     PATHS,
     Columns,
     find_columns,
-    split_called,
+    split_within,
 )
-from speechbrain_protos.corpora.records import Clip, Corpus
-from speechbrain_protos.corpora.table import Row, number_in, read_rows
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.corpora.records import Clip, Corpus, read_anew
+from speechbrain_protos.corpora.table import NoRows, Row, number_in, read_rows
+from speechbrain_protos.errors import counted
 
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/+")
 _ESCAPED_FORMULA = re.compile(r"^'(?=[=+@-])")
@@ -37,16 +37,25 @@ def manifest_corpus(
 ) -> Corpus:
     """The clips of a table's rows. Their paths start at `data_root`, or else at its folder."""
     if not rows:
-        raise InputError(f"{table} lists no clips.")
+        raise NoRows(f"{table} lists no clips.")
     columns = find_columns(table, rows, label_column)
     folders = _audio_folders(table, columns, data_root)
     clips, bad_rows, notes = [], [], []
-    for row, cells in rows:
+    # Common Voice's speakers need not give their age, gender or accent.
+    given = [row for row in rows if row[1].get(columns.label) or "client_id" not in columns.names]
+    for row, cells in given:
         try:
             clips.append(_clip(row, cells, columns, folders))
         except ValueError as error:
             bad_rows.append(f"{row}: {error}")
     warnings = [f"{table.name}: {caution}" for caution in columns.cautions()]
+    if blank := len(rows) - len(given):
+        warnings.append(f"{table.name}: left out {counted(blank, 'row')} with no {columns.label}")
+    if columns.start == "offset" and not any(cells.get("offset") for _, cells in rows):
+        clips = [
+            read_anew(c, stated_seconds=None) if "audio_filepath" not in c.columns else c
+            for c in clips
+        ]
     if "slice_file_name" in columns.paths or _are_already_cut(clips):
         clips = [replace(clip, start=0.0, end=None, in_samples=False) for clip in clips]
         columns = replace(columns, start=None, end=None, duration=None)
@@ -99,20 +108,21 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
         raise ValueError(
             f"{surplus!r} lies past the last column; quote any cell that holds the separator"
         )
-    name = next(filter(None, map(cells.get, columns.paths)), "").replace("\\", "/")
+    given = [cells[column].replace("\\", "/") for column in columns.paths if cells.get(column)]
+    name = next(iter(given), "")
     label = unicodedata.normalize("NFC", cells.get(columns.label, ""))
     if not name or not label:
         raise ValueError(f"the {'label' if name else 'path'} is empty")
     group = next(filter(None, map(cells.get, columns.groups)), None)
 
     split = cells.get(columns.split or "")
-    if split and not split_called(split):
+    if split and not split_within(split):
         raise ValueError(f"split must be train, valid or test, not {split!r}")
     fold = number_in(cells, columns.fold)
     if fold is not None and not fold.is_integer():
         raise ValueError(f"fold must be a whole number, not {cells[columns.fold or '']!r}")
 
-    names = [_DATA_ROOT.sub("", name)]
+    names = [_DATA_ROOT.sub("", name) for name in given]
     if fold is not None and "slice_file_name" in cells:
         names.append(f"fold{int(fold)}/{name}")
     if "probability" in cells:  # what `detect` wrote, perhaps since moved beside its recordings
@@ -132,11 +142,14 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
         end=None if in_samples and start == end else end,  # SpeechBrain's "to the end"
         group=group and group.casefold(),
         fold=None if fold is None else int(fold),
-        split=split_called(split) if split else None,
+        split=split_within(split) if split else None,
         columns=cells,
         row=row,
         in_samples=in_samples,
         stated_seconds=None if start else seconds,
+        formerly={"path": locate(names[1:], folders)}
+        if len(given) > 1 and columns.paths[0] not in PATHS
+        else None,
     )
 
 

@@ -3,8 +3,9 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,10 @@ class Clip:
     digest: str = ""  # of the file's bytes
     # A stated length, perhaps rounded. The check ends the clip there if its file is longer.
     stated_seconds: float | None = None
+    channel: int | None = None  # from 1 up; by default they are mixed down
+    overshoot: float = 0.0  # an end this far past the file's is taken for the file's
+    # Where releases up to the second read its row otherwise, for the runs that they began.
+    formerly: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
     # The file as the check found it, and the samples that it kept, by `audio_id`.
     stamp: Stamp = field(default=(), compare=False, repr=False)
     kept: Callable[[object], np.ndarray | None] | None = field(
@@ -63,16 +68,17 @@ class Clip:
         return f"{self.row}: {self.path}" if self.row else str(self.path)
 
     @property
-    def audio_id(self) -> tuple[str, float, float | None]:
+    def audio_id(self) -> tuple:
         """The same for the same audio, whatever its file is called."""
-        return self.digest, self.start, self.end
+        span = self.digest, self.start, self.end
+        return (*span, self.channel) if self.channel else span
 
     def load(self) -> np.ndarray:
         """The samples at 16 kHz. For a clip that has been checked, never any others than then."""
         if self.kept and (wav := self.kept(self.audio_id)) is not None:
             return wav * np.float32(2**-15) if wav.dtype == np.int16 else wav
         try:
-            wav = load_audio(self.path, self.start, self.end)
+            wav = load_audio(self.path, self.start, self.end, self.channel)
             if self.has_changed():
                 raise AudioError(self.path, "the file has changed since it was checked")
         except AudioError as error:
@@ -88,6 +94,11 @@ class Clip:
         if not self.stamp or stamp_of(self.path) == self.stamp:
             return False
         return not os.path.isfile(self.path) or file_digest(self.path) != self.digest
+
+
+def read_anew(clip: Clip, **formerly: Any) -> Clip:
+    """The clip, with a note of the fields that the first two releases gave other values."""
+    return replace(clip, formerly={**(clip.formerly or {}), **formerly})
 
 
 @dataclass

@@ -27,6 +27,10 @@ class NoHeader(InputError):
     """A text file that is no table of clips."""
 
 
+class NoRows(InputError):
+    """A table with a header and nothing more."""
+
+
 def column_name(text: str) -> str:
     """
     >>> column_name(" Speaker  ID ")
@@ -35,13 +39,17 @@ def column_name(text: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
 
 
+def is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", text))
+
+
 def parse_number(text: str) -> float:
     """A number with a decimal point or comma. Raises ValueError otherwise.
 
     >>> parse_number("1,5"), parse_number("2e-1")
     (1.5, 0.2)
     """
-    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", text):
+    if not is_number(text):
         raise ValueError(f"{text!r} is not a number")
     return float(text.replace(",", "."))
 
@@ -139,7 +147,8 @@ def _find_header(
         for separator in _SEPARATORS:
             cells = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
             names = list(map(column_name, next(cells, [])))
-            known = [len(set(names) & set(keys)) for keys in key_columns]
+            plain = {re.sub(".+_(?=file_name$)", "", name) for name in names}  # as on the Hub
+            known = [len({*names, *plain} & set(keys)) for keys in key_columns]
             if sum(map(bool, names)) > 1 and any(known):
                 candidates.append((known, (number, separator, names)))
             elif separator == "\t" and known[0] and len(names) == 1:  # a list, as of negatives
@@ -178,5 +187,5 @@ def _json_entries(text: str) -> Iterator[tuple[str, Any]]:
 
 def _cell(value: object) -> str:
     if isinstance(value, list):
-        return ",".join(map(_cell, value))
+        return ";".join(map(_cell, value))
     return "" if value is None else str(value).strip()

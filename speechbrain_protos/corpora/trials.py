@@ -1,14 +1,24 @@
-"""A trial list as VoxCeleb has it: `1 PATH PATH` for the same speaker, and `0` for two."""
+"""Trial lists: VoxCeleb's `1 PATH PATH`, and Kaldi's `UTTERANCE UTTERANCE target`."""
 
+import os
 import re
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from speechbrain_protos.audio import is_audio
+from speechbrain_protos.corpora.kaldi import UTTERANCE, read_kaldi
+from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.corpora.table import read_text
 from speechbrain_protos.errors import InputError
 
-_FORM = "A trial is '1 PATH PATH' (same) or '0 PATH PATH'; quote a path that holds a space."
+_FORM = (
+    "A trial is '1 PATH PATH' (same) or '0 PATH PATH', or 'NAME NAME target' or 'NAME NAME "
+    "nontarget'; quote a path that holds a space."
+)
+_WORDS = {"target": True, "nontarget": False, "tgt": True, "imp": False}
+_VERDICTS = _WORDS | {"1": True, "0": False}
 
 
 class Trial(NamedTuple):
@@ -24,8 +34,11 @@ def read_trials(path: Path) -> list[Trial]:
     trials = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         cells = _cells(line)
-        if len(cells) == 3 and cells[0] in ("0", "1"):
-            trials.append(Trial(cells[0] == "1", *cells[1:]))
+        first, last = (cells[end].casefold() if len(cells) == 3 else "" for end in (0, -1))
+        if first in _VERDICTS and last not in _WORDS:
+            trials.append(Trial(_VERDICTS[first], *cells[1:]))
+        elif last in _VERDICTS and (trials or not _is_header(cells)):
+            trials.append(Trial(_VERDICTS[last], *cells[:2]))
         elif cells and (trials or cells[0] in ("0", "1") or number > 50):
             raise InputError(f"{path}, line {number} is no trial. {_FORM}")
     if len({trial.same for trial in trials}) < 2:
@@ -33,8 +46,31 @@ def read_trials(path: Path) -> list[Trial]:
     return trials
 
 
+def clips_named(names: Collection[str], root: Path) -> list[Clip]:
+    """A name is a path from `root`, an utterance of its `wav.scp`, or a path with no suffix."""
+    paths = {name: root / name.replace("\\", "/") for name in names}
+    found = {name: Clip(path, name) for name, path in paths.items() if os.path.isfile(path)}
+    if len(found) < len(names) and (root / "wav.scp").is_file():
+        found |= {clip.label: clip for clip in read_kaldi(root, UTTERANCE, None).clips}
+    for folder in {path.parent for name, path in paths.items() if name not in found}:
+        beside = {file.stem: file for file in folder.glob("*.*") if is_audio(file)}
+        inside = (n for n, p in paths.items() if p.parent == folder and p.name in beside)
+        found = {name: Clip(beside[paths[name].name], name) for name in inside} | found
+    if missing := [name for name in names if name not in found]:
+        raise InputError(
+            f"{len(missing)} files of the trials are missing, such as {paths[missing[0]]}. Paths "
+            "start at the list's folder, or at --data_root, where a wav.scp may name them too."
+        )
+    return [found[name] for name in names]
+
+
+def _is_header(cells: list[str]) -> bool:
+    """As in `enrol,test,target`."""
+    return cells[0].casefold().startswith(("enrol", "model")) and cells[1].casefold() == "test"
+
+
 def _cells(line: str) -> list[str]:
-    mark = re.match(r'\s*"?\w*"? *([\t,;]?)', line)
+    mark = re.match(r'\s*(?:"[^"]*"|[^\s,;]*) *([\t,;]?)', line)
     separators = mark[1] if mark and mark[1] else " \t"
     if '"' not in line:  # shlex is slow, and lists run to a million lines
         cells = re.split(f"[{separators}]", line)

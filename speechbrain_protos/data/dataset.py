@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from speechbrain_protos.config.settings import DataSettings
-from speechbrain_protos.corpora import Clip, Corpus, read_audio_folder
+from speechbrain_protos.corpora import Clip, Corpus, cautions, read_audio_folder
 from speechbrain_protos.corpora.check import Findings, check_splits
 from speechbrain_protos.corpora.manifest import as_first_release
 from speechbrain_protos.corpora.splits import (
@@ -36,23 +36,25 @@ _WARNINGS_SHOWN = 10
 class Data:
     """The usable clips of a corpus. Unless `cached`, every file is read and nothing is written.
 
-    A run that the `first_release` began goes on with the clips and splits that it had then.
+    A run in an earlier format goes on with the clips and splits that it had then. `run_format` is
+    that of a run that has begun.
     """
 
     def __init__(
         self,
         settings: DataSettings,
         progress: bool = True,
-        first_release: bool = False,
+        run_format: int | None = None,
         *,
         cached: bool = True,
     ):
-        self.first_release, folder = first_release, None
+        self.run_format, self.first_release, folder = run_format, run_format == 1, None
         listed = on_main(lambda: self._read(settings))
         if cached:
             check_writable(settings.cache_folder, "cache_folder")
             place = settings.data_folder.absolute()
             folder = settings.cache_folder / "clips" / f"{place.stem[:40]}-{digest(place)[:8]}"
+        self._copies: dict[str, list[str]] = {}
         self.table = ClipTable(listed, folder, progress)
         self.corpus, self.findings = self.table.corpus, self.table.findings
         self.clips, self.names = self.corpus.clips, self.corpus.labels
@@ -70,6 +72,8 @@ class Data:
                 "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
             )
         corpus = read_audio_folder(folder, settings.label_column, settings.data_root)
+        if self.run_format in (1, 2):
+            corpus.clips = [replace(c, **c.formerly) if c.formerly else c for c in corpus.clips]
         if self.first_release:
             corpus.clips = list(map(as_first_release, corpus.clips))
         return corpus
@@ -106,9 +110,20 @@ class Data:
             seed, spare = settings.split_seed, not self.first_release
             splits = make_splits(self.clips, fold, *fractions, seed, spare_tiny_classes=spare)
         found = check_splits(self.corpus, splits, fold)
+        if self.run_format is None:  # a run that has begun is past these
+            found.errors = list(cautions.unusable_labels(self.clips)) or found.errors
+            found.warnings += self._converted_copies(splits)
         found.bad_clips = self.findings.bad_clips
         found.warnings += self.findings.warnings  # these may be many, and only the first are shown
         return splits, found
+
+    def _converted_copies(self, splits: Splits) -> list[str]:
+        if self.corpus.official_splits or not (splits.train and splits.test):
+            return []
+        if (key := digest(splits)) not in self._copies:  # a comparison asks once for each run
+            outlines = self.table.rows["outline"]
+            self._copies[key] = list(cautions.converted_copies(self.clips, outlines, splits))
+        return self._copies[key]
 
     def splits(self, settings: DataSettings) -> Splits:
         """The splits, or an error that lists every problem."""

@@ -86,7 +86,7 @@ def built_in_factors(plan: Plan, clips: Sequence[Clip]) -> list[str]:
 def factor_values(plan: Plan, segments: Sequence[Segment]) -> dict[str, list[Value]]:
     """The values by factor, with the built-in ones first."""
     settings, clips = plan.settings, [segment.clip for segment in segments]
-    ours = built_in_measures(settings.fit_pitch_range)
+    ours = built_in_measures(settings.fit_pitch_range, settings.pitch_ceiling)
     measures = {name: ours[name] for name in built_in_factors(plan, clips)}
     columns = {}
     for name in expand_sets(plan.factor_names, own := _own_names(plan, clips)):

@@ -116,7 +116,7 @@ class ClipTable:
                 stamp=stamp,
                 kept=kept,
             )
-            for clip, stamp, (digest, start, end), (seconds, rate) in zip(
+            for clip, stamp, (digest, start, end, *_), (seconds, rate) in zip(
                 clips, stamps, _audio_ids(self.rows), sizes.tolist(), strict=True
             )
         ]
@@ -129,7 +129,7 @@ class ClipTable:
         )
         return [
             *listed.warnings,
-            *cautions.joined_labels(listed.labels),
+            *cautions.doubtful_labels(listed.clips),
             *cautions.lookalike_labels(listed.labels),
             *cautions.unheard_classes(clips, unheard),
             *cautions.conflicting_labels(clips),
@@ -138,14 +138,14 @@ class ClipTable:
 
 
 def _listing(clip: Clip, stamp: Stamp) -> bytes:
-    return name_of(
-        (str(clip.path), clip.start, clip.end, clip.in_samples, clip.stated_seconds, stamp)
-    )
+    times = clip.start, clip.end, clip.in_samples, clip.stated_seconds, clip.overshoot
+    return name_of((str(clip.path), times, clip.channel, stamp))
 
 
-def _audio_ids(rows: np.ndarray) -> Iterator[tuple[str, float, float | None]]:
-    for digest, start, end in rows[["digest", "start", "end"]].tolist():
-        yield digest.decode(), start, None if math.isnan(end) else end
+def _audio_ids(rows: np.ndarray) -> Iterator[tuple]:
+    for digest, start, end, channel in rows[["digest", "start", "end", "channel"]].tolist():
+        span = digest.decode(), start, None if math.isnan(end) else end
+        yield (*span, channel) if channel else span
 
 
 def _tasks(indices: list[int], clips: list[Clip], stamps: list[Stamp]) -> Iterator[list[int]]:

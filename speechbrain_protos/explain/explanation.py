@@ -189,7 +189,8 @@ def _by_factors(
 def _measured(factor: Factor, description: Description, wav: np.ndarray | None) -> dict[str, Any]:
     unit = description.words(factor.name)[1] or None
     if wav is not None and factor.name in description.measured_factors:
-        value = measure(factor.name, wav, SAMPLE_RATE, description.fit_pitch_range)
+        pitch = description.fit_pitch_range, description.pitch_ceiling
+        value = measure(factor.name, wav, SAMPLE_RATE, *pitch)
         if math.isfinite(value):
             level = factor.levels[factor.level_of([value])[0]]
             return {"measured": level, "value": value, "unit": unit}

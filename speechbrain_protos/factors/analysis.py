@@ -25,8 +25,11 @@ def at_least(count: int, values: np.ndarray) -> np.ndarray:
 class Analysis:
     """One clip. Each analysis is made when a measure first asks for it."""
 
-    def __init__(self, samples: np.ndarray, sample_rate: int, fit_range: bool):
-        self.samples, self.sample_rate, self.fit_range = samples, sample_rate, fit_range
+    def __init__(
+        self, samples: np.ndarray, sample_rate: int, fit_range: bool, ceiling: float | None
+    ):
+        self.samples, self.sample_rate = samples, sample_rate
+        self.fit_range, self.ceiling = fit_range, ceiling
 
     @cached_property
     def sound(self) -> Any:
@@ -39,16 +42,18 @@ class Analysis:
         """Praat's pitch track in its default range, or in one fitted to the clip (Hirst, 2011).
 
         The fitted range removes most octave errors, which would otherwise dominate the spread.
+        A voice's ceiling is lifted for a clip that lies above it, unless `ceiling` is 0 or another.
         None if the clip is shorter than Praat's window.
         """
         import parselmouth
 
         try:
-            if not self.fit_range:
-                return self.sound.to_pitch(pitch_floor=75.0, pitch_ceiling=600.0)
-            rough = self.sound.to_pitch(pitch_floor=60.0, pitch_ceiling=700.0)
+            floor, ceiling = (60.0, 700.0) if self.fit_range else (75.0, 600.0)
+            rough = self.sound.to_pitch(pitch_floor=floor, pitch_ceiling=self.ceiling or ceiling)
+            if self.ceiling is None and _lies_above(rough):
+                rough = self.sound.to_pitch(pitch_floor=floor, pitch_ceiling=HIGHEST_FREQUENCY)
             frequencies = rough.selected_array["frequency"]
-            if not frequencies.any():
+            if not (self.fit_range and frequencies.any()):
                 return rough
             lower, upper = np.quantile(frequencies[frequencies > 0], [0.25, 0.75])
             return self.sound.to_pitch(pitch_floor=0.75 * lower, pitch_ceiling=1.5 * upper)
@@ -135,14 +140,26 @@ class Analysis:
         return (low <= self.frequencies) & (self.frequencies < high)
 
 
-def analysed(samples: np.ndarray, sample_rate: int, fit_range: bool) -> Analysis:
+def _lies_above(pitch: Any) -> bool:
+    """Whether most voiced frames are as periodic at some pitch above the ceiling, of which the
+    track then has only a fraction."""
+    chosen, candidates = pitch.selected_array, pitch.to_array()
+    as_strong = candidates["strength"] > chosen["strength"] - 0.02
+    above = (as_strong & (candidates["frequency"] > pitch.ceiling)).any(axis=0)
+    voiced = chosen["frequency"] > 0
+    return 2 * above[voiced].sum() > voiced.sum()
+
+
+def analysed(
+    samples: np.ndarray, sample_rate: int, fit_range: bool, ceiling: float | None
+) -> Analysis:
     """The same `Analysis` for every measure that asks about the same samples in turn."""
-    return _analysed(np.asarray(samples, np.float64).tobytes(), sample_rate, fit_range)
+    return _analysed(np.asarray(samples, np.float64).tobytes(), sample_rate, fit_range, ceiling)
 
 
 @lru_cache(maxsize=1)
-def _analysed(samples: bytes, sample_rate: int, fit_range: bool) -> Analysis:
-    return Analysis(np.frombuffer(samples), sample_rate, fit_range)
+def _analysed(samples: bytes, *settings: Any) -> Analysis:
+    return Analysis(np.frombuffer(samples), *settings)
 
 
 def decibels(ratio: Any, depth: float = 80.0) -> Any:

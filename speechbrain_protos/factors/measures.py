@@ -13,7 +13,13 @@ Measure = Callable[[np.ndarray, int], float]
 BUILT_IN = ("pitch_median", "pitch_std", "loudness")  # the default factors
 
 
-def measure(name: str, samples: np.ndarray, sample_rate: int, fit_range: bool = True) -> float:
+def measure(
+    name: str,
+    samples: np.ndarray,
+    sample_rate: int,
+    fit_range: bool = True,
+    ceiling: float | None = None,
+) -> float:
     """One measure of the vocabulary. Those taken of one clip in turn share its analyses.
 
     >>> tone = np.sin(2 * np.pi * 220 * np.arange(8_000) / 8_000)
@@ -22,7 +28,7 @@ def measure(name: str, samples: np.ndarray, sample_rate: int, fit_range: bool = 
     """
     try:
         with np.errstate(divide="ignore", invalid="ignore"):
-            value = VOCABULARY[name].compute(analysed(samples, sample_rate, fit_range))
+            value = VOCABULARY[name].compute(analysed(samples, sample_rate, fit_range, ceiling))
     except Unmeasurable:
         return math.nan
     return float(value) if math.isfinite(value) else math.nan
@@ -34,7 +40,7 @@ loudness = partial(measure, "loudness")
 
 
 def pitch_contour(
-    samples: np.ndarray, sample_rate: int, fit_range: bool = True
+    samples: np.ndarray, sample_rate: int, fit_range: bool = True, ceiling: float | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The track behind the pitch measures: times in seconds, and Hz, with NaN where unvoiced.
 
@@ -42,12 +48,15 @@ def pitch_contour(
     >>> round(np.interp(0.5, times, pitch))
     220
     """
-    times, pitch = analysed(samples, sample_rate, fit_range).contour
+    times, pitch = analysed(samples, sample_rate, fit_range, ceiling).contour
     return times.copy(), pitch.copy()
 
 
-def built_in_measures(fit_pitch_range: bool) -> dict[str, Measure]:
-    return {name: partial(measure, name, fit_range=fit_pitch_range) for name in VOCABULARY}
+def built_in_measures(fit_pitch_range: bool, ceiling: float | None = None) -> dict[str, Measure]:
+    return {
+        name: partial(measure, name, fit_range=fit_pitch_range, ceiling=ceiling)
+        for name in VOCABULARY
+    }
 
 
 def measure_all(

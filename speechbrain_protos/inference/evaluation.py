@@ -1,6 +1,7 @@
 """A trained model on new labelled clips, on changed copies of them, and on verification trials."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from tqdm import tqdm
 from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.trials import Trial, read_trials
+from speechbrain_protos.corpora.trials import Trial, clips_named, read_trials
 from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.data.perturbations import TEST_PERTURBATIONS
 from speechbrain_protos.errors import InputError, some
@@ -121,13 +122,15 @@ def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verific
     """By the cosine between embeddings. Each file is embedded once."""
     trials, root = read_trials(path), root or path.parent
     row_of = {name: n for n, name in enumerate(sorted({name for t in trials for name in t[1:]}))}
-    files = [root / name.replace("\\", "/") for name in row_of]
-    if missing := [file for file in files if not file.is_file()]:
-        raise InputError(
-            f"{len(missing)} files of the trials are missing, such as {missing[0]}. Paths start at "
-            "the list's folder, or at --data_root."
-        )
-    vectors = np.stack([a.embedding for a in _predictions(predictor, iter(files), len(files))])
+    files, embeddings, doubts = clips_named(row_of, root), [], defaultdict(list)
+    answers = _predictions(predictor, map(_source, files), len(files))
+    for name, answer in zip(row_of, answers, strict=True):
+        embeddings.append(answer.embedding)
+        if answer.warning:
+            doubts[answer.warning].append(name)
+    for warning, names in doubts.items():
+        logger.warning("The trials of %s mean little: %s.", some(names, 20), warning)
+    vectors = np.stack(embeddings)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
     scores = np.array([vectors[row_of[t.first]] @ vectors[row_of[t.second]] for t in trials])
     figures = verification_scores(np.array([trial.same for trial in trials]), scores)
@@ -158,7 +161,7 @@ def _spelt_as(names: list[str], clips: list[Clip]) -> list[Clip]:
 
 
 def _source(clip: Clip) -> Source:
-    if clip.start or clip.end is not None:
+    if clip.start or clip.end is not None or clip.channel:
         return Samples(clip.load(), SAMPLE_RATE)
     return clip.path
 

@@ -66,6 +66,7 @@ class Description(ModelSpec):
     # For each numeric factor and class, the training clips' 10th, 50th and 90th percentiles.
     profiles: dict[str, list[list[float] | None]] = {}
     fit_pitch_range: bool = True
+    pitch_ceiling: float | None = 0  # a voice's for every clip, as models that lack it had
     validation_readout: dict[str, dict[str, float | None]] = {}
     ridge: RidgeSpec | None = None
     weights_sha256: str = ""

@@ -18,16 +18,22 @@ class MeasuredFactors(Encoder):
 
     min_samples = 1
 
-    def __init__(self, factors: list[dict[str, Any]], fit_pitch_range: bool):
+    def __init__(
+        self,
+        factors: list[dict[str, Any]],
+        fit_pitch_range: bool,
+        pitch_ceiling: float | None = 0,
+    ):
         super().__init__()
         self.factors = [Factor.model_validate(factor) for factor in factors]
-        self.fit_pitch_range = fit_pitch_range
+        self.fit_pitch_range, self.pitch_ceiling = fit_pitch_range, pitch_ceiling
         self.dim = sum(factor.width for factor in self.factors)
         self.freeze()
 
     def arguments(self) -> dict[str, Any]:
         factors = [factor.model_dump() for factor in self.factors]
-        return {"factors": factors, "fit_pitch_range": self.fit_pitch_range}
+        pitch = {"fit_pitch_range": self.fit_pitch_range, "pitch_ceiling": self.pitch_ceiling}
+        return {"factors": factors, **pitch}
 
     def front_end(self, wavs: Tensor) -> Tensor:
         codes = [self._codes(samples) for samples in wavs.numpy(force=True)]
@@ -37,5 +43,6 @@ class MeasuredFactors(Encoder):
         return frames[:, 0]
 
     def _codes(self, samples: np.ndarray) -> np.ndarray:
-        values = [measure(f.name, samples, SAMPLE_RATE, self.fit_pitch_range) for f in self.factors]
+        pitch = self.fit_pitch_range, self.pitch_ceiling
+        values = [measure(f.name, samples, SAMPLE_RATE, *pitch) for f in self.factors]
         return np.hstack([f.code([v]) for f, v in zip(self.factors, values, strict=True)])

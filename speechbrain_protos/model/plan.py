@@ -17,7 +17,7 @@ from speechbrain_protos.runtime.factors import Factor, layout_of
 if TYPE_CHECKING:
     from speechbrain_protos.config.settings import Settings
 
-_FACTORS = {"factors", "free_dim", "factor_levels", "fit_pitch_range"}
+_FACTORS = {"factors", "free_dim", "factor_levels", "fit_pitch_range", "pitch_ceiling"}
 _FACTOR_SETTINGS = {
     None: set(),
     "measured": _FACTORS,

@@ -67,7 +67,10 @@ def write_verification(folder: Path, model: str, verification: Verification) -> 
         ({**t._asdict(), "same": int(t.same), "score": s} for t, s in rows),
     )
     write_results(folder, results)
-    return f"EER {figures['eer']:.2%} and normalised minDCF {cost}, on {len(trials)} trials."
+    return (
+        f"EER {figures['eer']:.2%} and normalised minDCF {cost}, on {len(trials)} trials. The two "
+        f"errors are equal at a threshold of {figures['threshold']:.4f} on the cosine."
+    )
 
 
 def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation) -> str:

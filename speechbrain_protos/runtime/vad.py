@@ -76,8 +76,8 @@ def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) 
     """The stretches of sound that lie more than `gap` seconds apart."""
     level = decibels(powers.sum(axis=1))
     active = level > level.max(initial=SILENT_DB) - depth
-    if stands_out(powers):
-        active &= contrast(powers) > CONTRAST_DB
+    if len(powers) and (standing_out := contrast(powers) > CONTRAST_DB).any():
+        active &= standing_out
     if not len(times := np.flatnonzero(active) * FRAME_SECONDS):
         return []
     parts = np.split(times, np.flatnonzero(np.diff(times) > gap) + 1)

@@ -190,7 +190,7 @@ def verification_scores(same: np.ndarray, scores: np.ndarray) -> dict[str, float
     return {
         "count": len(same),
         "eer": float(false_alarms[equal] + misses[equal]) / 2,
-        "threshold": float(thresholds[equal]),
+        "threshold": float(thresholds[equal : equal + 2].mean()),  # between two trials' scores
         "min_dcf": cost,
         "min_dcf_normalised": cost / TARGET_PRIOR,
     }

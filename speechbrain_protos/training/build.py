@@ -99,7 +99,7 @@ def build_learner(
 
 def measured_factors(settings: Settings, table: FactorTable) -> MeasuredFactors:
     factors = [factor.model_dump() for factor, _ in spans(table.factors)]
-    return MeasuredFactors(factors, settings.fit_pitch_range)
+    return MeasuredFactors(factors, settings.fit_pitch_range, settings.pitch_ceiling)
 
 
 @torch.no_grad()

@@ -34,8 +34,9 @@ from speechbrain_protos.own_code import LIBRARIES
 logger = logging.getLogger(__name__)
 
 # Format 2 calibrates every head, gives a loss the head that it needs, keeps tiny classes out of
-# validation and reads more columns. A run of format 1 goes on without these.
-RUN_FORMAT = 2
+# validation and reads more columns. Format 3 reads the Hub's splits, Kaldi's channels and empty
+# offsets. A run of an earlier format goes on without these.
+RUN_FORMAT = 3
 _SPLITS, _SPLITS_FORMAT = "splits.json", 1
 
 
@@ -108,10 +109,6 @@ def begun(folder: Path) -> Begun | None:
     return run
 
 
-def is_first_release(run: Begun | None) -> bool:
-    return run is not None and run.format == 1
-
-
 def _encoder_source(folder: Path) -> str | None:
     with suppress(OSError, ValueError, KeyError, yaml.YAMLError):
         entries = nodes.top_level((folder / "hyperparams.yaml").read_text("utf-8"))
@@ -125,7 +122,7 @@ def as_begun(hparams: Hparams, run: Begun | None) -> Hparams:
         return hparams
     before, now = _defaults() | run.identity, _plain_settings(hparams)
     now["encoder_source"] = hparams.settings.encoder_source
-    is_old = is_first_release(run)
+    is_old = run.format == 1
     before["encoder_source"] = (is_old and run.encoder_source) or now["encoder_source"]
     revised = Settings.names(REVISED) if is_old else set()
     ours = (now.keys() - run.identity.keys()) | revised

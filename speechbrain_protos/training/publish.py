@@ -83,6 +83,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         measured_factors=factors.built_in,
         profiles=factors.profiles,
         fit_pitch_range=run.settings.fit_pitch_range,
+        pitch_ceiling=run.settings.pitch_ceiling,
         validation_readout=readout.readouts(factors.usual, valid) if valid else {},
     )
 

@@ -13,7 +13,7 @@ from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.fit import fit_and_publish
 from speechbrain_protos.training.ignored_settings import warn_of_ignored
-from speechbrain_protos.training.output_folder import begun, is_first_release, occupied
+from speechbrain_protos.training.output_folder import begun, occupied
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe
 
@@ -31,7 +31,7 @@ def train(
         try:
             warn_of_ignored(hparams)
             earlier = on_main(lambda: begun(settings.output_folder))
-            data = Data(settings, not settings.noprogressbar, is_first_release(earlier))
+            data = Data(settings, not settings.noprogressbar, earlier.format if earlier else None)
             run = Run(hparams, data, {}, brain_class)
             if settings.test_only:
                 return fit_and_publish(run)

@@ -20,7 +20,14 @@ from speechbrain_protos.data.segments import (
     fit_hearing,
     segments_of,
 )
-from speechbrain_protos.distributed import device_of, gather, keep_freed_memory, on_main, own_share, world_size
+from speechbrain_protos.distributed import (
+    device_of,
+    gather,
+    keep_freed_memory,
+    on_main,
+    own_share,
+    world_size,
+)
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, counted, some
 from speechbrain_protos.factors.layout import Layout, column_of, describe_layout, targets_of
@@ -66,7 +73,10 @@ class Run:
     ):
         self.earlier = on_main(lambda: begun(hparams.settings.output_folder))
         self.hparams = as_begun(hparams, self.earlier)
-        self.settings = settings = self.hparams.settings
+        settings = self.hparams.settings
+        if data.run_format in (1, 2):  # it began with a voice's ceiling for every clip
+            settings = settings.model_copy(update={"pitch_ceiling": 0})
+        self.settings = settings
         self.data, self.shared, self.brain_class = data, shared, brain_class
         self.device = device_of(settings.device)
         keep_freed_memory()
