@@ -8,12 +8,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 import torch
+from scipy.io import wavfile
 
 from speechbrain_protos.config.hparams import Hparams, bundled_hparams, load_hparams
 from speechbrain_protos.data.dataset import Data
@@ -44,21 +46,22 @@ def scratch() -> Path:
 def speech_commands(count: int) -> Path:
     """`count` clips in the release's layout: real ones, each shifted, scaled and with some noise.
 
-    A tenth are shorter than a second, as in the release. With PROTOS_RUNS set, they are kept there.
+    With PROTOS_RUNS set, they are kept there.
     """
     folder = Path(os.environ.get("PROTOS_RUNS", SCRATCH.name), f"commands-{count}")
     if (folder / "testing_list.txt").exists():
         return folder
     real = sorted(data("speech_commands").glob("[!_]*/*.flac"))
     wavs, draw = [soundfile.read(path, dtype="int16")[0] for path in real], np.random.default_rng(0)
+    words = [list(own) for _, own in groupby(range(len(real)), lambda n: real[n].parent)]
     noise, names = draw.integers(-20, 21, 32_000), []
     for number in range(count):
-        source = number * 997 % len(real)
+        source = draw.choice(words[number % len(words)])
         wav = np.roll(wavs[source], draw.integers(-800, 800)) * draw.uniform(0.4, 0.95)
         wav += noise[draw.integers(16_000) :][: len(wav)]
         names.append(f"{real[source].parent.name}/{number // 10:08x}_nohash_{number % 10}.wav")
         (folder / names[-1]).parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(folder / names[-1], wav.astype(np.int16), 16_000)
+        wavfile.write(folder / names[-1], 16_000, wav.astype(np.int16))
     valid, test = (round(count * part / 105_829) for part in (9_981, 11_005))
     (folder / "validation_list.txt").write_text("\n".join(names[:valid]))
     (folder / "testing_list.txt").write_text("\n".join(names[valid : valid + test]))

@@ -92,8 +92,13 @@ def train(*arguments: object, folder: Path) -> list[object]:
 def first_epoch() -> None:
     """The whole command, from an empty cache, against the first release, which has no views."""
     data, peer = speech_commands(10_583), Path(os.environ["PROTOS_PEER"])
-    theirs = cost(start(*train(data, *ECAPA, folder=scratch()), checkout=peer))
-    ours = cost(start(*train(data, *ECAPA, "--views", 0, folder=scratch())))
+    both = [
+        start(*train(data, *ECAPA, folder=scratch()), checkout=peer),
+        start(*train(data, *ECAPA, "--views", 0, folder=scratch())),
+    ]
+    for process in both:  # at once and on one core, so that the machine's moods hit both
+        os.sched_setaffinity(process.pid, {max(os.sched_getaffinity(0))})
+    theirs, ours = map(cost, both)
     print(f"ours {ours}, peer {theirs}: {ours.cpu_seconds / theirs.cpu_seconds:.2f} x its time")
 
 
@@ -110,8 +115,10 @@ def resume() -> None:
     """From the command to "Resuming", for a run that was killed after its first epoch."""
     commands = []
     for count in (200, 20_000):
-        options = *ECAPA, "--views", 0, "--debug"  # which shortens only the epochs
-        commands.append(train(speech_commands(count), *options, folder=(folder := scratch())))
+        options = RECIPE.format("ecapa"), *TINY, "--debug"  # which shortens only the epochs
+        commands.append(
+            train(*options, "--data_folder", speech_commands(count), folder=(folder := scratch()))
+        )
         cost(start(*commands[-1]), until="After epoch 2")
     rounds = [[cost(start(*c), "Resuming").cpu_seconds for c in commands] for _ in range(3)]
     print(f"{rounds}: {statistics.median(large / small for small, large in rounds):.2f} x the time")

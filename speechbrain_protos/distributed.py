@@ -1,6 +1,7 @@
 """Running under `torchrun`. With one process, everything here does the plain thing."""
 
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Callable, Iterator
@@ -111,6 +112,16 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, size in ((_M_TRIM_THRESHOLD, 1 << 29), (_M_MMAP_THRESHOLD, 1 << 25)):
             ctypes.CDLL(None).mallopt(option, size)
+
+
+@contextmanager
+def sparing_the_collector() -> Iterator[None]:
+    """As a corpus's clips are made, Python would search torch's objects for garbage many times."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def workers() -> int:

@@ -155,7 +155,7 @@ def _hold_out(
 
     Every class keeps some clips in the pool, and the `spared` classes keep all of theirs.
     """
-    members: dict[int, Counter[str]] = defaultdict(Counter)
+    members: dict[int, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for index in pool:
         members[groups[index]][clips[index].label] += 1
     left = Counter(clips[index].label for index in pool)
@@ -163,11 +163,11 @@ def _hold_out(
     moved: Counter[str] = Counter()
     chosen = set()
 
-    order = [group for group in members if not any(label in spared for label in members[group])]
+    order = [group for group in members if members[group].keys().isdisjoint(spared)]
     draw.shuffle(order)
     # Groups may be too large to help. A second pass still gives each class one, where it can.
     for must_help in (True, False):
-        for group in order:
+        for group in order if must_help or len(moved) < len(left) else ():
             counts = members[group]
             if group in chosen or any(left[label] == count for label, count in counts.items()):
                 continue

@@ -56,7 +56,8 @@ class Analysis:
             if not (self.fit_range and frequencies.any()):
                 return rough
             lower, upper = np.quantile(frequencies[frequencies > 0], [0.25, 0.75])
-            return self.sound.to_pitch(pitch_floor=0.75 * lower, pitch_ceiling=1.5 * upper)
+            ceiling = self.ceiling or 1.5 * upper
+            return self.sound.to_pitch(pitch_floor=0.75 * lower, pitch_ceiling=ceiling)
         except parselmouth.PraatError:
             return None
 
@@ -141,13 +142,13 @@ class Analysis:
 
 
 def _lies_above(pitch: Any) -> bool:
-    """Whether most voiced frames are as periodic at some pitch above the ceiling, of which the
-    track then has only a fraction."""
-    chosen, candidates = pitch.selected_array, pitch.to_array()
-    as_strong = candidates["strength"] > chosen["strength"] - 0.02
-    above = (as_strong & (candidates["frequency"] > pitch.ceiling)).any(axis=0)
-    voiced = chosen["frequency"] > 0
-    return 2 * above[voiced].sum() > voiced.sum()
+    """Whether the voiced frames are as periodic at some pitch above the ceiling, of which the track
+    then has only a fraction. A hiss can look so too, and so nearly all must, or most clearly."""
+    voiced = pitch.selected_array["frequency"] > 0
+    chosen, candidates = pitch.selected_array[voiced], pitch.to_array()[:, voiced]
+    high = np.where(candidates["frequency"] > pitch.ceiling, candidates["strength"], 0).max(axis=0)
+    above = high > chosen["strength"] - 0.02
+    return above.sum() >= 5 and (above.mean() > 0.85 or (above & (high > 0.9)).mean() > 0.55)
 
 
 def analysed(

@@ -7,7 +7,7 @@ import torch
 
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.distributed import on_main, process_group
+from speechbrain_protos.distributed import on_main, process_group, sparing_the_collector
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.brain import PrototypeBrain
@@ -27,6 +27,7 @@ def train(
     with (
         process_group(settings.device, settings.distributed_backend),
         occupied(settings.output_folder),
+        sparing_the_collector(),
     ):
         try:
             warn_of_ignored(hparams)
