@@ -179,6 +179,6 @@ def test_a_model_keeps_its_pitch_ceiling(manifest, tmp_path):
     named = ("--objective", "named", "--free_dim", 0, "--factors", "pitch_median,pitch_range")
     options = ("--output_folder", tmp_path, *TINY, *named, "--pitch_ceiling", 2_000)
     run_cli("train", manifest, *options).succeeds()
-    cry = write_audio(tmp_path / "cry.wav", np.concatenate([buzz(450, 0.4), buzz(900, 0.2)]))
+    cry = write_audio(tmp_path / "cry.wav", np.concatenate([buzz(450, 0.4), buzz(800, 0.2)]))
     factors = Classifier(tmp_path / "model").explain(cry)["factors"]
-    assert factors["pitch_range"]["value"] == pytest.approx(12, abs=0.2)
+    assert factors["pitch_range"]["value"] == pytest.approx(12 * np.log2(800 / 450), abs=0.2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source, load_audio
+from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.manifest import in_seconds
 
@@ -12,8 +12,8 @@ def sources_of(clips: Iterable[Clip]) -> Iterator[Source | AudioError]:
     for clip in clips:
         try:
             clip = in_seconds(clip)
-            if clip.start or clip.end is not None:
-                yield Samples(load_audio(clip.path, clip.start, clip.end), SAMPLE_RATE)
+            if clip.start or clip.end is not None or clip.channel:
+                yield Samples(clip.load(), SAMPLE_RATE)
             else:
                 yield clip.path
         except AudioError as error:
