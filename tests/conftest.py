@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -104,3 +105,9 @@ def recipe(manifest, tmp_path):
         return [str(word) for word in (tmp_path / f"{name}.yaml", *places, *flags)]
 
     return arguments
+
+
+@pytest.fixture
+def own(manifest, tmp_path):
+    """A copy of the corpus, to be tampered with."""
+    return shutil.copytree(manifest.parent, tmp_path / "data") / manifest.name

@@ -1,12 +1,17 @@
 """Every objective, encoder and command on a simulated GPU, where each wait for it is counted."""
 
+import multiprocessing
+from functools import partial
 from itertools import pairwise
 
 import pytest
 import torch
-from helpers import TINY, read_csv, results, run_cli
+from helpers import TINY, assert_same_weights, read_csv, results, run_cli
 from simulated_gpu import simulated_gpu
+from torch.utils.data import DataLoader
 
+from speechbrain_protos import distributed
+from speechbrain_protos.data import batches
 from speechbrain_protos.encoders import ENCODERS
 from speechbrain_protos.model.objectives import OBJECTIVES
 from speechbrain_protos.training.loop import ResumableBrain
@@ -122,3 +127,33 @@ def test_every_command(train, manifest, tmp_path, gpu):
         run_cli(*command).succeeds()
         assert gpu.operations > before, command
     assert results(tmp_path / "scores")["test"]["accuracy"] == results(tmp_path)["test"]["accuracy"]
+
+
+def test_fp16_on_a_cpu_is_refused(manifest, tmp_path):
+    arguments = ("train", manifest, "--output_folder", tmp_path, *SHORT, "--device", "cpu")
+    run_cli(*arguments, "--eval_precision", "fp16").fails("fp16 needs a GPU")
+
+
+def test_only_contiguous_buffers_are_broadcast(monkeypatch):
+    def as_nccl(tensor, source):
+        assert tensor.is_contiguous()
+        tensor.fill_(7)
+
+    monkeypatch.setattr(distributed, "world_size", lambda: 2)
+    monkeypatch.setattr(torch.distributed, "broadcast", as_nccl)
+    (module := torch.nn.Module()).register_buffer("codes", torch.zeros(2, 3).T)
+    distributed.share_buffers(module)
+    assert (module.codes == 7).all()
+
+
+def test_spawned_workers_start_once_whatever_the_logger(recipe, tmp_path, monkeypatch):
+    spawn, started = multiprocessing.get_context("spawn"), []
+    start = spawn.Process.start
+    monkeypatch.setattr(spawn.Process, "start", lambda self: (started.append(self), start(self)))
+    logger = "train_logger: !new:speechbrain.utils.train_logger.TensorboardLogger"
+    lines = f"{logger} [{tmp_path / 'board'}]\nsentence_len: 0.3\n"
+    run_cli("train", *recipe(lines, name="alone")).succeeds()
+    monkeypatch.setattr(batches, "DataLoader", partial(DataLoader, multiprocessing_context=spawn))
+    run_cli("train", *recipe(lines, "--num_workers", 1)).succeeds()
+    assert len(started) == 1 and not started[0].is_alive()
+    assert_same_weights(tmp_path / "run", tmp_path / "alone")

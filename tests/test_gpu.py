@@ -11,7 +11,7 @@ from speechbrain_protos.model.objectives import OBJECTIVES
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 AUGMENTED = ("--mixup", 0.5, "--time_mask", 5, "--frequency_mask", 5, "--time_shift", 3)
 AUGMENTED += ("--noise", 0.01, "--freeze", "False", "--encoder_lr", 0.003)
-STEPS = [("ecapa", objective, "bf16") for objective in OBJECTIVES]
+STEPS = [("ecapa", objective, "bf16") for objective in OBJECTIVES if objective != "ridge"]
 STEPS += [
     (encoder, "prototypes", p) for encoder in ("ast", "whisper", "ecapa") for p in ("fp32", "fp16")
 ]
@@ -24,6 +24,13 @@ def test_mixed_precision_learns(manifest, tmp_path, encoder, objective, precisio
     first, *_, last = results(tmp_path)["history"]
     assert last["train"]["loss"] < first["train"]["loss"]
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_ridge_on_a_frozen_encoder_in_half_precision(trained, precision):
+    assert (
+        results(trained("--objective", "ridge", "--precision", precision))["test"]["accuracy"] > 0.9
+    )
 
 
 @pytest.mark.parametrize("encoder", ["ast", "beats", "ecapa", "whisper", "wav2vec2"])

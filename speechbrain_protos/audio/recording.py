@@ -146,14 +146,8 @@ class Recording:
             yield samples
 
     def count(self, first: int = 0, last: int | None = None) -> int:
-        """How many samples `blocks` would give. Integers can't be NaN, so they go unconverted."""
-        plain = self._format == "wav" and self._codec.startswith(("pcm_s", "pcm_u"))
-        if plain and self._promised and not self.seems_cut_off():  # any bytes would decode
-            total = round(self._promised * self.rate)
-            return max(0, (total if last is None else min(total, last)) - first)
-        if self._integers:
-            return sum(count for _, _, count in self._batches(first, last))
-        return sum(map(len, self.blocks(first, last)))
+        """How many samples `blocks` would give."""
+        return sum(count for _, _, count in self._batches(first, last))
 
     def _batches(
         self, first: int, last: int | None

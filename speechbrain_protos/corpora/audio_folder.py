@@ -1,13 +1,14 @@
 """A user's own data: telling its layout, and handing it to the reader for that."""
 
 import os
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from speechbrain_protos.audio import find_files, is_audio
-from speechbrain_protos.corpora.class_folders import empty_folders, read_class_folders
 from speechbrain_protos.corpora.columns import split_called, splits_called
 from speechbrain_protos.corpora.hugging_face import is_metadata, read_hugging_face
 from speechbrain_protos.corpora.kaldi import read_kaldi
@@ -18,7 +19,7 @@ from speechbrain_protos.corpora.label_files import (
     read_file,
     read_label_files,
 )
-from speechbrain_protos.corpora.records import Corpus, join
+from speechbrain_protos.corpora.records import Clip, Corpus, join
 from speechbrain_protos.corpora.table import NoRows, column_name
 from speechbrain_protos.errors import InputError, some
 
@@ -176,6 +177,37 @@ class _Folder:
             f"has {len(self.nested)}. For other layouts, give a CSV manifest."
             + "".join(f" {warning}." for warning in empty_folders(self.path, self.recordings))
         )
+
+
+def read_class_folders(folder: Path, recordings: Sequence[Path]) -> Corpus:
+    clips, bad_rows, inner = [], [], set()
+    depth = len(folder.parts)
+    for path in recordings:
+        top, *below = path.parts[depth:]
+        if below:
+            clips.append(Clip(path, unicodedata.normalize("NFC", top)))
+            inner.update(below[:-1])
+        else:
+            bad_rows.append(f"{path}: it has no class; move it into a sub-folder")
+    corpus = Corpus(folder.name, clips, bad_rows=bad_rows)
+    corpus.notes.append("read each sub-folder as a class")
+    if {"train", "test"} <= set(map(split_called, inner)):
+        corpus.warnings.append(
+            "the folders inside the classes look like splits, but are not used as such; put the "
+            "splits on top, as in train/dog"
+        )
+    if clips and all(re.fullmatch(r"(?i)fold\W?_?\d+", label) for label in corpus.labels):
+        corpus.warnings.append("the classes look like folds; give the table that has the labels")
+    return corpus
+
+
+def empty_folders(folder: Path, recordings: Sequence[Path]) -> list[str]:
+    """A warning for the sub-folders that were perhaps meant as classes."""
+    depth = len(folder.parts)
+    full = {path.parts[depth] for path in recordings}
+    names = sorted(path.name for path in folder.iterdir() if path.is_dir())
+    empty = [name for name in names if name not in full and not name.startswith((".", "__MACOSX"))]
+    return [f"{folder}: these folders hold no audio, and are left out: {some(empty)}"] * bool(empty)
 
 
 def _as_splits(name: str, parts: Mapping[Path, Corpus], splits: dict[Path, str]) -> Corpus:

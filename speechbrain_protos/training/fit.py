@@ -6,6 +6,7 @@ from typing import Any
 from speechbrain_protos.distributed import on_main, world_size
 from speechbrain_protos.model.description import Prototypes
 from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.training.changed_files import without_lost_clips
 from speechbrain_protos.training.closed_form import as_glass_box, by_ridge
 from speechbrain_protos.training.output_folder import mark_unfinished
 from speechbrain_protos.training.publish import publish
@@ -28,7 +29,7 @@ def fit_and_publish(run: Run, scores_only: bool = False) -> dict[str, Any]:
         trained = by_epochs(run)
         return on_main(lambda: publish(run, trained, scores_only))
     learner, examples = run.learner()
-    run.notice_changed_files()
+    run.splits = without_lost_clips(run.data.clips, run.splits)
     solved = by_ridge if run.plan.closed_form else as_glass_box
     return on_main(lambda: publish(run, solved(run, learner, examples), scores_only))
 
@@ -38,7 +39,7 @@ def by_epochs(run: Run) -> Trained:
         on_main(lambda: mark_unfinished(run.settings))
     brain = run.brain()
     epoch = brain.train(run.splits.train, run.splits.valid)
-    run.notice_changed_files()
+    run.splits = without_lost_clips(run.data.clips, run.splits)
     network, splits = brain.network, run.splits
     parts = run.data.sample(splits.train), splits.valid, splits.test
     embedded = [(part, brain.embed(part)) if part else None for part in parts]

@@ -10,7 +10,7 @@ from speechbrain.nnet.schedulers import update_learning_rate
 from torch import Tensor, nn
 from torch.optim import Optimizer, lr_scheduler
 
-from speechbrain_protos.config.settings import OptimiserSettings
+from speechbrain_protos.config.run_settings import OptimiserSettings
 from speechbrain_protos.errors import InputError, first_line
 
 # The prosody branch starts from scratch and is tiny, whatever the encoder is. At a lower rate its

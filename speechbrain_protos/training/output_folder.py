@@ -1,7 +1,6 @@
 """An output folder belongs to one run at a time, and to one set of settings and data for good."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,30 +13,22 @@ from torch import nn
 from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import RECIPES, Hparams
 from speechbrain_protos.config.settings import FREE, REVISED, Settings
-from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.splits import Splits
-from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.store import name_of
 from speechbrain_protos.distributed import on_main, rank
 from speechbrain_protos.errors import InputError, check_format, differences
 from speechbrain_protos.files import (
     check_writable,
     code_digest,
     read_json,
-    read_versioned,
     write_json,
     write_text,
     writing,
 )
 from speechbrain_protos.own_code import LIBRARIES
 
-logger = logging.getLogger(__name__)
-
 # Format 2 calibrates every head, gives a loss the head that it needs, keeps tiny classes out of
 # validation and reads more columns. Format 3 reads the Hub's splits, Kaldi's channels and empty
 # offsets. A run of an earlier format goes on without these.
 RUN_FORMAT = 3
-_SPLITS, _SPLITS_FORMAT = "splits.json", 1
 
 
 class OtherRun(InputError):
@@ -157,44 +148,6 @@ def claim(hparams: Hparams, contents: dict[str, Any], run: Begun | None) -> None
         write_json(folder / "run.json", {"format": RUN_FORMAT, "identity": identity})
     if not (run and settings.test_only):
         write_text(folder / "hyperparams.yaml", hparams.text)
-
-
-def record_splits(folder: Path, data: Data, splits: Splits) -> None:
-    """So that the run can tell a change to its test clips from any other."""
-    stored = folder / _SPLITS
-    if not (stored.exists() and any(folder.glob("save/CKPT*"))):
-        names = _names_of(data.clips)
-        parts = {split: [names[i] for i in part] for split, part in splits._asdict().items()}
-        write_json(stored, {"format": _SPLITS_FORMAT, **parts})
-
-
-def splits_as_begun(folder: Path, run: Begun | None, data: Data) -> Splits | None:
-    """The run's own splits, if its data has changed only in that test clips are gone or mended."""
-    if not run or run.identity.get("data") == data.description or not (folder / _SPLITS).exists():
-        return None
-    stored: dict = read_versioned(folder / _SPLITS, dict, _SPLITS_FORMAT, "Delete it.")
-    index_of = {name: index for index, name in enumerate(_names_of(data.clips))}
-    train, valid = ([index_of.pop(name, -1) for name in stored[s]] for s in ("train", "valid"))
-    if -1 in train + valid or train != sorted(train) or valid != sorted(valid):
-        return None
-    lost = set(stored["test"]) - index_of.keys()
-    if not (lost and 0 < len(index_of) <= len(stored["test"])):
-        return None
-    logger.warning(
-        "Of the %d test clips that this run began with, %d are gone or have changed. It goes on, "
-        "and is tested on the %d that there are now.",
-        *(len(stored["test"]), len(lost), len(index_of)),
-    )
-    return Splits(train, valid, list(index_of.values()))
-
-
-def _names_of(clips: list[Clip]) -> list[str]:
-    """A name for each clip that does not depend on its path, or on the clips around it."""
-    copies, names = Counter[object](), []
-    for clip in clips:
-        copies[key := (clip.audio_id, clip.label, clip.split)] += 1
-        names.append(name_of((key, copies[key]))[:8].hex())
-    return names
 
 
 def mark_unfinished(settings: Settings) -> None:

@@ -22,14 +22,12 @@ from speechbrain_protos.data.segments import (
 )
 from speechbrain_protos.distributed import (
     device_of,
-    gather,
     keep_freed_memory,
     on_main,
-    own_share,
     world_size,
 )
 from speechbrain_protos.encoders.base import Encoder
-from speechbrain_protos.errors import InputError, counted, some
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.layout import Layout, column_of, describe_layout, targets_of
 from speechbrain_protos.files import digest
 from speechbrain_protos.model.detector import MOST_CLASSES
@@ -42,6 +40,7 @@ from speechbrain_protos.runtime.factors import Factor, layout_of
 from speechbrain_protos.scoring.scored import Scored, answers
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.build import Learner, build_learner, initialise, measured_factors
+from speechbrain_protos.training.changed_files import record_splits, splits_as_begun
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.label_checks import views_hurt
 from speechbrain_protos.training.optimise import check_scheduler
@@ -50,8 +49,6 @@ from speechbrain_protos.training.output_folder import (
     begun,
     claim,
     own_code,
-    record_splits,
-    splits_as_begun,
 )
 from speechbrain_protos.training.warm_start import WarmStart
 
@@ -133,27 +130,6 @@ class Run:
         on_main(lambda: claim(self.hparams, binding, self.earlier))
         if not other_test_clips:
             on_main(lambda: record_splits(self.settings.output_folder, self.data, self.splits))
-
-    def notice_changed_files(self) -> None:
-        """Name the files that have changed under the run, and test without those it can't hear."""
-        clips = self.data.clips
-        own = [i for i in range(len(clips))[own_share()] if clips[i].has_changed()]
-        if not (changed := sorted(index for part in gather(own) for index in part)):
-            return
-        paths = dict.fromkeys(clips[index].path for index in changed)
-        logger.warning(
-            "%s changed or went missing during the run, which has used only the audio that it "
-            "began with: %s.",
-            *(counted(len(paths), "file"), some(paths)),
-        )
-        tested = set(changed) & set(self.splits.test)
-        lost = on_main(lambda: {index for index in tested if not clips[index].is_kept()})
-        if lost and len(lost) < len(self.splits.test):
-            self.splits = self.splits._replace(test=sorted(set(self.splits.test) - lost))
-            logger.warning(
-                "Testing without %s. To test on them, put them back and run the same command.",
-                counted(len(lost), "test clip"),
-            )
 
     @property
     def can_detect(self) -> bool:
