@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -53,15 +52,16 @@ def speech_commands(count: int) -> Path:
         return folder
     real = sorted(data("speech_commands").glob("[!_]*/*.flac"))
     wavs, draw = [soundfile.read(path, dtype="int16")[0] for path in real], np.random.default_rng(0)
-    words = [list(own) for _, own in groupby(range(len(real)), lambda n: real[n].parent)]
     noise, names = draw.integers(-20, 21, 32_000), []
     for number in range(count):
-        source = draw.choice(words[number % len(words)])
+        source = number * 997 % len(real)
         wav = np.roll(wavs[source], draw.integers(-800, 800)) * draw.uniform(0.4, 0.95)
         wav += noise[draw.integers(16_000) :][: len(wav)]
         names.append(f"{real[source].parent.name}/{number // 10:08x}_nohash_{number % 10}.wav")
         (folder / names[-1]).parent.mkdir(parents=True, exist_ok=True)
         wavfile.write(folder / names[-1], 16_000, wav.astype(np.int16))
+    trained = {name.partition("/")[0]: name for name in names}.values()  # one of each word
+    names = [name for name in names if name not in trained]
     valid, test = (round(count * part / 105_829) for part in (9_981, 11_005))
     (folder / "validation_list.txt").write_text("\n".join(names[:valid]))
     (folder / "testing_list.txt").write_text("\n".join(names[valid : valid + test]))

@@ -6,7 +6,7 @@ The weights are random, and the clips are 1,920 five-second noises, read from th
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -15,20 +15,21 @@ import speechbrain as sb
 from common import brain_for, scratch, seconds
 
 from speechbrain_protos.data import cache
-from speechbrain_protos.data.batches import Batch
+from speechbrain_protos.data.batches import Batch, Batches
 
 BEATS = {"deep_norm": True, "relative_position_embedding": True, "gru_rel_pos": True}
 ENCODERS = {"ast": ({"source": None, "frames": 512}, 48), "beats": ({"config": BEATS}, 128)}
 waits: list[float] = []
 
 
-def timed(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Note how long the loop waits for each batch. The GPU may be busy meanwhile."""
-    start = time.perf_counter()
-    for batch in batches:
-        waits.append(time.perf_counter() - start)
-        yield batch
+class Timed(Batches):
+    def __iter__(self) -> Iterator[Batch]:
+        """Note how long the loop waits for each batch. The GPU may be busy meanwhile."""
         start = time.perf_counter()
+        for batch in super().__iter__():
+            waits.append(time.perf_counter() - start)
+            yield batch
+            start = time.perf_counter()
 
 
 if __name__ == "__main__":
@@ -51,8 +52,11 @@ if __name__ == "__main__":
             )
             brain.train(train, [])  # warms up
             waits.clear()
-            batches = timed(brain.examples.epoch(train, 2, brain.batches_per_epoch))
-            elapsed = seconds(partial(brain._run_stage, sb.Stage.TRAIN, batches, 2))
+            keys = brain.examples.epoch(train, 2, brain.batches_per_epoch).sampler
+            with brain.examples.reading_ahead():
+                list(brain.examples.read(keys[:1]))  # starts the workers
+                batches = Timed(brain.examples, keys)
+                elapsed = seconds(partial(brain._run_stage, sb.Stage.TRAIN, batches, 2))
             print(
                 f"{encoder}, {precision}: {len(waits) * size / elapsed:.0f} clips a second, "
                 f"{sum(waits) / elapsed:.1%} of the time waiting for data",

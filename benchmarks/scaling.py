@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands as their input grows, each under a cap of 3 GB.
 
-python benchmarks/scaling.py [corpus] [recording] [many_clips] [codebook] [comparison]
+python benchmarks/scaling.py [recording] [many_clips] [codebook] [comparison]
 """
 
 import os
@@ -26,24 +26,6 @@ def measure(name: str, *arguments: object) -> float:
     seconds = time.perf_counter() - start
     print(f"{name}: {seconds:.0f} s, {usage.ru_maxrss / 1024:.0f} MB", flush=True)
     return seconds
-
-
-def corpus() -> None:
-    """A cold run of one epoch with a tiny ECAPA, on a tenth of Speech Commands' count and all."""
-    folder, draw = scratch(), np.random.default_rng(0)
-    lines = ["path,label,speaker"]
-    for index in range(105_829):
-        samples = draw.integers(-999, 999, 16_000, dtype=np.int16)
-        soundfile.write(folder / f"{index}.wav", samples, 16_000)
-        lines.append(f"{index}.wav,word{index % 35},{index // 40}")
-    times = []
-    for count in (10_583, 105_829):
-        (folder / "clips.csv").write_text("\n".join(lines[: count + 1]))
-        run = ["train", folder / "clips.csv", "--output_folder", scratch(), "--noprogressbar"]
-        run += ["--cache_folder", scratch(), "--encoder", "ecapa", "--tiny"]
-        run += ["--batch_size", 128, "--views", 0]
-        times.append(measure(f"{count:,} clips", *COMMAND, *run, "--number_of_epochs", 1))
-    print(f"{times[1] / times[0]:.1f} x the time")
 
 
 def recording() -> None:
@@ -110,4 +92,4 @@ def comparison() -> None:
 
 
 if __name__ == "__main__":
-    run_named([corpus, recording, many_clips, codebook, comparison])
+    run_named([recording, many_clips, codebook, comparison])

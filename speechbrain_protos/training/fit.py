@@ -3,6 +3,8 @@
 import logging
 from typing import Any
 
+from torch import Tensor
+
 from speechbrain_protos.distributed import on_main, world_size
 from speechbrain_protos.model.description import Prototypes
 from speechbrain_protos.scoring.metrics import class_means
@@ -42,7 +44,10 @@ def by_epochs(run: Run) -> Trained:
     run.splits = without_lost_clips(run.data.clips, run.splits)
     network, splits = brain.network, run.splits
     parts = run.data.sample(splits.train), splits.valid, splits.test
-    embedded = [(part, brain.embed(part)) if part else None for part in parts]
+    vectors: dict[int, Tensor] = {}  # of the training sample, which rejection needs too
+    embedded = [
+        (p, brain.embed(p, vectors if p is parts[0] else None)) if p else None for p in parts
+    ]
     brain.test(splits.test)
     if network.head.has_prototypes and not splits.valid:
         logger.warning("With no validation split, probabilities are calibrated on training.")
@@ -56,4 +61,6 @@ def by_epochs(run: Run) -> Trained:
     if (fixed := brain.learner.fixed_prototypes()) is not None:
         kind, centres = "fixed", fixed
     network.prototypes.copy_(centres)
-    return Trained(network, brain.examples, kind, train, valid, test, brain.history, epoch)
+    return Trained(
+        network, brain.examples, kind, train, valid, test, brain.history, epoch, vectors=vectors
+    )

@@ -98,12 +98,19 @@ class ResumableBrain(UpdatingBrain):
             self._run_stage(sb.Stage.TEST, self.examples.loader(indices[self._share]), None)
 
     @torch.no_grad()
-    def embed(self, indices: Sequence[int]) -> Tensor:
-        """The clips' embeddings by the network that will be saved, in order and on every rank."""
+    def embed(self, indices: Sequence[int], vectors: dict[int, Tensor] | None = None) -> Tensor:
+        """The clips' embeddings by the network that will be saved, in order and on every rank.
+
+        `vectors` gets the encoder's own, of this rank's clips.
+        """
         loader, network = self.examples.loader(indices[own_share()]), self.network.eval()
         self._seed_step()
+        own = []
         with self.evaluation_ctx:
-            own = [network(batch.features).embeddings.cpu() for batch in loader.on_device()]
+            for part, batch in zip(loader.sampler, loader.on_device(), strict=True):
+                own.append((output := network(batch.features)).embeddings.cpu())
+                if vectors is not None:
+                    vectors.update(zip(part, output.vectors.float().cpu(), strict=True))
         order, embeddings = zip(*gather((loader.sampler, own)), strict=True)
         row_of = {index: row for row, index in enumerate(i for o in order for b in o for i in b)}
         rows = [row_of[index] for index in indices]

@@ -34,10 +34,12 @@ class OpenSet:
         self.run, self.trained, self.network = run, trained, trained.network
         self.rows = _held_out_rows(trained)  # in `trained.valid`
         self.held = [trained.valid.indices[row] for row in self.rows] if trained.valid else []
-        loader = trained.examples.loader(sorted({*trained.train.indices, *self.held}))
-        encoder, device = self.network.encoder.eval(), trained.examples.device
-        rows = torch.cat([encoder.embed(*batch.to(device).features[0]).cpu() for batch in loader])
-        self.vectors = dict(zip((i for batch in loader.sampler for i in batch), rows, strict=True))
+        self.vectors, encoder = dict(trained.vectors), self.network.encoder.eval()
+        loader = trained.examples.loader(
+            sorted({*trained.train.indices, *self.held} - {*self.vectors})
+        )
+        for part, batch in zip(loader.sampler, loader.on_device(), strict=True):
+            self.vectors.update(zip(part, encoder.embed(*batch.features[0]).cpu(), strict=True))
         self.groups = fitting.groups_for(run.data.labels.tolist(), run.data.groups)
         self.fold_weights: Tensor | None = None  # if the detector was fitted on held-out clips
 

@@ -1,6 +1,9 @@
 """What training leaves, by epochs or in closed form."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
+
+from torch import Tensor
 
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.model.description import Prototypes
@@ -20,3 +23,4 @@ class Trained(NamedTuple):
     history: list[Epoch]
     epoch: int = 0  # the one that the network holds
     ridge: tuple[Sums, float] | None = None  # with its penalty
+    vectors: Mapping[int, Tensor] = {}  # the encoder's, of any clips that it has just embedded
