@@ -139,7 +139,7 @@ def groups() -> None:
 def cost() -> None:
     """CPU seconds of a whole run, in turns, with the features cached."""
     seconds = []
-    for layout in [None, *[None, EMOTIONS] * 3]:
+    for layout in [None, *[None, EMOTIONS] * 2]:
         start = time.process_time()
         train(hparams(data("emodb.csv"), layout=layout))
         seconds.append(time.process_time() - start)

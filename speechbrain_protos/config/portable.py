@@ -1,5 +1,6 @@
 """A run's YAML without what belongs to its author's machine."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
@@ -41,10 +42,11 @@ def portable(hparams: Hparams) -> nodes.Nodes:
                 node.tag, node.value = "!ref", f"<{name}>"
                 lifted[name] = yaml.ScalarNode(PLACEHOLDER, "")
     if isinstance(settings.layout, str):  # written out, so that it travels with the recipe
-        rows = yaml.safe_dump(
-            Layout(settings.layout).as_mapping(), sort_keys=False, default_flow_style=None
-        )
-        entries["layout"] = nodes.read(rows)
+        rows = json.dumps(
+            Layout(settings.layout).as_mapping(), ensure_ascii=False
+        )  # JSON quotes every word
+        entries["layout"] = table = nodes.read(rows)
+        table.flow_style = False
     folders = {name: entries[name] for name in _FOLDERS}
     # A key that only a replaced value referred to would be refused as misspelt.
     helpers = {*nodes.referenced(nodes.top_level(hparams.path.read_text("utf-8-sig"))), *lifted}

@@ -1,5 +1,6 @@
-"""`report.html`: what a run learnt, and where it goes wrong."""
+"""What a run learnt and where it goes wrong: `report.html`, and the few lines that end the run."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.errors import some
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.heads import MetricHead
 from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting import plots, scatter, sections
-from speechbrain_protos.reporting.factor_sections import factor_sections
+from speechbrain_protos.reporting.factor_sections import factor_sections, what_is_named
 from speechbrain_protos.reporting.page import Page, Player
 from speechbrain_protos.scoring.scored import Scored
+
+_WORTH_SAYING = 0.1  # below the overall accuracy
 
 
 def write_report(
@@ -96,3 +100,28 @@ def _learnt_metric(
         distance = f"{distances[index].sqrt():.3g}"
         rows.append([prototype, Player.of(clip), clip.label, distance, clip.path.name])
     page.table(["prototype", "listen", "its label", "distance", "file"], rows)
+
+
+def summary(folder: Path, results: dict[str, Any]) -> str:
+    """What was learnt, and what to try next."""
+    lines, accuracy = [sections.in_words(results["test"])], results["test"]["accuracy"]
+    recalls = {name: row["recall"] for name, row in results["classes"].items() if row["count"]}
+    if untested := results["classes"].keys() - recalls.keys():
+        lines.append(f"Untested, since no test clip has them: {some(sorted(untested))}.")
+    if recalls[worst := min(recalls, key=recalls.__getitem__)] < accuracy - _WORTH_SAYING:
+        lines.append(f"The weakest class is {worst}, with a recall of {recalls[worst]:.0%}.")
+    lines += sections.layout_in_words(results)
+    if "explanation" in results:
+        lines.append(what_is_named(results))
+    changed = results["robustness"]["accuracy"]
+    if changed[worst := min(changed, key=changed.get)] < changed["unchanged"] - _WORTH_SAYING:
+        lines.append(
+            f"The hardest change is {worst}: a sample of the test clips falls from "
+            f"{changed['unchanged']:.0%} to {changed[worst]:.0%}."
+        )
+    model = shlex.quote(str(folder / "model"))
+    lines += [
+        f"Report: {folder / 'report.html'}",
+        f"Next:   speechbrain-protos predict {model} RECORDING    (or explain, or detect)",
+    ]
+    return "\n".join(lines)

@@ -13,8 +13,7 @@ from speechbrain_protos.model.description import Description, RidgeSpec
 from speechbrain_protos.model.folder import Model, save_model
 from speechbrain_protos.reporting.card import model_card
 from speechbrain_protos.reporting.results import write_predictions, write_results
-from speechbrain_protos.reporting.run_report import write_report
-from speechbrain_protos.reporting.summary import summary
+from speechbrain_protos.reporting.run_report import summary, write_report
 from speechbrain_protos.runtime.predictor import Predictor
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring import readout

@@ -5,13 +5,13 @@ data_folder: !PLACEHOLDER
 output_folder: !PLACEHOLDER
 seed: 0
 
-women_only: False
+women_only: True
 corpus: !name:speechbrain_protos.corpora.read_iemocap
     women_only: !ref <women_only>
 test_fold: 1  # the session held out, 1 to 5
 
 encoder: ecapa
-embedding_dim: auto
+embedding_dim: 64
 objective: prototypes
 scale: sqrt_k
 layout:  # rough places, which set each axis's scale; an utterance's own ratings are its targets
