@@ -140,7 +140,7 @@ def test_common_voice_with_no_dev_rows_and_blank_labels(tmp_path):
     [
         "0 b target\n0 c nontarget",
         "enrol,test,target\n0,b,Target\n0,c,NONTARGET",
-        "target 0 b\nnontarget\t0\tc",
+        "target enrol test\ntarget 0 b\nnontarget\t0\tc",
     ],
 )
 def test_kaldis_trial_lists(tmp_path, text):

@@ -171,7 +171,7 @@ class AugmentSettings(Group):
     mixup_alpha: PositiveFloat = 10.0
     """mixing ratios are drawn from Beta(alpha, alpha)"""
     mixup_waveforms: bool = False
-    """mix the waveforms, as AST does, and not their features; it bypasses the cache"""
+    """mix the waveforms, as AST does, and not their features; features are then not cached"""
     mask_before_norm: bool = False
     """AST's masks are zero before its filter bank is normalised, as in its own code"""
     frequency_mask: NonNegativeInt = 0
@@ -183,9 +183,9 @@ class AugmentSettings(Group):
     noise: NonNegativeFloat = 0.0
     """the highest level of the uniform noise added to the features"""
     wav_augment: Any = None
-    """in YAML, SpeechBrain waveform augmentation; it bypasses the cache"""
+    """in YAML, SpeechBrain waveform augmentation; features are then not cached"""
     sentence_len: PositiveFloat | None = None
-    """train on random crops of this many seconds; it bypasses the cache"""
+    """train on random crops of this many seconds; features are then not cached"""
 
     @property
     def trains_on_waveforms(self) -> bool:

@@ -1,11 +1,26 @@
-"""The check before training, which finds every problem at once."""
+"""What is wrong with a corpus's labels and splits, or is perhaps not as its owner thinks."""
 
-from collections import Counter
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from speechbrain_protos.corpora import cautions
-from speechbrain_protos.corpora.records import Corpus
-from speechbrain_protos.corpora.splits import Splits
+import numpy as np
+
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.corpora.columns import SPEAKERS
+from speechbrain_protos.corpora.records import Clip, Corpus
+from speechbrain_protos.corpora.splits import STRETCH, Splits
+from speechbrain_protos.corpora.table import column_name, is_number
+from speechbrain_protos.errors import InputError, some
+
+_FEW_CLIPS = 10
+_MANY_NUMBERS = 20
+_NEAR, _MOST_COMPARED = 0.15, 500  # between outlines; and the pairs whose samples are compared
+_SKEW = 5  # a class is far smaller than the others if they have this many times its clips
 
 
 @dataclass
@@ -41,10 +56,192 @@ def check_splits(corpus: Corpus, splits: Splits, test_fold: int | None) -> Findi
                 f"{subject} is too small to split; it needs two clips that don't overlap, and "
                 "that differ in their speaker or group if they have one"
             )
-    findings.warnings += cautions.small_classes(clips, test)
-    findings.warnings += cautions.long_clips(clips)
+    findings.warnings += small_classes(clips, test)
+    findings.warnings += long_clips(clips)
     if not made_here:
-        findings.warnings += cautions.untested_classes(corpus.labels, test)
+        findings.warnings += untested_classes(corpus.labels, test)
     if not corpus.official_splits:
-        findings.warnings += cautions.leaks(train, test, made_here)
+        findings.warnings += leaks(train, test, made_here)
     return findings
+
+
+def conflicting_labels(clips: Sequence[Clip]) -> Iterator[str]:
+    by_audio: dict[object, dict[str, Clip]] = defaultdict(dict)
+    for clip in clips:
+        by_audio[clip.audio_id].setdefault(clip.label, clip)
+    for copies in by_audio.values():
+        if len(copies) > 1:
+            first, second, *_ = copies.values()
+            yield (
+                f"{second.where}: the same audio has the labels {some(copies)} ({first.where}), "
+                "but a clip can have only one"
+            )
+
+
+def unusable_labels(clips: Sequence[Clip]) -> Iterator[str]:
+    """Labels that are no classes at all."""
+    examples, sizes = {c.label: c for c in reversed(clips)}, Counter(c.label for c in clips)
+    if lists := [label for label in sizes if re.search(r"\w\s*[;|]\s*\w", label)]:
+        yield (
+            f"{examples[lists[0]].where}: each clip takes one label, and these are several: "
+            f"{some(lists, 5)}; keep one, or name the mixture as a class without ; or |"
+        )
+    if _are_numbers(sizes) and (
+        statistics.median(sizes.values()) < 3 or any(re.search("[.,]0*[1-9]", n) for n in sizes)
+    ):
+        yield _about_numbers(list(sizes))
+
+
+def doubtful_labels(clips: Sequence[Clip]) -> Iterator[str]:
+    """
+    >>> labels = ["angry", "angry,sad", "sad", "rock & roll"]
+    >>> len(list(doubtful_labels([Clip("1.wav", label) for label in labels])))
+    1
+    """
+    sizes = Counter(clip.label for clip in clips)
+    known = set(map(str.casefold, sizes))
+    for label in sizes:
+        parts = re.split(r"\s*[,+&]\s*|[ _]and[ _]", label.casefold())
+        if len(parts) > 1 and known & set(parts):
+            yield (
+                f"the class {label!r} looks like several labels, but each clip has one label, so "
+                "it is trained as a class of its own"
+            )
+    speakers = any(clips[0].columns.get(name) == clips[0].label for name in SPEAKERS if clips)
+    if len(sizes) >= 100 and _are_numbers(sizes) and not speakers:
+        yield from [] if any(unusable_labels(clips)) else [_about_numbers(list(sizes))]
+
+
+def _are_numbers(sizes: Counter[str]) -> bool:
+    return len(sizes) > _MANY_NUMBERS and all(map(is_number, sizes))
+
+
+def _about_numbers(labels: list[str]) -> str:
+    return (
+        f"the labels are {len(labels)} different numbers, such as {some(labels[:3])}, and each is "
+        "taken for a class; if they are quantities, label each clip with one of a few classes, "
+        "and put the numbers on an axis of a --layout, or in a column for --factors"
+    )
+
+
+def lookalike_labels(labels: Sequence[str]) -> Iterator[str]:
+    """
+    >>> list(lookalike_labels(["C", "C#", "dog bark", "Dog_bark."]))
+    ["the classes 'dog bark' and 'Dog_bark.' may be one; if so, spell them alike"]
+    """
+    seen: dict[str, str] = {}
+    for label in labels:
+        plain = column_name(label).rstrip("._")
+        if (other := seen.setdefault(plain, label)) != label:
+            yield f"the classes {other!r} and {label!r} may be one; if so, spell them alike"
+
+
+def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[str]:
+    sizes, high = Counter(c.label for c in clips), Counter(c.label for c in unheard)
+    if labels := sorted(label for label, count in high.items() if 2 * count >= sizes[label]):
+        yield (
+            f"in {some(labels)}, most of the energy is above 8 kHz, which the model does not "
+            "hear; if the classes differ there, slow the recordings down"
+        )
+
+
+def longest_trained(clips: Sequence[Clip]) -> float:
+    """The most seconds of a clip in a training batch, all of whose clips are padded to that."""
+    typical = statistics.median(clip.seconds for clip in clips)
+    return max(10, math.ceil(min(10 * typical, typical + 40)))
+
+
+def long_clips(clips: Sequence[Clip]) -> Iterator[str]:
+    most = longest_trained(clips)
+    if long := sorted((c for c in clips if c.seconds > most), key=lambda clip: -clip.seconds):
+        others = f"; {len(long) - 1} more last over {most} s" * (len(long) > 1)
+        yield (
+            f"{long[0].where}: it lasts {long[0].seconds:.0f} s, far longer than most clips{others}"
+            f"; an encoder that is trained gets a random {most} s at a time, or --sentence_len"
+        )
+
+
+def small_classes(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
+    sizes = Counter(clip.label for clip in clips)
+    typical, largest = statistics.median_high(sizes.values()), max(sizes.values())
+    small = {
+        label: size
+        for label, size in sorted(sizes.items(), key=lambda item: item[::-1])
+        if size < _FEW_CLIPS or _SKEW * size <= largest
+    }
+    if typical < _FEW_CLIPS and test:
+        yield (
+            f"most classes have very few clips, so the score means little: it rests on "
+            f"{len(test)} test clips, each worth {100 / len(test):.2g} points, and the "
+            "probabilities will be overconfident"
+        )
+    if small:
+        skewed = largest not in small.values()
+        listed = [f"{label!r} ({size})" for label, size in small.items()]
+        names = ", ".join(listed[:20]) + f" and {len(listed) - 20} more" * (len(listed) > 20)
+        yield (
+            f"these classes have very few clips: {names}{f'; the largest has {largest}' * skewed}; "
+            "accuracy hides how they fare, so read their recall"
+        )
+
+
+def untested_classes(labels: Sequence[str], test: Sequence[Clip]) -> Iterator[str]:
+    tested = {clip.label for clip in test}
+    if untested := [label for label in labels if label not in tested]:
+        yield (
+            f"these classes have no test clip and stay untested, so the scores leave them out: "
+            f"{some(untested, 20)}"
+        )
+
+
+def leaks(train: Sequence[Clip], test: Sequence[Clip], made_here: bool) -> Iterator[str]:
+    trained = {clip.digest: clip for clip in train}
+    repeated = {clip.digest: clip for clip in test if clip.digest in trained}
+    by_time = {
+        digest: clip.path.name
+        for digest, clip in repeated.items()
+        if (made_here if clip.group is None else clip.group.startswith(STRETCH))
+    }
+    if by_time:
+        yield (
+            f"there are too few recordings to test on whole ones, so {some(by_time.values(), 3)} "
+            "had to be split by time; test clips share their place and microphone with training "
+            "clips, so expect a lower score on new recordings"
+        )
+    if groups := sorted({c.group for c in train if c.group} & {c.group for c in test if c.group}):
+        yield f"{len(groups)} speakers or groups are in both training and test: {some(groups)}"
+    for digest, clip in repeated.items():
+        if digest not in by_time:
+            other = trained[digest].where
+            yield f"{clip.where}: the same recording is in both test and training ({other})"
+
+
+def converted_copies(clips: Sequence[Clip], outlines: np.ndarray, splits: Splits) -> Iterator[str]:
+    """Test clips that are training clips in another format. Their outlines are near, and then
+    their samples correlate."""
+    from scipy.spatial import KDTree  # the workers that read a corpus need no SciPy
+
+    distances, nearest = KDTree(outlines[splits.train]).query(
+        outlines[splits.test], k=2, distance_upper_bound=_NEAR
+    )
+    closest = distances.argsort(axis=None, kind="stable")[: np.isfinite(distances).sum()]
+    found = set()
+    for row, column in zip(*np.divmod(closest[:_MOST_COMPARED], 2), strict=True):
+        tested, trained = clips[splits.test[row]], clips[splits.train[nearest[row, column]]]
+        with suppress(InputError):  # the file has gone since
+            if tested.digest != trained.digest and row not in found and _alike(tested, trained):
+                found.add(row)
+                yield (
+                    f"{tested.where}: the same recording is in both test and training, in another "
+                    f"format or at another level ({trained.where})"
+                )
+
+
+def _alike(*pair: Clip) -> bool:
+    """At some delay, since codecs add one."""
+    wavs = [clip.load()[: 10 * SAMPLE_RATE] for clip in pair]
+    size = 1 << sum(map(len, wavs)).bit_length()
+    first, second = (np.fft.rfft(wav, size)[size // 160 : size // 5] for wav in wavs)  # to 3.2 kHz
+    # Weak frequencies are raised, so that a shared hum or pitch does not make a match.
+    cross = first * second.conj() / np.sqrt(np.abs(first * second) + 1e-12)
+    return bool(np.abs(np.fft.ifft(cross, size)).max() * size > 0.9 * np.abs(cross).sum() > 0)

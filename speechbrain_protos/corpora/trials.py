@@ -34,12 +34,14 @@ def read_trials(path: Path) -> list[Trial]:
     trials = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         cells = _cells(line)
+        if not trials and _is_header(cells):
+            continue
         first, last = (cells[end].casefold() if len(cells) == 3 else "" for end in (0, -1))
         if first in _VERDICTS and last not in _WORDS:
             trials.append(Trial(_VERDICTS[first], *cells[1:]))
-        elif last in _VERDICTS and (trials or not _is_header(cells)):
+        elif last in _VERDICTS:
             trials.append(Trial(_VERDICTS[last], *cells[:2]))
-        elif cells and (trials or cells[0] in ("0", "1") or number > 50):
+        elif cells and (trials or number > 50 or cells[0] in _VERDICTS or _WORDS.keys() & cells):
             raise InputError(f"{path}, line {number} is no trial. {_FORM}")
     if len({trial.same for trial in trials}) < 2:
         raise InputError(f"{path} needs trials of both kinds. {_FORM}")
@@ -65,8 +67,9 @@ def clips_named(names: Collection[str], root: Path) -> list[Clip]:
 
 
 def _is_header(cells: list[str]) -> bool:
-    """As in `enrol,test,target`."""
-    return cells[0].casefold().startswith(("enrol", "model")) and cells[1].casefold() == "test"
+    """As in `enrol,test,target`, whose last word would pass for a verdict."""
+    names = [cell.casefold() for cell in cells]
+    return "test" in names and any(name.startswith(("enrol", "model")) for name in names)
 
 
 def _cells(line: str) -> list[str]:

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.cautions import longest_trained
+from speechbrain_protos.corpora.check import longest_trained
 from speechbrain_protos.data.cache import FeatureCache, by_length
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.distributed import own_share, world_size

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from speechbrain_protos.config.settings import DataSettings
-from speechbrain_protos.corpora import Clip, Corpus, cautions, read_audio_folder
+from speechbrain_protos.corpora import Clip, Corpus, check, read_audio_folder
 from speechbrain_protos.corpora.check import Findings, check_splits
 from speechbrain_protos.corpora.manifest import as_first_release
 from speechbrain_protos.corpora.splits import (
@@ -111,7 +111,7 @@ class Data:
             splits = make_splits(self.clips, fold, *fractions, seed, spare_tiny_classes=spare)
         found = check_splits(self.corpus, splits, fold)
         if self.run_format is None:  # a run that has begun is past these
-            found.errors = list(cautions.unusable_labels(self.clips)) or found.errors
+            found.errors = list(check.unusable_labels(self.clips)) or found.errors
             found.warnings += self._converted_copies(splits)
         found.bad_clips = self.findings.bad_clips
         found.warnings += self.findings.warnings  # these may be many, and only the first are shown
@@ -122,7 +122,7 @@ class Data:
             return []
         if (key := digest(splits)) not in self._copies:  # a comparison asks once for each run
             outlines = self.table.rows["outline"]
-            self._copies[key] = list(cautions.converted_copies(self.clips, outlines, splits))
+            self._copies[key] = list(check.converted_copies(self.clips, outlines, splits))
         return self._copies[key]
 
     def splits(self, settings: DataSettings) -> Splits:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from speechbrain_protos.audio import CUT_OFF
-from speechbrain_protos.corpora import Clip, Corpus, cautions
+from speechbrain_protos.corpora import Clip, Corpus, check
 from speechbrain_protos.corpora.check import Findings
 from speechbrain_protos.corpora.check_file import ROW, Checked, Sound, check_clips
 from speechbrain_protos.corpora.records import Stamp, stamp_of
@@ -68,9 +68,9 @@ class ClipTable:
         missing = sorted(np.flatnonzero(places < 0).tolist(), key=lambda i: str(clips[i].path))
 
         tasks = list(_tasks(missing, clips, stamps))
-        check = partial(check_clips, keep_samples=self._samples is not None)
+        work = partial(check_clips, keep_samples=self._samples is not None)
         helpers = workers() if len(tasks) >= _WORTH_WORKERS else 0
-        results = map_ahead(check, ([clips[i] for i in task] for task in tasks), helpers, processes)
+        results = map_ahead(work, ([clips[i] for i in task] for task in tasks), helpers, processes)
         self._left, self._done, self._bytes, self._has_room = len(missing), 0, 0, True
         with progress_bar("Reading audio", len(missing), progress) as bar:
             for task, found in zip(tasks, results, strict=True):
@@ -129,10 +129,10 @@ class ClipTable:
         )
         return [
             *listed.warnings,
-            *cautions.doubtful_labels(listed.clips),
-            *cautions.lookalike_labels(listed.labels),
-            *cautions.unheard_classes(clips, unheard),
-            *cautions.conflicting_labels(clips),
+            *check.doubtful_labels(listed.clips),
+            *check.lookalike_labels(listed.labels),
+            *check.unheard_classes(clips, unheard),
+            *check.conflicting_labels(clips),
             *{clip.path: f"{clip.where}: {CUT_OFF}" for clip in cut_off[::-1]}.values(),
         ]
 
