@@ -1,6 +1,6 @@
 """Our training loop and its input, against plain SpeechBrain and plain PyTorch.
 
-python benchmarks/training.py [step] [esc_input] [uneven_epoch] [cached]
+python benchmarks/training.py [step] [esc_input] [uneven_epoch] [uneven_fill] [cached]
 """
 
 import copy
@@ -107,6 +107,16 @@ def uneven_epoch() -> None:
     race("An ECAPA epoch on EmoDB", partial(one_epoch, brain, train), peer, rounds=3)
 
 
+def uneven_fill() -> None:
+    """The default encoder's vectors of EmoDB, from the cache's batches against each clip's alone."""
+    brain, train = brain_for(data("emodb.csv"), "whisper")
+    encoder, own = brain.network.encoder, [brain.examples.segments[index] for index in train[::3]]
+    count = len(cache._batches(brain.examples.segments))
+    alone = [encoder(torch.from_numpy(segment.load())[None].to(DEVICE)).cpu() for segment in own]
+    worst = (torch.cat(alone) - torch.cat([brain.examples.caches[0][s] for s in own])).abs().max()
+    print(f"{len(brain.examples.segments) / count:.1f} clips a batch; they differ by {worst:.1e}")
+
+
 def cached() -> None:
     """All 400 updates of the default run, with its log and checkpoints, against a bare loop.
 
@@ -134,4 +144,4 @@ def cached() -> None:
 
 
 if __name__ == "__main__":
-    run_named([step, esc_input, uneven_epoch, cached])
+    run_named([step, esc_input, uneven_epoch, uneven_fill, cached])

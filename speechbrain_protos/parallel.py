@@ -45,10 +45,12 @@ def processes(workers: int) -> Executor:
     """A `pool` for work that holds the GIL. Its workers end with this process, however it ends."""
     from joblib.externals.loky import ProcessPoolExecutor  # an exported model does without
 
-    return ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),))
+    return ProcessPoolExecutor(workers, initializer=_follow)
 
 
-def _follow(parent: int) -> None:
+def _follow() -> None:
+    parent = os.getppid()
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(1)

@@ -135,6 +135,16 @@ def test_a_killed_pass_goes_on_where_it_was(manifest, tmp_path, decodes, monkeyp
     assert len(checked(manifest, tmp_path).clips) == 48 and len(decodes) == 18
 
 
+def test_workers_read_what_the_trainer_would(manifest, tmp_path, monkeypatch, decodes):
+    monkeypatch.setattr(table, "workers", lambda: 2)
+    alone = checked(manifest, tmp_path / "alone")
+    monkeypatch.setattr(table, "_WORTH_WORKERS", 1)
+    helped = checked(manifest, tmp_path / "helped")
+    assert helped.table.rows.tobytes() == alone.table.rows.tobytes()
+    np.testing.assert_array_equal(helped.clips[-1].load(), alone.clips[-1].load())
+    assert decodes.total() == 48  # all of them for the first table
+
+
 def note_checks(folder):
     check = check_file._check
 

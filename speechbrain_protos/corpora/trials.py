@@ -31,7 +31,7 @@ def read_trials(path: Path) -> list[Trial]:
     """Tabs, commas or semicolons may stand for the spaces, and a title or header is passed over."""
     if not path.is_file():
         raise InputError(f"The trial list {path} does not exist.")
-    trials = []
+    trials: list[Trial] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         cells = _cells(line)
         if not trials and _is_header(cells):
