@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
     def lines(path: Path) -> Iterator[str]:
         events = classifier.detect(path, channel=options.channel, **how)
         for event, number in zip(events, count(1) if folder else numbers, strict=False):
-            yield form.line(number, Path("-") if is_live else path, options.channel or 1, event)
+            yield form.line(number, Path("stdin") if is_live else path, options.channel or 1, event)
 
     with Batch("Detecting", prints_rows=not folder) as batch:
         if folder:
