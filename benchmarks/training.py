@@ -108,7 +108,7 @@ def uneven_epoch() -> None:
 
 
 def uneven_fill() -> None:
-    """The default encoder's vectors of EmoDB, from the cache's batches against each clip's alone."""
+    """The default encoder's vectors of EmoDB, from the cache's batches against each clip alone."""
     brain, train = brain_for(data("emodb.csv"), "whisper")
     encoder, own = brain.network.encoder, [brain.examples.segments[index] for index in train[::3]]
     count = len(cache._batches(brain.examples.segments))
