@@ -15,6 +15,7 @@ from speechbrain_protos import teach
 from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.files import read_json, write_csv
 from speechbrain_protos.inference import evaluation
 from speechbrain_protos.model.folder import load_model
@@ -44,7 +45,11 @@ def teaching() -> None:
         def accuracy(folder: Path, fold: int, labels: list[str], run=run, cache=cache) -> float:
             network, description = load_model(folder)
             segments = [t for t in run.segments if t.clip.fold == fold and t.clip.label in labels]
-            guesses = network([cache.batch(segments)]).logits.argmax(dim=1).tolist()
+            guesses = (
+                network([padded([cache[segment] for segment in segments])])
+                .logits.argmax(dim=1)
+                .tolist()
+            )
             return np.mean(
                 [
                     description.labels[g] == t.clip.label

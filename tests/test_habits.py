@@ -17,7 +17,7 @@ from helpers import (
 from speechbrain.nnet import schedulers
 
 from speechbrain_protos import Classifier, PrototypeBrain, run_recipe
-from speechbrain_protos.data.batches import Examples
+from speechbrain_protos.data import batches
 from speechbrain_protos.training import loop
 
 SGD = "opt_class: !name:torch.optim.SGD {lr: 0.03, momentum: 0.9}\n"
@@ -263,16 +263,16 @@ def test_aam_takes_its_margin_and_scale(recipe, tmp_path):
 
 
 def test_sentence_len_crops_training_clips_alone(recipe, tmp_path, monkeypatch):
-    crops, crop = [], Examples._crop
+    crops, crop = [], batches._cut
 
-    def noted(self, segment, chance):
-        crops.append((segment, crop(self, segment, chance)))
+    def noted(whole, size, chance):
+        crops.append((whole, crop(whole, size, chance)))
         return crops[-1][1]
 
-    monkeypatch.setattr(Examples, "_crop", noted)
+    monkeypatch.setattr(batches, "_cut", noted)
     run_cli("train", *recipe("", "--sentence_len", 0.3)).succeeds()
     assert len(crops) == 3 * 4 * 8 and {len(wav) for _, wav in crops} == {4_800}
-    starts = {int(np.flatnonzero(segment.load() == wav[0].item())[0]) for segment, wav in crops}
+    starts = {int(np.flatnonzero(whole == wav[0])[0]) for whole, wav in crops}
     assert len(starts) > 50
     row = read_csv(tmp_path / "run/predictions.csv")[0]
     whole = Classifier(tmp_path / "run/model").predict(row["path"])
