@@ -23,7 +23,6 @@ from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.files import read_json, write_csv
 from speechbrain_protos.training.closed_form import by_ridge
 from speechbrain_protos.training.fit import by_epochs
-from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 
 EMOTIONS = Layout(RECIPES / "layouts/emotions.csv").as_mapping()
@@ -137,11 +136,11 @@ def groups() -> None:
 
 
 def cost() -> None:
-    """CPU seconds of a whole run, in turns, with the features cached."""
+    """CPU seconds of training, in turns, with the features cached."""
     seconds = []
-    for layout in [None, *[None, EMOTIONS] * 2]:
+    for layout in [None, *[None, EMOTIONS] * 3]:
         start = time.process_time()
-        train(hparams(data("emodb.csv"), layout=layout))
+        fitted(data("emodb.csv"), 1, layout=layout)
         seconds.append(time.process_time() - start)
     print(f"with a layout: {sum(seconds[2::2]) / sum(seconds[1::2]):.2f} x the default's time")
 

@@ -178,10 +178,17 @@ def named_by(enrolled: Path, asked: Path, corpus: str, without: tuple = ()) -> f
     return ((points @ normalize(means).T).argmax(dim=1) == labels).double().mean().item()
 
 
+def centred_eer(folder: Path, corpus: str) -> float | None:
+    """With the training clips' mean taken out, as verification recipes do before they score."""
+    points, labels = embedded(folder, corpus, "test")
+    return pair_eer(points - embedded(folder, corpus, "train")[0].mean(dim=0), labels)
+
+
 def report(name: str, recipe: str, corpus: str, flags: Any = (), **swap: Any) -> list[Path]:
     folders = [run(name, recipe, corpus, seed, flags, **swap) for seed in SEEDS]
     tests = [read_json(folder / "protos/results.json")["test"] for folder in folders]
     figures = {key: [test[key] for test in tests] for key in ("accuracy", "pair_eer")}
+    figures["centred"] = [centred_eer(folder, corpus) for folder in folders]
     figures["by another run"] = [named_by(folders[n - 1], f, corpus) for n, f in enumerate(folders)]
     if corpus == "commands10":
         unseen = [torch.load(folder / "embeddings.pt")["unseen"] for folder in folders]
@@ -239,17 +246,18 @@ def picture() -> None:
     for (scatter, histogram), (name, title) in zip(panels, titles.items(), strict=True):
         folder = run(name, "xvector", "commands10", SEEDS[0], objective=name)
         points, labels = embedded(folder, "commands10", "test")
-        x, y = MDS(n_init=4, random_state=0).fit_transform(points.numpy()).T
+        x, y = MDS(n_init=4, init="random", random_state=0).fit_transform(points.numpy()).T
         scatter.scatter(x, y, s=16, c=labels, cmap="tab10", linewidths=0)
         scatter.set(title=f"{title}: pair EER {pair_eer(points, labels):.1%}", aspect="equal")
         scatter.set_axis_off()
         first, second = np.triu_indices(len(labels), 1)
         cosines, same = (points @ points.T)[first, second], labels[first] == labels[second]
+        bins = np.linspace(cosines.min(), 1, 40)
         for kind, words in ((~same, "two words"), (same, "one word")):
-            histogram.hist(cosines[kind], 40, (-0.6, 1), density=True, alpha=0.7, label=words)
+            histogram.hist(cosines[kind], bins, density=True, alpha=0.7, label=words)
         histogram.set(xlabel="cosine between two test clips", yticks=[])
         histogram.spines[["left", "right", "top"]].set_visible(False)
-    histogram.legend(frameon=False, loc="upper center")
+    panels[0, 1].legend(frameon=False, loc="upper left")
     figure.savefig(Path(__file__).parents[1] / "docs/images/swap.png")
 
 
