@@ -140,6 +140,7 @@ def run(
     with (folder / "output.txt").open("w") as log, redirect_stdout(log), redirect_stderr(log):
         hparams = runpy.run_path(str(script), run_name="__main__")["hparams"]
     hook.remove()
+    torch.set_flush_denormal(False)
 
     @torch.no_grad()
     def embed(wavs: list[np.ndarray]) -> torch.Tensor:
