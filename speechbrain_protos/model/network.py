@@ -48,8 +48,16 @@ class Projection(nn.Module):
     def scaled(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) / self.std
 
+    def inputs(self, vectors: Tensor) -> Tensor:
+        """Scaled, and with dropout. A layout shares them, since drawing that is slow."""
+        return self.hidden[0](self.scaled(vectors))
+
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor | None]:
-        hidden = self.hidden(self.scaled(vectors))
+        return self.project(self.inputs(vectors))
+
+    def project(self, hidden: Tensor) -> tuple[Tensor, Tensor | None]:
+        for layer in list(self.hidden)[1:]:
+            hidden = layer(hidden)
         log_variance = None if self.log_variance is None else self.log_variance(hidden)
         return self.embedding(hidden), log_variance
 
@@ -121,7 +129,8 @@ class Network(nn.Module):
         codes: a blend of two pitch tracks is not a pitch track.
         """
         vectors = self.encoder.embed(*features[0])
-        embeddings, log_variance = self.projection(vectors)
+        inputs = self.projection.inputs(vectors)
+        embeddings, log_variance = self.projection.project(inputs)
         if self.prosody is not None and self.prosody_coder is not None:
             codes = self.prosody_coder(self.prosody.embed(*features[1]))
             embeddings = torch.cat([codes if mix is None else mix(codes), embeddings], dim=1)
@@ -131,7 +140,7 @@ class Network(nn.Module):
         if self.training and log_variance is not None:
             sample = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
         if self.layout is not None:  # the head gets zeros there, so those weights of its stay zero
-            places = self.layout(self.projection.hidden[0](self.projection.scaled(vectors)))
+            places = self.layout(inputs)
             embeddings, sample = (
                 torch.cat([places, embeddings], 1),
                 pad(sample, (places.shape[1], 0)),
