@@ -76,7 +76,7 @@ class Stage:
         """A window with the sound near its middle: between other sounds, over one, or alone."""
         draw, size, room = self.draw, self.size, self.size - len(sound)
         wav = np.pad(_faded(sound), (room // 2, room - room // 2))
-        if (setting := draw.random()) < 0.5:
+        if (setting := draw.random()) < 0.5 and room:
             around = _at_level(self._other(), _level(sound) * 10 ** (draw.uniform(-10, 6) / 20))
             before, after = (draw.uniform(0.02, 0.3, 2) * SAMPLE_RATE).astype(int)
             first, last = max(0, room // 2 - before), min(size, size - room // 2 + after)

@@ -23,6 +23,7 @@ from speechbrain_protos.data.windows import (
     MADE,
     NEGATIVE,
     OWN,
+    STAGED,
     VIEW,
     Audio,
     Stage,
@@ -39,12 +40,14 @@ logger = logging.getLogger(__name__)
 LONGEST_WINDOW = 2.0  # seconds; a brief sound would be lost in a longer one
 FOLDS = 4
 _WINDOWS_A_CLASS = 10, 80  # at least, with very many classes and otherwise
+_WINDOWS_WITH_NEGATIVES = 1_000  # of all classes together, at least
 _MOST_SECONDS = 2_400  # of the classes' windows
 _MOST_ALIKE = 0.5  # the share of a kind of made negative that may pass for its class
 _MINED = 3.0  # a window that fools the model counts this many times more
 _WEIGHT_OF_A_VIEW = 0.4  # there are several of each clip, and none has other sound around it
 _MISSED = 0.1  # the share of held-out clips that the threshold misses
 _MISSED_WITH_NEGATIVES = 0.06, 0.25  # at least, since they may all be easy ones, and at most
+_MISSED_AMID = 0.4  # and at most this share of the windows, which have other sound in them
 _HALFWAY = 0.5  # to a prototype; only negatives can raise the threshold past it
 _FALSE_ALARMS_AN_HOUR = 8
 _TAUGHT_CEILING = 0.7  # of the threshold: how low a taught negative is to score
@@ -74,6 +77,8 @@ def rows_for(network: Network, stage: Stage, known: Iterable[Audio], progress: b
     """The stage's windows through the encoder. `known` has vectors in place of samples."""
     classes, seconds = len({clip.label for clip in stage.clips}), stage.size / SAMPLE_RATE
     wanted = max(_WINDOWS_A_CLASS[1], 2 * len(stage.clips) // max(1, classes))
+    if stage.negatives:  # a few classes must be heard over as many of them as many classes are
+        wanted = max(wanted, _WINDOWS_WITH_NEGATIVES // max(1, classes))
     count = min(wanted, max(_WINDOWS_A_CLASS[0], int(_MOST_SECONDS / seconds / max(1, classes))))
     windows = chain(stage.of_classes(count), stage.of_negatives())
     bar = tqdm(windows, "Fitting the detector", unit=" windows", disable=not progress, leave=False)
@@ -133,7 +138,7 @@ def fit(
     _, scores = cross_validated()
     weights[_like_their_class(rows, scores, names)] = 0
     is_given = rows.are(*NEGATIVE)
-    usual = _clip_scores(rows, scores).median() if is_own.any() else ceiling
+    usual = _own_scores(rows, scores).median() if is_own.any() else ceiling
     weights[is_given & (scores.amax(dim=1) > usual / 4)] *= _MINED
     solutions, scores = cross_validated()
     for _ in range(8 * math.isfinite(ceiling)):
@@ -151,11 +156,14 @@ def detection_for(rows: Rows, scores: Tensor, judged: Tensor, stage: Stage) -> D
 
     `judged` marks the rows that the encoder was not trained on.
     """
-    own = _clip_scores(rows, scores)[judged[rows.are(CLIP)]].numpy()
+    own = _own_scores(rows, scores)[judged[rows.are(CLIP)]].numpy()
     percentiles = np.quantile(own, np.linspace(0, 1, 101)).clip(0.01, 1)
     missed = _MISSED_WITH_NEGATIVES if stage.negatives else (_MISSED, _MISSED)
     low, high = np.quantile(percentiles, missed)
+    amid = _own_scores(rows, scores, STAGED)[judged[rows.are(STAGED)]].numpy()
     low = min(low, _HALFWAY)
+    if stage.negatives and len(amid):
+        high = max(low, min(high, np.quantile(amid, _MISSED_AMID)))
     best = scores[rows.are(GIVEN)].amax(dim=1).sort(descending=True).values[: _TAIL + 1]
     rare = 0.0
     if len(best) > _TAIL:  # the tail is taken to be exponential
@@ -186,11 +194,11 @@ def teach_detector(
         scores = detector(rows.vectors[rows.are(GIVEN)]).amax(dim=1)
         return int((scores >= detection.threshold).sum())
 
-    def own_scores() -> Tensor:
+    def old_scores() -> Tensor:
         """The sum of the old classes' training windows' scores, which the equations still hold."""
         return (earlier.rows @ detector.weight[:, :known] * earlier.targets).sum(dim=0)
 
-    before, own_before, weights = fooled(), own_scores(), torch.ones(len(rows.labels))
+    before, own_before, weights = fooled(), old_scores(), torch.ones(len(rows.labels))
     ceiling = _TAUGHT_CEILING * detection.threshold
     equations, _, scores = fit(detector, rows, description.labels, weights, earlier, ceiling)
     # A new class has fewer windows than the old ones had, and would score lower.
@@ -205,16 +213,15 @@ def teach_detector(
             "Of the negatives' %d windows, %d passed for a class before, and %d do now.",
             *(rows.are(GIVEN).sum(), before, fooled()),
         )
-        fallen = (own_scores() < _LEAST_KEPT * own_before).tolist()
+        fallen = (old_scores() < _LEAST_KEPT * own_before).tolist()
         if names := list(compress(description.labels, fallen)):
             logger.warning("The scores of %s fell a lot. Do the negatives hold it?", some(names))
     return equations
 
 
-def _clip_scores(rows: Rows, scores: Tensor) -> Tensor:
-    """Of each clip, for its own class."""
-    is_clip = rows.are(CLIP)
-    return scores[is_clip, rows.labels[is_clip]]
+def _own_scores(rows: Rows, scores: Tensor, kind: str = CLIP) -> Tensor:
+    """Of each row of this kind, for its own class."""
+    return scores[rows.are(kind), rows.labels[rows.are(kind)]]
 
 
 def _like_their_class(rows: Rows, scores: Tensor, names: Sequence[str]) -> Tensor:
