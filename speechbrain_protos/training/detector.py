@@ -45,9 +45,8 @@ _MOST_SECONDS = 2_400  # of the classes' windows
 _MOST_ALIKE = 0.5  # the share of a kind of made negative that may pass for its class
 _MINED = 3.0  # a window that fools the model counts this many times more
 _WEIGHT_OF_A_VIEW = 0.4  # there are several of each clip, and none has other sound around it
-_MISSED = 0.1  # the share of held-out clips that the threshold misses
-_MISSED_WITH_NEGATIVES = 0.06, 0.25  # at least, since they may all be easy ones, and at most
-_MISSED_AMID = 0.4  # and at most this share of the windows, which have other sound in them
+_MISSED = 0.06, 0.1, 0.25  # the least, usual and largest share of held-out clips that are missed
+_MISSED_AMID = 0.4  # negatives don't raise the threshold to miss more of the staged windows
 _HALFWAY = 0.5  # to a prototype; only negatives can raise the threshold past it
 _FALSE_ALARMS_AN_HOUR = 8
 _TAUGHT_CEILING = 0.7  # of the threshold: how low a taught negative is to score
@@ -152,29 +151,33 @@ def fit(
 
 
 def detection_for(rows: Rows, scores: Tensor, judged: Tensor, stage: Stage) -> Detection:
-    """The threshold that few held-out negatives would pass, unless it misses too many sounds.
+    """With the threshold that few held-out negatives would pass, unless it misses too much.
 
     `judged` marks the rows that the encoder was not trained on.
     """
-    own = _own_scores(rows, scores)[judged[rows.are(CLIP)]].numpy()
-    percentiles = np.quantile(own, np.linspace(0, 1, 101)).clip(0.01, 1)
-    missed = _MISSED_WITH_NEGATIVES if stage.negatives else (_MISSED, _MISSED)
-    low, high = np.quantile(percentiles, missed)
-    amid = _own_scores(rows, scores, STAGED)[judged[rows.are(STAGED)]].numpy()
-    low = min(low, _HALFWAY)
-    if stage.negatives and len(amid):
-        high = max(low, min(high, np.quantile(amid, _MISSED_AMID)))
-    best = scores[rows.are(GIVEN)].amax(dim=1).sort(descending=True).values[: _TAIL + 1]
-    rare = 0.0
-    if len(best) > _TAIL:  # the tail is taken to be exponential
-        allowed = _FALSE_ALARMS_AN_HOUR * stage.negative_seconds / 3_600
-        rare = float(best[-1] + (best[:-1] - best[-1]).mean() * math.log(_TAIL / allowed))
+    clips, amid = (_own_scores(rows, scores, k)[judged[rows.are(k)]] for k in (CLIP, STAGED))
+    percentiles = np.quantile(clips.numpy(), np.linspace(0, 1, 101)).clip(0.01, 1)
+    low, usual, high = np.quantile(percentiles, _MISSED)
+    threshold = min(usual, _HALFWAY)
+    rare = _rare_score(scores[rows.are(GIVEN)].amax(dim=1), stage.negative_seconds)
+    if rare > min(low, _HALFWAY):  # negatives that are all easy say nothing about other sounds
+        reach = float(amid.quantile(_MISSED_AMID)) if len(amid) else high
+        threshold = min(rare, max(threshold, min(high, reach)))
     return Detection(
         window_seconds=stage.size / SAMPLE_RATE,
-        threshold=round(float(np.clip(rare, low, high)), 3),
+        threshold=round(float(threshold), 3),
         scores=percentiles.round(4).tolist(),
         negative_seconds=round(stage.negative_seconds, 1),
     )
+
+
+def _rare_score(scores: Tensor, seconds: float) -> float:
+    """The one that `_FALSE_ALARMS_AN_HOUR` windows pass, if the tail is exponential."""
+    if len(scores) <= _TAIL:
+        return 0.0
+    *tail, base = scores.topk(_TAIL + 1).values.tolist()
+    allowed = _FALSE_ALARMS_AN_HOUR * seconds / 3_600
+    return base + (sum(tail) / _TAIL - base) * math.log(_TAIL / allowed)
 
 
 def teach_detector(
