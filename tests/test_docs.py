@@ -120,7 +120,9 @@ def test_the_reference_is_up_to_date():
 def test_imports_are_lazy():
     script = """
 import sys
-import speechbrain_protos.cli
+import contextlib, speechbrain_protos.cli
+with contextlib.suppress(SystemExit):
+    speechbrain_protos.cli.main(["--version"])
 assert "torch" not in sys.modules
 from speechbrain_protos import ClassPrototypes, PrototypeLoss, losses, lvq, relevance
 assert not {"transformers", "parselmouth", "sklearn", "matplotlib"} & set(sys.modules)

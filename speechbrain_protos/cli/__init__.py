@@ -3,42 +3,14 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from speechbrain_protos import __version__
-from speechbrain_protos.cli import (
-    check,
-    compare,
-    copy,
-    demo,
-    detect,
-    embed,
-    evaluate,
-    explain,
-    export,
-    predict,
-    swap,
-    teach,
-    train,
-)
 from speechbrain_protos.cli.console import console
 from speechbrain_protos.cli.overrides import parse_arguments
 from speechbrain_protos.errors import needing_torch
 
-COMMANDS = [
-    demo,
-    train,
-    predict,
-    detect,
-    explain,
-    evaluate,
-    embed,
-    teach,
-    check,
-    compare,
-    swap,
-    export,
-    copy,
-]
+COMMANDS = "demo train predict detect explain evaluate embed teach check compare swap export copy"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -48,14 +20,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in COMMANDS:
-        name, summary = module.__name__.rpartition(".")[2], module.__doc__ or ""
+    words, names = list(sys.argv[1:] if arguments is None else arguments), COMMANDS.split()
+    # Declaring every command's options would take as long as an exported model's answer.
+    for name in words[:1] if {*words[:1]} & {*names} else names:
+        module = import_module(f"{__name__}.{name}")
+        summary = module.__doc__ or ""
         command = commands.add_parser(
             name, help=summary.splitlines()[0], description=summary, allow_abbrev=False
         )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["compare"]:
+        words = module.with_script_as_data(words)
     with console(), needing_torch("This command"):
-        options = parse_arguments(parser, compare.with_script_as_data(words))
+        options = parse_arguments(parser, words)
         options.run(options)

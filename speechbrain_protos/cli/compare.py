@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def with_script_as_data(arguments: list[str]) -> list[str]:
     """Keep a script's arguments from being read as ours. Other command lines stay as they are."""
-    if arguments[:1] != ["compare"] or "--" not in arguments[:-1]:
+    if "--" not in arguments[:-1]:
         return arguments
     ours, (script, *rest) = arguments[1 : (cut := arguments.index("--"))], arguments[cut + 1 :]
     if not rest and not script.endswith(".py"):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.errors import InputError
 
 _PREFIX = "setting:"
@@ -15,6 +14,8 @@ def add_overrides(
     parser: argparse.ArgumentParser, shown: Collection[str], list_the_rest: bool = False
 ) -> None:
     """Accept every setting. --help leads with those in `shown`, and may list the rest by group."""
+    from speechbrain_protos.config.settings import Settings
+
     parser.set_defaults(overrides={})
     advice = "The YAML file sets the defaults, and each name there or in `train --help` is a flag."
     first = parser.add_argument_group("the usual settings", advice)
