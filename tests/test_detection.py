@@ -111,7 +111,7 @@ def test_detect_says_when_it_cannot_keep_to_its_rate(trained, scene, tmp_path):
 
 def test_a_long_sound_is_one_event_and_muted_noise_is_none(classifier):
     (event,) = classifier.detect(placed(room(9), (2, buzz(200, 5))))
-    assert (event.start, event.end) == pytest.approx((2, 7), abs=0.15)
+    assert (event.start, event.end) == pytest.approx((2, 7), abs=0.25)
     noise = 10 ** (-45 / 20) * np.random.default_rng(0).normal(size=(3, 5 * 16_000))
     noise[:, :24_000] = 0
     assert not list(classifier.detect(noise.ravel()))

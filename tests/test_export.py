@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -142,10 +143,12 @@ def test_standard_input_gives_each_event_while_it_is_still_open(folder, recordin
     audio[4:8] = audio[40:44] = b"\xff\xff\xff\x7f"  # as a recorder writes its header
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(light("detect", folder, "-"), cwd=ROOT, **pipes) as process:
-        process.stdin.write(audio[: 44 + 2 * 16_000 * 3])  # the first event ends at 1.5 s
+        (watchdog := threading.Timer(60, process.kill)).start()  # a held event must not hang this
+        process.stdin.write(audio[: 44 + 2 * 16_000 * 6])  # the first event ends at 1.5 s
         process.stdin.flush()
         lines = [process.stdout.readline(), process.stdout.readline()]
-        lines += process.communicate(audio[44 + 2 * 16_000 * 3 :])[0].splitlines()
+        lines += process.communicate(audio[44 + 2 * 16_000 * 6 :])[0].splitlines()
+        watchdog.cancel()
     assert [line.split(b",")[3].decode() for line in lines[1:]] == expected
 
 

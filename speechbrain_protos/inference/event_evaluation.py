@@ -67,13 +67,13 @@ def evaluate_events(
     curve = [
         {"threshold": t} | scores(row.sum(axis=0)) for t, row in zip(tried, counts, strict=True)
     ]
-    # Merging can make a lower threshold look better by chance, so all higher ones must hold too.
-    over = [n for n, point in enumerate(curve) if point["false_alarms_an_hour"] > rate]
-    holding = curve[over[-1] + 1 :] if over else curve
+    allowed = [point for point in curve if point["false_alarms_an_hour"] <= rate]
+    most = max((point["recall"] or 0 for point in allowed), default=0)
+    best = [point for point in allowed if (point["recall"] or 0) == most]
     results = {
         "events": curve[at := tried.index(own)] | {"hours": hours, "recordings": len(recordings)},
         "classes": dict(zip(labels, map(scores, counts[at]), strict=True)),
-        "for_rate": {"asked": rate} | (holding[0] if holding else {"threshold": None}),
+        "for_rate": {"asked": rate} | (best[len(best) // 2] if best else {"threshold": None}),
         "curve": curve,
         "other_labels": others,
     }

@@ -40,7 +40,7 @@ It knows: {labels}.
 PACKAGE is speechbrain-protos: its wheel, its checkout or its git URL. In this folder, run:
 
 ```sh
-pip install --no-deps PACKAGE && pip install -r requirements.txt
+pip install -r requirements.txt && pip install --no-deps PACKAGE
 python -m speechbrain_protos predict . clip.wav --reject
 python -m speechbrain_protos detect . recording.wav
 arecord -r 16000 -f S16_LE | python -m speechbrain_protos detect . -
@@ -96,7 +96,7 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
         model.metadata_props.add(key="labels", value=json.dumps(description.labels))
         model.metadata_props.add(key="sample_rate", value=str(SAMPLE_RATE))
         tracing.save(model, partial)
-        tracing.check(partial, network, probabilities, (probe_signal(*size) for size in _TRIED))
+        tracing.check(partial, network, probabilities, (probe_signal(*s) for s in _TRIED), 1e-3)
 
 
 def _hear_graph(network: Network, path: Path, int8: bool, least: int, most: int) -> Graph:

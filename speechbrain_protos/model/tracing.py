@@ -21,7 +21,6 @@ from speechbrain_protos.runtime.exported import session
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_TOLERANCE = 1e-3  # of an output's largest value, or of 1
 _INT8_BLOCK = 128
 
 Call = Callable[[Network, Tensor], tuple[Tensor, ...]]
@@ -85,15 +84,21 @@ def trace(
     return program.model_proto
 
 
-def check(path: Path, network: Network, call: Call, batches: Iterable[Tensor]) -> None:
-    """Fail unless the graph gives what `call` does. Try other shapes than the traced one."""
+def check(
+    path: Path, network: Network, call: Call, batches: Iterable[Tensor], tolerance: float = 1e-2
+) -> None:
+    """Fail unless the graph gives what `call` does. Try other shapes than the traced one.
+
+    `tolerance` is a share of an output's largest value, or of 1. Rounding shows most on a signal
+    that is unlike the training clips, while a wrong graph is off by far more.
+    """
     graph = session(path)
     for batch in batches:
         outputs = graph.run(None, {graph.get_inputs()[0].name: batch.numpy()})
         expected = call(network, batch)
         for output, ours, theirs in zip(graph.get_outputs(), outputs, expected, strict=True):
             gap = np.abs(ours - theirs.numpy()).max(initial=0)
-            if not gap <= _TOLERANCE * np.abs(ours).max(initial=1):
+            if not gap <= tolerance * np.abs(ours).max(initial=1):
                 raise ValueError(f"its {output.name} would be off by {gap:.2g}")
 
 

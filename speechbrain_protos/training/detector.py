@@ -158,11 +158,11 @@ def detection_for(rows: Rows, scores: Tensor, judged: Tensor, stage: Stage) -> D
     clips, amid = (_own_scores(rows, scores, k)[judged[rows.are(k)]] for k in (CLIP, STAGED))
     percentiles = np.quantile(clips.numpy(), np.linspace(0, 1, 101)).clip(0.01, 1)
     low, usual, high = np.quantile(percentiles, _MISSED)
-    threshold = min(usual, _HALFWAY)
+    low, threshold = min(low, _HALFWAY), min(usual, _HALFWAY)
     rare = _rare_score(scores[rows.are(GIVEN)].amax(dim=1), stage.negative_seconds)
-    if rare > min(low, _HALFWAY):  # negatives that are all easy say nothing about other sounds
+    if rare > low:  # negatives that are all easy say nothing about other sounds
         reach = float(amid.quantile(_MISSED_AMID)) if len(amid) else high
-        threshold = min(rare, max(threshold, min(high, reach)))
+        threshold = min(rare, max(low, min(high, reach)))
     return Detection(
         window_seconds=stage.size / SAMPLE_RATE,
         threshold=round(float(threshold), 3),
