@@ -42,7 +42,8 @@ def test_negatives_end_the_false_alarms_and_are_no_class(manifest, trained, tmp_
     write_audio(tmp_path / "lures/long.flac", lures(40))
     options = ("--negatives", tmp_path / "lures", "--objective", objective, *TINY, *VIEWS)
     command = ("train", manifest, "--output_folder", tmp_path / "run", *options)
-    run_cli(*command).succeeds()
+    assert "no effect: negatives" not in (said := run_cli(*command).succeeds().err)
+    assert "negatives," not in said and "Negatives: 0.7 min" in said
     classifier = Classifier(tmp_path / "run/model")
     assert sorted(classifier.labels) == sorted(PITCHES)
     assert not list(classifier.detect(lures(seed=9)))

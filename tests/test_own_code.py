@@ -106,7 +106,9 @@ def test_a_new_objective_with_its_own_head_is_a_class_and_a_row(trained, monkeyp
         def forward(self, embeddings):
             return -torch.cdist(embeddings, self.centres, p=1) / self.temperature
 
-    row = objectives.Objective(lambda shape, settings: CrossEntropyLoss(), (), {"head": "manhattan"})
+    row = objectives.Objective(
+        lambda shape, settings: CrossEntropyLoss(), (), {"head": "manhattan"}
+    )
     monkeypatch.setitem(objectives.OBJECTIVES, "manhattan", row)
     run = trained("--objective", "manhattan")
     assert weights(run)["head.centres"].any()

@@ -49,7 +49,8 @@ def overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
     """Each cause, with the settings that it leaves without effect."""
     plan, cause = Plan(settings), f"the objective {settings.objective}"
     if plan.closed_form:
-        yield cause, (_TRAINING | {"hidden_dim", "dropout"}) - {"views", "backgrounds", "balance"}
+        kept = {"views", "backgrounds", "negatives", "balance"}
+        yield cause, (_TRAINING | {"hidden_dim", "dropout"}) - kept
     if not plan.has_encoder:
         yield (
             "free_dim 0",
@@ -61,7 +62,8 @@ def overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
         cause = "your own loss"
     elif "codebook" in plan.objective.reads:
         yield "your own prototypes", {"codebook", "scale"} - plan.reads
-    yield cause, _PLANNED - plan.reads
+    of_detector = {"keep_sums"} if settings.views or settings.negatives else set()
+    yield cause, _PLANNED - plan.reads - of_detector
     if settings.encoder != "ast":
         yield "an encoder other than ast", {"centre_crop", "mask_before_norm"}
     if not settings.mixup:
