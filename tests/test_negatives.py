@@ -44,6 +44,7 @@ def test_negatives_end_the_false_alarms_and_are_no_class(manifest, trained, tmp_
     command = ("train", manifest, "--output_folder", tmp_path / "run", *options)
     assert "no effect: negatives" not in (said := run_cli(*command).succeeds().err)
     assert "negatives," not in said and "Negatives: 0.7 min" in said
+    assert not any("lures" in path.read_text() for path in (tmp_path / "run/recipe").iterdir())
     classifier = Classifier(tmp_path / "run/model")
     assert sorted(classifier.labels) == sorted(PITCHES)
     assert not list(classifier.detect(lures(seed=9)))

@@ -5,6 +5,7 @@ It needs no download.
 
 import argparse
 import csv
+import os
 import shlex
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from speechbrain_protos.files import read_json, write_csv
 _SETTINGS = {"output_folder": "results/demo", "encoder": "ecapa", "number_of_epochs": "12"}
 _RECIPE = RECIPES / "PlainSpeechBrain"
 _SMALL = "--weight 0 --n_classes 4 --channels 32 --batch_size 16 --lr 0.003"
+_ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 _PITCHES = 1.0, 1.3, 1.6, 1.9  # only the first and the last are trained on
 
 
@@ -28,8 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    import torch
+
     from speechbrain_protos.corpora.synthetic import MANNERS, synthesise_corpus
 
+    torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # one core is for the recipe
     options.overrides = _SETTINGS | options.overrides
     folder = Path(options.overrides["output_folder"])
     print("The data is synthetic babble, by 16 voices in four manners:")
@@ -106,7 +111,7 @@ def _show_export(folder: Path) -> None:
 def _command(*words: object) -> str:
     """Run one of ours in a new process, and return what it prints."""
     command = [sys.executable, "-m", "speechbrain_protos", *map(str, words)]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | _ONE_THREAD)
     if done.returncode:
         raise InputError(f"{shlex.join(command)} failed:\n{done.stderr[-2_000:]}")
     return done.stdout

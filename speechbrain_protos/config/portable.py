@@ -15,7 +15,7 @@ from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 PLACEHOLDER = "!PLACEHOLDER"
 MACHINE = {"cache_folder", "device", "distributed_backend", "noprogressbar", "test_only"}
 _FOLDERS = ("data_folder", "output_folder")
-_MAY_BE_PATHS = ("data_root", "backgrounds", "encoder_source", "init_from", "codebook")
+_MAY_BE_PATHS = ("data_root", "backgrounds", "negatives", "encoder_source", "init_from", "codebook")
 
 
 def portable(hparams: Hparams) -> nodes.Nodes:
