@@ -17,7 +17,7 @@ from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.files import read_json, write_csv
-from speechbrain_protos.inference import evaluation
+from speechbrain_protos.inference import robustness
 from speechbrain_protos.model.folder import load_model
 from speechbrain_protos.training.closed_form import by_ridge
 from speechbrain_protos.training.fit import by_epochs, fit_and_publish
@@ -34,7 +34,7 @@ def manifest(lines: list[dict[str, str]]) -> Path:
 
 def teaching() -> None:
     """In each fold another two classes are taught to a model of the other eight."""
-    evaluation._MOST_CHANGED = 1, 5  # the reports are not read
+    robustness.MAX_CLIPS = 1  # the reports are not read
     for corpus in ("esc10", "commands10"):
         lines, figures = rows(data(f"{corpus}.csv")), []
         names = sorted({row["label"] for row in lines})

@@ -11,7 +11,7 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 from speechbrain.utils.importutils import DeprecatedModuleRedirect
 
-from speechbrain_protos.inference import evaluation
+from speechbrain_protos.inference import robustness
 
 BASE = """\
 tiny: True
@@ -22,7 +22,7 @@ number_of_epochs: 3
 noprogressbar: True
 num_workers: 0
 """
-SAVEFIG, MOST_CHANGED = Figure.savefig, evaluation._MOST_CHANGED
+SAVEFIG, MAX_CLIPS = Figure.savefig, robustness.MAX_CLIPS
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("quick")
@@ -52,7 +52,7 @@ def quick_reports():
     """
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Figure, "savefig", lambda *arguments, **options: None)
-        patch.setattr(evaluation, "_MOST_CHANGED", (1, 150))
+        patch.setattr(robustness, "MAX_CLIPS", 1)
         yield
 
 
@@ -60,7 +60,7 @@ def quick_reports():
 def real_reports(quick_reports):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Figure, "savefig", SAVEFIG)
-        patch.setattr(evaluation, "_MOST_CHANGED", MOST_CHANGED)
+        patch.setattr(robustness, "MAX_CLIPS", MAX_CLIPS)
         yield
 
 

@@ -4,6 +4,7 @@ A fixture holds the real text files, and the names and shapes of the tensors. La
 seeded from their names, as they were when the release gave its answers; `values` holds the rest.
 """
 
+import copy
 import json
 import zlib
 
@@ -28,7 +29,7 @@ def seeded_tensor(name, shape):
 
 def tensors_of(fixture):
     tensors = {name: seeded_tensor(name, shape) for name, shape in fixture["tensors"].items()}
-    return tensors | {name: torch.tensor(own) for name, own in fixture.get("values", {}).items()}
+    return tensors | {name: torch.tensor(rows) for name, rows in fixture.get("values", {}).items()}
 
 
 def write_model(folder, fixture):
@@ -39,10 +40,47 @@ def write_model(folder, fixture):
         torch.save({k: torch.tensor(v) for k, v in fixture["sums"].items()}, folder / "sums.ckpt")
         digest = {"sums_sha256": file_digest(folder / "sums.ckpt")}
         description["ridge"] = description["ridge"] | digest
+    if "detector_sums" in fixture:
+        halves = {k: torch.tensor(v).half() for k, v in fixture["detector_sums"].items()}
+        torch.save(halves, folder / "detector_sums.ckpt")
+        description["equations_sha256"] = file_digest(folder / "detector_sums.ckpt")
     for name in ("model.json", "description.ckpt"):
         (folder / name).write_text(json.dumps(description))
     (folder / "hyperparams.yaml").write_text(fixture["hyperparams.yaml"])
     return folder
+
+
+def write_export(folder, fixture, model_fixture):
+    """The graphs are stored as protobuf's JSON. Their large weights come from the model's."""
+    import onnx
+    from google.protobuf.json_format import ParseDict
+
+    folder.mkdir()
+    weights, spec = tensors_of(model_fixture), copy.deepcopy(fixture["export.json"])
+    for graph in [*spec["hear"], spec["decide"]]:
+        content = fixture[graph["file"]]
+        model = ParseDict(content["model"], onnx.ModelProto())
+        for name, source in content["initializers"].items():
+            if "weight" in source:
+                values = weights[source["weight"]].numpy()
+                values = values.T if source["transposed"] else values
+            elif "fourier" in source:
+                values = fourier_filters(source["fourier"])
+            else:
+                values = np.zeros(source["shape"], np.float32)
+                values.flat[source["indices"]] = source["values"]
+            model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+        onnx.save(model, folder / graph["file"])
+        graph["sha256"] = file_digest(folder / graph["file"])
+    (folder / "export.json").write_text(json.dumps(spec))
+    return folder
+
+
+def fourier_filters(size):
+    """The Hann-windowed cosine and sine of each frequency, as a convolution's weights."""
+    angles = 2 * np.pi * np.outer(np.arange(size // 2 + 1), np.arange(size)) / size
+    waves = np.stack([np.cos(angles), -np.sin(angles)], axis=1) * np.hanning(size + 1)[:-1]
+    return waves.reshape(-1, 1, size).astype(np.float32)
 
 
 def write_run(folder, fixture):

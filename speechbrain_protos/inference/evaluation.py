@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +17,9 @@ from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.trials import Trial, clips_named, read_trials
 from speechbrain_protos.data.dataset import Data, data_settings
-from speechbrain_protos.data.perturbations import TEST_PERTURBATIONS
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.factors.layout import targets_of
+from speechbrain_protos.inference.robustness import robustness
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.runtime.factors import encode
 from speechbrain_protos.runtime.predictor import UNKNOWN, Prediction, Predictor
@@ -28,8 +28,6 @@ from speechbrain_protos.scoring.readout import named_part
 from speechbrain_protos.scoring.scored import Scored
 
 logger = logging.getLogger(__name__)
-
-_MOST_CHANGED = 100, 150  # clips, and seconds of them
 
 
 class Evaluation(NamedTuple):
@@ -98,26 +96,6 @@ def evaluate(
     return Evaluation(results, known, everything, refused)
 
 
-def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
-    """The accuracy on a small sample of the clips, under each of `TEST_PERTURBATIONS`."""
-    shuffled = [clips[index] for index in np.random.default_rng(0).permutation(len(clips))]
-    fit = np.searchsorted(np.cumsum([clip.seconds for clip in shuffled]), _MOST_CHANGED[1], "right")
-    sample = shuffled[: max(1, min(int(fit), _MOST_CHANGED[0]))]
-    wavs = [clip.load() for clip in sample]
-    draw = np.random.default_rng(0)
-    changed = (
-        Samples(change(wav, draw), SAMPLE_RATE)
-        for change in TEST_PERTURBATIONS.values()
-        for wav in wavs
-    )
-    answers = _predictions(
-        predictor, changed, len(TEST_PERTURBATIONS) * len(wavs), "Testing changed clips"
-    )
-    guesses = np.reshape([answer.likeliest for answer in answers], (len(TEST_PERTURBATIONS), -1))
-    accuracy = (guesses == [clip.label for clip in sample]).mean(axis=1).tolist()
-    return {"count": len(sample), "accuracy": dict(zip(TEST_PERTURBATIONS, accuracy, strict=True))}
-
-
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:
     """By the cosine between embeddings. Each file is embedded once."""
     trials, root = read_trials(path), root or path.parent
@@ -167,10 +145,10 @@ def _source(clip: Clip) -> Source:
 
 
 def _predictions(
-    predictor: Predictor, recordings: Iterator[Source], count: int, doing: str = "Predicting"
+    predictor: Predictor, recordings: Iterator[Source], count: int
 ) -> Iterator[Prediction]:
     answers = predictor.predict_all(recordings)
-    for answer in tqdm(answers, doing, count, unit="clip", disable=None, leave=False):
+    for answer in tqdm(answers, "Predicting", count, unit="clip", disable=None, leave=False):
         if isinstance(answer, InputError):
             raise answer
         yield answer

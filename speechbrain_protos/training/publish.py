@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from speechbrain_protos.inference.evaluation import robustness
+from speechbrain_protos.inference.robustness import robustness
 from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.description import Description, RidgeSpec
 from speechbrain_protos.model.folder import Model, save_model

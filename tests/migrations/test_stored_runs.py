@@ -1,4 +1,4 @@
-"""What a release stored still opens: models give their answers, and runs resume.
+"""The runs and swaps that a release stored still resume.
 
 Never edit a fixture: a change that fails here needs a migration.
 """
@@ -7,20 +7,15 @@ import json
 import runpy
 import sys
 
-import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import ROOT, buzz, read_csv, results, run_cli
-from speechbrain.inference import EncoderClassifier
-from stored import answers_of, stored, write_model, write_recordings, write_run
+from helpers import ROOT, read_csv, results, run_cli
+from stored import stored, write_run
 
-from speechbrain_protos import Classifier
 from speechbrain_protos.corpora.manifest import Clip, as_first_release
 from speechbrain_protos.files import write_csv
 
-FIXTURES = sorted(ROOT.glob("tests/formats/model-1-*.json"))
-CLIP = buzz(170, 0.8).astype(np.float32)
 # transformers 4 draws other weights for a random Whisper than the stored runs had.
 TOLERANCES = {
     "ecapa": 2e-3,
@@ -29,56 +24,16 @@ TOLERANCES = {
 }
 
 
-@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
-def test_a_stored_model_gives_its_answers(path, tmp_path):
-    fixture = json.loads(path.read_text())
-    write_model(tmp_path, fixture)
-    prediction = Classifier(tmp_path, device="cpu").predict(CLIP)
-    np.testing.assert_allclose(prediction.embedding, fixture["embedding"], atol=1e-3, rtol=1e-3)
-    assert prediction.probabilities == pytest.approx(fixture["probabilities"], abs=1e-3)
-    scores = EncoderClassifier.from_hparams(source=str(tmp_path)).classify_batch(
-        torch.tensor(CLIP)
-    )[0]
-    assert scores[0].exp().tolist() == pytest.approx(
-        list(fixture["probabilities"].values()), abs=1e-3
-    )
-
-
-@pytest.fixture(scope="module")
-def recordings(tmp_path_factory):
-    return write_recordings(tmp_path_factory.mktemp("recordings"))
-
-
-def assert_same_answers(found, expected):
-    np.testing.assert_allclose(found["embed"], expected["embed"], atol=2e-3)
-    for command in ("predict", "reject", "detect"):
-        assert found[command] == [pytest.approx(row, abs=2e-3) for row in expected[command]]
-
-
-@pytest.mark.parametrize("name", ["default", "ridge", "taught", "named"])
-def test_a_stored_model_predicts_rejects_detects_and_embeds_as_it_did(name, recordings, tmp_path):
-    model = write_model(tmp_path / "model", fixture := stored(f"model-2-{name}"))
-    assert_same_answers(answers_of(model, recordings), fixture["answers"])
-
-
-def test_a_stored_model_is_taught_as_it_was(recordings, tmp_path):
-    model, new = write_model(tmp_path / "old", fixture := stored("model-2-ridge")), tmp_path / "new"
-    lesson = run_cli("teach", model, recordings / "lesson", "--output_folder", new).succeeds().out
-    assert lesson.splitlines()[0] == fixture["lesson"]
-    assert_same_answers(answers_of(new, recordings), stored("model-2-taught")["answers"])
-
-
-@pytest.mark.parametrize("name", ["ecapa", "whisper", "named"])
-def test_a_run_of_the_second_release_resumes_to_the_same_figures(name, manifest, tmp_path):
-    write_run(tmp_path, fixture := stored(f"run-2-{name}"))
+@pytest.mark.parametrize("name", ["2-ecapa", "2-whisper", "2-named", "3-ecapa", "3-whisper"])
+def test_a_stored_run_resumes_to_the_same_figures(name, manifest, tmp_path):
+    write_run(tmp_path, fixture := stored(f"run-{name}"))
+    tolerance = TOLERANCES[name.partition("-")[2]]
     run = run_cli("train", manifest, "--output_folder", tmp_path, *fixture["arguments"])
     assert "Resuming after 1 epochs and 2 batches" in run.succeeds().err
     assert fixture["data"].items() <= results(tmp_path)["data"].items()
     for found, expected in zip(results(tmp_path)["history"], fixture["history"], strict=True):
-        assert found["train"] == pytest.approx(expected["train"], rel=TOLERANCES[name])
-        assert found["valid"]["loss"] == pytest.approx(
-            expected["valid"]["loss"], rel=TOLERANCES[name]
-        )
+        assert found["train"] == pytest.approx(expected["train"], rel=tolerance)
+        assert found["valid"]["loss"] == pytest.approx(expected["valid"]["loss"], rel=tolerance)
 
 
 def dropout_of_the_first_release(self, values):
@@ -119,7 +74,7 @@ def test_a_stored_run_goes_on_without_the_columns_that_it_never_read(manifest, t
     assert as_first_release(clip).group is None
 
 
-@pytest.mark.parametrize("name", ["1", "2-default", "2-center", "2-joint"])
+@pytest.mark.parametrize("name", ["1", "2-default", "2-center", "2-joint", "3-default", "3-center"])
 def test_a_stored_swap_resumes_with_its_prototypes(name, tmp_path, monkeypatch):
     fixture, recipe = stored(f"swap-{name}"), ROOT / "tests/stock_recipe"
     command = [recipe / "train.py", recipe / "hparams.yaml", "--output_folder", tmp_path]
