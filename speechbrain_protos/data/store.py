@@ -2,33 +2,33 @@
 
 A shard is a sequence of NumPy's `.npy` records, with an index of their places and checksums. Each
 writer appends to a shard of its own, so nothing rests on locks, which many clusters don't honour.
+Shards are read with plain reads and never held open, so any file system and any number will do.
 """
 
 import hashlib
 import io
-import mmap
 import os
 import shutil
 import struct
 import threading
 import time
 import uuid
-import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
+from speechbrain_protos.data import cache_folder
 from speechbrain_protos.files import digest, writing
 
 CACHE_FORMAT = 3
 _SHARD_BYTES = 2 << 30
 _PLACE = struct.Struct("<QQI")  # a record's offset, size and checksum
 _INDEX_ROW = struct.Struct(f"16s{_PLACE.size}s")  # its name and place
-_NOWHERE = bytes(_PLACE.size)
+_MARK_EVERY = 600  # seconds between two notes that a shard is still in use
 
 
 def name_of(key: object) -> bytes:
@@ -48,14 +48,17 @@ class Store:
     def __init__(self, folder: Path, kind: object):
         self.folder = folder / digest(CACHE_FORMAT, kind)
         self._shards: dict[str, _Shard] = {}
-        self._own: dict[tuple[int, int], Path] = {}  # by process and thread
+        self._being_written: dict[tuple[int, int], Path] = {}  # by process and thread
+        cache_folder.make_private(folder)
 
     def __getstate__(self) -> dict[str, object]:
-        return {"folder": self.folder, "_shards": {}, "_own": {}}
+        return {"folder": self.folder, "_shards": {}, "_being_written": {}}
 
     def get(self, key: object) -> np.ndarray | None:
         """None if the entry is missing or damaged."""
-        if (values := self._read(name := name_of(key))) is None:
+        name = name_of(key)
+        values = self._read(name)
+        if values is None:
             self._refresh()
             values = self._read(name)
         return values
@@ -63,10 +66,19 @@ class Store:
     def sizes(self, keys: Iterable[object]) -> list[int]:
         """Each entry's bytes, or 0 if it is missing. It reads only indexes, so sees no damage."""
         self._refresh()
-        places: dict[bytes, bytes] = {}
+        names = list(map(name_of, keys))
+        sizes = dict.fromkeys(names, 0)
         for shard in self._shards.values():
-            places |= shard.places
-        return [_PLACE.unpack(places.get(name_of(key), _NOWHERE))[1] for key in keys]
+            for name in shard.places.keys() & sizes.keys():
+                sizes[name] = _PLACE.unpack(shard.places[name])[1]
+                shard.mark_used()
+        return [sizes[name] for name in names]
+
+    def mark_used(self) -> None:
+        """Keep every entry from being dropped as unused."""
+        self._refresh()
+        for shard in self._shards.values():
+            shard.mark_used()
 
     def free_bytes(self) -> int:
         existing = next(folder for folder in self.folder.absolute().parents if folder.exists())
@@ -84,25 +96,32 @@ class Store:
     def put_all(self, entries: Iterable[tuple[object, np.ndarray]]) -> None:
         """An entry counts once the index has it, so a kill leaves none half written."""
         writer = os.getpid(), threading.get_ident()
-        name = f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}.npy"
-        path = self._own.pop(writer, self.folder / name)  # after a failure, start another
+        path = self._being_written.pop(writer, None)  # after a failure, start another
         records, rows = io.BytesIO(), []
         for key, values in entries:
-            first = records.tell()
+            name, first = name_of(key), records.tell()
             np.lib.format.write_array(records, np.require(values, requirements="C"), (1, 0), False)
-            checksum = zlib.crc32(records.getbuffer()[first:], zlib.crc32(own := name_of(key)))
-            rows.append((own, first, records.tell() - first, checksum))
+            checksum = zlib.crc32(records.getbuffer()[first:], zlib.crc32(name))
+            rows.append((name, first, records.tell() - first, checksum))
         with writing(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
+            if path is None or not path.exists():
+                path = self._new_shard()
             end = _append(path, records.getbuffer())
-            index = (own + _PLACE.pack(end + first, *rest) for own, first, *rest in rows)
+            index = (name + _PLACE.pack(end + first, *rest) for name, first, *rest in rows)
             _append(path.with_suffix(".index"), b"".join(index))
         if end + records.tell() < _SHARD_BYTES:
-            self._own[writer] = path
+            self._being_written[writer] = path
+
+    def _new_shard(self) -> Path:
+        cache_folder.drop_least_recently_used(self.folder.parent)
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        cache_folder.make_private(self.folder.parent)
+        return self.folder / f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}.npy"
 
     def _read(self, name: bytes) -> np.ndarray | None:
         for shard in self._shards.values():
-            if name in shard.places and (values := shard.read(name)) is not None:
+            values = shard.read(name) if name in shard.places else None
+            if values is not None:
                 return values
         return None
 
@@ -121,32 +140,36 @@ class _Shard:
     def __init__(self, index: Path):
         self.places: dict[bytes, bytes] = {}
         self._index, self._index_read = index, 0
+        self._records, self._marked = str(index.with_suffix(".npy")), 0.0
 
-    @cached_property
-    def _descriptor(self) -> int:
-        file = self._index.with_suffix(".npy").open("rb", buffering=0)
-        weakref.finalize(self, file.close)
-        return file.fileno()
+    def mark_used(self) -> None:
+        """The index's time says when the shard was last used, since many disks record no reads."""
+        if time.time() - self._marked > _MARK_EVERY:
+            self._marked = time.time()
+            with suppress(OSError):
+                os.utime(self._index)
 
     def refresh(self) -> None:
+        first = self._index_read
         with self._index.open("rb") as file:
-            file.seek(first := self._index_read)
+            file.seek(first)
             rows = file.read()
         whole = len(rows) - len(rows) % _INDEX_ROW.size
         self.places.update(_INDEX_ROW.iter_unpack(rows[:whole]))
         self._index_read = first + whole
 
     def read(self, name: bytes) -> np.ndarray | None:
-        """Only this record is mapped, or all that was ever read would count as a rank's memory."""
+        """None if the record is gone or damaged."""
         offset, size, checksum = _PLACE.unpack(self.places[name])
-        skip = offset % mmap.ALLOCATIONGRANULARITY
         try:
-            with mmap.mmap(
-                self._descriptor, skip + size, offset=offset - skip, access=mmap.ACCESS_READ
-            ) as mapped:
-                record = mapped[skip:]
-        except (OSError, ValueError, OverflowError):  # the shard is gone, or ends before it
+            with open(self._records, "rb") as file:
+                if offset + size > os.fstat(file.fileno()).st_size:
+                    return None
+                file.seek(offset)
+                record = file.read(size)
+        except OSError:  # also a stale handle, when another node has dropped the shard
             return None
+        self.mark_used()
         if not record or zlib.crc32(record, zlib.crc32(name)) != checksum:
             return None
         start = 10 + int.from_bytes(record[8:10], "little")
@@ -164,7 +187,7 @@ def _append(path: Path, content: bytes | memoryview) -> int:
     """Add all of `content` to a file or none of it, and return where it starts."""
     end = path.stat().st_size if path.exists() else 0
     try:
-        with path.open("ab") as file:
+        with open(path, "ab", opener=partial(os.open, mode=0o600)) as file:
             file.write(content)
     except OSError:
         with suppress(FileNotFoundError):
