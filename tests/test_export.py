@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import PITCHES, ROOT, buzz, run_cli, write_audio, write_corpus
 from stored import write_recordings
 
 from speechbrain_protos import Classifier
+from speechbrain_protos.model import tracing
 
 VIEWS = ("--views", 3)
 # Without the light environment, this one stands in, with all else out of reach.
@@ -173,3 +175,37 @@ def test_export_replaces_nothing_but_an_export(model, folder, tmp_path):
     run_cli("export", model, "--output_folder", model).fails("holds other files")
     run_cli("export", folder, "--output_folder", tmp_path / "again").fails("is an exported folder")
     run_cli("explain", folder, tmp_path / "class0").fails("cannot explain")
+
+
+@pytest.mark.parametrize("labels", [["a", "b"], ["a", "b", "c", "d"], ["a", "a", "b"]])
+def test_other_labels_than_the_graphs_are_damage(folder, recordings, tmp_path, labels):
+    path = shutil.copytree(folder, tmp_path / "copy") / "export.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"labels": labels}))
+    run_cli("predict", path.parent, recordings / "clips").fails("damaged", "3 different labels")
+
+
+def test_large_weights_go_into_a_file_of_their_own(model, recordings, tmp_path, monkeypatch):
+    monkeypatch.setattr(tracing, "_LARGEST_INLINE", 50_000)
+    run_cli("export", model, "--output_folder", tmp_path / "out").succeeds()
+    assert_same_answers(model, tmp_path / "out", recordings)
+    (tmp_path / "out/hear.onnx.data").write_bytes(b"")
+    run_cli("predict", tmp_path / "out", recordings / "clips").fails("damaged", "hear.onnx.data")
+
+
+def test_an_older_torch_is_named(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.8.0"))
+    run_cli("export", model, "--output_folder", tmp_path / "out").fails("needs torch 2.9")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="it takes Linux")
+def test_it_keeps_to_the_cores_that_it_was_given(folder):
+    script = f"""
+import os, pathlib
+os.environ.pop("OMP_NUM_THREADS")
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+from speechbrain_protos.runtime.exported import session
+graph = session(pathlib.Path({str(folder / "hear.onnx")!r}))
+cores = set().union(*(os.sched_getaffinity(int(n)) for n in os.listdir("/proc/self/task")))
+print(len(cores), graph.get_session_options().intra_op_num_threads)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).split() == [b"1"] * 2

@@ -1,10 +1,13 @@
 """ECAPA-TDNN (Desplanques, Thienpondt and Demuynck, 2020), from SpeechBrain."""
 
+import inspect
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+import yaml
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from speechbrain.lobes.features import Fbank
 from speechbrain.lobes.models.ECAPA_TDNN import ECAPA_TDNN
 from torch import Tensor
@@ -20,7 +23,8 @@ from speechbrain_protos.encoders.kaldi import (
 from speechbrain_protos.encoders.weights import loading
 from speechbrain_protos.errors import InputError
 
-_WEIGHTS = "embedding_model.ckpt"
+_WEIGHTS, _HPARAMS = "embedding_model.ckpt", "hyperparams.yaml"
+_HARMLESS = ("n_mels", "left_frames", "right_frames")  # the weights give one; the others are unused
 _ADVICE = (
     f"ECAPA takes a Hub name or a folder with SpeechBrain's {_WEIGHTS}, such as "
     "speechbrain/spkrec-ecapa-voxceleb."
@@ -76,6 +80,7 @@ class ECAPAEncoder(Encoder):
             state = torch.load(weights_file(str(source)), map_location="cpu", weights_only=True)
             if "blocks.0.conv.conv.weight" not in state:
                 raise ValueError("these are not the weights of an ECAPA_TDNN")
+            _check_front_end(str(source))
             self._build(state["blocks.0.conv.conv.weight"].shape[1], False, _config_of(state))
             self.model.load_state_dict(state)
 
@@ -109,6 +114,29 @@ def weights_file(source: str) -> Path:
     if path.is_dir():
         return path / _WEIGHTS
     return path if path.exists() else Path(hf_hub_download(source, _WEIGHTS))
+
+
+def _check_front_end(source: str) -> None:
+    """Refuse weights whose YAML file computes other features than `Fbank`'s defaults."""
+    path = weights_file(source).with_name(_HPARAMS)
+    if not Path(source).exists():
+        try:
+            path = Path(hf_hub_download(source, _HPARAMS))
+        except EntryNotFoundError:
+            return
+    if not path.is_file():
+        return
+    # Only its nodes are read, since loading it would run code.
+    hparams = {key.value: node for key, node in yaml.compose(path.read_text("utf-8")).value}
+    front_end = hparams.get("compute_features")
+    if front_end is None or not front_end.tag.endswith("speechbrain.lobes.features.Fbank"):
+        raise ValueError(f"its {_HPARAMS} has another front end than SpeechBrain's Fbank")
+    defaults = inspect.signature(Fbank).parameters
+    for key, node in front_end.value:
+        value = hparams.get(str(node.value).strip("<>"), node).value  # it may be a !ref
+        default = defaults[key.value].default if key.value in defaults else None
+        if key.value not in _HARMLESS and yaml.safe_load(str(value)) != default:
+            raise ValueError(f"its front end has {key.value}: {value}, and ours has {default}")
 
 
 def _config_of(state: dict[str, Tensor]) -> dict[str, Any]:

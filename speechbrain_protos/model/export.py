@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import tempfile
 from bisect import bisect_right
 from pathlib import Path
 
@@ -12,23 +13,24 @@ from torch import Tensor
 from speechbrain_protos import runtime
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.files import (
-    atomic_file,
     atomic_folder,
     file_digest,
     markdown_text,
     write_json,
     write_text,
+    writing,
 )
 from speechbrain_protos.model import tracing
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.tracing import probe_signal
 from speechbrain_protos.runtime.backend import Decided, Heard
-from speechbrain_protos.runtime.exported import DECIDE, SPEC, ExportSpec, Graph
+from speechbrain_protos.runtime.exported import DECIDE, SPEC, ExportSpec, Graph, data_file
 from speechbrain_protos.runtime.spec import ModelSpec
 
 _HEAR = "hear.onnx", "hear_long.onnx"
 FILES = {*_HEAR, DECIDE, SPEC, "requirements.txt", "README.md"}
+FILES |= {data_file(Path(name)).name for name in _HEAR}
 _LONGEST_SECONDS = 30  # in a bare file
 _TRIED = [(1, 7_001), (3, 16_000), (2, 100_003)]  # clips, and their samples
 _REQUIREMENTS = Path(runtime.__file__).with_name("requirements.txt")
@@ -43,7 +45,7 @@ PACKAGE is speechbrain-protos: its wheel, its checkout or its git URL. In this f
 pip install -r requirements.txt && pip install --no-deps PACKAGE
 python -m speechbrain_protos predict . clip.wav --reject
 python -m speechbrain_protos detect . recording.wav
-arecord -r 16000 -f S16_LE | python -m speechbrain_protos detect . -
+ffmpeg -loglevel error -f alsa -i default -f wav - | python -m speechbrain_protos detect . -
 ```
 
 In Python, `speechbrain_protos.Classifier(FOLDER).predict("clip.wav")` gives the same answer.
@@ -79,7 +81,8 @@ def export_folder(network: Network, description: Description, folder: Path, int8
         )
         write_json(partial / SPEC, spec.model_dump())
         shutil.copyfile(_REQUIREMENTS, partial / _REQUIREMENTS.name)
-        labels, how = ", ".join(map(markdown_text, spec.labels)), ", with 8-bit weights" * int8
+        labels = ", ".join(map(markdown_text, spec.labels))
+        how = ", with 8-bit weights" if int8 else ""
         text = _README.format(labels=labels, spec=SPEC, written_by=spec.written_by, int8=how)
         write_text(partial / "README.md", text)
 
@@ -90,13 +93,19 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
     def probabilities(network: Network, waveform: Tensor) -> tuple[Tensor]:
         return (network.hear(waveform).logits.softmax(dim=1),)
 
-    with tracing.exporting(network), atomic_file(path) as partial:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent)
+    with scratch, tracing.exporting(network), writing(path.parent):
+        partial = Path(scratch.name, path.name)  # a graph names its data file after itself
         names, most = ["waveform", "probabilities"], _LONGEST_SECONDS * SAMPLE_RATE
         model = tracing.trace(network, probabilities, probe_signal(2, 24_000), names, max=most)
         model.metadata_props.add(key="labels", value=json.dumps(description.labels))
         model.metadata_props.add(key="sample_rate", value=str(SAMPLE_RATE))
         tracing.save(model, partial)
         tracing.check(partial, network, probabilities, (probe_signal(*s) for s in _TRIED), 1e-3)
+        if data_file(partial).exists():
+            data_file(partial).replace(data_file(path))
+        partial.replace(path)
 
 
 def _hear_graph(network: Network, path: Path, int8: bool, least: int, most: int) -> Graph:
@@ -113,8 +122,9 @@ def _hear_graph(network: Network, path: Path, int8: bool, least: int, most: int)
     ]
     tracing.check(path, network, Network.heard, (probe_signal(*size) for size in sizes))
     if int8:
-        tracing.save(tracing.in_int8(model, network), path)
-    return Graph(file=path.name, sha256=file_digest(path), most_samples=most)
+        tracing.save(tracing.in_int8(path, network), path)
+    data = file_digest(data_file(path)) if data_file(path).exists() else None
+    return Graph(file=path.name, sha256=file_digest(path), most_samples=most, data_sha256=data)
 
 
 def _most_in_one_piece(network: Network, longest: int) -> int:

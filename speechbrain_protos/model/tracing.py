@@ -16,12 +16,14 @@ from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.runtime.exported import session
+from speechbrain_protos.runtime.exported import data_file, session
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 _INT8_BLOCK = 128
+_LARGEST_INLINE = 1.5e9  # bytes of weights; a graph's own file can't pass 2 GB
+_OLDEST_TORCH = "2.9"  # before it, torch.onnx.export is another exporter by default
 
 Call = Callable[[Network, Tensor], tuple[Tensor, ...]]
 
@@ -50,6 +52,10 @@ def exporting(network: Network) -> Iterator[None]:
         raise InputError(
             'ONNX export needs the onnx extra: run pip install ".[onnx]" in the checkout.'
         ) from None
+    if torch.__version__ < _OLDEST_TORCH:  # torch compares these as versions
+        raise InputError(
+            f"ONNX export needs torch {_OLDEST_TORCH} or later, and this is {torch.__version__}."
+        )
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
@@ -133,14 +139,16 @@ def with_fast_spectra(model: "ModelProto") -> "ModelProto":
     return model
 
 
-def in_int8(model: "ModelProto", network: Network) -> "ModelProto":
-    """With the encoder's linear layers in 8 bits.
+def in_int8(path: Path, network: Network) -> "ModelProto":
+    """The saved graph, with the encoder's linear layers in 8 bits.
 
     Weights and inputs are scaled by blocks of a row. One scale for a whole input would be
     ruined by a transformer's outliers, and would make a clip's answer depend on its batch.
     """
+    import onnx
     from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
+    model = onnx.load(path)
     layers = [part for part in network.encoder.modules() if isinstance(part, nn.Linear)]
     shapes = {(layer.in_features, layer.out_features) for layer in layers}
     weights = {tensor.name for tensor in model.graph.initializer if tuple(tensor.dims) in shapes}
@@ -152,13 +160,22 @@ def in_int8(model: "ModelProto", network: Network) -> "ModelProto":
 
 
 def save(model: "ModelProto", path: Path) -> None:
-    """Without the exporter's notes, which hold paths of this machine, or unused constants."""
+    """Without the exporter's notes, which hold paths of this machine, or unused constants.
+
+    The weights of a large model move out of `model`, into the `data_file` beside `path`.
+    """
+    import onnx
+
     used = {name for node in model.graph.node for name in node.input}
     for unused in [tensor for tensor in model.graph.initializer if tensor.name not in used]:
         model.graph.initializer.remove(unused)
     for node in model.graph.node:
         node.ClearField("metadata_props")
-    path.write_bytes(model.SerializeToString())
+    size = sum(len(tensor.raw_data) for tensor in model.graph.initializer)
+    data_file(path).unlink(missing_ok=True)  # ONNX would add to it
+    external = size > _LARGEST_INLINE
+    location = data_file(path).name
+    onnx.save_model(model, path, "protobuf", save_as_external_data=external, location=location)
 
 
 def probe_signal(clips: int, samples: int) -> Tensor:

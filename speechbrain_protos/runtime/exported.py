@@ -24,6 +24,9 @@ class Graph(BaseModel):
     file: str
     sha256: str
     most_samples: int | None = None  # in a window
+    data_sha256: str | None = (
+        None  # of the weights, if they are too large to be in the graph's file
+    )
 
 
 class ExportSpec(ModelSpec):
@@ -43,12 +46,26 @@ def is_exported(folder: Path) -> bool:
     return (folder / SPEC).exists() or (folder / DECIDE).exists()
 
 
+def data_file(graph: Path) -> Path:
+    """Where a large graph's weights lie, as ONNX's external data."""
+    return graph.with_name(f"{graph.name}.data")
+
+
 class OnnxBackend:
     def __init__(self, folder: Path, spec: ExportSpec):
         self.spec, self.dim = spec, spec.dim
         graphs = [*spec.hear, spec.decide]
         paths = {g.file: spec.checked(folder / Path(g.file).name, g.sha256) for g in graphs}
+        for graph in graphs:
+            if graph.data_sha256:
+                spec.checked(data_file(paths[graph.file]), graph.data_sha256)
         self._session = cache(lambda name: session(paths[name]))
+
+        if self._session(spec.decide.file).get_inputs()[0].shape[1] != spec.dim:
+            raise spec.damaged(folder / SPEC, "its dim is not the model's")
+        classes = self.decide(np.zeros((1, spec.dim), np.float32)).logits.shape[1]
+        if not classes == len(spec.labels) == len(set(spec.labels)):
+            raise spec.damaged(folder / SPEC, f"it needs {classes} different labels")
 
     def hear(self, windows: Sequence[np.ndarray]) -> Heard:
         """A graph takes equally long windows."""
@@ -72,11 +89,11 @@ class OnnxBackend:
 
 
 def session(path: Path) -> Any:
-    """Like torch, it uses every core unless OMP_NUM_THREADS says otherwise."""
+    """Like torch, it uses the cores that it was given, unless OMP_NUM_THREADS says otherwise."""
     import onnxruntime
 
-    options, threads = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(threads) if threads.isdigit() else 0
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = _thread_count()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_mem_pattern = False  # it would keep a plan, and its memory, for every length
     try:
@@ -85,3 +102,11 @@ def session(path: Path) -> Any:
         raise InputError(
             f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {first_line(error)}"
         ) from None
+
+
+def _thread_count() -> int:
+    """With 0, ONNX Runtime pins a thread to each of the machine's cores, whoever's they are."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
