@@ -23,7 +23,8 @@ from speechbrain_protos.errors import InputError, check_format
 Stored = TypeVar("Stored")
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)[=+\-@\t\r]")
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*[=+\-@\t\r]")
+_BREAKS, _BREAK_SYMBOLS = "\t\n\r", "␉␊␍"
 
 
 def check_writable(folder: Path, option: str) -> None:
@@ -143,6 +144,29 @@ def _csv_cell(cell: object) -> object:
     if isinstance(cell, float):
         return f"{round(cell, 6):.12g}" if abs(cell) >= 1e-3 else f"{cell:.4g}"
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def tsv_line(cells: Iterable[object]) -> str:
+    r"""One row for Audacity or Raven, which take no tab or line break in a cell.
+
+    >>> tsv_line([0.5, "=1+1", "a\nb"])
+    "0.5\t'=1+1\ta␊b\n"
+    """
+    texts = []
+    for cell in cells:
+        text = str(_csv_cell(cell)).translate(str.maketrans(_BREAKS, _BREAK_SYMBOLS))
+        texts.append('"' + text.replace('"', '""') + '"' if text.startswith('"') else text)
+    return "\t".join(texts) + "\n"
+
+
+def unescaped(cell: str) -> str:
+    r"""The text that `csv_line` or `tsv_line` wrote as this cell.
+
+    >>> unescaped("'=1+1"), unescaped("a␊b")
+    ('=1+1', 'a\nb')
+    """
+    text = cell.translate(str.maketrans(_BREAK_SYMBOLS, _BREAKS))
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:

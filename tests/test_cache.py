@@ -41,18 +41,13 @@ TRAINING_CLIP, TEST_CLIP = "class0/s2_0.wav", "class0/s0_0.wav"
 @pytest.fixture
 def decodes(monkeypatch):
     """How often each file's samples are decoded."""
-    counts, blocks, plain = Counter(), Recording.blocks, check_file._plain_wav
+    counts, blocks = Counter(), Recording.blocks
 
     def counting(self, *arguments, **options):
         counts[self.path] += 1
         return blocks(self, *arguments, **options)
 
-    def counting_plain(clip, stamp):
-        counts.update([clip.path] * bool(found := plain(clip, stamp)))
-        return found
-
     monkeypatch.setattr(Recording, "blocks", counting)
-    monkeypatch.setattr(check_file, "_plain_wav", counting_plain)
     return counts
 
 

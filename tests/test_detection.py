@@ -87,7 +87,7 @@ def test_what_detect_writes_can_be_trained_on(trained, scene, tmp_path, form):
     command = ("detect", trained(*VIEWS) / "model", path, "--format", form)
     printed = run_cli(*command).succeeds().out
     run_cli(*command, "--output_folder", tmp_path).succeeds()
-    (written,) = set(tmp_path.iterdir()) - {path}
+    (written,) = set(tmp_path.glob("[!.]*")) - {path}
     assert written.read_text() == printed
     clips = read_audio_folder(written if form == "csv" else tmp_path).clips
     assert [(round(clip.start, 1), clip.label) for clip in clips] == EVENTS

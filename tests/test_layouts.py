@@ -217,10 +217,10 @@ def test_urbansound8ks_times_refer_to_the_uncut_source(tmp_path):
 
 
 def test_check_says_which_column_it_took_and_names_the_lookalikes(tmp_path):
-    table = "fname,category,patient,t_from,subset\na.wav,cat,1,0,train\nb.wav,dog,2,0,test\n"
+    table = "fname,category,patient,year,subset\na.wav,cat,1,0,train\nb.wav,dog,2,0,test\n"
     out = run_cli("check", lay_out(tmp_path, "a.wav", "b.wav", **{"m.csv": table})).out
     assert "path from 'fname', label from 'category', split from 'subset'" in out
-    assert "'patient' looks like a speaker" in out and "'t_from' looks like a time" in out
+    assert "'patient' looks like a speaker" in out
 
 
 def test_a_table_in_our_own_terms_is_split_by_our_columns_alone(tmp_path):

@@ -46,6 +46,17 @@ def ends_early(file: BinaryIO, format_name: str) -> bool:
     return False
 
 
+def outgrew_its_header(file: BinaryIO) -> bool:
+    """Whether a WAV file goes on past the length that a recorder wrote for want of the real one."""
+    size = file.seek(0, os.SEEK_END)
+    if size < _UNKNOWN_WAV_SIZE:
+        return False
+    file.seek(0)
+    head = file.read(8)
+    stated = int.from_bytes(head[4:], "little")
+    return head.startswith(b"RIFF") and _UNKNOWN_WAV_SIZE <= stated < size - 8
+
+
 def opus_rate(track: av.AudioStream) -> int:
     """The rate that was encoded (RFC 7845, section 5.1). FFmpeg decodes all Opus at 48 kHz."""
     original = int.from_bytes((track.codec_context.extradata or b"")[12:16], "little")

@@ -35,15 +35,18 @@ def load_if_within(source: Source, seconds: float) -> np.ndarray | None:
     with _opened(source) as recording:
         blocks, room = [], seconds * recording.rate
         for block in _blocks(recording):
-            if (room := room - len(block)) < 0:
+            room -= len(block)
+            if room < 0:
                 return None
             blocks.append(block)
         return resample(np.concatenate(blocks), recording.rate)
 
 
-def read_blocks(source: Source, channel: int | None = None) -> Iterator[np.ndarray]:
+def read_blocks(
+    source: Source, channel: int | None = None, may_be_pipe: bool = False
+) -> Iterator[np.ndarray]:
     """Yield what `load_audio` returns a few seconds at a time, or a pipe's audio as it comes."""
-    with _opened(source, channel) as recording:
+    with _opened(source, channel, may_be_pipe) as recording:
         yield from resample_blocks(_blocks(recording), recording.rate)
 
 
@@ -77,9 +80,11 @@ def is_longer_than(path: Path, seconds: float) -> bool:
 
 
 def _opened(
-    source: Source, channel: int | None = None
+    source: Source, channel: int | None = None, may_be_pipe: bool = False
 ) -> AbstractContextManager[Recording | Samples]:
-    return nullcontext(source) if isinstance(source, Samples) else Recording(source, channel)
+    if isinstance(source, Samples):
+        return nullcontext(source)
+    return Recording(source, channel, may_be_pipe)
 
 
 def _blocks(
@@ -89,7 +94,8 @@ def _blocks(
     if isinstance(recording, Samples):
         yield from blocks
         return
-    if (block := next(blocks, None)) is None:
+    block = next(blocks, None)
+    if block is None:
         raise AudioError(recording.path, "the file is empty: no samples could be decoded")
     yield block
     yield from blocks

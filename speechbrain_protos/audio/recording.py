@@ -1,6 +1,7 @@
 """One pass through a file's sound track, decoded by FFmpeg."""
 
 import os
+import stat
 import statistics
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -13,7 +14,13 @@ import numpy as np
 from av.container import InputContainer
 
 from speechbrain_protos.audio import headers, timeline
-from speechbrain_protos.audio.samples import BLOCK_SAMPLES, MAX_RATE, MAX_SAMPLE, MIN_RATE, to_mono
+from speechbrain_protos.audio.samples import (
+    BLOCK_SAMPLES,
+    MAX_RATE,
+    MIN_RATE,
+    level_problem,
+    to_mono,
+)
 from speechbrain_protos.audio.timeline import Frames, Mark
 from speechbrain_protos.errors import InputError, counted
 
@@ -43,15 +50,18 @@ class AudioError(InputError):
 class Recording:
     """An open file, to be read once. Positions count samples at `rate` on the file's own clock."""
 
-    def __init__(self, path: Path, channel: int | None = None):
-        self._live = path == STANDARD_INPUT  # it can't go back, and each frame is wanted at once
+    def __init__(self, path: Path, channel: int | None = None, may_be_pipe: bool = False):
+        is_stdin = path == STANDARD_INPUT
+        self._live = is_stdin or _is_pipe(path)  # it can't go back, and is wanted as it comes
+        if self._live and not (is_stdin or may_be_pipe):
+            raise AudioError(path, "it is a pipe, which only detect reads; save it as a file")
         if not (self._live or os.path.isfile(path)):
             raise AudioError(path, "the file is missing")
         self.path, self._channel, self._damaged = path, channel, False
         self._end: int | None = None  # known once the last frame has been decoded
         try:
             # FFmpeg gets the open file, since it would take some names for URLs or patterns.
-            self._file = open(os.dup(0) if self._live else path, "rb", buffering=0)  # noqa: SIM115
+            self._file = open(os.dup(0) if is_stdin else path, "rb", buffering=0)  # noqa: SIM115
         except OSError as error:
             raise AudioError(path, f"it cannot be opened ({error.strerror})") from None
         try:
@@ -71,6 +81,8 @@ class Recording:
         """Decode the first frame, which knows the sample rate better than some headers do."""
         if not (self._live or self._file.seek(0, os.SEEK_END)):
             raise AudioError(self.path, "the file is empty")
+        # A WAV header that was written before the audio states a length of 2 GiB or so.
+        self._endless = self._live or headers.outgrew_its_header(self._file)
         self._container = self._open(_HEADER_ONLY)
         streams, start = self._container.streams, None
         announced = bool(streams.audio)  # FLV and MPEG announce their tracks late
@@ -110,9 +122,13 @@ class Recording:
             raise AudioError(self.path, reason)
         self._integers = first[1].format.name[0] in "su"
         promised = headers.promised_seconds(self._container, self._track)
+        if self._endless:
+            promised = None
         self._promised = promised and promised + lead / self.rate
 
     def _open(self, options: dict[str, str]) -> InputContainer:
+        if self._endless:
+            options = options | {"ignore_length": "1"}
         if not self._live:
             self._file.seek(0)
         try:
@@ -141,8 +157,9 @@ class Recording:
         """The mono samples from `first` up to `last`, a few seconds at a time."""
         for frames, skip, count in self._batches(first, last):
             samples = to_mono(frames, self._channel)[skip : skip + count]
-            if not self._integers and not np.abs(samples).max() <= MAX_SAMPLE:  # NaN fails too
-                raise AudioError(self.path, "it holds NaN or infinite samples, or huge ones")
+            problem = None if self._integers else level_problem(samples)
+            if problem:
+                raise AudioError(self.path, problem)
             yield samples
 
     def count(self, first: int = 0, last: int | None = None) -> int:
@@ -189,7 +206,7 @@ class Recording:
             raise self._undecodable(error.strerror) from None
 
     def _undecodable(self, cause: str | None) -> AudioError:
-        advice = "; send audio with a header, as `arecord` and `ffmpeg -f wav` do" * self._live
+        advice = "; send audio with a header, as `ffmpeg -f wav` does" if self._live else ""
         return AudioError(self.path, f"it cannot be decoded ({cause}){advice}")
 
     def _seek(self, first: int) -> int:
@@ -247,6 +264,10 @@ class Recording:
             if mark[0] is None or mark[0] > wanted[0]:
                 break
         return None
+
+
+def _is_pipe(path: Path) -> bool:
+    return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
 
 
 @lru_cache(maxsize=64)

@@ -11,7 +11,7 @@ from speechbrain_protos.errors import InputError
 
 MIN_RATE, MAX_RATE = 1_000, 768_000
 BLOCK_SAMPLES = 1 << 17
-MAX_SAMPLE = 2.0**31  # float files may hold integer levels; past this, power overflows
+MAX_SAMPLE = 100.0  # 40 dB over full scale; float recorders may pass 1, but not by so much
 
 _CANCELLED = 0.1  # of the energy that a mix of unrelated channels would keep
 
@@ -38,13 +38,9 @@ class Samples:
             values = values.ravel()
         if values.ndim != 1 or not len(values) or values.dtype.kind != "f":
             raise InputError("Give mono audio as a one-dimensional array of floats from -1 to 1.")
-        if not (peak := float(np.abs(values).max())) <= MAX_SAMPLE:
-            raise InputError("The audio holds NaN or infinite samples, or huge ones.")
-        if peak > 100 or (peak > 1 and np.array_equal(values, values.round())):
-            raise InputError(
-                f"Samples run from -1 to 1, and these reach {peak:.0f}. Divide 16-bit ones by "
-                "32768."
-            )
+        problem = level_problem(values)
+        if problem:
+            raise InputError(f"{problem[0].upper()}{problem[1:]}.")
         if not MIN_RATE <= rate <= MAX_RATE:
             raise InputError(f"sample_rate must be {MIN_RATE} to {MAX_RATE} Hz, not {rate}.")
         return cls(values, int(rate))
@@ -55,6 +51,19 @@ class Samples:
 
     def count(self) -> int:
         return len(self.values)
+
+
+def level_problem(samples: np.ndarray) -> str | None:
+    """Why these float samples can't be audio from -1 to 1, if that is so."""
+    peak = float(np.abs(samples).max())
+    if not np.isfinite(peak):
+        return "it holds NaN or infinite samples"
+    if peak > MAX_SAMPLE or (peak > 1 and np.array_equal(samples, samples.round())):
+        return (
+            f"samples run from -1 to 1, and these reach {peak:.6g}, as on an integer scale; divide "
+            "16-bit ones by 32768"
+        )
+    return None
 
 
 def to_mono(frames: Sequence[AudioFrame], channel: int | None = None) -> np.ndarray:

@@ -9,15 +9,22 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from speechbrain_protos.cli.models import Batch, add_model_arguments, audio_files, load_classifier
 from speechbrain_protos.errors import InputError, counted
-from speechbrain_protos.files import check_writable, write_text
+from speechbrain_protos.files import check_writable, digest, write_text
+
+if TYPE_CHECKING:
+    from speechbrain_protos.reporting.events import Format
+    from speechbrain_protos.runtime.events import Event
 
 logger = logging.getLogger(__name__)
+
+Detect = Callable[[Path], Iterator["Event"]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,33 +63,87 @@ def run(options: argparse.Namespace) -> None:
     if is_live and (folder or len(options.files) > 1 or sys.stdin.isatty()):
         raise InputError("With -, pipe audio in, and give no files and no --output_folder.")
     files = [STANDARD_INPUT] if is_live else audio_files(options.files)
+    if len(files) > 1 and not folder and options.format == "audacity":
+        raise InputError("Audacity's labels name no recording. For several, pass --output_folder.")
+    if any(path.is_fifo() for path in files) and (folder or len(files) > 1):
+        raise InputError("With a pipe, give no other files and no --output_folder.")
     if folder:
         check_writable(folder, "output_folder")
-        targets = {p: folder / f"{name}{form.suffix}" for p, name in _names(options.files).items()}
-        # A file is written whole or not at all, and someone may have corrected it since.
-        files = [path for path, target in targets.items() if not target.exists()]
-        if done := len(targets) - len(files):
-            logger.info("Skipping %s whose file exists in %s.", counted(done, "recording"), folder)
-    elif options.format == "audacity" and len(files) > 1:
-        raise InputError("Audacity's labels name no recording. For several, pass --output_folder.")
     classifier = load_classifier(options, options.false_rejection_rate)
-    how = {"threshold": _thresholds(options.threshold, classifier.labels), "ignore": options.ignore}
+    how = {
+        "threshold": _thresholds(options.threshold, classifier.labels),
+        "ignore": sorted(set(options.ignore)),
+    }
     classifier.detect([], **how)  # refuses a wrong class before anything is written
-    numbers = count(1)
+
+    def detect(path: Path) -> Iterator["Event"]:
+        return classifier.detect(path, channel=options.channel, **how)
+
+    if folder:
+        targets = {p: folder / f"{name}{form.suffix}" for p, name in _names(options.files).items()}
+        detector = digest(
+            classifier.fingerprint, how, options.false_rejection_rate, options.channel
+        )
+        _write_files(targets, detect, detector, form, options.channel or 1)
+    else:
+        _print_rows(files, detect, form, options.channel or 1)
+
+
+def _print_rows(files: list[Path], detect: Detect, form: "Format", channel: int) -> None:
+    """One table for all the recordings, with each event as soon as it ends."""
+    from speechbrain_protos.audio import STANDARD_INPUT, duration
+    from speechbrain_protos.reporting.events import EventRow
+
+    numbers, elapsed = count(1), 0.0
 
     def lines(path: Path) -> Iterator[str]:
-        events = classifier.detect(path, channel=options.channel, **how)
-        for event, number in zip(events, count(1) if folder else numbers, strict=False):
-            yield form.line(number, Path("stdin") if is_live else path, options.channel or 1, event)
+        nonlocal elapsed
+        name = Path("stdin") if path == STANDARD_INPUT else path
+        for event in detect(path):
+            yield form.line(EventRow(next(numbers), name, channel, event, elapsed))
+        if form.times_run_on and len(files) > 1:
+            elapsed += duration(path)
 
-    with Batch("Detecting", prints_rows=not folder) as batch:
-        if folder:
-            for path, text in batch.each(files, lambda path: ["".join(lines(path))]):
-                write_text(targets[path], form.header + text)
+    print(form.header, end="", flush=True)
+    with Batch("Detecting", prints_rows=True) as batch:
+        for _, line in batch.each(files, lines):
+            print(line, end="", flush=True)
+
+
+def _write_files(
+    targets: dict[Path, Path], detect: Detect, detector: str, form: "Format", channel: int
+) -> None:
+    """A label file for each recording. None is overwritten: someone may have corrected it."""
+    from speechbrain_protos.audio import AudioError
+    from speechbrain_protos.corpora.provenance import read_provenance, write_provenance
+    from speechbrain_protos.reporting.events import EventRow
+
+    def new_text(path: Path) -> list[str]:
+        """The label file's text, or nothing if it is finished."""
+        if not targets[path].exists():
+            rows = (EventRow(n, path, channel, event) for n, event in enumerate(detect(path), 1))
+            return [form.header + "".join(map(form.line, rows))]
+        record = read_provenance(targets[path])
+        if record is None:
+            cause = "has no record of where it came from"
+        elif not record.is_for(path):
+            cause = f"is for other audio, which was at {record.paths[-1]}"
+        elif record.detector != detector:
+            cause = "came from another model or other options"
         else:
-            print(form.header, end="", flush=True)
-            for _, line in batch.each(files, lines):
-                print(line, end="", flush=True)
+            skipped.append(path)
+            return []
+        advice = "Choose another --output_folder, or remove that file."
+        raise AudioError(path, f"{targets[path]} exists, and {cause}. {advice}")
+
+    skipped: list[Path] = []
+    with Batch("Detecting", prints_rows=False) as batch:
+        for path, text in batch.each(list(targets), new_text):
+            # In this order, a kill never leaves a label file without its record.
+            write_provenance(targets[path], path, detector)
+            write_text(targets[path], text)
+        if skipped:
+            logger.info("Skipping %s that had been done.", counted(len(skipped), "recording"))
 
 
 def _thresholds(texts: list[str], labels: list[str]) -> dict[str, float]:

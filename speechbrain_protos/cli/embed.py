@@ -6,7 +6,6 @@ Its arrays are `paths`, `embeddings`, `labels` (empty where there is none), `sta
 import argparse
 import math
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -74,19 +73,20 @@ def _clips(name: str, options: argparse.Namespace) -> list["Clip"]:
     """A folder's whole files keep their order and the paths as typed, with or without labels."""
     from speechbrain_protos.audio import find_audio, is_audio
     from speechbrain_protos.corpora import Clip, read_audio_folder
+    from speechbrain_protos.corpora.times import UnknownTimes
 
     path, how = Path(name), (options.label_column or "label", options.data_root)
     if not path.is_dir() and (is_audio(path) or not path.exists()):
         return [Clip(path, "")]
     if not (path.is_dir() and find_audio(path)):
-        corpus = read_audio_folder(path, *how, one_class=True)
-        if corpus.bad_rows:
-            raise InputError(f"{corpus.bad_rows[0]}. `check` lists every problem.")
-        return corpus.clips
-    listed: list[Clip] = []
-    with suppress(InputError):  # then it is just a folder of recordings
-        listed = read_audio_folder(path, *how).clips
-    if any(clip.start or clip.end is not None for clip in listed):
-        return listed
-    labels = {clip.path.resolve(): clip.label for clip in listed}
+        return read_audio_folder(path, *how, one_class=True).accepted_clips()
+    try:
+        corpus = read_audio_folder(path, *how)
+    except UnknownTimes:
+        raise
+    except InputError:  # then it is just a folder of recordings
+        return [Clip(file, "") for file in audio_files([name])]
+    if any(clip.start or clip.end is not None for clip in corpus.clips):
+        return corpus.accepted_clips()
+    labels = {clip.path.resolve(): clip.label for clip in corpus.clips}
     return [Clip(file, labels.get(file.resolve(), "")) for file in audio_files([name])]

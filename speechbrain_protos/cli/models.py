@@ -115,7 +115,9 @@ def audio_files(names: Iterable[str]) -> list[Path]:
     for path in map(Path, names):
         if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl"):
             raise InputError(f"{path} looks like a manifest. Give audio files, or their folder.")
-        found = find_audio(path) if path.is_dir() else [path]
+        found = [path]
+        if path.is_dir():  # a pipe that lies among the recordings would never end
+            found = [file for file in find_audio(path) if not file.is_fifo()]
         if not found:
             raise InputError(f"{path} holds no audio files.")
         files += found

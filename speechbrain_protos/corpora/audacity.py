@@ -4,8 +4,10 @@ import re
 import unicodedata
 from pathlib import Path
 
+from speechbrain_protos.corpora.cells import decimal_mark, parse_time
 from speechbrain_protos.corpora.records import Clip, Corpus
-from speechbrain_protos.corpora.table import parse_number, read_text, unquoted
+from speechbrain_protos.corpora.table import read_lines, unquoted
+from speechbrain_protos.files import unescaped
 
 _TIMES = r'^ *"?[+-]?[\d.,][\d.,eE+-]*"?{0}+"?[+-]?[\d.,][\d.,eE+-]*"?(\s|$)'
 
@@ -19,24 +21,27 @@ def is_audacity(path: Path, separator: str = "[ \t]") -> bool:
 def read_audacity(path: Path, recording: Path) -> Corpus:
     clips: list[Clip] = []
     bad_rows = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        row, fields = f"{path.name}, line {number}", line.strip().split(maxsplit=2)
-        is_title = not clips and not re.match(r'[-"\s]*[.,]?\d', line) and "\t" not in line.strip()
+    lines = list(read_lines(path))
+    mark = decimal_mark(unquoted(time) for _, line in lines for time in line.split()[:2])
+    for number, line in lines:
+        row, fields = f"{path.name}, line {number}", line.split(maxsplit=2)
+        is_title = not clips and not re.match(r'[-"\s]*[.,]?\d', line) and "\t" not in line
         # A line that starts with a backslash holds the frequencies of the one above.
-        if fields and fields[0] != "\\" and not is_title:
+        if fields[0] != "\\" and not is_title:
             try:
-                clips.append(_clip(list(map(unquoted, fields)), recording, row))
+                clips.append(_clip(list(map(unquoted, fields)), mark, recording, row))
             except ValueError as error:
                 bad_rows.append(f"{row}: {error}")
     return Corpus(recording.stem, clips, bad_rows=bad_rows, notes=["read Audacity labels"])
 
 
-def _clip(fields: list[str], recording: Path, row: str) -> Clip:
-    if len(fields) < 3 or not (label := fields[2].strip()):
+def _clip(fields: list[str], mark: str | None, recording: Path, row: str) -> Clip:
+    label = fields[2].strip() if len(fields) == 3 else ""
+    if not label:
         raise ValueError("it needs a start, an end and a label, with tabs between them")
     if "\t" in label:
         raise ValueError(f"{label!r} is more than a label; keep just start, end and label")
-    start, end = map(parse_number, fields[:2])
+    start, end = parse_time(fields[0], mark), parse_time(fields[1], mark)
     if start == end:
         raise ValueError("it marks a point; drag it out to a region, or delete it")
-    return Clip(recording, unicodedata.normalize("NFC", label), start, end, row=row)
+    return Clip(recording, unicodedata.normalize("NFC", unescaped(label)), start, end, row=row)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from speechbrain_protos.audio import find_files, is_audio
+from speechbrain_protos.corpora.cells import column_name, folded
 from speechbrain_protos.corpora.columns import split_called, splits_called
 from speechbrain_protos.corpora.hugging_face import is_metadata, read_hugging_face
 from speechbrain_protos.corpora.kaldi import read_kaldi
@@ -19,8 +20,9 @@ from speechbrain_protos.corpora.label_files import (
     read_file,
     read_label_files,
 )
+from speechbrain_protos.corpora.provenance import has_provenance
 from speechbrain_protos.corpora.records import Clip, Corpus, join
-from speechbrain_protos.corpora.table import NoRows, column_name
+from speechbrain_protos.corpora.table import NoRows
 from speechbrain_protos.errors import InputError, some
 
 _TABLES = (".csv", ".tsv", ".json", ".jsonl")
@@ -37,20 +39,24 @@ def read_audio_folder(
 
     With `one_class`, a lone folder of recordings is taken for a class.
     """
-    path, label_column = Path(os.path.abspath(folder)), column_name(label_column)
+    corpus = read_any_layout(folder, label_column, data_root, one_class)
+    if any(clip.row or clip.split for clip in corpus.clips):  # sibling folders differ on purpose
+        _refuse_mixed_case(folder, corpus.labels)
+    return corpus
+
+
+def read_any_layout(
+    source: Path, label_column: str, data_root: Path | None, one_class: bool
+) -> Corpus:
+    """Choose the reader. Clips, events and negatives all come through here."""
+    path, label_column = Path(os.path.abspath(source)), column_name(label_column)
     if path.name == "wav.scp" and path.is_file():
         path = path.parent
     if path.is_file():
-        corpus = read_file(path, label_column, data_root)
-    elif path.is_dir():
-        corpus = _Folder(
-            path, find_files(path), label_column, data_root, one_class=one_class
-        ).read()
-    else:
-        raise InputError(f"{path} does not exist. Give a folder of classes or a CSV manifest.")
-    if any(clip.row or clip.split for clip in corpus.clips):  # sibling folders differ on purpose
-        _refuse_mixed_case(path, corpus.labels)
-    return corpus
+        return read_file(path, label_column, data_root)
+    if path.is_dir():
+        return _Folder(path, find_files(path), label_column, data_root, one_class=one_class).read()
+    raise InputError(f"{path} does not exist. Give a folder of classes or a CSV manifest.")
 
 
 @dataclass
@@ -74,9 +80,14 @@ class _Folder:
     def read(self) -> Corpus:
         if (self.path / "wav.scp").is_file():
             return read_kaldi(self.path, self.label_column, self.data_root)
-        if metadata := list(filter(is_metadata, self.files)):
+        metadata = list(filter(is_metadata, self.files))
+        if metadata:
             return read_hugging_face(self.path, metadata, self.recordings, self.label_column)
         splits = self._split_folders()
+        detected = list(filter(has_provenance, self.files))
+        if detected and not splits and 2 * len(detected) >= len(self.recordings):
+            pairs = pair_up(self.files, self.recordings)
+            return self._read_label_files({file: [] for file in detected} | pairs)
         tables = [f for f in self.files if f.suffix.lower() in _TABLES and self._is_on_top(f)]
         fewest = 1 if self.is_split or (self.one_class and not tables) else 2
         has_classes = not splits and len(self.nested) >= fewest
@@ -144,19 +155,23 @@ class _Folder:
     def _read_label_files(self, pairs: dict[Path, list[Path]]) -> Corpus:
         # A label file whose name is mistyped must be reported, and a table may name its own files.
         texts = [file for file in self.files if file.suffix.lower() == ".txt"]
-        pairs |= {text: [] for text in texts if text not in pairs and holds_times(text)}
+        for text in texts:
+            is_empty = not self.recordings and not text.stat().st_size  # Audacity's, with no event
+            if is_empty or holds_times(text):
+                pairs.setdefault(text, [])
         arguments = self.recordings, self.label_column, self.data_root
-        return read_label_files(self.path.name, pairs, *arguments)
+        return read_label_files(self.path, pairs, *arguments)
 
     def _read_what_is_left(self, tables: list[Path]) -> Corpus:
         """With no classes and no pairs, there may be a table, or splits one folder down."""
         tables = [table for table in tables if table.name == "validated.tsv"] or tables
+        detections = [f for f in self.files if f.suffix.lower() == ".csv" and holds_detections(f)]
+        if detections and set(tables) <= set(detections):
+            return self._read_label_files({table: [] for table in detections})
         if len(tables) == 1:
             return self._read_file(tables[0])
         if any(holds_times(file) for file in self.files if file.suffix.lower() == ".txt"):
             return self._read_label_files({})
-        if tables and all(map(holds_detections, tables)):
-            return self._read_label_files({table: [] for table in tables})
         if tables:
             names = some(table.name for table in tables)
             raise InputError(f"{self.path} holds several tables: {names}. Give one of them.")
@@ -207,7 +222,9 @@ def empty_folders(folder: Path, recordings: Sequence[Path]) -> list[str]:
     full = {path.parts[depth] for path in recordings}
     names = sorted(path.name for path in folder.iterdir() if path.is_dir())
     empty = [name for name in names if name not in full and not name.startswith((".", "__MACOSX"))]
-    return [f"{folder}: these folders hold no audio, and are left out: {some(empty)}"] * bool(empty)
+    if not empty:
+        return []
+    return [f"{folder}: these folders hold no audio, and are left out: {some(empty)}"]
 
 
 def _as_splits(name: str, parts: Mapping[Path, Corpus], splits: dict[Path, str]) -> Corpus:
@@ -225,7 +242,8 @@ def _as_splits(name: str, parts: Mapping[Path, Corpus], splits: dict[Path, str])
 def _refuse_mixed_case(path: Path, labels: list[str]) -> None:
     spellings: dict[str, str] = {}
     for name in labels:
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        other = spellings.setdefault(folded(name), name)
+        if other != name:
             raise InputError(
                 f"In {path}, the labels {other!r} and {name!r} differ only in letter case. Spell "
                 "them alike if they are one class, or rename one if they are two."

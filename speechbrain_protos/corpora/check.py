@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.corpora.cells import column_name, folded, is_number
 from speechbrain_protos.corpora.columns import SPEAKERS
 from speechbrain_protos.corpora.records import Clip, Corpus
 from speechbrain_protos.corpora.splits import STRETCH, Splits
-from speechbrain_protos.corpora.table import column_name, is_number
 from speechbrain_protos.errors import InputError, some
 
 _FEW_CLIPS = 10
@@ -99,9 +99,9 @@ def doubtful_labels(clips: Sequence[Clip]) -> Iterator[str]:
     1
     """
     sizes = Counter(clip.label for clip in clips)
-    known = set(map(str.casefold, sizes))
+    known = set(map(folded, sizes))
     for label in sizes:
-        parts = re.split(r"\s*[,+&]\s*|[ _]and[ _]", label.casefold())
+        parts = re.split(r"\s*[,+&]\s*|[ _]and[ _]", folded(label))
         if len(parts) > 1 and known & set(parts):
             yield (
                 f"the class {label!r} looks like several labels, but each clip has one label, so "
@@ -140,8 +140,8 @@ def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[
     sizes, high = Counter(c.label for c in clips), Counter(c.label for c in unheard)
     if labels := sorted(label for label, count in high.items() if 2 * count >= sizes[label]):
         yield (
-            f"in {some(labels)}, most of the energy is above 8 kHz, which the model does not "
-            "hear; if the classes differ there, slow the recordings down"
+            f"in {some(labels)}, most of the energy is above 8 kHz, any low rumble aside, and the "
+            "model does not hear that; if the classes differ there, slow the recordings down"
         )
 
 

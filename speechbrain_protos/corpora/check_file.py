@@ -1,25 +1,14 @@
 """The one decoding of a clip: whether it can be trained on, and what is in it."""
 
 import math
-import wave
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from speechbrain_protos.audio import (
-    MAX_RATE,
-    MIN_RATE,
-    SAMPLE_RATE,
-    AudioError,
-    Recording,
-    Samples,
-    duration,
-    resample,
-)
+from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Recording, duration, resample
 from speechbrain_protos.corpora.manifest import SLACK_SECONDS, in_seconds
 from speechbrain_protos.corpora.records import Clip, Stamp, stamp_of
 from speechbrain_protos.files import file_digest
@@ -27,7 +16,7 @@ from speechbrain_protos.runtime import vad
 
 MAX_CLIP_SECONDS = 600
 _ROUNDING_SECONDS = 0.02  # a segment's end may overshoot its file by this much
-_WAV_HEADER = 44  # bytes
+_BAND_HZ, _RUMBLE_HZ = 250, 2_000
 _STEPS = 8  # in time, of a clip's outline
 
 ROW = np.dtype(
@@ -40,7 +29,7 @@ ROW = np.dtype(
         ("seconds", "f8"),
         ("sample_rate", "i4"),
         ("cut_off", "?"),
-        ("unheard", "?"),  # most of its energy is above 8 kHz
+        ("unheard", "?"),  # most of its energy, any low rumble aside, is above 8 kHz
         ("sound", "f8", 5),
         ("outline", "f4", 3 * _STEPS + 1),
     ]
@@ -77,7 +66,7 @@ def check_clips(clips: Sequence[Clip], keep_samples: bool) -> list[Checked | str
 def _check(clip: Clip, keep_samples: bool) -> Checked:
     path, stamp = clip.path, stamp_of(clip.path)
     clip = in_seconds(clip)
-    with _plain_wav(clip, stamp) or Recording(path, clip.channel) as recording:
+    with Recording(path, clip.channel) as recording:
         rate, stated_rate = recording.rate, recording.stated_rate
         start, end = _times(clip, recording, stamp)
         first = round(start * rate)
@@ -96,7 +85,9 @@ def _check(clip: Clip, keep_samples: bool) -> Checked:
         raise AudioError(path, "the file changed while it was being read")
 
     wav = resample(samples, rate)
-    unheard = stated_rate > SAMPLE_RATE and wav.var() < samples.var() / 2
+    unheard = stated_rate > SAMPLE_RATE and (
+        wav.var() < samples.var() / 2 or _peaks_above_8_khz(samples, rate)
+    )
     powers = vad.band_powers([wav])
     row = (
         *(digest, start, math.nan if end is None else end, clip.channel or 0),
@@ -106,32 +97,19 @@ def _check(clip: Clip, keep_samples: bool) -> Checked:
     return Checked(stamp, row, _compact(wav) if keep_samples else None)
 
 
-class _PlainWav(Samples, AbstractContextManager):
-    stated_rate = property(lambda self: self.rate)
-
-    def seems_cut_off(self) -> bool:
-        return False
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-
-def _plain_wav(clip: Clip, stamp: Stamp) -> _PlainWav | None:
-    """A short, whole, mono file of 16-bit samples, as most large corpora have. Starting FFmpeg
-    would take ten times as long as reading it."""
-    if clip.path.suffix != ".wav" or clip.channel or not (stamp and stamp[0] < 1 << 20):
-        return None
-    with suppress(wave.Error, EOFError, RuntimeError, OSError), wave.open(str(clip.path)) as file:
-        channels, width, rate, count, *_ = file.getparams()
-        plain = (channels, width) == (1, 2) and MIN_RATE <= rate <= MAX_RATE
-        if plain and count and stamp[0] == _WAV_HEADER + 2 * count:
-            return _PlainWav(np.frombuffer(file.readframes(count), "i2") / np.float32(2**15), rate)
-    return None
+def _peaks_above_8_khz(samples: np.ndarray, rate: int) -> bool:
+    """Whether the strongest sound, any low rumble aside, is above the 8 kHz that models hear."""
+    size = rate // _BAND_HZ
+    frames = samples[: len(samples) // size * size].reshape(-1, size)
+    spectra = np.fft.rfft(frames * np.hanning(size).astype(np.float32))
+    power = np.square(np.abs(spectra)).sum(axis=0)
+    frequencies = np.fft.rfftfreq(size, 1 / rate)
+    high = frequencies > SAMPLE_RATE / 2
+    middle = ~high & (frequencies >= _RUMBLE_HZ)
+    return bool(power[high].max(initial=0) > 10 * power[middle].max())
 
 
-def _times(
-    clip: Clip, recording: Recording | _PlainWav, stamp: Stamp
-) -> tuple[float, float | None]:
+def _times(clip: Clip, recording: Recording, stamp: Stamp) -> tuple[float, float | None]:
     """The clip's start and end in seconds, unless its header shows that they can't be used."""
     start, end, length = clip.start, clip.end, recording.seconds or 0
     if start or end is not None:
@@ -145,7 +123,8 @@ def _times(
                 f"the segment from {start:g} to {last:g} s is not inside the file's {length:g} s; "
                 "if the file is already cut to it, remove the columns of times",
             )
-    if (seconds := (length if end is None else end) - start) > MAX_CLIP_SECONDS:
+    seconds = (length if end is None else end) - start
+    if seconds > MAX_CLIP_SECONDS:
         raise _too_long(clip.path, f"{seconds:.0f}")
     return start, end
 

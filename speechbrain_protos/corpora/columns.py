@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from speechbrain_protos.corpora.table import Row, is_number
+from speechbrain_protos.corpora.table import Row
+from speechbrain_protos.corpora.times import Times, find_times
 from speechbrain_protos.errors import InputError
 
 # Each list is in order of preference. The other names count only where ours are absent.
@@ -20,9 +21,6 @@ SPEAKERS = [*GROUPS[1:], "client_id", "speakerid", "speaker_name", "spk", "spkid
 _SOURCES = ["group_id", "src_file", "fsid"]
 _SPLITS = ["subset", "set", "partition", "data_split", "split_name"]
 _FOLDS = ["kfold", "cv_fold", "fold_id"]
-_STARTS = ["start", "onset", "start_time", "begin", "begin_time", "t_start", "tmin", "starttime"]
-_ENDS = ["end", "end_time", "stop_time", "t_end", "tmax", "endtime"]
-_SECONDS = re.compile(r"_?[(\[](s|secs?|seconds)[)\]]$|_(s|secs?|seconds)$")
 
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -30,7 +28,6 @@ _SPLIT_NAMES = {
     **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
 }
 _LOOKALIKES = {
-    "time": ("start|end|begin|stop|onset|offset|time|timestamp|from|to", "start or end"),
     "speaker": ("speaker|spk|talker|subject|participant|actor|user|patient|session", "speaker"),
     "split": ("split|subset|set|partition|k?fold|train|test", "split or fold"),
 }
@@ -67,9 +64,9 @@ def split_within(name: str) -> str | None:
 
 
 def file_name_column(names: Sequence[str]) -> str | None:
-    """An audiofolder's: `file_name`, or any name that ends so."""
-    own = (name for name in names if name.endswith("file_name") and name != "slice_file_name")
-    return min(own, key=lambda name: (name != "file_name", "audio" not in name), default=None)
+    """The column of an audiofolder's paths: `file_name`, or any name that ends so."""
+    found = (name for name in names if name.endswith("file_name") and name != "slice_file_name")
+    return min(found, key=lambda name: (name != "file_name", "audio" not in name), default=None)
 
 
 @dataclass
@@ -82,15 +79,14 @@ class Columns:
     groups: list[str]
     split: str | None
     fold: str | None
-    start: str | None
-    end: str | None
-    duration: str | None
+    times: Times
 
     @property
     def roles(self) -> dict[str, str]:
-        single = ("label", "split", "fold", "start", "end", "duration")
-        roles = {"path": self.paths[0], "group": next(iter(self.groups), None)}
-        roles |= {role: getattr(self, role) for role in single}
+        """The name of the column for each role that has one."""
+        roles = {"path": self.paths[0], "group": next(iter(self.groups), None), "label": self.label}
+        roles |= {"split": self.split, "fold": self.fold}
+        roles |= {"start": self.times.start, "end": self.times.end, "duration": self.times.duration}
         return {role: name for role, name in roles.items() if name}
 
     @property
@@ -99,18 +95,17 @@ class Columns:
 
     def __str__(self) -> str:
         taken = ", ".join(f"{role} from {name!r}" for role, name in self.roles.items())
-        return taken + f"; not used: {', '.join(self.unused)}" * bool(self.unused)
+        return f"{taken}; not used: {', '.join(self.unused)}" if self.unused else taken
 
     def cautions(self) -> list[str]:
         """Unused columns that look as if they should fill an empty role."""
         filled = {
-            "time": self.start and (self.end or self.duration),
             "speaker": self.groups or self.label in SPEAKERS,
             "split": self.split or self.fold,
         }
         found = [
             f"the column {name!r} looks like a {kind}, but is not used; if it is one, call it "
-            f"{ours}{', in seconds' * (kind == 'time')}"
+            f"{ours}"
             for kind, (words, ours) in _LOOKALIKES.items()
             for name in self.unused
             if not filled[kind] and re.search(f"(^|[^a-z])({words})(id|time)?($|[^a-z])", name)
@@ -140,8 +135,9 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
         return {cells[name] for _, cells in rows if cells.get(name)}
 
     paths = among(PATHS) or among(OTHER_PATHS)[:1]
-    if table.stem.lower() == "metadata" and (own := file_name_column(names)):
-        paths = [own, *among(PATHS)]
+    file_name = file_name_column(names)
+    if table.stem.lower() == "metadata" and file_name:
+        paths = [file_name, *among(PATHS)]
     if not paths:
         raise InputError(f"{table} has no column 'path'; its columns are {', '.join(names)}.")
     if not label:
@@ -151,40 +147,16 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
         )
     # A table in our own terms keeps its splits from release to release, and only gets `cautions`.
     foreign = not among(PATHS) or label != label_column
-    speakers = SPEAKERS if foreign else ["client_id"]
+    others = []
     # When the labels are the speakers, every speaker has to be on both sides of a split.
-    others = speakers * (label not in SPEAKERS) + _SOURCES * foreign
+    if label not in SPEAKERS:
+        others += SPEAKERS if foreign else ["client_id"]
+    if foreign:
+        others += _SOURCES
     groups = among(GROUPS) or among(others)[:1]
     split: str | None = "split" if "split" in names else None
     fold: str | None = "fold" if "fold" in names else None
     if foreign and not split and not fold:
         split = next((n for n in among(_SPLITS) if all(map(split_called, values(n) or "?"))), None)
         fold = next(iter(among(_FOLDS)), None)
-    # Under other names, times may well be dates, so they count only if some are numbers.
-    always = ["start", "end"]
-    if not among(_STARTS + _ENDS) and not values("offset"):  # then every clip starts at 0
-        always.append("offset")
-    times = {
-        _SECONDS.sub("", name): name
-        for name in sorted(among(names), key=len, reverse=True)
-        if _SECONDS.sub("", name) in (*_STARTS, *_ENDS, "offset", "duration")
-        and (name in always or any(map(is_number, values(name))))
-    }
-    return Columns(names, paths, label, groups, split, fold, *_times(names, times))
-
-
-def _times(names: list[str], times: dict[str, str]) -> tuple[str | None, str | None, str | None]:
-    """The columns of a segment's start, and of its end or else its duration."""
-    start, end = (next((times[n] for n in ours if n in times), None) for ours in (_STARTS, _ENDS))
-    if "stop" in names and "wav" in names and "path" not in names:
-        return times.get("start"), "stop", None
-    # An offset is an end beside an onset, and otherwise a start, as in NeMo.
-    if "audio_filepath" in names and not start and not end:
-        return times.get("offset"), None, times.get("duration")
-    if start and not end and start == times.get("onset"):
-        end = times.get("offset")
-    if end and (start or end == "end"):
-        return start, end, None
-    if (first := start or times.get("offset")) and "duration" in times:
-        return first, None, times["duration"]
-    return times.get("start"), None, None
+    return Columns(names, paths, label, groups, split, fold, find_times(table, rows, among(names)))

@@ -4,9 +4,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.manifest import manifest_corpus
 from speechbrain_protos.corpora.records import Corpus, read_anew
-from speechbrain_protos.corpora.table import Row, column_name, read_text
+from speechbrain_protos.corpora.table import Row, read_lines
 from speechbrain_protos.errors import InputError
 
 _NOT_A_FILE = re.compile(r"^\||\|$|^-$|\.ark:\d+$")
@@ -87,10 +88,9 @@ def _segment(
 def _entries(file: Path) -> dict[str, tuple[str, str]]:
     """For each line's first word, where it stands and the rest of the line."""
     entries: dict[str, tuple[str, str]] = {}
-    for number, line in enumerate(read_text(file).split("\n"), start=1):
-        if line.strip():
-            key, *rest = line.strip().split(maxsplit=1)
-            if key in entries:
-                raise InputError(f"{file}, line {number} lists {key!r} a second time.")
-            entries[key] = f"{file.parent.name}/{file.name}, line {number}", "".join(rest)
+    for number, line in read_lines(file):
+        key, *rest = line.split(maxsplit=1)
+        if key in entries:
+            raise InputError(f"{file}, line {number} lists {key!r} a second time.")
+        entries[key] = f"{file.parent.name}/{file.name}, line {number}", "".join(rest)
     return entries

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from speechbrain_protos.audio import AudioError, Recording, duration, is_longer_than
+from speechbrain_protos.corpora.cells import folded, is_blank, is_number, parse_number
 from speechbrain_protos.corpora.columns import (
     GROUPS,
     OTHER_LABELS,
@@ -19,13 +20,15 @@ from speechbrain_protos.corpora.columns import (
     split_within,
 )
 from speechbrain_protos.corpora.records import Clip, Corpus, read_anew
-from speechbrain_protos.corpora.table import NoRows, Row, number_in, read_rows
+from speechbrain_protos.corpora.table import NoRows, Row, read_rows
+from speechbrain_protos.corpora.times import Times, refuse_unnamed_times
 from speechbrain_protos.errors import counted
+from speechbrain_protos.files import unescaped
 
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/+")
-_ESCAPED_FORMULA = re.compile(r"^'(?=[=+@-])")
 _FILES_SAMPLED = 9
 SLACK_SECONDS = 0.1  # between two programs' lengths for the same file
+UNLABELLED = "no_label"  # as the label column, it reads a table that needs none, as of negatives
 
 
 def read_table(path: Path, label_column: str) -> list[Row]:
@@ -38,7 +41,11 @@ def manifest_corpus(
     """The clips of a table's rows. Their paths start at `data_root`, or else at its folder."""
     if not rows:
         raise NoRows(f"{table} lists no clips.")
+    if label_column == UNLABELLED:
+        rows = [(row, cells | {UNLABELLED: "none"}) for row, cells in rows]
     columns = find_columns(table, rows, label_column)
+    if label_column == UNLABELLED and not columns.times.start:
+        refuse_unnamed_times(table, rows, columns.unused)
     folders = _audio_folders(table, columns, data_root)
     clips, bad_rows, notes = [], [], []
     # Common Voice's speakers need not give their age, gender or accent.
@@ -49,16 +56,17 @@ def manifest_corpus(
         except ValueError as error:
             bad_rows.append(f"{row}: {error}")
     warnings = [f"{table.name}: {caution}" for caution in columns.cautions()]
-    if blank := len(rows) - len(given):
+    blank = len(rows) - len(given)
+    if blank:
         warnings.append(f"{table.name}: left out {counted(blank, 'row')} with no {columns.label}")
-    if columns.start == "offset" and not any(cells.get("offset") for _, cells in rows):
+    if columns.times.start == "offset" and not any(cells.get("offset") for _, cells in rows):
         clips = [
             read_anew(c, stated_seconds=None) if "audio_filepath" not in c.columns else c
             for c in clips
         ]
     if "slice_file_name" in columns.paths or _are_already_cut(clips):
         clips = [replace(clip, start=0.0, end=None, in_samples=False) for clip in clips]
-        columns = replace(columns, start=None, end=None, duration=None)
+        columns = replace(columns, times=Times())
         notes.append(f"{table.name}: its files are already cut to their times, and are read whole")
     notes.insert(0, f"{table.name}: {columns}")
     return Corpus(table.stem, clips, bad_rows=bad_rows, warnings=warnings, notes=notes)
@@ -99,14 +107,18 @@ def _audio_folders(table: Path, columns: Columns, data_root: Path | None) -> lis
     if "client_id" in columns.names:
         folders.append(root / "clips")
     if "path" not in columns.paths:
-        folders += [root / "audio"] + [root.parent / "audio"] * (root.name in ("meta", "metadata"))
+        folders += [root / "audio"]
+        if root.name in ("meta", "metadata"):
+            folders.append(root.parent / "audio")
     return folders
 
 
 def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]) -> Clip:
-    if surplus := cells.pop("", ""):
+    surplus = cells.pop("", "")
+    if surplus:
         raise ValueError(
-            f"{surplus!r} lies past the last column; quote any cell that holds the separator"
+            f"{surplus!r} lies past the last column that has a name; quote any cell that holds the "
+            "separator"
         )
     given = [cells[column].replace("\\", "/") for column in columns.paths if cells.get(column)]
     name = next(iter(given), "")
@@ -118,39 +130,40 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
     split = cells.get(columns.split or "")
     if split and not split_within(split):
         raise ValueError(f"split must be train, valid or test, not {split!r}")
-    fold = number_in(cells, columns.fold)
-    if fold is not None and not fold.is_integer():
-        raise ValueError(f"fold must be a whole number, not {cells[columns.fold or '']!r}")
+    fold = _fold(cells.get(columns.fold or "", ""))
 
     names = [_DATA_ROOT.sub("", name) for name in given]
     if fold is not None and "slice_file_name" in cells:
-        names.append(f"fold{int(fold)}/{name}")
+        names.append(f"fold{fold}/{name}")
     if "probability" in cells:  # what `detect` wrote, perhaps since moved beside its recordings
-        name, label = (_ESCAPED_FORMULA.sub("", text) for text in (name, label))
+        name, label = unescaped(name), unescaped(label)
         names += [name, name.rpartition("/")[2]]
 
-    in_samples = columns.end == "stop" and "stop" in cells
-    if "stop" in cells and not columns.end:
-        raise ValueError("call the column 'end' (in seconds), not 'stop'")
-    start, end = number_in(cells, columns.start) or 0.0, number_in(cells, columns.end)
-    if (seconds := number_in(cells, columns.duration)) and start:
-        end = round(start + seconds, 6)
+    start, end, seconds = columns.times.read(cells)
     return Clip(
         path=locate(names, folders),
         label=label,
         start=start,
-        end=None if in_samples and start == end else end,  # SpeechBrain's "to the end"
-        group=group and group.casefold(),
-        fold=None if fold is None else int(fold),
+        end=end,
+        group=group and folded(group),
+        fold=fold,
         split=split_within(split) if split else None,
         columns=cells,
         row=row,
-        in_samples=in_samples,
-        stated_seconds=None if start else seconds,
+        in_samples=columns.times.in_samples and "stop" in cells,
+        stated_seconds=seconds,
         formerly={"path": locate(names[1:], folders)}
         if len(given) > 1 and columns.paths[0] not in PATHS
         else None,
     )
+
+
+def _fold(cell: str) -> int | None:
+    if is_blank(cell):
+        return None
+    if not is_number(cell) or not parse_number(cell).is_integer():
+        raise ValueError(f"fold must be a whole number, not {cell!r}")
+    return int(parse_number(cell))
 
 
 def locate(names: Sequence[str], folders: Sequence[Path]) -> Path:

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from speechbrain_protos.corpora.cells import decimal_mark, is_blank, parse_time
 from speechbrain_protos.corpora.columns import find_label
 from speechbrain_protos.corpora.manifest import locate, manifest_corpus
 from speechbrain_protos.corpora.records import Corpus
-from speechbrain_protos.corpora.table import Row, number_in
+from speechbrain_protos.corpora.table import Row
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import unescaped
 
 BEGIN, _END, _OFFSET = "begin_time_(s)", "end_time_(s)", "file_offset_(s)"
 _FILES = ("begin_path", "begin_file")
-_RAVENS_OWN = (BEGIN, _END, _OFFSET, *_FILES, "selection", "view", "channel", "probability")
+_BUILT_IN = (BEGIN, _END, _OFFSET, *_FILES, "selection", "view", "channel", "probability")
 
 
 def read_raven(
@@ -39,17 +41,19 @@ def read_raven(
 
     selections: dict[object, Row] = {}
     shifts: dict[Path, float] = {}
+    mark = decimal_mark(cells[name] for _, cells in rows for name in (BEGIN, _END))
     bad_rows = []
     for row, cells in rows:
         try:
-            if (name := _file_of(cells) if len(paths) > 1 else next(iter(paths))) not in paths:
+            name = _file_of(cells) if len(paths) > 1 else next(iter(paths))
+            if name not in paths:
                 raise ValueError("its Begin File is empty")
             path = paths[name]
-            start, end = _span(cells, path, shifts)
+            start, end = _span(cells, mark, path, shifts)
         except ValueError as error:
             bad_rows.append(f"{row}: {error}")
             continue
-        ours = {name: cell for name, cell in cells.items() if name not in _RAVENS_OWN}
+        ours = {name: unescaped(cell) for name, cell in cells.items() if name not in _BUILT_IN}
         ours |= {"path": str(path), "start": f"{start:.6f}", "end": f"{end:.6f}"}
         selections.setdefault((cells.get("selection") or row, path, start, end), (row, ours))
     if not selections:
@@ -65,12 +69,15 @@ def read_raven(
 
 
 def _file_of(cells: dict[str, str]) -> str:
-    return next(filter(None, map(cells.get, _FILES)), "").replace("\\", "/")
+    return unescaped(next(filter(None, map(cells.get, _FILES)), "")).replace("\\", "/")
 
 
-def _span(cells: dict[str, str], path: Path, shifts: dict[Path, float]) -> tuple[float, float]:
+def _span(
+    cells: dict[str, str], mark: str | None, path: Path, shifts: dict[Path, float]
+) -> tuple[float, float]:
     """A selection's times within its file. `shifts` remembers where in the sequence each begins."""
-    begin, end, offset = (number_in(cells, column) for column in (BEGIN, _END, _OFFSET))
+    texts = [cells.get(column, "") for column in (BEGIN, _END, _OFFSET)]
+    begin, end, offset = (None if is_blank(text) else parse_time(text, mark) for text in texts)
     if begin is None or end is None:
         raise ValueError("its Begin Time or End Time is empty")
     if offset is None:

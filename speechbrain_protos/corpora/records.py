@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.audio import AudioError, load_audio
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, counted
 from speechbrain_protos.files import file_digest
 
 logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "valid", "test")
+_PROBLEMS_SHOWN = 20
 
 Stamp = tuple[int, ...]
 """A file's size and times, which change when it does."""
@@ -82,7 +83,9 @@ class Clip:
             if self.has_changed():
                 raise AudioError(self.path, "the file has changed since it was checked")
         except AudioError as error:
-            advice = ". Put it back as it was, and run the same command again" * bool(self.stamp)
+            if not self.stamp:
+                raise
+            advice = ". Put it back as it was, and run the same command again"
             raise AudioError(self.path, error.reason + advice) from None
         return wav
 
@@ -116,11 +119,24 @@ class Corpus:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # how the data was read, which `check` prints
     official_splits: bool = False  # their leaks are not the user's to mend, and get no warning
+    reviewed: list[Path] = field(default_factory=list)  # recordings with a label file, even empty
+    # Why some recording's labels may be stale or incomplete. Training only warns of these.
+    ambiguities: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         found = {clip.label for clip in self.clips}
         self.labels = [label for label in self.labels if label in found]
         self.labels += sorted(found - set(self.labels))
+
+    def accepted_clips(self) -> list[Clip]:
+        """The clips, for a command that runs no check: it raises bad rows and logs warnings."""
+        problems = self.bad_rows + self.ambiguities
+        if problems:
+            listed = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_SHOWN])
+            raise InputError(f"{self.name} has {counted(len(problems), 'problem')}:{listed}")
+        for warning in self.warnings:
+            logger.warning("%s.", warning)
+        return self.clips
 
 
 def join(name: str, parts: Sequence[Corpus]) -> Corpus:
@@ -135,6 +151,8 @@ def join(name: str, parts: Sequence[Corpus]) -> Corpus:
         bad_rows=[row for part in parts for row in part.bad_rows],
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        reviewed=[path for part in parts for path in part.reviewed],
+        ambiguities=[text for part in parts for text in part.ambiguities],
     )
 
 

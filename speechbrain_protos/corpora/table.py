@@ -4,12 +4,13 @@ import csv
 import io
 import json
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.errors import InputError
 
 MAX_BYTES = 1_000_000_000
@@ -17,10 +18,11 @@ _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _SWALLOWED_ROW = re.compile(r"\n.*\.(wav|flac|mp3|ogg|opus|m4a)\b", re.IGNORECASE)
+_DATA_LINE = re.compile(r"\d[\d.,]*\t")  # as Audacity's and Raven's start, whatever their label
 _SPACE = re.compile(r"\s*")
 
 Row = tuple[str, dict[str, str]]
-"""Where a row stands, and its cells by column. A cell past the header's end has the name ""."""
+"""Where a row stands, and its cells by column. Cells under no header have the name ""."""
 
 
 class NoHeader(InputError):
@@ -29,37 +31,6 @@ class NoHeader(InputError):
 
 class NoRows(InputError):
     """A table with a header and nothing more."""
-
-
-def column_name(text: str) -> str:
-    """
-    >>> column_name(" Speaker  ID ")
-    'speaker_id'
-    """
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
-
-
-def is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", text))
-
-
-def parse_number(text: str) -> float:
-    """A number with a decimal point or comma. Raises ValueError otherwise.
-
-    >>> parse_number("1,5"), parse_number("2e-1")
-    (1.5, 0.2)
-    """
-    if not is_number(text):
-        raise ValueError(f"{text!r} is not a number")
-    return float(text.replace(",", "."))
-
-
-def number_in(cells: dict[str, str], column: str | None) -> float | None:
-    """A cell's number, or None if it is empty. Raises ValueError otherwise."""
-    try:
-        return parse_number(cells[column]) if column and cells.get(column) else None
-    except ValueError as error:
-        raise ValueError(f"in the column {column}, {error}") from None
 
 
 def read_text(path: Path) -> str:
@@ -74,6 +45,23 @@ def read_text(path: Path) -> str:
             f"{path} is not UTF-8 text. Save it as UTF-8, or in a spreadsheet as 'CSV UTF-8'."
         ) from None
     return text
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that hold anything, with their numbers, for the formats that have no header."""
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if line.strip():
+            yield number, line.strip()
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    """One line's cells.
+
+    >>> split_line('1  "a b.wav" c.wav', " ")
+    ['1', 'a b.wav', 'c.wav']
+    """
+    cells = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(cells, [])]
 
 
 def read_rows(path: Path, *key_columns: Collection[str]) -> list[Row]:
@@ -93,14 +81,18 @@ def read_rows(path: Path, *key_columns: Collection[str]) -> list[Row]:
 def _csv_rows(path: Path, text: str, key_columns: tuple[Collection[str], ...]) -> Iterator[Row]:
     lines = io.StringIO(text).readlines()
     skipped, separator, header = _find_header(path, lines, key_columns)
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+    repeated = [name for name, count in Counter(header).items() if name and count > 1]
+    if repeated:
         raise InputError(f"{path} has more than one column called {repeated[0]!r}.")
+    # Before the first name, pandas writes its index.
+    first = next(index for index, name in enumerate(header) if name)
     for line, cells in _records(path, lines, skipped, separator):
         cells = [cell.strip() for cell in cells]
         is_header = column_name(cells[0]) == header[0] and list(map(column_name, cells)) == header
         if any(cells) and not is_header:
             row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-            row[""] = separator.join(filter(None, cells[len(header) :]))
+            columns = zip_longest(header[first:], cells[first:], fillvalue="")
+            row[""] = separator.join(cell for name, cell in columns if cell and not name)
             yield f"{path.name}, row {line}", row
 
 
@@ -132,7 +124,8 @@ def unquoted(cell: str) -> str:
     >>> unquoted('"a, b"'), unquoted('"Hi," she said')
     ('a, b', '"Hi," she said')
     """
-    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
 
 
 def _find_header(
@@ -144,9 +137,10 @@ def _find_header(
     """
     candidates = []
     for number, line in enumerate(lines[:_TITLE_ROWS], start=1):
+        if _DATA_LINE.match(line):
+            continue
         for separator in _SEPARATORS:
-            cells = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
-            names = list(map(column_name, next(cells, [])))
+            names = list(map(column_name, split_line(line, separator)))
             plain = {re.sub(".+_(?=file_name$)", "", name) for name in names}  # as on the Hub
             known = [len({*names, *plain} & set(keys)) for keys in key_columns]
             if sum(map(bool, names)) > 1 and any(known):

@@ -2,15 +2,15 @@
 
 import os
 import re
-import shlex
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from speechbrain_protos.audio import is_audio
+from speechbrain_protos.corpora.cells import folded
 from speechbrain_protos.corpora.kaldi import UTTERANCE, read_kaldi
 from speechbrain_protos.corpora.records import Clip
-from speechbrain_protos.corpora.table import read_text
+from speechbrain_protos.corpora.table import read_lines, split_line
 from speechbrain_protos.errors import InputError
 
 _FORM = (
@@ -32,11 +32,11 @@ def read_trials(path: Path) -> list[Trial]:
     if not path.is_file():
         raise InputError(f"The trial list {path} does not exist.")
     trials: list[Trial] = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in read_lines(path):
         cells = _cells(line)
         if not trials and _is_header(cells):
             continue
-        first, last = (cells[end].casefold() if len(cells) == 3 else "" for end in (0, -1))
+        first, last = (folded(cells[end]) if len(cells) == 3 else "" for end in (0, -1))
         if first in _VERDICTS and last not in _WORDS:
             trials.append(Trial(_VERDICTS[first], *cells[1:]))
         elif last in _VERDICTS:
@@ -53,7 +53,7 @@ def clips_named(names: Collection[str], root: Path) -> list[Clip]:
     paths = {name: root / name.replace("\\", "/") for name in names}
     found = {name: Clip(path, name) for name, path in paths.items() if os.path.isfile(path)}
     if len(found) < len(names) and (root / "wav.scp").is_file():
-        found |= {clip.label: clip for clip in read_kaldi(root, UTTERANCE, None).clips}
+        found |= {clip.label: clip for clip in read_kaldi(root, UTTERANCE, None).accepted_clips()}
     for folder in {path.parent for name, path in paths.items() if name not in found}:
         beside = {file.stem: file for file in folder.glob("*.*") if is_audio(file)}
         inside = (n for n, p in paths.items() if p.parent == folder and p.name in beside)
@@ -68,21 +68,13 @@ def clips_named(names: Collection[str], root: Path) -> list[Clip]:
 
 def _is_header(cells: list[str]) -> bool:
     """As in `enrol,test,target`, whose last word would pass for a verdict."""
-    names = [cell.casefold() for cell in cells]
+    names = [folded(cell) for cell in cells]
     return "test" in names and any(name.startswith(("enrol", "model")) for name in names)
 
 
 def _cells(line: str) -> list[str]:
-    mark = re.match(r'\s*(?:"[^"]*"|[^\s,;]*) *([\t,;]?)', line)
-    separators = mark[1] if mark and mark[1] else " \t"
-    if '"' not in line:  # shlex is slow, and lists run to a million lines
-        cells = re.split(f"[{separators}]", line)
-    else:
-        lexer = shlex.shlex(line, posix=True)
-        lexer.whitespace, lexer.whitespace_split = separators, True
-        lexer.quotes, lexer.escape, lexer.commenters = '"', "", ""
-        try:
-            cells = list(lexer)
-        except ValueError:
-            return [line]
-    return [cell.strip() for cell in cells if cell.strip()]
+    """Split at whatever follows the first cell."""
+    after_first = re.match(r'(?:"[^"]*"|[^\s,;]*) *([\t,;])', line)
+    if after_first:
+        return list(filter(None, split_line(line, after_first[1])))
+    return list(filter(None, split_line(" ".join(line.split("\t")), " ")))

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from speechbrain_protos.audio import AudioError, duration, find_audio, is_audio, load_audio
+from speechbrain_protos.audio import AudioError, find_files, is_audio, load_audio
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.columns import OTHER_PATHS, PATHS, names_in
-from speechbrain_protos.corpora.label_files import holds_times, read_file
-from speechbrain_protos.corpora.manifest import in_seconds, manifest_corpus, read_table
+from speechbrain_protos.corpora.audio_folder import read_any_layout
+from speechbrain_protos.corpora.manifest import UNLABELLED
+from speechbrain_protos.corpora.provenance import has_provenance
+from speechbrain_protos.corpora.spans import checked_span
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.segments import Backgrounds
@@ -32,24 +33,14 @@ _CLEARANCE = 0.25  # seconds on each side of a labelled clip, whose sound may ou
 
 
 def read_negatives(source: Path) -> list[Clip]:
-    """A folder, a recording, a label file, or a manifest that needs no labels."""
+    """Whole recordings, or the rows of a manifest, of label files or of `detect`'s output."""
     source = source.absolute()
     if not source.exists():
         raise InputError(f"The negatives {source} do not exist. Give a folder or a manifest.")
-    if source.is_dir() or is_audio(source):
-        clips = [Clip(path, "") for path in (find_audio(source) if source.is_dir() else [source])]
-    else:
-        rows = (
-            [] if source.suffix == ".txt" and holds_times(source) else read_table(source, "label")
-        )
-        if {*PATHS, *OTHER_PATHS} & set(names_in(rows)):
-            rows = [(row, cells | {"label": "none"}) for row, cells in rows]
-            corpus = manifest_corpus(source, rows, "label", None)
-        else:
-            corpus = read_file(source, "label", None)
-        if corpus.bad_rows:
-            raise InputError(f"In the negatives, {corpus.bad_rows[0]}.")
-        clips = corpus.clips
+    files = find_files(source) if source.is_dir() else [source]
+    clips = [Clip(path, "") for path in files if is_audio(path)]
+    if files and (not clips or any(map(has_provenance, files))):
+        clips = read_any_layout(source, UNLABELLED, None, one_class=True).accepted_clips()
     if not clips:
         raise InputError(f"The negatives {source} hold no recordings.")
     return clips
@@ -79,7 +70,7 @@ def negatives_for(settings: Settings, data: Data, splits: Splits) -> Backgrounds
     kept = [clip for clip in kept if fold is None or clip.fold != fold]
     stretches = stretches_of(kept, data.clips, settings.skip_bad_files)
     minutes = sum((clip.end or 0) - clip.start for clip in stretches) / 60
-    left_out = f", without {len(listed) - len(kept)} from the test side" * (kept != listed)
+    left_out = f", without {len(listed) - len(kept)} from the test side" if kept != listed else ""
     logger.info("Negatives: %.1f min in %d stretches%s.", minutes, len(stretches), left_out)
     return Backgrounds(stretches)
 
@@ -91,15 +82,16 @@ def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: 
         taken[clip.path].append((clip.start - _CLEARANCE, clip.start + clip.seconds + _CLEARANCE))
     for clip in random.Random(0).sample(negatives, min(len(negatives), _MOST_LISTED)):
         try:
-            clip = in_seconds(clip)
-            start, end = clip.start, clip.end or duration(clip.path)
-        except AudioError as error:
-            problems.append(str(error))
+            clip = checked_span(clip)
+        except InputError as error:
+            problems.append(str(error).removesuffix("."))
             continue
+        start, end = clip.start, clip.end or 0.0
         for first, last in sorted([*taken[clip.path], (end, end)]):
             # `seconds` is set where the stretch can't be widened, since a class lies beside it.
-            if (stop := min(first, end)) > start + 0.01:
-                seconds = (stop - start) * bool(taken[clip.path])
+            stop = min(first, end)
+            if stop > start + 0.01:
+                seconds = stop - start if taken[clip.path] else 0.0
                 stretches.append(replace(clip, start=start, end=stop, seconds=seconds))
             start = max(start, last)
     if problems and not skip_bad:
@@ -121,7 +113,8 @@ def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
     pieces, groups, room = [], dict[object, int](), float(_MOST_SECONDS)
     spans = [(clip, span) for clip in stretches for span in _spans(clip, window)]
     for clip, (start, end) in random.Random(0).sample(spans, len(spans)):
-        if (room := room - (end - start)) < 0:
+        room -= end - start
+        if room < 0:
             break
         # A long recording's minutes stand in for sources.
         group = groups.setdefault(clip.group or (clip.path, start // 60), len(groups))

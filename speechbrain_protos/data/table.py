@@ -45,10 +45,13 @@ class ClipTable:
         for rank, part in enumerate(gather(self._look_up(listed[own_share()], progress))):
             rows[rank :: world_size()], outcomes[rank :: world_size()] = part
 
+        if self._samples:  # or they would be dropped while their rows, which are read, stay
+            self._samples.mark_used()
+
         good = [index for index, outcome in enumerate(outcomes) if not isinstance(outcome, str)]
         self.rows = rows[good]
         clips = self._filled_in([listed[i] for i in good], [outcomes[i] for i in good])
-        self.corpus = replace(corpus, clips=clips, bad_rows=[], warnings=[])
+        self.corpus = replace(corpus, clips=clips, bad_rows=[], warnings=[], ambiguities=[])
         bad = [f"{c.where}: {o}" for c, o in zip(listed, outcomes, strict=True) if type(o) is str]
         self.findings = Findings(corpus.bad_rows + bad, [], self._warnings(corpus))
 
@@ -129,6 +132,7 @@ class ClipTable:
         )
         return [
             *listed.warnings,
+            *listed.ambiguities,
             *check.doubtful_labels(listed.clips),
             *check.lookalike_labels(listed.labels),
             *check.unheard_classes(clips, unheard),

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
@@ -11,14 +12,23 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.table import NoHeader, Row, column_name, parse_number, read_rows
+from speechbrain_protos.corpora.cells import (
+    column_name,
+    decimal_mark,
+    folded,
+    is_blank,
+    is_number,
+    parse_number,
+    speller,
+)
+from speechbrain_protos.corpora.table import NoHeader, Row, read_rows
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.files import digest
 from speechbrain_protos.runtime.factors import RESERVED, Factor, Value, encode, varies
 
 logger = logging.getLogger(__name__)
 
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}  # in a column of numbers
+_WITH_UNIT = re.compile(r"[$€£~<>]\s*[-−–+]?\d.*|[-−–+]?[\d.,]*\d\s*(%|°?[^\W\d]{0,4}|[$€£])")
 
 Ratings = Callable[[str], list[Value]]
 """From an axis's name to the training clips' own ratings on it."""
@@ -33,17 +43,21 @@ def read_column(
     ([1.5, None, 2.0], ['F', None])
     """
     texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    mark = decimal_mark(texts)
     numbers: list[Value] = []
     words = []
     for row, cell, text in zip(rows, cells, texts, strict=True):
-        try:
-            if isinstance(cell, int | float):
-                numbers.append(float(cell) if math.isfinite(cell) else None)
-            else:  # documents write a minus sign, where a keyboard has a hyphen
-                is_empty = text.casefold() in _MISSING
-                numbers.append(None if is_empty else parse_number(text.replace("−", "-")))
-        except ValueError:
+        if isinstance(cell, int | float):
+            numbers.append(float(cell) if math.isfinite(cell) else None)
+        elif is_blank(text) or folded(text) == "none":  # among words, "none" is a category
+            numbers.append(None)
+        elif not is_number(text):
             words.append(f"{row}: {text!r}")
+        else:
+            try:
+                numbers.append(parse_number(text, mark))
+            except ValueError as error:
+                raise InputError(f"{row}: in the column {name}, {error}.") from None
     if numeric is None:
         numeric = len(words) <= sum(number is not None for number in numbers)
     if numeric and words:
@@ -51,7 +65,9 @@ def read_column(
             f"{words[0]} is not a number, but other cells of the column {name} are. Mend the "
             "cell, or leave it empty."
         )
-    return numbers if numeric else [text or None for text in texts]
+    if numeric:
+        return numbers
+    return [None if is_blank(text) else unicodedata.normalize("NFC", text) for text in texts]
 
 
 def column_of(clips: Sequence[Clip], name: str, numeric: bool | None = None) -> list[Value]:
@@ -77,18 +93,21 @@ class Layout:
     """
 
     def __init__(self, source: str | PathLike | Mapping[Any, Mapping[str, Any]]):
-        self.name = Path(source).name if isinstance(source, str | PathLike) else "The layout"
+        self._is_file = isinstance(source, str | PathLike)
+        self.name = Path(str(source)).name if self._is_file else "The layout"
         self.places: dict[str, str] = {}  # where each label's row stands
-        rows, folded = _rows(source), dict[str, str]()
+        rows, first_places = _rows(source), dict[str, str]()
         for place, cells in rows:
             if cells.get(""):
                 raise InputError(
                     f"{place} has a cell, {cells['']!r}, under no column's name. With decimal "
                     "commas, separate the cells by semicolons."
                 )
-            if not (label := unicodedata.normalize("NFC", cells["label"])):
+            label = unicodedata.normalize("NFC", cells["label"])
+            if not label:
                 raise InputError(f"{place} has no label.")
-            if (first := folded.setdefault(label.casefold(), place)) != place:
+            first = first_places.setdefault(folded(label), place)
+            if first != place:
                 raise InputError(f"{place} gives {label!r} a second time, after {first}.")
             self.places[label] = place
         names = dict.fromkeys(n for _, cells in rows for n in cells if n not in ("", "label"))
@@ -119,6 +138,8 @@ class Layout:
             if self._is_axis(name):
                 factor = self._axis(name, given, [r for r in ratings(name) if r is not None])
             else:
+                if self._is_file:  # a mapping has no notes, and its numbers are not text
+                    self._check_groups(name)
                 factor = Factor(name=name, levels=sorted(map(str, set(given))))
             factors.append(factor.model_copy(update={"by_class": by_class}))
         return factors
@@ -147,17 +168,34 @@ class Layout:
     ) -> dict[str, Value]:
         """By label. Groups that differ only in letter case are one, under its first spelling."""
         values = read_column(name, self.cells[name], list(self.places.values()), numeric)
-        first = {str(value).casefold(): value for value in reversed([*spelt, *values]) if value}
-        values = [first[v.casefold()] if isinstance(v, str) else v for v in values]
+        first = {folded(str(value)): value for value in reversed([*spelt, *values]) if value}
+        values = [first[folded(v)] if isinstance(v, str) else v for v in values]
         return dict(zip(self.places, values, strict=True))
+
+    def _check_groups(self, name: str) -> None:
+        """Refuse a column of text that is more likely quantities or notes than groups."""
+        cells = {self.places[c]: str(v) for c, v in self.columns[name].items() if v is not None}
+        place, example = next(iter(cells.items()))
+        if all(map(_WITH_UNIT.fullmatch, cells.values())):
+            raise InputError(
+                f"{place}: {example!r} is not a number. For an axis, leave the unit out of the "
+                f"column {name}. For groups, start their names with a letter."
+            )
+        if len(cells) == 1:
+            raise InputError(
+                f"{place}: {example!r} would be the only group of the column {name}, with only one "
+                "member. Give more classes a group, or remove the column."
+            )
+        if len(set(cells.values())) == len(cells):
+            logger.warning("%s: each group of the column %s has only one member.", self.name, name)
 
     def _is_axis(self, name: str) -> bool:
         return not any(isinstance(value, str) for value in self.columns[name].values())
 
     def _rows_of(self, names: Sequence[str], needed: Sequence[str]) -> dict[str, str]:
         """For each class, the label of its row, which may differ in letter case."""
-        folded = {label.casefold(): label for label in self.places}
-        rows = {name: folded[name.casefold()] for name in names if name.casefold() in folded}
+        spelt = speller(self.places)
+        rows = {name: spelt(name) for name in names if spelt(name) in self.places}
         lacking = [name for name in needed if name not in rows]
         if spare := [label for label in self.places if label not in rows.values()]:
             advice = f"These have no row: {some(lacking)}." if lacking else "Remove the row."

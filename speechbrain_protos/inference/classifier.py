@@ -1,7 +1,9 @@
 """What a user does with a trained model. With an exported one, nothing here imports torch."""
 
 import logging
+import math
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -10,9 +12,11 @@ import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source, read_blocks, resample_blocks
 from speechbrain_protos.errors import InputError, needing_torch
+from speechbrain_protos.files import digest
 from speechbrain_protos.runtime.detection import EventFinder, Threshold
 from speechbrain_protos.runtime.events import Event
 from speechbrain_protos.runtime.exported import SPEC, ExportSpec, OnnxBackend, is_exported
+from speechbrain_protos.runtime.listener import SILENT
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
 
 if TYPE_CHECKING:
@@ -79,6 +83,11 @@ class Classifier:
         """The names of a layout's axes, which each prediction has a value for."""
         return [factor.name for factor in self._spec.factors if factor.is_axis]
 
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the weights and settings, which is the same wherever the model lies."""
+        return digest(self._spec.model_dump())
+
     def predict(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Prediction:
         """Classify the sound in a file of any length, or in mono samples at `sample_rate`."""
         prediction, _ = self._predictor.predict(_source(audio, sample_rate))
@@ -109,8 +118,7 @@ class Classifier:
                 "rejected, far more often.",
                 *(typical, window),
             )
-        windows = self._predictor.listener.windows(Path(path), window)
-        yield from self._predictor.in_batches(windows, window)
+        yield from self._predictor.timeline(Path(path), window)
 
     def detect(
         self,
@@ -121,7 +129,7 @@ class Classifier:
         ignore: Collection[str] = (),
         channel: int | None = None,
     ) -> Iterator[Event]:
-        """Find the events in a file, in samples, or in chunks of samples as they arrive.
+        """Find the events in a file or a pipe, in samples, or in chunks of samples as they arrive.
 
         Each event is yielded soon after it ends. A higher `threshold`, for all classes or for some
         by name, gives fewer false alarms and more misses. The classes in `ignore` give no events.
@@ -129,8 +137,23 @@ class Classifier:
         """
         finder = EventFinder(self._predictor)
         thresholds = finder.thresholds(threshold, [ignore] if isinstance(ignore, str) else ignore)
-        guesses = finder.guesses(_blocks(audio, sample_rate, channel), min(thresholds.values()))
-        return finder.events(guesses, thresholds)
+        blocks, seconds = _blocks(audio, sample_rate, channel), 0.0
+
+        def counted_blocks() -> Iterator[np.ndarray]:
+            nonlocal seconds
+            for block in blocks:
+                seconds += len(block) / SAMPLE_RATE
+                yield block
+
+        def inside_the_audio(events: Iterator[Event]) -> Iterator[Event]:
+            """The last windows reach past its end, and a label that does so can't be read back."""
+            for event in events:
+                end = min(event.end, math.floor(100 * seconds + 1e-6) / 100)
+                if event.start < end:
+                    yield replace(event, end=end)
+
+        guesses = finder.guesses(counted_blocks(), min(thresholds.values()))
+        return inside_the_audio(finder.events(guesses, thresholds))
 
     def explain(
         self, audio: Audio, sample_rate: int = SAMPLE_RATE, *, edits: str | Path | None = None
@@ -187,13 +210,13 @@ def _blocks(audio: Any, sample_rate: int, channel: int | None) -> Iterator[np.nd
     if channel is not None and (channel < 1 or not isinstance(audio, str | Path)):
         raise InputError("channel picks one of a file's channels, which count from 1.")
     if isinstance(audio, str | Path):
-        return read_blocks(Path(audio), channel)
+        return read_blocks(Path(audio), channel, may_be_pipe=True)
     chunks = [audio] if hasattr(audio, "shape") else audio
     checked = (Samples.checked(c, sample_rate) for c in chunks if np.shape(c)[:1] != (0,))
     return resample_blocks((block for chunk in checked for block in chunk.blocks()), sample_rate)
 
 
 def warn_of(audio: Audio, prediction: Prediction) -> None:
-    if prediction.warning and not prediction.rejected:
+    if prediction.warning == SILENT or (prediction.warning and not prediction.rejected):
         name = audio if isinstance(audio, str | Path) else "the samples"
         logger.warning("Do not rely on the label for %s: %s.", name, prediction.warning)

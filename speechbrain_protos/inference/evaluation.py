@@ -15,6 +15,7 @@ from tqdm import tqdm
 from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.cells import speller
 from speechbrain_protos.corpora.trials import Trial, clips_named, read_trials
 from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.errors import InputError, some
@@ -50,7 +51,8 @@ def evaluate(
         Data(settings := data_settings(source, options), cached=False),
         predictor.spec.labels,
     )
-    clips = _spelt_as(names, _tested(data, settings))
+    spelt = speller(names)
+    clips = [replace(clip, label=spelt(clip.label)) for clip in _tested(data, settings)]
     number_of = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([number_of.get(clip.label, len(names)) for clip in clips])
     is_known, others = labels < len(names), sorted({clip.label for clip in clips} - {*names})
@@ -127,15 +129,6 @@ def _tested(data: Data, settings: DataSettings) -> list[Clip]:
     else:
         logger.info("Scoring every clip. Any that the model was trained on will inflate the score.")
     return clips
-
-
-def _spelt_as(names: list[str], clips: list[Clip]) -> list[Clip]:
-    """With the model's name for each label that differs from one only in letter case."""
-    folded, exact = {name.casefold(): name for name in names}, set(names)
-    return [
-        c if c.label in exact else replace(c, label=folded.get(c.label.casefold(), c.label))
-        for c in clips
-    ]
 
 
 def _source(clip: Clip) -> Source:

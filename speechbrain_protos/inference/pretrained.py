@@ -6,16 +6,22 @@ SpeechBrain calls, only `embedding_model` gets the signal and its lengths, so it
 
 from pathlib import Path
 
+import numpy as np
+import torch
 from speechbrain.dataio.encoder import CategoricalEncoder
 from speechbrain.utils.checkpoints import mark_as_transfer, register_checkpoint_hooks
 from torch import Tensor, nn
 
+from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import load_network, read_description
+from speechbrain_protos.runtime.predictor import Predictor
 
 
 @register_checkpoint_hooks
 class EmbeddingModel(nn.Module):
+    """Gives the embeddings that `predict` does: of the sound in each clip, wherever it lies."""
+
     description: Description
 
     @mark_as_transfer
@@ -24,7 +30,16 @@ class EmbeddingModel(nn.Module):
         self.network = load_network(self.description, Path(path).parent, trust=True)
 
     def forward(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
-        return self.network.hear(wavs, lengths).embeddings[:, None]
+        if self.training or wavs.requires_grad:  # no gradient passes through finding the sound
+            return self.network.hear(wavs, lengths).embeddings[:, None]
+        shares = [1.0] * len(wavs) if lengths is None else lengths.tolist()
+        clips = (
+            wav[: max(1, round(share * len(wav)))]
+            for wav, share in zip(wavs.float().numpy(force=True), shares, strict=True)
+        )
+        answers = Predictor(self.description, TorchBackend(self.network)).predict_samples(clips)
+        embeddings = np.stack([answer.embedding for answer in answers])
+        return torch.tensor(embeddings, device=wavs.device)[:, None]
 
 
 @register_checkpoint_hooks

@@ -5,32 +5,40 @@ from pathlib import Path
 from typing import NamedTuple
 
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.files import csv_line
+from speechbrain_protos.files import csv_line, tsv_line
 from speechbrain_protos.runtime.events import Event
+
+
+class EventRow(NamedTuple):
+    number: int
+    recording: Path
+    channel: int
+    event: Event
+    elapsed: float = 0.0  # the seconds of the table's earlier recordings
 
 
 class Format(NamedTuple):
     suffix: str  # under which `train` finds the file beside its recording
     header: str
-    line: Callable[[int, Path, int, Event], str]  # the row's number, recording, channel and event
+    line: Callable[[EventRow], str]
+    times_run_on: bool = False  # from one recording to the next
 
 
-def _tabs(*cells: object) -> str:
-    return "\t".join(" ".join(str(cell).replace("\t", " ").splitlines()) for cell in cells) + "\n"
+def _csv(row: EventRow) -> str:
+    event = row.event
+    return csv_line([str(row.recording), event.start, event.end, event.label, event.probability])
 
 
-def _csv(number: int, path: Path, channel: int, event: Event) -> str:
-    return csv_line([str(path), event.start, event.end, event.label, event.probability])
+def _audacity(row: EventRow) -> str:
+    return tsv_line([f"{row.event.start:.6f}", f"{row.event.end:.6f}", row.event.label])
 
 
-def _audacity(number: int, path: Path, channel: int, event: Event) -> str:
-    return _tabs(f"{event.start:.6f}", f"{event.end:.6f}", event.label)
-
-
-def _raven(number: int, path: Path, channel: int, event: Event) -> str:
-    box = event.start, event.end, 0, SAMPLE_RATE // 2
+def _raven(row: EventRow) -> str:
+    event = row.event
+    box = row.elapsed + event.start, row.elapsed + event.end, 0, SAMPLE_RATE // 2
+    place = row.recording.absolute(), event.start
     answer = event.label, f"{event.probability:.4f}"
-    return _tabs(number, "Spectrogram 1", channel, *box, path.absolute(), event.start, *answer)
+    return tsv_line([row.number, "Spectrogram 1", row.channel, *box, *place, *answer])
 
 
 _RAVEN_COLUMNS = (
@@ -40,5 +48,5 @@ _RAVEN_COLUMNS = (
 FORMATS = {
     "csv": Format(".csv", csv_line(["path", "start", "end", "label", "probability"]), _csv),
     "audacity": Format(".txt", "", _audacity),
-    "raven": Format(".selections.txt", _tabs(*_RAVEN_COLUMNS), _raven),
+    "raven": Format(".selections.txt", tsv_line(_RAVEN_COLUMNS), _raven, times_run_on=True),
 }

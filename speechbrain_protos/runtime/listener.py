@@ -19,6 +19,7 @@ from speechbrain_protos.runtime.spec import ModelSpec
 
 _SHORTEST = 0.1  # seconds
 _SILENT_PEAK = 1e-4
+SILENT = "it is silent"
 
 
 class Excerpt(NamedTuple):
@@ -35,14 +36,22 @@ class Sounds(NamedTuple):
     long: vad.Span | None = None  # in their place, one that must be heard in windows
 
 
+def is_silent(wav: np.ndarray) -> bool:
+    return bool(np.abs(wav - wav.mean()).max() < _SILENT_PEAK)
+
+
 class Listener:
+    """Chooses the parts of a recording that the model is given."""
+
     def __init__(self, spec: ModelSpec):
         self.hearing, self.most = spec.hearing, spec.whole_seconds
 
     def sounds(self, source: Source) -> Sounds:
-        if (wav := load_if_within(source, self.most)) is None:
+        wav = load_if_within(source, self.most)
+        if wav is None:
             return self._in_long_recording(source)
-        spans = [(0.0, seconds := len(wav) / SAMPLE_RATE)]
+        seconds = len(wav) / SAMPLE_RATE
+        spans = [(0.0, seconds)]
         if vad.can_be_cut(seconds, self.hearing):
             spans = vad.candidates(vad.band_powers([wav]), seconds, self.hearing)
         return Sounds(seconds, [Excerpt(*span, vad.cut(wav, span)) for span in spans])
@@ -58,8 +67,8 @@ class Listener:
     def warning(self, wav: np.ndarray) -> str | None:
         """Why no label for these samples would mean much, if that is so."""
         least = self.hearing.least
-        if np.abs(wav - wav.mean()).max() < _SILENT_PEAK:
-            return "it is silent"
+        if is_silent(wav):
+            return SILENT
         if len(wav) < SAMPLE_RATE * min(max(_SHORTEST, least / 8), least / 2):
             return f"it lasts only {len(wav) / SAMPLE_RATE:.2g} s"
         return "it is steady noise" if not self.hearing.noise and vad.is_noise(wav) else None

@@ -2,11 +2,12 @@
 
 import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, tee
 from typing import cast
 
 import numpy as np
@@ -14,8 +15,9 @@ import numpy as np
 from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
 from speechbrain_protos.runtime.backend import Backend
 from speechbrain_protos.runtime.factors import read_axes
-from speechbrain_protos.runtime.listener import Excerpt, Listener, Sounds
+from speechbrain_protos.runtime.listener import SILENT, Excerpt, Listener, Sounds, is_silent
 from speechbrain_protos.runtime.spec import ModelSpec
+from speechbrain_protos.runtime.vad import SILENT_DB
 
 logger = logging.getLogger(__name__)
 
@@ -23,17 +25,18 @@ UNKNOWN = "unknown"
 USUAL_FALSE_REJECTION_RATE = 0.05
 _BATCH_SECONDS = 48  # of audio in memory at once
 _NEARLY_ALL = 0.8  # of a long sound's windows
+_NAMES_SILENCE = re.compile("silen(ce|t)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Prediction:
     """A model's answer for the span of a recording that it heard, `start` to `end` seconds."""
 
-    label: str  # "unknown" if the clip was rejected
+    label: str  # "unknown" if the clip was rejected, as silence always is unless it is a class
     probability: float  # of the likeliest class
     probabilities: dict[str, float]
     embedding: np.ndarray
-    distance: float  # to the nearest prototype
+    distance: float  # to the nearest prototype; it has no part in rejection
     rejected: bool
     start: float
     end: float
@@ -78,7 +81,8 @@ class Predictor:
 
     def predict(self, source: Source) -> tuple[Prediction, np.ndarray | None]:
         """The answer, and the samples that it is for unless they are too many to hold."""
-        if (sounds := self.listener.sounds(source)).long:
+        sounds = self.listener.sounds(source)
+        if sounds.long:
             return self._averaged(source, sounds), None
         return self._most_familiar(self.predictions(sounds.candidates), sounds)
 
@@ -98,7 +102,8 @@ class Predictor:
             try:
                 if isinstance(source, AudioError):
                     raise source
-                if (sounds := self.listener.sounds(source)).long:
+                sounds = self.listener.sounds(source)
+                if sounds.long:
                     yield from flush()
                     yield self._averaged(source, sounds)
                     continue
@@ -107,7 +112,7 @@ class Predictor:
                 yield error
                 continue
             waiting.append(sounds)
-            if sum(e.end - e.start for own in waiting for e in own.candidates) >= _BATCH_SECONDS:
+            if sum(e.end - e.start for each in waiting for e in each.candidates) >= _BATCH_SECONDS:
                 yield from flush()
         yield from flush()
 
@@ -119,6 +124,13 @@ class Predictor:
     def in_batches(self, windows: Iterator[Excerpt], seconds: float) -> Iterator[Prediction]:
         while batch := list(islice(windows, max(1, int(_BATCH_SECONDS / seconds)))):
             yield from self.predictions(batch)
+
+    def timeline(self, source: Source, seconds: float) -> Iterator[Prediction]:
+        """An answer for each window of `seconds`."""
+        windows, ahead = tee(self.listener.windows(source, seconds))
+        for answer, window in zip(self.in_batches(ahead, seconds), windows, strict=True):
+            is_nothing = is_silent(window.wav) and not self._is_silence(answer.likeliest)
+            yield _rejected(answer) if is_nothing else answer
 
     def predictions(self, excerpts: Sequence[Excerpt]) -> list[Prediction]:
         if not excerpts:
@@ -156,15 +168,23 @@ class Predictor:
         return self._judged(prediction, warnings.most_common()[0][0] if is_empty else None, sounds)
 
     def _judged(self, prediction: Prediction, warning: str | None, sounds: Sounds) -> Prediction:
-        """With the listener's warning or one of its own, and rejected if there is no sound."""
+        """Add the listener's warning or one about the score, and reject a clip with no sound."""
         rejection = self.spec.rejection
-        if warning and self.rate is not None:
-            prediction = replace(prediction, label=UNKNOWN, rejected=True)
+        if warning == SILENT and self._is_silence(prediction.likeliest):
+            warning = None
+        elif warning == SILENT or (warning and self.rate is not None):
+            prediction = _rejected(prediction)
         elif (
             not warning and len(rejection.distances) > 9 and prediction.strangeness > rejection.far
         ):
             warning = "it is unlike every class"
         return replace(prediction, warning=warning, duration=sounds.seconds)
+
+    def _is_silence(self, label: str) -> bool:
+        """Whether a class is called silence, or some class's training clips were silent."""
+        hearing = self.spec.hearing
+        has_silent_class = hearing.steady and hearing.room_db < SILENT_DB
+        return bool(has_silent_class or _NAMES_SILENCE.search(label))
 
     def _answers(
         self, embeddings: np.ndarray, ood: np.ndarray, spans: Sequence[tuple[float, float]]
@@ -188,3 +208,7 @@ class Predictor:
             )
             for n, row in enumerate(probabilities)
         ]
+
+
+def _rejected(prediction: Prediction) -> Prediction:
+    return replace(prediction, label=UNKNOWN, rejected=True)

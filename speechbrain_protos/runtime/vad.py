@@ -76,9 +76,11 @@ def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) 
     """The stretches of sound that lie more than `gap` seconds apart."""
     level = decibels(powers.sum(axis=1))
     active = level > level.max(initial=SILENT_DB) - depth
-    if len(powers) and (standing_out := contrast(powers) > CONTRAST_DB).any():
+    standing_out = contrast(powers) > CONTRAST_DB if len(powers) else active
+    if standing_out.any():
         active &= standing_out
-    if not len(times := np.flatnonzero(active) * FRAME_SECONDS):
+    times = np.flatnonzero(active) * FRAME_SECONDS
+    if not len(times):
         return []
     parts = np.split(times, np.flatnonzero(np.diff(times) > gap) + 1)
     return [(float(part[0]), float(part[-1]) + FRAME_SECONDS) for part in parts]
@@ -90,7 +92,8 @@ def can_be_cut(seconds: float, hearing: Hearing) -> bool:
 
 def candidates(powers: np.ndarray, seconds: float, hearing: Hearing) -> list[Span]:
     """What a model should hear of a recording: one span, or a few for it to choose among."""
-    if not can_be_cut(seconds, hearing) or not (found := sounds(powers)):
+    found = sounds(powers) if can_be_cut(seconds, hearing) else []
+    if not found:
         return [(0.0, seconds)]
     ((first, last),), gap = found, 0.3 * hearing.least
     strong = sounds(powers, gap, _STRONG_DB)
@@ -99,7 +102,8 @@ def candidates(powers: np.ndarray, seconds: float, hearing: Hearing) -> list[Spa
         found = [span for span in sounds(powers, gap) if span[1] - span[0] <= hearing.longest]
         found += [span for span in strong if not any(a <= span[0] <= b for a, b in found)]
         found.sort(key=lambda s: -powers[slice(*(round(t / FRAME_SECONDS) for t in s))].sum())
-    return [widened(span, seconds, hearing.least) for span in found[:_MOST_CANDIDATES]]
+    spans = found[:_MOST_CANDIDATES] or [(first, last)]  # near-silence has no strong part
+    return [widened(span, seconds, hearing.least) for span in spans]
 
 
 def widened(span: Span, seconds: float, least: float) -> Span:

@@ -20,8 +20,8 @@ def matched(events: Sequence[Event], others: Iterable[Event]) -> list[bool]:
     for other in others:
         spans[other.label].append((other.start, other.end))
     starts, reach = {}, {}  # by label: in order, with the latest end so far
-    for label, own in spans.items():
-        starts[label], ends = np.array(sorted(own)).T
+    for label, times in spans.items():
+        starts[label], ends = np.array(sorted(times)).T
         reach[label] = np.maximum.accumulate(ends)
 
     def is_matched(event: Event) -> bool:

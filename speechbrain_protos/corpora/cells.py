@@ -1,0 +1,112 @@
+"""What a cell means, in any kind of table: the rules for letter case, blanks, numbers and times."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+
+_BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "–", "—"}
+_MINUS_SIGNS = str.maketrans("−–", "--")  # as word processors write them
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
+# By the decimal mark: a number with the other mark, or a space, between its thousands.
+_WITH_THOUSANDS = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}([,\s'’]\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}([.\s'’]\d{3})+(,\d*)?"),
+}
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
+
+
+def folded(name: str) -> str:
+    """What is the same in all the spellings of a class, a group or a speaker.
+
+    >>> folded("Cafe\\u0301 ") == folded("café")
+    True
+    """
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def speller(names: Iterable[str]) -> Callable[[str], str]:
+    """A function that spells a name as `names` do, and leaves any other name as it is.
+
+    >>> list(map(speller(["Dog", "cat"]), ["DOG", "Cat", "Fox"]))
+    ['Dog', 'cat', 'Fox']
+    """
+    exact = dict.fromkeys(names)
+    spellings = {folded(name): name for name in reversed(exact)}
+    return lambda name: name if name in exact else spellings.get(folded(name), name)
+
+
+def column_name(text: str) -> str:
+    """A header as we compare it.
+
+    >>> column_name(" Speaker  ID ")
+    'speaker_id'
+    """
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
+
+
+def is_blank(text: str) -> bool:
+    """Whether a cell stands for no value. Labels, paths and speakers are always taken as text."""
+    return text.casefold() in _BLANKS
+
+
+def is_number(text: str) -> bool:
+    return bool(_readings(text))
+
+
+def decimal_mark(texts: Iterable[str]) -> str | None:
+    """The decimal mark of a column, if its cells show it.
+
+    >>> decimal_mark(["1,200", "0,5"]), decimal_mark(["1,200", "0.5"]), decimal_mark(["1,200"])
+    (',', '.', None)
+    """
+    readings = map(_readings, set(texts))
+    marks = {next(iter(reading)) for reading in readings if len(reading) == 1}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def parse_number(text: str, mark: str | None = None) -> float:
+    """A cell's number. `mark` is its column's decimal mark. Raises ValueError if it is unclear.
+
+    >>> parse_number("1,5"), parse_number("–2e-1"), parse_number("1,200", mark=".")
+    (1.5, -0.2, 1200.0)
+    """
+    readings = _readings(text)
+    if not readings:
+        raise ValueError(f"{text!r} is not a number")
+    if mark in readings:
+        return readings[mark]
+    if "," in text and len(readings) > 1:
+        raise ValueError(
+            f"{text!r} could be {readings['.']:g} or {readings[',']:g}; write it without the comma"
+        )
+    return next(iter(readings.values()))
+
+
+def is_time(text: str) -> bool:
+    return is_number(text) or bool(_CLOCK.fullmatch(text))
+
+
+def parse_time(text: str, mark: str | None = None, per_second: float = 1) -> float:
+    """Seconds, from a number of units or from the clock that a player shows.
+
+    >>> parse_time("1500", per_second=1000), parse_time("1:02.5"), parse_time("01:00:00")
+    (1.5, 62.5, 3600.0)
+    """
+    clock = _CLOCK.fullmatch(text)
+    if not clock:
+        return parse_number(text, mark) / per_second
+    hours, minutes, seconds = clock.groups("0")
+    return 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The number that `text` is, under each decimal mark with which it is one."""
+    if text.isascii() and text.isdigit():
+        return dict.fromkeys(".,", float(text))
+    text, readings = text.translate(_MINUS_SIGNS), {}
+    for mark, other in (".,", ",."):
+        if other not in text and _NUMBER.fullmatch(text):
+            readings[mark] = float(text.replace(mark, "."))
+        elif _WITH_THOUSANDS[mark].fullmatch(text):
+            readings[mark] = float(re.sub(rf"[{other}\s'’]", "", text).replace(mark, "."))
+    return readings
