@@ -56,8 +56,8 @@ class Samples:
 def level_problem(samples: np.ndarray) -> str | None:
     """Why these float samples can't be audio from -1 to 1, if that is so."""
     peak = float(np.abs(samples).max())
-    if not np.isfinite(peak):
-        return "it holds NaN or infinite samples"
+    if not peak <= 2**31:  # NaN fails too
+        return "it holds NaN or infinite samples, or huge ones"
     if peak > MAX_SAMPLE or (peak > 1 and np.array_equal(samples, samples.round())):
         return (
             f"samples run from -1 to 1, and these reach {peak:.6g}, as on an integer scale; divide "

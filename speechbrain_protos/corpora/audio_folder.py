@@ -85,8 +85,10 @@ class _Folder:
             return read_hugging_face(self.path, metadata, self.recordings, self.label_column)
         splits = self._split_folders()
         detected = list(filter(has_provenance, self.files))
-        if detected and not splits and 2 * len(detected) >= len(self.recordings):
+        in_splits = all(self.path / file.parts[self.depth] in splits for file in detected)
+        if not in_splits and 2 * len(detected) >= len(self.recordings):
             pairs = pair_up(self.files, self.recordings)
+            pairs = {t: pairs[t] for t in pairs if holds_times(t) or not t.stat().st_size}
             return self._read_label_files({file: [] for file in detected} | pairs)
         tables = [f for f in self.files if f.suffix.lower() in _TABLES and self._is_on_top(f)]
         fewest = 1 if self.is_split or (self.one_class and not tables) else 2
