@@ -10,10 +10,10 @@ import numpy as np
 import torch
 import transformers
 from common import DEVICE, data, hparams, race, run_named, scratch
+from speechbrain_protos.training.fit import fit_and_publish
 
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.encoders import ASTEncoder, WhisperEncoder
-from speechbrain_protos.training.fit import fit_and_publish
 from speechbrain_protos.training.run import Run
 
 

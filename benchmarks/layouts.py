@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from common import data, hparams, rows, run_named, scratch
+from speechbrain_protos.training.fit import by_epochs
 
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.config.hparams import RECIPES
@@ -22,7 +23,6 @@ from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.files import read_json, write_csv
 from speechbrain_protos.training.closed_form import by_ridge
-from speechbrain_protos.training.fit import by_epochs
 from speechbrain_protos.training.run import Run
 
 EMOTIONS = Layout(RECIPES / "layouts/emotions.csv").as_mapping()

@@ -12,13 +12,13 @@ import numpy as np
 import soundfile
 import torch
 from common import data, hparams, model, race, rows, run_named, scratch
+from speechbrain_protos.training.fit import fit_and_publish
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.data import perturbations as change
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.scoring.metrics import scores
-from speechbrain_protos.training.fit import fit_and_publish
 from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from common import data, hparams, race, rows, run_named, scratch
+from speechbrain_protos.training.fit import by_epochs, fit_and_publish
 
 from speechbrain_protos import teach
 from speechbrain_protos.compare.logistic import fit_logistic
@@ -20,7 +21,6 @@ from speechbrain_protos.files import read_json, write_csv
 from speechbrain_protos.inference import robustness
 from speechbrain_protos.model.folder import load_model
 from speechbrain_protos.training.closed_form import by_ridge
-from speechbrain_protos.training.fit import by_epochs, fit_and_publish
 from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 

@@ -1,9 +1,6 @@
 """Running under `torchrun`. With one process, everything here does the plain thing."""
 
-import ctypes
-import gc
 import os
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -23,7 +20,6 @@ Result = TypeVar("Result")
 
 # The first rank solves and reports alone. On a large corpus, SpeechBrain's two hours are too few.
 _PATIENCE = timedelta(hours=12)
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def rank() -> int:
@@ -106,24 +102,6 @@ def gather(value: Result) -> list[Result]:
     return values
 
 
-def keep_freed_memory() -> None:
-    """glibc would hand each step's tensors back to the system, and fetching their pages again
-    takes a quarter of a small network's time on a CPU."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in ((_M_TRIM_THRESHOLD, 1 << 29), (_M_MMAP_THRESHOLD, 1 << 25)):
-            ctypes.CDLL(None).mallopt(option, size)
-
-
-@contextmanager
-def sparing_the_collector() -> Iterator[None]:
-    """As a corpus's clips are made, Python would search torch's objects for garbage many times."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
-
-
 def workers() -> int:
     """How many helpers this rank has cores for."""
     cores = min(WORKERS, cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
@@ -148,7 +126,7 @@ def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.
     if not dist.is_initialized() or not any(p.requires_grad for p in module.parameters()):
         return module
     if device.startswith("cuda"):
-        nn.SyncBatchNorm.convert_sync_batchnorm(module)
+        module = nn.SyncBatchNorm.convert_sync_batchnorm(module)
     # With no broadcasts, the ranks can evaluate unequal numbers of batches.
     sync = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
     options: dict[str, Any] = {sync: False, "find_unused_parameters": find_unused_parameters}

@@ -21,6 +21,11 @@ batch_size: 8
 number_of_epochs: 3
 noprogressbar: True
 num_workers: 0
+views: 0
+min_batches: 1
+hidden_dim: 0
+dropout: 0
+balance: False
 """
 SAVEFIG, MAX_CLIPS = Figure.savefig, robustness.MAX_CLIPS
 

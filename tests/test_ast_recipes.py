@@ -11,8 +11,8 @@ from torchaudio.compliance.kaldi import fbank
 
 from speechbrain_protos import Classifier, PrototypeBrain
 from speechbrain_protos.config.hparams import load_hparams
-from speechbrain_protos.config.settings import Settings
-from speechbrain_protos.training.output_folder import as_begun, begun
+from speechbrain_protos.encoders import ASTEncoder
+from speechbrain_protos.training.output_folder import begun, resumed
 
 COMMANDS = ROOT / "recipes/SpeechCommands/hparams/ast.yaml"
 MEAN, STD = -6.845978, 5.5654526
@@ -20,20 +20,26 @@ MEAN, STD = -6.845978, 5.5654526
 
 def test_the_commands_recipe_follows_ast(tmp_path, monkeypatch):
     lay_out_speech_commands(tmp_path / "data")
-    run, steps, augmented = tmp_path / "run", [], PrototypeBrain._augmented
+    run, steps = tmp_path / "run", []
 
-    def watched(self, batch):
-        steps.append((self.optimizer, batch.features[0][0], augmented(self, batch)))
-        return steps[-1][2]
+    def watch(self, batch, predictions, loss, should_step):
+        mixup = self.hparams.wav_augment.stages[0]
+        steps.append(
+            (self.optimizer, batch.sig.data, mixup.shares, mixup.replicate_labels(batch.sig.data))
+        )
 
-    monkeypatch.setattr(PrototypeBrain, "_augmented", watched)
+    frames_seen, embed = [], ASTEncoder.embed
+    monkeypatch.setattr(PrototypeBrain, "on_fit_batch_end", watch)
+    monkeypatch.setattr(
+        ASTEncoder, "embed", lambda self, x, n: (frames_seen.append(x), embed(self, x, n))[1]
+    )
     command = ["train", COMMANDS, "--data_folder", tmp_path / "data", "--output_folder", run]
     command += ["--tiny", "--batch_size", 8, "--noise", 0, "--time_shift", 0, "--num_workers", 0]
     run_cli(*command, "--number_of_epochs", 1).succeeds()
 
-    optimizer, wavs, ([(frames, _)], _, _, mixup) = steps[0]
-    assert (mixup.shares < 1).any()
-    banks = [fbank(wav[None], window_type="hanning", num_mel_bins=128) for wav in mixup(wavs)]
+    (optimizer, wavs, shares, mixed), frames = steps[0], frames_seen[0]
+    assert (shares < 1).any()
+    banks = [fbank(wav[None], window_type="hanning", num_mel_bins=128) for wav in mixed]
     heard = frames * 2 * STD + MEAN
     masked = heard.abs() < 1e-5
     assert 0.05 < masked.float().mean() < 0.9
@@ -56,18 +62,17 @@ def test_the_commands_recipe_follows_ast(tmp_path, monkeypatch):
     assert len(results(run)["history"]) == 2
 
 
-def test_a_run_of_the_first_release_keeps_its_settings(tmp_path):
+def test_a_run_from_before_the_recipe_had_objects_keeps_its_own_file(tmp_path):
     audioset = "MIT/ast-finetuned-audioset-10-10-0.4593"
-    hparams = load_hparams(COMMANDS, {"data_folder": "d", "output_folder": tmp_path})
-    new = {"centre_crop", "classifier_norm", "mixup_waveforms", "mask_before_norm"}
-    identity = hparams.settings.model_dump(
-        mode="json", exclude={*new, "decoupled_decay", "corpus", "encoder_source"}
-    ) | {"betas": [0.9, 0.999], "weight_decay": 0.0, "corpus": None}
+    identity = {"encoder": "ast", "betas": [0.9, 0.999], "scale": 1.0, "centre_crop": True}
     (tmp_path / "run.json").write_text(json.dumps({"format": 1, "identity": identity}))
-    (tmp_path / "hyperparams.yaml").write_text(f"encoder_source: {audioset}")
+    (tmp_path / "hyperparams.yaml").write_text(
+        f"encoder: ast\nencoder_source: {audioset}\ncentre_crop: True\nlr: 0.5\n"
+    )
     (tmp_path / "results.json").touch()
-    settings = as_begun(hparams, begun(tmp_path)).settings
+
+    hparams = load_hparams(COMMANDS, {"data_folder": "d", "output_folder": tmp_path})
+    settings = resumed(hparams, begun(tmp_path)).settings
     assert settings.encoder_source == audioset != hparams.settings.encoder_source
-    for name in (*new, "decoupled_decay", "betas", "weight_decay"):
-        old = Settings.model_fields[name].default
-        assert getattr(settings, name) == old != getattr(hparams.settings, name)
+    assert (settings.lr, settings.betas, settings.views) == (0.5, (0.9, 0.999), 0)
+    assert settings.encoder_options == {"centre_crop": True} and settings.wav_augment is None

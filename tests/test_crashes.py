@@ -20,7 +20,7 @@ NOISY += ("--number_of_epochs", 3, "--min_batches", 4, "--ckpt_interval_steps", 
 PLACES = {
     "step": (brain.PrototypeBrain, "fit_batch"),
     "validation": (brain.PrototypeBrain, "evaluate_batch"),
-    "save": (checkpoints, "_save_learner"),
+    "save": (checkpoints, "flush_to_disk"),
     "cache": (np.lib.format, "write_array"),
     "export": (shutil, "copyfile"),
 }
@@ -98,15 +98,15 @@ def test_a_resumed_run_ends_with_the_same_weights(
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(manifest, unbroken, tmp_path, monkeypatch):
-    save = checkpoints._save_learner
+    save = torch.save
 
-    def filling(learner, path):
-        save(learner, path)
+    def filling(content, path):
+        save(content, path)
         if "epoch002" in str(path):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "_save_learner", filling)
+        patch.setattr(torch, "save", filling)
         run_cli(*command(manifest, tmp_path)).fails("No space left", "Earlier checkpoints are kept")
     assert [path.name[:13] for path in (tmp_path / "save").iterdir()] == ["CKPT+epoch001"]
     assert "Resuming" in run_cli(*command(manifest, tmp_path)).succeeds().err

@@ -17,6 +17,7 @@ from helpers import (
 from speechbrain.nnet import schedulers
 
 from speechbrain_protos import Classifier, PrototypeBrain, run_recipe
+from speechbrain_protos.config import defaults
 from speechbrain_protos.data import batches
 from speechbrain_protos.training import loop
 
@@ -95,7 +96,7 @@ def test_a_recipes_epoch_counter_sets_the_epochs_and_may_stop_early(recipe, tmp_
     counter = "epoch_counter: !new:speechbrain.utils.epoch_loop.EpochCounter"
     run_cli("train", *recipe(f"{counter} [2]\n", name="plain")).succeeds()
     assert len(results(tmp_path / "plain")["history"]) == 2
-    run_cli("train", *recipe("checkpointer: 1\n")).fails("The trainer has its own")
+    run_cli("train", *recipe("checkpointer: 1\n")).fails("Make checkpointer with !new:")
 
     class Stopping(PrototypeBrain):
         def on_stage_end(self, stage, stage_loss, epoch=None):
@@ -169,9 +170,7 @@ def test_a_scheduler_runs_as_in_speechbrain_and_resumes(
 def test_opt_class_alone_keeps_its_rate(recipe, tmp_path, rates, capsys):
     run_recipe(recipe(SGD, "--warmup_steps", 7), brain_class=Recording)
     assert set(rates) == {0.03}
-    assert (
-        "opt_class and no schedule, these have no effect: warmup_steps" in capsys.readouterr().err
-    )
+    assert "a constant rate, these have no effect: warmup_steps" in capsys.readouterr().err
     (saved,) = (tmp_path / "run").glob("save/*/optimizer.ckpt")
     assert "momentum_buffer" in torch.load(saved)["state"][0]
 
@@ -287,15 +286,20 @@ def test_more_epochs_unmark_a_finished_run(recipe, tmp_path, rates, monkeypatch)
     assert not (tmp_path / "run/results.json").exists()
 
 
-def test_a_run_that_is_older_than_a_setting(recipe, tmp_path):
+def test_a_run_keeps_the_defaults_that_it_began_with(recipe, tmp_path, monkeypatch):
     run_cli("train", *recipe()).succeeds()
-    record = json.loads((tmp_path / "run/run.json").read_text())
-    del record["identity"]["label_smoothing"]
-    (tmp_path / "run/run.json").write_text(json.dumps(record))
+    before = weights(tmp_path / "run")
+    monkeypatch.setitem(defaults.BY_ENCODER, "whisper", {"label_smoothing": 0.2, "lr": 0.5})
+    run_cli("train", *recipe()).succeeds()
     run_cli("train", *recipe("label_smoothing: 0.1\n")).fails(
         "label_smoothing: was 0.0, is now 0.1"
     )
-    run_cli("train", *recipe()).succeeds()
+    for name in ("hyperparams.yaml", "recipe/hyperparams.yaml"):
+        again = tmp_path / name.replace("/", "_")
+        run_cli(
+            "train", tmp_path / "run" / name, *recipe()[1:3], "--output_folder", again
+        ).succeeds()
+        torch.testing.assert_close(weights(again), before, rtol=0, atol=0)
 
 
 def test_a_nan_validation_loss_is_logged_and_never_best(recipe, tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ def lvq(phi):
 
 
 def center_loss():
-    loss = losses.CenterLoss(C, K, weight=0.3)
+    loss = losses.CenterLoss(C, K, weight=0.3, rate=None)
     loss.centers.data = CODES.codes.clone()
     return loss
 

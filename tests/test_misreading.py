@@ -1,6 +1,7 @@
 """Data that would be misread in silence, or refused for no good reason."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from speechbrain_protos import Classifier
 from speechbrain_protos.audio import load_audio, resample
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora.trials import Trial, read_trials
-from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.dataset import Data, read_corpus
 from speechbrain_protos.factors.measures import pitch_median
+from speechbrain_protos.migrations.runs import former_readings
 
 COPIES = {
     "a.flac": lambda path, wav: write_audio(path, wav),
@@ -24,9 +26,12 @@ COPIES = {
 }
 
 
-def formerly(path, **options):
-    """The clips of a run that the second release began."""
-    return Data(DataSettings(data_folder=path, **options), False, 2, cached=False).clips
+def formerly(path):
+    """The ways in which a run of the first two releases may have read the clips."""
+    settings = DataSettings(data_folder=path)
+    corpus = read_corpus(settings)
+    readings = (replace(corpus, clips=clips) for clips in former_readings(corpus.clips))
+    return [Data(settings, False, reading, cached=False).clips for reading in readings]
 
 
 @pytest.mark.parametrize("name", COPIES)
@@ -45,7 +50,7 @@ def test_a_null_offset_is_the_start(tmp_path, column, other):
     rows = [{column: "a.wav", "label": "x", "offset": o, "duration": 0.5} for o in (None, other)]
     lay_out(tmp_path, "a.wav", seconds=2, **{"m.jsonl": json_lines(*rows)})
     assert fields(checked(tmp_path)[0], "start", "seconds") == [(0, 0.5), (other or 0, 0.5)]
-    assert formerly(tmp_path)[0].seconds == (2 if (column, other) == ("path", None) else 0.5)
+    assert 2 in [clips[0].seconds for clips in formerly(tmp_path)]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +92,7 @@ def test_the_hubs_splits(tmp_path, layout):
     expected = [(label, split) for split in splits.values() for label in ("cat", "dog")]
     assert fields(clips, "label", "split") == expected
     if layout == "metadata":
-        assert {clip.split for clip in formerly(tmp_path)} == {None}
+        assert {None} in [{clip.split for clip in clips} for clips in formerly(tmp_path)]
 
 
 def test_classes_may_have_the_words_of_splits_in_them(tmp_path):
@@ -118,7 +123,7 @@ def test_kaldis_channels_and_overshoot(tmp_path):
     clips = Data(DataSettings(data_folder=lay_out(tmp_path, **files)), False).clips
     expected = sides[:16_000, 0], sides[:16_000, 1], sides[16_000:, 1]
     np.testing.assert_allclose([clip.load() for clip in clips], expected, atol=1e-6)
-    assert fields(formerly(tmp_path), "channel") == [(None,), (None,)]
+    assert [(None,), (None,)] in [fields(clips, "channel") for clips in formerly(tmp_path)]
     lay_out(tmp_path, segments=segments + "d r 1 2.6\ne r 0 1 2\n")
     said = run_cli("check", tmp_path).fails().out
     assert "from 1 to 2.6 s is not inside" in said and "it has 2 channels" in said

@@ -76,7 +76,6 @@ def test_a_model_gives_its_rows_by_name(tmp_path):
         everything = torch.cat([rows, old[1:2]])
         torch.testing.assert_close(everything @ everything.T, 9 * torch.eye(5), atol=1e-5, rtol=0)
         assert torch.equal(read_codebook(source).rows_for(["x", "y", "a"], 6), rows[[2, 0, 3]])
-    assert read_codebook(model).rows_for(["a", "x"], 6, nonnegative=True).min() >= 0
     (model / "weights.ckpt").write_text("torn")
     with pytest.raises(InputError, match="Cannot read"):
         read_codebook(model)

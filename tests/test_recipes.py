@@ -103,8 +103,8 @@ def test_the_papers_iemocap_setting():
     folders = {"data_folder": "d", "output_folder": "o"}
     settings = load_hparams(ROOT / "recipes/IEMOCAP/hparams/ecapa.yaml", folders).settings
     assert (settings.objective, settings.embedding_dim) == ("factors", 16)
-    assert settings.weight is settings.factor_weight is None
-    assert not (settings.classifier_bias or settings.prosody_branch)
+    assert (settings.weight, settings.factor_weight, settings.free_weight) == ("1/k", None, None)
+    assert not (settings.classifier_bias or settings.prosody_branch or settings.views)
     assert settings.corpus.keywords == {"women_only": True}
 
 

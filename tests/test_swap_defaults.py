@@ -10,7 +10,7 @@ import torch
 from helpers import results
 from swapping import HPARAMS, checkpoint, interpreter_state, own, swap  # noqa: F401
 
-from speechbrain_protos import PrototypeSwap
+from speechbrain_protos import ClassPrototypes, PrototypeSwap
 
 BRIEF = ("--epochs", 1)
 OWN_PARTS = """
@@ -48,40 +48,57 @@ def distance(folder):
     return results(folder / "protos")["test"]["prototype_distance"]
 
 
-def test_the_default_brings_embeddings_to_their_prototypes_and_the_papers_is_flagged(tmp_path):
-    said = swap(tmp_path / "chosen").succeeds().err
-    assert f"chose weight {record(tmp_path / 'chosen')['weight']:g}" in said
-    assert distance(tmp_path / "chosen") < 0.4 and "did not do its work" not in said
-    said = swap(tmp_path / "weak", options=("--weight", 0.001)).succeeds().err
-    assert record(tmp_path / "weak")["weight"] is None and "chose" not in said
-    assert np.linalg.norm(record(tmp_path / "weak")["prototypes"], axis=1) == pytest.approx(1)
+def cosine(folder):
+    return results(folder / "protos")["history"][-1]["valid"]["cosine"]
+
+
+def test_the_default_brings_embeddings_to_their_prototypes_and_a_weak_pull_is_flagged(tmp_path):
+    said = swap(tmp_path / "default").succeeds().err
+    assert distance(tmp_path / "default") < 0.4 and "did not do its work" not in said
+    expected = ClassPrototypes(3, 6, labels=record(tmp_path / "default")["labels"]).codes
+    assert record(tmp_path / "default")["prototypes"] == expected.tolist()
+
+    said = swap(tmp_path / "weak", "--epochs", 1, options=("--weight", 0.001)).succeeds().err
     assert "Raise --weight" in said
     assert "Raise --weight" in (tmp_path / "weak/protos/report.html").read_text()
 
 
-def test_a_normalised_embedding_gets_prototypes_of_its_own_length(tmp_path):
-    hparams = edited(tmp_path, "    - !new:torch.nn.RMSNorm [6]\n")
-    assert "normalised" in swap(tmp_path, *BRIEF, hparams=hparams).succeeds().err
-    lengths = np.linalg.norm(record(tmp_path)["prototypes"], axis=1)
-    assert lengths == pytest.approx(6**0.5, abs=0.01)
+@pytest.mark.parametrize(("layer", "least"), [("RMSNorm [6]", 0.95), ("ReLU", 0.5)])
+def test_an_embedding_that_cannot_reach_its_prototype_turns_to_it(tmp_path, layer, least):
+    swap(tmp_path, hparams=edited(tmp_path, f"    - !new:torch.nn.{layer}\n")).succeeds()
+    assert cosine(tmp_path) > least and results(tmp_path / "protos")["test"]["accuracy"] == 1
 
 
-def test_a_relu_gets_prototypes_that_it_can_reach(tmp_path):
-    hparams = edited(tmp_path, "    - !new:torch.nn.ReLU\n")
-    assert "nonnegative" in swap(tmp_path / "a", *BRIEF, hparams=hparams).succeeds().err
-    assert np.min(record(tmp_path / "a")["prototypes"]) >= 0
-    given = swap(tmp_path / "b", *BRIEF, options=("--scale", 3), hparams=hparams)
-    assert "--codebook nonnegative" in given.succeeds().err
+def test_a_collapsed_embedding_stops_the_run(tmp_path):
+    hparams = edited(tmp_path, "    - !new:torch.nn.Threshold [100.0, 0.0]\n")
+    swap(tmp_path, hparams=hparams).fails("The embedding has collapsed: 6 of its 6 units")
+    assert not list(tmp_path.glob("save/CKPT*"))
 
 
-def test_a_run_from_before_the_rule_keeps_the_papers_strength(tmp_path):
-    steady, paper = ("--dropout", 0), ("--scale", 1)
-    swap(tmp_path / "whole", *steady, "--epochs", 2, options=paper).succeeds()
-    swap(old := tmp_path / "old", *steady, *BRIEF, options=paper).succeeds()
+@pytest.mark.parametrize(
+    ("stored", "options"),
+    [
+        ({"format": 2}, ("--scale", 1)),
+        ({"format": 3, "weight": 7.0}, ("--scale", 1.5, "--weight", 7)),
+    ],
+)
+def test_a_run_of_an_earlier_release_keeps_its_strength(tmp_path, stored, options):
+    steady = ("--dropout", 0)
+    swap(tmp_path / "whole", *steady, "--epochs", 2, options=options).succeeds()
+    swap(old := tmp_path / "old", *steady, *BRIEF, options=options).succeeds()
     kept = {name: record(old)[name] for name in ("settings", "label_key", "prototypes")}
-    (old / "save/prototypes.json").write_text(json.dumps({"format": 2, **kept}))
+    if "weight" in stored:
+        kept["settings"] |= {"scale": "chosen", "weight": "chosen"}
+    (old / "save/prototypes.json").write_text(json.dumps(stored | kept))
     swap(old, *steady, "--epochs", 2).succeeds()
     torch.testing.assert_close(checkpoint(old)[1], checkpoint(tmp_path / "whole")[1])
+
+
+def test_training_on_without_the_swap_is_noticed(tmp_path):
+    swap(tmp_path, *BRIEF).succeeds()
+    own(tmp_path, "--epochs", 2)
+    swap(tmp_path, "--epochs", 3).fails("trained on without the swap")
+    assert not (tmp_path / "protos/results.json").exists()
 
 
 def test_a_class_has_its_prototype_whatever_its_number(tmp_path):

@@ -265,12 +265,9 @@ def test_gmlvq_is_two_entries_of_yaml(tmp_path):
     assert "TEST error 0.0" in out and results(tmp_path / "protos")["test"]["accuracy"] == 1
 
 
-def test_centres_that_no_optimiser_holds_follow_wens_rule_or_warn():
+def test_centres_that_no_optimiser_holds_follow_wens_rule():
     embeddings, labels = torch.tensor([[2.0, 0], [4, 0], [0, 6]]), torch.tensor([0, 0, 1])
-    moving, still = losses.CenterLoss(3, 2, rate=0.5), losses.CenterLoss(3, 2)
+    moving = losses.CenterLoss(3, 2)
     moving(embeddings, torch.zeros(3, 3), labels)
     moving.eval()(embeddings, torch.zeros(3, 3), labels)
     assert moving.centers.tolist() == [[0.5 * 6 / 3, 0], [0, 0.5 * 6 / 2], [0, 0]]
-    with pytest.warns(UserWarning, match="no optimiser holds them"):
-        for _ in range(50):
-            still(embeddings, torch.zeros(3, 3), labels)

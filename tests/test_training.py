@@ -18,12 +18,12 @@ from helpers import (
 from speechbrain_protos import ClassPrototypes, InputError
 from speechbrain_protos.config.hparams import bundled_hparams
 from speechbrain_protos.config.settings import Settings
-from speechbrain_protos.data.augment import Mixup, augment
+from speechbrain_protos.data.augment import Mixup, SpecAugment
 from speechbrain_protos.data.batches import epoch_batches
 from speechbrain_protos.encoders import Encoder, WhisperEncoder
 from speechbrain_protos.model.objectives import OBJECTIVES
 from speechbrain_protos.training.encoder import build_encoder
-from speechbrain_protos.training.optimise import make_schedule
+from speechbrain_protos.training.schedules import CosineSchedule, StepSchedule
 
 
 def settings(**values):
@@ -215,40 +215,42 @@ def test_an_epoch_holds_every_clip_in_full_batches_of_like_lengths():
     assert (batches != epoch_batches(range(100), lengths, 16, 7, seed=[0, 2])).any()
 
 
-def rate_after(updates, settings):
-    optimizer = torch.optim.SGD([{"params": [torch.ones(1)], "peak_lr": 1.0}])
-    return make_schedule(optimizer, settings, 10, updates).get_last_lr()[0]
+def rate_after(updates, schedule):
+    optimizer = torch.optim.SGD([torch.ones(1)], lr=1.0)
+    schedule(optimizer, updates, updates_per_epoch=10, epochs=3)
+    return optimizer.param_groups[0]["lr"]
 
 
 def test_schedules():
-    step = settings(schedule="step", lr_decay=0.5, lr_decay_from=2)
+    step = StepSchedule(factor=0.5, first_epoch=2)
     assert [rate_after(updates, step) for updates in (0, 19, 20, 30)] == [1, 1, 0.5, 0.25]
-    cosine = settings(number_of_epochs=3, warmup_steps=10)
+    cosine = CosineSchedule(warmup_steps=10)
     assert [rate_after(u, cosine) for u in (4, 10, 20)] == pytest.approx([0.5, 1, 0.5])
 
 
 def test_mixup_spreads_a_missing_factor_only_to_the_clips_it_mixes():
     torch.manual_seed(0)
-    mixup = Mixup.draw(2_000, probability=0.6, alpha=10)
+    mixup = Mixup(probability=0.6, alpha=10)
+    mixup(torch.zeros(2_000), torch.ones(2_000))
     mixed = mixup.shares < 1
     assert mixed.float().mean() == pytest.approx(0.6, abs=0.04)
     assert mixup.shares[mixed].std() == pytest.approx(84**-0.5, abs=0.01)  # of Beta(10, 10)
     missing = torch.arange(2_000) % 2 == 0
-    codes = mixup(torch.where(missing, torch.nan, 1.0))
+    codes = mixup.replicate_labels(torch.where(missing, torch.nan, 1.0))
     assert torch.equal(codes.isnan(), missing | (mixed & missing[mixup.partners]))
 
 
 def test_masks_shift_and_noise():
     torch.manual_seed(0)
     frames, lengths = torch.rand(64, 50, 20) + 1, torch.full((64,), 0.8)
-    masked, _ = augment((frames, None), settings(time_mask=9, frequency_mask=4))
+    masked, _ = SpecAugment(time_mask=9, frequency_mask=4)(frames, None)
     assert (masked == 0).all(dim=2).sum(dim=1).max() == 9
     assert (masked == 0).all(dim=1).sum(dim=1).max() == 4
-    shifted, _ = augment((frames, lengths), settings(time_shift=3))
+    shifted, _ = SpecAugment(time_shift=3)(frames, lengths)
     assert torch.equal(shifted[:, 40:], frames[:, 40:]) and not torch.equal(shifted, frames)
     for before, after in zip(frames[:, :40], shifted[:, :40], strict=True):
         assert any(torch.equal(before.roll(shift, 0), after) for shift in range(-3, 4))
-    noisy, _ = augment((frames, None), settings(noise=0.1))
+    noisy, _ = SpecAugment(noise=0.1)(frames, None)
     assert 0.09 < (noisy - frames).max() <= 0.1
 
 

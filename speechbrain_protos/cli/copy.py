@@ -105,9 +105,9 @@ def _command(source: Path, names: list[Path], folder: Path) -> str | None:
     import yaml
 
     from speechbrain_protos.config import nodes
-    from speechbrain_protos.config.record import read_record
+    from speechbrain_protos.config.record import read_recipe_record
 
-    record = read_record(source)
+    record = read_recipe_record(source)
     script = Path(record.script if record else "train.py")
     start = ["python", str(folder / script)] if script in names else ["speechbrain-protos", "train"]
     usual = (Path("hyperparams.yaml"), Path("hparams/ecapa.yaml"))

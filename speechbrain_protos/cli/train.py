@@ -2,8 +2,10 @@
 
 import argparse
 import inspect
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ from speechbrain_protos.errors import InputError
 
 if TYPE_CHECKING:
     from speechbrain_protos.training.brain import PrototypeBrain
+    from speechbrain_protos.training.experiment import Experiment
 
 _USUAL = [
     "output_folder",
@@ -32,53 +35,77 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser, _USUAL, list_the_rest=True)
 
 
-def run(
-    options: argparse.Namespace,
-    brain_class: "type[PrototypeBrain] | None" = None,
-    script: Path | None = None,
-) -> None:
+def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.config.hparams import load_hparams
 
-    names = None if brain_class is None else _names_in(brain_class)
-    hparams = load_hparams(*hparams_and_overrides(options), names)
-    # These take seconds to import, so they come after any quick refusal.
-    from speechbrain_protos.training.brain import PrototypeBrain
+    hparams = load_hparams(*hparams_and_overrides(options))
+
+    # This takes seconds to import, so it comes after any quick refusal.
     from speechbrain_protos.training.recipe import train
 
-    train(hparams, brain_class or PrototypeBrain, script)
+    train(hparams)
 
 
-def run_recipe(
+@contextmanager
+def open_experiment(
     arguments: Sequence[str] | None = None, brain_class: "type[PrototypeBrain] | None" = None
-) -> None:
-    """All that a recipe's `train.py` does: `train.py HPARAMS.yaml [--name value ...]`.
+) -> "Iterator[Experiment]":
+    """Load a recipe's YAML file, check its data, and build what its Brain needs.
 
-    `arguments` stands in for the command line. `brain_class` is a subclass of `PrototypeBrain`,
-    which may read keys of its own from the YAML file. `docs/extending.md` has examples that run.
+    `arguments` are `HPARAMS.yaml [--name value ...]`, by default from the command line. The keys
+    that `brain_class` or the script reads may be in the file too. Within the context, the output
+    folder is held, DDP is set up, and a mendable error ends the script with one message. Each of
+    our recipes' `train.py` is an example.
     """
     parser = argparse.ArgumentParser(description="Run a recipe.", allow_abbrev=False)
     parser.add_argument("data", metavar="HPARAMS", type=Path, help="the recipe's YAML file")
     parser.usage = "%(prog)s HPARAMS [--name value ...]"
     add_overrides(parser, ["data_folder", *_USUAL], list_the_rest=True)
-    # The run keeps the script, unless that is only a caller with a command line of its own.
+    with console():
+        options = parse_arguments(parser, arguments)
+
+        from speechbrain_protos.config.hparams import load_hparams
+        from speechbrain_protos.training.brain import PrototypeBrain
+        from speechbrain_protos.training.recipe import experiment_of
+
+        script = _recipe_script(arguments, brain_class)
+        words = None if brain_class is None else _words_in(brain_class, script)
+        hparams = load_hparams(*hparams_and_overrides(options), words)
+        with experiment_of(hparams, brain_class or PrototypeBrain, script) as experiment:
+            yield experiment
+
+
+def run_recipe(
+    arguments: Sequence[str] | None = None, brain_class: "type[PrototypeBrain] | None" = None
+) -> None:
+    """A whole `train.py` in one call: `open_experiment`, then train, test and publish.
+
+    `brain_class` is a subclass of `PrototypeBrain`. `docs/extending.md` has examples that run.
+    """
+    with open_experiment(arguments, brain_class) as experiment:
+        experiment.publish(experiment.train())
+
+
+def _recipe_script(arguments: Sequence[str] | None, brain_class: type | None) -> Path | None:
+    """The run keeps the script, unless that is only a caller with a command line of its own."""
     main = vars(sys.modules["__main__"])
     is_recipe = arguments is None or getattr(brain_class, "__module__", "") == "__main__"
     script = Path(main.get("__file__") or "").resolve()
-    keep = is_recipe and script.is_file() and not main.get("__package__")
-    with console():
-        run(parse_arguments(parser, arguments), brain_class, script if keep else None)
+    return script if is_recipe and script.is_file() and not main.get("__package__") else None
 
 
-def _names_in(brain_class: type) -> set[str]:
-    """The attributes and strings in a subclass's own methods, among them the keys that it reads."""
+def _words_in(brain_class: type, script: Path | None) -> set[str]:
+    """The attributes and quoted words in a user's code, among them the YAML keys that it reads."""
     from speechbrain_protos.training.brain import PrototypeBrain
 
     if not (isinstance(brain_class, type) and issubclass(brain_class, PrototypeBrain)):
         raise InputError("brain_class must be a subclass of speechbrain_protos.PrototypeBrain.")
-    own = [kind for kind in brain_class.__mro__ if kind not in PrototypeBrain.__mro__]
-    methods = [inspect.unwrap(member) for kind in own for member in vars(kind).values()]
-    codes = [method.__code__ for method in methods if inspect.isfunction(method)]
-    return {name for code in codes for name in code.co_names + code.co_consts if type(name) is str}
+    sources = [script.read_text("utf-8")] if script else []
+    for kind in set(brain_class.__mro__) - set(PrototypeBrain.__mro__):
+        for method in filter(inspect.isfunction, vars(kind).values()):
+            with suppress(OSError):  # it was typed at a prompt
+                sources.append(inspect.getsource(method))
+    return set(re.findall(r"""[."'](\w+)""", "\n".join(sources)))
 
 
 def add_data_argument(parser: argparse.ArgumentParser) -> None:
@@ -116,7 +143,9 @@ def _like(model: str, overrides: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
 
     shape = read_description(locate(model)).architecture
     name = shape.encoder.name
-    like: dict[str, Any] = {"encoder": None, "freeze": shape.encoder.frozen}
+    like: dict[str, Any] = {"freeze": shape.encoder.frozen}
+    if name not in ENCODERS:
+        like["encoder"] = None  # the model's own
     like["hidden_dim"] = shape.hidden_dim
     if shape.factor_dim == shape.layout_dim and not {"objective", "layout"} & overrides.keys():
         like["embedding_dim"] = shape.dim if shape.projected else None

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from speechbrain_protos.compare.summary import Cell, Summary
 from speechbrain_protos.compare.tables import write_tables
 from speechbrain_protos.distributed import on_main, rank, world_size
 from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.training.folder_lock import FolderLock
 from speechbrain_protos.training.output_folder import OtherRun
 
 logger = logging.getLogger(__name__)
@@ -58,13 +58,11 @@ class RunGrid:
 
     def _attempt(self, cell: Cell) -> None:
         folder = self.folder(cell)
-        lock = FileLock(folder / ".compare.lock")
+        lock = FolderLock(folder / ".compare.lock")
 
         def take() -> bool:
             folder.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
+            if not lock.acquire():
                 logger.info("%s is left to the process that is doing it.", folder.name)
                 return False
             return self.results(cell) is None

@@ -16,6 +16,7 @@ from speechbrain_protos.compare.grid import Finished, RunGrid
 from speechbrain_protos.compare.summary import Cell, Outcome, Summary, by_clip
 from speechbrain_protos.errors import InputError, check_format
 from speechbrain_protos.files import file_digest, read_json, write_json
+from speechbrain_protos.migrations.swaps import LAUNCH_FORMAT
 from speechbrain_protos.swap.options import FLAGS, SwapOptions, no_such_key
 from speechbrain_protos.swap.record import RECORD
 from speechbrain_protos.swap.results import clip_key
@@ -23,7 +24,6 @@ from speechbrain_protos.training.output_folder import OtherRun, refuse_changes
 
 logger = logging.getLogger(__name__)
 
-LAUNCH_FORMAT = 1
 _ERROR = re.compile(r"error: (.+)|(?:\[rank\d+\]: )?([\w.]+Error\b.*)")
 
 

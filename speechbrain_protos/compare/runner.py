@@ -15,19 +15,20 @@ from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.compare.summary import Cell, Outcome, Summary, by_clip
 from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import Hparams, load_hparams
+from speechbrain_protos.config.record import RunRecord
 from speechbrain_protos.config.settings import SHARED, ObjectiveSettings, Settings
 from speechbrain_protos.corpora.splits import folds_of, groups_of, is_undivided
-from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import read_json
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.training.encoder import build_encoder
-from speechbrain_protos.training.fit import fit_and_publish
+from speechbrain_protos.training.experiment import Experiment
 from speechbrain_protos.training.ignored_settings import overruled
-from speechbrain_protos.training.output_folder import as_begun, begun, occupied
+from speechbrain_protos.training.output_folder import begun, occupied
 from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.stored_clips import data_for_run
 
 LOGISTIC = "logistic"
 _DEFAULT_FOLDS = 5
@@ -52,6 +53,7 @@ class Comparison(RunGrid):
         self.objectives, self.seeds, self.folds = objectives, seeds, folds
         self.values = values or [None]
         self.shared: dict[str, Any] = {}
+        self.defaults: dict[str, Any] | None = None
         self._check_request()
 
     def _check_request(self) -> None:
@@ -83,17 +85,22 @@ class Comparison(RunGrid):
         return Summary(outcomes, self.cells, self.test_groups, self.varied, metric)
 
     def _plan(self) -> None:
-        # A comparison that an earlier release began is finished as it was begun.
-        runs = filter(None, map(begun, sorted(self.output_folder.glob("runs/*"))))
-        earlier = on_main(lambda: min(runs, key=lambda run: run.format, default=None))
-        hparams = as_begun(load_hparams(self.path, self.overrides), earlier)
-        self.overrides, self.settings = dict(hparams.overrides), hparams.settings
-        self.data = Data(self.settings, not self.quiet, earlier.format if earlier else None)
+        # All the runs share their data, so the first that has begun speaks for them.
+        folder, record = on_main(self._first_run_begun)
+        hparams = load_hparams(self.path, self.overrides)
+        if record:
+            varying = {"factors", "num_folds", "test_fold"}  # these differ from run to run
+            self.defaults = {k: v for k, v in record.defaults.items() if k not in varying}
+            self.settings = self._load().settings
+        self.data = data_for_run(self.settings, folder, record, not self.quiet)
         self.title = self.data.corpus.name
         # One held-out fifth seldom has enough speakers to tell two objectives apart.
-        if is_undivided(self.data.clips) and "test_fraction" not in self.settings.model_fields_set:
+        was_folded = record and record.identity.get("num_folds") and not self.settings.num_folds
+        is_open = is_undivided(self.data.clips) and "test_fraction" not in hparams.stated
+        if is_open or was_folded:
             self.overrides = self.overrides | {"num_folds": _DEFAULT_FOLDS}
-            self.settings = load_hparams(self.path, self.overrides).settings
+            self.settings = self._load().settings
+        if is_open:
             self.data.make_folds(self.settings)
         folds: list[Any] = self.folds or folds_of(self.data.clips) or [None]
         if not self.folds and "test_fold" in self.overrides:
@@ -108,7 +115,7 @@ class Comparison(RunGrid):
         longest = max(self.data.clips[index].seconds for index in splits.train)
         has_encoder = any(Plan(self._settings(name)).has_encoder for name in self.objectives)
         if has_encoder and not self.settings.init_from:  # missing weights would fail every run
-            build_encoder(load_hparams(self.path, self.overrides), longest, self.shared)
+            build_encoder(self._load(), longest, self.shared)
         seeds = range(self.settings.seed, self.settings.seed + self.seeds)
         heeding = [name for name in self.objectives if self._heeds_varied(name)]
         self.cells = [
@@ -117,10 +124,22 @@ class Comparison(RunGrid):
             if objective in heeding or value is self.values[0]
         ]
 
+    def _first_run_begun(self) -> tuple[Path, RunRecord | None]:
+        for folder in sorted(self.output_folder.glob("runs/*")):
+            record = begun(folder)
+            if record:
+                return folder, record
+        return self.output_folder, None
+
+    def _load(self, **changes: Any) -> Hparams:
+        """With the defaults that the comparison began with, so that all its runs are alike."""
+        return load_hparams(self.path, self.overrides | changes, defaults=self.defaults)
+
     def _settings(self, objective: str, **changes: Any) -> Settings:
         # The logistic regression reads the same features as ridge.
-        own = {"objective": "ridge" if objective == LOGISTIC else objective}
-        return load_hparams(self.path, self.overrides | own | changes).settings
+        return self._load(
+            objective="ridge" if objective == LOGISTIC else objective, **changes
+        ).settings
 
     def _heeds_varied(self, objective: str) -> bool:
         if not self.varied or (
@@ -140,10 +159,11 @@ class Comparison(RunGrid):
                 examples = run.examples([run.encoder])  # every rank takes part in this
                 on_main(lambda: fit_logistic(run, examples))
             else:
-                fit_and_publish(run, scores_only=True)
+                experiment = Experiment(run)
+                experiment.publish(experiment.train(), scores_only=True)
 
     def _hparams(self, cell: Cell) -> Hparams:
-        own = {
+        changes = {
             "objective": "ce" if cell.objective == LOGISTIC else cell.objective,
             "test_fold": cell.fold,
             "seed": cell.seed,
@@ -151,7 +171,7 @@ class Comparison(RunGrid):
             "output_folder": self.folder(cell),
             **({self.varied: cell.value} if self.varied else {}),
         }
-        return load_hparams(self.path, self.overrides | own)
+        return self._load(**changes)
 
     def results(self, cell: Cell) -> dict[str, Any] | None:
         path = self.folder(cell) / "results.json"

@@ -1,15 +1,19 @@
 """What settings are made of: their types, their traits and their groups."""
 
 import os
+from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 _PACKAGE = Path(__file__).parents[1]
 # In a checkout the recipes lie beside the package, and in a wheel inside it.
 RECIPES = next(p for p in (_PACKAGE / "recipes", _PACKAGE.parent / "recipes") if p.is_dir())
+
+# These settings describe a machine or one launch, so neither a run nor a shared recipe keeps them.
+MACHINE = {"cache_folder", "device", "distributed_backend", "noprogressbar", "test_only"}
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[
@@ -23,13 +27,25 @@ def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "speechbrain-protos")
 
 
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested mappings are merged too, as HyperPyYAML does with an override.
+
+    >>> merged({"bands": 64, "config": {"a": 1, "b": 2}}, {"config": {"b": 3}})
+    {'bands': 64, 'config': {'a': 1, 'b': 3}}
+    """
+    result = dict(base)
+    for name, value in changes.items():
+        both_nest = isinstance(value, Mapping) and isinstance(result.get(name), Mapping)
+        result[name] = merged(result[name], value) if both_nest else value
+    return result
+
+
 class Trait(Enum):
     FREE = "may differ between a run and its continuation"
     SHARED = "is the same in all the runs of a comparison"
-    REVISED = "has another value in our YAML files than it had in the first release"
 
 
-FREE, SHARED, REVISED = Trait
+FREE, SHARED = Trait
 
 
 class Group(BaseModel):

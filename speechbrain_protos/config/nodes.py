@@ -33,9 +33,13 @@ def line(node: yaml.Node) -> str:
     return " ".join(text(node).removesuffix("...\n").split())
 
 
-def document(entries: Nodes) -> str:
+def mapping(entries: Nodes, tag: str = "tag:yaml.org,2002:map") -> yaml.Node:
     pairs = [(yaml.ScalarNode("tag:yaml.org,2002:str", k), node) for k, node in entries.items()]
-    return yaml.serialize(yaml.MappingNode("tag:yaml.org,2002:map", pairs), allow_unicode=True)
+    return yaml.MappingNode(tag, pairs)
+
+
+def document(entries: Nodes) -> str:
+    return yaml.serialize(mapping(entries), allow_unicode=True)
 
 
 def is_object(node: yaml.Node) -> bool:

@@ -7,13 +7,13 @@ from pathlib import Path, PureWindowsPath
 import yaml
 
 from speechbrain_protos.config import nodes
+from speechbrain_protos.config.fields import MACHINE
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 
 PLACEHOLDER = "!PLACEHOLDER"
-MACHINE = {"cache_folder", "device", "distributed_backend", "noprogressbar", "test_only"}
 _FOLDERS = ("data_folder", "output_folder")
 _MAY_BE_PATHS = ("data_root", "backgrounds", "negatives", "encoder_source", "init_from", "codebook")
 
@@ -50,7 +50,7 @@ def portable(hparams: Hparams) -> nodes.Nodes:
     folders = {name: entries[name] for name in _FOLDERS}
     # A key that only a replaced value referred to would be refused as misspelt.
     helpers = {*nodes.referenced(nodes.top_level(hparams.path.read_text("utf-8-sig"))), *lifted}
-    helpers -= {*Settings.model_fields, *(hparams.brain_names or ())}
+    helpers -= {*Settings.model_fields, *(hparams.script_words or ())}
     entries = folders | lifted | entries
     while orphans := (helpers & entries.keys()) - set(nodes.referenced(entries)):
         entries = {name: node for name, node in entries.items() if name not in orphans}

@@ -13,7 +13,6 @@ from pydantic import (
 
 from speechbrain_protos.config.fields import (
     FREE,
-    REVISED,
     SHARED,
     Fraction,
     Group,
@@ -24,41 +23,41 @@ from speechbrain_protos.config.fields import (
 class OptimiserSettings(Group):
     """optimisation"""
 
-    number_of_epochs: Annotated[PositiveInt, FREE] = 25
+    number_of_epochs: Annotated[PositiveInt, FREE] = 20
     """may be raised for a finished run"""
     epoch_counter: Annotated[Any, FREE] = None
     """in YAML, one of SpeechBrain's counters, whose limit stands for number_of_epochs"""
-    batch_size: Annotated[PositiveInt, REVISED] = 32
+    batch_size: PositiveInt = 32
     """for each process"""
-    min_batches: PositiveInt = 1
+    min_batches: PositiveInt = 20
     """an epoch repeats a small corpus until it has this many batches"""
     lr: PositiveFloat = 1e-3
     """the peak learning rate"""
-    encoder_lr: PositiveFloat | None = None
-    """the encoder's own peak rate; by default lr"""
+    encoder_lr: PositiveFloat | None = 1e-5
+    """the encoder's own peak rate, unless it is frozen; null for lr"""
     classifier_lr: PositiveFloat | None = None
     """the classifier's own peak rate; by default lr"""
-    betas: Annotated[tuple[Fraction, Fraction], REVISED] = (0.9, 0.999)
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     """Adam's"""
-    weight_decay: Annotated[NonNegativeFloat, REVISED] = 0.0
+    weight_decay: NonNegativeFloat = 0.01
     """the weights' decay"""
     decoupled_decay: bool = True
     """as in AdamW; False adds the decay to the gradient, as Adam does"""
-    schedule: Literal["cosine", "step"] = "cosine"
-    """cosine, to zero; or step, by lr_decay an epoch"""
-    warmup_steps: NonNegativeInt = 0
+    schedule: Literal["cosine", "step", "constant"] = "cosine"
+    """cosine, to zero; step, by lr_decay an epoch; or constant, the default with opt_class"""
+    warmup_steps: NonNegativeInt = 40
     """of linearly rising rate"""
     lr_decay: PositiveFloat = 0.85
     """the step schedule's factor"""
     lr_decay_from: PositiveInt = 5
     """the step schedule first decays at the end of this epoch"""
     opt_class: Any = None
-    """in YAML, an optimiser in place of AdamW; its rate is constant unless schedule is set"""
+    """in YAML, an optimiser in place of AdamW"""
     lr_annealing: Any = None
-    """in YAML, one of SpeechBrain's schedulers in place of schedule"""
+    """in YAML, a scheduler, ours or SpeechBrain's, in place of schedule"""
     test_epoch: Literal["last", "best"] = "last"
     """test and export the last epoch, or the best on validation"""
-    grad_accumulation_factor: Annotated[PositiveInt, REVISED] = 1
+    grad_accumulation_factor: PositiveInt = 1
     """batches for each update"""
     max_grad_norm: PositiveFloat = 5.0
     """gradients are clipped to this norm"""
@@ -70,11 +69,6 @@ class OptimiserSettings(Group):
     @property
     def epochs(self) -> int:
         return 2 if self.debug else getattr(self.epoch_counter, "limit", self.number_of_epochs)
-
-    @property
-    def has_schedule(self) -> bool:
-        chosen = self.opt_class is None or "schedule" in self.model_fields_set
-        return chosen and self.lr_annealing is None
 
 
 class RunSettings(Group):
@@ -88,6 +82,8 @@ class RunSettings(Group):
     """test the run's checkpoint, and train nothing"""
     train_logger: Annotated[Any, FREE] = None
     """in YAML, one of SpeechBrain's loggers in place of train_log.txt"""
+    checkpointer: Annotated[Any, FREE] = None
+    """in YAML, SpeechBrain's Checkpointer; the run adds the network and the optimiser to it"""
     precision: Precision = "fp32"
     """fp32, bf16 or fp16"""
     eval_precision: Precision = "fp32"

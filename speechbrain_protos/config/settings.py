@@ -1,7 +1,7 @@
 """Every hyperparameter, in groups. Users see one flat list, and a module takes the group it needs.
 
-The text under a name is its entry in `--help`. A default never changes, and a new setting's default
-is the behaviour from before it existed, since older YAML files and runs lack it.
+The text under a name is its entry in `--help`. `defaults.py` has the defaults that depend on the
+encoder or on another setting.
 """
 
 from pathlib import Path
@@ -17,7 +17,6 @@ from pydantic import (
 
 from speechbrain_protos.config.fields import (
     FREE,
-    REVISED,
     SHARED,
     Fraction,
     Group,
@@ -51,7 +50,7 @@ class DataSettings(Group):
     """the share of training held out for validation, if the data has no such split"""
     split_seed: Annotated[int, SHARED] = 0
     """fixes those splits, and the views"""
-    find_sound: Annotated[bool, SHARED] = False
+    find_sound: Annotated[bool, SHARED] = True
     """cut the silence or room noise from around a loosely cut clip"""
     cache_folder: Annotated[Path, FREE] = Field(default_factory=user_cache)
     """where decoded audio, features and factors are kept; by default ~/.cache/speechbrain-protos"""
@@ -62,24 +61,31 @@ class ModelSettings(Group):
 
     encoder: Annotated[Any, SHARED] = "whisper"
     """whisper, wav2vec2, ast, beats or ecapa; in YAML, also an Encoder of your own"""
-    encoder_source: Annotated[str | None, FREE, REVISED] = None
+    embedding_model: Annotated[Any, SHARED] = None
+    """in YAML, an encoder that is trained, and whose output is the embedding: one of ours, or one
+    of SpeechBrain's with compute_features"""
+    compute_features: Annotated[Any, SHARED] = None
+    """in YAML, the features that an embedding_model of SpeechBrain's takes"""
+    mean_var_norm: Annotated[Any, SHARED] = None
+    """in YAML, their normalisation"""
+    encoder_source: Annotated[str | None, FREE] = None
     """pretrained weights: a Hub name, a folder or a checkpoint file"""
     init_from: Annotated[str | None, FREE] = None
     """start from a trained model's weights; its classes may be other ones"""
     encoder_options: dict[str, Any] = {}
-    """further arguments of the encoder's class"""
-    centre_crop: bool = False
-    """cut AST's position embeddings from the centre, as its own code does"""
-    freeze: bool = False
+    """further arguments of the encoder's class; each may also be given as a setting of its own"""
+    freeze: bool = True
     """keep the encoder fixed, and cache its output"""
     tiny: bool = False
     """use a small, random encoder of the same architecture, which needs no download"""
-    embedding_dim: PositiveInt | Literal["auto"] | None = None
+    embedding_dim: PositiveInt | Literal["auto"] | None = "auto"
     """k; auto is 64, or fitted to the factors; null keeps the encoder's own vector"""
-    hidden_dim: NonNegativeInt = 0
+    hidden_dim: NonNegativeInt = 128
     """the projection's hidden layer; 0 for none"""
-    dropout: Fraction = 0.0
+    dropout: Fraction = 0.3
     """on the encoder's vector"""
+    classifier: Any = None
+    """in YAML, a module from embeddings to scores, in place of the objective's"""
     classifier_bias: bool = True
     """of a linear classifier; one that is explained by factors never has a bias"""
     classifier_norm: bool = False
@@ -99,10 +105,13 @@ class ObjectiveSettings(Group):
     share, or your own: a .npy file, a list of rows, or a mapping from class to row"""
     layout: Any = None
     """a table that places each class on named axes and in groups; in YAML, also a mapping"""
-    scale: PositiveFloat | Literal["sqrt_k"] = 1.0
-    """the prototypes' length, or what your own rows are multiplied by: a number, or sqrt_k"""
-    weight: NonNegativeFloat | list[NonNegativeFloat] | None = None
-    """of the objective's second term; by default 1/k, and 1 for opl"""
+    scale: PositiveFloat | Literal["sqrt_k"] | None = None
+    """the prototypes' length, or what your own rows are multiplied by: a number, or sqrt_k; giving
+    it selects the paper's loss"""
+    weight: NonNegativeFloat | list[NonNegativeFloat] | Literal["1/k"] | None = None
+    """of the objective's second term: a number, or 1/k; giving it selects the paper's loss"""
+    center_rate: Annotated[float, Field(gt=0, le=1)] | None = 0.5
+    """of center's centres, which follow Wen et al.'s rule; null leaves them to the optimiser"""
     label_smoothing: Fraction = 0.0
     """in the cross-entropy"""
     penalty: PositiveFloat | None = None
@@ -115,8 +124,8 @@ class ObjectiveSettings(Group):
     """aam's logits are this many times the cosines"""
     prototypes: Any = None
     """in YAML, a prototype extractor of your own"""
-    loss: Any = None
-    """in YAML, a loss of your own, in place of the objective's"""
+    compute_cost: Any = None
+    """in YAML, a loss in place of the objective's; the key may also be called loss"""
     prototypes_per_class: PositiveInt = 1
     """for the LVQ objectives"""
     relevance_rank: PositiveInt | None = None
@@ -144,27 +153,29 @@ class FactorSettings(Group):
     factor_levels: Annotated[int, Field(ge=2, le=100)] = 3
     """how many levels a numeric factor is cut into"""
     factor_weight: NonNegativeFloat | None = None
-    """the weight on the factors' dimensions, by default weight; and on a layout's, by default 1"""
+    """the weight on the factors' and a layout's dimensions; by default 1, or weight if given"""
     free_weight: NonNegativeFloat | None = None
-    """under `factors`, the pull of the free dimensions towards zero; by default weight"""
-    fit_pitch_range: bool = False
+    """under `factors`, the pull of the free dimensions towards zero; by default 0.005, or
+    weight if given"""
+    fit_pitch_range: bool = True
     """fit Praat's pitch range to each clip, which removes most octave errors"""
-    pitch_ceiling: Annotated[float, Field(ge=200, le=8_000)] | None = None
-    """in Hz, for birds or infants; by default a voice's, lifted for a clip that is all above it"""
-    prosody_branch: bool = False
+    pitch_ceiling: Annotated[float, Field(ge=200, le=8_000)] | Literal[0] | None = None
+    """in Hz, for birds or infants; by default a voice's, lifted for a clip that is all above it;
+    0 never lifts it"""
+    prosody_branch: bool = True
     """let a small network of their own read pitch and loudness"""
 
 
 class AugmentSettings(Group):
     """augmentation"""
 
-    views: Annotated[int, Field(ge=0, le=100)] = 0
+    views: Annotated[int, Field(ge=0, le=100)] = 3
     """also train on this many cached copies of each clip, with other gain, noise, room and band"""
     backgrounds: Annotated[Path | None, FREE] = None
     """a folder of your own background recordings, to mix into the views"""
     negatives: Annotated[Path | None, FREE] = None
     """recordings of none of the classes, for detect and --reject: a folder or a manifest"""
-    balance: bool = False
+    balance: bool = True
     """repeat the clips of small classes, so that all classes are drawn about equally often"""
     mixup: Annotated[float, Field(ge=0, le=1)] = 0.0
     """the share of training clips that are mixed with another"""
@@ -172,8 +183,6 @@ class AugmentSettings(Group):
     """mixing ratios are drawn from Beta(alpha, alpha)"""
     mixup_waveforms: bool = False
     """mix the waveforms, as AST does, and not their features; features are then not cached"""
-    mask_before_norm: bool = False
-    """AST's masks are zero before its filter bank is normalised, as in its own code"""
     frequency_mask: NonNegativeInt = 0
     """SpecAugment: the widest mask, in bands"""
     time_mask: NonNegativeInt = 0
@@ -184,6 +193,8 @@ class AugmentSettings(Group):
     """the highest level of the uniform noise added to the features"""
     wav_augment: Any = None
     """in YAML, SpeechBrain waveform augmentation; features are then not cached"""
+    fea_augment: Any = None
+    """in YAML, augmentation of the features, ours or SpeechBrain's"""
     sentence_len: PositiveFloat | None = None
     """train on random crops of this many seconds; features are then not cached"""
 

@@ -12,7 +12,7 @@ from speechbrain_protos.corpora.columns import (
     splits_called,
 )
 from speechbrain_protos.corpora.manifest import manifest_corpus, read_table
-from speechbrain_protos.corpora.records import Corpus, join, read_anew
+from speechbrain_protos.corpora.records import Corpus, join
 from speechbrain_protos.corpora.table import Row
 from speechbrain_protos.errors import some
 
@@ -45,8 +45,6 @@ def read_hugging_face(
         own = [(str(above[table] / row), cells) for row, cells in rows[table]]
         parts.append(manifest_corpus(table, own, label_column, None))
     corpus = join(folder.name, parts)
-    if not any(map(split_called, splits)) and splits:
-        corpus.clips = [read_anew(clip, split=None) for clip in corpus.clips]
     corpus.clips.sort(key=lambda clip: clip.path)  # the order of plain class folders
     listed = {clip.path for clip in corpus.clips}
     if idle := [path.relative_to(folder) for path in recordings if path not in listed]:

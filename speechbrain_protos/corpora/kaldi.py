@@ -6,7 +6,7 @@ from pathlib import Path
 
 from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.manifest import manifest_corpus
-from speechbrain_protos.corpora.records import Corpus, read_anew
+from speechbrain_protos.corpora.records import Corpus
 from speechbrain_protos.corpora.table import Row, read_lines
 from speechbrain_protos.errors import InputError
 
@@ -61,12 +61,7 @@ def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpu
     corpus.name, corpus.bad_rows = folder.name, bad_rows + corpus.bad_rows
     if has_segments:
         corpus.clips = [
-            read_anew(
-                replace(c, channel=channels[c.row], overshoot=_OVERSHOOT),
-                channel=None,
-                overshoot=0.0,
-            )
-            for c in corpus.clips
+            replace(c, channel=channels[c.row], overshoot=_OVERSHOOT) for c in corpus.clips
         ]
     return corpus
 

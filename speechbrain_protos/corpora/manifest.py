@@ -11,7 +11,6 @@ from pathlib import Path
 from speechbrain_protos.audio import AudioError, Recording, duration, is_longer_than
 from speechbrain_protos.corpora.cells import folded, is_blank, is_number, parse_number
 from speechbrain_protos.corpora.columns import (
-    GROUPS,
     OTHER_LABELS,
     OTHER_PATHS,
     PATHS,
@@ -19,7 +18,7 @@ from speechbrain_protos.corpora.columns import (
     find_columns,
     split_within,
 )
-from speechbrain_protos.corpora.records import Clip, Corpus, read_anew
+from speechbrain_protos.corpora.records import Clip, Corpus
 from speechbrain_protos.corpora.table import NoRows, Row, read_rows
 from speechbrain_protos.corpora.times import Times, refuse_unnamed_times
 from speechbrain_protos.errors import counted
@@ -59,11 +58,6 @@ def manifest_corpus(
     blank = len(rows) - len(given)
     if blank:
         warnings.append(f"{table.name}: left out {counted(blank, 'row')} with no {columns.label}")
-    if columns.times.start == "offset" and not any(cells.get("offset") for _, cells in rows):
-        clips = [
-            read_anew(c, stated_seconds=None) if "audio_filepath" not in c.columns else c
-            for c in clips
-        ]
     if "slice_file_name" in columns.paths or _are_already_cut(clips):
         clips = [replace(clip, start=0.0, end=None, in_samples=False) for clip in clips]
         columns = replace(columns, times=Times())
@@ -82,17 +76,6 @@ def in_seconds(clip: Clip) -> Clip:
         rate = recording.stated_rate
     return replace(
         clip, start=clip.start / rate, end=clip.end and clip.end / rate, in_samples=False
-    )
-
-
-def as_first_release(clip: Clip) -> Clip:
-    """Without the speakers and times under other names, which that release did not read."""
-    return replace(
-        clip,
-        group=clip.group if any(map(clip.columns.get, GROUPS)) else None,
-        start=clip.start if "start" in clip.columns else 0.0,
-        end=clip.end if "end" in clip.columns or clip.in_samples else None,
-        stated_seconds=None,
     )
 
 
@@ -152,9 +135,6 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
         row=row,
         in_samples=columns.times.in_samples and "stop" in cells,
         stated_seconds=seconds,
-        formerly={"path": locate(names[1:], folders)}
-        if len(given) > 1 and columns.paths[0] not in PATHS
-        else None,
     )
 
 

@@ -3,9 +3,8 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -56,8 +55,6 @@ class Clip:
     stated_seconds: float | None = None
     channel: int | None = None  # from 1 up; by default they are mixed down
     overshoot: float = 0.0  # an end this far past the file's is taken for the file's
-    # Where releases up to the second read its row otherwise, for the runs that they began.
-    formerly: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
     # The file as the check found it, and the samples that it kept, by `audio_id`.
     stamp: Stamp = field(default=(), compare=False, repr=False)
     kept: Callable[[object], np.ndarray | None] | None = field(
@@ -97,11 +94,6 @@ class Clip:
         if not self.stamp or stamp_of(self.path) == self.stamp:
             return False
         return not os.path.isfile(self.path) or file_digest(self.path) != self.digest
-
-
-def read_anew(clip: Clip, **formerly: Any) -> Clip:
-    """The clip, with a note of the fields that the first two releases gave other values."""
-    return replace(clip, formerly={**(clip.formerly or {}), **formerly})
 
 
 @dataclass

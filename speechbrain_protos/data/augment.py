@@ -1,66 +1,146 @@
-"""Mixup, SpecAugment, time shift and noise, on a batch of features."""
+"""Augmentation of a batch. Each kind is called as SpeechBrain's `Augmenter` is."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import torch
+from speechbrain.augment.augmenter import Augmenter
 from speechbrain.augment.freq_domain import SpectrogramDrop
-from torch import Tensor
+from torch import Tensor, nn
 
-from speechbrain_protos.config.settings import AugmentSettings
-from speechbrain_protos.encoders.base import Features, frame_counts
+from speechbrain_protos.encoders.base import Features, frame_counts, lengths_if_padded
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.prototypes.shapes import as_shares
 
 
-@dataclass(frozen=True)
-class Mixup:
-    """Mixes each clip with its partner: call it on features, soft labels or factor codes.
+class Mixup(nn.Module):
+    """Mixes clips, or their features, with others of the batch.
 
-    >>> Mixup(torch.tensor([1, 0]), torch.tensor([0.75, 1.0]))(torch.eye(2))
-    tensor([[0.7500, 0.2500],
-            [0.0000, 1.0000]])
+    Arguments
+    ---------
+    probability : float
+        The share of clips that are mixed.
+    alpha : float
+        The mixing ratios are drawn from Beta(alpha, alpha).
+    num_classes : int, optional
+        Lets `replicate_labels` take class numbers. A run fills it in.
+
+    Example
+    -------
+    >>> mixup = Mixup(probability=1.0, num_classes=2)
+    >>> mixed, lengths = mixup(torch.eye(2), torch.ones(2))
+    >>> torch.equal(mixed, mixup.replicate_labels(torch.tensor([0, 1])))
+    True
     """
 
-    partners: Tensor
-    shares: Tensor  # each clip's own
+    def __init__(self, probability: float, alpha: float = 10.0, num_classes: int | None = None):
+        super().__init__()
+        self.probability, self.alpha, self.num_classes = probability, alpha, num_classes
 
-    @classmethod
-    def draw(cls, size: int, probability: float, alpha: float) -> "Mixup":
-        mixed = torch.rand(size) < probability
+    def forward(self, values: Tensor, lengths: Tensor) -> Features:
+        """A mixed clip is as long as the longer of the two."""
+        if not self.probability:
+            return values, lengths
+        size = len(values)
+        is_mixed = torch.rand(size) < self.probability
         others = (torch.arange(size) + torch.randint(1, max(2, size), (size,))) % size
+        ratios = torch.distributions.Beta(self.alpha, self.alpha).sample((size,))
         # An unmixed clip is its own partner, so that another's missing factor can't reach it.
-        partners = torch.where(mixed, others, torch.arange(size))
-        shares = torch.where(mixed, torch.distributions.Beta(alpha, alpha).sample((size,)), 1.0)
-        return cls(partners, shares)
+        self.partners = torch.where(is_mixed, others, torch.arange(size))
+        self.shares = torch.where(is_mixed, ratios, 1.0)
+        padded_lengths = lengths_if_padded(lengths)
+        if padded_lengths is not None:
+            lengths = padded_lengths.maximum(padded_lengths[self.partners])
+        return self._mixed(values), lengths
 
-    def __call__(self, values: Tensor) -> Tensor:
+    def replicate_labels(self, labels: Tensor) -> Tensor:
+        """Labels, or coded factors, mixed as the last batch was."""
+        if not self.probability:
+            return labels
+        if not labels.is_floating_point():
+            if self.num_classes is None:
+                raise InputError("Give Mixup its num_classes, or one-hot labels.")
+            labels = as_shares(labels, self.num_classes)
+        return self._mixed(labels)
+
+    def _mixed(self, values: Tensor) -> Tensor:
         partners = self.partners.to(values.device, non_blocking=True)
         shares = self.shares.to(values.device, non_blocking=True)
         shares = shares.reshape(-1, *[1] * (values.ndim - 1))
         return shares * values + (1 - shares) * values[partners]
 
 
-def mix(features: Features, settings: AugmentSettings) -> tuple[Features, Mixup | None]:
-    """Mixup, on features or on waveforms. A mixed clip is as long as the longer of the two."""
-    values, lengths = features
-    if not settings.mixup:
-        return features, None
-    mixup = Mixup.draw(len(values), settings.mixup, settings.mixup_alpha)
-    lengths = None if lengths is None else lengths.maximum(lengths[mixup.partners])
-    return (mixup(values), lengths), mixup
+class SpecAugment(nn.Module):
+    """Masks, a shift in time and noise, on features [B, T, F].
+
+    Masks and the shift apply only to spectrograms: not to samples, or a frozen encoder's vectors.
+
+    Arguments
+    ---------
+    frequency_mask, time_mask : int
+        The widest mask, in bands and in frames.
+    time_shift : int
+        The most frames that a clip is rolled by.
+    noise : float
+        The highest level of the uniform noise that is added.
+
+    Example
+    -------
+    >>> features, lengths = SpecAugment(time_mask=9)(torch.ones(8, 50, 20), torch.ones(8))
+    >>> (features == 0).all(dim=2).sum(dim=1).max().item() <= 9
+    True
+    """
+
+    mask_value = 0.0  # a run takes it from its encoder
+
+    def __init__(
+        self, frequency_mask: int = 0, time_mask: int = 0, time_shift: int = 0, noise: float = 0.0
+    ):
+        super().__init__()
+        self.frequency_mask, self.time_mask = frequency_mask, time_mask
+        self.time_shift, self.noise = time_shift, noise
+
+    def forward(self, frames: Tensor, lengths: Tensor) -> Features:
+        if min(frames.shape[1:]) > 1:
+            for dim, widest in ((1, self.time_mask), (2, self.frequency_mask)):
+                if widest:
+                    frames = frames.masked_fill(_mask(frames, dim, widest) == 0, self.mask_value)
+            if self.time_shift:
+                frames = _rolled(frames, lengths_if_padded(lengths), self.time_shift)
+        if self.noise:
+            level = self.noise * torch.rand(len(frames), 1, 1, device=frames.device)
+            frames = frames + level * torch.rand_like(frames)
+        return frames, lengths
+
+    def replicate_labels(self, labels: Tensor) -> Tensor:
+        return labels
 
 
-def augment(features: Features, settings: AugmentSettings, masked: float = 0.0) -> Features:
-    """Masks and shifts apply only to spectrograms: not to a frozen encoder's vectors or samples."""
-    frames, lengths = features
-    if min(frames.shape[1:]) > 1:
-        for dim, widest in ((1, settings.time_mask), (2, settings.frequency_mask)):
-            if widest:
-                frames = frames.masked_fill(_mask(frames, dim, widest) == 0, masked)
-        if settings.time_shift:
-            frames = _rolled(frames, lengths, settings.time_shift)
-    if settings.noise:
-        level = settings.noise * torch.rand(len(frames), 1, 1, device=frames.device)
-        frames = frames + level * torch.rand_like(frames)
-    return frames, lengths
+class Augmentations(nn.Module):
+    """Several, one after another: ours, SpeechBrain's `Augmenter`, or what an `Augmenter` takes.
+
+    >>> both = Augmentations(Mixup(0.5), SpecAugment(time_mask=9))
+    >>> both(torch.ones(8, 50, 20), torch.ones(8))[0].shape
+    torch.Size([8, 50, 20])
+    """
+
+    def __init__(self, *stages: Any):
+        super().__init__()
+        self.stages = nn.ModuleList(
+            stage if hasattr(stage, "replicate_labels") else Augmenter(augmentations=[stage])
+            for stage in stages
+        )
+
+    def forward(self, values: Tensor, lengths: Tensor) -> Features:
+        for stage in self.stages:
+            if isinstance(stage, Augmenter):  # ours never read the lengths on the device
+                lengths = lengths.to(values.device, torch.float32, non_blocking=True)
+            values, lengths = stage(values, lengths)
+        return values, lengths
+
+    def replicate_labels(self, labels: Tensor) -> Tensor:
+        for stage in self.stages:
+            labels = stage.replicate_labels(labels)  # type: ignore[operator]
+        return labels
 
 
 def _mask(frames: Tensor, dim: int, widest: int) -> Tensor:

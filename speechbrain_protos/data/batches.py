@@ -14,36 +14,15 @@ from torch.utils.data import DataLoader, Dataset
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.config.settings import Settings
-from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.check import longest_trained
+from speechbrain_protos.data.batch import BatchTensors, ClipBatch, clip_ids
 from speechbrain_protos.data.cache import FeatureCache, by_length
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.distributed import own_share, world_size
-from speechbrain_protos.encoders.base import Features, padded
+from speechbrain_protos.encoders.base import Encoder, Features, padded
 from speechbrain_protos.errors import InputError
 
 _LENGTH_JITTER = 0.2  # without it, a clip would meet the same neighbours in every epoch
-
-
-@dataclass
-class Batch:
-    clips: list[Clip]
-    features: list[Features]  # one for each encoder, or the waveforms
-    labels: Tensor
-    factors: Tensor | None  # coded
-
-    @property
-    def id(self) -> list[str]:
-        """A name for each clip, as SpeechBrain's metrics ask."""
-        return [clip.where for clip in self.clips]
-
-    def to(self, device: str) -> "Batch":
-        """Move the tensors, in place as SpeechBrain's batches do. Lengths stay on the CPU."""
-        self.features = [(x.to(device, non_blocking=True), n) for x, n in self.features]
-        self.labels = self.labels.to(device, non_blocking=True)
-        if self.factors is not None:
-            self.factors = self.factors.to(device, non_blocking=True)
-        return self
 
 
 class Draw(NamedTuple):
@@ -65,43 +44,52 @@ class _Reader(Dataset):
     caches: list[FeatureCache]
     labels: Tensor
     factors: Tensor | None
-    waveforms: bool
+    trains_on_waveforms: bool
     crop: float  # the most seconds of a clip in a training batch
 
-    def __getitem__(self, key: Key) -> tuple | None:
+    def __getitem__(self, request: tuple[Key, bool]) -> BatchTensors | None:
         try:
-            return self.read(key)
+            return self.read(*request)
         except InputError:  # the trainer tries too: it can mend the cache, or say what is wrong
             return None
 
-    def read(self, key: Key) -> tuple:
+    def read(self, key: Key, with_wavs: bool) -> BatchTensors:
         indices = key.indices if isinstance(key, Draw) else key
-        segments = [self.segments[index] for index in indices]
-        if isinstance(key, Draw):
-            features = self._drawn(segments, key)
-        else:
-            features = [padded([cache[s] for s in segments]) for cache in self.caches]
-        factors = None if self.factors is None else self.factors[indices]
-        return features, self.labels[indices], factors
-
-    def _drawn(self, segments: list[Segment], draw: Draw) -> list[Features]:
-        options = [[self.segments[index], *self.views.get(index, ())] for index in draw.indices]
-        heard = [own[int(u * len(own))] for own, u in zip(options, draw.chances, strict=True)]
-        if self.waveforms:
-            wavs = (torch.from_numpy(segment.load()) for segment in heard)
-            size = round(self.crop * SAMPLE_RATE)
-            return [padded([_cut(x, size, u) for x, u in zip(wavs, draw.chances, strict=True)])]
+        main, *branches = self.caches
+        is_cached = not (isinstance(key, Draw) and self.trains_on_waveforms)
         # A branch that reads named factors gets the clip itself, whose factors are the targets.
-        return [
-            self._cropped(cache, segments if number else heard, draw.chances)
-            for number, cache in enumerate(self.caches)
-        ]
+        unchanged = [self.segments[index] for index in indices]
+        return BatchTensors(
+            self.wavs(key) if with_wavs or not is_cached else None,
+            self._features(main, self._segments(key), key) if is_cached else None,
+            self._features(branches[0], unchanged, key) if branches else None,
+            self.labels[indices],
+            None if self.factors is None else self.factors[indices],
+        )
 
-    def _cropped(self, cache: FeatureCache, heard: list[Segment], chances: list[float]) -> Features:
-        clips = [cache[segment] for segment in heard]
-        for row, segment in enumerate(() if cache.frozen else heard):
-            if (share := self.crop / segment.seconds) < 1:
-                clips[row] = _cut(clips[row], math.ceil(share * len(clips[row])), chances[row])
+    def wavs(self, key: Key) -> Features:
+        wavs = [torch.from_numpy(segment.load()) for segment in self._segments(key)]
+        if isinstance(key, Draw):
+            size = round(self.crop * SAMPLE_RATE)
+            wavs = [_cut(wav, size, chance) for wav, chance in zip(wavs, key.chances, strict=True)]
+        return padded(wavs)
+
+    def _segments(self, key: Key) -> list[Segment]:
+        """Each clip or, in training, perhaps one of its views."""
+        if not isinstance(key, Draw):
+            return [self.segments[index] for index in key]
+        chosen = []
+        for index, chance in zip(*key, strict=True):
+            options = [self.segments[index], *self.views.get(index, ())]
+            chosen.append(options[int(chance * len(options))])
+        return chosen
+
+    def _features(self, cache: FeatureCache, segments: list[Segment], key: Key) -> Features:
+        clips = [cache[segment] for segment in segments]
+        if isinstance(key, Draw) and not cache.frozen:
+            for row, segment in enumerate(segments):
+                size = math.ceil(self.crop / segment.seconds * len(clips[row]))
+                clips[row] = _cut(clips[row], size, key.chances[row])
         return padded(clips)
 
 
@@ -122,16 +110,19 @@ class Examples:
     factors: Tensor | None
     settings: Settings
     device: str
+    encoder: Encoder | None = None  # the main one, for features that are not cached
 
     def __post_init__(self) -> None:
         self._seconds = np.array([segment.seconds for segment in self.segments])
         # A frozen encoder's vectors need no padding, so its clips need no sorting.
         frozen = self.caches[0].frozen and not self.settings.trains_on_waveforms
         self._lengths = self._seconds * (not frozen)
-        self._longest = longest_trained([segment.clip for segment in self.segments])
+        clips = [segment.clip for segment in self.segments]
+        self.ids, self._longest = clip_ids(clips), longest_trained(clips)
         self._workers: DataLoader | None = None
+        self._wavs_are_read = False  # by the Brain, so the workers should read them ahead
 
-    def __getitem__(self, key: Key) -> Batch:
+    def __getitem__(self, key: Key) -> ClipBatch:
         return self._batch(key, None)
 
     def vectors(self, index: int) -> Tensor:
@@ -157,8 +148,8 @@ class Examples:
         size, seed = settings.batch_size * world_size(), [settings.seed, epoch]
         joint = epoch_batches(indices, lengths, size, count, seed)
         chances = np.random.default_rng([*seed, 1]).random(joint.shape)
-        own = (part[done:, own_share()].tolist() for part in (joint, chances))
-        return Batches(self, list(map(Draw, *own)))
+        shares = (part[done:, own_share()].tolist() for part in (joint, chances))
+        return Batches(self, list(map(Draw, *shares)))
 
     @contextmanager
     def reading_ahead(self) -> Iterator[None]:
@@ -180,43 +171,76 @@ class Examples:
             yield
         finally:
             self._workers = None
-            if running := loader._iterator:  # they ignore the SIGTERM that would end them at exit
-                running._shutdown_workers()  # type: ignore[attr-defined]
+            # They ignore the SIGTERM that would end them at exit, and torch has no public way.
+            if loader._iterator:
+                loader._iterator._shutdown_workers()  # type: ignore[attr-defined]
 
-    def read(self, keys: Sequence[Key]) -> Iterator[Batch]:
+    def read(self, keys: Sequence[Key]) -> Iterator[ClipBatch]:
         if self._workers is None:
             return map(self.__getitem__, keys)
-        self._workers.sampler[:] = keys  # type: ignore[index]
+        self._workers.sampler[:] = [(key, self._wavs_are_read) for key in keys]  # type: ignore[index]
         return map(self._batch, keys, self._workers)
 
     def _reader(self) -> _Reader:
         how = self.settings.trains_on_waveforms, self.settings.sentence_len or self._longest
         return _Reader(self.segments, self.views, self.caches, self.labels, self.factors, *how)
 
-    def _batch(self, key: Key, tensors: tuple | None) -> Batch:
+    def _batch(self, key: Key, tensors: BatchTensors | None) -> ClipBatch:
+        def read_wavs() -> Features:
+            self._wavs_are_read = True
+            return self._reader().wavs(key)
+
         indices = key.indices if isinstance(key, Draw) else key
         clips = [self.segments[index].clip for index in indices]
-        return Batch(clips, *(tensors or self._reader().read(key)))
+        tensors = tensors or self._reader().read(key, with_wavs=False)
+        return ClipBatch([self.ids[i] for i in indices], clips, tensors, read_wavs, self.encoder)
 
 
 @dataclass
 class Batches:
+    """Each batch's copy to the device is begun before the one ahead of it is used."""
+
     examples: Examples
     sampler: Sequence[Any]  # the key of each batch
 
-    def __iter__(self) -> Iterator[Batch]:
-        return self.examples.read(self.sampler)
+    def __len__(self) -> int:
+        return len(self.sampler)
 
-    def on_device(self) -> Iterator[Batch]:
-        """Each batch's copy is begun before the one ahead of it is used."""
+    def __iter__(self) -> Iterator[ClipBatch]:
         ready = None
-        for batch in self:
+        for batch in self.examples.read(self.sampler):
             batch.to(self.examples.device)
-            if ready:
+            if ready is not None:
                 yield ready
             ready = batch
-        if ready:
+        if ready is not None:
             yield ready
+
+
+@dataclass
+class ClipDataset(Dataset):
+    """One split of a run's clips. `PrototypeBrain` draws whole batches of it from the cache."""
+
+    examples: Examples
+    indices: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        index = self.indices[position]
+        return {
+            "id": self.examples.ids[index],
+            "sig": torch.from_numpy(self.examples.segments[index].load()),
+            "label_encoded": self.examples.labels[index].reshape(-1),
+        }
+
+    @property
+    def batches_per_epoch(self) -> int:
+        settings = self.examples.settings
+        count = math.ceil(len(self) / (settings.batch_size * world_size()))
+        count = max(count, settings.min_batches)
+        return min(count, 2) if settings.debug else count
 
 
 def _as_it_is(tensors: Any) -> Any:

@@ -13,11 +13,11 @@ import torch
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip, Corpus, check, read_audio_folder
 from speechbrain_protos.corpora.check import Findings, check_splits
-from speechbrain_protos.corpora.manifest import as_first_release
 from speechbrain_protos.corpora.splits import (
     Splits,
     default_test_fold,
     groups_of,
+    is_undivided,
     make_splits,
     with_folds,
 )
@@ -33,23 +33,34 @@ _PROBLEMS_SHOWN = 200
 _WARNINGS_SHOWN = 10
 
 
+def read_corpus(settings: DataSettings) -> Corpus:
+    folder = settings.data_folder.absolute()
+    if callable(settings.corpus):
+        return settings.corpus(folder)
+    if settings.corpus is not None:
+        raise InputError(
+            "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
+        )
+    return read_audio_folder(folder, settings.label_column, settings.data_root)
+
+
 class Data:
     """The usable clips of a corpus. Unless `cached`, every file is read and nothing is written.
 
-    A run in an earlier format goes on with the clips and splits that it had then. `run_format` is
-    that of a run that has begun.
+    `corpus` stands in for reading `data_folder`. A run that `is_resumed` is past some checks.
     """
 
     def __init__(
         self,
         settings: DataSettings,
         progress: bool = True,
-        run_format: int | None = None,
+        corpus: Corpus | None = None,
         *,
+        is_resumed: bool = False,
         cached: bool = True,
     ):
-        self.run_format, self.first_release, folder = run_format, run_format == 1, None
-        listed = on_main(lambda: self._read(settings))
+        self.source, self.is_resumed, folder = settings.data_folder.absolute(), is_resumed, None
+        listed = corpus or on_main(lambda: read_corpus(settings))
         if cached:
             check_writable(settings.cache_folder, "cache_folder")
             place = settings.data_folder.absolute()
@@ -60,23 +71,8 @@ class Data:
         self.clips, self.names = self.corpus.clips, self.corpus.labels
         index = {label: number for number, label in enumerate(self.names)}
         self.labels = torch.tensor([index[clip.label] for clip in self.clips], dtype=torch.long)
-        if settings.num_folds:
+        if settings.num_folds and (corpus is None or is_undivided(self.clips)):
             self.make_folds(settings)
-
-    def _read(self, settings: DataSettings) -> Corpus:
-        folder = settings.data_folder.absolute()
-        if callable(settings.corpus):
-            return settings.corpus(folder)
-        if settings.corpus is not None:
-            raise InputError(
-                "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
-            )
-        corpus = read_audio_folder(folder, settings.label_column, settings.data_root)
-        if self.run_format in (1, 2):
-            corpus.clips = [replace(c, **c.formerly) if c.formerly else c for c in corpus.clips]
-        if self.first_release:
-            corpus.clips = list(map(as_first_release, corpus.clips))
-        return corpus
 
     def make_folds(self, settings: DataSettings) -> None:
         assert settings.num_folds
@@ -107,10 +103,10 @@ class Data:
         splits, fold = Splits([], [], []), self.test_fold(settings)
         if self.clips:
             fractions = settings.test_fraction, settings.valid_fraction
-            seed, spare = settings.split_seed, not self.first_release
-            splits = make_splits(self.clips, fold, *fractions, seed, spare_tiny_classes=spare)
+            seed = settings.split_seed
+            splits = make_splits(self.clips, fold, *fractions, seed, spare_tiny_classes=True)
         found = check_splits(self.corpus, splits, fold)
-        if self.run_format is None:  # a run that has begun is past these
+        if not self.is_resumed:
             found.errors = list(check.unusable_labels(self.clips)) or found.errors
             found.warnings += self._converted_copies(splits)
         found.bad_clips = self.findings.bad_clips

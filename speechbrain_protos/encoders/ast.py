@@ -55,6 +55,9 @@ class ASTEncoder(Encoder):
         True cuts the position embeddings from the centre, as AST's own code does. By default an
         AST's are cut from the start, where the short clips that it was trained on lay. An image
         model's are always cut around the centre.
+    mask_before_norm : bool
+        True makes SpecAugment's masks zero before the filter bank is normalised, as in AST's own
+        code.
 
     Example
     -------
@@ -82,6 +85,7 @@ class ASTEncoder(Encoder):
         std: float | None = None,
         config: dict[str, Any] | None = None,
         centre_crop: bool = False,
+        mask_before_norm: bool = False,
     ):
         super().__init__()
         self.pretrained = source is not None
@@ -109,6 +113,7 @@ class ASTEncoder(Encoder):
             statistics[1] if std is None else std,
         )
         self.unnormalised_zero = -self.filter_bank.mean / (2 * self.filter_bank.std)
+        self.mask_value = self.unnormalised_zero if mask_before_norm else 0.0
 
     def front_end(self, wavs: Tensor) -> Tensor:
         return self.filter_bank(wavs)

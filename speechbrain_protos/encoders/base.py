@@ -1,7 +1,8 @@
 """What all encoders share: two steps, freezing, and clips of any length."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -45,7 +46,7 @@ class Encoder(nn.Module):
     max_frames: int | None = None  # longer clips are encoded in pieces, which are averaged
     pads_to_max_frames = False
     exact_under_padding = False  # `encode` gives a padded clip the vector that it has alone
-    unnormalised_zero = 0.0  # what a feature of zero becomes once it is normalised
+    mask_value = 0.0  # what SpecAugment writes into the features
     skips_layers = False  # in training, so that DDP must look for unused parameters
     tiny_arguments: ClassVar[dict[str, Any]] = {}  # for a small, randomly initialised version
     _frozen_digest: str | None = None
@@ -141,10 +142,10 @@ class Encoder(nn.Module):
         return [files, f"{size:.4g}"]
 
     def _front_end(self, wavs: Tensor) -> Tensor:
-        """Always in fp32: a logarithm of small powers needs the bits."""
+        """Always in fp32, and not TF32: a logarithm of small powers needs the bits."""
         missing: Any = torch.sym_max(0, self.min_samples - wavs.shape[1])  # stays symbolic in ONNX
         wavs = pad(wavs.float(), (0, missing))
-        with torch.autocast(wavs.device.type, enabled=False):
+        with torch.autocast(wavs.device.type, enabled=False), _without_tf32(wavs):
             return self.front_end(wavs)
 
     def _encode(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
@@ -171,6 +172,20 @@ class Encoder(nn.Module):
         return (vectors.reshape(clips, pieces, self.dim) * shares[:, :, None]).sum(dim=1)
 
 
+@contextmanager
+def _without_tf32(wavs: Tensor) -> Iterator[None]:
+    """Importing SpeechBrain lets a GPU's matrix products and convolutions round to TF32."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn] if wavs.is_cuda else []
+    allowed = [backend.allow_tf32 for backend in backends]
+    for backend in backends:
+        backend.allow_tf32 = False
+    try:
+        yield
+    finally:
+        for backend, before in zip(backends, allowed, strict=True):
+            backend.allow_tf32 = before
+
+
 def padded(clips: list[Tensor]) -> Features:
     """Stack clips whose first dimension is time, padding them if their lengths differ."""
     counts = [clip.shape[0] for clip in clips]
@@ -179,6 +194,14 @@ def padded(clips: list[Tensor]) -> Features:
     # Only minutes of samples need float64 to be counted exactly.
     exact = torch.float32 if max(counts) < 2**22 else torch.float64
     return pad_sequence(clips, batch_first=True), torch.tensor(counts, dtype=exact) / max(counts)
+
+
+def lengths_if_padded(lengths: Tensor | None) -> Tensor | None:
+    """SpeechBrain's relative lengths as an encoder takes them: on the CPU, or None if all are 1."""
+    if lengths is None:
+        return None
+    lengths = lengths.cpu_copy if hasattr(lengths, "cpu_copy") else lengths.cpu()
+    return None if lengths.min() >= 1 else lengths
 
 
 def unpadded(batch: Tensor, lengths: Tensor | None) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,9 +18,27 @@ from speechbrain_protos.errors import InputError, first_line
 # Classes that read no file and fetch nothing, so that a stranger's model may name them.
 _HARMLESS_TAG = re.compile(
     r"!tuple|!!(int|float|str|bool|null)|!(new|name):(speechbrain_protos\.encoders\.LobeEncoder"
-    r"|(torch\.nn|speechbrain\.(nnet\.[A-Za-z_]+|(lobes|processing)\.features"
+    r"|speechbrain_protos\.lvq\.LVQHead|(torch\.nn|speechbrain\.(nnet\.[A-Za-z_]+|(lobes|processing)\.features"
     r"|lobes\.models\.(Xvector|ResNet|Cnn14|ECAPA_TDNN|CRDNN|VanillaNN)))\.[A-Z]\w*)"
 )
+
+
+def load_modules(yaml: str, trust: bool) -> dict[str, Any]:
+    """Make the modules of a saved model's YAML. Only `trust` lets it name any but plain ones."""
+    others = [tag for tag in re.findall(r"!\S*", yaml) if not _HARMLESS_TAG.fullmatch(tag)]
+    if others and not trust:
+        raise InputError(
+            f"This model runs {others[0]!r}, which is not one of SpeechBrain's plain modules. If "
+            "you trust its author, pass --trust (in Python, trust=True)."
+        )
+    return load_hyperpyyaml(yaml)
+
+
+def load_classifier(yaml: str, trust: bool) -> nn.Module:
+    """From the YAML of that one module."""
+    return load_modules("classifier:\n" + textwrap.indent(yaml.removesuffix("...\n"), "  "), trust)[
+        "classifier"
+    ]
 
 
 class LobeEncoder(Encoder):
@@ -70,13 +89,7 @@ class LobeEncoder(Encoder):
 
     @classmethod
     def from_yaml(cls, yaml: str, trust: bool) -> "LobeEncoder":
-        others = [tag for tag in re.findall(r"!\S*", yaml) if not _HARMLESS_TAG.fullmatch(tag)]
-        if others and not trust:
-            raise InputError(
-                f"This model's encoder runs {others[0]!r}, which is not one of SpeechBrain's plain "
-                "modules. If you trust its author, pass --trust (in Python, trust=True)."
-            )
-        encoder = load_hyperpyyaml(yaml)["encoder"]
+        encoder = load_modules(yaml, trust)["encoder"]
         encoder.yaml = yaml
         return encoder
 
@@ -105,12 +118,30 @@ class LobeEncoder(Encoder):
         sums = torch.zeros(3, len(self.mean), dtype=torch.float64)
         for frames, lengths in batches:
             if lengths is not None:
+                frames = frames.cpu()
                 frames = frames[self.mask(frames, (lengths * frames.shape[1]).round())]
             rows = frames.flatten(0, -2).cpu().double()
             sums += torch.stack([rows.pow(power).sum(dim=0) for power in range(3)])
         self.mean.copy_(sums[1] / sums[0])
         if self._scales:
             self.std.copy_((sums[2] / sums[0] - (sums[1] / sums[0]) ** 2).clamp(min=1e-10).sqrt())
+
+    @torch.no_grad()
+    def copy_from(
+        self,
+        compute_features: nn.Module,
+        embedding_model: nn.Module,
+        mean_var_norm: Any = None,
+    ) -> None:
+        """Take the weights and statistics that a recipe's own modules have learnt."""
+        self.compute_features.load_state_dict(compute_features.state_dict())
+        self.embedding_model.load_state_dict(embedding_model.state_dict())
+        if self._global:
+            self.mean.copy_(mean_var_norm.glob_mean.flatten())
+            if self._scales:
+                self.std.copy_(mean_var_norm.glob_std.flatten())
+        elif self.mean_var_norm is not None:
+            self.mean_var_norm.load_state_dict(mean_var_norm.state_dict())
 
     def arguments(self) -> dict[str, Any]:
         return {"yaml": self.yaml}

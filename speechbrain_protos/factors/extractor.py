@@ -26,8 +26,9 @@ class LayoutPrototypes(nn.Module):
         The classes, as the recipe numbers them. An encoder may be filled until the first call.
     dim : int
         The embedding size k.
-    scale : float
-        The length of the class prototypes. The layout's part is about half as long.
+    scale : float, optional
+        The length of the class prototypes, as in `ClassPrototypes`. If it is given, the layout's
+        part is about half as long. By default each axis has a standard deviation of 1.
 
     Example
     -------
@@ -42,7 +43,7 @@ class LayoutPrototypes(nn.Module):
         layout: str | PathLike | Mapping[str, Mapping[str, Any]],
         labels: Sequence[str] | CategoricalEncoder,
         dim: int,
-        scale: float = 1.0,
+        scale: float | None = None,
     ):
         super().__init__()
         self.layout, self.labels, self.dim, self.scale = Layout(layout), labels, dim, scale
@@ -53,14 +54,15 @@ class LayoutPrototypes(nn.Module):
         if isinstance(labels, CategoricalEncoder):
             labels = [labels.ind2lab[index] for index in range(len(labels))]
         names = list(map(str, labels))
-        factors = stretched(self.layout.factors(names), self.scale, nonnegative=False)
-        places = class_codes(factors, names)
-        check_room(factors, self.dim - places.shape[1])
-        codes = ClassPrototypes(len(names), self.dim - places.shape[1], scale=self.scale).codes
-        by_name = dict(zip(sorted(names), codes, strict=True))
-        return factors, torch.cat(
-            [torch.tensor(places), torch.stack([by_name[n] for n in names])], 1
-        )
+        factors = self.layout.factors(names)
+        if self.scale is not None:
+            factors = stretched(factors, self.scale, nonnegative=False)
+        places = torch.tensor(class_codes(factors, names))
+        self.factor_dim = places.shape[1]
+        class_dim = self.dim - self.factor_dim
+        check_room(factors, class_dim)
+        classes = ClassPrototypes(len(names), class_dim, scale=self.scale, labels=names)
+        return factors, torch.cat([places, classes.codes], dim=1)
 
     def forward(self, targets: Tensor, *, factors: Tensor | None = None) -> Tensor:
         """With NaN where one of a target's classes is free."""

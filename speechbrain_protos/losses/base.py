@@ -91,18 +91,15 @@ class Loss(nn.Module):
         return cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)
 
 
-class Terms(nn.Module):
-    """Any loss's named terms, through `forward`, where DDP keeps its parameters in step."""
-
-    def __init__(self, loss: nn.Module):
-        super().__init__()
-        self.loss = loss
-
-    def forward(
-        self, embeddings: Tensor, logits: Tensor, log_variance: Any, targets: Tensor, factors: Any
-    ) -> dict[str, Tensor]:
-        if not isinstance(self.loss, Loss):
-            return {"own": self.loss(embeddings, logits, targets, factors=factors)}
-        return self.loss.terms(
-            embeddings, logits, targets, factors=factors, log_variance=log_variance
-        )
+def named_terms(
+    loss: nn.Module,
+    embeddings: Tensor,
+    logits: Tensor,
+    targets: Tensor,
+    factors: Tensor | None = None,
+    log_variance: Tensor | None = None,
+) -> dict[str, Tensor]:
+    """The terms of one of our losses, or the whole of a user's as one term."""
+    if isinstance(loss, Loss):
+        return loss.terms(embeddings, logits, targets, factors=factors, log_variance=log_variance)
+    return {"own": loss(embeddings, logits, targets, factors=factors)}

@@ -1,7 +1,5 @@
 """Center loss (Wen et al., 2016)."""
 
-import warnings
-
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -9,17 +7,17 @@ from torch import Tensor, nn
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step
 
-_PATIENCE = 50  # training batches, enough for any gradient accumulation to have made an update
+CENTER_RATE = 0.5  # Wen et al.'s α
 
 
 class CenterLoss(Loss):
     """CE + (w/2)·‖z − c_y‖², with learnt centres. A `weight` of None means 1/k.
 
-    With a `rate`, each training batch moves the centres by Wen's rule, alike on every rank, and no
-    optimiser has to hold them. In a recipe, give a rate and list the loss in `modules` and in the
-    checkpointer's `recoverables`. `swap --objective center` does all that for you.
+    Each training batch moves the centres by Wen's rule, alike on every rank, so no optimiser has
+    to hold them. A `rate` of None leaves them to the optimiser. In a recipe, list the loss in
+    `modules` and in the checkpointer's `recoverables`.
 
-    >>> loss = CenterLoss(num_classes=2, dim=4, rate=0.5)
+    >>> loss = CenterLoss(num_classes=2, dim=4)
     >>> loss.terms(torch.ones(1, 4), torch.zeros(1, 2), torch.tensor([0]))["center"].item()
     0.5
     >>> loss.centers[0].tolist()
@@ -32,25 +30,21 @@ class CenterLoss(Loss):
         dim: int,
         weight: float | None = None,
         label_smoothing: float = 0.0,
-        rate: float | None = None,
+        rate: float | None = CENTER_RATE,
     ):
         super().__init__(label_smoothing)
         if rate is not None and not 0 < rate <= 1:
             raise InputError(f"rate must be above 0 and at most 1, not {rate}.")
         self.weight, self.rate = 1 / dim if weight is None else weight, rate
         self.centers = nn.Parameter(torch.zeros(num_classes, dim), requires_grad=rate is None)
-        self._batches = 0
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         needed = (step.logits.shape[1], step.embeddings.shape[1])
         if self.centers.shape != needed:
             raise InputError(f"Set num_classes to {needed[0]} and dim to {needed[1]}.")
         offsets = step.embeddings - step.shares @ self.centers.to(step.shares)
-        if self.training and torch.is_grad_enabled():
-            if self.rate:
-                self._move(step.shares, offsets, self.rate)
-            else:
-                self._warn_if_still()
+        if self.rate and self.training and torch.is_grad_enabled():
+            self._move(step.shares, offsets, self.rate)
         return {
             "ce": self.cross_entropy(step),
             "center": self.weight / 2 * offsets.square().sum(dim=1).mean(),
@@ -64,14 +58,3 @@ class CenterLoss(Loss):
             dist.all_reduce(sums)
             dist.all_reduce(counts)
         self.centers.add_(sums / (1 + counts[:, None]), alpha=rate)
-
-    def _warn_if_still(self) -> None:
-        if torch.compiler.is_compiling():
-            return
-        self._batches += 1
-        if self._batches == _PATIENCE and self.weight and not self.centers.any():
-            warnings.warn(
-                "CenterLoss's centres are still at 0, so no optimiser holds them. Give it "
-                "`rate: 0.5`, and list it in the checkpointer's recoverables.",
-                stacklevel=1,
-            )

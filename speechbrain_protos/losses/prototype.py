@@ -5,37 +5,47 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step
+from speechbrain_protos.prototypes.factors import FactorPrototypes
 from speechbrain_protos.prototypes.shapes import as_rows
 
-Weight = float | Sequence[float] | Tensor | None
+Weight = float | Sequence[float] | Tensor | str | None
+
+PAPER_WEIGHT = "1/k"
+# The default pull. `benchmarks/optimisers.py` tries it with several optimisers and activations.
+COSINE_WEIGHT = 5.0
+FACTOR_WEIGHT = 1.0  # at 1/k, a few dimensions among hundreds would learn nothing
+FREE_WEIGHT = 0.005  # a stronger pull towards zero costs accuracy
 
 
 class PrototypeTerm(nn.Module):
-    """The pull alone, λ·‖z − P(y, α)‖² averaged over the batch, to add to a loss of your own.
+    """The pull alone, averaged over the batch, to add to a loss of your own.
 
     The arguments are those of `PrototypeLoss`.
 
     >>> from speechbrain_protos import ClassPrototypes
-    >>> term = PrototypeTerm(ClassPrototypes(num_classes=3, dim=4))
+    >>> term = PrototypeTerm(ClassPrototypes(num_classes=3, dim=4, scale=1.0))
     >>> term(torch.zeros(2, 4), torch.tensor([0, 1]))
     tensor(0.2500)
     """
 
-    weight: Tensor | None
-
-    def __init__(self, prototypes: nn.Module, weight: Weight = None):
+    def __init__(
+        self,
+        prototypes: nn.Module,
+        weight: Weight = None,
+        *,
+        factor_weight: Weight = None,
+        free_weight: float | None = None,
+    ):
         super().__init__()
         self.prototypes = prototypes
-        weights = None if weight is None else torch.as_tensor(weight, dtype=torch.float64).detach()
-        if weights is not None:
-            if weights.ndim > 1 or not (weights.isfinite() & (weights >= 0)).all():
-                raise InputError(f"weight must be a number >= 0, or one a dimension, not {weight}.")
-            _check_weight_count(weights, getattr(prototypes, "dim", weights.numel()))
-            weights = weights.float()
-        self.register_buffer("weight", weights, persistent=False)
+        self.is_default = weight is None and getattr(prototypes, "scale", None) is None
+        self.weight, self.factor_weight, self.free_weight = weight, factor_weight, free_weight
+        self._weights = torch.empty(0)  # one a dimension, once the size is known
+        _as_tensor(weight, getattr(prototypes, "dim", None))  # refuse a bad one now
 
     def forward(
         self, embeddings: Tensor, targets: Tensor, *, factors: Tensor | None = None
@@ -49,40 +59,94 @@ class PrototypeTerm(nn.Module):
                 f"{list(prototypes.shape)}. Set the prototypes' dim to the embedding size, "
                 f"{embeddings.shape[1]}, and give one target an embedding."
             )
-        errors = (embeddings - prototypes).masked_fill(prototypes.isnan(), 0.0).square()
-        if self.weight is None:
-            return errors.mean()
-        _check_weight_count(self.weight, errors.shape[1])
-        return (errors * self.weight.to(errors)).sum(dim=1).mean()
+        is_free = prototypes.isnan()
+        embeddings, prototypes = embeddings.masked_fill(is_free, 0.0), prototypes.nan_to_num()
+        errors = self.weights_like(embeddings) * (embeddings - prototypes).square()
+        if not self.is_default or isinstance(self.prototypes, FactorPrototypes):
+            return errors.sum(dim=1).mean()
+
+        first = getattr(self.prototypes, "factor_dim", 0)
+        embeddings, prototypes = embeddings[:, first:], prototypes[:, first:]
+        # A ReLU's output can't reach a negative value, and a pull on its length kills its units. So
+        # it is only turned, towards the positive part of its prototype.
+        is_rectified = look_rectified(embeddings) & (prototypes.min() < 0)
+        prototypes = torch.where(is_rectified, prototypes.clamp(min=0), prototypes)
+        distances = errors[:, :first].sum(dim=1) + ~is_rectified * errors[:, first:].sum(dim=1)
+        has_direction = prototypes.any(dim=1)
+        angles = has_direction * (1 - cosine_similarity(embeddings, prototypes, eps=1e-4))
+        return (distances + COSINE_WEIGHT * angles).mean()
+
+    def weights_like(self, embeddings: Tensor) -> Tensor:
+        """λ for each of the embeddings' dimensions, on their device."""
+        dim = embeddings.shape[-1]
+        if len(self._weights) != dim:
+            self._weights = self._weight_of_each_dimension(dim)
+        self._weights = self._weights.to(embeddings.device, non_blocking=True)
+        return self._weights.to(embeddings.dtype)
+
+    def _weight_of_each_dimension(self, dim: int) -> Tensor:
+        factor_dim = getattr(self.prototypes, "factor_dim", 0)
+        weight, factor_weight, free_weight = self.weight, self.factor_weight, self.free_weight
+        if weight is None:
+            factor_weight = FACTOR_WEIGHT if factor_weight is None else factor_weight
+            free_weight = FREE_WEIGHT if free_weight is None else free_weight
+        if self.is_default:
+            weight = 1 / getattr(self.prototypes, "length", dim**0.5) ** 2
+        weights = _as_tensor(weight, dim).expand(dim).clone()
+        if isinstance(self.weight, Sequence | Tensor) and not isinstance(self.weight, str):
+            return weights
+        if factor_dim and factor_weight is not None:
+            weights[:factor_dim] = _as_tensor(factor_weight, factor_dim)
+        if isinstance(self.prototypes, FactorPrototypes) and free_weight is not None:
+            weights[factor_dim:] = free_weight
+        return weights
 
 
 class PrototypeLoss(Loss):
-    """CE(logits, y) + λ·‖z − P(y, α)‖², averaged over the batch.
+    """Cross-entropy, plus a pull of each embedding z towards its prototype p.
+
+    By default the pull is ‖z − p‖² / ‖p‖² + 5·(1 − cos(z, p)), which needs no tuning. Give
+    `weight`, or give the prototypes a `scale`, and it is the paper's λ·‖z − p‖².
 
     Arguments
     ---------
     prototypes : torch.nn.Module
-        The extractor P, called as `prototypes(targets, factors=factors)`. Dimensions where it
+        The extractor, called as `prototypes(targets, factors=factors)`. Dimensions where it
         gives NaN are left out of that clip's loss.
-    weight : float or sequence, optional
-        λ: a number, or one a dimension. None means 1/k.
+    weight : float, sequence or "1/k", optional
+        λ: a number, or one a dimension. If only the prototypes' `scale` is given, it is 1/k.
     label_smoothing : float
         For the cross-entropy only.
+    factor_weight : float, optional
+        λ on the dimensions of named factors. By default `weight`, or 1 if that is not given.
+    free_weight : float, optional
+        λ on the other dimensions of `FactorPrototypes`. By default `weight`, or else 0.005.
 
     Example
     -------
     >>> from speechbrain_protos import ClassPrototypes
-    >>> loss = PrototypeLoss(ClassPrototypes(num_classes=2, dim=4))
-    >>> embeddings, logits, targets = torch.zeros(1, 4), torch.zeros(1, 2), torch.tensor([1])
-    >>> loss(embeddings, logits, targets)
-    tensor(0.9431)
-    >>> loss.terms(embeddings, logits, targets)
+    >>> prototypes = ClassPrototypes(num_classes=2, dim=4)
+    >>> logits, targets = torch.zeros(1, 2), torch.tensor([1])
+    >>> PrototypeLoss(prototypes)(prototypes(targets), logits, targets)
+    tensor(0.6931)
+    >>> papers = PrototypeLoss(ClassPrototypes(num_classes=2, dim=4, scale=1.0))
+    >>> papers.terms(torch.zeros(1, 4), logits, targets)
     {'ce': tensor(0.6931), 'prototype': tensor(0.2500)}
     """
 
-    def __init__(self, prototypes: nn.Module, weight: Weight = None, label_smoothing: float = 0.0):
+    def __init__(
+        self,
+        prototypes: nn.Module,
+        weight: Weight = None,
+        label_smoothing: float = 0.0,
+        *,
+        factor_weight: Weight = None,
+        free_weight: float | None = None,
+    ):
         super().__init__(label_smoothing)
-        self.term = PrototypeTerm(prototypes, weight)
+        self.term = PrototypeTerm(
+            prototypes, weight, factor_weight=factor_weight, free_weight=free_weight
+        )
 
     @property
     def prototypes(self) -> nn.Module:
@@ -111,6 +175,20 @@ def fixed_prototypes(
     return None if (rows.nan_to_num() == rows[0].nan_to_num()).all() else rows
 
 
-def _check_weight_count(weights: Tensor, dim: int) -> None:
-    if weights.ndim == 1 and len(weights) != dim:
+def look_rectified(embeddings: Tensor) -> Tensor:
+    """Whether they come out of a ReLU, a leaky ReLU or the like. The answer stays on the device."""
+    is_mostly_positive = embeddings.clamp(max=0).norm() < 0.1 * embeddings.norm()
+    # A few dimensions may all be positive by chance, but then none is exactly 0.
+    return is_mostly_positive & ((embeddings == 0).any() | (embeddings.shape[1] >= 16))
+
+
+def _as_tensor(weight: Weight, dim: int | None) -> Tensor:
+    """One weight, or one for each of `dim` dimensions, once it is checked."""
+    if weight is None or (isinstance(weight, str) and weight == PAPER_WEIGHT):
+        return torch.tensor(1 / (dim or 1), dtype=torch.float32)
+    weights = torch.as_tensor(torch.nan if isinstance(weight, str) else weight).detach().float()
+    if weights.ndim > 1 or not (weights.isfinite() & (weights >= 0)).all():
+        raise InputError(f"weight must be a number >= 0, one a dimension, or 1/k, not {weight}.")
+    if weights.ndim == 1 and dim and len(weights) != dim:
         raise InputError(f"weight has {len(weights)} values. Give one, or one a dimension ({dim}).")
+    return weights

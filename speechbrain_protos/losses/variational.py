@@ -2,24 +2,27 @@
 
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from speechbrain_protos.losses.base import Step
-from speechbrain_protos.losses.prototype import PrototypeLoss
+from speechbrain_protos.losses.prototype import PAPER_WEIGHT, PrototypeLoss, Weight
 
 
 class VariationalLoss(PrototypeLoss):
-    """CE + λ·KL(N(z, σ²) ‖ N(P(y), I)), with the arguments of `PrototypeLoss`.
+    """CE + λ·KL(N(z, σ²) ‖ N(P(y), I)), where `weight` is λ, and by default 1/k.
 
     Pass the mean as `embeddings`, log σ² as `log_variance` (0 if left out), and the logits of a
     sample.
 
     >>> import torch
     >>> from speechbrain_protos import ClassPrototypes
-    >>> loss = VariationalLoss(ClassPrototypes(num_classes=2, dim=4), weight=1.0)
+    >>> loss = VariationalLoss(ClassPrototypes(num_classes=2, dim=4, scale=1.0), weight=1.0)
     >>> loss.terms(torch.zeros(1, 4), torch.zeros(1, 2), torch.tensor([0]))["kl"]
     tensor(0.5000)
     """
+
+    def __init__(self, prototypes: nn.Module, weight: Weight = None, label_smoothing: float = 0.0):
+        super().__init__(prototypes, PAPER_WEIGHT if weight is None else weight, label_smoothing)
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -30,7 +33,7 @@ class VariationalLoss(PrototypeLoss):
         divergence = terms.pop("prototype")
         if step.log_variance is not None:
             log_variance = step.log_variance.to(step.embeddings)
-            weight = 1 / log_variance.shape[-1] if self.term.weight is None else self.term.weight
+            weight = self.term.weights_like(log_variance)
             spread = log_variance.exp() - 1 - log_variance
             divergence = divergence + (weight * spread).sum(dim=-1).mean()
         return {**terms, "kl": divergence / 2}

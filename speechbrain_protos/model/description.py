@@ -36,6 +36,7 @@ class Architecture(BaseModel):
     prosody: dict[str, int] = {}  # the leading factors that the prosody branch reads, with widths
     measures: dict[str, Any] | None = None  # the arguments of a `MeasuredFactors` branch
     head: str = "linear"
+    classifier_yaml: str | None = None  # of a recipe's own classifier, which is the head "lobe"
     bias: bool = True
     cosine_scale: float = COSINE_SCALE
     prototypes_per_class: int = 1

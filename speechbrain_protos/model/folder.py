@@ -142,9 +142,10 @@ def load_network(description: Description, folder: Path, trust: bool) -> Network
     try:
         with torch.random.fork_rng(devices=[]):
             encoder = stored_encoder(spec, folder, trust)
-            network = Network(
-                encoder.freeze() if spec.frozen else encoder, description.architecture
-            )
+            encoder = encoder.freeze() if spec.frozen else encoder
+            yaml = description.architecture.classifier_yaml
+            classifier = None if yaml is None else _stored_classifier(yaml, folder, trust)
+            network = Network(encoder, description.architecture, classifier)
         network.load_state_dict(weights)
     except InputError:
         raise
@@ -152,6 +153,13 @@ def load_network(description: Description, folder: Path, trust: bool) -> Network
         reason = f"it does not fit model.json ({first_line(error)})"
         raise Description.damaged(folder / WEIGHTS, reason) from None
     return network.eval().requires_grad_(False)
+
+
+def _stored_classifier(yaml: str, folder: Path, trust: bool) -> torch.nn.Module:
+    from speechbrain_protos.encoders.lobe import load_classifier  # it imports SpeechBrain
+
+    with importing_from(folder) if trust else nullcontext():
+        return load_classifier(yaml, trust)
 
 
 def stored_encoder(spec: EncoderSpec, folder: Path, trust: bool) -> Encoder:

@@ -155,6 +155,20 @@ class CosineHead(nn.Linear, Head, names=["cosine"]):
         return self.scale * linear(normalize(embeddings), normalize(self.weight)) / self.temperature
 
 
+class LobeHead(Head, names=["lobe"]):
+    """A recipe's own `classifier`. The network is given the module, which its YAML has made."""
+
+    classifier: nn.Module
+
+    def __init__(self, shape: Architecture):
+        super().__init__()
+        self.register_buffer("temperature", torch.tensor(1.0))
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        # SpeechBrain's classifiers take [B, 1, k].
+        return self.classifier(embeddings[:, None])[:, 0] / self.temperature
+
+
 class MetricHead(LVQHead, Head, names=list(METRICS)):
     """The GLVQ family."""
 

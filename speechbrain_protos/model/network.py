@@ -1,6 +1,6 @@
 """Encoder, projection and head: the network that every objective trains."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,7 +19,6 @@ from speechbrain_protos.model.novelty import Novelty
 class Output(NamedTuple):
     embeddings: Tensor
     logits: Tensor
-    log_variance: Tensor | None
     vectors: Tensor  # the main encoder's
 
 
@@ -71,7 +70,9 @@ class Network(nn.Module):
 
     prototypes: Tensor  # [C, k]; set after training
 
-    def __init__(self, encoder: Encoder, architecture: Architecture):
+    def __init__(
+        self, encoder: Encoder, architecture: Architecture, classifier: nn.Module | None = None
+    ):
         super().__init__()
         self.architecture, self.encoder = architecture, encoder
         prosody, measures = architecture.prosody, architecture.measures
@@ -79,6 +80,8 @@ class Network(nn.Module):
         rest = architecture.dim - architecture.layout_dim - self.branch_dim
         self.projection = Projection(encoder.dim, rest, architecture)
         self.head = HEADS[architecture.head](architecture)
+        if classifier is not None:
+            self.head.classifier = classifier
         self.prosody = ProsodyEncoder() if prosody else None
         self.prosody_coder = ProsodyCoder(prosody) if prosody else None
         self.layout = None
@@ -111,45 +114,46 @@ class Network(nn.Module):
     def hear(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
         return self(self.features(wavs, lengths))
 
-    def features(
-        self, wavs: Tensor, lengths: Tensor | None = None, main: Features | None = None
-    ) -> list[Features]:
-        """Each encoder's. The main one hears `main`, if given, such as a mixture of the clips."""
-        first = self.encoder.features(*(main or (wavs, lengths)))
-        if self.measures and self.training:  # measuring is slow, and only the free part is trained
-            return [first, (wavs.new_zeros(len(wavs), 1, self.measures.dim), None)]
-        return [first, *(branch.features(wavs, lengths) for branch in self.encoders[1:])]
+    def features(self, wavs: Tensor, lengths: Tensor | None = None) -> list[Features]:
+        """The main encoder's, and then a branch's."""
+        return [encoder.features(wavs, lengths) for encoder in self.encoders]
 
-    def forward(
-        self, features: Sequence[Features], mix: Callable[[Tensor], Tensor] | None = None
-    ) -> Output:
-        """Classify each encoder's features.
-
-        Under mixup the main features come mixed, and `mix` does the same to the prosody branch's
-        codes: a blend of two pitch tracks is not a pitch track.
-        """
+    def forward(self, features: Sequence[Features]) -> Output:
+        """Classify each encoder's features."""
         vectors = self.encoder.embed(*features[0])
+        readings = self.read_factors(*features[1]) if len(features) > 1 else None
+        embeddings, log_variance = self.embed(vectors, readings)
+        return Output(embeddings, self.classify(embeddings, log_variance), vectors)
+
+    def read_factors(self, features: Tensor, lengths: Tensor | None) -> Tensor:
+        """The named dimensions that a branch fills, from that branch's features."""
+        if self.prosody is not None and self.prosody_coder is not None:
+            return self.prosody_coder(self.prosody.embed(features, lengths))
+        assert self.measures is not None
+        return self.measures.embed(features, lengths)
+
+    def embed(self, vectors: Tensor, readings: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The embeddings, from the main encoder's vectors. A variational model adds log σ²."""
         inputs = self.projection.inputs(vectors)
         embeddings, log_variance = self.projection.project(inputs)
-        if self.prosody is not None and self.prosody_coder is not None:
-            codes = self.prosody_coder(self.prosody.embed(*features[1]))
-            embeddings = torch.cat([codes if mix is None else mix(codes), embeddings], dim=1)
-        if self.measures is not None:
-            embeddings = torch.cat([self.measures.embed(*features[1]), embeddings], dim=1)
-        sample = embeddings
-        if self.training and log_variance is not None:
-            sample = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
-        if self.layout is not None:  # the head gets zeros there, so those weights of its stay zero
-            places = self.layout(inputs)
-            embeddings, sample = (
-                torch.cat([places, embeddings], 1),
-                pad(sample, (places.shape[1], 0)),
-            )
-        return Output(embeddings, self.head(sample), log_variance, vectors)
+        if readings is not None:
+            embeddings = torch.cat([readings, embeddings], dim=1)
+        if self.layout is not None:
+            embeddings = torch.cat([self.layout(inputs), embeddings], dim=1)
+        return embeddings, log_variance
+
+    def classify(self, embeddings: Tensor, log_variance: Tensor | None = None) -> Tensor:
+        """The head gets zeros in place of a layout, so those weights of its stay zero."""
+        if self.head.training and log_variance is not None:
+            embeddings = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
+        if self.layout is not None:
+            width = self.architecture.layout_dim
+            embeddings = pad(embeddings[:, width:], (width, 0))
+        return self.head(embeddings)
 
     def heard(self, wavs: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:
         """The fields of the runtime's `Heard`."""
-        embeddings, _, _, vectors = self.hear(wavs, lengths)
+        embeddings, _, vectors = self.hear(wavs, lengths)
         presence = vectors[:, :0] if self.detector is None else self.detector(vectors)
         return embeddings, self.ood(vectors, embeddings, presence), presence
 

@@ -1,6 +1,5 @@
 """The table of objectives. A row names a function that makes the loss, and what else it needs."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -11,9 +10,10 @@ from speechbrain_protos import losses
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.layout import check_room
 from speechbrain_protos.losses.base import Loss
+from speechbrain_protos.losses.prototype import FACTOR_WEIGHT, PAPER_WEIGHT
 from speechbrain_protos.lvq.head import METRICS
 from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
-from speechbrain_protos.prototypes.by_name import is_named, is_run, read_codebook
+from speechbrain_protos.prototypes.by_name import is_named
 from speechbrain_protos.runtime.factors import Factor, layout_of
 
 CODEBOOK = ("codebook", "scale", "seed")
@@ -47,8 +47,8 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    make: Callable[[Shape, Any], Loss]  # takes the settings that it `reads`, as attributes
-    reads: tuple[str, ...]
+    make: Callable[[Shape, Any], Loss]  # from the sizes and the settings
+    reads: tuple[str, ...]  # the settings that have an effect on it
     network: Mapping[str, Any] = field(default_factory=dict)  # fields of the `Architecture`
     factors: Literal["learnt", "measured"] | None = None
     takes_layout: bool = False
@@ -56,60 +56,81 @@ class Objective:
     free_dim: Callable[[int], int] = lambda classes: 64  # for `embedding_dim: auto`
 
 
-def multiplier(shape: Shape, codebook: Any, scale: float | str) -> float:
-    """Of the codebook's rows. Another run's keep their lengths, or the two would share no space."""
-    if is_run(codebook):
-        return 1.0
-    return math.sqrt(shape.class_dim) if isinstance(scale, str) else scale
+def sized(extractor: nn.Module, shape: Shape) -> nn.Module:
+    """The extractor for a run, if it is one of ours that was made without its sizes."""
+    if isinstance(extractor, FactorPrototypes) and not extractor.dim:
+        return FactorPrototypes(shape.factor_dim, shape.dim)
+    if isinstance(extractor, ClassPrototypes) and not extractor.dim:
+        # As a module does, it goes by the labels' numbers, unless its rows have names.
+        labels = shape.names if is_named(extractor.codebook) else ()
+        return _beside_factors(extractor.build(shape.num_classes, shape.class_dim, labels), shape)
+    return extractor
 
 
-def class_prototypes(shape: Shape, codebook: Any, scale: float | str, seed: int) -> ClassPrototypes:
-    times = multiplier(shape, codebook, scale)
-    if is_named(codebook):
-        codebook = read_codebook(codebook).rows_for(shape.names, shape.class_dim)
-    return ClassPrototypes(shape.num_classes, shape.class_dim, codebook, times, seed)
+def class_prototypes(shape: Shape, given: Any) -> ClassPrototypes:
+    sizes = shape.num_classes, shape.class_dim
+    return ClassPrototypes(*sizes, given.codebook, given.scale, given.seed, shape.names)
 
 
-def _extractor(shape: Shape, given: Any) -> nn.Module:
-    if getattr(given, "prototypes", None) is not None:
-        return given.prototypes
-    classes = class_prototypes(shape, given.codebook, given.scale, given.seed)
+def _beside_factors(classes: ClassPrototypes, shape: Shape) -> nn.Module:
     return JointPrototypes(shape.factor_dim, classes) if shape.factor_dim else classes
 
 
-def _weights(shape: Shape, given: Any, named: float | None, free: float | None) -> Any:
-    """One for each dimension, with `weight` for a part that has none of its own."""
-    if isinstance(weight := given.weight, list) or not shape.factor_dim:
-        return weight
-    usual = 1 / shape.dim if weight is None else weight
-    named, free = (usual if part is None else part for part in (named, free))
-    layout = [given.layout_weight] * shape.layout_dim
-    return layout + [named] * (shape.factor_dim - shape.layout_dim) + [free] * shape.class_dim
+def _extractor(shape: Shape, given: Any) -> nn.Module:
+    if given.prototypes is not None:
+        return sized(given.prototypes, shape)
+    return _beside_factors(class_prototypes(shape, given), shape)
 
 
-def _one(weight: float | list[float] | None, default: float) -> float:
-    if isinstance(weight, list):
+def _one_weight(given: Any, shape: Shape, default: float) -> float:
+    if isinstance(given.weight, list):
         raise InputError("This objective takes one weight, not a list.")
-    return default if weight is None else weight
+    if given.weight == PAPER_WEIGHT:
+        return 1 / shape.dim
+    return default if given.weight is None else given.weight
+
+
+def _factor_weight(shape: Shape, given: Any) -> float | None:
+    """A layout keeps its own weight, however weak the pull on the classes is."""
+    if given.factor_weight is None and shape.layout_dim:
+        return FACTOR_WEIGHT
+    return given.factor_weight
 
 
 def _pull(shape: Shape, given: Any) -> Loss:
-    weights = _weights(shape, given, getattr(given, "factor_weight", None), None)
-    return losses.PrototypeLoss(_extractor(shape, given), weights, given.label_smoothing)
+    return losses.PrototypeLoss(
+        _extractor(shape, given),
+        given.weight,
+        given.label_smoothing,
+        factor_weight=_factor_weight(shape, given),
+    )
 
 
 def _factors(shape: Shape, given: Any) -> Loss:
-    prototypes = given.prototypes or FactorPrototypes(shape.factor_dim, shape.dim)
-    weights = _weights(shape, given, given.factor_weight, given.free_weight)
-    return losses.PrototypeLoss(prototypes, weights, given.label_smoothing)
+    return losses.PrototypeLoss(
+        sized(given.prototypes or FactorPrototypes(), shape),
+        given.weight,
+        given.label_smoothing,
+        factor_weight=_factor_weight(shape, given),
+        free_weight=given.free_weight,
+    )
 
 
 def _named(shape: Shape, given: Any) -> Loss:
     """For the free part alone, which is trained as a `prototypes` model is."""
     if not shape.class_dim:
         return losses.CrossEntropyLoss()
-    weights = _weights(shape, given, 0.0, _one(given.weight, 1 / shape.class_dim))
-    return losses.PrototypeLoss(_extractor(shape, given), weights, given.label_smoothing)
+    weight = given.weight
+    if weight == PAPER_WEIGHT or (weight is None and given.scale is not None):
+        weight = 1 / shape.class_dim
+    measured_dim = shape.factor_dim - shape.layout_dim  # these are not learnt
+    return losses.PrototypeLoss(
+        _beside_factors(class_prototypes(shape, given), shape),
+        weight,
+        given.label_smoothing,
+        factor_weight=[_factor_weight(shape, given) or 0.0] * shape.layout_dim
+        + [0.0] * measured_dim,
+    )
 
 
 def _ridge(shape: Shape, given: Any) -> Loss:
@@ -129,13 +150,14 @@ def _focal(shape: Shape, given: Any) -> Loss:
 
 
 def _opl(shape: Shape, given: Any) -> Loss:
-    weight = _one(given.weight, 1.0)
+    weight = _one_weight(given, shape, default=1.0)
     return losses.OrthogonalProjectionLoss(weight, label_smoothing=given.label_smoothing)
 
 
 def _center(shape: Shape, given: Any) -> Loss:
-    weight = _one(given.weight, 1 / shape.dim)
-    return losses.CenterLoss(shape.num_classes, shape.dim, weight, given.label_smoothing)
+    weight = _one_weight(given, shape, default=1 / shape.dim)
+    sizes = shape.num_classes, shape.dim
+    return losses.CenterLoss(*sizes, weight, given.label_smoothing, given.center_rate)
 
 
 def _aam(shape: Shape, given: Any) -> Loss:
@@ -176,7 +198,7 @@ OBJECTIVES = {
     "ce": Objective(_ce, _SMOOTHED),
     "focal": Objective(_focal, _SMOOTHED),
     "opl": Objective(_opl, _WEIGHTED),
-    "center": Objective(_center, _WEIGHTED),
+    "center": Objective(_center, ("center_rate", *_WEIGHTED)),
     "variational": Objective(_variational, _PULLED, {"variational": True}),
     "aam": Objective(_aam, ("margin", "cosine_scale", *_SMOOTHED), {"head": "cosine"}),
     **{name: Objective(_lvq, ("lvq_activation", "lvq_slope"), {"head": name}) for name in METRICS},

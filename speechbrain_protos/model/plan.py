@@ -1,17 +1,17 @@
 """What an objective comes to under a run's settings: its targets, size, head and loss."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.factors.vocabulary import SETS
+from speechbrain_protos.losses import PrototypeLoss
+from speechbrain_protos.losses.from_speechbrain import as_loss
 from speechbrain_protos.model.heads import HEADS
-from speechbrain_protos.model.objectives import CODEBOOK, Shape, multiplier, objective_named
+from speechbrain_protos.model.objectives import CODEBOOK, Shape, objective_named, sized
 from speechbrain_protos.prototypes.by_name import is_run
-from speechbrain_protos.prototypes.classes import is_built_in, own_rows
+from speechbrain_protos.prototypes.classes import is_built_in, multiplier, own_rows
 from speechbrain_protos.runtime.factors import Factor, layout_of
 
 if TYPE_CHECKING:
@@ -41,35 +41,49 @@ class Plan:
         self.measures = self.objective.factors == "measured"  # in each recording, and learns none
         self.has_encoder = not (self.measures and settings.free_dim == 0)
         self.has_epochs = self.has_encoder and not self.closed_form
-        has_own_parts = settings.loss is not None or settings.prototypes is not None
-        self.takes_layout = self.objective.takes_layout and self.has_encoder and not has_own_parts
+        self.user_loss = None if settings.compute_cost is None else as_loss(settings.compute_cost)
+        # An extractor that leaves its sizes to the run can make room for a layout.
+        extractor = getattr(self.user_loss, "prototypes", settings.prototypes)
+        is_ours = self.user_loss is None and extractor is None
+        has_room = is_ours or getattr(extractor, "dim", None) == 0
+        self.takes_layout = self.objective.takes_layout and self.has_encoder and has_room
         self.has_layout = self.takes_layout and settings.layout is not None
         # Only a linear head can be explained by factors, be solved, or pass over a layout.
         self.is_linear = self.has_factors or self.closed_form or self.has_layout
-        needs = getattr(settings.loss, "needs", {}) | dict(self.objective.network)
-        self.head = needs.get("head", "linear")
+        needs = getattr(self.user_loss, "needs", {}) | dict(self.objective.network)
+        self.head = needs.get("head", "linear") if settings.classifier is None else "lobe"
+        if self.head == "lobe" and self.is_linear:
+            raise InputError(
+                "Factors, a layout and ridge need our linear classifier. Remove classifier from "
+                "the YAML file."
+            )
         self.reads = self._reads()
 
     def _reads(self) -> set[str]:
         """The settings of the objective, the factors and the head that have an effect."""
         settings, head = self.settings, HEADS[self.head]
-        reads = {"objective", "loss", *head.reads, *_FACTOR_SETTINGS[self.objective.factors]}
-        if settings.loss is None and self.has_encoder:
+        reads = {
+            "objective",
+            "compute_cost",
+            *head.reads,
+            *_FACTOR_SETTINGS[self.objective.factors],
+        }
+        if self.user_loss is None and self.has_encoder:
             reads |= {*self.objective.reads}
         if "prototypes" in reads and settings.prototypes is not None:
             reads -= {*CODEBOOK}
         if head.has_prototypes and not settings.learn_prototypes:
             reads |= {*CODEBOOK}
         if self.takes_layout:
-            reads |= {"layout", *["factor_weight"] * (self.has_layout and self.has_epochs)}
+            reads |= {"layout"}
+        if self.has_layout and self.has_epochs:
+            reads |= {"factor_weight"}
         if is_run(settings.codebook):
             reads -= {"scale"}
         return reads - ({"classifier_norm"} if self.is_linear else set())
 
     @property
     def factor_names(self) -> list[str]:
-        if self.measures and "factors" not in self.settings.model_fields_set:
-            return list(SETS)
         return self.settings.factors if self.has_factors else []
 
     @property
@@ -77,7 +91,7 @@ class Plan:
         return "codebook" in self.reads and not is_built_in(self.settings.codebook)
 
     def multiplier(self, shape: Shape) -> float:
-        return multiplier(shape, self.settings.codebook, self.settings.scale)
+        return multiplier(self.settings.codebook, self.settings.scale, shape.class_dim)
 
     @property
     def has_free_dim(self) -> bool:
@@ -96,14 +110,11 @@ class Plan:
         return Shape(len(names), int(dim), names=names).with_factors(factors)
 
     def loss(self, shape: Shape) -> nn.Module:
-        if (own := self.settings.loss) is None:
-            given = {name: getattr(self.settings, name) for name in self.objective.reads}
-            weight = self.settings.factor_weight
-            given["layout_weight"] = 1.0 if weight is None else weight
-            return self.objective.make(shape, SimpleNamespace(**given))
-        if not isinstance(own, nn.Module):
-            raise InputError("Your loss must be a torch module, made with !new: in the YAML file.")
-        return own
+        if self.user_loss is None:
+            return self.objective.make(shape, self.settings)
+        if isinstance(self.user_loss, PrototypeLoss):
+            self.user_loss.term.prototypes = sized(self.user_loss.prototypes, shape)
+        return self.user_loss
 
     def network(self, needs: dict[str, Any]) -> dict[str, Any]:
         """The fields of the `Architecture` that follow from this, and from what a loss `needs`."""
@@ -113,6 +124,8 @@ class Plan:
                 f"Your loss needs a {needs['head']} head, but the objective {settings.objective} "
                 "has another. Leave objective out."
             )
+        if settings.classifier is not None:
+            given |= {"head": "lobe"}
         if not self.has_encoder:
             given |= {"projected": False, "hidden_dim": 0, "dropout": 0.0}
         return {

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from speechbrain_protos.errors import InputError, first_line, some
 from speechbrain_protos.files import read_json
+from speechbrain_protos.migrations.swaps import read_swap_record
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS, more_prototypes
 
 _MOST_LISTED = 50
@@ -21,7 +22,7 @@ class NamedCodebook(NamedTuple):
     names: list[str]
     rows: Tensor
 
-    def rows_for(self, names: Sequence[str], dim: int, nonnegative: bool = False) -> Tensor:
+    def rows_for(self, names: Sequence[str], dim: int) -> Tensor:
         """[C, k] for these classes: shared ones keep their rows, and new ones get free directions.
 
         >>> known = read_codebook({"no": [0, 2, 0], "yes": [2, 0, 0]})
@@ -47,7 +48,7 @@ class NamedCodebook(NamedTuple):
                 f"the run has {some(names, 5)}."
             )
         # New classes also keep away from those that this run lacks, which an archive may hold.
-        rows = more_prototypes(self.rows, len(new), nonnegative)
+        rows = more_prototypes(self.rows, len(new))
         place = {name: row for row, name in enumerate([*self.names, *new])}
         return rows[[place[name] for name in names]]
 
@@ -88,13 +89,16 @@ def describe_codebook(codebook: Any, names: Sequence[str], times: float) -> str:
     if known:
         new = sorted(set(names) - set(known))
         text = f"{len(names) - len(new)} classes keep their rows of the codebook, by name"
-        text += f", and {some(new)} got new ones" * bool(new)
+        if new:
+            text += f", and {some(new)} got new ones"
     else:
         rows = [f"row {row} to {name!r}" for row, name in enumerate(names[:_MOST_LISTED])]
         text = "the codebook has no class names, so its rows go in order: " + ", ".join(rows)
-        text += ", and so on" * (len(names) > _MOST_LISTED)
-    scaled = f". They are multiplied by {times:.3g}; --scale 1 leaves them as they are"
-    return text + scaled * (times != 1)
+        if len(names) > _MOST_LISTED:
+            text += ", and so on"
+    if times != 1:
+        text += f". They are multiplied by {times:.3g}"
+    return text
 
 
 def _stored(folder: Path) -> tuple[list[str], Any]:
@@ -109,7 +113,5 @@ def _stored(folder: Path) -> tuple[list[str], Any]:
         raise InputError(
             f"The codebook {folder} is not the folder of a model, a finished run or a swapped run."
         )
-    record, results = read_json(records[0]), folder / "protos/results.json"
-    if "labels" not in record and results.is_file():  # before format 3, only these held the names
-        record["labels"] = read_json(results)["data"]["labels"]
-    return record.get("labels", []), record["prototypes"]
+    record = read_swap_record(records[0])
+    return record["labels"], record["prototypes"]

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError, first_line, unknown_name
 from speechbrain_protos.files import digest
-from speechbrain_protos.prototypes.by_name import is_named, read_codebook
+from speechbrain_protos.prototypes.by_name import NamedCodebook, is_named, is_run, read_codebook
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 from speechbrain_protos.prototypes.shapes import as_shares
 
-Codebook = str | Tensor | np.ndarray | Sequence[Sequence[float]]
+Codebook = Any  # a name, a path, rows, or a mapping from class to row
 
 
 class ClassPrototypes(nn.Module):
@@ -23,55 +23,88 @@ class ClassPrototypes(nn.Module):
     Arguments
     ---------
     num_classes, dim : int
-        The number of classes C and the embedding size k.
+        The number of classes C and the embedding size k. The YAML file of one of our recipes may
+        leave both out, and the run then fits them to its corpus and its encoder.
     codebook : str or array
-        "auto", "orthogonal", "jlt", "simplex", "spread" or "nonnegative", whose rows have length
-        1; or your own [C, k] array or `.npy` file, whose rows keep their lengths.
-    scale : float
-        Multiplies the codebook.
+        "auto", "orthogonal", "jlt", "simplex", "spread" or "nonnegative"; or your own [C, k] array
+        or `.npy` file. With `labels`, also a mapping from class to row, or a run's folder.
+    scale : float or "sqrt_k", optional
+        The prototypes' length, or what your own rows are multiplied by. By default the length is
+        √k, and your own rows stay as they are. Giving it selects the paper's `PrototypeLoss`.
     seed : int
         Fixes the codebook. The global random state is left alone.
+    labels : list of str, optional
+        The classes' names, in the order of their numbers. A class then gets the same prototype
+        however it is numbered.
 
     Example
     -------
-    >>> prototypes = ClassPrototypes(num_classes=3, dim=8, scale=2.0)
+    >>> prototypes = ClassPrototypes(num_classes=3, dim=16)
     >>> prototypes(torch.tensor([0, 2])).norm(dim=1).round(decimals=3)
-    tensor([2., 2.])
+    tensor([4., 4.])
     """
 
     codes: Tensor
 
     def __init__(
         self,
-        num_classes: int,
-        dim: int,
+        num_classes: int | None = None,
+        dim: int | None = None,
         codebook: Codebook = "auto",
-        scale: float = 1.0,
+        scale: float | str | None = None,
         seed: int = 0,
+        labels: Sequence[str] = (),
     ):
         super().__init__()
+        if scale not in (None, "sqrt_k") and (isinstance(scale, str) or not 0 < scale < math.inf):
+            raise InputError(f"scale must be a positive number or sqrt_k, not {scale}.")
+        self.codebook, self.scale, self.seed = codebook, scale, seed
+        self.num_classes, self.dim, self.length = 0, 0, 1.0
+        if num_classes is not None and dim is not None:
+            self.build(num_classes, dim, labels)
+
+    def build(self, num_classes: int, dim: int, labels: Sequence[str] = ()) -> "ClassPrototypes":
+        """Make the prototypes, now that their number and size are known."""
         if num_classes < 2 or dim < 1:
             raise InputError(f"Need num_classes >= 2 and dim >= 1, not {num_classes} and {dim}.")
-        if not 0 < scale < math.inf:
-            raise InputError(f"scale must be a positive number, not {scale}.")
-        self.num_classes, self.dim = num_classes, dim
-        if is_built_in(codebook):
-            generator = torch.Generator().manual_seed(seed)
-            codes = CODEBOOKS[str(codebook)](num_classes, dim, generator)
-        elif (codes := own_rows(codebook)).shape != (num_classes, dim):
+        if is_built_in(self.codebook):
+            generator = torch.Generator().manual_seed(self.seed)
+            codes = CODEBOOKS[str(self.codebook)](num_classes, dim, generator)
+            if labels:
+                codes = NamedCodebook(sorted(labels), codes).rows_for(labels, dim)
+        elif is_named(self.codebook) and labels:
+            codes = read_codebook(self.codebook).rows_for(labels, dim)
+        else:
+            codes = own_rows(self.codebook)
+        if codes.shape != (num_classes, dim):
             raise InputError(
                 f"The codebook must have shape [num_classes, dim] = [{num_classes}, {dim}], "
                 f"not {list(codes.shape)}."
             )
-        self.register_buffer("codes", (scale * codes).float().contiguous())
+        codes = multiplier(self.codebook, self.scale, dim) * codes
+        self.num_classes, self.dim = num_classes, dim
+        self.length = float(codes.square().sum(dim=1).mean().sqrt()) or 1.0
+        self.register_buffer("codes", codes.float().contiguous())
+        return self
 
     def forward(self, targets: Tensor, *, factors: Tensor | None = None) -> Tensor:
+        if not self.dim:
+            raise InputError("Give ClassPrototypes its num_classes and dim.")
         shares = as_shares(targets, self.num_classes)
         with torch.autocast(shares.device.type, enabled=False):
             return shares @ self.codes.to(shares)
 
     def extra_repr(self) -> str:
         return f"num_classes={self.num_classes}, dim={self.dim}"
+
+
+def multiplier(codebook: Any, scale: float | str | None, dim: int) -> float:
+    """What the codebook's rows are multiplied by."""
+    if is_run(codebook):  # at another length, the two runs would share no space
+        return 1.0
+    if scale is None:
+        return math.sqrt(dim) if is_built_in(codebook) else 1.0
+    return math.sqrt(dim) if isinstance(scale, str) else scale
 
 
 def is_built_in(codebook: Any) -> bool:

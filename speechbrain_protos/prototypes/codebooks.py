@@ -77,15 +77,13 @@ CODEBOOKS: dict[str, Callable[[int, int, Generator], Tensor]] = {
 }
 
 
-def more_prototypes(prototypes: Tensor, count: int, nonnegative: bool = False) -> Tensor:
+def more_prototypes(prototypes: Tensor, count: int) -> Tensor:
     """The codebook with `count` new rows: orthogonal to the rest, or as nearly as k allows."""
     length, dim = prototypes.norm(dim=1).mean(), prototypes.shape[1]
     for _ in trange(count, desc="Placing new prototypes", delay=3, leave=False):
         seeded = torch.Generator().manual_seed(len(prototypes))
         tries = torch.randn(4_096, dim, generator=seeded)
-        if nonnegative:
-            tries = tries.clamp(min=_NEARLY_ZERO)
-        elif len(prototypes) < dim:
+        if len(prototypes) < dim:
             taken = torch.linalg.qr(prototypes.T).Q
             tries = tries - tries @ taken @ taken.T
         nearness = (normalize(tries) @ normalize(prototypes).T).amax(dim=1).clamp(min=1e-4)

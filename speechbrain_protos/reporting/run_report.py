@@ -51,6 +51,10 @@ def write_report(
     if results["history"]:
         page.section("Learning curves")
         page.figure(plots.learning_curves(results["history"]), "Learning curves")
+    if "test_stage" in results:
+        page.section("The recipe's own test stage")
+        figures = results["test_stage"].items()
+        page.table(["statistic", "value"], [(name, f"{value:.4g}") for name, value in figures])
     if isinstance(head := model.network.head, MetricHead):
         _learnt_metric(page, head, model.description.labels, train, test)
     elif shape.dim > shape.factor_dim:

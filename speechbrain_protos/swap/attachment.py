@@ -9,12 +9,19 @@ import speechbrain as sb
 import torch
 from speechbrain.utils.distributed import if_main_process
 from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.swap.discover import log, option
+from speechbrain_protos.swap.embedding_stats import CollapseCheck
 from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.options import NONE, SwapOptions
-from speechbrain_protos.swap.record import ignore_torn_checkpoints, note_in_hyperparams
+from speechbrain_protos.swap.record import (
+    ignore_torn_checkpoints,
+    mark_checkpoints,
+    note_in_hyperparams,
+    withdraw_results,
+)
 from speechbrain_protos.swap.results import Results
 from speechbrain_protos.swap.splits import RecipeSplit
 from speechbrain_protos.swap.tally import Seen, Tally
@@ -56,6 +63,7 @@ def refuse_run_options(brain: sb.Brain) -> None:
 class Attachment:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
         ignore_torn_checkpoints(brain)
+        mark_checkpoints(brain)
         self.brain, self.swapped = brain, SwappedLoss(brain, options)
         self.options = self.swapped.options
         self.results = Results(self.swapped)
@@ -63,15 +71,16 @@ class Attachment:
         self.has_trained = False  # in this process
         self.counter: Any = None  # of epochs
         self.steps_before = 0
+        self.collapse = CollapseCheck()
         self.tallies: dict[sb.Stage, Tally] = {}
         self.sums: dict[sb.Stage, tuple[int, dict[str, Tensor]]] = {}  # over so many batches
         self.unscored: set[sb.Stage] = set()
         for name in _WRAPPED:
-            own = getattr(brain, name)
-            wrapper = functools.partial(refusing()(getattr(self, f"_{name}")), own)
-            setattr(brain, name, functools.update_wrapper(wrapper, own))
+            original = getattr(brain, name)
+            wrapper = functools.partial(refusing()(getattr(self, f"_{name}")), original)
+            setattr(brain, name, functools.update_wrapper(wrapper, original))
 
-    def _fit(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _fit(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(("epoch_counter", "train_set", "valid_set"), args, strict=False)) | kwargs
         self.counter, splits = given.get("epoch_counter"), self.swapped.splits
         splits[TRAIN], splits[VALID] = (
@@ -79,7 +88,7 @@ class Attachment:
         )
         if if_main_process():
             note_in_hyperparams(self.brain, self.options)
-        returned = own(*args, **kwargs)
+        returned = original(*args, **kwargs)
         if not self.used and self.options.objective != NONE:
             raise InputError(
                 "The swap never ran: Brain.fit trained nothing with it. To score a model as it is, "
@@ -89,28 +98,33 @@ class Attachment:
             self.results.publish_validation()
         return returned
 
-    def _evaluate(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _evaluate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.swapped.splits[TEST] = RecipeSplit(args[0] if args else kwargs.get("test_set"))
-        return own(*args, **kwargs)
+        return original(*args, **kwargs)
 
-    def _init_optimizers(self, own: Callable[[], None]) -> None:
-        own()
+    def _init_optimizers(self, original: Callable[[], None]) -> None:
+        original()
         self.swapped.join_optimizer()
 
-    def _compute_forward(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _compute_forward(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.swapped.start_classifier()
         given = dict(zip(("batch", "stage"), args, strict=False)) | kwargs
         # Some recipes also call this by themselves, with a stage of their own.
         if self.swapped.factors and (stage := given.get("stage")) in self.swapped.splits:
             self.swapped.factors.hear(given["batch"], stage, self.swapped.splits[stage])
-        return own(*args, **kwargs)
+        return original(*args, **kwargs)
 
     def _compute_objectives(
-        self, own: Callable[..., Tensor], predictions: Any, batch: Any, stage: sb.Stage, **more: Any
+        self,
+        original: Callable[..., Tensor],
+        predictions: Any,
+        batch: Any,
+        stage: sb.Stage,
+        **more: Any,
     ) -> Tensor:
         swapped, objective = self.swapped, self.options.objective
         swapped.tap.heard.margin_scales.clear()  # a margin before the loss is in the predictions
-        loss = own(predictions, batch, stage, **more)
+        loss = original(predictions, batch, stage, **more)
         heard, is_early = swapped.tap.take(), swapped.record is None and objective != NONE
         if stage != TRAIN and (is_early or len(heard.calls) != 1):
             self.unscored.add(stage)
@@ -134,31 +148,44 @@ class Attachment:
         """Sums stay on the device, so that a training step never waits for them."""
         figures = {"recipe loss": loss.float().mean()}
         figures |= {f"{name} term": value for name, value in terms.items()}
-        if (prototypes := self.swapped.prototypes) is not None:
-            offsets = (seen.embeddings - prototypes[seen.labels]).nan_to_num()  # NaN is left free
-            figures["distance"] = offsets.norm(dim=1).mean()
+        if self.swapped.prototypes is not None:
+            prototypes = self.swapped.prototypes[seen.labels]
+            embeddings = seen.embeddings.masked_fill(prototypes.isnan(), 0)  # NaN is left free
+            prototypes = prototypes.nan_to_num()
+            figures["cosine"] = cosine_similarity(embeddings, prototypes).mean()
+            figures["distance"] = (embeddings - prototypes).norm(dim=1).mean()
         figures["accuracy"] = (seen.logits.argmax(dim=1) == seen.labels).float().mean()
         batches, sums = self.sums.get(stage, (0, {}))
         self.sums[stage] = batches + 1, {n: sums.get(n, 0) + value for n, value in figures.items()}
-        if stage != TRAIN and if_main_process():
+        if stage == TRAIN:
+            self.collapse.add(seen.embeddings, seen.labels, seen.logits.shape[1])
+        elif if_main_process():
             self.tallies.setdefault(stage, Tally()).add(seen)
 
     def _on_stage_start(
-        self, own: Callable[..., None], stage: sb.Stage, *args: Any, **kwargs: Any
+        self, original: Callable[..., None], stage: sb.Stage, *args: Any, **kwargs: Any
     ) -> None:
-        own(stage, *args, **kwargs)
+        original(stage, *args, **kwargs)
         self.swapped.tap.take()
-        self.steps_before = self.brain.step
+        self.steps_before, self.collapse = self.brain.step, CollapseCheck()
         if stage != VALID and if_main_process():
-            self.results.withdraw()
+            withdraw_results(self.brain)
 
     def _on_stage_end(
-        self, own: Callable[..., None], stage: sb.Stage, stage_loss: float, epoch: int | None = None
+        self,
+        original: Callable[..., None],
+        stage: sb.Stage,
+        stage_loss: float,
+        epoch: int | None = None,
     ) -> None:
         (batches, sums), tally = self.sums.pop(stage, (0, {})), self.tallies.pop(stage, None)
         if stage == TRAIN and self.brain.step > self.steps_before:
             self._require_effect(ran=bool(sums))
         means = {name: float(total) / batches for name, total in sums.items()}
+        if stage == TRAIN and means and self.options.objective != NONE:
+            problem = self.collapse.problem(means["accuracy"])
+            if problem:
+                raise InputError(problem)
         if means:
             when = {"swap": stage.name.lower(), **({} if epoch is None else {"epoch": epoch})}
             log(
@@ -173,7 +200,7 @@ class Attachment:
             )
         elif means and if_main_process():
             self._report(stage, epoch, means, tally)
-        own(stage, stage_loss, epoch)
+        original(stage, stage_loss, epoch)
 
     def _report(
         self, stage: sb.Stage, epoch: int | None, means: dict[str, float], tally: Tally | None

@@ -20,7 +20,7 @@ from speechbrain_protos.errors import InputError
 
 Part = TypeVar("Part")
 
-LOG = "prototype_log.txt"
+LOG, LAST_VALIDATION = "prototype_log.txt", ".last_validation.pt"
 _CLASSIFIER_NAMES = ("classifier", "output_mlp")
 
 
@@ -35,6 +35,10 @@ def hparam(brain: sb.Brain, name: str, default: Any = None) -> Any:
 def run_folder(brain: sb.Brain) -> Path:
     fallback = brain.checkpointer.checkpoints_dir if brain.checkpointer else "."
     return Path(hparam(brain, "output_folder") or fallback)
+
+
+def results_folder(brain: sb.Brain) -> Path:
+    return run_folder(brain) / "protos"
 
 
 def save_folder(brain: sb.Brain) -> Path:

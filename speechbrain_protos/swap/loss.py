@@ -11,28 +11,36 @@ from torch.nn.functional import cross_entropy, normalize
 
 from speechbrain_protos.distributed import on_main, wrapped
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.factors.layout import class_codes, stretched
 from speechbrain_protos.files import digest
-from speechbrain_protos.losses.base import Terms
+from speechbrain_protos.losses.base import named_terms
 from speechbrain_protos.losses.prototype import fixed_prototypes
 from speechbrain_protos.model.objectives import Shape
 from speechbrain_protos.runtime.factors import layout_of, spans
 from speechbrain_protos.swap import discover, objective
+from speechbrain_protos.swap.embedding_stats import fitted_layout, mean_length
 from speechbrain_protos.swap.factors import RecipeFactors, RecipeLayout, read_layout
 from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
-from speechbrain_protos.swap.record import TUNED_FROM, Record, stored_record
+from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
-from speechbrain_protos.swap.strength import Reach, mean_length
 from speechbrain_protos.swap.tally import Seen
 from speechbrain_protos.swap.tap import Heard, Tap, are_probabilities
+
+
+class _Terms(nn.Module):
+    """A loss's named terms, through `forward`, where DDP keeps its parameters in step."""
+
+    def __init__(self, loss: nn.Module):
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, *arguments: Any) -> dict[str, Tensor]:
+        return named_terms(self.loss, *arguments)
 
 
 class SwappedLoss:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
         self.brain, self.tap = brain, Tap(brain, options.classifier)
         self.record = stored_record(brain, options.objective)
-        if self.record and self.record.format < TUNED_FROM:
-            options = options.untuned()
         self.options, self.settings = options, objective.identity(options, self.tap.name)
         if self.record:
             self.record.refuse_changes(self.settings)
@@ -47,6 +55,7 @@ class SwappedLoss:
         self.is_added = options.objective in ADDED  # to the recipe's loss, or else in its place
         self.prototypes: Tensor | None = None  # [C, k], with NaN where the class doesn't decide
         self.starts_classifier = False
+        self.logit_scale = 1.0  # what the recipe's loss multiplies the classifier's scores by
         # A checkpoint is loaded before any batch has shown the loss's size.
         self.recovered: dict[str, Tensor] = {}
         has_state = options.objective == "center" or self.own_parts.state_dict()
@@ -89,8 +98,9 @@ class SwappedLoss:
         rows = discover.origins(len(labels), len(embeddings), heard.augmenters)
         labels = labels[rows].long().to(scores.device)
         logits = scores.clamp(min=1e-30).log() if self.takes_log else scores
-        if scale := self.options.cosine_scale or max(heard.margin_scales, default=None):
-            logits = scale * logits
+        scale = self.options.cosine_scale or max(heard.margin_scales, default=None)
+        self.logit_scale = scale or 1.0
+        logits = self.logit_scale * logits
         if is_first:
             if "cosine_scale" in self.settings and self.record is None and not scale:
                 self._refuse_bare_cosines(heard, logits, labels, own)
@@ -105,7 +115,7 @@ class SwappedLoss:
         if self.loss is None:
             return {}
         self.loss.train(training)
-        terms = self.named_terms(seen.embeddings, seen.logits, None, seen.labels, seen.codes)
+        terms = self.named_terms(seen.embeddings, seen.logits, seen.labels, seen.codes)
         self.is_added = "ce" in terms and len(terms) > 1
         if self.is_added:
             del terms["ce"]  # the recipe has its own
@@ -135,7 +145,7 @@ class SwappedLoss:
         self.own_parts.to(device)
         if self.record is None:
             start = digest(labels.tolist(), embeddings.tolist(), logits[0].tolist())
-            self.record = on_main(lambda: self._make_record(shape, start, Reach.of(embeddings)))
+            self.record = on_main(lambda: self._make_record(shape, start, embeddings))
         record = self.record
         record.num_classes, record.labels = shape.num_classes, record.labels or names
         if self.factors:
@@ -144,13 +154,13 @@ class SwappedLoss:
             self.layout = RecipeLayout(layout, record.names, device)
         shape = shape.with_factors(record.factors)
         if options.objective != NONE:
-            weight = record.weight or options.weight
-            self.loss = objective.make_loss(options, shape, record.prototypes, weight).to(device)
+            self.loss = objective.make_loss(options, shape, record.prototypes, record.strength)
+            self.loss.to(device)
             if self.recovered:
                 self.loss.load_state_dict(self.recovered)
-            self.named_terms = wrapped(Terms(self.loss), str(device), False)
+            self.named_terms = wrapped(_Terms(self.loss), str(device), False)
             self.prototypes = self._class_rows(self.loss, shape)
-        self.starts_classifier = options.is_tuned and not self.brain.optimizer_step
+        self.starts_classifier = options.has_default_pull and not self.brain.optimizer_step
         discover.say(
             self.brain,
             f"{options.objective}, for {shape.num_classes} classes, the {shape.dim} inputs of "
@@ -165,13 +175,12 @@ class SwappedLoss:
             raise InputError(f"Set your prototypes' dim to the embedding size, {shape.dim}.")
         return rows
 
-    def _make_record(self, shape: Shape, first_batch: str, reach: Reach) -> Record:
+    def _make_record(self, shape: Shape, first_batch: str, embeddings: Tensor) -> SwapRecord:
         options = self.options
-        record = Record(
+        record = SwapRecord(
             settings=self.settings,
             label_key=self.label_key,
             first_batch=first_batch,
-            reach=reach,
             num_classes=shape.num_classes,
             labels=list(shape.names),
         )
@@ -185,20 +194,17 @@ class SwappedLoss:
             record.factors = self.factors.factors
         shape, rows = shape.with_factors([*layout, *record.factors]), None
         if "codebook" in self.settings:
-            rows = objective.make_codebook(options, shape, reach)
+            rows = objective.make_codebook(options, shape)
         elif self.own_parts:
-            rows = self._class_rows(objective.make_loss(options, shape, [], None), shape)
+            rows = self._class_rows(objective.make_loss(options, shape, [], {}), shape)
             rows = None if rows is None else rows[:, shape.factor_dim :]
         if layout:
-            length = reach.length if rows is None else mean_length(rows)
-            layout = stretched(layout, length, reach.nonnegative)
+            length = None if rows is None or options.scale is None else mean_length(rows)
+            layout, strength = fitted_layout(layout, embeddings, length)
             record.factors = [*layout, *record.factors]
-            if rows is not None and options.is_tuned and reach.normalised:
-                rows = reach.beside(torch.tensor(class_codes(layout, record.names)), rows)
+            record.strength = strength if options.factor_weight is None else {}
         if rows is not None:
             record.prototypes = rows.nan_to_num().tolist()
-        if options.is_tuned:
-            record.weight = reach.weight_for(rows)
         record.save(self.brain)
         return record
 

@@ -37,12 +37,10 @@ class SwapOptions(BaseModel):
     file; in YAML, also a mapping from class to row"""
     layout: Any = None
     """a table that places each class on named axes and in groups; in YAML, also a mapping"""
-    scale: Annotated[Amount, Field(gt=0)] | Literal["sqrt_k"] = 1.0
-    """the prototypes' length: a number, or sqrt_k; chosen for the recipe unless you give scale or
-    weight, and otherwise 1"""
-    weight: Amount | None = None
-    """the weight of the added term; chosen for the recipe unless you give scale or weight, and
-    otherwise 1/k; 1 for opl"""
+    scale: Annotated[Amount, Field(gt=0)] | Literal["sqrt_k"] | None = None
+    """the prototypes' length: a number, or sqrt_k; giving it selects the paper's loss"""
+    weight: Amount | Literal["1/k"] | None = None
+    """of the added term: a number, or 1/k; giving it selects the paper's loss"""
     seed: int = 0
     """fixes the codebook"""
     factors: tuple[str, ...] = BUILT_IN
@@ -51,7 +49,7 @@ class SwapOptions(BaseModel):
     factor_levels: int = 3
     """how many levels a numeric factor is cut into; by default 3"""
     factor_weight: Amount | None = None
-    """the weight on the factors' and the layout's dimensions; by default weight, or else 1"""
+    """the weight on the factors' and the layout's dimensions; by default 1, or weight if given"""
     audio_key: str = "sig"
     """the batch's key for the waveform, at the recipe's sample_rate or 16 kHz; by default sig"""
     cosine_scale: Amount | None = None
@@ -84,26 +82,16 @@ class SwapOptions(BaseModel):
         return [name.strip() for name in names if name.strip()]
 
     @property
-    def can_tune(self) -> bool:
-        return self.objective in ("prototypes", "center") and self.loss is None
-
-    @property
-    def is_tuned(self) -> bool:
-        """Whether the strength is left for the swap to choose."""
-        return self.can_tune and not {"scale", "weight"} & self.model_fields_set
-
-    def untuned(self) -> "SwapOptions":
-        """With the paper's strength, which runs had before the swap chose one."""
-        return self.model_copy(update={"scale": 1.0}) if self.is_tuned else self
+    def has_default_pull(self) -> bool:
+        is_open = self.scale is None and self.weight is None and self.loss is None
+        return is_open and self.objective == "prototypes"
 
     def given(self) -> dict[str, Any]:
         """The objective, and the options that change the run, as plain values."""
         given = {}
         for name, field in type(self).model_fields.items():
             value = _plain(getattr(self, name))
-            # Even at its default, a scale that is given stops the swap from choosing one.
-            counts = name == "objective" or (name == "scale" and name in self.model_fields_set)
-            if (counts or value != field.default) and name != "cache_folder":
+            if (name == "objective" or value != field.default) and name != "cache_folder":
                 given[name] = ",".join(value) if name == "factors" else value
         return given | {name: class_name(given[name]) for name in OWN_PARTS if name in given}
 
@@ -122,7 +110,7 @@ FLAGS = {n: f.description for n, f in SwapOptions.model_fields.items() if n not 
 
 def no_such_key(name: str) -> str:
     """The message for an override that the recipe's YAML lacks."""
-    hint = " The swap's options go before the script." * (name in FLAGS)
+    hint = " The swap's options go before the script." if name in FLAGS else ""
     return f"The recipe has no hyperparameter {name!r}.{hint}"
 
 

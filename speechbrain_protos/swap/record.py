@@ -1,41 +1,46 @@
 """Resuming a swap: what it fixed at its first batch, and which checkpoints can be trusted."""
 
+import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import speechbrain as sb
-import torch
 import yaml
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
 
 from speechbrain_protos.errors import InputError, differences, some
 from speechbrain_protos.factors.layout import describe_layout
-from speechbrain_protos.files import read_versioned, write_json, write_text
-from speechbrain_protos.model.objectives import Shape, multiplier
+from speechbrain_protos.files import write_json, write_text
+from speechbrain_protos.migrations.swaps import SWAP_FORMAT, read_swap_record
 from speechbrain_protos.prototypes.by_name import describe_codebook
-from speechbrain_protos.prototypes.classes import is_built_in
+from speechbrain_protos.prototypes.classes import is_built_in, multiplier
 from speechbrain_protos.runtime.factors import Factor, layout_of, spans
-from speechbrain_protos.swap.discover import numbered, run_folder, save_folder, say
+from speechbrain_protos.swap.discover import (
+    LAST_VALIDATION,
+    numbered,
+    results_folder,
+    run_folder,
+    save_folder,
+    say,
+)
 from speechbrain_protos.swap.options import NONE, SwapOptions
-from speechbrain_protos.swap.strength import Reach
 
-SWAP_FORMAT = 3
-TUNED_FROM = 3  # runs of earlier formats had the paper's strength
 RECORD = "prototypes.json"
+_MARK = "swapped"  # in the metadata of each checkpoint that was trained with the swap
 
 
-class Record(BaseModel):
+class SwapRecord(BaseModel):
     """Kept beside the recipe's checkpoints."""
 
     format: int = SWAP_FORMAT
     settings: dict[str, Any]
     label_key: str
     first_batch: str | None = None  # a digest, which shows whether two runs started alike
-    reach: Reach | None = None
-    weight: float | None = None  # if the swap chose it
+    strength: dict[str, Any] = {}  # weights that are fixed for this run
+    marks_checkpoints: bool = True
     factors: list[Factor] = []  # a layout's first
     usual_levels: list[list[int]] = []  # for each factor, each class's commonest level in training
     num_classes: int = 0
@@ -51,15 +56,13 @@ class Record(BaseModel):
 
     def choices(self, options: SwapOptions) -> Iterator[str]:
         """What the user has not said, and would need to know."""
-        if self.weight and self.reach:
-            chosen = self.reach.describe(self.weight, torch.tensor(self.prototypes))
-            yield f"the strength was left to the swap, which chose {chosen}"
-        if layout := layout_of(self.factors):
+        layout = layout_of(self.factors)
+        if layout:
             yield f"the layout has {describe_layout(layout)}"
         for axis, span in spans(layout, with_layout=True):
             if axis.is_axis:
                 yield f"{axis.name} is {axis.mean:.4g} + {axis.std:.4g} × embedding[{span.start}]"
-        if not self.prototypes or self.format < TUNED_FROM:
+        if not self.prototypes:
             return
         if not self.labels:
             yield (
@@ -69,37 +72,68 @@ class Record(BaseModel):
         elif "codebook" not in self.settings:
             yield f"your prototypes go by the recipe's numbers for {some(self.labels, 50)}"
         elif not is_built_in(options.codebook):
-            shape = Shape(self.num_classes, len(self.prototypes[0]))
-            times = multiplier(shape, options.codebook, options.scale)
+            times = multiplier(options.codebook, options.scale, len(self.prototypes[0]))
             yield describe_codebook(options.codebook, self.labels, times)
 
     def refuse_changes(self, settings: dict[str, Any]) -> None:
-        unstored = {
-            "objective": "prototypes",
-            "prototypes": None,
-            "loss": None,
-            "layout": None,
-        }  # in early formats
-        if changes := differences(unstored | self.settings, settings):
+        changes = differences(self.settings, settings)
+        if changes:
             raise InputError(
                 "This run was started with other swap settings. Choose another output_folder, or "
                 f"restore these:{changes}"
             )
 
 
-def stored_record(brain: sb.Brain, objective: str) -> Record | None:
+def stored_record(brain: sb.Brain, objective: str) -> SwapRecord | None:
     """The record of the run that is being resumed, if one is."""
-    if brain.checkpointer is None or not brain.checkpointer.list_checkpoints():
+    latest = brain.checkpointer and brain.checkpointer.find_checkpoint()
+    if not latest:
         return None
-    if (path := save_folder(brain) / RECORD).exists():
-        remedy = "Restore it, or choose another output_folder."
-        return read_versioned(path, Record, SWAP_FORMAT, remedy)
-    if objective != NONE:
+    path = save_folder(brain) / RECORD
+    if not path.exists():
+        if objective == NONE:
+            return None
         raise InputError(
             f"{path.parent} holds checkpoints that were trained without the swap, and the recipe "
             "would resume from them. Choose another output_folder."
         )
-    return None
+    try:
+        record = SwapRecord(**read_swap_record(path))
+    except ValidationError:
+        raise InputError(
+            f"{path} is damaged. Restore it, or choose another output_folder."
+        ) from None
+    if (
+        record.marks_checkpoints
+        and record.settings["objective"] != NONE
+        and _MARK not in latest.meta
+    ):
+        withdraw_results(brain)
+        raise InputError(
+            f"This run was swapped, and then trained on without the swap, in {latest.path}. Its "
+            "earlier results no longer held, and are removed. Choose another output_folder."
+        )
+    return record
+
+
+def mark_checkpoints(brain: sb.Brain) -> None:
+    """So that a resumed swap can tell whether the recipe has trained without it in between."""
+    if brain.checkpointer is None:
+        return
+    save = brain.checkpointer.save_checkpoint
+
+    def save_marked(meta: Mapping[str, Any] = {}, *arguments: Any, **options: Any) -> Any:
+        return save({**meta, _MARK: True}, *arguments, **options)
+
+    brain.checkpointer.save_checkpoint = save_marked
+
+
+def withdraw_results(brain: sb.Brain) -> None:
+    """The model has changed, or is about to change or to be tested."""
+    folder = results_folder(brain)
+    for name in ("results.json", "predictions.csv", "report.html", LAST_VALIDATION):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / "model", ignore_errors=True)
 
 
 def ignore_torn_checkpoints(brain: sb.Brain) -> None:

@@ -11,9 +11,11 @@ import numpy as np
 import speechbrain as sb
 import torch
 from pydantic import BaseModel
+from torch.nn.functional import normalize
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.files import atomic_file, read_versioned, write_json
+from speechbrain_protos.migrations.swaps import HISTORY_FORMAT
 from speechbrain_protos.reporting import factor_sections, plots, sections
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
@@ -21,13 +23,13 @@ from speechbrain_protos.runtime.factors import spans
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.readout import readouts
 from speechbrain_protos.scoring.scored import Scored
-from speechbrain_protos.swap.discover import hparam, run_folder
+from speechbrain_protos.swap.discover import LAST_VALIDATION, hparam, results_folder, run_folder
 from speechbrain_protos.swap.loss import SwappedLoss
+from speechbrain_protos.swap.model import write_model
 from speechbrain_protos.swap.options import NONE
 from speechbrain_protos.swap.splits import RecipeSplit
-from speechbrain_protos.swap.strength import FAR, mean_length
 
-HISTORY_FORMAT = 1
+_LEAST_COSINE = 0.3  # to the prototypes, in training; a pull that works reaches over twice this
 
 
 class History(BaseModel):
@@ -40,17 +42,12 @@ class Results:
 
     def __init__(self, swapped: SwappedLoss):
         self.swapped, self.brain = swapped, swapped.brain
-        self.folder = run_folder(self.brain) / "protos"
+        self.folder = results_folder(self.brain)
         # The last validation waits here, in case the recipe is killed after its last checkpoint.
-        self.waiting, path = self.folder / ".last_validation.pt", self.folder / "history.json"
+        self.waiting, path = self.folder / LAST_VALIDATION, self.folder / "history.json"
         self.history = History()
         if path.exists():
             self.history = read_versioned(path, History, HISTORY_FORMAT, "Delete it to go on.")
-
-    def withdraw(self) -> None:
-        """The model is about to change or to be tested, so the results no longer hold."""
-        for name in ("results.json", "predictions.csv", "report.html", self.waiting.name):
-            (self.folder / name).unlink(missing_ok=True)
 
     def note_epoch(self, epoch: int, means: dict[str, float], columns: dict | None) -> None:
         """Store an epoch's training figures, or with a tally's `columns` its validation."""
@@ -84,7 +81,12 @@ class Results:
             "stage": stage.name.lower(),
             "seed": seed if isinstance(seed := hparam(self.brain, "seed"), int) else None,
             "epoch": epoch,
-            **scored.results(self._prototypes(), fingerprint=scored.clips.fingerprint()),
+            **scored.results(
+                self._prototypes(),
+                name=run_folder(self.brain).resolve().name,
+                train=len(self.swapped.splits[sb.Stage.TRAIN].rows),
+                fingerprint=scored.clips.fingerprint(),
+            ),
             "valid": epochs.get(epoch or 0, {}).get("scores") if stage == sb.Stage.TEST else None,
             "command": shlex.join([*launcher, *sys.argv]),
             "first_batch": record.first_batch,
@@ -94,18 +96,20 @@ class Results:
             results["factors"] = readouts(
                 dict(zip(measured, record.usual_levels, strict=True)), scored
             )
-        if doubt := self._doubt():
-            results["warning"] = doubt
+        warning = self._weak_pull_warning()
+        if warning:
+            results["warning"] = warning
         write_predictions(self.folder, scored, columns["ids"], for_comparing=True)
         self._page(results, scored).write(self.folder / "report.html")
         write_results(self.folder, results)
         test = results["test"]
         print(
             f"swap: {results['stage']} accuracy {percent(test['accuracy'])} and pair EER "
-            f"{percent(test['pair_eer'])}, on {test['count']} clips. {doubt and doubt + ' '}"
+            f"{percent(test['pair_eer'])}, on {test['count']} clips. {warning}".strip(),
             f"Report: {self.folder / 'report.html'}",
             file=sys.stderr,
         )
+        write_model(self.swapped, stage, results, scored, self.folder / "model")
 
     def _scored(self, columns: dict[str, Any], stage: sb.Stage) -> Scored:
         record, rate = self.swapped.record, hparam(self.brain, "sample_rate", 16_000)
@@ -119,18 +123,18 @@ class Results:
         rows = self.swapped.record and self.swapped.record.prototypes
         return torch.tensor(rows) if rows else None
 
-    def _doubt(self) -> str:
+    def _weak_pull_warning(self) -> str:
         """Test clips may lie far off because they are hard, so this goes by the training clips."""
-        record, prototypes, epochs = self.swapped.record, self._prototypes(), self.history.epochs
-        if not (record and record.reach and epochs) or prototypes is None:
+        epochs = self.history.epochs
+        cosine = epochs[max(epochs)]["train"].get("cosine", 1) if epochs else 1
+        if cosine >= _LEAST_COSINE:
             return ""
-        distance = epochs[max(epochs)]["train"].get("distance", 0) / mean_length(prototypes)
-        if distance < FAR:
-            return ""
+        remedy = "Train for longer."
+        if not self.swapped.options.has_default_pull:
+            remedy = "Raise --weight, or leave out --scale and --weight."
         return (
-            f"The pull did not do its work: in the last epoch the embeddings were still "
-            f"{distance:.1f} prototype lengths from their prototypes. "
-            f"{record.reach.remedy(prototypes, self.swapped.options.is_tuned)}"
+            "The pull did not do its work: in the last epoch the embeddings' cosine to their "
+            f"prototypes was only {cosine:.2f}. {remedy}"
         )
 
     def _page(self, results: dict[str, Any], scored: Scored) -> Page:
@@ -163,6 +167,8 @@ class Results:
             if centres is None:
                 centres = class_means(scored.embeddings, labels, len(scored.names))
             points = scored.embeddings[:, -centres.shape[1] :]
+            if swapped.options.has_default_pull:  # which may have left the lengths alone
+                points, centres = normalize(points), normalize(centres)
             distances = torch.cdist(points, centres)
             sections.embeddings(page, points, labels, centres, distances, scored.names, stars)
         sections.mistakes(page, scored)

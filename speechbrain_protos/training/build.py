@@ -2,19 +2,17 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from speechbrain_protos.config.settings import Settings
-from speechbrain_protos.data.batches import Batch
+from speechbrain_protos.data.batch import ClipBatch
 from speechbrain_protos.data.factors import FactorTable
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.losses.base import Loss, Terms
-from speechbrain_protos.losses.prototype import fixed_prototypes
+from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.folder import describe_encoder
 from speechbrain_protos.model.measured import MeasuredFactors
@@ -23,39 +21,22 @@ from speechbrain_protos.model.objectives import Shape, class_prototypes
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.prototypes.by_name import describe_codebook
 from speechbrain_protos.runtime.factors import spans
+from speechbrain_protos.training.modules import Learner
 
 logger = logging.getLogger(__name__)
 
-
-class Learner(nn.Module):
-    """Everything that is trained and checkpointed."""
-
-    def __init__(self, network: Network, loss: nn.Module, others: Mapping[str, Any]):
-        super().__init__()
-        self.network, self.loss = network, loss
-        if {"network", "loss"} & others.keys() or not all(
-            isinstance(module, nn.Module) for module in others.values()
-        ):
-            raise InputError(
-                "modules must be torch modules, with names other than network and loss."
-            )
-        self.others = nn.ModuleDict(others)
-
-    def callables(self) -> dict[str, nn.Module]:
-        """A Brain's `modules`."""
-        return {"network": self.network, "loss": Terms(self.loss), **self.others}
-
-    def fixed_prototypes(self) -> Tensor | None:
-        """The [C, k] prototypes that the loss pulls each class to, with zeros where factors go."""
-        shape = self.network.architecture
-        rows = fixed_prototypes(self.loss, shape.num_classes, shape.factor_dim, self.network.device)
-        return None if rows is None else rows.nan_to_num()
+_PARTS_OF_THE_RUN = ("embedding_model", "classifier", "compute_cost")
 
 
 def build_learner(
-    plan: Plan, encoder: Encoder, shape: Shape, table: FactorTable, fit_loss: bool = True
+    plan: Plan,
+    encoder: Encoder,
+    shape: Shape,
+    table: FactorTable,
+    objects: Mapping[str, str],
+    loss_chooses_head: bool = True,
 ) -> Learner:
-    """With `fit_loss`, a user's loss gets the network that it `needs`."""
+    """`objects` has the YAML of the file's objects, which a saved model builds again."""
     settings = plan.settings
     has_prosody = "prosody_branch" in plan.reads and settings.prosody_branch
     read = set(table.built_in) & set(READINGS) if has_prosody else set()
@@ -78,23 +59,40 @@ def build_learner(
         "encoder": describe_encoder(encoder),
         "projected": bool(resized or prosody or measures),
         "prosody": prosody,
+        "classifier_yaml": objects.get("classifier"),
         "measures": measured_factors(settings, table).arguments() if measures else None,
-        **plan.network(loss.needs if fit_loss and isinstance(loss, Loss) else {}),
+        **plan.network(loss.needs if loss_chooses_head and isinstance(loss, Loss) else {}),
     }
     torch.manual_seed(settings.seed + 1)
-    network = Network(encoder, Architecture.model_validate(fields))
+    network = Network(encoder, Architecture.model_validate(fields), settings.classifier)
+    if settings.classifier is not None:
+        _check_classifier(network)
     if network.head.has_prototypes and not settings.learn_prototypes:
         if settings.prototypes_per_class > 1:
             raise InputError(
                 "learn_prototypes: False takes one prototype a class from the codebook. Set "
                 "prototypes_per_class to 1."
             )
-        codes = class_prototypes(shape, settings.codebook, settings.scale, settings.seed).codes
+        codes = class_prototypes(shape, settings).codes
         network.head.get_parameter("prototypes").requires_grad_(False).copy_(codes)
     if plan.has_own_codebook:
         codebook = describe_codebook(settings.codebook, shape.names, plan.multiplier(shape))
         logger.info("Prototypes: %s.", codebook)
-    return Learner(network, loss, settings.modules)
+    # A recipe lists these under `modules` by habit. They are in the network or the loss already.
+    others = {k: v for k, v in settings.modules.items() if k not in _PARTS_OF_THE_RUN}
+    return Learner(network, loss, others)
+
+
+@torch.no_grad()
+def _check_classifier(network: Network) -> None:
+    dim, classes = network.architecture.dim, network.architecture.num_classes
+    try:
+        width = network.head.eval()(torch.ones(2, dim)).shape[1]
+    except (RuntimeError, TypeError, IndexError):
+        width = None
+    if width != classes:
+        raise InputError(f"The classifier must take {dim} dimensions and score {classes} classes.")
+    network.head.train()
 
 
 def measured_factors(settings: Settings, table: FactorTable) -> MeasuredFactors:
@@ -104,14 +102,14 @@ def measured_factors(settings: Settings, table: FactorTable) -> MeasuredFactors:
 
 @torch.no_grad()
 def initialise(
-    network: Network, batches: Iterable[Batch], device: str, loaded: Collection[str] = ()
+    network: Network, batches: Iterable[ClipBatch], loaded: Collection[str] = ()
 ) -> None:
     """Set the parts that start from data, with a sample of the training split.
 
     Those that were `loaded` from an earlier model are left alone.
     """
     if "encoder" not in loaded:
-        network.encoder.prepare(batch.features[0] for batch in batches)
+        network.encoder.prepare(batch.encoder_inputs[0] for batch in batches)
     steady = network.encoder.pretrained or network.encoder.frozen
     standardise = network.architecture.projected and steady and "projection" not in loaded
     if not (standardise or network.prosody or network.head.has_prototypes):
@@ -120,7 +118,7 @@ def initialise(
     vectors: list[list[Tensor]] = []
     labels = []
     for batch in batches:
-        pairs = zip(network.encoders, batch.to(device).features, strict=True)
+        pairs = zip(network.encoders, batch.encoder_inputs, strict=True)
         vectors.append([encoder.embed(*features) for encoder, features in pairs])
         labels.append(batch.labels)
     main, *readings = map(torch.cat, zip(*vectors, strict=True))

@@ -1,161 +1,155 @@
-"""Stopping safely: checkpoints that survive a kill or a full disk, and signals that ask for one."""
+"""A recipe's own `Checkpointer`, made to survive a kill or a full disk."""
 
-import copy
 import json
 import logging
 import math
 import pickle
-import signal
-import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
 import yaml
-from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
+from speechbrain.utils.checkpoints import Checkpoint, Checkpointer, ckpt_recency
 
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, check_format, first_line
 from speechbrain_protos.files import atomic_file, atomic_folder, flush_to_disk
-from speechbrain_protos.training.build import Learner
+from speechbrain_protos.migrations.runs import CHECKPOINT_FORMAT
 
-CHECKPOINT_FORMAT = 1
 _DAMAGE = (
-    RuntimeError,
-    EOFError,
-    KeyError,
-    TypeError,
-    OSError,
-    pickle.UnpicklingError,
-    json.JSONDecodeError,
-    yaml.YAMLError,
+    *(RuntimeError, EOFError, KeyError, TypeError, OSError),
+    *(pickle.UnpicklingError, json.JSONDecodeError, yaml.YAMLError),
 )
 
 
-class SafeCheckpointer(Checkpointer):
-    """A checkpoint is written under a hidden name, and gets its real one only when whole.
+class SafeCheckpoints:
+    """Wraps the checkpointer's saving, whoever asks for it.
 
-    It keeps the latest, by training step and not by the clock, and the one with the best `score`.
+    A checkpoint is written under a hidden name, and gets its real one only when it is whole. It
+    notes its `position` in the run and, if it was ranked, its `score`.
     """
 
-    def __init__(self, folder: Path, learner: Learner):
-        super().__init__(folder)
-        self.add_recoverable("learner", learner, _load_learner, _save_learner)
-        self._score: list[float] = []
+    def __init__(self, checkpointer: Checkpointer):
+        self.checkpointer = checkpointer
+        self.position = (0, 0)  # the epoch, and the batches of it that are done
+        self.saved_at = -math.inf  # by the monotonic clock
+        self.last_saved_epoch = 0  # at whose end
+        self._save_in_place = checkpointer.save_checkpoint
+        self._save_and_keep_only = checkpointer.save_and_keep_only
+        checkpointer.save_checkpoint = self._save_whole
+        checkpointer.save_and_keep_only = self._save_ranked
 
-    def save_and_keep_only(
-        self, meta: Any = None, *, max_keys: Any = (), min_keys: Any = (), **options: Any
-    ) -> None:
-        """A recipe's habit in `on_stage_end`. Here it only says how to rank this epoch."""
-        self._score = [float(meta[key]) for key in max_keys] + [-float(meta[k]) for k in min_keys]
+    def save(self, end_of_epoch: bool, score: Sequence[float] = ()) -> None:
+        """A checkpoint that the recipe did not ask for. Of these, the latest and the best stay."""
+        meta = {"automatic": True, **_score_entry(score)}
 
-    def take_score(self) -> list[float]:
-        score, self._score = self._score, []
-        return score if all(map(math.isfinite, score)) else []
+        def save_and_prune() -> None:
+            self.checkpointer.save_checkpoint(meta, end_of_epoch, verbosity=logging.DEBUG)
+            self._delete(1, lambda checkpoint: checkpoint.meta.get("automatic", True))
 
-    def save(self, epoch: int, step: int, end_of_epoch: bool, score: list[float] | None) -> None:
-        meta: dict[str, Any] = {
-            "format": CHECKPOINT_FORMAT,
-            "position": [epoch, step, int(end_of_epoch)],
-        }
-        meta |= {"score": score} if score else {}
-        name = f"epoch{epoch:03d}" + ("" if end_of_epoch else f"+step{step}")
+        on_main(save_and_prune)
+        self._note_saved(end_of_epoch)
 
-        def write() -> None:
-            with atomic_folder(self.checkpoints_dir / f"CKPT+{name}") as partial:
-                writer = copy.copy(self)
-                writer.checkpoints_dir = partial
-                written = writer.save_checkpoint(meta, end_of_epoch, name, logging.DEBUG).path
-                for file in list(written.iterdir()):
-                    file.rename(partial / file.name)
-                written.rmdir()
-                flush_to_disk(partial)
-            self.delete_checkpoints(importance_keys=[_position, _score], verbosity=logging.DEBUG)
+    def best(self) -> Checkpoint | None:
+        """The one with the highest score, if any was ranked."""
+        return self.checkpointer.find_checkpoint(_score, ckpt_predicate=lambda c: "score" in c.meta)
 
-        on_main(write)
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Refuse a newer format, and name a damaged checkpoint."""
+        try:
+            for checkpoint in self.checkpointer.list_checkpoints():
+                number = checkpoint.meta.get("format", CHECKPOINT_FORMAT)
+                check_format(checkpoint.path, number, CHECKPOINT_FORMAT)
+            yield
+        except (*_DAMAGE, AttributeError) as error:
+            raise InputError(
+                f"The checkpoint in {self.checkpointer.checkpoints_dir} is damaged "
+                f"({first_line(error)}). Delete it to train from the start."
+            ) from None
 
     def drop_optimizer_state(self) -> None:
         """Adam's moments are twice the size of the weights. The learning rates stay."""
-        for path in self.checkpoints_dir.glob("CKPT*/optimizer.ckpt"):
+        for path in self.checkpointer.checkpoints_dir.glob("CKPT*/optimizer.ckpt"):
             saved = torch.load(path, "cpu", weights_only=True)
             with atomic_file(path) as partial:
                 torch.save(saved | {"state": {}}, partial)
 
-    def has_checkpoint(self) -> bool:
-        return any(self.checkpoints_dir.glob("CKPT*/CKPT.yaml"))
+    def _save_ranked(self, meta: Mapping[str, Any] = {}, *arguments: Any, **options: Any) -> None:
+        """`save_and_keep_only`, whose keys also say which epoch `test_epoch: best` takes."""
+        score = [float(meta[key]) for key in options.get("max_keys", ()) if key in meta]
+        score += [-float(meta[key]) for key in options.get("min_keys", ()) if key in meta]
+        # SpeechBrain appends to this list, so its default would grow with every call.
+        options["importance_keys"] = list(options.get("importance_keys", ()))
+        self._save_and_keep_only({**meta, **_score_entry(score)}, *arguments, **options)
 
-    def recover(self, best: bool = False) -> int | None:
-        """Load the latest checkpoint, or the best, and return its epoch."""
-        try:
-            checkpoint = self.find_checkpoint(importance_key=_score if best else _position)
-            if checkpoint is None:
-                return None
-            check_format(checkpoint.path, checkpoint.meta["format"], CHECKPOINT_FORMAT)
-            self.load_checkpoint(checkpoint)
-        except _DAMAGE as error:
-            raise InputError(
-                f"The checkpoint in {self.checkpoints_dir} is damaged ({first_line(error)}). "
-                "Delete it to train from the start."
-            ) from None
-        return checkpoint.meta["position"][0]
+    def _save_whole(
+        self,
+        meta: Mapping[str, Any] = {},
+        end_of_epoch: bool = True,
+        name: str | None = None,
+        verbosity: int = logging.INFO,
+    ) -> Checkpoint:
+        checkpoint = on_main(lambda: self._write(meta, end_of_epoch, name, verbosity))
+        self._note_saved(end_of_epoch)
+        return checkpoint
 
+    def _write(
+        self, meta: Mapping[str, Any], end_of_epoch: bool, name: str | None, verbosity: int
+    ) -> Checkpoint:
+        checkpointer, folder = self.checkpointer, self.checkpointer.checkpoints_dir
+        # SpeechBrain resumes from the latest by the clock, and another node's may be behind.
+        earlier = map(ckpt_recency, checkpointer.list_checkpoints())
+        meta = {
+            "format": CHECKPOINT_FORMAT,
+            "position": [*self.position, int(end_of_epoch)],
+            "automatic": False,
+            "unixtime": max(time.time(), max(earlier, default=0) + 0.001),
+            **meta,
+        }
+        path = folder / f"CKPT+{name}" if name else self._new_path(end_of_epoch)
+        with atomic_folder(path) as partial:
+            checkpointer.checkpoints_dir = partial
+            try:
+                written = self._save_in_place(meta, end_of_epoch, name, logging.DEBUG).path
+            finally:
+                checkpointer.checkpoints_dir = folder
+            for file in list(written.iterdir()):
+                file.rename(partial / file.name)
+            written.rmdir()
+            flush_to_disk(partial)
+        logging.getLogger("speechbrain").log(verbosity, "Saved a checkpoint in %s", path)
+        if end_of_epoch:
+            self._delete(0, lambda checkpoint: not checkpoint.meta["end-of-epoch"])
+        return next(c for c in checkpointer.list_checkpoints() if c.path == path)
 
-class Interrupted(KeyboardInterrupt):
-    """Training saved its state and stopped, on a signal."""
+    def _new_path(self, end_of_epoch: bool) -> Path:
+        epoch, step = self.position
+        name = f"CKPT+epoch{epoch:03d}" if end_of_epoch else f"CKPT+epoch{epoch:03d}+step{step}"
+        while (self.checkpointer.checkpoints_dir / name).exists():
+            name += "+again"
+        return self.checkpointer.checkpoints_dir / name
 
-    def __init__(self, number: int):
-        super().__init__("Stopped after saving a checkpoint. The same command resumes.")
-        self.number = number
+    def _delete(self, num_to_keep: int, predicate: Any) -> None:
+        self.checkpointer.delete_checkpoints(
+            num_to_keep=num_to_keep,
+            importance_keys=[ckpt_recency, _score],
+            ckpt_predicate=predicate,
+            verbosity=logging.DEBUG,
+        )
 
-
-class StopRequest:
-    """Within the context, a signal only sets `number`. A third Ctrl-C leaves at once.
-
-    Under torchrun one Ctrl-C arrives twice: from the terminal, and passed on by the launcher.
-    """
-
-    def __init__(self) -> None:
-        self.number, self._count = 0, 0
-        self._previous: dict[int, Any] = {}
-
-    def __enter__(self) -> "StopRequest":
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._note)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
-
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        self.number = number
-        self._count += number == signal.SIGINT
-        if self._count >= 3:
-            raise KeyboardInterrupt
-
-
-def _position(checkpoint: Checkpoint) -> list[int]:
-    return checkpoint.meta["position"]
-
-
-def _score(checkpoint: Checkpoint) -> tuple[list[float], list[int]]:
-    return checkpoint.meta.get("score", []), _position(checkpoint)
-
-
-def _fixed_part(learner: Learner) -> dict[str, Any]:
-    """A frozen encoder's weights, which come from its source and need no saving."""
-    encoder = learner.network.encoder
-    return encoder.state_dict(prefix="network.encoder.") if encoder.frozen else {}
-
-
-def _save_learner(learner: Learner, path: Path) -> None:
-    fixed = _fixed_part(learner)
-    torch.save({k: tensor for k, tensor in learner.state_dict().items() if k not in fixed}, path)
+    def _note_saved(self, end_of_epoch: bool) -> None:
+        self.saved_at = time.monotonic()
+        if end_of_epoch:
+            self.last_saved_epoch = self.position[0]
 
 
-def _load_learner(learner: Learner, path: Path, end_of_epoch: bool) -> None:
-    saved = torch.load(path, "cpu", weights_only=True)
-    uncalibrated = {"network.head.temperature": torch.tensor(1.0)}  # the first release lacked it
-    learner.load_state_dict(uncalibrated | _fixed_part(learner) | saved)
+def _score_entry(score: Sequence[float]) -> dict[str, list[float]]:
+    return {"score": list(score)} if score and all(map(math.isfinite, score)) else {}
+
+
+def _score(checkpoint: Checkpoint) -> tuple[list[float], float]:
+    return checkpoint.meta.get("score", []), ckpt_recency(checkpoint)

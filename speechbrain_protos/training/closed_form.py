@@ -13,7 +13,7 @@ from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.model.ridge import Ridge, set_solution
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.scored import Scored
-from speechbrain_protos.training.build import Learner
+from speechbrain_protos.training.modules import Learner
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 
@@ -36,7 +36,7 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
         parts = (indices[first : first + 1_024] for first in range(0, len(indices), 1_024))
         return run.scored(
             indices,
-            torch.cat([network(examples[p].features).embeddings for p in parts]),
+            torch.cat([network(examples[p].encoder_inputs).embeddings for p in parts]),
             network.head,
         )
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.config.settings import ModelSettings
 from speechbrain_protos.encoders import encoder_class
@@ -36,7 +35,7 @@ def build_encoder(
     """A fresh encoder, or for a frozen one of ours the one that an earlier run left in `shared`."""
     settings, encoder = hparams.settings, hparams.settings.encoder
     if isinstance(encoder, LobeEncoder):
-        _complete_lobe(encoder, hparams.objects["encoder"], settings.encoder_source)
+        _load_lobe(encoder, settings.encoder_source)
     elif not isinstance(encoder, str) and not (initial and encoder is None):
         _check_own_encoder(encoder)
     if initial:
@@ -76,8 +75,6 @@ def _arguments(settings: ModelSettings, longest_seconds: float) -> dict[str, Any
         raise unknown_name(f"{settings.encoder} option", min(unknown), known)
     if settings.encoder_source is not None:
         arguments["source"] = settings.encoder_source
-    if settings.centre_crop and "centre_crop" in known:
-        arguments["centre_crop"] = True
     if arguments.get("frames") == "auto":
         arguments["frames"] = min(_MOST_AST_FRAMES, 64 * math.ceil(100 * longest_seconds / 64))
     if settings.tiny:
@@ -86,8 +83,7 @@ def _arguments(settings: ModelSettings, longest_seconds: float) -> dict[str, Any
     return arguments
 
 
-def _complete_lobe(encoder: LobeEncoder, yaml: str, source: str | None) -> None:
-    encoder.yaml = nodes.document({"encoder": nodes.read(yaml)})
+def _load_lobe(encoder: LobeEncoder, source: str | None) -> None:
     if source is not None:
         with loading(source, "encoder_source must hold the embedding_model.ckpt of this model."):
             state = torch.load(weights_file(source), map_location="cpu", weights_only=True)

@@ -3,10 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-import yaml
-
-from speechbrain_protos.config import nodes
-from speechbrain_protos.config.hparams import RECIPES, Hparams, bundled_hparams
+from speechbrain_protos.config.hparams import RECIPES, Hparams
 from speechbrain_protos.config.settings import (
     AugmentSettings,
     FactorSettings,
@@ -22,27 +19,21 @@ logger = logging.getLogger(__name__)
 
 _TRAINING = {*OptimiserSettings.model_fields, *AugmentSettings.model_fields}
 _PLANNED = {*ObjectiveSettings.model_fields, *FactorSettings.model_fields, *LinearHead.reads}
-_ON_SPECTROGRAMS = {"frequency_mask", "time_mask", "time_shift", "mask_before_norm"}
+_ON_SPECTROGRAMS = {"frequency_mask", "time_mask", "time_shift"}
 
 
 def warn_of_ignored(hparams: Hparams) -> None:
     """A value that came with one of our YAML files is not the user's choice, and is passed over."""
     settings, chosen = hparams.settings, set(hparams.overrides)
     if not hparams.path.resolve().is_relative_to(RECIPES.resolve()):
-        usual = [{name: field.default for name, field in Settings.model_fields.items()}]
-        usual += map(_bundled, ("whisper", "ecapa"))  # most users' files began as one of these
-        chosen |= {
-            k for k, v in settings if all(repr(v) != repr(values.get(k)) for values in usual)
-        }
-    chosen -= {*nodes.referenced(nodes.top_level(hparams.text))}  # these act through their !ref
+        usual = {name: field.default for name, field in Settings.model_fields.items()}
+        chosen |= {name for name, value in settings if repr(value) != repr(usual[name])}
+    chosen &= hparams.stated - set(hparams.referenced)  # these act through their !ref
     for cause, names in overruled(settings):
-        if ignored := sorted(names & chosen):
+        ignored = sorted(names & chosen)
+        if ignored:
             logger.warning("With %s, these have no effect: %s.", cause, ", ".join(ignored))
             chosen -= names
-
-
-def _bundled(encoder: str) -> dict[str, object]:
-    return yaml.safe_load(bundled_hparams(encoder).read_text("utf-8").replace("!PLACEHOLDER", ""))
 
 
 def overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
@@ -58,14 +49,12 @@ def overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
         )
     elif plan.has_free_dim:
         yield "free_dim", {"embedding_dim"}
-    if settings.loss is not None:
+    if settings.compute_cost is not None:
         cause = "your own loss"
     elif "codebook" in plan.objective.reads:
         yield "your own prototypes", {"codebook", "scale"} - plan.reads
     of_detector = {"keep_sums"} if settings.views or settings.negatives else set()
     yield cause, _PLANNED - plan.reads - of_detector
-    if settings.encoder != "ast":
-        yield "an encoder other than ast", {"centre_crop", "mask_before_norm"}
     if not settings.mixup:
         yield "mixup 0", {"mixup_waveforms"}
     if settings.freeze:
@@ -74,9 +63,9 @@ def overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
         rate = getattr(settings.opt_class, "keywords", {}).get("lr", settings.lr)
         own_rate = ["lr"] if rate != settings.lr else []
         yield "opt_class", {"betas", "weight_decay", "decoupled_decay", *own_rate}
-    if not settings.has_schedule:
-        cause = "opt_class and no schedule" if settings.lr_annealing is None else "lr_annealing"
-        yield cause, {"schedule", "warmup_steps", "lr_decay", "lr_decay_from"}
+    if settings.lr_annealing is not None or settings.schedule == "constant":
+        cause = "a constant rate" if settings.lr_annealing is None else "lr_annealing"
+        yield cause, {"warmup_steps", "lr_decay", "lr_decay_from"}
     elif settings.schedule == "cosine":
         yield "the cosine schedule", {"lr_decay", "lr_decay_from"}
     if not settings.debug and settings.epochs != settings.number_of_epochs:

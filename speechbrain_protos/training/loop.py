@@ -1,203 +1,252 @@
 """What makes a Brain's training exact when it is resumed, and the same on one rank as on many."""
 
+import itertools
 import logging
 import math
+import os
 import random
 import time
-from collections.abc import Sequence
-from pathlib import Path
-from types import SimpleNamespace
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import nullcontext, suppress
+from typing import Any
 
 import numpy as np
 import speechbrain as sb
 import torch
-from speechbrain.utils.epoch_loop import EpochCounter
-from speechbrain.utils.train_logger import FileTrainLogger
-from torch import Tensor
+from speechbrain.dataio.batch import BatchsizeGuesser
+from speechbrain.dataio.dataloader import LoopedLoader
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from speechbrain_protos.config.hparams import Hparams
-from speechbrain_protos.data.batches import Batch, Batches, Examples
-from speechbrain_protos.distributed import (
-    gather,
-    on_main,
-    own_share,
-    rank,
-    share_buffers,
-    vote,
-    world_size,
-    wrapped,
-)
-from speechbrain_protos.errors import InputError
-from speechbrain_protos.training.build import Learner
-from speechbrain_protos.training.checkpoints import Interrupted, StopRequest
-from speechbrain_protos.training.progress import Attributes, Epoch, Progress, Totals, precise
+from speechbrain_protos.distributed import rank, share_buffers, vote, world_size, wrapped
+from speechbrain_protos.training.checkpoints import SafeCheckpoints
+from speechbrain_protos.training.progress import Epoch, Progress, Totals, add_missing_state
+from speechbrain_protos.training.schedules import Schedule
+from speechbrain_protos.training.signals import Interrupted, StopRequest
 from speechbrain_protos.training.updates import UpdatingBrain
 
 logger = logging.getLogger(__name__)
 
+TRAIN, VALID, TEST = sb.Stage.TRAIN, sb.Stage.VALID, sb.Stage.TEST
 _SECONDS_BETWEEN_SAVES = 2  # an epoch on cached features can take less time than its checkpoint
 
 
 class ResumableBrain(UpdatingBrain):
-    """Batch order follows from the seed and the epoch, and each step is seeded by its place in the
-    run. None of this is done in SpeechBrain's hooks, so a subclass is free to replace those."""
+    """The loop of `PrototypeBrain`. Each step is seeded by its place in the run.
 
-    has_own_hooks = True  # as every subclass is taken to, unless its own body says otherwise
+    None of this is done in SpeechBrain's hooks, so a recipe is free to replace those.
+    """
 
-    def __init_subclass__(cls) -> None:
-        cls.has_own_hooks = vars(cls).get("has_own_hooks", True)
-
-    def __init__(self, learner: Learner, examples: Examples, hparams: Hparams, device: str):
-        super().__init__(learner, hparams.settings, device)
-        settings, self.examples = self.settings, examples
-        self.epoch_counter, self.progress = settings.epoch_counter or EpochCounter(0), Progress()
-        if not isinstance(self.epoch_counter, EpochCounter):
-            raise InputError("Make epoch_counter with !new: from speechbrain.utils.epoch_loop.")
-        self.epoch_counter.limit = settings.epochs
-        plain = {name: str(value) if isinstance(value, Path) else value for name, value in settings}
-        # Set only now, or SpeechBrain would act on the settings that share its options' names.
-        self.hparams = SimpleNamespace(**hparams.own, **plain)
-        self.hparams.epoch_counter = self.epoch_counter
-        self.hparams.train_logger = settings.train_logger or FileTrainLogger(
-            settings.output_folder / "train_log.txt", precision=3
-        )
-        self.checkpointer.add_recoverables(
-            {"counter": self.epoch_counter, "progress": self.progress}
-        )
-        for name in ("lr_annealing", "train_logger", "epoch_counter"):
-            if (part := getattr(settings, name)) is not None:
-                self.checkpointer.add_recoverable(name, Attributes(part), optional_load=True)
-        self.terms: dict[str, Tensor] = {}  # of the batch's loss, to be logged
+    def __init__(
+        self,
+        modules: Any = None,
+        opt_class: Any = None,
+        hparams: Mapping[str, Any] | None = None,
+        run_opts: Any = None,
+        checkpointer: Any = None,
+    ):
+        super().__init__(modules, opt_class, hparams or {}, run_opts, checkpointer)
+        self.terms: dict[str, torch.Tensor] = {}  # of the batch's loss, to be logged
         self.stats: Epoch = {}  # the means of each stage that has ended, over all the ranks
+        self.progress = Progress()
+        self.epoch = 0
+        self.checkpoints = checkpointer and SafeCheckpoints(checkpointer)
         self._stop = StopRequest()
-        self._saved_at = time.monotonic() - _SECONDS_BETWEEN_SAVES
-        # A subclass's own metrics expect every rank to see every clip, as in SpeechBrain.
-        self._share = slice(None) if self.has_own_hooks else own_share()
+        self._started_at = time.monotonic()
+        if checkpointer:
+            checkpointer.add_recoverable("progress", self.progress, optional_load=True)
+            add_missing_state(checkpointer, vars(self.hparams), self.device)
 
-    def train(self, train: Sequence[int], valid: Sequence[int]) -> int:
-        """Train or resume, load the epoch to be tested, and return its number."""
-        settings = self.settings
-        count = math.ceil(len(train) / (settings.batch_size * world_size()))
-        self.batches_per_epoch = min(
-            max(count, settings.min_batches), 2 if settings.debug else 2**62
-        )
-        self.on_fit_start()
-        if not settings.test_only:
-            with self._stop, self.examples.reading_ahead(), self._progress_bar() as self._bar:
-                for epoch in self.epoch_counter:
-                    self._fit_epoch(epoch, train, valid)
-            if not settings.keep_optimizer:
-                on_main(self.checkpointer.drop_optimizer_state)
-        self.history = self.progress.history  # an earlier checkpoint holds only a part
-        return self.checkpointer.recover(best=settings.test_epoch == "best") or 0
+    def fit(
+        self,
+        epoch_counter: Iterable[int],
+        train_set: Any,
+        valid_set: Any = None,
+        progressbar: bool | None = None,
+        train_loader_kwargs: Mapping[str, Any] = {},
+        valid_loader_kwargs: Mapping[str, Any] = {},
+    ) -> None:
+        """Train, or go on from the latest checkpoint. The arguments are those of `Brain.fit`."""
+        if self.test_only:
+            return
+        self.epoch_counter: Any = epoch_counter
+        train = self._loader(train_set, TRAIN, train_loader_kwargs)
+        valid = None if valid_set is None else self._loader(valid_set, VALID, valid_loader_kwargs)
+        self.has_validation = valid is not None
+        self.batches_per_epoch = self._count_batches(train)
+        self._resume()
+        with (
+            self._stop,
+            self._progress_bar(progressbar) as self._bar,
+            self.profiler or nullcontext(),
+        ):
+            for self.epoch in epoch_counter:
+                self._fit_epoch(train, valid)
+                is_debugged = self.debug and self.epoch == self.debug_epochs
+                if is_debugged or self._optimizer_step_limit_exceeded:
+                    break
 
-    def test(self, indices: Sequence[int]) -> None:
-        """The test stage, for a user's hooks or logger. The run's scores come from `embed`."""
-        if self.has_own_hooks or self.settings.train_logger:
-            self._run_stage(sb.Stage.TEST, self.examples.loader(indices[self._share]), None)
+    def evaluate(
+        self,
+        test_set: Any,
+        max_key: str | None = None,
+        min_key: str | None = None,
+        progressbar: bool | None = None,
+        test_loader_kwargs: Mapping[str, Any] = {},
+    ) -> float:
+        """Test a checkpoint, and return the mean loss. The arguments are `Brain.evaluate`'s."""
+        loader = self._loader(test_set, TEST, test_loader_kwargs)
+        self.on_evaluate_start(max_key=max_key, min_key=min_key)
+        self._run_stage(TEST, loader)
+        return self._end_stage(TEST)
 
-    @torch.no_grad()
-    def embed(self, indices: Sequence[int], vectors: dict[int, Tensor] | None = None) -> Tensor:
-        """The clips' embeddings by the network that will be saved, in order and on every rank.
+    def _loader(self, data: Any, stage: sb.Stage, options: Mapping[str, Any]) -> Any:
+        if isinstance(data, DataLoader | LoopedLoader):
+            return data
+        # `_training_batches` finds its place again by itself, except in a loader with no epochs.
+        is_looped = stage == TRAIN and options.get("looped_nominal_epoch")
+        prefix = "dataloader-" if is_looped else None
+        return self.make_dataloader(data, stage, **{"ckpt_prefix": prefix, **options})
 
-        `vectors` gets the encoder's own, of this rank's clips.
-        """
-        loader, network = self.examples.loader(indices[own_share()]), self.network.eval()
-        self._seed_step()
-        own = []
-        with self.evaluation_ctx:
-            for part, batch in zip(loader.sampler, loader.on_device(), strict=True):
-                own.append((output := network(batch.features)).embeddings.cpu())
-                if vectors is not None:
-                    vectors.update(zip(part, output.vectors.float().cpu(), strict=True))
-        order, embeddings = zip(*gather((loader.sampler, own)), strict=True)
-        row_of = {index: row for row, index in enumerate(i for o in order for b in o for i in b)}
-        rows = [row_of[index] for index in indices]
-        return torch.cat([batch for part in embeddings for batch in part]).float()[rows]
+    def _count_batches(self, loader: Sized) -> float:
+        with suppress(TypeError):  # a stream has no length
+            return len(loader)
+        return math.inf
 
-    def on_fit_start(self) -> None:
-        settings = self.settings
-        unused = settings.find_unused_parameters or self.network.encoder.skips_layers
+    def _wrap_distributed(self) -> None:
+        """SpeechBrain's own would give CPU ranks a batch norm that has no kernel for them."""
+        if not self.distributed_launch:
+            return super()._wrap_distributed()
         for name, module in self.modules.items():
-            module = wrapped(module, self.device, unused)
-            self.modules[name] = torch.compile(module) if settings.compile else module
-        self.init_optimizers()
-        self.checkpointer.add_recoverable("optimizer", self.optimizer)
-        if self.checkpointer.recover() is not None:
-            done = self.epoch_counter.current
-            if done + bool(self.step) > settings.epochs:
-                raise InputError(
-                    f"This run is past epoch {settings.epochs}: raise number_of_epochs."
-                )
-            action = "Testing" if settings.test_only else "Resuming"
-            logger.info("%s after %d epochs and %d batches.", action, done, self.step)
-            if done and not (self.optimizer.state or settings.test_only or done == settings.epochs):
-                logger.info("The optimiser has no stored moments, so it starts afresh.")
-        self._start_schedule()
+            self.modules[name] = wrapped(module, self.device, self.find_unused_parameters)
 
-    def evaluate_batch(self, batch: Batch, stage: sb.Stage) -> Tensor:
-        with self.evaluation_ctx:
-            predictions = self.compute_forward(batch, stage)
-            loss = self.compute_objectives(predictions, batch, stage)
-        accuracy = precise(predictions.logits.argmax(dim=1) == batch.labels).mean()
-        self.terms = {**self.terms, "accuracy": accuracy}
-        return loss
+    def _resume(self) -> None:
+        counter, checkpointer = self.epoch_counter, self.checkpointer
+        if checkpointer is None:
+            return self.on_fit_start()
+        if hasattr(counter, "current") and counter not in checkpointer.recoverables.values():
+            checkpointer.add_recoverable("counter", counter, optional_load=True)
+        with self.checkpoints.loading():
+            latest = checkpointer.find_checkpoint()
+        with self.checkpoints.loading() if latest else nullcontext():
+            self.on_fit_start()
+        if latest is None:
+            return
+        if latest.meta["end-of-epoch"]:  # a recipe may have saved it in its training stage
+            self.step, self.progress.totals = 0, Totals()
+        done = getattr(counter, "current", 0)
+        logger.info("Resuming after %d epochs and %d batches.", done, self.step)
 
-    def _fit_epoch(self, epoch: int, train: Sequence[int], valid: Sequence[int]) -> None:
-        settings = self.settings
-        batches = self.examples.epoch(train, epoch, self.batches_per_epoch, done=self.step)
-        self._run_stage(sb.Stage.TRAIN, batches, epoch)
-        self._report_skipped(epoch == settings.epochs)
-        share_buffers(self.learner)  # so that all the ranks validate one model
-        self._run_stage(sb.Stage.VALID, self.examples.loader(valid[self._share]), epoch)
+    def _fit_epoch(self, train: Any, valid: Any) -> None:
+        is_last = self.epoch == getattr(self.epoch_counter, "limit", None)
+        self._run_stage(TRAIN, self._training_batches(train))
+        self._report_skipped(is_last)
+        share_buffers(self.modules)  # so that all the ranks validate one model
+        self.stats["valid"] = {}
         self.progress.history.append({stage: self.stats[stage] for stage in ("train", "valid")})
         self.progress.totals = Totals()
-        score, stats = self.checkpointer.take_score(), self.stats["valid"]
-        if not score and settings.test_epoch == "best" and math.isfinite(stats["loss"]):
-            score = [stats.get("accuracy", 0), -stats["loss"]]
-        state = f"epoch {epoch} of {settings.epochs}, loss {self.stats['train']['loss']:.3g}"
-        state += f", validation accuracy {stats['accuracy']:.1%}" if "accuracy" in stats else ""
-        self._bar.set_postfix_str(state, refresh=False)
-        logger.log(logging.INFO if settings.noprogressbar else logging.DEBUG, "After %s.", state)
-        due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES
-        last = epoch == settings.epochs or getattr(self.epoch_counter, "should_stop", False)
-        save, signal = vote(due or bool(score) or last, self._stop.number)
-        self._save_or_stop(save, signal, True, score)
+        self._end_stage(TRAIN)
+        if valid is not None:
+            self._run_stage(VALID, valid)
+            self.progress.history[-1]["valid"] = self.stats["valid"]
+            self._end_stage(VALID)
+        self._show_epoch()
+        self._save_after_epoch(is_last)
 
-    def _run_stage(self, stage: sb.Stage, batches: Batches, epoch: int | None) -> None:
+    def _save_after_epoch(self, is_last: bool) -> None:
+        """Unless the recipe has saved this epoch itself."""
+        score = self._score_of_epoch()
+        is_last |= getattr(self.epoch_counter, "should_stop", False)
+        is_last |= self._optimizer_step_limit_exceeded or self.debug
+        is_due = is_last or bool(score) or self._seconds_unsaved() > _SECONDS_BETWEEN_SAVES
+        is_due, signal = vote(is_due, self._stop.number)
+        is_unsaved = self.checkpoints and self.checkpoints.last_saved_epoch != self.epoch
+        if is_unsaved and (is_due or signal):
+            self.checkpoints.save(end_of_epoch=True, score=score)
+        if signal:
+            raise Interrupted(signal)
+
+    def _score_of_epoch(self) -> list[float]:
+        """Higher is better. The checkpoint of the best epoch that has a score is kept."""
+        return []
+
+    def _training_batches(self, loader: Any) -> Iterator[Any]:
+        """The epoch's batches that are still to do, as an unbroken run would have drawn them."""
+        if hasattr(self.train_sampler, "set_epoch"):
+            self.train_sampler.set_epoch(self.epoch)
+        # The batches that are done are loaded again, since a worker's draws follow from them.
+        done = 0 if isinstance(loader, LoopedLoader) else self.step
+        self._seed(0, for_loading=True)
+        batches = iter(loader)
+        for number in itertools.count(self.step - done + 1):
+            self._seed(number, for_loading=True)
+            try:
+                batch = next(batches)
+            except StopIteration:
+                return
+            if number > done:
+                yield batch
+
+    def _run_stage(self, stage: sb.Stage, batches: Iterable[Any]) -> None:
         """Unlike SpeechBrain's stages, this gives every rank the same loss to act on."""
-        training = stage == sb.Stage.TRAIN
-        totals, self.step = (self.progress.totals, self.step) if training else (Totals(), 0)
-        self.on_stage_start(stage, epoch)
+        training, size_of = stage == TRAIN, BatchsizeGuesser()
+        totals = self.progress.totals if training else Totals()
+        self.step = self.step if training else 0
+        self.nonfinite_count = 0  # for a recipe that calls check_loss_isfinite
+        self.on_stage_start(stage, None if stage == TEST else self.epoch)
         self.modules.train(training)
-        for batch in batches.on_device():
+        for batch in batches:
+            if training and self._optimizer_step_limit_exceeded:
+                break
             self.step += 1
-            self._seed_step()
+            self._seed(self.step)
             self.terms = {}
             with torch.set_grad_enabled(training):
-                loss = self.fit_batch(batch) if training else self.evaluate_batch(batch, stage)
-            weight = loss.isfinite().all().long() if training else len(batch.clips)
-            totals.add({"loss": loss, **self.terms}, weight)
+                loss = self._train_on(batch) if training else self.evaluate_batch(batch, stage)
+            weight = loss.isfinite().all().long() if training else size_of(batch)
+            totals.add({"loss": loss, **self._figures_of(batch, stage)}, weight)
             if training:
-                self._bar.update()
                 self._save_within_epoch()
+            if self.debug and self.step == self.debug_batches:
+                break
+        self.stats[stage.name.lower()] = self._summarise(totals, stage)
+
+    def _train_on(self, batch: Any) -> torch.Tensor:
+        schedule = getattr(self.hparams, "lr_annealing", None)
+        if isinstance(schedule, Schedule):
+            updates = (self.epoch - 1) * self.updates_per_epoch
+            updates += (self.step - 1) // self.grad_accumulation_factor
+            schedule(self.optimizer, updates, self.updates_per_epoch, self.epoch_counter.limit)
+        loss = self.fit_batch(batch)
+        self._bar.update()
+        if self.profiler is not None:
+            self.profiler.step()
+        return loss
+
+    @torch.no_grad()
+    def evaluate_batch(self, batch: Any, stage: sb.Stage) -> torch.Tensor:
+        """As SpeechBrain's, but the loss stays on the device."""
+        with self.evaluation_ctx:
+            return self.compute_objectives(self.compute_forward(batch, stage), batch, stage)
+
+    def _figures_of(self, batch: Any, stage: sb.Stage) -> dict[str, torch.Tensor]:
+        """What is averaged over the stage, beside the loss."""
+        return self.terms
+
+    def _summarise(self, totals: Totals, stage: sb.Stage) -> dict[str, float]:
+        return totals.means()
+
+    def _end_stage(self, stage: sb.Stage) -> float:
+        loss = self.stats[stage.name.lower()].get("loss", math.nan)
+        if stage == TRAIN and self.checkpoints:
+            self.checkpoints.position = self.epoch, self.step
+        self.on_stage_end(stage, loss, None if stage == TEST else self.epoch)
         self.step = 0
-        stats = self.stats[stage.name.lower()] = totals.means()
-        self.on_stage_end(stage, stats.get("loss", math.nan), epoch)
+        return loss
 
-    def _progress_bar(self) -> tqdm:
-        return tqdm(
-            desc="Training",
-            total=self.settings.epochs * self.batches_per_epoch,
-            initial=self.epoch_counter.current * self.batches_per_epoch + self.step,
-            disable=self.settings.noprogressbar or rank() > 0,
-            mininterval=0.5,
-            bar_format="{l_bar}{bar}| {remaining} left{postfix}",
-        )
-
-    def _seed_step(self) -> None:
-        place = [self.settings.seed, self.epoch_counter.current, self.step, rank()]
+    def _seed(self, step: int, for_loading: bool = False) -> None:
+        run_seed = getattr(self.hparams, "seed", os.environ.get("SB_GLOBAL_SEED", 0))
+        place = [int(run_seed), self.epoch, step, rank()] + ([1] if for_loading else [])
         seed = int(np.random.SeedSequence(place).generate_state(1)[0])
         random.seed(seed)
         np.random.seed(seed)
@@ -205,27 +254,49 @@ class ResumableBrain(UpdatingBrain):
         if self.device != "cpu":
             torch.get_device_module(self.device).manual_seed(seed)
 
-    def _wishes(self) -> tuple[int, int]:
+    def _seconds_unsaved(self) -> float:
+        saved_at = self.checkpoints.saved_at if self.checkpoints else -math.inf
+        return time.monotonic() - max(saved_at, self._started_at)
+
+    def _save_and_stop_requests(self) -> tuple[int, int]:
         """Whether a checkpoint is due, and the signal that asks to stop."""
-        minutes, steps = self.settings.ckpt_interval_minutes, self.settings.ckpt_interval_steps
-        by_time = 0 < minutes * 60 < time.monotonic() - self._saved_at
-        by_step = steps > 0 and self.step % steps < self.settings.grad_accumulation_factor
+        minutes, steps = self.ckpt_interval_minutes, self.ckpt_interval_steps
+        by_time = 0 < minutes * 60 < self._seconds_unsaved()
+        by_step = steps > 0 and self.step % steps < self.grad_accumulation_factor
         return by_time or by_step, self._stop.number
 
     def _save_within_epoch(self) -> None:
-        factor = self.settings.grad_accumulation_factor
-        if self.step % factor == 0 or self.step == self.batches_per_epoch:  # no gradient is waiting
-            # The update has taken the vote, unless a subclass makes its own updates.
-            agreed, self._agreed = self._agreed if world_size() > 1 else [], []
-            due, signal = agreed or vote(*self._wishes())
-            self._save_or_stop(due, signal, False)
-
-    def _save_or_stop(
-        self, due: int, signal: int, end_of_epoch: bool, score: list[float] | None = None
-    ) -> None:
-        if due or signal:
-            step = self.batches_per_epoch if end_of_epoch else self.step
-            self.checkpointer.save(self.epoch_counter.current, step, end_of_epoch, score)
-            self._saved_at = time.monotonic()
+        if self.step % self.grad_accumulation_factor and self.step != self.batches_per_epoch:
+            return  # a gradient is waiting for its update
+        # The update has taken the ranks' vote, unless the recipe makes its own updates.
+        agreed, self._agreed_requests = self._agreed_requests, []
+        if not agreed or world_size() == 1:
+            agreed = vote(*self._save_and_stop_requests())
+        is_due, signal = agreed
+        if self.checkpoints and (is_due or signal):
+            self.checkpoints.position = self.epoch, self.step
+            self.checkpoints.save(end_of_epoch=False)
         if signal:
             raise Interrupted(signal)
+
+    def _progress_bar(self, is_wanted: bool | None) -> tqdm:
+        total = getattr(self.epoch_counter, "limit", math.inf) * self.batches_per_epoch
+        done = getattr(self.epoch_counter, "current", 0) * self.batches_per_epoch + self.step
+        is_shown = not self.noprogressbar if is_wanted is None else is_wanted
+        return tqdm(
+            desc="Training",
+            total=total if math.isfinite(total) else None,
+            initial=done if math.isfinite(total) else 0,
+            disable=not is_shown or rank() > 0,
+            mininterval=0.5,
+            bar_format="{l_bar}{bar}| {remaining} left{postfix}" if math.isfinite(total) else None,
+        )
+
+    def _show_epoch(self) -> None:
+        state = f"epoch {self.epoch} of {getattr(self.epoch_counter, 'limit', '?')}"
+        state += f", loss {self.stats['train'].get('loss', math.nan):.3g}"
+        valid = self.stats["valid"]
+        if "uar" in valid:
+            state += f", validation accuracy {valid['accuracy']:.1%}, UAR {valid['uar']:.1%}"
+        self._bar.set_postfix_str(state, refresh=False)
+        logger.log(logging.INFO if self.noprogressbar else logging.DEBUG, "After %s.", state)

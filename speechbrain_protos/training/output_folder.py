@@ -1,20 +1,21 @@
 """An output folder belongs to one run at a time, and to one set of settings and data for good."""
 
 import logging
+import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import yaml
-from filelock import FileLock, Timeout
 from torch import nn
 
-from speechbrain_protos.config import nodes
-from speechbrain_protos.config.hparams import RECIPES, Hparams
-from speechbrain_protos.config.settings import FREE, REVISED, Settings
-from speechbrain_protos.distributed import on_main, rank
-from speechbrain_protos.errors import InputError, check_format, differences
+from speechbrain_protos.config.fields import FREE, RECIPES
+from speechbrain_protos.config.hparams import Hparams, load_hparams
+from speechbrain_protos.config.record import RUN_RECORD, RunRecord, read_run_record
+from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.distributed import gather, on_main, rank, world_size
+from speechbrain_protos.errors import InputError, differences
 from speechbrain_protos.files import (
     check_writable,
     code_digest,
@@ -23,12 +24,11 @@ from speechbrain_protos.files import (
     write_text,
     writing,
 )
+from speechbrain_protos.migrations.runs import former_recipe_file
 from speechbrain_protos.own_code import LIBRARIES
-
-# Format 2 calibrates every head, gives a loss the head that it needs, keeps tiny classes out of
-# validation and reads more columns. Format 3 reads the Hub's splits, Kaldi's channels and empty
-# offsets. A run of an earlier format goes on without these.
-RUN_FORMAT = 3
+from speechbrain_protos.training.brain_arguments import checkpoints_folder
+from speechbrain_protos.training.folder_lock import FolderLock
+from speechbrain_protos.training.stored_clips import reader_digest
 
 
 class OtherRun(InputError):
@@ -51,16 +51,14 @@ class _Log(logging.FileHandler):
 @contextmanager
 def occupied(folder: Path) -> Iterator[None]:
     """Hold the folder, and copy the log into it. The system frees a dead process's lock."""
-    lock = FileLock(folder / ".lock")
+    lock = FolderLock(folder / ".lock")
 
     def acquire() -> None:
         check_writable(folder, "output_folder")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
+        if not lock.acquire():
             raise InputError(
                 f"Another run is using {folder}. Wait for it, or choose another output_folder."
-            ) from None
+            )
 
     on_main(acquire)
     log = _Log(folder / "log.txt", encoding="utf-8", errors="replace", delay=True)
@@ -69,6 +67,7 @@ def occupied(folder: Path) -> Iterator[None]:
         logging.getLogger("speechbrain_protos").addHandler(log)
     try:
         with writing(folder):
+            _check_all_ranks_see(folder)
             yield
     finally:
         logging.getLogger("speechbrain_protos").removeHandler(log)
@@ -77,76 +76,77 @@ def occupied(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-class Begun(NamedTuple):
-    """What `run.json` says of a run that has made progress."""
-
-    format: int
-    identity: dict[str, Any]
-    encoder_source: str | None  # it may move, so it is no part of the identity
-
-
-def begun(folder: Path) -> Begun | None:
-    solved = (folder / "model").exists() and (folder / "run.json").exists()  # with no checkpoint
-    if not (solved or any(folder.glob("save/CKPT*")) or (folder / "results.json").exists()):
-        return None
-    try:
-        stored = read_json(folder / "run.json")
-        run = Begun(int(stored["format"]), dict(stored["identity"]), _encoder_source(folder))
-    except (OSError, ValueError, KeyError, TypeError):
+def _check_all_ranks_see(folder: Path) -> None:
+    """Only the first rank writes checkpoints, and every rank must load the same ones."""
+    if world_size() == 1:
+        return
+    marker = folder / on_main(lambda: f".{uuid.uuid4().hex}")
+    on_main(marker.touch)
+    seen = gather(marker.exists())
+    on_main(marker.unlink)
+    if not all(seen):
         raise InputError(
-            f"{folder} holds a run with no readable run.json. Choose another output_folder."
-        ) from None
-    check_format(folder / "run.json", run.format, RUN_FORMAT)
-    return run
+            f"Rank {seen.index(False)} does not see the first rank's {folder}. Choose an "
+            "output_folder on a disk that all the nodes share."
+        )
 
 
-def _encoder_source(folder: Path) -> str | None:
-    with suppress(OSError, ValueError, KeyError, yaml.YAMLError):
-        entries = nodes.top_level((folder / "hyperparams.yaml").read_text("utf-8"))
-        return yaml.safe_load(nodes.text(entries["encoder_source"]))
-    return None
+def begun(folder: Path) -> RunRecord | None:
+    """The record of the run in this folder, if that has made any progress."""
+    has_results = (folder / "results.json").exists()
+    if not (folder / RUN_RECORD).exists():
+        if has_results or any(folder.glob("save/CKPT*")):
+            raise InputError(
+                f"{folder} holds a run with no {RUN_RECORD}. Choose another output_folder."
+            )
+        return None
+    record = read_run_record(folder)
+    has_checkpoint = any((folder / record.checkpoints).glob("CKPT*"))
+    return record if has_checkpoint or has_results or (folder / "model").exists() else None
 
 
-def as_begun(hparams: Hparams, run: Begun | None) -> Hparams:
-    """Undo what our own YAML files have gained since the run began, so that it can resume."""
-    if run is None or not hparams.path.resolve().is_relative_to(RECIPES.resolve()):
+def resumed(hparams: Hparams, record: RunRecord | None) -> Hparams:
+    """With the defaults that the run began with, whatever today's are."""
+    if record is None:
         return hparams
-    before, now = _defaults() | run.identity, _plain_settings(hparams)
-    now["encoder_source"] = hparams.settings.encoder_source
-    is_old = run.format == 1
-    before["encoder_source"] = (is_old and run.encoder_source) or now["encoder_source"]
-    revised = Settings.names(REVISED) if is_old else set()
-    ours = (now.keys() - run.identity.keys()) | revised
-    old = {k: before[k] for k in ours - hparams.overrides.keys() if before.get(k, now[k]) != now[k]}
-    return hparams.replace(**old) if old else hparams
+    path, folder = hparams.path, hparams.settings.output_folder
+    if path.resolve().is_relative_to(RECIPES.resolve()) and "embedding_model" in hparams.stated:
+        path = former_recipe_file(folder, path) or path
+    return load_hparams(path, hparams.overrides, hparams.script_words, record.defaults)
 
 
-def claim(hparams: Hparams, contents: dict[str, Any], run: Begun | None) -> None:
+def claim(hparams: Hparams, contents: dict[str, Any], record: RunRecord | None) -> None:
     """Record what this run is, or refuse a folder in which another has made progress.
 
     `contents` describes what the settings point at, such as the data.
     """
     settings, identity = hparams.settings, _plain_settings(hparams) | contents
-    folder = settings.output_folder
-    if run:
-        # A run that is older than a setting had its default.
-        before = (
-            _defaults()
-            | dict.fromkeys(["initial model", "background recordings", "negative recordings"])
-            | run.identity
+    folder, checkpoints = settings.output_folder, checkpoints_folder(settings)
+    if record:
+        # A run can be tested on any number of ranks, and at any epoch that it kept.
+        free = {"processes", "test_epoch"} if settings.test_only else set()
+        if hparams.path == folder / "hyperparams.yaml":
+            free.add("your own code")  # it may have begun before its recipe had a Brain
+        refuse_changes(
+            folder, {k: v for k, v in record.identity.items() if k not in free}, identity
         )
-        if settings.test_only:
-            before.pop("processes", None)
-        refuse_changes(folder, before, identity)
     elif settings.test_only and not settings.init_from:
         raise InputError(f"test_only needs a checkpoint, and the output_folder {folder} has none.")
     elif (folder / "model").exists():
         raise InputError(
             f"{folder}/model exists and would be replaced. Choose another output_folder."
         )
-    if not run:  # an old record stays, and goes on showing which settings are newer than its run
-        write_json(folder / "run.json", {"format": RUN_FORMAT, "identity": identity})
-    if not (run and settings.test_only):
+    elif any(checkpoints.glob("CKPT*")):
+        raise InputError(f"{checkpoints} holds another run's checkpoints. Choose another folder.")
+    else:
+        record = RunRecord(
+            identity=identity,
+            defaults=hparams.defaults,
+            checkpoints=os.path.relpath(checkpoints, folder),
+            reader=reader_digest(),
+        )
+        write_json(folder / RUN_RECORD, record.model_dump())
+    if not (settings.test_only and (folder / "hyperparams.yaml").exists()):
         write_text(folder / "hyperparams.yaml", hparams.text)
 
 
@@ -162,19 +162,21 @@ def own_code(*parts: object) -> dict[str, str]:
     """A digest of each of the user's classes. Ours and torch's may be upgraded under a run."""
     kinds = [type(m) for part in parts if isinstance(part, nn.Module) for m in part.modules()]
     kinds += [kind for part in parts if isinstance(part, type) for kind in part.__mro__[:-1]]
-    own = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]
-    return {kind.__name__: code_digest(kind)[:12] for kind in own}
+    kinds = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]
+    return {kind.__name__: code_digest(kind)[:12] for kind in kinds}
 
 
 def _plain_settings(hparams: Hparams) -> dict[str, Any]:
     """The settings that must not change, with each object as the YAML that made it."""
-    own = {} if hparams.brain_names is None else hparams.own
-    own = {k: v for k, v in own.items() if str(hparams.settings.output_folder) not in str(v)}
-    binding = Settings.model_fields.keys() - Settings.names(FREE) | own.keys()
+    folder = str(hparams.settings.output_folder)
+    user_keys = {} if hparams.script_words is None else hparams.user_keys
+    user_keys = {name: value for name, value in user_keys.items() if folder not in str(value)}
+    binding = Settings.model_fields.keys() - Settings.names(FREE) | user_keys.keys()
     objects = {k: " ".join(text.split()) for k, text in hparams.objects.items() if k in binding}
+    if not isinstance(hparams.settings.encoder, str | None):
+        objects.setdefault("encoder", "the embedding_model")
+    else:  # one of ours is in the short settings, without its source, which may move
+        objects.pop("encoder", None)
+        objects |= {"embedding_model": "the encoder"} if "embedding_model" in objects else {}
     plain = hparams.settings.model_dump(mode="json", include=binding - objects.keys())
-    return plain | {name: repr(value) for name, value in own.items()} | objects
-
-
-def _defaults() -> dict[str, Any]:
-    return Settings(data_folder=Path(), output_folder=Path()).model_dump(mode="json")
+    return plain | {name: repr(value) for name, value in user_keys.items()} | objects

@@ -1,15 +1,26 @@
-"""The running totals and the history of a training run, which are saved with its checkpoints."""
+"""The state of a training run that is saved with its checkpoints, beside the weights."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
-from speechbrain.utils.epoch_loop import EpochCounter
+import torch
+from speechbrain.augment.augmenter import Augmenter
+from speechbrain.augment.time_domain import AddNoise, AddReverb
+from speechbrain.utils.checkpoints import (
+    Checkpointer,
+    mark_as_loader,
+    mark_as_saver,
+    register_checkpoint_hooks,
+)
+from speechbrain.utils.epoch_loop import EpochCounter, EpochCounterWithStopper
+from speechbrain.utils.train_logger import FileTrainLogger
 from torch import Tensor
 
 from speechbrain_protos.distributed import gather
 from speechbrain_protos.files import read_json
+from speechbrain_protos.training.schedules import Schedule
 
 Epoch = dict[str, dict[str, float]]
 """The figures of one epoch, under "train" and "valid"."""
@@ -18,6 +29,12 @@ Epoch = dict[str, dict[str, float]]
 def precise(values: Tensor) -> Tensor:
     """Apple's GPUs have no float64."""
     return values.float() if values.is_mps else values.double()
+
+
+def numbers(stats: Mapping[str, Any]) -> dict[str, float]:
+    """Those of a recipe's statistics that are one number."""
+    scalars = {k: v.item() if getattr(v, "ndim", 1) == 0 else v for k, v in stats.items()}
+    return {name: value for name, value in scalars.items() if isinstance(value, int | float)}
 
 
 class Totals(dict[str, Any]):
@@ -51,7 +68,11 @@ class Progress:
 
     @mark_as_saver
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"history": self.history, "totals": self.totals.numbers()}))
+        state = {"history": self.numeric_history(), "totals": self.totals.numbers()}
+        path.write_text(json.dumps(state))
+
+    def numeric_history(self) -> list[Epoch]:
+        return [{stage: numbers(stats) for stage, stats in e.items()} for e in self.history]
 
     @mark_as_loader
     def load(self, path: Path, end_of_epoch: bool) -> None:
@@ -77,6 +98,65 @@ class Attributes:
     @mark_as_loader
     def load(self, path: Path, end_of_epoch: bool) -> None:
         vars(self.owner).update(read_json(path))
+
+
+@register_checkpoint_hooks
+class FilePositions:
+    """Saves how far SpeechBrain's `AddNoise` and `AddReverb` have read in their lists of files."""
+
+    def __init__(self, augmentations: list[AddNoise | AddReverb], device: str):
+        self.augmentations, self.device = augmentations, device
+
+    @mark_as_saver
+    def save(self, path: Path) -> None:
+        positions: list[tuple[int, int] | None] = []
+        for part in self.augmentations:
+            batches = getattr(part, _iterator_name(part), None)
+            if batches is None:
+                positions.append(None)
+            else:
+                positions.append((part.data_loader.batch_size, batches._num_yielded))
+        path.write_text(json.dumps(positions))
+
+    @mark_as_loader
+    def load(self, path: Path, end_of_epoch: bool) -> None:
+        for part, position in zip(self.augmentations, read_json(path), strict=True):
+            if position is None:
+                continue
+            batch_size, count = position
+            # The first call makes the loader, with the size of that batch.
+            wavs = torch.randn(batch_size, 16_000, device=self.device)
+            lengths = [wavs.new_ones(batch_size)] if isinstance(part, AddNoise) else []
+            part(wavs, *lengths)
+            batches = iter(part.data_loader)
+            for _ in range(count):
+                next(batches)
+            setattr(part, _iterator_name(part), batches)
+
+
+def add_missing_state(checkpointer: Checkpointer, hparams: Mapping[str, Any], device: str) -> None:
+    """Have the checkpointer save what a recipe's own list of recoverables tends to leave out."""
+    for name in ("lr_annealing", "train_logger"):
+        part = hparams.get(name)
+        is_stateless = part is None or isinstance(part, Schedule | FileTrainLogger)
+        if not is_stateless and part not in checkpointer.recoverables.values():
+            checkpointer.add_recoverable(name, Attributes(part), optional_load=True)
+
+    counter = hparams.get("epoch_counter")
+    if isinstance(counter, EpochCounterWithStopper):  # its own hooks are never registered
+        name = "stopper" if "epoch_counter" in checkpointer.recoverables else "epoch_counter"
+        checkpointer.add_recoverable(name, Attributes(counter), optional_load=True)
+
+    modules = [m for v in hparams.values() if isinstance(v, torch.nn.Module) for m in v.modules()]
+    inner = [part for m in modules if isinstance(m, Augmenter) for part in m.augmentations.values()]
+    readers = [m for m in dict.fromkeys(modules + inner) if isinstance(m, AddNoise | AddReverb)]
+    if readers:
+        positions = FilePositions(readers, device)
+        checkpointer.add_recoverable("augmentation_files", positions, optional_load=True)
+
+
+def _iterator_name(part: AddNoise | AddReverb) -> str:
+    return "noise_data" if isinstance(part, AddNoise) else "rir_data"
 
 
 def _is_plain(value: object) -> bool:

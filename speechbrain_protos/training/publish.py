@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from speechbrain_protos.inference.robustness import robustness
+from speechbrain_protos.losses import PrototypeLoss
 from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.description import Description, RidgeSpec
 from speechbrain_protos.model.folder import Model, save_model
@@ -65,10 +66,14 @@ def _describe(run: Run, trained: Trained) -> Description:
         ridge = RidgeSpec(
             penalty=trained.ridge[1], views=views, seed=run.settings.split_seed, **how
         )
-    own_loss = run.settings.loss
+    own_loss = run.settings.compute_cost
+    if type(own_loss) is PrototypeLoss:  # as our recipes spell out their objective
+        own_loss = None
     return Description(
         labels=run.data.names,
-        objective=run.settings.objective if own_loss is None else type(own_loss).__name__,
+        objective=run.settings.objective
+        if own_loss is None
+        else getattr(own_loss, "__name__", type(own_loss).__name__),
         architecture=network.architecture,
         prototypes=trained.prototypes,
         own_scale=run.plan.multiplier(run.shape) if run.plan.has_own_codebook else None,
@@ -106,6 +111,9 @@ def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
         ),
         "valid": trained.valid.scores(fixed) if trained.valid else None,
     }
+    added = {k: v for k, v in trained.test_stats.items() if k not in results["test"]}
+    if added:
+        results["test_stage"] = added
     if description.has_factors:
         figures = readout.factor_figures(model, run.factors.usual, trained.train, trained.test)
         missing = run.factors.missing

@@ -38,8 +38,10 @@ class OpenSet:
         loader = trained.examples.loader(
             sorted({*trained.train.indices, *self.held} - {*self.vectors})
         )
-        for part, batch in zip(loader.sampler, loader.on_device(), strict=True):
-            self.vectors.update(zip(part, encoder.embed(*batch.features[0]).cpu(), strict=True))
+        for part, batch in zip(loader.sampler, loader, strict=True):
+            self.vectors.update(
+                zip(part, encoder.embed(*batch.encoder_inputs[0]).cpu(), strict=True)
+            )
         self.groups = fitting.groups_for(run.data.labels.tolist(), run.data.groups)
         self.fold_weights: Tensor | None = None  # if the detector was fitted on held-out clips
 

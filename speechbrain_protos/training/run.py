@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from speechbrain_protos.config.hparams import Hparams
+from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
@@ -22,7 +23,6 @@ from speechbrain_protos.data.segments import (
 )
 from speechbrain_protos.distributed import (
     device_of,
-    keep_freed_memory,
     on_main,
     world_size,
 )
@@ -30,6 +30,7 @@ from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.layout import Layout, column_of, describe_layout, targets_of
 from speechbrain_protos.files import digest
+from speechbrain_protos.migrations.runs import loss_chooses_the_head, restore_former_pull
 from speechbrain_protos.model.detector import MOST_CLASSES
 from speechbrain_protos.model.heads import Head, NamedHead
 from speechbrain_protos.model.measured import MeasuredFactors
@@ -39,17 +40,14 @@ from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.runtime.factors import Factor, layout_of
 from speechbrain_protos.scoring.scored import Scored, answers
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.build import Learner, build_learner, initialise, measured_factors
-from speechbrain_protos.training.changed_files import record_splits, splits_as_begun
+from speechbrain_protos.training.brain_arguments import checkpoints_folder
+from speechbrain_protos.training.build import build_learner, initialise, measured_factors
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.label_checks import views_hurt
-from speechbrain_protos.training.optimise import check_scheduler
-from speechbrain_protos.training.output_folder import (
-    as_begun,
-    begun,
-    claim,
-    own_code,
-)
+from speechbrain_protos.training.modules import Learner
+from speechbrain_protos.training.output_folder import begun, claim, own_code, resumed
+from speechbrain_protos.training.schedules import check_scheduler
+from speechbrain_protos.training.stored_clips import CLIPS, record_clips, splits_of_run
 from speechbrain_protos.training.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
@@ -68,23 +66,21 @@ class Run:
         shared: dict[str, Any],
         brain_class: type[PrototypeBrain] = PrototypeBrain,
     ):
-        self.earlier = on_main(lambda: begun(hparams.settings.output_folder))
-        self.hparams = as_begun(hparams, self.earlier)
-        settings = self.hparams.settings
-        if data.run_format in (1, 2):  # it began with a voice's ceiling for every clip
-            settings = settings.model_copy(update={"pitch_ceiling": 0})
-        self.settings = settings
+        folder = hparams.settings.output_folder
+        self.record = on_main(lambda: begun(folder))
+        self.hparams = resumed(hparams, self.record)
+        self.settings = settings = self.hparams.settings
         self.data, self.shared, self.brain_class = data, shared, brain_class
         self.device = device_of(settings.device)
-        keep_freed_memory()
         self.progress = not settings.noprogressbar
         self.plan = Plan(settings)
-        self.splits = self._checked_splits()
-        same_training = on_main(lambda: splits_as_begun(settings.output_folder, self.earlier, data))
-        self.splits = same_training or self.splits
+        self.splits, has_lost_test_clips = self._checked_splits(), False
+        if self.record:
+            stored = on_main(lambda: splits_of_run(self._split_settings, folder, data))
+            self.splits, has_lost_test_clips = stored or (self.splits, False)
         self._choose_segments()
         self._choose_network()
-        self._claim(other_test_clips=bool(same_training))
+        self._claim(has_lost_test_clips)
 
     def _choose_segments(self) -> None:
         """What the network hears of each clip, and what its views may be mixed with."""
@@ -123,13 +119,20 @@ class Run:
             logger.info("The layout has %s.", describe_layout(layout))
         return layout
 
-    def _claim(self, other_test_clips: bool) -> None:
+    def _claim(self, has_lost_test_clips: bool) -> None:
         self.contents = self._contents(self._values)
-        free = {"data", "factor values"} if other_test_clips else set()
+        free = {"data", "factor values"} if has_lost_test_clips else set()
         binding = {name: value for name, value in self.contents.items() if name not in free}
-        on_main(lambda: claim(self.hparams, binding, self.earlier))
-        if not other_test_clips:
-            on_main(lambda: record_splits(self.settings.output_folder, self.data, self.splits))
+        on_main(lambda: claim(self.hparams, binding, self.record))
+        if not (self.record and (self.settings.output_folder / CLIPS).exists()):
+            on_main(lambda: record_clips(self.settings.output_folder, self.data, self.splits))
+
+    @property
+    def _split_settings(self) -> Settings:
+        """The closed form gets held-out scores without giving up any clips."""
+        if self.plan.closed_form:
+            return self.settings.model_copy(update={"valid_fraction": 0})
+        return self.settings
 
     @property
     def can_detect(self) -> bool:
@@ -161,7 +164,9 @@ class Run:
         cached = [] if settings.trains_on_waveforms else [v for own in views.values() for v in own]
         caches = [self.cache(main, cached), *map(self.cache, branches)]
         labels, codes = self.data.labels, self.factors.codes
-        examples = Examples(self.segments, views, caches, labels, codes, settings, self.device)
+        examples = Examples(
+            self.segments, views, caches, labels, codes, settings, self.device, main
+        )
         if cached and main.frozen:
             # The objectives of a comparison need this check only once.
             rooms = self.backgrounds and self.backgrounds.digest
@@ -175,27 +180,31 @@ class Run:
 
     def learner(self) -> tuple[Learner, Examples]:
         """An untrained network with its loss, and what it will be trained on."""
-        settings, fit_loss = self.settings, not self.data.first_release
-        learner = build_learner(self.plan, self.encoder, self.shape, self.factors, fit_loss)
+        settings, folder = self.settings, self.settings.output_folder
+        chooses_head = self.record is None or loss_chooses_the_head(folder)
+        parts = self.encoder, self.shape, self.factors, self.hparams.objects
+        learner = build_learner(self.plan, *parts, chooses_head)
+        if self.record:
+            restore_former_pull(folder, learner.loss)
         network = learner.network
-        spared = 0 if settings.trains_on_waveforms and network.prosody else network.branch_dim
-        safe = self.shape.factor_dim - self.shape.layout_dim <= spared
+        safe = self.shape.factor_dim - self.shape.layout_dim <= network.branch_dim
         if settings.views and self.plan.has_encoder and not safe:
             logger.info("Using no views: they would change the factors that the encoder must read.")
         return learner, self.examples(network.encoders, safe)
 
-    def brain(self) -> PrototypeBrain:
-        """A Brain with its initial weights."""
+    def initialised_learner(self) -> tuple[Learner, Examples]:
+        """With the weights that training starts from, unless a checkpoint will bring its own."""
         learner, examples = self.learner()
-        loaded = self.initial.load_into(learner.network, self.data.names) if self.initial else []
-        brain = self.brain_class(learner, examples, self.hparams, self.device)
+        network = learner.network
+        loaded = self.initial.load_into(network, self.data.names) if self.initial else []
+        learner.to(self.device)
         sample = examples.loader(self.data.sample(self.splits.train))
-        if not brain.checkpointer.has_checkpoint():
-            initialise(learner.network, sample, self.device, loaded)
+        if not any(checkpoints_folder(self.settings).glob("CKPT*")):
+            initialise(network, sample, loaded)
             self.solve_named_part(learner)
         elif "encoder" not in loaded:  # a user's may keep its statistics outside the checkpoint
-            learner.network.encoder.prepare(batch.features[0] for batch in sample)
-        return brain
+            network.encoder.prepare(batch.encoder_inputs[0] for batch in sample)
+        return learner, examples
 
     def solve_named_part(self, learner: Learner) -> None:
         if isinstance(head := learner.network.head, NamedHead):
@@ -232,8 +241,7 @@ class Run:
                     "vectors. Pass --freeze True, and leave out sentence_len, wav_augment and "
                     "mixup_waveforms."
                 )
-            # It gets held-out scores without giving up any clips.
-            return self.data.splits(settings.model_copy(update={"valid_fraction": 0}))
+            return self.data.splits(self._split_settings)
         splits = self.data.splits(settings)
         if settings.test_epoch == "best" and not splits.valid:
             raise InputError("test_epoch: best needs a validation split. Set --valid_fraction.")
@@ -244,7 +252,12 @@ class Run:
     def _contents(self, factor_values: dict[str, Any]) -> dict[str, Any]:
         """What the settings point at, which may no more change under a run than they may."""
         settings, data, encoder = self.settings, self.data, self.encoder
-        own = settings.encoder, settings.prototypes, settings.loss, *settings.modules.values()
+        own = (
+            settings.encoder,
+            settings.prototypes,
+            settings.compute_cost,
+            *settings.modules.values(),
+        )
         contents = {
             "data": data.description,
             "encoder weights": encoder.weights_digest()[:12] if encoder.pretrained else "random",

@@ -17,8 +17,14 @@ import torch
 
 from speechbrain_protos import __version__
 from speechbrain_protos.config import nodes
-from speechbrain_protos.config.portable import MACHINE, PLACEHOLDER, portable
-from speechbrain_protos.config.record import RECORD, Record, read_record, recipe_in
+from speechbrain_protos.config.fields import MACHINE
+from speechbrain_protos.config.portable import PLACEHOLDER, portable
+from speechbrain_protos.config.record import (
+    RECIPE_RECORD,
+    RecipeRecord,
+    read_recipe_record,
+    recipe_in,
+)
 from speechbrain_protos.files import atomic_folder, digest, write_json, write_text
 from speechbrain_protos.model.folder import WEIGHTS
 from speechbrain_protos.own_code import imports, own_files
@@ -34,7 +40,7 @@ if __name__ == "__main__":
 """
 _PRIVATE = """# These hold audio or this machine's paths, or serve only to resume the run.
 /hyperparams.yaml\n/log.txt\n/predictions.csv\n/report.html
-/run.json\n/save/\n/splits.json\n/.lock
+/clips.json\n/run.json\n/save/\n/splits.json\n/.lock
 """
 _PATH_IN_CODE = re.compile(rb"""["'](/(?!dev/)[\w.-]+/[\w.-]|[A-Z]:[\\/]+\w)""")
 _EMPTY_VALUE = re.compile(r"(: !\S+) ''$", re.MULTILINE)  # as PyYAML writes a bare tag
@@ -47,19 +53,20 @@ class KeptRecipe:
     def __init__(self, run: Run, script: Path | None):
         self.folder = run.settings.output_folder / "recipe"
         source = recipe_in(run.hparams.path.parent)
-        self.authors = read_record(source)
+        self.authors = read_recipe_record(source)
         entries = portable(run.hparams)
         name, files, imported = _code(run, script, entries)
-        self.record = Record(
+        self.record = RecipeRecord(
             script=name,
             data=_data(run),
             versions=_versions(run, imported),
             settings=_settings(run, entries),
+            defaults=run.hparams.defaults,
             code={"Brain": run.brain_class.__name__}
             | {file: digest(text.splitlines())[:12] for file, text in files.items()},
         )
         self._say_differences("data", "versions", "settings", "code")
-        foreign = self.folder.exists() and not (self.folder / RECORD).exists()
+        foreign = self.folder.exists() and not (self.folder / RECIPE_RECORD).exists()
         self.keeps = not foreign and self.folder.resolve() != run.hparams.path.parent.resolve()
         if not self.keeps:
             logger.warning("%s is in use, so the run's recipe is not kept there.", self.folder)
@@ -71,7 +78,7 @@ class KeptRecipe:
             for file, content in files.items():
                 (partial / file).parent.mkdir(parents=True, exist_ok=True)
                 (partial / file).write_bytes(content)
-            write_json(partial / RECORD, self.record.model_dump(mode="json"))
+            write_json(partial / RECIPE_RECORD, self.record.model_dump(mode="json"))
         if not (ignore := self.folder.with_name(".gitignore")).exists():
             write_text(ignore, _PRIVATE)
 
@@ -87,7 +94,7 @@ class KeptRecipe:
             if results[split]
         } | {"weights": hasher.hexdigest()[:12]}
         if self.keeps:
-            write_json(self.folder / RECORD, self.record.model_dump(mode="json"))
+            write_json(self.folder / RECIPE_RECORD, self.record.model_dump(mode="json"))
         self._say_differences("scores")
 
     def _say_differences(self, *parts: str) -> None:
@@ -168,8 +175,10 @@ def _settings(run: Run, entries: nodes.Nodes) -> dict[str, Any]:
     as_yaml = {
         name: PLACEHOLDER if node.tag == PLACEHOLDER else nodes.line(node)
         for name, node in entries.items()
-        if name in hparams.objects or name in hparams.own or "!" in nodes.line(node)
+        if name in hparams.objects or name in hparams.user_keys or "!" in nodes.line(node)
     }
-    plain = run.settings.model_dump(mode="json", exclude=MACHINE | as_yaml.keys())
+    made = set() if isinstance(run.settings.encoder, str) else {"encoder"}  # from other keys
+    made |= hparams.objects.keys()
+    plain = run.settings.model_dump(mode="json", exclude=MACHINE | as_yaml.keys() | made)
     sources = {name: run.contents[name] for name in ("encoder weights", "initial model")}
     return plain | as_yaml | sources | {"codebook values": run.contents["codebook"]}

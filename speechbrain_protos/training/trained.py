@@ -23,4 +23,5 @@ class Trained(NamedTuple):
     history: list[Epoch]
     epoch: int = 0  # the one that the network holds
     ridge: tuple[Sums, float] | None = None  # with its penalty
+    test_stats: Mapping[str, float] = {}  # what the recipe's own test stage logged
     vectors: Mapping[int, Tensor] = {}  # the encoder's, of any clips that it has just embedded

@@ -4,16 +4,13 @@ import logging
 import math
 from typing import Any
 
+import numpy as np
 import speechbrain as sb
+import torch
 from torch import Tensor, nn
 
-from speechbrain_protos.config.settings import Settings
-from speechbrain_protos.data.batches import Batch
 from speechbrain_protos.distributed import vote
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.training.build import Learner
-from speechbrain_protos.training.checkpoints import SafeCheckpointer
-from speechbrain_protos.training.optimise import make_optimizer, make_schedule
 
 logger = logging.getLogger(__name__)
 
@@ -21,37 +18,44 @@ _LEAST_SCALE = 1.0  # fp16 gradients that overflow unscaled are not the scaler's
 
 
 class UpdatingBrain(sb.Brain):
-    checkpointer: SafeCheckpointer
+    """The part of `PrototypeBrain` that takes one step. It waits for the device once an update."""
+
     step: int
     optimizer_step: int
-    batches_per_epoch: int
-    _trained: list[nn.Parameter]
+    batches_per_epoch: float = math.inf  # if the loader has no length
 
-    def __init__(self, learner: Learner, settings: Settings, device: str):
-        precisions = settings.model_dump(include={"precision", "eval_precision"})
-        super().__init__(
-            modules=learner.callables(),
-            run_opts={"device": device, **precisions},
-            checkpointer=SafeCheckpointer(settings.output_folder / "save", learner),
-        )
-        self.learner, self.network, self.settings = learner, learner.network, settings
+    def __init__(self, *arguments: Any, **options: Any):
+        super().__init__(*arguments, **options)
         self._skipped = self._overflowed = 0  # in this epoch
         self._has_updated = False
         self._bad_loss: Tensor | bool = False  # since the last update
-        self._agreed: list[int] = []
-        self._statistics: list[tuple[Any, Tensor]] = []
+        self._agreed_requests: list[int] = []
+        self._running_stats: list[Tensor] = []
+        self._stats_before: list[Tensor] = []
 
-    def init_optimizers(self) -> None:
-        self.optimizer = make_optimizer(self.learner, self.settings)
-        self.optimizers_dict = {"opt_class": self.optimizer}
+    @property
+    def _active_optimizers(self) -> list[torch.optim.Optimizer]:
+        """Those that are to be stepped now."""
+        if self.optimizers_dict is not None:
+            return list(self.freeze_optimizers(self.optimizers_dict).values())
+        return [self.optimizer] if hasattr(self, "optimizer") else []
 
-    def fit_batch(self, batch: Batch) -> Tensor:
-        factor = self.settings.grad_accumulation_factor
-        first = (self.step - 1) // factor * factor
-        group = min(factor, self.batches_per_epoch - first)  # an epoch's last may be short
+    @property
+    def updates_per_epoch(self) -> float:
+        return float(np.ceil(self.batches_per_epoch / self.grad_accumulation_factor))
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        norms: Any = [m for m in self.modules.modules() if getattr(m, "track_running_stats", False)]
+        self._running_stats = [buffer for m in norms for buffer in (m.running_mean, m.running_var)]
+
+    def fit_batch(self, batch: Any) -> Tensor:
+        """As SpeechBrain's, but an epoch's last, short group of batches makes an update too."""
+        first = (self.step - 1) // self.grad_accumulation_factor * self.grad_accumulation_factor
+        group = min(self.grad_accumulation_factor, self.batches_per_epoch - first)
         should_step = self.step == first + group
         if self.step == first + 1:
-            self._statistics = [(buffer, buffer.clone()) for buffer in self._running]
+            self._stats_before = [buffer.clone() for buffer in self._running_stats]
         self.on_fit_batch_start(batch, should_step)
         with self.no_sync(not should_step):
             with self.training_ctx:
@@ -66,51 +70,49 @@ class UpdatingBrain(sb.Brain):
 
     def optimizers_step(self) -> None:
         """Update, or undo what a non-finite batch did to batch norm's running statistics."""
-        self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.clip_grad_norm_(self._trained, self.settings.max_grad_norm)
+        optimizers = self._active_optimizers
+        bad_norm: Tensor | bool = False
+        for optimizer in optimizers:
+            self.scaler.unscale_(optimizer)
+            # SpeechBrain clips only the first group.
+            parameters = [p for group in optimizer.param_groups for p in group["params"]]
+            norm = nn.utils.clip_grad_norm_(parameters, self.max_grad_norm)
+            bad_norm = bad_norm | ~norm.isfinite()
         # The step's one wait for the device, and its one vote.
-        bad_loss, bad_norm, *self._agreed = vote(self._bad_loss, ~norm.isfinite(), *self._wishes())
-        if not (bad_loss or bad_norm):
-            self.optimizer.step()  # the scaler's own step would wait again
+        votes = vote(self._bad_loss, bad_norm, *self._save_and_stop_requests())
+        has_bad_loss, has_bad_norm, *self._agreed_requests = votes
+        if not (has_bad_loss or has_bad_norm):
+            for optimizer in optimizers:
+                optimizer.step()  # the scaler's own step would wait again
             self._has_updated = True
-        elif self.scaler.is_enabled() and not bad_loss:
+        elif self.scaler.is_enabled() and not has_bad_loss:
             self._overflowed += 1  # routine in fp16, where the scaler then lowers its scale
         else:
             self._skipped += 1
-            for buffer, before in self._statistics:
+            for buffer, before in zip(self._running_stats, self._stats_before, strict=False):
                 buffer.copy_(before)
         self.scaler.update()
-        self.optimizer.zero_grad()
-        self.rate, self._bad_loss = self.optimizer.param_groups[0]["lr"], False
+        self.zero_grad(set_to_none=True)
+        self._bad_loss = False
         self.optimizer_step += 1
-        if self._schedule:
-            self._schedule.step()
 
-    def _wishes(self) -> tuple[int, ...]:
-        """What else the ranks must agree on after an update. The outcome is left in `_agreed`."""
+    def _save_and_stop_requests(self) -> tuple[int, ...]:
+        """What else the ranks must agree on. The outcome is left in `_agreed_requests`."""
         return ()
 
-    def _start_schedule(self) -> None:
-        """Call once the checkpoint, if any, has been loaded."""
-        self._updates = math.ceil(self.batches_per_epoch / self.settings.grad_accumulation_factor)
-        self._schedule = make_schedule(
-            self.optimizer, self.settings, self._updates, self.optimizer_step
-        )
-        self.rate = self.optimizer.param_groups[0]["lr"]
-        self._trained = [p for p in self.learner.parameters() if p.requires_grad]
-        norms: Any = [m for m in self.learner.modules() if getattr(m, "track_running_stats", False)]
-        self._running = [buffer for m in norms for buffer in (m.running_mean, m.running_var)]
-
-    def _report_skipped(self, last_epoch: bool) -> None:
+    def _report_skipped(self, is_last_epoch: bool) -> None:
         skipped, overflowed = self._skipped, self._overflowed
         self._skipped = self._overflowed = 0
-        never = last_epoch and not (self._has_updated or self.optimizer.state)
-        if overflowed and (never or self.scaler.get_scale() < _LEAST_SCALE):
+        has_updated = self._has_updated or any(
+            optimizer.state for optimizer in self._active_optimizers
+        )
+        is_stuck = is_last_epoch and not has_updated
+        if overflowed and (is_stuck or self.scaler.get_scale() < _LEAST_SCALE):
             raise InputError(
                 f"The gradient overflowed fp16 in {overflowed} updates of this epoch, and scaling "
                 "the loss has not helped. Train again with --precision bf16 or fp32."
             )
-        if skipped > self.settings.nonfinite_patience or skipped >= self._updates:
+        if skipped > self.nonfinite_patience or skipped >= self.updates_per_epoch:
             raise InputError(
                 f"The loss or its gradient was not finite in {skipped} updates of this epoch. They "
                 "were skipped, so the checkpoints are sound. Lower lr, or use a wider precision."

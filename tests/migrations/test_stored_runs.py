@@ -13,7 +13,6 @@ import transformers
 from helpers import ROOT, read_csv, results, run_cli
 from stored import stored, write_run
 
-from speechbrain_protos.corpora.manifest import Clip, as_first_release
 from speechbrain_protos.files import write_csv
 
 # transformers 4 draws other weights for a random Whisper than the stored runs had.
@@ -59,7 +58,9 @@ def test_a_stored_run_resumes_under_the_same_command(encoder, manifest, tmp_path
     assert "Resuming after 2 epochs" in run_cli(*again).succeeds().err
     assert first == fixture["history"][0]
     for stage, figures in fixture["history"][1].items():
-        assert second[stage] == pytest.approx(figures, rel=TOLERANCES[encoder])
+        assert {name: second[stage][name] for name in figures} == pytest.approx(
+            figures, rel=TOLERANCES[encoder]
+        )
 
 
 def test_a_stored_run_goes_on_without_the_columns_that_it_never_read(manifest, tmp_path):
@@ -70,8 +71,6 @@ def test_a_stored_run_goes_on_without_the_columns_that_it_never_read(manifest, t
     assert "durations: 0.20 to 0.20 s" in run_cli("check", *reading).out
     run = run_cli("train", *reading, "--output_folder", tmp_path / "run", *fixture["arguments"])
     assert "Resuming after 1 epochs and 2 batches" in run.succeeds().err
-    clip = Clip(table, "yes", group="a", columns={"client_id": "A"})
-    assert as_first_release(clip).group is None
 
 
 @pytest.mark.parametrize("name", ["1", "2-default", "2-center", "2-joint", "3-default", "3-center"])

@@ -1,6 +1,6 @@
 # IEMOCAP with AST.
 # The paper did not run this pairing.
-# "open" marks a value that the paper does not give.
+# "open" marks a value that the paper does not give. Any key can be overridden as --name value.
 
 data_folder: !PLACEHOLDER
 output_folder: !PLACEHOLDER
@@ -12,32 +12,72 @@ corpus: !name:speechbrain_protos.corpora.read_iemocap
 test_fold: 1  # the session held out, 1 to 5
 valid_fraction: 0  # train on all four other sessions, and test the last epoch
 
-encoder: ast
+# The paper trains on each clip as it is. These are on by default for your own data.
+views: 0
+find_sound: False
+balance: False
+min_batches: 1
+
+# Another encoder may be one of ours, or one of SpeechBrain's with `compute_features`. A `classifier`
+# of your own replaces the linear one.
 encoder_source: MIT/ast-finetuned-audioset-10-10-0.4593
-encoder_options:
+embedding_model: !new:speechbrain_protos.encoders.ASTEncoder
+    source: !ref <encoder_source>
     frames: 1024  # open
-centre_crop: True
+    centre_crop: True
+    mask_before_norm: True
 classifier_norm: True
 
 objective: prototypes
 codebook: orthogonal
 scale: 1.0  # open; the paper read literally
 weight: null  # 1/k
+label_smoothing: 0
+prototypes: !new:speechbrain_protos.ClassPrototypes  # sized to the corpus and the embedding
+    codebook: !ref <codebook>
+    scale: !ref <scale>
+    seed: !ref <seed>
+compute_cost: !new:speechbrain_protos.PrototypeLoss
+    prototypes: !ref <prototypes>
+    weight: !ref <weight>
+    label_smoothing: !ref <label_smoothing>
 
-# Open; as on ESC-50.
+# Augmentation. Open; as on ESC-50.
+# Each takes one of ours, or SpeechBrain's Augmenter.
 frequency_mask: 24
 time_mask: 96
-mask_before_norm: True
+wav_augment: null
+fea_augment: !new:speechbrain_protos.SpecAugment
+    frequency_mask: !ref <frequency_mask>
+    time_mask: !ref <time_mask>
 
-# All open; as on ESC-50.
+# Optimisation. All open; as on ESC-50.
 number_of_epochs: 25
 batch_size: 6  # for each GPU
 grad_accumulation_factor: 4  # since the longest turns last half a minute
 lr: 0.00001
 betas: [0.95, 0.999]
 weight_decay: 0.0000005
-decoupled_decay: False
-schedule: step
+opt_class: !name:torch.optim.Adam
+    lr: !ref <lr>
+    betas: !ref <betas>
+    weight_decay: !ref <weight_decay>
+    fused: True
 lr_decay: 0.85
 lr_decay_from: 5
+warmup_steps: 0
+lr_annealing: !new:speechbrain_protos.StepSchedule  # or one of SpeechBrain's schedulers
+    factor: !ref <lr_decay>
+    first_epoch: !ref <lr_decay_from>
+    warmup_steps: !ref <warmup_steps>
+
+epoch_counter: !new:speechbrain.utils.epoch_loop.EpochCounter
+    limit: !ref <number_of_epochs>
+train_logger: !new:speechbrain.utils.train_logger.FileTrainLogger
+    save_file: !ref <output_folder>/train_log.txt
+    precision: 3
+checkpointer: !new:speechbrain.utils.checkpoints.Checkpointer
+    checkpoints_dir: !ref <output_folder>/save
+    recoverables:  # the run adds the model, the loss and the optimiser
+        counter: !ref <epoch_counter>
 keep_optimizer: False  # once the run is finished

@@ -16,7 +16,7 @@ emb_dim: 64
 number_of_epochs: 20
 batch_size: 32
 lr: 0.001
-weight: null  # of the pull: null is 1/k, and 0 leaves cross-entropy alone
+weight: null  # of the pull: null is the default rule, and 0 leaves cross-entropy alone
 
 dataloader_options:
     batch_size: !ref <batch_size>
@@ -38,7 +38,6 @@ classifier: !new:torch.nn.Linear [!ref <emb_dim>, !ref <n_classes>]
 prototypes: !new:speechbrain_protos.ClassPrototypes
     num_classes: !ref <n_classes>
     dim: !ref <emb_dim>
-    scale: !ref <emb_dim> ** 0.5
 
 compute_cost: !new:speechbrain_protos.PrototypeLoss
     prototypes: !ref <prototypes>

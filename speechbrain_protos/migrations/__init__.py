@@ -1,0 +1,1 @@
+"""Format numbers, and the steps that turn what an earlier release stored into today's form."""

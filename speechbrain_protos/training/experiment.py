@@ -1,0 +1,173 @@
+"""A run as a recipe sees it: the arguments of its Brain, its datasets, and its results."""
+
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from speechbrain_protos.data.batches import ClipDataset
+from speechbrain_protos.distributed import gather, on_main, own_share, world_size
+from speechbrain_protos.model.description import Prototypes
+from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.training.brain import PrototypeBrain
+from speechbrain_protos.training.brain_arguments import brain_hparams, run_options
+from speechbrain_protos.training.changed_files import without_lost_clips
+from speechbrain_protos.training.closed_form import as_glass_box, by_ridge
+from speechbrain_protos.training.output_folder import mark_unfinished
+from speechbrain_protos.training.progress import numbers
+from speechbrain_protos.training.publish import publish
+from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.sharing import KeptRecipe
+from speechbrain_protos.training.trained import Trained
+
+logger = logging.getLogger(__name__)
+
+
+class Experiment:
+    """What `open_experiment` gives a recipe.
+
+    Attributes
+    ----------
+    hparams : dict
+        The YAML file's keys, with `modules`, `opt_class`, `checkpointer` and the other objects.
+    run_opts : dict
+        For the Brain.
+    datasets : dict
+        "train", "valid" and "test". "valid" is None if the run holds out no clips.
+    labels : list of str
+        The classes, in the order of their numbers.
+    """
+
+    def __init__(self, run: Run, kept_recipe: KeptRecipe | None = None):
+        self._run, self._kept_recipe, settings = run, kept_recipe, run.settings
+        _log_start(run)
+        self._solved: Trained | None = None
+        self._has_checked_files = False
+        if run.plan.has_epochs:
+            if not settings.test_only:
+                on_main(lambda: mark_unfinished(settings))
+            self.learner, self.examples = run.initialised_learner()
+        else:
+            self._solve()
+
+        epochs = settings.epochs if run.plan.has_epochs else 0
+        self.hparams = brain_hparams(run.hparams, self.learner, epochs)
+        self.run_opts = run_options(settings, run.device, self.learner.network.encoder.skips_layers)
+        self.labels = run.data.names
+
+    @property
+    def datasets(self) -> dict[str, ClipDataset | None]:
+        parts = self._run.splits._asdict().items()
+        return {name: ClipDataset(self.examples, part) if part else None for name, part in parts}
+
+    def train(self) -> PrototypeBrain:
+        """What a recipe's `train.py` does, with the run's Brain class."""
+        hparams, datasets = self.hparams, self.datasets
+        brain = self._run.brain_class(
+            hparams["modules"],
+            hparams["opt_class"],
+            hparams,
+            self.run_opts,
+            hparams["checkpointer"],
+        )
+        brain.fit(hparams["epoch_counter"], datasets["train"], datasets["valid"])
+        # The run's scores don't come from the test stage. It is for a user's hooks or logger.
+        if type(brain) is not PrototypeBrain or self._run.settings.train_logger:
+            self._leave_out_lost_clips()
+            brain.evaluate(self.datasets["test"])
+        return brain
+
+    def publish(self, brain: PrototypeBrain, scores_only: bool = False) -> dict[str, Any]:
+        """Score the Brain's model, and write it with its report. Returns `results.json`."""
+        trained = self.trained(brain)
+        results = on_main(lambda: publish(self._run, trained, scores_only))
+        recipe = self._kept_recipe
+        if recipe is not None:
+            on_main(lambda: recipe.add_scores(results))
+        return results
+
+    def trained(self, brain: PrototypeBrain) -> Trained:
+        """The network at the epoch that is tested, calibrated, with its answers on each split."""
+        run, network = self._run, self.learner.network
+        if not run.plan.has_epochs:
+            return self._solved  # type: ignore[return-value]  # only the first rank has it
+        if brain.tested_epoch is None:
+            brain.on_evaluate_start()
+        self._leave_out_lost_clips()
+
+        sample, valid, test = run.data.sample(run.splits.train), run.splits.valid, run.splits.test
+        vectors: dict[int, Tensor] = {}  # of the training sample, which rejection needs too
+        with brain.evaluation_ctx:
+            train_embeddings = self._embed(sample, vectors)
+            valid_embeddings = self._embed(valid) if valid else None
+            test_embeddings = self._embed(test)
+        if valid_embeddings is not None:
+            network.head.calibrate(valid_embeddings, run.data.labels[valid])
+        elif network.head.has_prototypes:
+            logger.warning("With no validation split, probabilities are calibrated on training.")
+            network.head.calibrate(train_embeddings, run.data.labels[sample])
+
+        train = run.scored(sample, train_embeddings, network.head)
+        kind: Prototypes = "learnt" if network.head.has_prototypes else "means"
+        centres = self.learner.fixed_prototypes()
+        if centres is None:
+            centres = class_means(train.embeddings, train.labels, len(run.data.names))
+        else:
+            kind = "fixed"
+        network.prototypes.copy_(centres)
+        return Trained(
+            network,
+            self.examples,
+            kind,
+            train,
+            None if valid_embeddings is None else run.scored(valid, valid_embeddings, network.head),
+            run.scored(test, test_embeddings, network.head),
+            brain.progress.numeric_history(),
+            brain.tested_epoch or 0,
+            vectors=vectors,
+            test_stats=numbers(brain.stats.get("test", {})),
+        )
+
+    def _solve(self) -> None:
+        run = self._run
+        self.learner, self.examples = run.learner()
+        self._leave_out_lost_clips()
+        solve = by_ridge if run.plan.closed_form else as_glass_box
+
+        def solve_and_keep() -> None:
+            self._solved = solve(run, self.learner, self.examples)
+
+        on_main(solve_and_keep)
+
+    def _leave_out_lost_clips(self) -> None:
+        if not self._has_checked_files:
+            self._run.splits = without_lost_clips(self._run.data.clips, self._run.splits)
+        self._has_checked_files = True
+
+    @torch.no_grad()
+    def _embed(self, indices: list[int], vectors: dict[int, Tensor] | None = None) -> Tensor:
+        """The clips' embeddings, in order and on every rank. `vectors` gets the encoder's own."""
+        loader, network = self.examples.loader(indices[own_share()]), self.learner.network.eval()
+        order, embeddings = [], []
+        for part, batch in zip(loader.sampler, loader, strict=True):
+            output = network(batch.encoder_inputs)
+            order += part
+            embeddings.append(output.embeddings.float().cpu())
+            if vectors is not None:
+                vectors.update(zip(part, output.vectors.float().cpu(), strict=True))
+        shares = gather((order, embeddings))
+        row_of = {index: row for row, index in enumerate(i for part, _ in shares for i in part)}
+        rows = torch.cat([batch for _, batches in shares for batch in batches])
+        return rows[[row_of[index] for index in indices]]
+
+
+def _log_start(run: Run) -> None:
+    data, fold = run.data, run.data.test_fold(run.settings)
+    logger.info(
+        "%s: %d classes; %d training, %d validation and %d test clips%s. Running on %s in %s%s.",
+        *(data.corpus.name, len(data.names), *map(len, run.splits)),
+        "" if fold is None else f" (fold {fold})",
+        *(run.device, run.settings.precision),
+        f", {world_size()} processes" if world_size() > 1 else "",
+    )

@@ -1,0 +1,31 @@
+"""A lock that ends with its process, however that ends."""
+
+import logging
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+logger = logging.getLogger(__name__)
+
+
+class FolderLock:
+    """It never falls back on a marker file, which would outlive a killed job and block it."""
+
+    def __init__(self, path: Path):
+        self._folder, self._lock = path.parent, FileLock(path, fallback_to_soft=False)
+
+    def acquire(self) -> bool:
+        """False if another process holds it. A file system that has no locks never refuses."""
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        except (OSError, NotImplementedError):
+            logger.warning(
+                "%s is on a file system without locks. Don't start two runs in it at once.",
+                self._folder,
+            )
+        return True
+
+    def release(self) -> None:
+        self._lock.release()

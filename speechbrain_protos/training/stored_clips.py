@@ -1,0 +1,121 @@
+"""A run's table of clips and its splits, which no later change to a reader or a rule can touch."""
+
+import json
+import logging
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from speechbrain_protos.config.record import RunRecord
+from speechbrain_protos.config.settings import DataSettings
+from speechbrain_protos.corpora import Clip, Corpus
+from speechbrain_protos.corpora.splits import Splits, make_splits
+from speechbrain_protos.data.dataset import Data, read_corpus
+from speechbrain_protos.data.store import name_of
+from speechbrain_protos.distributed import on_main
+from speechbrain_protos.files import read_versioned, write_json, write_text
+from speechbrain_protos.migrations import runs
+from speechbrain_protos.own_code import package_digest
+
+logger = logging.getLogger(__name__)
+
+CLIPS, SPLITS = "clips.json", "splits.json"
+_FIELDS = ("label", "start", "end", "channel", "overshoot", "group", "fold", "split", "columns")
+
+
+def reader_digest() -> str:
+    return package_digest("corpora")[:12]
+
+
+def record_clips(folder: Path, data: Data, splits: Splits) -> None:
+    names = _names_of(data.clips)
+    parts = {split: [names[i] for i in part] for split, part in splits._asdict().items()}
+    write_json(folder / SPLITS, {"format": runs.SPLITS_FORMAT, **parts})
+    table = {
+        "format": runs.CLIPS_FORMAT,
+        "name": data.corpus.name,
+        "labels": data.names,
+        "data_folder": str(data.source),
+        "path": [str(clip.path) for clip in data.clips],
+        **{field: [getattr(clip, field) for clip in data.clips] for field in _FIELDS},
+    }
+    write_text(folder / CLIPS, json.dumps(table, default=dict))
+
+
+def data_for_run(
+    settings: DataSettings, folder: Path, record: RunRecord | None, progress: bool
+) -> Data:
+    """The data as it is read today, unless only our readers have changed since the run began.
+
+    The run refuses any other change, since that is the user's.
+    """
+    if record is None or record.reader == reader_digest():
+        return Data(settings, progress, is_resumed=record is not None)
+    if (folder / CLIPS).exists():
+        logger.info("Another version began this run. It goes on with the clips in its %s.", CLIPS)
+        stored = on_main(lambda: _stored_corpus(folder / CLIPS, settings.data_folder.absolute()))
+        return Data(settings, progress, stored, is_resumed=True)
+
+    corpus = on_main(lambda: read_corpus(settings))
+    data = Data(settings, progress, corpus, is_resumed=True)
+    if data.description != record.identity.get("data"):
+        for clips in runs.former_readings(corpus.clips):
+            if clips == corpus.clips:
+                continue
+            former = Data(settings, progress, replace(corpus, clips=clips), is_resumed=True)
+            if former.description == record.identity.get("data"):
+                return former
+    return data
+
+
+def splits_of_run(settings: DataSettings, folder: Path, data: Data) -> tuple[Splits, bool] | None:
+    """The splits that a run began with, and whether some of its test clips are gone or mended.
+
+    None if the data has changed in any other way.
+    """
+    if not (folder / SPLITS).exists():
+        fractions = settings.test_fraction, settings.valid_fraction
+        how = data.test_fold(settings), *fractions, settings.split_seed
+        return make_splits(data.clips, *how, **runs.split_options(folder)), False
+
+    stored: dict = read_versioned(folder / SPLITS, dict, runs.SPLITS_FORMAT, "Delete it.")
+    index_of = {name: index for index, name in enumerate(_names_of(data.clips))}
+    train, valid = ([index_of.pop(name, -1) for name in stored[s]] for s in ("train", "valid"))
+    if -1 in train + valid or train != sorted(train) or valid != sorted(valid):
+        return None
+    if not 0 < len(index_of) <= len(stored["test"]):
+        return None
+    lost = set(stored["test"]) - index_of.keys()
+    if lost:
+        logger.warning(
+            "Of the %d test clips that this run began with, %d are gone or have changed. It goes "
+            "on, and is tested on the %d that there are now.",
+            *(len(stored["test"]), len(lost), len(index_of)),
+        )
+    return Splits(train, valid, list(index_of.values())), bool(lost)
+
+
+def _stored_corpus(path: Path, source: Path) -> Corpus:
+    """The data may have moved, from the table's own `data_folder` to `source`."""
+    table: dict[str, Any] = read_versioned(path, dict, runs.CLIPS_FORMAT, "Delete it.")
+    old_root, new_root = Path(table["data_folder"]), source
+    if source.is_file():
+        old_root, new_root = old_root.parent, new_root.parent
+    clips = []
+    for name, *values in zip(table["path"], *(table[field] for field in _FIELDS), strict=True):
+        file = Path(name)
+        if file.is_relative_to(old_root):
+            file = new_root / file.relative_to(old_root)
+        clips.append(Clip(file, **dict(zip(_FIELDS, values, strict=True))))
+    return Corpus(table["name"], clips, table["labels"])
+
+
+def _names_of(clips: list[Clip]) -> list[str]:
+    """A name for each clip that does not depend on its path, or on the clips around it."""
+    copies, names = Counter[object](), []
+    for clip in clips:
+        key = clip.audio_id, clip.label, clip.split
+        copies[key] += 1
+        names.append(name_of((key, copies[key]))[:8].hex())
+    return names

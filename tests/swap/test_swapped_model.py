@@ -1,0 +1,58 @@
+"""The model folder that a swapped recipe leaves."""
+
+import numpy as np
+import pytest
+from helpers import ROOT, read_csv, run_cli
+from speechbrain.inference import EncoderClassifier
+from swapping import interpreter_state  # noqa: F401
+
+from speechbrain_protos import Classifier
+from speechbrain_protos.files import write_csv
+
+RECIPE = ROOT / "recipes/PlainSpeechBrain"
+
+
+def swapped(manifest, folder, *edits):
+    rows = [
+        row | {"ID": n, "wav": manifest.parent / row["path"]}
+        for n, row in enumerate(read_csv(manifest))
+    ]
+    for split, folds in {"train": "34", "valid": "2", "test": "1"}.items():
+        write_csv(folder / f"{split}.csv", (row for row in rows if row["fold"] in folds))
+    for name in ("train.py", "hparams/xvector.yaml"):
+        text = (RECIPE / name).read_text()
+        for old, new in edits:
+            text = text.replace(old, new)
+        (folder / name.rpartition("/")[2]).write_text(text)
+    sizes = (
+        "--n_classes",
+        3,
+        "--channels",
+        8,
+        "--number_of_epochs",
+        2,
+        "--batch_size",
+        8,
+        "--weight",
+        0,
+    )
+    places = ("--data_folder", folder, "--output_folder", folder / "run", "--noprogressbar")
+    return run_cli("swap", folder / "train.py", folder / "xvector.yaml", *places, *sizes).succeeds()
+
+
+@pytest.mark.parametrize("norm", ["sentence", "global"])
+def test_it_gives_the_recipes_answers_however_it_is_loaded(manifest, tmp_path, norm):
+    said = swapped(manifest, tmp_path, ("sentence", norm)).err
+    assert "It gives the recipe's answers on 12 test clips" in said
+    model, path = tmp_path / "run/protos/model", manifest.parent / "class0/s0_0.wav"
+    answer = Classifier(model).predict(path)
+    scores = EncoderClassifier.from_hparams(source=str(model)).classify_file(str(path))[0]
+    np.testing.assert_allclose(scores.exp()[0], list(answer.probabilities.values()), atol=1e-4)
+    run_cli("evaluate", model, tmp_path / "test.csv", "--output_folder", tmp_path / "e").succeeds()
+
+
+def test_a_recipe_that_does_more_gets_none_and_keeps_its_results(manifest, tmp_path):
+    said = swapped(manifest, tmp_path, ("(features, lengths)", "(-30 * features, lengths)")).err
+    assert "no model folder is written: it would answer otherwise than the recipe" in said
+    assert not (tmp_path / "run/protos/model").exists()
+    assert (tmp_path / "run/protos/results.json").exists()
