@@ -64,7 +64,7 @@ def differences(before: Mapping[str, object], now: Mapping[str, object]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def some(names: Iterable[object], most: int = 10) -> str:
@@ -74,7 +74,8 @@ def some(names: Iterable[object], most: int = 10) -> str:
     "'a', 'b' and 1 more"
     """
     quoted = [repr(str(name)) for name in names]
-    return ", ".join(quoted[:most]) + f" and {len(quoted) - most} more" * (len(quoted) > most)
+    listed = ", ".join(quoted[:most])
+    return f"{listed} and {len(quoted) - most} more" if len(quoted) > most else listed
 
 
 def first_line(error: BaseException) -> str:

@@ -23,7 +23,8 @@ def find_files(folder: Path) -> list[Path]:
     """Every file below `folder`, sorted, without hidden files and archive debris."""
     found, visited = [], set()
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:  # a link that leads back up
+        real = os.path.realpath(parent)
+        if real in visited:  # a link that leads back up
             folders.clear()
             continue
         visited.add(real)
@@ -39,7 +40,8 @@ def is_audio(path: Path) -> bool:
     >>> is_audio(Path("memo.M4A")), is_audio(Path("notes.txt"))
     (True, False)
     """
-    if (suffix := path.suffix.lower()) in _AUDIO or suffix in _OTHER:
+    suffix = path.suffix.lower()
+    if suffix in _AUDIO or suffix in _OTHER:
         return suffix in _AUDIO
     try:
         with Recording(path):

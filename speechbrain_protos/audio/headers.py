@@ -21,7 +21,8 @@ def promised_seconds(container: InputContainer, track: av.AudioStream) -> float 
         return None
     if name == "matroska" and len(container.streams) > 1:  # it states only the longest track's end
         return None
-    if track.duration and (tick := track.time_base):
+    tick = track.time_base
+    if track.duration and tick:
         return track.duration * tick.numerator / tick.denominator
     if container.duration and len(container.streams) == 1:
         return container.duration / av.time_base

@@ -101,12 +101,14 @@ class Recording:
             self._track.codec_context.options = {"err_detect": "crccheck+explode"}
 
         rest = self._decode()
-        if vorbis := (self._format, self._codec) == ("ogg", "vorbis"):
+        vorbis = (self._format, self._codec) == ("ogg", "vorbis")
+        if vorbis:
             # FFmpeg trims short files wrongly, so we drop the priming frame and the padding.
             self._track.codec_context.options = {"flags2": "+skip_manual"}
             next(rest, None)
         self._padded = vorbis or "mp4" in self._format  # only the header says where these end
-        if not (first := next(rest, None)):
+        first = next(rest, None)
+        if not first:
             raise AudioError(self.path, "the file is empty: it has no samples")
         self._lead = lead = timeline.lead(first[1], start)
         self._frames: Frames = chain(

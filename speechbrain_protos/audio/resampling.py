@@ -45,7 +45,8 @@ def resample_blocks(blocks: Iterable[np.ndarray], rate: int) -> Iterator[np.ndar
     held, done = np.empty(0, np.float32), 0  # `done` samples of `held` are there only as a margin
     for block in blocks:
         held = np.concatenate([held, block])
-        if (ready := len(held) // step * step - margin) > margin:
+        ready = len(held) // step * step - margin
+        if ready > margin:
             yield resample(held, rate)[int(done / ratio) : int(ready / ratio)]
             held, done = held[ready - margin :], margin
     if len(held):

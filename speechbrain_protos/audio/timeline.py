@@ -21,7 +21,8 @@ def lead(first: AudioFrame, start: float | None) -> int:
 
 
 def silence(samples: int, like: AudioFrame) -> Frames:
-    for first in range(0, samples, rate := like.sample_rate):
+    rate = like.sample_rate
+    for first in range(0, samples, rate):
         frame = AudioFrame("flt", like.layout, min(rate, samples - first))
         frame.planes[0].update(bytes(frame.planes[0].buffer_size))
         frame.sample_rate = rate
@@ -34,11 +35,13 @@ def without_gaps(frames: Frames) -> Frames:
     due = None  # the time at which the samples so far end
     for mark, frame in frames:
         ready, time = [(mark, frame)], frame.time
-        if due is not None and time is not None and abs(gap := time - due) > _JITTER:
+        gap = 0.0 if due is None or time is None else time - due
+        if time is not None and abs(gap) > _JITTER:
             # One timestamp may be wrong, so the next must bear it out.
             ready += filter(None, [next(frames, None)])
             if abs((ready[-1][1].time or 0) - _seconds(frame) - time) < _JITTER:
-                yield from silence(round(gap * frame.sample_rate) * (gap < _LONGEST_GAP), frame)
+                if gap < _LONGEST_GAP:
+                    yield from silence(round(gap * frame.sample_rate), frame)
                 due = time
         due = time if due is None else due
         for item in ready:

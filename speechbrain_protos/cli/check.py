@@ -28,7 +28,8 @@ def run(options: argparse.Namespace) -> None:
 
     for note in data.corpus.notes[:_NOTES_SHOWN]:
         print(note)
-    if seconds := [clip.seconds for clip in data.clips]:
+    seconds = [clip.seconds for clip in data.clips]
+    if seconds:
         rates = sorted(Counter(clip.sample_rate for clip in data.clips).items())
         print(
             f"{len(seconds)} usable clips in {len(data.names)} classes, {sum(seconds) / 60:.1f} min"

@@ -49,5 +49,6 @@ def _is_not_about_torchvision(record: logging.LogRecord) -> bool:
 
 
 def print_error(error: Exception) -> None:
-    where = f" on rank {rank}" if (rank := os.environ.get("RANK", "0")) != "0" else ""
+    rank = os.environ.get("RANK", "0")
+    where = "" if rank == "0" else f" on rank {rank}"
     print(f"error{where}: {error}", file=sys.stderr)

@@ -36,7 +36,8 @@ def run(options: argparse.Namespace) -> None:
         export_onnx(*load_model(options.model, options.trust), options.onnx)
         print(f"Wrote {options.onnx}: waveform [clips, samples] at 16 kHz -> probabilities.")
         return
-    _check_folder(folder := options.output_folder.resolve())
+    folder = options.output_folder.resolve()
+    _check_folder(folder)
     export_folder(*load_model(options.model, options.trust), folder, options.int8)
     size = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
     print(f"Wrote {options.output_folder} ({size:.0f} MB). Its README.md says how to run it.")

@@ -50,8 +50,11 @@ def run(options: argparse.Namespace) -> None:
         rate = USUAL_FALSE_REJECTION_RATE
     classifier = load_classifier(options, rate)
     timeline = options.timeline or options.window is not None
-    columns = ["label", "probability"] + ["start", "end"] * (timeline or options.span)
-    columns += ["distance", "rejected"] * (rate is not None)
+    columns = ["label", "probability"]
+    if timeline or options.span:
+        columns += ["start", "end"]
+    if rate is not None:
+        columns += ["distance", "rejected"]
     sys.stdout.write(csv_line(["path", *columns, *classifier.axes]))
 
     predictions = classifier.predict_files(files)

@@ -74,7 +74,8 @@ class _Folder:
         # The sub-folders that hold data, with whether any of it lies deeper still.
         self.nested: dict[str, bool] = defaultdict(bool)
         for file in self.recordings + [file for file in self.files if file.name == "wav.scp"]:
-            if len(parts := file.parts[self.depth :]) > 1:
+            parts = file.parts[self.depth :]
+            if len(parts) > 1:
                 self.nested[parts[0]] |= len(parts) > 2 or file.name == "wav.scp"
 
     def read(self) -> Corpus:
@@ -87,8 +88,7 @@ class _Folder:
         detected = list(filter(has_provenance, self.files))
         in_splits = all(self.path / file.parts[self.depth] in splits for file in detected)
         if not in_splits and 2 * len(detected) >= len(self.recordings):
-            pairs = pair_up(self.files, self.recordings)
-            pairs = {t: pairs[t] for t in pairs if holds_times(t) or not t.stat().st_size}
+            pairs = _timed(pair_up(self.files, self.recordings))
             return self._read_label_files({file: [] for file in detected} | pairs)
         tables = [f for f in self.files if f.suffix.lower() in _TABLES and self._is_on_top(f)]
         fewest = 1 if self.is_split or (self.one_class and not tables) else 2
@@ -103,7 +103,7 @@ class _Folder:
 
         pairs = pair_up(self.files, self.recordings)
         if has_classes:
-            pairs = {text: owners for text, owners in pairs.items() if holds_times(text)}
+            pairs = _timed(pairs)
         if pairs and (not has_classes or 2 * len(pairs) >= len(self.recordings)):
             corpus = self._read_label_files(pairs)
             if corpus.clips or not has_classes:
@@ -148,7 +148,8 @@ class _Folder:
     def _read_splits(self, splits: dict[Path, str]) -> Corpus:
         parts = {path: self._inside(path.name, is_split=True).read() for path in splits}
         corpus = _as_splits(self.path.name, parts, splits)
-        if strays := [name for name in self.nested if self.path / name not in splits]:
+        strays = [name for name in self.nested if self.path / name not in splits]
+        if strays:
             corpus.warnings.append(f"these folders are no splits, and are not used: {some(strays)}")
         loose = filter(self._is_on_top, self.recordings)
         corpus.bad_rows += [f"{path}: it has no class; move it into a sub-folder" for path in loose]
@@ -187,13 +188,22 @@ class _Folder:
                 "table as metadata.csv."
             )
         for name in self.nested:  # there is one at most
-            if (inner := self._inside(name, is_split=False))._split_folders():
+            inner = self._inside(name, is_split=False)
+            if inner._split_folders():
                 return inner.read()
         raise InputError(
             f"{self.path} needs a sub-folder of recordings for each of at least two classes, and "
             f"has {len(self.nested)}. For other layouts, give a CSV manifest."
             + "".join(f" {warning}." for warning in empty_folders(self.path, self.recordings))
         )
+
+
+def _timed(pairs: dict[Path, list[Path]]) -> dict[Path, list[Path]]:
+    """Without transcripts and notes. Among timed labels, an empty file marks no events."""
+    timed = set(filter(holds_times, pairs))
+    if not timed:
+        return {}
+    return {text: pairs[text] for text in pairs if text in timed or not text.stat().st_size}
 
 
 def read_class_folders(folder: Path, recordings: Sequence[Path]) -> Corpus:

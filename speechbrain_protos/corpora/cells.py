@@ -12,6 +12,7 @@ _WITH_THOUSANDS = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}([,\s'’]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}([.\s'’]\d{3})+(,\d*)?"),
 }
+_UNCLEAR = "?"  # as a decimal mark: even a point may be there for thousands
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
 
 
@@ -59,9 +60,12 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
     >>> decimal_mark(["1,200", "0,5"]), decimal_mark(["1,200", "0.5"]), decimal_mark(["1,200"])
     (',', '.', None)
     """
-    readings = map(_readings, set(texts))
-    marks = {next(iter(reading)) for reading in readings if len(reading) == 1}
-    return marks.pop() if len(marks) == 1 else None
+    texts = set(texts)
+    marks = {next(iter(reading)) for reading in map(_readings, texts) if len(reading) == 1}
+    if len(marks) == 1:
+        return marks.pop()
+    has_hundreds = any(len(text) == 3 and text.isdigit() for text in texts)  # 800, beside 1.200
+    return _UNCLEAR if has_hundreds and not marks else None
 
 
 def parse_number(text: str, mark: str | None = None) -> float:
@@ -75,9 +79,11 @@ def parse_number(text: str, mark: str | None = None) -> float:
         raise ValueError(f"{text!r} is not a number")
     if mark in readings:
         return readings[mark]
-    if "," in text and len(readings) > 1:
+    if len(set(readings.values())) > 1 and ("," in text or mark == _UNCLEAR):
+        values = sorted(readings.values(), key=abs, reverse=True)
         raise ValueError(
-            f"{text!r} could be {readings['.']:g} or {readings[',']:g}; write it without the comma"
+            f"{text!r} could be {values[0]:g} or {values[1]:g}; write the first with no "
+            "separator, or the second with four decimals"
         )
     return next(iter(readings.values()))
 
@@ -94,6 +100,8 @@ def parse_time(text: str, mark: str | None = None, per_second: float = 1) -> flo
     """
     clock = _CLOCK.fullmatch(text)
     if not clock:
+        if per_second > 1:  # milliseconds have thousands sooner than decimals
+            mark = mark or _UNCLEAR
         return parse_number(text, mark) / per_second
     hours, minutes, seconds = clock.groups("0")
     return 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))

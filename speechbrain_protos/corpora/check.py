@@ -81,7 +81,8 @@ def conflicting_labels(clips: Sequence[Clip]) -> Iterator[str]:
 def unusable_labels(clips: Sequence[Clip]) -> Iterator[str]:
     """Labels that are no classes at all."""
     examples, sizes = {c.label: c for c in reversed(clips)}, Counter(c.label for c in clips)
-    if lists := [label for label in sizes if re.search(r"\w\s*[;|]\s*\w", label)]:
+    lists = [label for label in sizes if re.search(r"\w\s*[;|]\s*\w", label)]
+    if lists:
         yield (
             f"{examples[lists[0]].where}: each clip takes one label, and these are several: "
             f"{some(lists, 5)}; keep one, or name the mixture as a class without ; or |"
@@ -132,13 +133,15 @@ def lookalike_labels(labels: Sequence[str]) -> Iterator[str]:
     seen: dict[str, str] = {}
     for label in labels:
         plain = column_name(label).rstrip("._")
-        if (other := seen.setdefault(plain, label)) != label:
+        other = seen.setdefault(plain, label)
+        if other != label:
             yield f"the classes {other!r} and {label!r} may be one; if so, spell them alike"
 
 
 def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[str]:
     sizes, high = Counter(c.label for c in clips), Counter(c.label for c in unheard)
-    if labels := sorted(label for label, count in high.items() if 2 * count >= sizes[label]):
+    labels = sorted(label for label, count in high.items() if 2 * count >= sizes[label])
+    if labels:
         yield (
             f"in {some(labels)}, most of the energy is above 8 kHz, any low rumble aside, and the "
             "model does not hear that; if the classes differ there, slow the recordings down"
@@ -153,8 +156,9 @@ def longest_trained(clips: Sequence[Clip]) -> float:
 
 def long_clips(clips: Sequence[Clip]) -> Iterator[str]:
     most = longest_trained(clips)
-    if long := sorted((c for c in clips if c.seconds > most), key=lambda clip: -clip.seconds):
-        others = f"; {len(long) - 1} more last over {most} s" * (len(long) > 1)
+    long = sorted((c for c in clips if c.seconds > most), key=lambda clip: -clip.seconds)
+    if long:
+        others = f"; {len(long) - 1} more last over {most} s" if len(long) > 1 else ""
         yield (
             f"{long[0].where}: it lasts {long[0].seconds:.0f} s, far longer than most clips{others}"
             f"; an encoder that is trained gets a random {most} s at a time, or --sentence_len"
@@ -176,18 +180,22 @@ def small_classes(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
             "probabilities will be overconfident"
         )
     if small:
-        skewed = largest not in small.values()
         listed = [f"{label!r} ({size})" for label, size in small.items()]
-        names = ", ".join(listed[:20]) + f" and {len(listed) - 20} more" * (len(listed) > 20)
+        names = ", ".join(listed[:20])
+        if len(listed) > 20:
+            names += f" and {len(listed) - 20} more"
+        if largest not in small.values():
+            names += f"; the largest has {largest}"
         yield (
-            f"these classes have very few clips: {names}{f'; the largest has {largest}' * skewed}; "
-            "accuracy hides how they fare, so read their recall"
+            f"these classes have very few clips: {names}; accuracy hides how they fare, so read "
+            "their recall"
         )
 
 
 def untested_classes(labels: Sequence[str], test: Sequence[Clip]) -> Iterator[str]:
     tested = {clip.label for clip in test}
-    if untested := [label for label in labels if label not in tested]:
+    untested = [label for label in labels if label not in tested]
+    if untested:
         yield (
             f"these classes have no test clip and stay untested, so the scores leave them out: "
             f"{some(untested, 20)}"
@@ -208,7 +216,8 @@ def leaks(train: Sequence[Clip], test: Sequence[Clip], made_here: bool) -> Itera
             "had to be split by time; test clips share their place and microphone with training "
             "clips, so expect a lower score on new recordings"
         )
-    if groups := sorted({c.group for c in train if c.group} & {c.group for c in test if c.group}):
+    groups = sorted({c.group for c in train if c.group} & {c.group for c in test if c.group})
+    if groups:
         yield f"{len(groups)} speakers or groups are in both training and test: {some(groups)}"
     for digest, clip in repeated.items():
         if digest not in by_time:

@@ -33,21 +33,22 @@ def read_hugging_face(
     folder: Path, tables: Sequence[Path], recordings: Sequence[Path], label_column: str
 ) -> Corpus:
     rows = {table: read_table(table, label_column) for table in tables}
-    rows = {table: own for table, own in rows.items() if own} or rows  # a split may be empty
+    rows = {table: found for table, found in rows.items() if found} or rows  # a split may be empty
     above = {table: PurePosixPath(table.parent.relative_to(folder).as_posix()) for table in rows}
     folders = {t: [_folders(cells, above[t], label_column) for _, cells in rows[t]] for t in rows}
     # Each file's outermost folder that may be a split.
-    tops = {next(filter(split_within, own), "") for part in folders.values() for own in part}
+    tops = {next(filter(split_within, path), "") for part in folders.values() for path in part}
     splits = splits_called(tops)
     parts = []
     for table in rows:
         _fill_in(rows[table], folders[table], splits, label_column)
-        own = [(str(above[table] / row), cells) for row, cells in rows[table]]
-        parts.append(manifest_corpus(table, own, label_column, None))
+        placed = [(str(above[table] / row), cells) for row, cells in rows[table]]
+        parts.append(manifest_corpus(table, placed, label_column, None))
     corpus = join(folder.name, parts)
     corpus.clips.sort(key=lambda clip: clip.path)  # the order of plain class folders
     listed = {clip.path for clip in corpus.clips}
-    if idle := [path.relative_to(folder) for path in recordings if path not in listed]:
+    idle = [path.relative_to(folder) for path in recordings if path not in listed]
+    if idle:
         corpus.warnings.append(f"no usable row lists these, so they are not used: {some(idle)}")
     return corpus
 
@@ -65,10 +66,10 @@ def _fill_in(
     """Where the table has no splits or no labels, the folders on a file's path may give them."""
     names = names_in(rows)
     needs_label = label_column == "label" and not find_label(names, label_column)
-    for (_, cells), own in zip(rows, folders, strict=True):
-        found = {part: split for part in own if (split := splits.get(part) or split_called(part))}
+    for (_, cells), parts in zip(rows, folders, strict=True):
+        found = {part: split for part in parts if (split := splits.get(part) or split_called(part))}
         if found and "split" not in names:
             cells["split"] = next(iter(found.values()))
-        classes = [p for p in own if p not in found and p.lower() not in _PLAIN_FOLDERS]
+        classes = [p for p in parts if p not in found and p.lower() not in _PLAIN_FOLDERS]
         if classes and needs_label:
             cells["label"] = classes[0]

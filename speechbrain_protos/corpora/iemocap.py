@@ -50,9 +50,11 @@ def parse_labels(text: str, file_name: str, folder: Path) -> list[Clip]:
         if not line.startswith("["):
             continue
         row = f"{file_name}, line {number}"
-        if not (turn := _TURN.match(line)):
+        turn = _TURN.match(line)
+        if not turn:
             raise InputError(f"{row} is not '[start - end] turn emotion ...': {line[:80]!r}.")
-        if label := EMOTIONS.get(turn["code"]):
+        label = EMOTIONS.get(turn["code"])
+        if label:
             session, sex = turn["session"], turn["sex"]
             path = folder / f"Session{session}/sentences/wav/{turn['dialog']}/{turn['turn']}.wav"
             speaker, fold = f"Ses0{session}{sex}", int(session)

@@ -56,7 +56,9 @@ def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpu
 
     if label_column == "label":
         label_column = next((name for name in _LABELS if f"utt2{name}" in tables), "label")
-    label_column = {"spk": "speaker"}.get(name := label_column.removeprefix("utt2"), name)
+    label_column = label_column.removeprefix("utt2")
+    if label_column == "spk":
+        label_column = "speaker"
     corpus = manifest_corpus(folder / "wav.scp", rows, label_column, data_root)
     corpus.name, corpus.bad_rows = folder.name, bad_rows + corpus.bad_rows
     if has_segments:
@@ -70,7 +72,8 @@ def _segment(
     value: str, recordings: dict[str, tuple[str, str]]
 ) -> tuple[dict[str, str], int | None]:
     """The cells, and the channel. Kaldi counts channels from 0, and we from 1."""
-    if not (fields := _TIMES.fullmatch(value)):
+    fields = _TIMES.fullmatch(value)
+    if not fields:
         raise ValueError("it must read 'utterance recording start end', and perhaps a channel")
     recording, start, end, channel = fields.groups()
     if recording not in recordings:

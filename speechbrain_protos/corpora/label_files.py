@@ -40,7 +40,7 @@ def read_file(
         try:
             return Corpus(path.stem, [], reviewed=[recording()])  # it has no events
         except InputError as error:
-            raise NoRows(f"{path} lists no clips. {error}") from None
+            raise NoRows(f"{path} lists no clips. If it is a label file: {error}") from None
 
     names = set(names_in(rows or []))
     path_columns = names & {*PATHS, *OTHER_PATHS}

@@ -123,6 +123,8 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
         names += [name, name.rpartition("/")[2]]
 
     start, end, seconds = columns.times.read(cells)
+    if columns.label == UNLABELLED and start and end is None and not columns.times.in_samples:
+        raise ValueError("it has a start, so it needs an end")
     return Clip(
         path=locate(names, folders),
         label=label,
@@ -153,7 +155,8 @@ def locate(names: Sequence[str], folders: Sequence[Path]) -> Path:
         spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
         for folder in folders:
             for spelling in spellings:
-                if os.path.exists(path := os.path.join(folder, spelling)):
+                path = os.path.join(folder, spelling)
+                if os.path.exists(path):
                     return Path(os.path.abspath(path))
     return Path(os.path.abspath(os.path.join(folders[0], names[0])))
 

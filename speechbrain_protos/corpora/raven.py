@@ -27,7 +27,7 @@ def read_raven(
     header = rows[0][1]
     if _END not in header:
         raise InputError(f"{table} has no column 'End Time (s)'.")
-    files = {name: None for _, cells in rows if (name := _file_of(cells))}
+    files = dict.fromkeys(filter(None, (_file_of(cells) for _, cells in rows)))
     if len(files) > 1 and _OFFSET not in header:
         raise InputError(
             f"{table} spans several files, so its times run on from one to the next. In Raven, "

@@ -73,7 +73,8 @@ class Clip:
 
     def load(self) -> np.ndarray:
         """The samples at 16 kHz. For a clip that has been checked, never any others than then."""
-        if self.kept and (wav := self.kept(self.audio_id)) is not None:
+        wav = self.kept(self.audio_id) if self.kept else None
+        if wav is not None:
             return wav * np.float32(2**-15) if wav.dtype == np.int16 else wav
         try:
             wav = load_audio(self.path, self.start, self.end, self.channel)
@@ -150,7 +151,8 @@ def join(name: str, parts: Sequence[Corpus]) -> Corpus:
 
 def require(folder: Path, parts: list[str], corpus: str, advice: str) -> None:
     """Name what is missing from a folder that should be a corpus's release."""
-    if missing := [part for part in parts if not (folder / part).exists()]:
+    missing = [part for part in parts if not (folder / part).exists()]
+    if missing:
         raise InputError(f"{folder} is not {corpus}: it lacks {', '.join(missing)}. {advice}")
 
 

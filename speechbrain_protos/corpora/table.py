@@ -158,7 +158,8 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
     for place, entry in _json_entries(text):
         if not isinstance(entry, dict):
             raise InputError(f'{path}, {place} must look like {{"path": ..., "label": ...}}.')
-        if isinstance(segment := entry.get("wav"), dict):
+        segment = entry.get("wav")
+        if isinstance(segment, dict):
             entry = {**entry, **segment, "wav": segment.get("file")}
         yield f"{path.name}, {place}", {column_name(k): _cell(v) for k, v in entry.items()}
 

@@ -58,7 +58,8 @@ def clips_named(names: Collection[str], root: Path) -> list[Clip]:
         beside = {file.stem: file for file in folder.glob("*.*") if is_audio(file)}
         inside = (n for n, p in paths.items() if p.parent == folder and p.name in beside)
         found = {name: Clip(beside[paths[name].name], name) for name in inside} | found
-    if missing := [name for name in names if name not in found]:
+    missing = [name for name in names if name not in found]
+    if missing:
         raise InputError(
             f"{len(missing)} files of the trials are missing, such as {paths[missing[0]]}. Paths "
             "start at the list's folder, or at --data_root, where a wav.scp may name them too."

@@ -28,7 +28,8 @@ from speechbrain_protos.runtime.factors import RESERVED, Factor, Value, encode, 
 
 logger = logging.getLogger(__name__)
 
-_WITH_UNIT = re.compile(r"[$€£~<>]\s*[-−–+]?\d.*|[-−–+]?[\d.,]*\d\s*(%|°?[^\W\d]{0,4}|[$€£])")
+# Such as $5, (0.6) or 100 Hz.
+_LIKE_A_QUANTITY = re.compile(r"\W*\d[\W\d]*[^\W\d]{0,4}")
 
 Ratings = Callable[[str], list[Value]]
 """From an axis's name to the training clips' own ratings on it."""
@@ -115,7 +116,8 @@ class Layout:
             raise InputError(f"{self.name} needs a row for each class, and a column beside label.")
         self.cells = {name: [cells.get(name) for _, cells in rows] for name in names}
         self.columns = {name: self._column(name) for name in names}
-        if taken := [name for name in names if self._is_axis(name) and name in RESERVED]:
+        taken = [name for name in names if self._is_axis(name) and name in RESERVED]
+        if taken:
             raise InputError(
                 f"{self.name}: rename the axis {taken[0]!r}. Each axis becomes a column of the "
                 "predictions, which already have one of that name."
@@ -147,7 +149,8 @@ class Layout:
     def added_to(self, factors: Sequence[Factor], old: Sequence[str], new: Sequence[str]) -> None:
         """Give a trained model's layout the rows of its new classes."""
         known = {factor.name: factor for factor in factors}
-        if others := [name for name in self.columns if name not in known]:
+        others = [name for name in self.columns if name not in known]
+        if others:
             has = f"only {some(known)}" if known else "no layout"
             raise InputError(f"{self.name} has the column {others[0]!r}, and the model has {has}.")
         rows = self._rows_of([*old, *new], needed=new)
@@ -176,10 +179,11 @@ class Layout:
         """Refuse a column of text that is more likely quantities or notes than groups."""
         cells = {self.places[c]: str(v) for c, v in self.columns[name].items() if v is not None}
         place, example = next(iter(cells.items()))
-        if all(map(_WITH_UNIT.fullmatch, cells.values())):
+        if all(map(_LIKE_A_QUANTITY.fullmatch, cells.values())):
             raise InputError(
                 f"{place}: {example!r} is not a number. For an axis, leave the unit out of the "
-                f"column {name}. For groups, start their names with a letter."
+                f"column {name}, and put any minus sign first. For groups, start their names with "
+                "a letter."
             )
         if len(cells) == 1:
             raise InputError(
@@ -197,7 +201,8 @@ class Layout:
         spelt = speller(self.places)
         rows = {name: spelt(name) for name in names if spelt(name) in self.places}
         lacking = [name for name in needed if name not in rows]
-        if spare := [label for label in self.places if label not in rows.values()]:
+        spare = [label for label in self.places if label not in rows.values()]
+        if spare:
             advice = f"These have no row: {some(lacking)}." if lacking else "Remove the row."
             raise InputError(
                 f"{self.places[spare[0]]}: the data has no class {spare[0]!r}. {advice}"
@@ -267,7 +272,8 @@ def _rows(source: Any) -> list[Row]:
         ]
     if not isinstance(source, str | PathLike):
         raise InputError("A layout is a file, or a mapping such as {sad: {arousal: 1}, ...}.")
-    if not (path := Path(source).expanduser()).is_file():
+    path = Path(source).expanduser()
+    if not path.is_file():
         raise InputError(f"The layout {path} does not exist.")
     try:
         rows = read_rows(path, ["label"])

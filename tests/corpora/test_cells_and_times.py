@@ -58,6 +58,7 @@ def test_times_are_read(table, reader, header, row):
         ("start;stop", "7;8", "'stop' looks like a time"),
         ("time", "7.1", "'time' looks like a time"),
         ("start;end", ";7.9", "row 2: its start is empty"),
+        ("start_ms;end_ms", "7.100;7.900", "'7.100' could be 7100 or 7.1"),
         ("start;end", "NA;7.9", "row 2: its start is empty"),
         ("start;end", "7,100;7,900", "row 2: in the column start, '7,100' could be 7100 or 7.1"),
     ],
@@ -74,6 +75,7 @@ def test_unclear_times_stop_every_reader(table, reader, header, row, cause):
         ("von;bis", "7.1;7.9", "needs its times|'von' and 'bis' look like times"),
         ("start;end", "1.1;1900", "row 2.* lasts 10 s, so it has no span from 1.1 to 1900 s"),
         ("start;end", "20;21", "row 2.* no span from 20 to 21 s"),
+        ("start;end", "3;", "row 2.*(needs its times|needs an end)"),
         ("start;end", "3;2", "row 2.* no span from 3 to 2 s"),
     ],
 )
@@ -135,6 +137,8 @@ def test_a_layouts_cells(tmp_path, cells, expected):
     ("cells", "cause"),
     [
         (["800", "1,200", "2,500", "950"], "row 3: in the column x, '1,200' could be 1200 or 1.2"),
+        (["800", "1.200", "2.500", "950"], "'1.200' could be 1200 or 1.2"),
+        (["0.8", "(0.6)", "0.2-", ""], "put any minus sign first"),
         (["80%", "20 %", "5%", "1%"], "leave the unit out"),
         (["100 Hz", "1.2 kHz", "", "9Hz"], "leave the unit out"),
         (["1", "#N/A", "#N/A", "#N/A"], "has only one value"),
@@ -144,6 +148,16 @@ def test_a_layouts_cells(tmp_path, cells, expected):
 def test_a_layouts_unclear_cells(tmp_path, cells, cause):
     with pytest.raises(InputError, match=cause):
         column(tmp_path, *cells)
+
+
+def test_an_empty_label_file_counts_in_a_tree_of_recordings(tmp_path):
+    for site, labels in {"north": "1\t2\tyes\n", "south": ""}.items():
+        write_audio(tmp_path / site / "a.wav", room(3))
+        (tmp_path / site / "a.txt").write_text(labels)
+    assert {p.parent.name: len(e) for p, e in read_events(tmp_path).items()} == {
+        "north": 1,
+        "south": 0,
+    }
 
 
 def test_cells_under_an_empty_header_are_named_unless_they_are_an_index(tmp_path):
