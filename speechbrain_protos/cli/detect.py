@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from speechbrain_protos.cli.models import Batch, add_model_arguments, audio_files, load_classifier
 from speechbrain_protos.errors import InputError, counted
@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
     if folder:
         check_writable(folder, "output_folder")
     classifier = load_classifier(options, options.false_rejection_rate)
-    how = {
+    how: dict[str, Any] = {
         "threshold": _thresholds(options.threshold, classifier.labels),
         "ignore": sorted(set(options.ignore)),
     }

@@ -127,7 +127,8 @@ def _check_front_end(source: str) -> None:
     if not path.is_file():
         return
     # Only its nodes are read, since loading it would run code.
-    hparams = {key.value: node for key, node in yaml.compose(path.read_text("utf-8")).value}
+    document = yaml.compose(path.read_text("utf-8"))
+    hparams = {key.value: node for key, node in document.value} if document else {}
     front_end = hparams.get("compute_features")
     if front_end is None or not front_end.tag.endswith("speechbrain.lobes.features.Fbank"):
         raise ValueError(f"its {_HPARAMS} has another front end than SpeechBrain's Fbank")
