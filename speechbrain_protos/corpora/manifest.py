@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from speechbrain_protos.audio import AudioError, Recording, duration, is_longer_than
-from speechbrain_protos.corpora.cells import folded, is_blank, is_number, parse_number
+from speechbrain_protos.corpora.cells import column_name, is_blank, is_number, parse_number
 from speechbrain_protos.corpora.columns import (
     OTHER_LABELS,
     OTHER_PATHS,
@@ -54,6 +54,7 @@ def manifest_corpus(
             clips.append(_clip(row, cells, columns, folders))
         except ValueError as error:
             bad_rows.append(f"{row}: {error}")
+    clips = _with_groups_spelt_alike(clips)
     warnings = [f"{table.name}: {caution}" for caution in columns.cautions()]
     blank = len(rows) - len(given)
     if blank:
@@ -130,7 +131,7 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
         label=label,
         start=start,
         end=end,
-        group=group and folded(group),
+        group=group and group.casefold(),
         fold=fold,
         split=split_within(split) if split else None,
         columns=cells,
@@ -138,6 +139,15 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
         in_samples=columns.times.in_samples and "stop" in cells,
         stated_seconds=seconds,
     )
+
+
+def _with_groups_spelt_alike(clips: list[Clip]) -> list[Clip]:
+    """A speaker who was typed in two ways must not end up on both sides of a split."""
+    first: dict[str, str] = {}
+    spelt: dict[str | None, str | None] = {None: None}
+    for group in dict.fromkeys(clip.group for clip in clips if clip.group):
+        spelt[group] = first.setdefault(column_name(group).rstrip("."), group)
+    return [c if spelt[c.group] == c.group else replace(c, group=spelt[c.group]) for c in clips]
 
 
 def _fold(cell: str) -> int | None:

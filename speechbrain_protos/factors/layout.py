@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 # Such as $5, (0.6) or 100 Hz.
 _LIKE_A_QUANTITY = re.compile(r"\W*\d[\W\d]*[^\W\d]{0,4}")
+_NOTES = re.compile(r"(note|remark|comment|description)s?")
 
 Ratings = Callable[[str], list[Value]]
 """From an axis's name to the training clips' own ratings on it."""
@@ -184,6 +185,11 @@ class Layout:
                 f"{place}: {example!r} is not a number. For an axis, leave the unit out of the "
                 f"column {name}, and put any minus sign first. For groups, start their names with "
                 "a letter."
+            )
+        if _NOTES.fullmatch(name):
+            raise InputError(
+                f"{place}: the column {name} would make {example!r} a group. Remove the column, or "
+                "rename it if it does hold groups."
             )
         if len(cells) == 1:
             raise InputError(

@@ -160,6 +160,17 @@ def test_an_empty_label_file_counts_in_a_tree_of_recordings(tmp_path):
     }
 
 
+def test_a_layouts_notes_are_no_groups(tmp_path):
+    (tmp_path / "layout.csv").write_text("label,x,Remarks\na,0,checked\nb,1,checked\n")
+    with pytest.raises(InputError, match="would make 'checked' a group"):
+        Layout(tmp_path / "layout.csv").factors(["a", "b"])
+
+
+def test_a_speaker_who_is_typed_in_several_ways_is_one(table):
+    path = table("speaker", "Zoé", "zoe\u0301", "ZOÉ.", "ｚｏé", "Zoe")
+    assert [clip.group for clip in READERS["manifest"](path)] == ["zoé"] * 4 + ["zoe"]
+
+
 def test_cells_under_an_empty_header_are_named_unless_they_are_an_index(tmp_path):
     (tmp_path / "layout.csv").write_text(",label,x,\n0,a,0,\n1,b,1,\n")
     assert Layout(tmp_path / "layout.csv").columns == {"x": {"a": 0, "b": 1}}
