@@ -28,6 +28,7 @@ from speechbrain_protos.runtime.exported import OnnxBackend
 from speechbrain_protos.scoring.events import matched
 
 FOLDS = [int(fold) for fold in os.environ.get("PROTOS_FOLDS", "1,2,3,4,5").split(",")]
+PAIRS = "overlapping pairs"
 KEPT = Path(os.environ.get("PROTOS_RUNS", SCRATCH.name))
 
 
@@ -101,14 +102,34 @@ def scenes(fold: int) -> dict[str, tuple[np.ndarray, list[Event]]]:
     quiet = [(np.zeros(draw.integers(8 * SAMPLE_RATE, 10 * SAMPLE_RATE)), "") for _ in range(30)]
     chosen = [words[index] for index in draw.choice(len(words), 30, replace=False)]
     wav, truth = joined([part for pair in zip(quiet, chosen, strict=True) for part in pair])
+    made[PAIRS] = overlapping_pairs(fold)
     return made | {"a quiet room": (in_room(wav, -50), truth)}
+
+
+def overlapping_pairs(fold: int, count: int = 80) -> tuple[np.ndarray, list[Event]]:
+    """Two different words, equally loud. The second starts 30 to 70% of the way into the first."""
+    draw, words = np.random.default_rng(fold), clips("commands10", fold)
+    wav, truth = np.zeros(round((count + 0.5) * 2.1 * SAMPLE_RATE)), []
+    for number in range(count):
+        first = words[draw.integers(len(words))]
+        rest = [word for word in words if word[1] != first[1]]
+        start = round((2.1 * number + draw.uniform(0.5, 0.7)) * SAMPLE_RATE)
+        for clip, label in (first, rest[draw.integers(len(rest))]):
+            word = trimmed(clip)
+            wav[start : start + len(word)] += 0.05 * word / word.std()
+            truth.append(Event(start / SAMPLE_RATE, (start + len(word)) / SAMPLE_RATE, label, 1))
+            start += round(draw.uniform(0.3, 0.7) * len(word))
+    return in_room(wav), truth
 
 
 def tally(classifier: Classifier, made: dict, **how: object) -> Counter:
     counts = Counter()
     for name, (wav, truth) in made.items():
         events = list(classifier.detect(wav.clip(-1, 1), **how))
-        counts[name, "true"], counts[name, "found"] = len(truth), sum(matched(truth, events))
+        found = np.array(matched(truth, events))
+        if name == PAIRS:  # a pair counts if both of its words are found
+            found = found.reshape(-1, 2).all(axis=1)
+        counts[name, "true"], counts[name, "found"] = len(found), int(found.sum())
         counts[name, "false"] = len(events) - sum(matched(events, truth))
         counts[name, "hours"] = len(wav) / SAMPLE_RATE / 3_600
     return counts

@@ -78,7 +78,8 @@ def test_the_python_class(model, tmp_path):
     nearest = np.linalg.norm(
         weights(model.parent)["prototypes"].numpy() - from_file.embedding, axis=1
     )
-    assert from_file.distance == pytest.approx(nearest.min(), rel=1e-5)
+    floor = weights(model.parent)["novelty.floors"][1].item()
+    assert from_file.distance == pytest.approx(max(nearest.min(), floor), rel=1e-5)
     with pytest.raises(InputError, match="mono"):
         classifier.predict(np.zeros((2, 8_000)))
 

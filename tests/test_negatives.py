@@ -13,8 +13,8 @@ from speechbrain_protos.config.hparams import bundled_hparams, load_hparams
 from speechbrain_protos.corpora.splits import sample_by_class
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.negatives import load_pieces, negatives_for
-from speechbrain_protos.data.windows import CLIP, Audio, Stage
-from speechbrain_protos.model.detector import Equations
+from speechbrain_protos.data.windows import CLIP, PLACED, Audio, WindowSynthesiser
+from speechbrain_protos.model.ridge import Ridge, Sums
 from speechbrain_protos.training import detector
 
 VIEWS = ("--views", 3)
@@ -132,33 +132,18 @@ def test_reversed_noise_is_no_negative_but_a_reversed_glide_is():
     ]
     wavs = [*glides, *(room(0.5, 0.05, seed) for seed in range(16))]
     clips = [Audio(wav, group=n, label=n // 16) for n, wav in enumerate(wavs)]
-    heard = [*clips, *Stage(clips, [], 0.5, views=False).of_classes(150)]
+    synthesiser = WindowSynthesiser(clips, [], 0.5, views=False)
+    heard = [*clips, *synthesiser.single_sounds(150), *synthesiser.synthetic_negatives(150)]
     spectra = np.abs(np.fft.rfft(np.array([w.wav for w in heard]).reshape(-1, 2, 4_000)))[..., 1:]
     bands = np.log(spectra.reshape(len(heard), 2, 16, -1).mean(axis=3) + 1e-4).reshape(-1, 32)
-    columns = (torch.tensor([getattr(w, name) for w in heard]) for name in ("group", "label"))
-    vectors = torch.tensor(bands - bands.mean(axis=1, keepdims=True)).float()
-    rows = detector.Rows(vectors, *columns, np.array([w.kind for w in heard]))
-    fitted = detector.new_detector(rows, 2)
-    own = detector.Equations(
-        fitted.rows(vectors), torch.eye(2)[rows.labels] * rows.are(CLIP, "staged")[:, None]
-    )
-    dropped = detector._like_their_class(rows, own.rows @ own.solve(32.0), "ab")
+    vectors = np.float32(bands - bands.mean(axis=1, keepdims=True))
+    rows = detector.Rows.of(w._replace(wav=v) for w, v in zip(heard, vectors, strict=True))
+    inputs = detector.new_detector(rows, 2).rows(rows.vectors)
+    targets = torch.eye(2)[rows.labels] * rows.are(CLIP, PLACED)[:, None]
+    ridge = Ridge(Sums.empty(32).with_rows(inputs, targets), torch.eye(2), balance=False)
+    dropped = detector._like_their_class(rows, inputs @ ridge.weights(32.0), "ab")
     assert dropped[rows.are("reversed") & (rows.labels == 1)].all()
     assert dropped[rows.are("reversed") & (rows.labels == 0)].float().mean() < 0.2
-
-
-@pytest.mark.parametrize("count", [5, 40])
-def test_equations_give_numpys_ridge_solution_compact_or_not(count):
-    draw = np.random.default_rng(count)
-    rows, targets, weights = (
-        draw.normal(size=(count, 9)),
-        draw.random((count, 2)),
-        draw.random(count),
-    )
-    expected = np.linalg.solve(rows.T * weights @ rows + 3 * np.eye(9), rows.T * weights @ targets)
-    equations = Equations(torch.tensor(rows), torch.tensor(targets)).weighted(torch.tensor(weights))
-    for form in (equations, equations.compact()):
-        np.testing.assert_allclose(form.solve(3.0), expected, atol=1e-9)
 
 
 def test_rejection_is_calibrated_on_every_class():

@@ -189,17 +189,15 @@ def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):
     assert not any(examples.views.values())
 
 
-def test_views_are_dropped_when_the_classes_differ_in_level(tmp_path):
+@pytest.mark.parametrize("encoder", ["whisper", "ecapa"])
+def test_views_are_dropped_when_the_classes_differ_in_level(tmp_path, encoder):
     for number in range(80):
         level = 0.1 if number % 2 else 0.04
         write_audio(
             tmp_path / f"data/{level}/{number}.wav", buzz(150 + number, level=level, seed=number)
         )
-    err = (
-        run_cli("train", tmp_path / "data", "--output_folder", tmp_path / "run", *TINY, *VIEWS)
-        .succeeds()
-        .err
-    )
+    options = ("--output_folder", tmp_path / "run", *TINY, *VIEWS, "--encoder", encoder)
+    err = run_cli("train", tmp_path / "data", *options).succeeds().err
     assert "Using no views" in err
     assert results(tmp_path / "run")["test"]["accuracy"] > 0.9
 

@@ -92,7 +92,7 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
         "shrill: new, from 3 clips" in out
         and f"It most resembles {Classifier(solved / 'model').predict(buzz(700)).label}" in out
     )
-    lessons = teach(tmp_path / "one", second, tmp_path / "two")
+    lessons = teach(tmp_path / "one", second, tmp_path / "two", keep_sums=True)
     assert [(each.label, each.is_new, each.recall) for each in lessons] == [
         ("low", False, 1),
         ("shrill", False, 1),
@@ -121,7 +121,7 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
         assert taught.predict(buzz(pitch)).likeliest == label
     untaught = Classifier(solved / "model", false_rejection_rate=0.1)
     assert untaught.predict(buzz(712)).rejected and not taught.predict(buzz(712)).rejected
-    assert "What the stored sums reveal" in (tmp_path / "two/README.md").read_text()
+    assert "sums.ckpt" in (tmp_path / "two/README.md").read_text()
 
 
 def test_a_model_too_small_to_reject_can_be_taught(tmp_path):
@@ -140,11 +140,10 @@ def test_what_cannot_be_taught_says_why(solved, trained, tmp_path):
     run_cli("teach", solved / "model", lesson(tmp_path / "case", {"Low": 99}), *new).fails(
         "letter case"
     )
-    run_cli("teach", solved / "model", data, *new, "--keep_sums", "False").succeeds()
+    run_cli("teach", solved / "model", data, *new).succeeds()
+    shutil.rmtree(tmp_path / "new.sums")
     assert "sums" not in (tmp_path / "new/README.md").read_text()
-    bare = shutil.copytree(
-        solved / "model", tmp_path / "bare", ignore=shutil.ignore_patterns("sums*")
-    )
+    bare = shutil.copytree(solved / "model", tmp_path / "bare")
     for model in (tmp_path / "new", bare):
         assert Classifier(model).predict(buzz(110)).label == "low"
         run_cli("teach", model, data, "--output_folder", tmp_path / "again").fails(
@@ -156,7 +155,7 @@ def test_ridge_gives_up_no_clips_and_needs_a_frozen_encoder(solved, manifest, tm
     scores = results(solved)
     assert (scores["data"]["train"], scores["valid"]["count"], scores["history"]) == (36, 36, [])
     assert scores["test"]["accuracy"] == 1
-    assert json.loads((solved / "model/model.json").read_text())["format"] == 3
+    assert json.loads((solved / "model/model.json").read_text())["format"] == 4
     unfrozen = ("--output_folder", tmp_path, *RIDGE, "--freeze", "False")
     run_cli("train", manifest, *unfrozen).fails("ridge", "--freeze True")
 

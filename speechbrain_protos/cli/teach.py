@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep_sums",
         choices=["True", "False"],
-        default="True",
-        help="False: it can't be taught again",
+        default="False",
+        help="also put the sums that teach needs in the model folder",
     )
     add_reading_arguments(parser, "leave this fold out")
 

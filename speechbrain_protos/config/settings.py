@@ -116,8 +116,8 @@ class ObjectiveSettings(Group):
     """in the cross-entropy"""
     penalty: PositiveFloat | None = None
     """ridge's, on the squared weights; by default the best on held-out speakers"""
-    keep_sums: Annotated[bool, FREE] = True
-    """keep in the model the sums that `teach` needs; they reveal something of the clips"""
+    keep_sums: Annotated[bool, FREE] = False
+    """also put the sums that `teach` needs in the model folder; they reveal its clips"""
     margin: NonNegativeFloat = 0.2
     """aam's angular margin, in radians"""
     cosine_scale: PositiveFloat = 30.0

@@ -33,10 +33,22 @@ _WORTH_SAYING = 1e9  # bytes
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def augmented_precision(encoder: Encoder, device: str | torch.device) -> torch.dtype | None:
+    """bf16 where it is faster and harmless for augmented audio, and otherwise None.
+
+    A CPU without these instructions emulates bf16, more slowly than it computes fp32.
+    """
+    tolerant = encoder.pretrained and getattr(encoder, "tolerates_bf16", False)
+    if tolerant and torch.device(device).type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return None
+
+
 class FeatureCache:
     """`cache[segment]` is that audio's features, [T, F], once `fill` has seen it.
 
-    A frozen encoder runs in `precision`. A front end always runs in fp32.
+    A frozen encoder runs in `precision`, or for views in `augmented_precision`. A front
+    end always runs in fp32.
     """
 
     def __init__(self, folder: Path, encoder: Encoder, precision: str = "fp32"):
@@ -51,8 +63,11 @@ class FeatureCache:
         return vars(self) | {"_encoder": None, "_segments": ()}
 
     def __getitem__(self, segment: Segment) -> Tensor:
-        if (values := self._memory.get(key := segment.key)) is None:
-            if (values := self.store.get(key)) is None:
+        key = segment.key
+        values = self._memory.get(key)
+        if values is None:
+            values = self.store.get(key)
+            if values is None:
                 values = self._compute_again(segment)
             if self.in_memory:
                 self._memory[key] = values
@@ -73,8 +88,8 @@ class FeatureCache:
             ddp_barrier()
             # Something is left only if each node has a cache folder of its own.
             left = {segments[index].key for index in self._missing()}
-            own = [b for b in batches[local_share()] if any(s.key in left for s in b)]
-            self._compute(own, progress)
+            shared = [b for b in batches[local_share()] if any(s.key in left for s in b)]
+            self._compute(shared, progress)
             ddp_barrier()
             if left:
                 self._missing()
@@ -88,6 +103,8 @@ class FeatureCache:
 
     def _compute(self, batches: list[list[Segment]], progress: bool) -> None:
         clips = sum(map(len, batches))
+        if clips and not progress:
+            logger.info("Computing the features of %d clips and augmented copies.", clips)
         # On a CPU the encoder already keeps every core busy.
         loaded = map_ahead(_samples, batches, 0 if self._device == "cpu" else workers())
         with progress_bar("Computing features", clips, progress) as bar:
@@ -106,18 +123,20 @@ class FeatureCache:
         batch = next(b for b in batches if segment.key in (other.key for other in b))
         keys = (other.key for other in batch)
         features = dict(zip(keys, self._features(batch, _samples(batch)), strict=True))
-        self.store.put_all((k, own) for k, own in features.items() if self.store.get(k) is None)
+        self.store.put_all((k, v) for k, v in features.items() if self.store.get(k) is None)
         return features[segment.key]
 
     def _features(self, batch: list[Segment], samples: Features) -> list[np.ndarray]:
         (wavs, lengths), encoder = samples, self._encoder.to(self._device)
-        kind = torch.device(self._device).type
-        with torch.autocast(kind, self._half, enabled=self._half is not None):
+        half = self._half
+        if half is None and self.frozen and batch[0].view:
+            half = augmented_precision(encoder, self._device)
+        with torch.autocast(torch.device(self._device).type, half, enabled=half is not None):
             values, lengths = encoder.features(wavs.to(self._device, non_blocking=True), lengths)
-        features = [own.numpy() for own in unpadded(values.float().cpu(), lengths)]
-        for segment, own in zip(batch, features, strict=True):
-            if not np.isfinite(own).all():
-                advice = ", or use --precision bf16" * (self._half == torch.float16)
+        features = [frames.numpy() for frames in unpadded(values.float().cpu(), lengths)]
+        for segment, frames in zip(batch, features, strict=True):
+            if not np.isfinite(frames).all():
+                advice = ", or use --precision bf16" if half == torch.float16 else ""
                 where = segment.clip.where
                 raise InputError(f"{where}: its features overflow; check its level{advice}.")
         return features
@@ -145,8 +164,12 @@ def _batches(segments: Iterable[Segment]) -> list[list[Segment]]:
 
     A clip's last bits depend on its batch, and a resumed run must get the very same ones.
     """
-    order = sorted({s.key: s for s in segments}.values(), key=lambda s: -s.seconds)
-    return list(by_length(order, [segment.seconds for segment in order], _BATCH_SECONDS))
+    distinct = sorted({s.key: s for s in segments}.values(), key=lambda s: -s.seconds)
+    batches: list[list[Segment]] = []
+    for are_views in (False, True):  # apart, since views may be encoded in lower precision
+        part = [segment for segment in distinct if bool(segment.view) == are_views]
+        batches += by_length(part, [segment.seconds for segment in part], _BATCH_SECONDS)
+    return batches
 
 
 def by_length(
@@ -158,10 +181,10 @@ def by_length(
     [['a'], ['b', 'c'], ['d', 'e']]
     """
     first, longest = 0, 0.0
-    for index, own in enumerate(seconds):
-        count, longest = index - first, max(longest, own)
+    for index, length in enumerate(seconds):
+        count, longest = index - first, max(longest, length)
         if count and (count == most or (count + 1) * longest > most_seconds):
             yield items[first:index]
-            first, longest = index, own
+            first, longest = index, length
     if items:
         yield items[first:]

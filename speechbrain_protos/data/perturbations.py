@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from functools import lru_cache
 
 import av
 import numpy as np
@@ -16,8 +17,10 @@ def random_view(
     wav: np.ndarray, samples: int, draw: Generator, background: np.ndarray | None
 ) -> np.ndarray:
     """The clip as some other equipment might have recorded it, in a length of `samples`."""
-    if extra := samples - len(wav):  # a tightly cut clip will be heard with some of its room
-        wav = np.pad(wav, (before := draw.integers(extra + 1), extra - before))
+    wav, extra = wav.astype(np.float32), samples - len(wav)  # float32 halves the FFTs' time
+    if extra:  # a tightly cut clip will be heard with some of its room
+        before = draw.integers(extra + 1)
+        wav = np.pad(wav, (before, extra - before))
     else:  # what falls off one end returns at the other, so that no sound is lost
         wav = np.roll(wav, round(draw.uniform(-0.15, 0.15) * len(wav)))
     if draw.random() < 0.35:
@@ -36,7 +39,8 @@ def random_view(
 
 def noise(samples: int, slope: float, draw: Generator) -> np.ndarray:
     """Its power falls as frequency to the `slope`: 0 is white, 1 pink and 2 brown."""
-    return _shaped(draw.normal(size=samples), lambda hz: np.maximum(hz, 20) ** (-slope / 2))
+    log_hz = np.log(np.maximum(_frequencies(samples), 20))
+    return _shaped(draw.normal(size=samples), np.exp(-float(slope) / 2 * log_hz))
 
 
 def mixed(wav: np.ndarray, other: np.ndarray, snr_db: float) -> np.ndarray:
@@ -47,21 +51,29 @@ def reverberant(
     wav: np.ndarray, seconds: float, draw: Generator, direct_db: float = -6.0
 ) -> np.ndarray:
     """In a room whose echo takes `seconds` to fall by 60 dB, at the same level."""
-    time = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE
-    response = draw.normal(size=len(time)) * 10 ** (-3 * time / seconds)
+    time = np.arange(round(seconds * SAMPLE_RATE), dtype=np.float32) / SAMPLE_RATE
+    decay = np.exp(time * float(np.log(1e-3) / seconds))
+    response = draw.normal(size=len(time)).astype(np.float32) * decay
     response[0] = np.linalg.norm(response) * 10 ** (direct_db / 20)
-    wet = signal.fftconvolve(wav, response)[: len(wav)]
+    wet = signal.fftconvolve(wav, response[: len(wav)])[: len(wav)]
     return wet * _rms(wav) / _rms(wet)
 
 
 def filtered(wav: np.ndarray, low: float, high: float) -> np.ndarray:
     """With a gentle edge below `low` Hz, and a resampler's steep one at `high`."""
-    return _shaped(wav, lambda hz: (1 + (low / (hz + 1)) ** 8 + (hz / high) ** 120) ** -0.5)
+    return _shaped(wav, _band_pass(len(wav), low, high))
+
+
+@lru_cache(maxsize=32)
+def _band_pass(samples: int, low: float, high: float) -> np.ndarray:
+    hz = _frequencies(samples).astype(np.float64)
+    return ((1 + (low / (hz + 1)) ** 8 + (hz / high) ** 120) ** -0.5).astype(np.float32)
 
 
 def in_room(wav: np.ndarray, seconds: float, draw: Generator, snr_db: float = 40) -> np.ndarray:
     """Anywhere in `seconds` more of pink noise."""
-    room = noise(len(wav) + (extra := round(seconds * SAMPLE_RATE)), 1, draw)
+    extra = round(seconds * SAMPLE_RATE)
+    room = noise(len(wav) + extra, 1, draw)
     before = draw.integers(extra + 1)
     room *= _rms(wav) / _rms(room) / 10 ** (snr_db / 20)
     return np.pad(wav, (before, extra - before)) + room
@@ -104,13 +116,20 @@ TEST_PERTURBATIONS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
 def _coloured(wav: np.ndarray, draw: Generator) -> np.ndarray:
     """Through a microphone whose response is off by a few dB in each octave."""
     octaves, gains = np.log2([100, 250, 500, 1_000, 2_000, 4_000, 8_000]), draw.normal(0, 4, 7)
-    return _shaped(wav, lambda hz: 10 ** (np.interp(np.log2(hz + 1), octaves, gains) / 20))
+    decibels = np.interp(np.log2(_frequencies(len(wav)) + 1), octaves, gains)
+    return _shaped(wav, np.exp(np.log(10) / 20 * decibels, dtype=np.float32))
 
 
-def _shaped(wav: np.ndarray, gain: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _frequencies(samples: int) -> np.ndarray:
+    """In Hz, of the spectrum that `_shaped` takes of so many samples."""
+    size = fft.next_fast_len(samples, real=True)
+    return np.arange(size // 2 + 1, dtype=np.float32) * (SAMPLE_RATE / size)
+
+
+def _shaped(wav: np.ndarray, gains: np.ndarray) -> np.ndarray:
     size = fft.next_fast_len(len(wav), real=True)
-    spectrum = fft.rfft(wav, size) * gain(fft.rfftfreq(size, 1 / SAMPLE_RATE))
-    return fft.irfft(spectrum, size)[: len(wav)]
+    spectrum = fft.rfft(wav.astype(np.float32, copy=False), size)
+    return fft.irfft(spectrum * gains, size)[: len(wav)]
 
 
 def _rms(wav: np.ndarray) -> float:

@@ -20,7 +20,7 @@ class Vectors(NamedTuple):
 
     indices: Sequence[int]
     of: Callable[[int], Tensor]
-    labels: Tensor  # by clip index, as are the groups
+    labels: Tensor  # by clip index, as are the groups: class indices [N], or a label matrix [N, C]
     groups: Sequence[int]
 
     def guesses(self, penalty: float = 0.3) -> tuple[list[int], Tensor]:
@@ -31,7 +31,10 @@ class Vectors(NamedTuple):
         rows = torch.cat([vectors for vectors, _ in self.batches()])
         mean, std = rows.mean(dim=0), rows.std(dim=0, correction=0) + 1e-5
         scaled = self._replace(of=lambda index: (self.of(index) - mean) / std)
-        ridge = scaled.ridge(torch.eye(int(self.labels[list(self.indices)].max()) + 1))
+        if self.labels.ndim == 1:
+            ridge = scaled.ridge(torch.eye(int(self.labels[list(self.indices)].max()) + 1))
+        else:
+            ridge = scaled.ridge(torch.eye(self.labels.shape[1]), balance=False)
         indices, scores = scaled.held_out(ridge, [penalty * len(mean)])
         return indices, scores[0]
 
@@ -51,18 +54,19 @@ class Vectors(NamedTuple):
         their speaker or source."""
         indices, embeddings = [], []
         for part in self._parts(min(at_once, len(self.indices) // 20)):
-            vectors, labels, own = self._rows(part)
-            embeddings.append(ridge.held_out(vectors, labels, penalties)[:, own])
+            vectors, labels, clip_rows = self._rows(part)
+            embeddings.append(ridge.held_out(vectors, labels, penalties)[:, clip_rows])
             indices += part
         return indices, torch.cat(embeddings, dim=1)
 
     def _parts(self, least: int) -> Iterator[list[int]]:
-        members, classes = defaultdict(list), defaultdict(set)
+        members, groups_with = defaultdict(list), defaultdict(set)
         for index in self.indices:
-            classes[int(self.labels[index])].add(self.groups[index])
+            for label in self._classes_of(index):
+                groups_with[label].add(self.groups[index])
         for index in self.indices:
             # Leaving out a class's only speaker would leave out the class.
-            alone = len(classes[int(self.labels[index])]) == 1
+            alone = any(len(groups_with[label]) == 1 for label in self._classes_of(index))
             members[self.groups[index], index if alone else None].append(index)
         part, room = list[int](), _HELD_OUT_CLIPS
         for group in random.Random(0).sample(list(members.values()), len(members)):
@@ -75,9 +79,13 @@ class Vectors(NamedTuple):
         if part:
             yield part
 
+    def _classes_of(self, index: int) -> list[int]:
+        labels = self.labels[index]
+        return labels.nonzero()[:, 0].tolist() if labels.ndim else [int(labels)]
+
     def _rows(self, indices: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-        """The vectors, their labels, and the rows that are the clips' own."""
+        """The vectors, their labels, and the rows of the unchanged clips."""
         vectors = [self.of(index) for index in indices]
         sizes = torch.tensor([len(rows) for rows in vectors])
-        labels = self.labels[list(indices)].repeat_interleave(sizes)
+        labels = self.labels[list(indices)].repeat_interleave(sizes, dim=0)
         return torch.cat(vectors), labels, sizes.cumsum(0) - sizes

@@ -52,8 +52,8 @@ class Segment:
 
     @property
     def seconds(self) -> float:
-        own = self.clip.seconds if self.span is None else round(self.span[1] - self.span[0], 2)
-        return own + self._margins
+        cut = self.clip.seconds if self.span is None else round(self.span[1] - self.span[0], 2)
+        return cut + self._margins
 
     @property
     def _margins(self) -> float:
@@ -80,6 +80,11 @@ class Segment:
         return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in range(count)]
 
 
+def labelled_digest(clip: Clip) -> str:
+    """The same for the same audio with the same label, whatever its file is called."""
+    return digest(clip.audio_id, clip.label)
+
+
 def samples_digest() -> str:
     """Changes with any of the code that gives a segment its samples."""
     parts = package_digest("audio", "data/perturbations.py")
@@ -89,23 +94,23 @@ def samples_digest() -> str:
 def fit_hearing(
     clips: Sequence[Clip], sounds: list[Sound], train: list[int], find_sound: bool
 ) -> Hearing:
-    own, trained = [sounds[index] for index in train], [clips[index] for index in train]
-    lengths, noise = (
-        [c.seconds for c in trained],
-        common_in_a_class([s.is_noise for s in own], trained),
-    )
+    trained_sounds = [sounds[index] for index in train]
+    trained = [clips[index] for index in train]
+    lengths = [clip.seconds for clip in trained]
+    noise = common_in_a_class([sound.is_noise for sound in trained_sounds], trained)
     if not find_sound:  # every clip of the corpus is heard by `predict` as it was by the run
         longest, least = max(clip.seconds for clip in clips) + 0.1, np.quantile(lengths, 0.25)
         return Hearing(
             least=round(float(least), 1), longest=longest, untouched=longest, noise=noise
         )
     return Hearing(
-        least=vad.least_heard(lengths, [(s.start, s.end) for s in own]),
+        least=vad.least_heard(lengths, [(s.start, s.end) for s in trained_sounds]),
         longest=max(s.end - s.start for s in sounds) + 0.1,
-        shortest=float(np.quantile([s.end - s.start for s in own], 0.05)) / 2.5,
-        steady=common_in_a_class([s.is_steady for s in own], trained),
+        shortest=float(np.quantile([s.end - s.start for s in trained_sounds], 0.05)) / 2.5,
+        steady=common_in_a_class([s.is_steady for s in trained_sounds], trained),
         noise=noise,
-        room_db=float(np.quantile([s.level for s in own if s.is_steady] or [0], 0.05)) - 10,
+        room_db=float(np.quantile([s.level for s in trained_sounds if s.is_steady] or [0], 0.05))
+        - 10,
     )
 
 

@@ -39,6 +39,7 @@ class WhisperEncoder(Encoder):
     filters: Tensor
     min_frames, min_samples = 4, 4 * HOP
     exact_under_padding = True
+    tolerates_bf16 = True  # for augmented copies, which differ from their clips far more
     tiny_arguments: ClassVar = {
         "source": None,
         "config": {

@@ -1,5 +1,6 @@
 """A model's accuracy on perturbed copies of its test clips."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +13,15 @@ from speechbrain_protos.data.perturbations import TEST_PERTURBATIONS
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.runtime.predictor import Predictor
 
-MAX_CLIPS, MAX_SECONDS = 100, 150  # of the sample that is perturbed
+logger = logging.getLogger(__name__)
+
+MAX_CLIPS, MAX_SECONDS = 60, 120  # of the sample that is perturbed
 
 
 def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
     """The accuracy on a small sample of the clips, under each of `TEST_PERTURBATIONS`."""
     sample = _sample(clips)
+    logger.info("Testing changed copies of %d clips.", len(sample))
     wavs = [clip.load() for clip in sample]
     draw = np.random.default_rng(0)
     accuracy = {}

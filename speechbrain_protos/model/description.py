@@ -6,10 +6,8 @@ from pydantic import BaseModel
 
 from speechbrain_protos.factors.vocabulary import VOCABULARY
 from speechbrain_protos.losses.aam import COSINE_SCALE
+from speechbrain_protos.migrations.models import MODEL_FORMAT, upgraded_description
 from speechbrain_protos.runtime.spec import ModelSpec
-
-MODEL_FORMAT = 3
-
 
 Prototypes = Literal["fixed", "learnt", "means"]
 """Where the classes lie: at fixed prototypes, at learnt ones, or at their training means."""
@@ -53,7 +51,7 @@ class RidgeSpec(BaseModel):
     find_sound: bool
     views: int
     seed: int  # of the views
-    sums_sha256: str = ""  # empty if its author left the sums out
+    sums_sha256: str = ""
 
 
 class Description(ModelSpec):
@@ -71,7 +69,7 @@ class Description(ModelSpec):
     validation_readout: dict[str, dict[str, float | None]] = {}
     ridge: RidgeSpec | None = None
     weights_sha256: str = ""
-    equations_sha256: str = ""  # of the detector's, which `teach` needs; empty if left out
+    detector_sums_sha256: str = ""
 
     @property
     def has_factors(self) -> bool:
@@ -91,8 +89,4 @@ class Description(ModelSpec):
 
     @classmethod
     def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
-        if content["format"] == 1:  # of its training clips, it kept only the median length
-            typical = content["window_seconds"]
-            hearing = {"least": typical, "longest": 2 * typical, "untouched": 1.75 * typical}
-            content = content | {"hearing": hearing}
-        return content
+        return upgraded_description(content)

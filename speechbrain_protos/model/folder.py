@@ -3,7 +3,6 @@
 import importlib
 import pickle
 import shutil
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,16 +18,21 @@ from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.files import atomic_folder, file_digest, write_json, write_text
+from speechbrain_protos.migrations.models import upgraded_weights
 from speechbrain_protos.model.description import Description, EncoderSpec
-from speechbrain_protos.model.detector import Equations
 from speechbrain_protos.model.measured import MEASURES, MeasuredFactors
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.model.stored_sums import (
+    DETECTOR_SUMS,
+    RIDGE_SUMS,
+    ModelSums,
+    copy_sums,
+    save_sums,
+)
 from speechbrain_protos.own_code import importing_from, own_files
 from speechbrain_protos.runtime.exported import is_exported
 
-DESCRIPTION, WEIGHTS, SUMS = "model.json", "weights.ckpt", "sums.ckpt"
-EQUATIONS = "detector_sums.ckpt"
+DESCRIPTION, WEIGHTS = "model.json", "weights.ckpt"
 _LOBE = "lobe"
 
 
@@ -50,23 +54,26 @@ def describe_encoder(encoder: Encoder) -> EncoderSpec:
 def save_model(
     folder: Path,
     model: Model,
-    card: Callable[[Description], str],
-    sums: Sums | None = None,
-    equations: Equations | None = None,
+    card: str,
+    sums: ModelSums,
+    keep_sums: bool = False,
     code_from: Path | None = None,
 ) -> None:
-    """Write the folder whole, or leave it as it was. `code_from` is a model with this encoder."""
-    network, description = model
+    """Write the folder whole, or leave it as it was.
+
+    The sums go beside it and, with `keep_sums`, into it too. `code_from` is the folder of a model
+    with the same encoder.
+    """
+    network, description = model.network, model.description.model_copy(deep=True)
+    save_sums(folder, sums, description)
     with atomic_folder(folder) as partial:
-        tensors = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
-        sealed = description.model_copy(deep=True)
-        sealed.weights_sha256 = _save(tensors, partial / WEIGHTS)
-        if sealed.ridge:
-            sealed.ridge.sums_sha256 = _save(sums.stored(), partial / SUMS) if sums else ""
-        halved = equations and {name: part.half() for name, part in equations._asdict().items()}
-        sealed.equations_sha256 = _save(halved, partial / EQUATIONS) if halved else ""
-        write_json(partial / DESCRIPTION, sealed.model_dump())
-        write_text(partial / "README.md", card(sealed))
+        with (partial / WEIGHTS).open("wb") as file:  # so that a full disk is reported as such
+            torch.save({name: tensor.cpu() for name, tensor in network.state_dict().items()}, file)
+        description.weights_sha256 = file_digest(partial / WEIGHTS)
+        if keep_sums:
+            copy_sums(folder, partial)
+        write_json(partial / DESCRIPTION, description.model_dump())
+        write_text(partial / "README.md", card)
         # SpeechBrain's loader fetches only files called <name>.ckpt.
         shutil.copyfile(partial / DESCRIPTION, partial / "description.ckpt")
         shutil.copyfile(Path(__file__).with_name("hyperparams.yaml"), partial / "hyperparams.yaml")
@@ -90,7 +97,8 @@ def load_model(source: str | Path, trust: bool = False) -> Model:
 
 
 def read_description(folder: Path, name: str = DESCRIPTION) -> Description:
-    description = Description.read(path := folder / name)
+    path = folder / name
+    description = Description.read(path)
     if len(description.labels) != description.architecture.num_classes:
         raise Description.damaged(path, "it lists the wrong number of labels")
     return description
@@ -99,42 +107,11 @@ def read_description(folder: Path, name: str = DESCRIPTION) -> Description:
 def read_weights(folder: Path, description: Description) -> dict[str, Tensor]:
     path = Description.checked(folder / WEIGHTS, description.weights_sha256)
     try:
-        weights = torch.load(path, map_location="cpu", weights_only=True)
-        return {"head.temperature": torch.tensor(1.0)} | weights  # format 1 had it only for LVQ
-    except (RuntimeError, TypeError, pickle.UnpicklingError) as error:
+        return upgraded_weights(torch.load(path, map_location="cpu", weights_only=True))
+    except (RuntimeError, KeyError, TypeError, pickle.UnpicklingError) as error:
         raise Description.damaged(
             path, f"it does not fit model.json ({first_line(error)})"
         ) from None
-
-
-def read_sums(folder: Path, description: Description) -> Sums:
-    path = folder / SUMS
-    if description.ridge is None:
-        raise InputError(
-            f"Only a ridge model can be taught, and this is a {description.objective} model. "
-            "Train one with --objective ridge, or fine-tune this one on all the classes' clips "
-            "with train --init_from."
-        )
-    if not (description.ridge.sums_sha256 and path.is_file()):
-        raise InputError(
-            f"This model came without its sums, {SUMS}, so it can't be taught. Ask its author "
-            "for them, or train on all the classes' clips with --objective ridge."
-        )
-    Description.checked(path, description.ridge.sums_sha256)
-    return Sums(**{k: v.double() for k, v in torch.load(path, weights_only=True).items()})
-
-
-def read_equations(folder: Path, description: Description) -> Equations:
-    path = folder / EQUATIONS
-    if description.detection is None:
-        raise InputError(
-            "This model has no detector, so it can't be taught negatives. Train it again with "
-            "--negatives."
-        )
-    if not (description.equations_sha256 and path.is_file()):
-        raise InputError(f"This model came without its sums, {EQUATIONS}, so it can't be taught.")
-    Description.checked(path, description.equations_sha256)
-    return Equations(**{k: v.float() for k, v in torch.load(path, weights_only=True).items()})
 
 
 def load_network(description: Description, folder: Path, trust: bool) -> Network:
@@ -204,19 +181,15 @@ def locate(source: str | Path, with_sums: bool = False) -> Path:
         )
     try:
         validate_repo_id(str(source))
-        wanted = [DESCRIPTION, WEIGHTS, "*.py", *[SUMS, EQUATIONS] * with_sums]
+        wanted = [DESCRIPTION, WEIGHTS, "*.py"]
+        if with_sums:
+            wanted += [RIDGE_SUMS, DETECTOR_SUMS]
         return Path(snapshot_download(str(source), allow_patterns=wanted))
     except Exception as error:  # the Hub's client raises its own errors and its transport's
         raise InputError(
             f"{source} is neither a folder nor a model on the Hub. As a path, {folder.absolute()} "
             f"does not exist. As a Hub name: {first_line(error)}"
         ) from None
-
-
-def _save(tensors: dict[str, Tensor], path: Path) -> str:
-    with path.open("wb") as file:  # so that a full disk is reported as such
-        torch.save(tensors, file)
-    return file_digest(path)
 
 
 def _copy(files: dict[Path, Path], folder: Path) -> None:

@@ -161,11 +161,14 @@ class Network(nn.Module):
         if self.novelty is None:
             return self.distances(embeddings).amin(dim=1)
         absence = 0 if self.detector is None else self.detector.absence(presence)
-        return self.novelty(vectors, embeddings) + absence
+        return (self.novelty(vectors, embeddings) + absence).maximum(self.novelty.floors[0])
 
     def decided(self, embeddings: Tensor) -> tuple[Tensor, ...]:
         """The fields of the runtime's `Decided`."""
-        return self.head(embeddings), self.distances(embeddings).amin(dim=1)
+        nearest = self.distances(embeddings).amin(dim=1)
+        if self.novelty is not None:
+            nearest = nearest.maximum(self.novelty.floors[1])
+        return self.head(embeddings), nearest
 
     def class_part(self, vectors: Tensor) -> Tensor:
         """The dimensions that no named factor takes, or all of them in a glass box."""

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from speechbrain_protos.model.heads import euclidean
 
-_MOST_COMPONENTS = 200
+_MAX_COMPONENTS = 200
+_CLIPS_A_COMPONENT = 4  # at least; as many components as clips would span those very clips
 
 
 class Novelty(nn.Module):
@@ -14,6 +15,10 @@ class Novelty(nn.Module):
     One is the embedding's distance from the nearest class. But training teaches the embedding to
     drop whatever does not tell the classes apart, so the other is the *residual*: how much of the
     encoder's vector lies outside the training clips' principal components.
+
+    A network knows its training clips better than any new clip, so the lowest scores would show
+    which those were. Rejection needs only the high ones, and the network reports none below
+    `floors`.
     """
 
     mean: Tensor
@@ -21,6 +26,7 @@ class Novelty(nn.Module):
     components: Tensor
     centres: Tensor
     typical: Tensor  # the two measures' means, then their standard deviations
+    floors: Tensor  # of the network's whole score, and of the distance to the nearest prototype
 
     def __init__(self, width: int, rank: int, num_classes: int, dim: int):
         super().__init__()
@@ -29,14 +35,19 @@ class Novelty(nn.Module):
         self.register_buffer("components", torch.zeros(rank, width))
         self.register_buffer("centres", torch.zeros(num_classes, dim))
         self.register_buffer("typical", torch.zeros(2, 2))
+        self.register_buffer("floors", torch.full((2,), -torch.inf))
 
     @classmethod
-    def fit(cls, vectors: Tensor, centres: Tensor) -> "Novelty":
-        """From training clips' vectors and each class's mean embedding. Then call `standardise`."""
+    def fit(cls, vectors: Tensor, num_clips: int, centres: Tensor) -> "Novelty":
+        """From the vectors of training clips and their views, and each class's mean embedding.
+
+        Call `standardise` next.
+        """
         novelty = cls(vectors.shape[1], 0, *centres.shape)
         novelty.mean, novelty.centres = vectors.mean(dim=0), centres
         novelty.std = vectors.std(dim=0, correction=0) + 1e-5
-        novelty.admit(vectors, min(_MOST_COMPONENTS, len(vectors) // 2, vectors.shape[1] // 4))
+        rank = min(_MAX_COMPONENTS, num_clips // _CLIPS_A_COMPONENT, vectors.shape[1] // 4)
+        novelty.admit(vectors, rank)
         return novelty
 
     def admit(self, vectors: Tensor, count: int) -> None:

@@ -1,27 +1,43 @@
-"""The pull to fixed prototypes as least squares, solved from sums that more clips can join."""
+"""The pull to fixed prototypes as least squares, solved from sums that more clips can join.
+
+A clip belongs at the sum of its classes' prototypes, so one with no class belongs at the origin.
+The ridge objective, the detector and the label checks all use this solver.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
-from speechbrain_protos.model.network import Network
+if TYPE_CHECKING:
+    from speechbrain_protos.model.network import Network
 
-_MOST_REACH = 1.5
-_CONSTANT = 10.0  # the input that carries the bias; it is large so that the penalty spares it
+_MAX_OVERSHOOT = 1.5
+_BIAS_INPUT = 10.0  # it is large so that the penalty spares the bias
+
+
+def with_bias_input(vectors: Tensor) -> Tensor:
+    """[B, D] to the rows of the least-squares problem, [B, D + 1]."""
+    return pad(vectors, (0, 1), value=_BIAS_INPUT)
+
+
+def label_matrix(labels: Tensor, num_classes: int) -> Tensor:
+    """Class indices [B] as one-hot rows. A matrix [B, C] may give a row any number of classes."""
+    return one_hot(labels, num_classes) if labels.ndim == 1 else labels
 
 
 class Sums(NamedTuple):
-    """All that the solution needs of the clips, in a size that does not grow with their number."""
+    """All that the solution needs of the rows X and their label matrix Y."""
 
     root: Tensor  # R, with RᵀR = XᵀX
-    totals: Tensor  # of each class's rows
-    counts: Tensor
+    totals: Tensor  # YᵀX
+    counts: Tensor  # the sum of each column of Y
     # With a layout: each class's mean target, NaN where it is free; and Xᵀ(target − that mean).
     places: Tensor | None = None
     offsets: Tensor | None = None
+    learnt: Tensor | None = None  # an ID for each recording in the sums, so that none counts twice
 
     @classmethod
     def empty(cls, width: int) -> "Sums":
@@ -29,45 +45,73 @@ class Sums(NamedTuple):
         return cls(rows, rows, rows[:, 0])
 
     def joined(self, batches: Iterable[tuple[Tensor, Tensor]], num_classes: int) -> "Sums":
-        """With these batches of standardised vectors and their labels added."""
-        new = num_classes - len(self.counts)
-        totals, counts = pad(self.totals, (0, 0, 0, new)), pad(self.counts, (0, new))
-        held, size = [self.root], len(self.root)
+        """With these batches of standardised vectors and their labels added, in bounded memory."""
+        sums = self
         for vectors, labels in batches:
-            held.append(rows := _rows(vectors))
-            totals = totals.index_add(0, labels, rows)
-            counts = counts + labels.bincount(minlength=num_classes)
-            if (size := size + len(rows)) > 2 * rows.shape[1] + 1_024:
-                held, size = [_triangle(torch.cat(held))], rows.shape[1]
-        return self._replace(root=torch.cat(held), totals=totals, counts=counts)
+            rows = with_bias_input(vectors.double())
+            sums = sums.with_rows(rows, label_matrix(labels, num_classes))
+            if len(sums.root) > 2 * rows.shape[1] + 1_024:
+                sums = sums.compact()
+        return sums
+
+    def with_rows(self, rows: Tensor, labels: Tensor, weights: Tensor | None = None) -> "Sums":
+        """With more rows and their label matrix, which may have columns for new classes."""
+        labels, root = labels.to(rows), rows
+        if weights is not None:
+            labels = labels * weights[:, None]
+            root = (rows * weights.sqrt()[:, None])[weights > 0]
+        new_classes = labels.shape[1] - len(self.counts)
+        return self._replace(
+            root=torch.cat([self.root.to(rows), root]),
+            totals=pad(self.totals.to(rows), (0, 0, 0, new_classes)) + labels.T.to_sparse() @ rows,
+            counts=pad(self.counts.to(rows), (0, new_classes)) + labels.sum(dim=0),
+        )
+
+    def projected(self, axes: Tensor) -> "Sums":
+        """The sums of `rows @ axes`."""
+        return self._replace(root=self.root.to(axes) @ axes, totals=self.totals.to(axes) @ axes)
+
+    def compact(self) -> "Sums":
+        """The same sums, with at most one row a column. No row is then a clip's vector."""
+        return self._replace(root=torch.linalg.qr(self.root, mode="r").R)
 
     def placed(self, vectors: Callable[[int], Tensor], labels: Tensor, codes: Tensor) -> "Sums":
         """With the layout's targets of the clips that have just joined. `vectors` goes by row."""
-        codes, classes = codes.double(), len(self.counts)
-        parts = codes.nan_to_num(), codes.isfinite().double()
-        totals, counts = (
-            codes.new_zeros(classes, codes.shape[1]).index_add(0, labels, p) for p in parts
-        )
+        codes = codes.double()
+        zeros = codes.new_zeros(len(self.counts), codes.shape[1])
+        totals = zeros.index_add(0, labels, codes.nan_to_num())
+        counts = zeros.index_add(0, labels, codes.isfinite().double())
         places, offsets = totals / counts, codes.new_zeros(self.root.shape[1], codes.shape[1])
         if self.places is not None and self.offsets is not None:
             places[: len(self.places)], offsets = self.places, self.offsets
         ratings = (codes - places[labels]).nan_to_num()
         for row in (ratings.abs() > 1e-6).any(dim=1).nonzero()[:, 0].tolist():
-            offsets = offsets + _rows(vectors(row)).sum(dim=0).outer(ratings[row])
+            total = with_bias_input(vectors(row).double()).sum(dim=0)
+            offsets = offsets + total.outer(ratings[row])
         return self._replace(places=places, offsets=offsets)
 
-    def stored(self) -> dict[str, Tensor]:
-        """The same sums, with no row that is a clip's own vector."""
-        sums = self._replace(root=_triangle(self.root).float())._asdict()
-        return {name: value for name, value in sums.items() if value is not None}
+    def has_learnt(self, digests: Sequence[str]) -> list[bool]:
+        """For each recording's hexadecimal digest, whether `remembering` has been given it."""
+        if self.learnt is None:
+            return [False] * len(digests)
+        return torch.isin(_ids(digests), self.learnt).tolist()
+
+    def remembering(self, digests: Sequence[str]) -> "Sums":
+        earlier = [] if self.learnt is None else [self.learnt]
+        return self._replace(learnt=torch.cat([*earlier, _ids(digests)]).unique())
+
+
+def _ids(digests: Sequence[str]) -> Tensor:
+    return torch.tensor([int(digest[:15], 16) for digest in digests], dtype=torch.int64)
 
 
 class Ridge:
-    """Minimises Σ ‖Wᵀx − prototype of x's class‖² + penalty · ‖W‖².
+    """Minimises Σ ‖Wᵀx − sum of the prototypes of x's classes‖² + penalty · ‖W‖².
 
-    With `balance`, each class is filled up to the largest one's size with copies of its mean. That
-    weighs the classes equally, and unlike a weight for each clip it stays exact when a class grows.
-    New clips of a small class would still fall short of its prototype, so it aims past it.
+    `balance` is for clips of one class each. It fills each class up to the largest one's size with
+    copies of its mean. That weighs the classes equally, and unlike a weight for each clip it stays
+    exact when a class grows. New clips of a small class would still fall short of its prototype,
+    so its target overshoots.
 
     >>> points, labels = torch.tensor([[-1.0], [1.0]]), torch.tensor([0, 1])
     >>> ridge = Ridge(Sums.empty(1).joined([(points, labels)], 2), torch.eye(2), balance=True)
@@ -86,65 +130,74 @@ class Ridge:
     ):
         self.sums, self.prototypes, self.counts = sums, prototypes.to(dtype), sums.counts.to(dtype)
         self.size = self.counts.max() if balance else None
-        means, copies = self._means_and_copies(totals := sums.totals.to(dtype), self.counts)
+        totals = sums.totals.to(dtype)
+        means, copies = self._means_and_copies(totals, self.counts)
         rows = torch.cat([sums.root.to(dtype), (copies.sqrt()[:, None] * means)[copies > 0]])
         self.axes = None
         if 3 * len(rows) < rows.shape[1]:  # the solution lies in the span of these few rows
-            self.axes, along = torch.linalg.qr(rows.T)
-            rows = along.T
-        self.gram, self.totals = rows.T @ rows, self._along(totals)
-        clips = (self.counts / rows_a_clip).clamp(min=1)
-        reach = ((1 + 2 / clips) / (1 + 2 / clips.max())).clamp(max=_MOST_REACH if balance else 1)
-        self.targets = self.prototypes * reach[:, None]
-        self.pulls = (self._along(means) * (self.counts + copies)[:, None]).T @ self.targets
+            self.axes, coordinates = torch.linalg.qr(rows.T)
+            rows = coordinates.T
+        self.gram, self.totals = rows.T @ rows, self._along_axes(totals)
+        self.targets = self.prototypes
+        if balance:
+            clips = (self.counts / rows_a_clip).clamp(min=1)
+            overshoot = ((1 + 2 / clips) / (1 + 2 / clips.max())).clamp(max=_MAX_OVERSHOOT)
+            self.targets = self.prototypes * overshoot[:, None]
+        self.filled_totals = self._along_axes(totals + copies[:, None] * means)
         self._factors: dict[float, tuple[Tensor, Tensor]] = {}
 
+    def weights(self, penalty: float) -> Tensor:
+        """W, with a row for each column of the sums."""
+        return self._from_axes(self._factor(penalty)[1])
+
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
-        """A linear layer's weight [k, D] and bias [k]."""
-        return self._layer(self._factor(penalty)[1])
+        """W as a linear layer's weight [k, D] and bias [k]."""
+        return _as_layer(self.weights(penalty))
 
     def solve_layout(self, penalty: float) -> tuple[Tensor, Tensor]:
         """The same for the layout. A class that is free somewhere gets the place that fits best."""
         assert self.sums.places is not None and self.sums.offsets is not None
         lower, places = self._factor(penalty)[0], self.sums.places.to(self.gram)
-        means, copies = self._means_and_copies(self.totals, self.counts)
-        by_class = torch.cholesky_solve((means * (self.counts + copies)[:, None]).T, lower)
-        offsets = self._along(self.sums.offsets.T.to(self.gram)).T
+        means, _ = self._means_and_copies(self.totals, self.counts)
+        by_class = torch.cholesky_solve(self.filled_totals.T, lower)
+        offsets = self._along_axes(self.sums.offsets.T.to(self.gram)).T
         weights = by_class @ places.nan_to_num() + torch.cholesky_solve(offsets, lower)
         for column, free in zip(weights.T, places.isnan().T, strict=True):
             system = torch.eye(int(free.sum())) - means[free] @ by_class[:, free]
             column += by_class[:, free] @ torch.linalg.solve(system, means[free] @ column)
-        return self._layer(weights)
-
-    def _layer(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        weights = (weights if self.axes is None else self.axes @ weights).float()
-        return weights[:-1].T, _CONSTANT * weights[-1]
+        return _as_layer(self._from_axes(weights))
 
     def held_out(self, vectors: Tensor, labels: Tensor, penalties: Sequence[float]) -> Tensor:
         """[penalties, rows, k]: these rows' embeddings, had the sums never included them.
 
         Taking them out changes the system by a low rank, which Woodbury's identity inverts.
         """
-        own = self._along(_rows(vectors).to(self.gram))
-        classes, dense, removed = labels.unique(return_inverse=True, return_counts=True)
-        before = self.totals[classes], self.counts[classes]
-        after = before[0].index_add(0, dense, -own), before[1] - removed
-        (old, old_copies), (new, copies) = (self._means_and_copies(*s) for s in (before, after))
-        rows = torch.cat([own, old, new])
-        weights = torch.cat([-torch.ones(len(own)), -old_copies, copies])[:, None]
-        targets = self.targets[torch.cat([labels, classes, classes])]
+        rows = self._along_axes(with_bias_input(vectors.to(self.gram)))
+        labels = label_matrix(labels, len(self.counts)).to(rows)
+        classes = labels.any(dim=0)
+        labels, class_targets = labels[:, classes], self.targets[classes]
+        totals, counts = self.totals[classes], self.counts[classes]
+        old_means, old_copies = self._means_and_copies(totals, counts)
+        means, copies = self._means_and_copies(totals - labels.T @ rows, counts - labels.sum(dim=0))
+        # The rows and the old copies of the means leave, and the new copies come in.
+        changed = torch.cat([rows, old_means, means])
+        weights = torch.cat([-torch.ones(len(rows)), -old_copies, copies])[:, None]
+        targets = torch.cat([labels @ class_targets, class_targets, class_targets])
         embeddings = []
         for penalty in penalties:
             lower, solution = self._factor(penalty)
-            white = torch.linalg.solve_triangular(lower, rows.T, upper=False)
-            overlap, plain = white.T @ white, rows @ solution
-            system = torch.eye(len(rows)) + weights * overlap
-            change = torch.linalg.solve(system, weights * (targets - plain))
-            embeddings.append((plain + overlap @ change)[: len(own)])
+            white = torch.linalg.solve_triangular(lower, changed.T, upper=False)
+            overlap, fitted = white.T @ white, changed @ solution
+            system = torch.eye(len(changed)) + weights * overlap
+            correction = torch.linalg.solve(system, weights * (targets - fitted))
+            embeddings.append((fitted + overlap @ correction)[: len(rows)])
         return torch.stack(embeddings).float()
 
-    def _along(self, rows: Tensor) -> Tensor:
+    def _along_axes(self, rows: Tensor) -> Tensor:
         return rows if self.axes is None else rows @ self.axes
+
+    def _from_axes(self, weights: Tensor) -> Tensor:
+        return (weights if self.axes is None else self.axes @ weights).float()
 
     def _factor(self, penalty: float) -> tuple[Tensor, Tensor]:
         """Cholesky's factor of the system, and its solution."""
@@ -154,16 +207,23 @@ class Ridge:
             rounding = torch.finfo(system.dtype).eps * float(system.trace())
             system.diagonal().add_(max(penalty, rounding))
             lower = torch.linalg.cholesky(system)
-            self._factors[penalty] = lower, torch.cholesky_solve(self.pulls, lower)
+            solution = torch.cholesky_solve(self.filled_totals.T @ self.targets, lower)
+            self._factors[penalty] = lower, solution
         return self._factors[penalty]
 
     def _means_and_copies(self, totals: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-        copies = 0 * counts if self.size is None else (self.size - counts) * (counts > 0)
+        copies = torch.zeros_like(counts)
+        if self.size is not None:
+            copies = torch.where(counts > 0, self.size - counts, 0)
         return totals / counts.clamp(min=1)[:, None], copies
 
 
+def _as_layer(weights: Tensor) -> tuple[Tensor, Tensor]:
+    return weights[:-1].T, _BIAS_INPUT * weights[-1]
+
+
 @torch.no_grad()
-def set_solution(network: Network, ridge: Ridge, penalty: float) -> None:
+def set_solution(network: "Network", ridge: Ridge, penalty: float) -> None:
     """The head answers with the nearest prototype: its logits are −½‖z − p‖², plus a constant."""
     prototypes, (weight, bias) = ridge.prototypes.float(), ridge.solve(penalty)
     network.projection.embedding.load_state_dict({"weight": weight, "bias": bias})
@@ -174,11 +234,3 @@ def set_solution(network: Network, ridge: Ridge, penalty: float) -> None:
     head = {"weight": prototypes, "bias": -prototypes.square().sum(dim=1) / 2}
     network.head.load_state_dict(head, strict=False)
     network.prototypes.copy_(prototypes)
-
-
-def _rows(vectors: Tensor) -> Tensor:
-    return pad(vectors.double(), (0, 1), value=_CONSTANT)
-
-
-def _triangle(rows: Tensor) -> Tensor:
-    return torch.linalg.qr(rows, mode="r").R

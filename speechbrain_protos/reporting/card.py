@@ -30,17 +30,20 @@ print(prediction.label, prediction.probability)
 SpeechBrain's `EncoderClassifier.from_hparams(source="MODEL")` loads it too. Unlike the above,
 that runs `hyperparams.yaml` as code.
 """
+_PRIVACY = """\
+No model hides its training data wholly. This folder holds no audio and no file names, but someone
+who has a recording may be able to guess from the model's scores whether it was trained on.
+"""
 _SUMS = """\
-The files that end in `sums.ckpt` let `speechbrain-protos teach` add to this model. They hold each
-class's mean encoder vector, and the vectors' second moments. They hold no audio and no file
-names, but they do reveal things about the training data. Anyone who has a recording can test
-whether it was trained on, above all when there were fewer clips than the encoder has dimensions,
-and a class of one clip shows that clip's vector. Delete the files, or train with
-`--keep_sums False`, to share the model without them.
+The files that end in `sums.ckpt` let `speechbrain-protos teach` add to this model, and they reveal
+much more. Anyone who has a recording can tell for certain whether it was trained on, and a class
+of one clip shows that clip's encoder vector. Delete them to share the model without them.
 """
 
 
-def model_card(description: Description, results: dict[str, Any], base_model: str | None) -> str:
+def model_card(
+    description: Description, results: dict[str, Any], base_model: str | None, keep_sums: bool
+) -> str:
     name = results["data"]["name"]
     metadata = {
         "base_model": base_model,
@@ -75,14 +78,13 @@ def model_card(description: Description, results: dict[str, Any], base_model: st
         *factors,
         *(f"\n{markdown_text(line)}" for line in layout_in_words(results)),
     ]
-    return _card(description, f"{name} classifier", metadata, scores)
+    return _card(description, f"{name} classifier", metadata, scores, keep_sums)
 
 
-def taught_card(description: Description, lessons: list[str]) -> str:
+def taught_card(description: Description, lessons: list[str], keep_sums: bool) -> str:
     intro = "It was taught from another model, and has no test score. On the clips it was taught:\n"
-    return _card(
-        description, "Taught classifier", {}, [intro, *(f"- {markdown_text(s)}" for s in lessons)]
-    )
+    lines = [intro, *(f"- {markdown_text(lesson)}" for lesson in lessons)]
+    return _card(description, "Taught classifier", {}, lines, keep_sums)
 
 
 def _labels(description: Description) -> str:
@@ -98,8 +100,14 @@ def _labels(description: Description) -> str:
     return tabulate(rows, "firstrow", "github", disable_numparse=True)
 
 
-def _card(description: Description, title: str, metadata: dict[str, Any], scores: list[str]) -> str:
-    encoder, ridge = description.architecture.encoder, description.ridge
+def _card(
+    description: Description,
+    title: str,
+    metadata: dict[str, Any],
+    scores: list[str],
+    keep_sums: bool,
+) -> str:
+    encoder = description.architecture.encoder
     source = f"a {'frozen' if encoder.frozen else 'trained'} {markdown_text(encoder.name)} encoder"
     if encoder.name == MEASURES:
         source = "measured factors, no encoder"
@@ -119,7 +127,8 @@ def _card(description: Description, title: str, metadata: dict[str, Any], scores
         "\n## Data and scores\n",
         *scores,
         f"\n## Usage\n\n{_USAGE}",
+        f"## What this model reveals\n\n{_PRIVACY}",
     ]
-    if description.equations_sha256 or (ridge and ridge.sums_sha256):
+    if keep_sums and (description.ridge or description.detection):
         lines.append(f"## What the stored sums reveal\n\n{_SUMS}")
     return "\n".join(lines)

@@ -10,15 +10,18 @@ import numpy as np
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.runtime import detection_by_rules, vad
-from speechbrain_protos.runtime.events import Event, Guess, Guesses, merged
+from speechbrain_protos.runtime.events import Event, Guess, Guesses, merged, merged_by_class
 from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE, Predictor
 
 HOPS = 5  # in a window
 _AROUND = 4  # the windows on each side that one is judged with
+_MIDDLE = _AROUND - 1  # its row in the smoothed scores, which lack the outermost windows
 _BLUR = 0.2  # each neighbour's share of a window's score: a real sound is heard by them too
 _REACH = 0.35  # of a window, on each side of its middle: where the sound that it scores lies
 _PAUSE = 0.15  # of a window: a longer one parts two sounds
-_LONGEST = 1.4  # windows: the longest sound that is taken whole on one window's word
+_LONGEST = 1.4  # the longest event, in windows, that takes its label from a single window
+_SUSTAINED = 0.75  # a class lasts through a window if it keeps this share of its score around it
+_CUT_A_LEAD, _MAX_CUT = 2.0, 0.4  # of a shared span: times a class's lead, and at most this share
 _QUIET_DB = -45.0
 _DEPTH_DB = 30  # a sound ends this far below its loudest frame
 
@@ -59,32 +62,30 @@ class EventFinder:
 
     def guesses(self, blocks: Iterable[np.ndarray], least: float) -> Guesses:
         """For thresholds from `least` up. How the audio is cut into `blocks` has no effect."""
-        if self.spec.detection is None:
+        detection = self.spec.detection
+        if detection is None:
             yield from detection_by_rules.guesses(blocks, self.predictor)
             return
-        near, middle = deque[_Window](maxlen=2 * _AROUND + 1), _AROUND - 1
-        for window in self._scored(blocks, round(self.spec.detection.window_seconds * SAMPLE_RATE)):
+        near = deque[_Window](maxlen=2 * _AROUND + 1)
+        find = _guesses_by_class if detection.overlaps else _best_guess
+        for window in self._scored(blocks, round(detection.window_seconds * SAMPLE_RATE)):
             near.append(window)
-            if len(near) < 2 * _AROUND + 1:
-                continue
-            raw = np.array([each.scores for each in near])
-            scores = (1 - 2 * _BLUR) * raw[1:-1] + _BLUR * (raw[:-2] + raw[2:])
-            best = scores[middle].argmax()
-            # A brief sound is in several windows, and only its peak counts. A long one is also in
-            # the first and the last of these, which don't overlap.
-            is_peak = scores[middle, best] >= scores[1:-1].max()
-            score = float(scores[[middle] if is_peak else [0, middle, -1], best].min())
-            if score >= least:
-                yield Guess(*_span(near), self.spec.labels[best], min(1.0, score), -score)
-            yield near[1].start
+            if len(near) == near.maxlen:
+                raw = np.array([each.scores for each in near])
+                scores = (1 - 2 * _BLUR) * raw[1:-1] + _BLUR * (raw[:-2] + raw[2:])
+                for label, score, span in find(near, scores, least):
+                    yield Guess(*span, self.spec.labels[label], min(1.0, score), -score)
+                yield near[1].start
 
     def events(self, guesses: Guesses, thresholds: Mapping[str, float]) -> Iterator[Event]:
         def passes(found: Guess | Event) -> bool:
             return found.probability >= thresholds[found.label]
 
-        if detection := self.spec.detection:
+        detection = self.spec.detection
+        if detection:
             passed = (item for item in guesses if not isinstance(item, Guess) or passes(item))
-            return merged(passed, gap=detection.window_seconds / 10)
+            merge = merged_by_class if detection.overlaps else merged
+            return merge(passed, gap=detection.window_seconds / 10)
         found = filter(passes, merged(guesses, gap=self.spec.window_seconds / 8))
         return (event for event in found if event.end - event.start >= self.spec.hearing.shortest)
 
@@ -99,14 +100,58 @@ class EventFinder:
             heard = list(compress(wavs, flags))
             scores = iter(self.predictor.backend.hear(heard).presence if heard else ())
             for wav, flag in zip(wavs, flags, strict=True):
-                own = next(scores) if flag else np.zeros(len(self.spec.labels))
-                yield _Window(first / SAMPLE_RATE, wav, own)
+                presence = next(scores) if flag else np.zeros(len(self.spec.labels))
+                yield _Window(first / SAMPLE_RATE, wav, presence)
                 held, first = held[hop:], first + hop
 
     def _has_sound(self, wav: np.ndarray) -> bool:
         """A quiet room, which is most of many recordings, is not worth the encoder's time."""
         powers, quiet = vad.band_powers([wav]), min(_QUIET_DB, self.spec.hearing.room_db)
         return bool(vad.decibels(powers.sum() / len(powers)) > quiet) or vad.stands_out(powers)
+
+
+_Found = Iterator[tuple[int, float, vad.Span]]
+"""Classes in the middle window, each with its score and its span."""
+
+
+def _best_guess(near: Sequence[_Window], scores: np.ndarray, least: float) -> _Found:
+    """For a detector that knows one sound at a time: the best class, unless beaten nearby."""
+    best = int(scores[_MIDDLE].argmax())
+    score = _middle_score(scores[:, best], peak=scores[1:-1].max())
+    if score >= least:
+        yield best, score, _span(near)
+
+
+def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float) -> _Found:
+    """Every class that peaks or lasts in the middle window."""
+    size = len(near[0].wav) / SAMPLE_RATE
+    times = np.array([window.start + size / 2 for window in near])[1:-1]
+    for label in np.flatnonzero(scores[_MIDDLE] >= least).tolist():
+        track = scores[:, label]
+        score = _middle_score(track, peak=track[1:-1].max())
+        if score < least:
+            continue
+        start, end = _span(near)
+        rivals = np.delete(scores, label, axis=1).max(axis=1, initial=0)
+        if track.min() > _SUSTAINED * track[_MIDDLE]:
+            # The span may be that of a louder sound, which is not to cut this one in two.
+            start, end = min(start, times[_MIDDLE - 1]), max(end, times[_MIDDLE])
+        elif rivals.max() > _SUSTAINED * score:
+            # Two sounds share the span. The one whose scores come first starts it.
+            lead = _centroid(times, rivals) - _centroid(times, track)
+            cut = np.clip(_CUT_A_LEAD * lead, -_MAX_CUT * (end - start), _MAX_CUT * (end - start))
+            start, end = start + max(0, -cut), end - max(0, cut)
+        yield label, score, (round(float(max(0, start)), 2), round(float(end), 2))
+
+
+def _middle_score(track: np.ndarray, peak: float) -> float:
+    """A brief sound is in several windows, and only its peak counts. A long one is also in the
+    first and the last of these, which don't overlap."""
+    return float(track[_MIDDLE] if track[_MIDDLE] >= peak else track[[0, _MIDDLE, -1]].min())
+
+
+def _centroid(times: np.ndarray, track: np.ndarray) -> float:
+    return float(np.average(times, weights=np.square(track.clip(min=0)) + 1e-9))
 
 
 def _span(near: Sequence[_Window]) -> vad.Span:

@@ -31,7 +31,7 @@ def guesses(blocks: Iterable[np.ndarray], predictor: Predictor) -> Guesses:
             yield settled
 
     smoothed = _smoothed(heard(), reach=seconds)
-    return (item for item in smoothed if not isinstance(item, Guess) or item.doubt <= threshold)
+    return (g for g in smoothed if not isinstance(g, Guess) or g.ood_score <= threshold)
 
 
 def _windows(
@@ -49,19 +49,19 @@ def _windows(
     def window(first: int, at_edge: bool) -> list[Excerpt]:
         last = first + size - origin
         context = powers[max(0, last - size - past) : last]
-        own = context[-size:].sum(axis=1)
-        if not len(own) or vad.decibels(own.max()) < vad.SILENT_DB:
+        power = context[-size:].sum(axis=1)
+        if not len(power) or vad.decibels(power.max()) < vad.SILENT_DB:
             return []
         active = vad.contrast(context)[-size:] > vad.CONTRAST_DB
         if active.any():
-            active &= own > own[active].max() / 10 ** (_DEPTH_DB / 10)
+            active &= power > power[active].max() / 10 ** (_DEPTH_DB / 10)
             # A sound that is cut off by the window's edge is heard better by a neighbour.
-            centre = np.average(np.flatnonzero(active), weights=own[active] ** 0.5) / size
+            centre = np.average(np.flatnonzero(active), weights=power[active] ** 0.5) / size
             if abs(centre - 0.5) > 0.25 and not at_edge:
                 return []
-            start, end = _around(active, int(np.argmax(own * active)), 0.3 * size)
-        elif vad.decibels(own.mean()) > room_db and (at_edge or first % (_HOPS * hop) == 0):
-            start, end = 0, len(own)
+            start, end = _around(active, int(np.argmax(power * active)), 0.3 * size)
+        elif vad.decibels(power.mean()) > room_db and (at_edge or first % (_HOPS * hop) == 0):
+            start, end = 0, len(power)
         else:
             return []
         times = (round((first + frame) * FRAME_SECONDS, 2) for frame in (start, end))
@@ -84,8 +84,8 @@ def _around(active: np.ndarray, frame: int, gap: float) -> tuple[int, int]:
     """The stretch of active frames, with no pause over `gap`, that holds `frame`."""
     frames = np.flatnonzero(active)
     parts = np.split(frames, np.flatnonzero(np.diff(frames) > gap) + 1)
-    own = next(part for part in parts if frame in part)
-    return int(own[0]), int(own[-1]) + 1
+    stretch = next(part for part in parts if frame in part)
+    return int(stretch[0]), int(stretch[-1]) + 1
 
 
 def _smoothed(stream: Guesses, reach: float) -> Guesses:
@@ -99,7 +99,8 @@ def _smoothed(stream: Guesses, reach: float) -> Guesses:
         while done < len(held) and item > held[done].end + reach:
             yield _in_context(held, done, reach)
             done += 1
-        yield (settled := min([item, *(guess.start for guess in held[done:])]))
+        settled = min([item, *(guess.start for guess in held[done:])])
+        yield settled
         while done and held[0].end < settled - reach:
             held, done = held[1:], done - 1
 
@@ -107,9 +108,9 @@ def _smoothed(stream: Guesses, reach: float) -> Guesses:
 def _in_context(guesses: list[Guess], index: int, reach: float) -> Guess:
     """A long or repeated unknown sound has many windows, and one may look familiar by chance. So
     a window shares its scores with the two beside it, and strange surroundings count against it."""
-    own = guesses[index]
-    beside = [g for g in guesses[max(0, index - 1) : index + 2] if overlap(g, own) > 0]
-    probability, doubt = np.mean([g[3:] for g in beside], axis=0).tolist()
-    around = np.mean([g.doubt for g in guesses if overlap(g, own) > -reach])
-    doubt += _WEIGHT_OF_SURROUNDINGS * max(0.0, float(around) - doubt)
-    return own._replace(probability=probability, doubt=doubt)
+    guess = guesses[index]
+    beside = [g for g in guesses[max(0, index - 1) : index + 2] if overlap(g, guess) > 0]
+    probability, ood_score = np.mean([g[3:] for g in beside], axis=0).tolist()
+    around = np.mean([g.ood_score for g in guesses if overlap(g, guess) > -reach])
+    ood_score += _WEIGHT_OF_SURROUNDINGS * max(0.0, float(around) - ood_score)
+    return guess._replace(probability=probability, ood_score=ood_score)

@@ -1,7 +1,9 @@
 """Events, and merging the guesses of overlapping windows into them."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 
@@ -22,15 +24,35 @@ class Guess(NamedTuple):
     end: float
     label: str
     probability: float
-    doubt: float  # of two guesses about one sound, the one with less wins
+    ood_score: float  # of two guesses about one sound, the one with less wins
 
 
 Guesses = Iterable[Guess | float]
 """Guesses in order, and between them the time before which no later one can start."""
 
 
+def merged_by_class(guesses: Guesses, gap: float) -> Iterator[Event]:
+    """As `merged`, but events of different classes may overlap. Each comes once it has ended.
+
+    >>> both = [Guess(1, 2, "yes", 0.9, 0.1), Guess(1.1, 2, "no", 0.6, 0.4)]
+    >>> [event.label for event in merged_by_class(both, gap=0.1)]
+    ['yes', 'no']
+    """
+    ongoing: dict[str, Guess] = {}
+    for item in chain(guesses, [math.inf]):
+        if isinstance(item, Guess):
+            event = ongoing.get(item.label)
+            joined = event and _joined(event, item, gap)
+            if event and not joined:
+                yield Event(*event[:4])
+            ongoing[item.label] = joined or item
+        else:
+            for event in sorted(e for e in ongoing.values() if item > e.end + gap):
+                yield Event(*ongoing.pop(event.label)[:4])
+
+
 def merged(guesses: Guesses, gap: float) -> Iterator[Event]:
-    """Join the guesses that are of one sound. A pause of up to `gap` seconds does not end it.
+    """Join the guesses of one sound, with one label. A pause of `gap` seconds does not end it.
 
     >>> list(merged([Guess(1, 2, "yes", 0.6, 0.4), Guess(1.5, 2.1, "yes", 0.9, 0.1)], gap=0.1))
     [Event(start=1, end=2.1, label='yes', probability=0.9)]
@@ -55,7 +77,7 @@ def overlap(first: Guess, second: Guess) -> float:
 
 def _joined(event: Guess, guess: Guess, gap: float) -> Guess | None:
     """The two as one, or None if they are two sounds."""
-    best = min(event, guess, key=lambda g: g.doubt)
+    best = min(event, guess, key=lambda g: g.ood_score)
     if event.label == guess.label and overlap(event, guess) >= -gap:
         return best._replace(start=min(event.start, guess.start), end=max(event.end, guess.end))
     lengths = event.end - event.start, guess.end - guess.start

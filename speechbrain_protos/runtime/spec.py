@@ -32,7 +32,7 @@ class Hearing(BaseModel):
 class Rejection(BaseModel):
     """Held-out clips' out-of-distribution scores, or why the model has none."""
 
-    distances: list[float] = []  # ascending; in format 1, the score was the distance alone
+    distances: list[float] = []  # the scores, ascending
     probabilities: list[float] = []  # ascending, of the same clips' likeliest classes
     problem: str | None = None
 
@@ -82,6 +82,7 @@ class Detection(BaseModel):
     threshold: float
     scores: list[float]  # of held-out sounds of the classes: their percentiles
     negative_seconds: float = 0.0  # of the user's negatives that it has learnt from
+    overlaps: bool = False  # whether it has learnt to tell sounds that overlap
 
 
 class ModelSpec(BaseModel):

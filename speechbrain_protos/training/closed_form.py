@@ -8,6 +8,7 @@ from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.ridge_cv import Vectors
+from speechbrain_protos.data.segments import labelled_digest
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.model.ridge import Ridge, set_solution
@@ -24,7 +25,8 @@ _PILOT_CLIPS = 1_000
 @torch.no_grad()
 def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
     data, splits, network = run.data, run.splits, learner.cpu().eval().network
-    if (prototypes := learner.fixed_prototypes()) is None:
+    prototypes = learner.fixed_prototypes()
+    if prototypes is None:
         raise InputError("ridge needs fixed class prototypes, and takes no loss of your own.")
     sample, projection = data.sample(splits.train), network.projection
     projection.standardise(torch.cat([examples.vectors(index) for index in sample]))
@@ -44,12 +46,14 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
     ridge, penalty, indices, embeddings = _solved(
         vectors, network.class_part(prototypes), data, run.settings
     )
-    if (codes := run.factors.codes) is not None:
+    codes = run.factors.codes
+    if codes is not None:
         train = splits.train
         ridge.sums = ridge.sums.placed(
             lambda row: scaled(train[row]), data.labels[train], codes[train]
         )
         embeddings = pad(embeddings, (codes.shape[1], 0))  # nothing reads a layout's held-out part
+    ridge.sums = ridge.sums.remembering([labelled_digest(data.clips[i]) for i in splits.train])
     set_solution(network, ridge, penalty)
     network.head.calibrate(embeddings, data.labels[indices])
     valid = (
@@ -82,8 +86,8 @@ def _solved(
     pilot = vectors._replace(indices=sample, of=lambda index: vectors.of(index)[:1])
     ridge = pilot.ridge(prototypes, settings.balance)
     indices, tried = pilot.held_out(ridge, penalties)
-    surprises = [_surprise(embeddings, data.labels[indices], prototypes) for embeddings in tried]
-    best = surprises.index(min(surprises))
+    losses = [calibrated_nll(embeddings, data.labels[indices], prototypes) for embeddings in tried]
+    best = losses.index(min(losses))
     if copies == 1 and sample == vectors.indices:
         return ridge, penalties[best], indices, tried[best]
     penalty = settings.penalty or penalties[best] * copies
@@ -92,7 +96,7 @@ def _solved(
     return ridge, penalty, indices, embeddings
 
 
-def _surprise(embeddings: Tensor, labels: Tensor, prototypes: Tensor) -> float:
+def calibrated_nll(embeddings: Tensor, labels: Tensor, prototypes: Tensor) -> float:
     """The cross-entropy at the best temperature. Unlike accuracy, it has no ties."""
     distances = torch.cdist(embeddings, prototypes).square()
     temperature = fit_temperature(distances, labels, torch.ones(len(labels)))

@@ -2,10 +2,9 @@
 
 import logging
 import math
-import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import chain, compress, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,42 +14,43 @@ from torch.nn.functional import one_hot
 from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.corpora import Clip
-from speechbrain_protos.data.negatives import load_pieces
+from speechbrain_protos.data.cache import augmented_precision
 from speechbrain_protos.data.windows import (
     CLIP,
     GIVEN,
-    MADE,
     NEGATIVE,
-    OWN,
-    STAGED,
+    PAIR,
+    PLACED,
+    POSITIVE,
+    SYNTHETIC,
     VIEW,
     Audio,
-    Stage,
-    heard_as,
+    WindowSynthesiser,
 )
-from speechbrain_protos.errors import InputError, some
-from speechbrain_protos.model.detector import Detector, Equations
-from speechbrain_protos.model.folder import Model
+from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.model.ridge import Ridge, Sums
 from speechbrain_protos.runtime.spec import Detection
 
 logger = logging.getLogger(__name__)
 
 LONGEST_WINDOW = 2.0  # seconds; a brief sound would be lost in a longer one
 FOLDS = 4
-_WINDOWS_A_CLASS = 10, 80  # at least, with very many classes and otherwise
+_WINDOWS_A_CLASS = 5, 36  # with one sound: at least, with very many classes and otherwise
+_WINDOWS_A_CLIP = 0.4  # where that makes more
 _WINDOWS_WITH_NEGATIVES = 1_000  # of all classes together, at least
-_MOST_SECONDS = 2_400  # of the classes' windows
-_MOST_ALIKE = 0.5  # the share of a kind of made negative that may pass for its class
-_MINED = 3.0  # a window that fools the model counts this many times more
-_WEIGHT_OF_A_VIEW = 0.4  # there are several of each clip, and none has other sound around it
-_MISSED = 0.06, 0.1, 0.25  # the least, usual and largest share of held-out clips that are missed
-_MISSED_AMID = 0.4  # negatives don't raise the threshold to miss more of the staged windows
-_HALFWAY = 0.5  # to a prototype; only negatives can raise the threshold past it
+_MAX_SECONDS = 2_400  # of the windows with one sound
+_PAIRS_A_WINDOW, _SYNTHETIC_A_WINDOW = 1.5, 0.85  # for each of those
+_BATCH_SECONDS = 32
+_MAX_AXES = 768  # the penalty leaves little weight on any further ones
+_MAX_ALIKE = 0.5  # the share of a kind of synthetic negative that may pass for its class
+_MINED_WEIGHT = 3.0  # a window that fools the model counts this many times more
+_VIEW_WEIGHT = 0.4  # there are several of each clip, and none has other sound around it
+_SYNTHETIC_WEIGHT = 2.0
+_MISSED = 0.06, 0.12, 0.25  # the least, usual and largest share of held-out clips that are missed
+_MISSED_AMID = 0.4  # negatives don't raise the threshold to miss more of the placed sounds
+_MAX_THRESHOLDS = 0.5, 0.7  # for the least and the usual share; only negatives raise it further
 _FALSE_ALARMS_AN_HOUR = 8
-_TAUGHT_CEILING = 0.7  # of the threshold: how low a taught negative is to score
-_MOST_GAIN, _LEAST_KEPT = 1.5, 0.75  # of a taught class's scores, and of an old one's
 _TAIL = 20  # the highest held-out scores, from which rarer ones are extrapolated
 
 
@@ -61,37 +61,66 @@ class Rows(NamedTuple):
     groups: Tensor
     labels: Tensor
     kinds: np.ndarray
+    second_labels: Tensor
+
+    @classmethod
+    def of(cls, encoded: Iterable[Audio]) -> "Rows":
+        """From `Audio` that has vectors in place of samples."""
+        vectors, groups, labels, kinds, seconds = map(np.array, zip(*encoded, strict=True))
+        tensors = map(torch.from_numpy, (vectors, groups, labels))
+        return cls(*tensors, kinds, torch.from_numpy(seconds))
 
     def are(self, *kinds: str) -> Tensor:
         return torch.from_numpy(np.isin(self.kinds, kinds))
 
+    def targets(self, num_classes: int) -> Tensor:
+        """[rows, 1 + C]: whether sounds overlap, and then which classes are present."""
+        is_pair = self.are(PAIR)[:, None]
+        first = one_hot(self.labels.clamp(min=0), num_classes) * self.are(*POSITIVE, PAIR)[:, None]
+        second = one_hot(self.second_labels.clamp(min=0), num_classes) * is_pair
+        return torch.cat([is_pair, first + second], dim=1).float()
+
 
 class Fit(NamedTuple):
-    equations: Equations  # compact
+    sums: Sums  # compact
     fold_weights: Tensor  # [FOLDS, D + 1, C], each fitted without the groups of that fold
     scores: Tensor  # [rows, C], held out
 
 
-def rows_for(network: Network, stage: Stage, known: Iterable[Audio], progress: bool) -> Rows:
-    """The stage's windows through the encoder. `known` has vectors in place of samples."""
-    classes, seconds = len({clip.label for clip in stage.clips}), stage.size / SAMPLE_RATE
-    wanted = max(_WINDOWS_A_CLASS[1], 2 * len(stage.clips) // max(1, classes))
-    if stage.negatives:  # a few classes must be heard over as many of them as many classes are
-        wanted = max(wanted, _WINDOWS_WITH_NEGATIVES // max(1, classes))
-    count = min(wanted, max(_WINDOWS_A_CLASS[0], int(_MOST_SECONDS / seconds / max(1, classes))))
-    windows = chain(stage.of_classes(count), stage.of_negatives())
-    bar = tqdm(windows, "Fitting the detector", unit=" windows", disable=not progress, leave=False)
-    shown, heard = iter(bar), list(known)
-    while batch := list(islice(shown, max(1, int(32 / seconds)))):
+def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audio]:
+    """As few as will do, since each costs a pass through the encoder."""
+    clips, seconds = synthesiser.clips, synthesiser.size / SAMPLE_RATE
+    classes = max(1, len({clip.label for clip in clips}))
+    most = max(_WINDOWS_A_CLASS[0], _MAX_SECONDS / seconds / classes)
+    usual = min(most, max(_WINDOWS_A_CLASS[1], _WINDOWS_A_CLIP * len(clips) / classes))
+    singles = usual
+    if synthesiser.negatives:  # a few classes must be heard over as many of them as many are
+        singles = min(most, max(usual, _WINDOWS_WITH_NEGATIVES / classes))
+    yield from synthesiser.single_sounds(round(singles))
+    if overlaps:
+        yield from synthesiser.pairs(round(_PAIRS_A_WINDOW * usual))
+    yield from synthesiser.synthetic_negatives(round(_SYNTHETIC_A_WINDOW * usual))
+    yield from synthesiser.given_negatives()
+
+
+def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Iterator[Audio]:
+    """Equally long windows, with the encoder's vectors in place of their samples."""
+    if not progress:
+        logger.info("Fitting the detector.")
+    shown = tqdm(
+        windows, "Fitting the detector", unit=" windows", disable=not progress, leave=False
+    )
+    half, remaining = augmented_precision(network.encoder, network.device), iter(shown)
+    for first in remaining:
+        batch = [first, *islice(remaining, _BATCH_SECONDS * SAMPLE_RATE // len(first.wav))]
         wavs = torch.from_numpy(np.array([window.wav for window in batch], np.float32))
-        vectors = network.encoder(wavs.to(network.device)).float().numpy(force=True)
-        heard += [window._replace(wav=v) for window, v in zip(batch, vectors, strict=True)]
-    values, groups, labels, kinds = (np.array(column) for column in zip(*heard, strict=True))
-    return Rows(torch.from_numpy(values), torch.tensor(groups), torch.tensor(labels), kinds)
+        with torch.autocast("cpu", half, enabled=half is not None):
+            vectors = network.encoder(wavs.to(network.device)).float().numpy(force=True)
+        yield from (window._replace(wav=v) for window, v in zip(batch, vectors, strict=True))
 
 
 def groups_for(labels: Sequence[int], groups: Sequence[int]) -> list[int]:
-    """Each clip's own, unless leaving that fold out would leave out all of its class.
+    """Each clip's group, unless leaving that fold out would leave out all of its class.
 
     >>> groups_for([0, 0, 1, 1], [5, 6, 7, 7])
     [5, 6, 2, 3]
@@ -111,63 +140,80 @@ def fit(
     rows: Rows,
     names: Sequence[str],
     weights: Tensor,
-    earlier: Equations | None = None,
+    earlier: Sums | None = None,
     ceiling: float = math.inf,
 ) -> Fit:
-    """Set the detector's weights from these rows and any `earlier` equations.
+    """Set the detector's weights from these rows and any `earlier` sums.
 
-    A first, cross-validated solution shows which made negatives are really their class, and which
-    given ones fool it. Those that still score over `ceiling` then count ever more.
+    A first, cross-validated solution shows which synthetic negatives are really their class, and
+    which given ones fool it. Those that still score over `ceiling` then count ever more.
     """
-    is_own, weights = rows.are(*OWN), weights * torch.where(rows.are(VIEW), _WEIGHT_OF_A_VIEW, 1)
-    targets = one_hot(rows.labels.clamp(min=0), len(names)) * is_own[:, None].float()
-    new, penalty = Equations(detector.rows(rows.vectors), targets), float(len(detector.mean))
-    earlier = earlier or Equations(new.rows[:0], targets[:0])
-    axes = earlier.joined(new).axes()
-    old, new = (part._replace(rows=part.rows @ axes) for part in (earlier, new))
-    folds = rows.groups % FOLDS
+    weights = weights.clone()
+    weights[rows.are(VIEW)] *= _VIEW_WEIGHT
+    weights[rows.are(*SYNTHETIC)] *= _SYNTHETIC_WEIGHT
+    inputs, targets = detector.rows(rows.vectors), rows.targets(len(names))
+    earlier = earlier or Sums.empty(len(detector.mean))
+    axes = _principal_axes(earlier.root.float(), inputs)
+    inputs, earlier, folds = inputs @ axes, earlier.projected(axes), rows.groups % FOLDS
 
     def solved(weights: Tensor) -> Tensor:
-        return old.joined(new.weighted(weights)).solve(penalty)
+        sums = earlier.with_rows(inputs, targets, weights)
+        return Ridge(sums, torch.eye(targets.shape[1]), balance=False).weights(len(detector.mean))
 
     def cross_validated() -> tuple[Tensor, Tensor]:
-        solutions = torch.stack([solved(weights * (folds != fold)) for fold in range(FOLDS)])
-        return solutions, (new.rows @ solutions)[folds, torch.arange(len(folds))]
+        by_fold = torch.stack([solved(weights * (folds != fold))[:, 1:] for fold in range(FOLDS)])
+        return by_fold, (inputs @ by_fold)[folds, torch.arange(len(folds))]
 
     _, scores = cross_validated()
     weights[_like_their_class(rows, scores, names)] = 0
     is_given = rows.are(*NEGATIVE)
-    usual = _own_scores(rows, scores).median() if is_own.any() else ceiling
-    weights[is_given & (scores.amax(dim=1) > usual / 4)] *= _MINED
-    solutions, scores = cross_validated()
-    for _ in range(8 * math.isfinite(ceiling)):
-        if not (fooling := is_given & ((new.rows @ solved(weights)).amax(dim=1) > ceiling)).any():
+    usual = class_scores(rows, scores).median() if rows.are(CLIP).any() else ceiling
+    weights[is_given & (scores.amax(dim=1) > usual / 4)] *= _MINED_WEIGHT
+    by_fold, scores = cross_validated()
+    solution = solved(weights)
+    for _ in range(8):
+        fooling = is_given & ((inputs @ solution[:, 1:]).amax(dim=1) > ceiling)
+        if not fooling.any():
             break
-        weights[fooling] *= _MINED
+        weights[fooling] *= _MINED_WEIGHT
+        solution = solved(weights)
 
-    compact = old.joined(new.weighted(weights)).compact()
-    detector.weight = axes @ compact.solve(penalty)
-    return Fit(compact._replace(rows=compact.rows @ axes.T), axes @ solutions, scores)
+    detector.overlap_weight, detector.weight = axes @ solution[:, :1], axes @ solution[:, 1:]
+    sums = earlier.with_rows(inputs, targets, weights).compact().projected(axes.T)
+    return Fit(sums, axes @ by_fold, scores)
 
 
-def detection_for(rows: Rows, scores: Tensor, judged: Tensor, stage: Stage) -> Detection:
+def _principal_axes(earlier: Tensor, rows: Tensor) -> Tensor:
+    """[width, few]: the directions in which the rows vary most. An earlier row stands for many."""
+    sample = torch.cat([earlier, rows[:: 1 + len(rows) // (4 * _MAX_AXES)]])
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        mixtures = torch.randn(len(sample), min(_MAX_AXES, *sample.shape))
+    # Only their span matters, which a randomised range finder gives in a fraction of an SVD's time.
+    return torch.linalg.qr(sample.T @ mixtures).Q
+
+
+def detection_for(
+    rows: Rows, scores: Tensor, judged: Tensor, synthesiser: WindowSynthesiser
+) -> Detection:
     """With the threshold that few held-out negatives would pass, unless it misses too much.
 
     `judged` marks the rows that the encoder was not trained on.
     """
-    clips, amid = (_own_scores(rows, scores, k)[judged[rows.are(k)]] for k in (CLIP, STAGED))
+    clips, amid = (class_scores(rows, scores, k)[judged[rows.are(k)]] for k in (CLIP, PLACED))
     percentiles = np.quantile(clips.numpy(), np.linspace(0, 1, 101)).clip(0.01, 1)
     low, usual, high = np.quantile(percentiles, _MISSED)
-    low, threshold = min(low, _HALFWAY), min(usual, _HALFWAY)
-    rare = _rare_score(scores[rows.are(GIVEN)].amax(dim=1), stage.negative_seconds)
+    low, threshold = min(low, _MAX_THRESHOLDS[0]), min(usual, _MAX_THRESHOLDS[1])
+    rare = _rare_score(scores[rows.are(GIVEN)].amax(dim=1), synthesiser.negative_seconds)
     if rare > low:  # negatives that are all easy say nothing about other sounds
         reach = float(amid.quantile(_MISSED_AMID)) if len(amid) else high
         threshold = min(rare, max(low, min(high, reach)))
     return Detection(
-        window_seconds=stage.size / SAMPLE_RATE,
+        window_seconds=synthesiser.size / SAMPLE_RATE,
         threshold=round(float(threshold), 3),
         scores=percentiles.round(4).tolist(),
-        negative_seconds=round(stage.negative_seconds, 1),
+        negative_seconds=round(synthesiser.negative_seconds, 1),
+        overlaps=True,
     )
 
 
@@ -180,62 +226,20 @@ def _rare_score(scores: Tensor, seconds: float) -> float:
     return base + (sum(tail) / _TAIL - base) * math.log(_TAIL / allowed)
 
 
-def teach_detector(
-    model: Model, earlier: Equations, clips: list[tuple[Audio, Tensor]], negatives: Sequence[Clip]
-) -> Equations:
-    """Add clips, each with its vectors, and negatives. The threshold stays."""
-    (network, description), detection = model, model.description.detection
-    assert detection and network.detector
-    seconds, known = detection.window_seconds, earlier.targets.shape[1]
-    stage = Stage([clip for clip, _ in clips], load_pieces(negatives, seconds), seconds, views=True)
-    if not (clips or any(piece.wav.any() for piece in stage.negatives)):
-        raise InputError("The negatives hold no sound.")
-    vectors = (row for clip, own in clips for row in heard_as(clip, own.numpy()))
-    rows, detector = rows_for(network, stage, vectors, sys.stderr.isatty()), network.detector.cpu()
-
-    def fooled() -> int:
-        scores = detector(rows.vectors[rows.are(GIVEN)]).amax(dim=1)
-        return int((scores >= detection.threshold).sum())
-
-    def old_scores() -> Tensor:
-        """The sum of the old classes' training windows' scores, which the equations still hold."""
-        return (earlier.rows @ detector.weight[:, :known] * earlier.targets).sum(dim=0)
-
-    before, own_before, weights = fooled(), old_scores(), torch.ones(len(rows.labels))
-    ceiling = _TAUGHT_CEILING * detection.threshold
-    equations, _, scores = fit(detector, rows, description.labels, weights, earlier, ceiling)
-    # A new class has fewer windows than the old ones had, and would score lower.
-    for label in range(known, len(description.labels)):
-        usual = scores[rows.are(CLIP) & (rows.labels == label), label].median().clamp(min=0.01)
-        gain = (np.median(detection.scores) / usual).clamp(1, _MOST_GAIN)
-        detector.weight[:, label] *= gain
-        equations.targets[:, label] *= gain
-    if negatives:
-        detection.negative_seconds += round(stage.negative_seconds, 1)
-        logger.info(
-            "Of the negatives' %d windows, %d passed for a class before, and %d do now.",
-            *(rows.are(GIVEN).sum(), before, fooled()),
-        )
-        fallen = (old_scores() < _LEAST_KEPT * own_before).tolist()
-        if names := list(compress(description.labels, fallen)):
-            logger.warning("The scores of %s fell a lot. Do the negatives hold it?", some(names))
-    return equations
-
-
-def _own_scores(rows: Rows, scores: Tensor, kind: str = CLIP) -> Tensor:
+def class_scores(rows: Rows, scores: Tensor, kind: str = CLIP) -> Tensor:
     """Of each row of this kind, for its own class."""
     return scores[rows.are(kind), rows.labels[rows.are(kind)]]
 
 
 def _like_their_class(rows: Rows, scores: Tensor, names: Sequence[str]) -> Tensor:
-    """The made negatives that held-out scores can't tell from a class: reversed rain is rain."""
+    """Synthetic negatives that held-out scores can't tell from a class: reversed rain is rain."""
     alike = torch.zeros(len(scores), dtype=torch.bool)
-    is_own, made = rows.are(*OWN), {kind: rows.are(kind) for kind in MADE}
-    for label in rows.labels[is_own].unique().tolist():
+    is_positive, synthetic = rows.are(*POSITIVE), {kind: rows.are(kind) for kind in SYNTHETIC}
+    for label in rows.labels[is_positive].unique().tolist():
         is_from = rows.labels == label
-        passes = scores[:, label] >= scores[is_own & is_from, label].quantile(0.25)
-        for kind, is_kind in made.items():
-            if (is_kind & passes).sum() > _MOST_ALIKE * (is_kind & is_from).sum():
+        passes = scores[:, label] >= scores[is_positive & is_from, label].quantile(0.25)
+        for kind, is_kind in synthetic.items():
+            if (is_kind & passes).sum() > _MAX_ALIKE * (is_kind & is_from).sum():
                 logger.debug("%s audio is no negative for %r.", kind, names[label])
                 alike |= is_kind & (is_from | passes)
     return alike

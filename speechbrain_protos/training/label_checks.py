@@ -2,6 +2,7 @@
 
 import logging
 
+import torch
 from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
@@ -16,13 +17,21 @@ _DOUBTS_SHOWN = 12
 
 
 def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
-    """Views blur classes that differ in level, noise or bandwidth, and then cost clean accuracy."""
+    """Views blur classes that differ in level, noise or bandwidth, and then cost clean accuracy.
+
+    An encoder that is yet to be trained has no vectors, so its frames' statistics stand in.
+    """
     sample = [i for i in data.sample(train, 200) if data.labels[i] < _MOST_CLASSES]
+    cache = examples.caches[0]
+
+    def vectors_of(index: int) -> Tensor:
+        if cache.frozen:
+            return examples.vectors(index)
+        copies = (cache[s] for s in (examples.segments[index], *examples.views[index][:2]))
+        return torch.stack([torch.cat(torch.std_mean(f, dim=0, correction=0)) for f in copies])
 
     def answers(views: int) -> Tensor:
-        vectors = Vectors(
-            sample, lambda i: examples.vectors(i)[: 1 + views], data.labels, data.groups
-        )
+        vectors = Vectors(sample, lambda i: vectors_of(i)[: 1 + views], data.labels, data.groups)
         indices, scores = vectors.guesses()
         return (scores.argmax(dim=1) == data.labels[indices]).double()
 
@@ -30,7 +39,8 @@ def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
     without, with_views = (part.mean().item() for part in right)
     # A sign test on the clips that change, so that chance seldom costs a user the views.
     lost, changed = (right[0] - right[1]).sum(), (right[0] != right[1]).sum()
-    if hurt := bool(without - with_views > 0.05 and lost > 2.3 * changed.sqrt()):
+    hurt = bool(without - with_views > 0.05 and lost > 2.3 * changed.sqrt())
+    if hurt:
         logger.warning(
             "Using no views: with them a linear model falls from %.0f%% to %.0f%% on held-out "
             "training clips. The classes may differ in level, noise or bandwidth.",

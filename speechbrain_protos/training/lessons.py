@@ -1,4 +1,4 @@
-"""New clips in a ridge model: its weights, its rejection and its hearing."""
+"""Update a ridge model with new clips: its weights, its rejection and its input length."""
 
 import logging
 from dataclasses import dataclass
@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.config.settings import DataSettings
+from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import groups_of, sample_by_class
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.ridge_cv import Vectors
-from speechbrain_protos.data.segments import common_in_a_class, segments_of
+from speechbrain_protos.data.segments import common_in_a_class, labelled_digest, segments_of
 from speechbrain_protos.data.windows import Audio
-from speechbrain_protos.errors import InputError, some
+from speechbrain_protos.errors import InputError, counted, some
 from speechbrain_protos.factors.layout import Layout, targets_of
 from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
@@ -49,19 +50,38 @@ class Lesson:
         return text + (f" It most resembles {self.resembles}." if self.resembles else "")
 
 
+def clips_to_teach(data: Data, reading: DataSettings, sums: Sums) -> list[Clip]:
+    """Those that are not for testing, each once, and without any that the sums already hold."""
+    clips = [clip for clip in data.usable(reading) if clip.split != "test"]
+    if reading.test_fold is not None:
+        clips = [clip for clip in clips if clip.fold != reading.test_fold]
+    if not clips:
+        raise InputError("The data holds only test clips, which are never taught.")
+    distinct = {labelled_digest(clip): clip for clip in clips}
+    pairs = zip(distinct.values(), sums.has_learnt(list(distinct)), strict=True)
+    new = [clip for clip, is_learnt in pairs if not is_learnt]
+    if len(new) < len(clips):
+        repeats = counted(len(clips) - len(new), "clip")
+        logger.info("Skipping %s: the model learns each recording only once.", repeats)
+    return new
+
+
 class NewClips:
-    """The clips to teach, heard as the model's own training clips were."""
+    """The clips to teach, cut and augmented as the model's training clips were."""
 
     def __init__(
-        self, model: folders.Model, reading: DataSettings, layout: str | Path | None, device: str
+        self,
+        model: folders.Model,
+        data: Data,
+        clips: list[Clip],
+        layout: str | Path | None,
+        cache_folder: Path,
+        device: str,
     ):
         self.network, self.description = model
         spec = self.description.ridge
         assert spec
-        self.spec, self.old = spec, self.description.labels
-        data, fold = Data(reading), reading.test_fold
-        clips = [clip for clip in data.usable(reading) if fold is None or clip.fold != fold]
-        self.clips = clips = [clip for clip in clips if clip.split != "test"]
+        self.spec, self.old, self.clips = spec, self.description.labels, clips
         self.names = self.old + _new_labels(sorted({clip.label for clip in clips}), self.old)
         self.places, new = layout_of(self.description.factors), self.names[len(self.old) :]
         if layout is not None:
@@ -72,9 +92,9 @@ class NewClips:
         self.sounds = data.table.sounds(clips)
         cut_to = self.sounds if spec.find_sound else None
         whole = segments_of(clips, cut_to, self.description.hearing)
-        self.segments = [[own, *own.views(spec.views, spec.seed, None)] for own in whole]
-        everything = [segment for own in self.segments for segment in own]
-        self.cache = FeatureCache(reading.cache_folder, self.network.encoder)
+        self.segments = [[cut, *cut.views(spec.views, spec.seed, None)] for cut in whole]
+        everything = [segment for copies in self.segments for segment in copies]
+        self.cache = FeatureCache(cache_folder, self.network.encoder)
         self.cache.fill(everything, self.network.encoder, device, progress=True)
         self.network.cpu()
         self.sample = sample_by_class(self.labels.tolist(), _MOST_SAMPLED)
@@ -101,6 +121,7 @@ class NewClips:
         vectors = Vectors(everyone, lambda index: scaled(self.raw(index)), labels, groups)
         prototypes = more_prototypes(network.class_part(network.prototypes), len(names) - len(old))
         sums = sums.joined(vectors.batches(), len(names))
+        sums = sums.remembering([labelled_digest(clip) for clip in self.clips])
         if self.places:
             targets = encode(self.places, targets_of(self.places, self.clips))
             sums = sums.placed(vectors.of, labels, torch.tensor(targets))
@@ -109,34 +130,35 @@ class NewClips:
         right = torch.cdist(embeddings[0], prototypes).argmin(dim=1) == labels[indices]
         lessons = []
         for label in labels.unique().tolist():
-            own, is_new = right[labels[indices] == label], label >= len(old)
-            recall = own.double().mean().item() if len(own) > is_new else None
+            hits, is_new = right[labels[indices] == label], label >= len(old)
+            recall = hits.double().mean().item() if len(hits) > is_new else None
             like = old[int(heard[labels == label].mean(dim=0).argmax())] if is_new else None
             lessons.append(Lesson(names[label], int((labels == label).sum()), is_new, recall, like))
         _grow(network, self.description, names, ridge)
-        self._widen_hearing()
+        self._widen_input_length()
         return sums, lessons
 
     def make_familiar(self) -> None:
         """Let rejection explain ever more of these clips, until it accepts nearly all of them."""
         network, rejection = self.network, self.description.rejection
-        if (novelty := network.novelty) is None:  # it had too few clips to reject anything
+        novelty = network.novelty
+        if novelty is None:  # it had too few clips to reject anything
             return
         rows = torch.cat([self.raw(index) for index in self.sample])
-        own = network([(torch.stack([self.raw(index)[:1] for index in self.sample]), None)])
-        presence = network.detector(own.vectors) if network.detector else own.vectors[:, :0]
+        output = network([(torch.stack([self.raw(index)[:1] for index in self.sample]), None)])
+        presence = network.detector(output.vectors) if network.detector else output.vectors[:, :0]
         count = _COMPONENTS_A_CLASS * len(self.labels.unique())
         limit = np.quantile(rejection.distances, 0.9)
         most = min(rows.shape[1] // 2, len(novelty.components) + len(rows))
-        while (count := min(count, most - len(novelty.components))) > 0:
-            novelty.admit(rows, count)
-            if network.ood(own.vectors, own.embeddings, presence).quantile(0.95) <= limit:
+        while len(novelty.components) < most:
+            novelty.admit(rows, min(count, most - len(novelty.components)))
+            if network.ood(output.vectors, output.embeddings, presence).quantile(0.95) <= limit:
                 break
         self.description.architecture.novelty_rank = len(novelty.components)
 
-    def _widen_hearing(self) -> None:
+    def _widen_input_length(self) -> None:
         description, hearing = self.description, self.description.hearing
-        longest = max(own[0].seconds for own in self.segments) + 0.1
+        longest = max(copies[0].seconds for copies in self.segments) + 0.1
         description.whole_seconds = max(description.whole_seconds, longest)
         hearing.longest = max(hearing.longest, longest)
         hearing.shortest = min(hearing.shortest, *(s.end - s.start for s in self.sounds))
@@ -144,10 +166,9 @@ class NewClips:
 
 
 def _new_labels(labels: list[str], old: list[str]) -> list[str]:
-    if not labels:
-        raise InputError("The data holds only test clips, which are never taught.")
     spelt = {name.casefold(): name for name in old}
-    for label in (new := [label for label in labels if label not in old]):
+    new = [label for label in labels if label not in old]
+    for label in new:
         if label.casefold() in spelt:
             raise InputError(
                 f"{label!r} and the model's {spelt[label.casefold()]!r} differ only in letter "

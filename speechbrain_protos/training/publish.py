@@ -12,6 +12,7 @@ from speechbrain_protos.losses import PrototypeLoss
 from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.description import Description, RidgeSpec
 from speechbrain_protos.model.folder import Model, save_model
+from speechbrain_protos.model.stored_sums import ModelSums
 from speechbrain_protos.reporting.card import model_card
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.reporting.run_report import summary, write_report
@@ -37,7 +38,7 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
     write_predictions(folder, trained.test, for_comparing=scores_only)
     if not scores_only:
         open_set = OpenSet(run, trained)
-        equations = open_set.fit_detector(model.description)
+        detector_sums = open_set.fit_detector(model.description)
         model.description.rejection = open_set.fit_rejection()
         results["robustness"] = robustness(
             Predictor(model.description, TorchBackend(model.network)), trained.test.clips
@@ -45,8 +46,9 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
         # A local path to the encoder's weights is nobody else's business.
         source = settings.encoder_source if model.network.encoder.pretrained else None
         base_model = source if source and not Path(source).exists() else None
-        kept = (trained.ridge and trained.ridge[0], equations) if settings.keep_sums else ()
-        save_model(folder / "model", model, lambda d: model_card(d, results, base_model), *kept)
+        card = model_card(model.description, results, base_model, settings.keep_sums)
+        sums = ModelSums(trained.ridge[0] if trained.ridge else None, detector_sums)
+        save_model(folder / "model", model, card, sums, settings.keep_sums)
         doubted = doubted_labels(run.data, open_set.vectors)
         splits = trained.train, trained.test
         write_report(folder, model, results, *splits, run.factors.joint, doubted)
@@ -66,14 +68,12 @@ def _describe(run: Run, trained: Trained) -> Description:
         ridge = RidgeSpec(
             penalty=trained.ridge[1], views=views, seed=run.settings.split_seed, **how
         )
-    own_loss = run.settings.compute_cost
-    if type(own_loss) is PrototypeLoss:  # as our recipes spell out their objective
-        own_loss = None
+    loss, objective = run.settings.compute_cost, run.settings.objective
+    if loss is not None and type(loss) is not PrototypeLoss:  # our recipes spell that one out
+        objective = getattr(loss, "__name__", type(loss).__name__)
     return Description(
         labels=run.data.names,
-        objective=run.settings.objective
-        if own_loss is None
-        else getattr(own_loss, "__name__", type(own_loss).__name__),
+        objective=objective,
         architecture=network.architecture,
         prototypes=trained.prototypes,
         own_scale=run.plan.multiplier(run.shape) if run.plan.has_own_codebook else None,

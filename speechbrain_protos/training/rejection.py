@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.corpora.splits import sample_by_class
+from speechbrain_protos.data.cache import by_length
 from speechbrain_protos.data.negatives import load_pieces
 from speechbrain_protos.data.perturbations import in_room
 from speechbrain_protos.data.segments import MARGINS
-from speechbrain_protos.data.windows import Audio, Stage, heard_as
+from speechbrain_protos.data.windows import Audio, WindowSynthesiser, with_vectors
+from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.model.description import Description
-from speechbrain_protos.model.detector import Equations
 from speechbrain_protos.model.novelty import Novelty
+from speechbrain_protos.model.ridge import Sums
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.training import detector as fitting
@@ -23,6 +25,7 @@ from speechbrain_protos.training.trained import Trained
 
 _MOST_ROWS, _MOST_HELD_OUT, _MOST_STAGED = 4_096, 1_000, 1_200
 _WEIGHTS_OF_ABSENCE = 2.0, 4.0  # against each measure in `Novelty`: without negatives, and with
+_FLOORED = 0.65  # the share of held-out clips that score as low as a training clip can
 _JUDGES = -1  # the group of clips that set the detector's threshold, and are not fitted
 _TOO_FEW = "it had too few held-out clips; add clips, or set --valid_fraction"
 
@@ -45,8 +48,8 @@ class OpenSet:
         self.groups = fitting.groups_for(run.data.labels.tolist(), run.data.groups)
         self.fold_weights: Tensor | None = None  # if the detector was fitted on held-out clips
 
-    def fit_detector(self, description: Description) -> Equations | None:
-        """Views ask for a model for real recordings. With none and no negatives, it gets none."""
+    def fit_detector(self, description: Description) -> Sums | None:
+        """Fit a detector only if the run has augmented copies or negatives."""
         run, network, views = self.run, self.network, any(self.trained.examples.views.values())
         if not run.can_detect or not (views or run.negatives):
             return None
@@ -58,30 +61,32 @@ class OpenSet:
         seconds = min(description.window_seconds, fitting.LONGEST_WINDOW)
         clips = (Audio(run.segments[i].load(), groups[i], labels[i]) for i in order.tolist())
         negatives = load_pieces(run.negatives.stretches, seconds) if run.negatives else []
-        stage = Stage(clips, negatives, seconds, views)
+        synthesiser = WindowSynthesiser(clips, negatives, seconds, views)
         vectors = (self._with_views(index).numpy() for index in order.tolist())
-        known = chain.from_iterable(map(heard_as, stage.clips, vectors))
-        rows = fitting.rows_for(network, stage, known, run.progress)
+        cached = chain.from_iterable(map(with_vectors, synthesiser.clips, vectors))
+        windows = fitting.windows_for(synthesiser, overlaps=True)
+        rows = fitting.Rows.of([*cached, *fitting.encoded(network, windows, run.progress)])
 
         detector, is_judge = fitting.new_detector(rows, len(run.data.names)), rows.groups == _JUDGES
         fit = fitting.fit(detector, rows, run.data.names, (~is_judge).float())
         judged = is_judge if judges else ~is_judge
-        description.detection = fitting.detection_for(rows, fit.scores, judged, stage)
+        description.detection = fitting.detection_for(rows, fit.scores, judged, synthesiser)
         network.detector, network.architecture.detector = detector.to(network.device), True
         if {*self.held} & {*indices} - {*judges}:
             self.fold_weights = fit.fold_weights
-        return fit.equations
+        return fit.sums
 
     def fit_rejection(self) -> Rejection:
         """Give the network its `Novelty`, and measure the whole score on held-out clips."""
         network, train, held = self.network, self.trained.train, self.held
         if self.trained.valid is None or len(self.trained.valid.indices) < 4:
             return Rejection(problem=_TOO_FEW)
-        known = [self._with_views(index) for index in sorted(set(train.indices) - set(held))]
-        known = [own[:1] for own in known] + [own[1:] for own in known]
+        fitted = sorted(set(train.indices) - set(held))
+        known = [self._with_views(index) for index in fitted]
+        known = [copies[:1] for copies in known] + [copies[1:] for copies in known]
         identities = train.embeddings[:, network.architecture.layout_dim :]
         centres = class_means(identities, train.labels, network.architecture.num_classes)
-        novelty = Novelty.fit(torch.cat(known)[:_MOST_ROWS], centres)
+        novelty = Novelty.fit(torch.cat(known)[:_MOST_ROWS], len(fitted), centres)
 
         vectors = torch.stack([self.vectors[index] for index in held])
         embeddings = self.trained.valid.embeddings[self.rows].clone()
@@ -92,12 +97,16 @@ class OpenSet:
         network.architecture.novelty_rank = len(novelty.components)
         vectors, embeddings = vectors.to(network.device), embeddings.to(network.device)
         ood = network.ood(vectors, embeddings, self._held_out_presence(vectors))
+        nearest = network.distances(embeddings).amin(dim=1)
+        novelty.floors = torch.stack([ood, nearest]).quantile(_FLOORED, dim=1)
+        ood = ood.maximum(novelty.floors[0])
         confidence = network.head(embeddings).softmax(dim=1).amax(dim=1)
         return Rejection.fit(ood.tolist(), confidence.tolist())
 
     def _held_out_presence(self, vectors: Tensor) -> Tensor:
         """By solutions that lack each clip's group. They also give the detector its scale."""
-        if (detector := self.network.detector) is None:
+        detector = self.network.detector
+        if detector is None:
             return vectors[:, :0]
         presence = detector(vectors)
         if self.fold_weights is not None:
@@ -117,7 +126,8 @@ class OpenSet:
 
 def _held_out_rows(trained: Trained) -> list[int]:
     """A bounded sample of the validation clips, which takes from each class in turn."""
-    if (valid := trained.valid) is None:
+    valid = trained.valid
+    if valid is None:
         return []
     # Ridge's held-out clips are training clips too. Some are kept out of the components.
     count = len(valid.indices)
@@ -127,13 +137,20 @@ def _held_out_rows(trained: Trained) -> list[int]:
 
 
 def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embeddings: Tensor) -> None:
-    """Views ask for a model for real rooms, so every other held-out clip gets a quiet one."""
+    """A model with views is meant for real rooms, so every other held-out clip gets a quiet one."""
     network, examples, draw = trained.network, trained.examples, np.random.default_rng(0)
-    for row in range(1, len(held), 2):
-        segment, device = examples.segments[held[row]], examples.device
-        noisy = in_room(segment.load(), draw.uniform(0, MARGINS), draw, draw.uniform(25, 45))
-        heard = network.hear(torch.from_numpy(noisy).float()[None].to(device))
-        clean = network([(cache[segment][None].to(device), None) for cache in examples.caches])
+    chosen = sorted(range(1, len(held), 2), key=lambda row: examples.segments[held[row]].seconds)
+    lengths = [examples.segments[held[row]].seconds for row in chosen]
+    for batch in by_length(chosen, lengths, most_seconds=32):
+        indices = [held[row] for row in batch]
+        noisy = []
+        for index in indices:
+            margin, snr_db = draw.uniform(0, MARGINS), draw.uniform(25, 45)
+            wav = in_room(examples.segments[index].load(), margin, draw, snr_db)
+            noisy.append(torch.from_numpy(wav).float())
+        wavs, relative_lengths = padded(noisy)
+        output = network.hear(wavs.to(examples.device), relative_lengths)
+        clean = network(examples[indices].to(examples.device).features)
         # Only the change counts, since a ridge model has been trained on the clip.
-        embeddings[row] += (heard.embeddings - clean.embeddings)[0].cpu()
-        rows[row] = heard.vectors[0]
+        embeddings[batch] += (output.embeddings - clean.embeddings).cpu()
+        rows[batch] = output.vectors.cpu()

@@ -167,7 +167,7 @@ class Run:
         examples = Examples(
             self.segments, views, caches, labels, codes, settings, self.device, main
         )
-        if cached and main.frozen:
+        if cached:
             # The objectives of a comparison need this check only once.
             rooms = self.backgrounds and self.backgrounds.digest
             key = digest(caches[0].store.folder, self.data.fingerprint, self.splits, count, rooms)

@@ -6,15 +6,17 @@ from typing import Any
 import torch
 
 from speechbrain_protos.config.settings import user_cache
-from speechbrain_protos.data.dataset import data_settings
+from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.data.negatives import read_negatives, stretches_of
 from speechbrain_protos.distributed import device_of
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable
 from speechbrain_protos.model import folder as folders
+from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.stored_sums import ModelSums, check_replaceable, read_sums
 from speechbrain_protos.reporting.card import taught_card
-from speechbrain_protos.training.detector import teach_detector
-from speechbrain_protos.training.lessons import Lesson, NewClips
+from speechbrain_protos.training.detector_teaching import teach_detector
+from speechbrain_protos.training.lessons import Lesson, NewClips, clips_to_teach
 
 
 @torch.no_grad()
@@ -26,7 +28,7 @@ def teach(
     layout: str | Path | None = None,
     negatives: str | Path | None = None,
     cache_folder: str | Path | None = None,
-    keep_sums: bool = True,
+    keep_sums: bool = False,
     device: str | None = None,
     trust: bool = False,
     **settings: Any,
@@ -37,42 +39,67 @@ def teach(
     penalty and standardisation. `settings` say how to read the data, such as `label_column`.
     `layout` has a row for each new class of a model that has a layout.
     `negatives` are recordings of none of the classes, such as false alarms. Only a ridge model can
-    learn `data`, but any model with a detector can learn negatives.
+    learn `data`, but any model with a detector can learn negatives. The sums that let the new model
+    be taught again go beside `output_folder` and, with `keep_sums`, into it too.
     """
     if data is None and negatives is None:
         raise InputError("Give clips to teach, or negatives, or both.")
     source, output = folders.locate(model, with_sums=True), Path(output_folder)
     description = folders.read_description(source)
-    has_sums = description.ridge and description.ridge.sums_sha256
-    sums = folders.read_sums(source, description) if data or has_sums else None
-    detects = negatives or description.detection
-    equations = folders.read_equations(source, description) if detects else None
-    if output.resolve().is_relative_to(source.resolve()) or (
-        output.exists() and any(output.iterdir())
-    ):
-        raise InputError(
-            f"The output_folder {output} must be new or empty, and outside the old model."
-        )
-    check_writable(output.parent, "output_folder")
-    check_writable(cache_folder := Path(cache_folder or user_cache()), "cache_folder")
+    _check_teachable(description, bool(data), bool(negatives))
+    ridge_sums, detector_sums = read_sums(source, description)
+    _check_output(output, source)
+    cache_folder = Path(cache_folder or user_cache())
+    check_writable(cache_folder, "cache_folder")
     taught = folders.Model(folders.load_network(description, source, trust), description)
 
     reading = data_settings(Path(data or ""), settings)
     reading = reading.model_copy(update={"cache_folder": cache_folder})
-    new = NewClips(taught, reading, layout, device_of(device)) if data else None
-    stretches, lessons = [], list[Lesson]()
+    new, stretches, lessons = None, [], list[Lesson]()
+    if data and ridge_sums:
+        checked = Data(reading)
+        clips = clips_to_teach(checked, reading, ridge_sums)
+        if clips:
+            new = NewClips(taught, checked, clips, layout, cache_folder, device_of(device))
     if negatives:
         listed = read_negatives(Path(negatives))
-        stretches = stretches_of(listed, new.clips if new else [], reading.skip_bad_files)
-    if new and sums:
-        sums, lessons = new.learn(sums)
-    if equations:
+        stretches = stretches_of(listed, checked.clips if data else [], reading.skip_bad_files)
+    if new and ridge_sums:
+        ridge_sums, lessons = new.learn(ridge_sums)
+    if detector_sums and (new or stretches):
         taught.network.to(device_of(device))
-        equations = teach_detector(taught, equations, new.audio() if new else [], stretches)
+        detector_sums = teach_detector(taught, detector_sums, new.audio() if new else [], stretches)
         taught.network.cpu()
     if new:
         new.make_familiar()
-    notes = [*map(str, lessons), *["It was taught negatives."] * bool(negatives)]
-    kept = (sums, equations) if keep_sums else (None, None)
-    folders.save_model(output, taught, lambda sealed: taught_card(sealed, notes), *kept, source)
+
+    notes = [str(lesson) for lesson in lessons]
+    if negatives:
+        notes.append("It was taught negatives.")
+    card, sums = taught_card(description, notes, keep_sums), ModelSums(ridge_sums, detector_sums)
+    folders.save_model(output, taught, card, sums, keep_sums, code_from=source)
     return lessons
+
+
+def _check_teachable(description: Description, has_clips: bool, has_negatives: bool) -> None:
+    if has_clips and description.ridge is None:
+        raise InputError(
+            f"Only a ridge model can be taught, and this is a {description.objective} model. "
+            "Train one with --objective ridge, or fine-tune this one on all the classes' clips "
+            "with train --init_from."
+        )
+    if has_negatives and description.detection is None:
+        raise InputError(
+            "This model has no detector, so it can't be taught negatives. Train it again with "
+            "--negatives."
+        )
+
+
+def _check_output(output: Path, source: Path) -> None:
+    is_filled = output.exists() and any(output.iterdir())
+    if is_filled or output.resolve().is_relative_to(source.resolve()):
+        raise InputError(
+            f"The output_folder {output} must be new or empty, and outside the old model."
+        )
+    check_replaceable(output)
+    check_writable(output.parent, "output_folder")

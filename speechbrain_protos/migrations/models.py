@@ -1,0 +1,49 @@
+"""Model folders of earlier releases. Nothing here imports torch: tensors are only passed through.
+
+1. The first release.
+2. Adds the input policy, `hearing`, and a temperature for every head.
+3. Adds the detector.
+4. Detection may report overlapping sounds, and out-of-distribution scores have a floor. The sums
+   that `teach` needs lie beside the folder, and the detector's have the form of a ridge model's.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MODEL_FORMAT = 4
+
+
+def upgraded_description(content: dict[str, Any]) -> dict[str, Any]:
+    """The content of any release's `model.json`, as this release would have written it."""
+    if content["format"] == 1:  # of its training clips, it kept only the median length
+        typical = content["window_seconds"]
+        hearing = {"least": typical, "longest": 2 * typical, "untouched": 1.75 * typical}
+        content = content | {"hearing": hearing}
+    if content["format"] == 3:
+        content = content | {"detector_sums_sha256": content.get("equations_sha256", "")}
+    return content | {"format": MODEL_FORMAT}
+
+
+def upgraded_weights(weights: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """Format 1 had a temperature only for LVQ, and before format 4 no score had a floor."""
+    like = weights["prototypes"]
+    added = {"head.temperature": like.new_ones(())}
+    if "novelty.mean" in weights:
+        added["novelty.floors"] = like.new_full((2,), -math.inf)
+    if "detector.weight" in weights:  # it took its inputs as they came, and knew no overlaps
+        added["detector.length_power"] = like.new_zeros(())
+        added["detector.overlap_weight"] = like.new_zeros(len(weights["detector.weight"]), 1)
+    return added | weights
+
+
+def upgraded_sums(stored: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """Format 3 kept a detector's sums as equations, `rows @ weight ≈ targets`."""
+    if "targets" not in stored:
+        return stored
+    rows, targets = stored["rows"].double(), stored["targets"].double()
+    totals = rows.new_zeros(1 + targets.shape[1], rows.shape[1])  # the first is of overlaps
+    totals[1:] = targets.T @ rows
+    return {"root": rows, "totals": totals, "counts": totals[:, -1] / 10}  # the bias input was 10
