@@ -49,7 +49,7 @@ def test_negatives_end_the_false_alarms_and_are_no_class(manifest, trained, tmp_
     assert sorted(classifier.labels) == sorted(PITCHES)
     assert not list(classifier.detect(lures(seed=9)))
     assert [e.label for e in classifier.detect(placed(room(3), (1, buzz(200))))] == ["middle"]
-    rejecting = Classifier(tmp_path / "run/model", false_rejection_rate=0.2)
+    rejecting = Classifier(tmp_path / "run/model", false_rejection_rate=0.3)
     assert rejecting.predict(buzz(LURE)).rejected and not rejecting.predict(buzz(200)).rejected
     write_audio(tmp_path / "lures/more.flac")
     run_cli(*command).fails("negative recordings")

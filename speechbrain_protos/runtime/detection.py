@@ -22,6 +22,7 @@ _PAUSE = 0.15  # of a window: a longer one parts two sounds
 _LONGEST = 1.4  # the longest event, in windows, that takes its label from a single window
 _SUSTAINED = 0.75  # a class lasts through a window if it keeps this share of its score around it
 _CUT_A_LEAD, _MAX_CUT = 2.0, 0.4  # of a shared span: times a class's lead, and at most this share
+_MAX_RISE = 1.5  # of a class's score, over what it is at a stronger class's peak
 _QUIET_DB = -45.0
 _DEPTH_DB = 30  # a sound ends this far below its loudest frame
 
@@ -129,15 +130,21 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float)
     for label in np.flatnonzero(scores[_MIDDLE] >= least).tolist():
         track = scores[:, label]
         score = _middle_score(track, peak=track[1:-1].max())
+        rivals = np.delete(scores, label, axis=1).max(axis=1, initial=0)
+        strongest = 1 + int(rivals[1:-1].argmax())
+        if rivals[_MIDDLE] > score:
+            # The edge of a stronger sound can pass for another class. A real second sound is
+            # still there at the stronger one's peak.
+            score = min(score, _MAX_RISE * float(track[strongest]))
         if score < least:
             continue
         start, end = _span(near)
-        rivals = np.delete(scores, label, axis=1).max(axis=1, initial=0)
-        if track.min() > _SUSTAINED * track[_MIDDLE]:
+        is_peak = track[_MIDDLE] >= track[1:-1].max()
+        if not is_peak or track.min() > _SUSTAINED * score:
             # The span may be that of a louder sound, which is not to cut this one in two.
             start, end = min(start, times[_MIDDLE - 1]), max(end, times[_MIDDLE])
-        elif rivals.max() > _SUSTAINED * score:
-            # Two sounds share the span. The one whose scores come first starts it.
+        elif track[[0, -1]].max() < _SUSTAINED * score < rivals.max():
+            # Two brief sounds share the span. The one whose scores come first starts it.
             lead = _centroid(times, rivals) - _centroid(times, track)
             cut = np.clip(_CUT_A_LEAD * lead, -_MAX_CUT * (end - start), _MAX_CUT * (end - start))
             start, end = start + max(0, -cut), end - max(0, cut)

@@ -44,6 +44,7 @@ _PAIRS_A_WINDOW, _SYNTHETIC_A_WINDOW = 1.5, 0.85  # for each of those
 _BATCH_SECONDS = 32
 _MAX_AXES = 768  # the penalty leaves little weight on any further ones
 _MAX_ALIKE = 0.5  # the share of a kind of synthetic negative that may pass for its class
+_NEARLY = 0.9  # of the class's lower quartile: the score with which it passes
 _MINED_WEIGHT = 3.0  # a window that fools the model counts this many times more
 _VIEW_WEIGHT = 0.4  # there are several of each clip, and none has other sound around it
 _SYNTHETIC_WEIGHT = 2.0
@@ -237,7 +238,8 @@ def _like_their_class(rows: Rows, scores: Tensor, names: Sequence[str]) -> Tenso
     is_positive, synthetic = rows.are(*POSITIVE), {kind: rows.are(kind) for kind in SYNTHETIC}
     for label in rows.labels[is_positive].unique().tolist():
         is_from = rows.labels == label
-        passes = scores[:, label] >= scores[is_positive & is_from, label].quantile(0.25)
+        low = scores[is_positive & is_from, label].quantile(0.25)
+        passes = scores[:, label] >= _NEARLY * low
         for kind, is_kind in synthetic.items():
             if (is_kind & passes).sum() > _MAX_ALIKE * (is_kind & is_from).sum():
                 logger.debug("%s audio is no negative for %r.", kind, names[label])

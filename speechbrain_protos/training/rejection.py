@@ -150,7 +150,7 @@ def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embedding
             noisy.append(torch.from_numpy(wav).float())
         wavs, relative_lengths = padded(noisy)
         output = network.hear(wavs.to(examples.device), relative_lengths)
-        clean = network(examples[indices].to(examples.device).features)
+        clean = network(examples[indices].to(examples.device).encoder_inputs)
         # Only the change counts, since a ridge model has been trained on the clip.
         embeddings[batch] += (output.embeddings - clean.embeddings).cpu()
         rows[batch] = output.vectors.cpu()
