@@ -41,6 +41,7 @@ _WINDOWS_A_CLIP = 0.4  # where that makes more
 _WINDOWS_WITH_NEGATIVES = 1_000  # of all classes together, at least
 _MAX_SECONDS = 2_400  # of the windows with one sound
 _PAIRS_A_WINDOW, _SYNTHETIC_A_WINDOW = 1.5, 0.85  # for each of those
+_LEAST_SYNTHETIC = 270  # of all classes together, so that each kind has some
 _BATCH_SECONDS = 32
 _MAX_AXES = 768  # the penalty leaves little weight on any further ones
 _MAX_ALIKE = 0.5  # the share of a kind of synthetic negative that may pass for its class
@@ -48,7 +49,7 @@ _NEARLY = 0.9  # of the class's lower quartile: the score with which it passes
 _MINED_WEIGHT = 3.0  # a window that fools the model counts this many times more
 _VIEW_WEIGHT = 0.4  # there are several of each clip, and none has other sound around it
 _SYNTHETIC_WEIGHT = 2.0
-_MISSED = 0.06, 0.12, 0.25  # the least, usual and largest share of held-out clips that are missed
+_MISSED = 0.06, 0.13, 0.25  # the least, usual and largest share of held-out clips that are missed
 _MISSED_AMID = 0.4  # negatives don't raise the threshold to miss more of the placed sounds
 _MAX_THRESHOLDS = 0.5, 0.7  # for the least and the usual share; only negatives raise it further
 _FALSE_ALARMS_AN_HOUR = 8
@@ -100,7 +101,8 @@ def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audi
     yield from synthesiser.single_sounds(round(singles))
     if overlaps:
         yield from synthesiser.pairs(round(_PAIRS_A_WINDOW * usual))
-    yield from synthesiser.synthetic_negatives(round(_SYNTHETIC_A_WINDOW * usual))
+    synthetic = max(_SYNTHETIC_A_WINDOW * usual, min(_LEAST_SYNTHETIC / classes, 3 * usual))
+    yield from synthesiser.synthetic_negatives(round(synthetic))
     yield from synthesiser.given_negatives()
 
 

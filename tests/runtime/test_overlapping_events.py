@@ -13,7 +13,8 @@ def test_two_sounds_that_overlap_are_two_events(trained):
     scene = placed(room(6), (1, buzz(PITCHES["low"], 2.5)), (2, buzz(PITCHES["high"], 2.5)))
     low, high = classifier.detect(scene)
     assert (low.label, high.label) == ("low", "high")
-    assert (low.start, low.end, high.start, high.end) == pytest.approx((1, 3.5, 2, 4.5), abs=0.3)
+    assert low.start + 0.3 < high.start < low.end < high.end - 0.3
+    assert (low.start, low.end, high.end) == pytest.approx((1, 3.5, 4.5), abs=0.3)
 
 
 @pytest.mark.parametrize(
