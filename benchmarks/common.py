@@ -18,7 +18,7 @@ from scipy.io import wavfile
 
 from speechbrain_protos.config.hparams import Hparams, bundled_hparams, load_hparams
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.training.brain import PrototypeBrain
+from speechbrain_protos.training.experiment import Experiment
 from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 
@@ -85,11 +85,10 @@ def model(corpus: str | Path, fold: int = 1, encoder: str = "whisper", **overrid
     return folder / "model"
 
 
-def brain_for(manifest: Path, encoder: str, **overrides: Any) -> tuple[PrototypeBrain, list[int]]:
-    """A Brain, and its training clips. It gets them whole and unchanged, as its peers do."""
+def experiment_for(manifest: Path, encoder: str, **overrides: Any) -> Experiment:
+    """It gets its clips whole and unchanged, as its peers do."""
     chosen = hparams(manifest, encoder, views=0, find_sound=False, balance=False, **overrides)
-    run = Run(chosen, Data(chosen.settings), shared={})
-    return run.brain(), run.splits.train
+    return Experiment(Run(chosen, Data(chosen.settings), shared={}))
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -1,8 +1,8 @@
 """Training on corpora of Speech Commands' size, which `common.speech_commands` builds.
 
-    python benchmarks/corpus.py [first_epoch] [two_ranks] [resume] [mixing] [memory] [whole]
+    python benchmarks/corpus.py [two_ranks] [resume] [mixing] [memory] [whole]
 
-`first_epoch` and `mixing` race the checkout that PROTOS_PEER names. Linux only.
+`mixing` races the checkout that PROTOS_PEER names. Linux only.
 """
 
 import os
@@ -19,7 +19,6 @@ from common import run_named, scratch, speech_commands
 ROOT = Path(__file__).parents[1]
 RECIPE = "recipes/SpeechCommands/hparams/{}.yaml"
 TINY = ["--tiny", "--noprogressbar", "--number_of_epochs", 1]
-ECAPA = ["--encoder", "ecapa", "--batch_size", 128, *TINY]
 BRAIN = """
 import sys, time, resource
 from pathlib import Path
@@ -89,19 +88,6 @@ def train(*arguments: object, folder: Path) -> list[object]:
     return ["-m", "speechbrain_protos", "train", *arguments, *places]
 
 
-def first_epoch() -> None:
-    """The whole command, from an empty cache, against the first release, which has no views."""
-    data, peer = speech_commands(10_583), Path(os.environ["PROTOS_PEER"])
-    both = [
-        start(*train(data, *ECAPA, folder=scratch()), checkout=peer),
-        start(*train(data, *ECAPA, "--views", 0, folder=scratch())),
-    ]
-    for process in both:  # at once and on one core, so that the machine's moods hit both
-        os.sched_setaffinity(process.pid, {max(os.sched_getaffinity(0))})
-    theirs, ours = map(cost, both)
-    print(f"ours {ours}, peer {theirs}: {ours.cpu_seconds / theirs.cpu_seconds:.2f} x its time")
-
-
 def two_ranks() -> None:
     """From listing the clips to a full cache."""
     arguments = "-c", PREPARE, RECIPE.format("ecapa"), speech_commands(10_583)
@@ -159,4 +145,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    run_named([first_epoch, two_ranks, resume, mixing, memory, whole])
+    run_named([two_ranks, resume, mixing, memory, whole])

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 import transformers
 from common import DEVICE, data, hparams, race, run_named, scratch
-from speechbrain_protos.training.fit import fit_and_publish
 
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.encoders import ASTEncoder, WhisperEncoder
+from speechbrain_protos.training.experiment import train_and_score
 from speechbrain_protos.training.run import Run
 
 
@@ -68,7 +68,7 @@ def accuracy_and_cost(corpus: str, encoder: str, source: str) -> None:
     start = time.process_time()
     runs[0].cache(runs[0].encoder)
     cost = time.process_time() - start
-    tests = [fit_and_publish(run, scores_only=True)["test"] for run in runs]
+    tests = [train_and_score(run)["test"] for run in runs]
     accuracy = np.average([t["accuracy"] for t in tests], weights=[t["count"] for t in tests])
     print(f"{corpus}, {source}: {accuracy:.1%}; features in {cost:.0f} s of CPU", flush=True)
 

@@ -12,10 +12,11 @@ from functools import partial
 import numpy as np
 import soundfile
 import speechbrain as sb
-from common import brain_for, scratch, seconds
+from common import experiment_for, scratch, seconds
 
 from speechbrain_protos.data import cache
-from speechbrain_protos.data.batches import Batch, Batches
+from speechbrain_protos.data.batch import ClipBatch
+from speechbrain_protos.data.batches import Batches
 
 BEATS = {"deep_norm": True, "relative_position_embedding": True, "gru_rel_pos": True}
 ENCODERS = {"ast": ({"source": None, "frames": 512}, 48), "beats": ({"config": BEATS}, 128)}
@@ -23,7 +24,7 @@ waits: list[float] = []
 
 
 class Timed(Batches):
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[ClipBatch]:
         """Note how long the loop waits for each batch. The GPU may be busy meanwhile."""
         start = time.perf_counter()
         for batch in super().__iter__():
@@ -41,7 +42,7 @@ if __name__ == "__main__":
 
     for encoder, (options, size) in ENCODERS.items():
         for precision in ("fp32", "bf16"):
-            brain, train = brain_for(
+            experiment = experiment_for(
                 folder,
                 encoder,
                 **{"encoder_options": options, "encoder_source": None, "freeze": False},
@@ -50,13 +51,14 @@ if __name__ == "__main__":
                 batch_size=size,
                 precision=precision,
             )
-            brain.train(train, [])  # warms up
+            brain = experiment.train()  # warms up
+            train = experiment.datasets["train"].indices
             waits.clear()
-            keys = brain.examples.epoch(train, 2, brain.batches_per_epoch).sampler
-            with brain.examples.reading_ahead():
-                list(brain.examples.read(keys[:1]))  # starts the workers
-                batches = Timed(brain.examples, keys)
-                elapsed = seconds(partial(brain._run_stage, sb.Stage.TRAIN, batches, 2))
+            keys = experiment.examples.epoch(train, 2, brain.batches_per_epoch).sampler
+            with experiment.examples.reading_ahead():
+                list(experiment.examples.read(keys[:1]))  # starts the workers
+                batches = Timed(experiment.examples, keys)
+                elapsed = seconds(partial(brain._run_stage, sb.Stage.TRAIN, batches))
             print(
                 f"{encoder}, {precision}: {len(waits) * size / elapsed:.0f} clips a second, "
                 f"{sum(waits) / elapsed:.1%} of the time waiting for data",

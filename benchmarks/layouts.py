@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 from common import data, hparams, rows, run_named, scratch
-from speechbrain_protos.training.fit import by_epochs
 
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.config.hparams import RECIPES
@@ -22,7 +21,7 @@ from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.files import read_json, write_csv
-from speechbrain_protos.training.closed_form import by_ridge
+from speechbrain_protos.training.experiment import Experiment
 from speechbrain_protos.training.run import Run
 
 EMOTIONS = Layout(RECIPES / "layouts/emotions.csv").as_mapping()
@@ -33,7 +32,8 @@ SHARED: dict[str, Any] = {}
 def fitted(manifest: Path, fold: int, **overrides: Any) -> tuple[Run, Any]:
     chosen = hparams(manifest, test_fold=fold, data_root=data(""), **overrides)
     run = Run(chosen, Data(chosen.settings), SHARED)
-    return run, by_ridge(run, *run.learner()) if run.plan.closed_form else by_epochs(run)
+    experiment = Experiment(run)
+    return run, experiment.trained(experiment.train())
 
 
 @cache

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 from common import data, hparams, race, rows, run_named, scratch
-from speechbrain_protos.training.fit import by_epochs, fit_and_publish
 
 from speechbrain_protos import teach
 from speechbrain_protos.compare.logistic import fit_logistic
@@ -21,6 +20,7 @@ from speechbrain_protos.files import read_json, write_csv
 from speechbrain_protos.inference import robustness
 from speechbrain_protos.model.folder import load_model
 from speechbrain_protos.training.closed_form import by_ridge
+from speechbrain_protos.training.experiment import Experiment, train_and_score
 from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 
@@ -88,14 +88,12 @@ def solving() -> None:
                 )
                 for objective in ("ridge", *["prototypes"] * 3)
             ]
-            brains = [run.brain() for run in runs[1:]]
-            for run, brain in zip(runs[1:], brains, strict=True):
-                run.brain = partial(lambda ready: ready, brain)
+            experiments = [Experiment(run) for run in runs[1:]]
             ours = partial(by_ridge, runs[0], *runs[0].learner())
             race(
                 f"{corpus}, {views} views",
                 ours,
-                lambda runs=runs: by_epochs(runs.pop()),
+                lambda ready=experiments: ready.pop().train(),
                 3,
                 warm=False,
             )
@@ -152,7 +150,7 @@ def uar(corpus: str, objective: str, part: Data, shared: dict) -> float:
     if objective == "logistic":
         fit_logistic(run, run.examples([run.encoder]))
     else:
-        fit_and_publish(run, scores_only=True)
+        train_and_score(run)
     return read_json(run.settings.output_folder / "results.json")["test"]["uar"]
 
 

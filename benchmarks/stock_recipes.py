@@ -1,12 +1,11 @@
 """What the swap does for SpeechBrain's own recipes, unedited and made small by their own flags.
 
-    SPEECHBRAIN=CHECKOUT python benchmarks/stock_recipes.py [xvector ecapa resnet archive picture]
+    SPEECHBRAIN=CHECKOUT python benchmarks/stock_recipes.py [xvector ecapa resnet archive picture models]
 
 The first needs pandas. Fold 1 is tested, fold 2 validates, and the rest are trained on. Each seed
 shuffles the manifest, so its label encoder numbers the classes in another order.
 """
 
-import json
 import os
 import random
 import runpy
@@ -23,8 +22,9 @@ import torch
 from common import SCRATCH, data, rows, run_named
 from torch.nn.functional import normalize
 
-from speechbrain_protos import PrototypeSwap
+from speechbrain_protos import Classifier, PrototypeSwap
 from speechbrain_protos.audio import load_audio
+from speechbrain_protos.cli import main
 from speechbrain_protos.files import read_json, write_csv, write_json
 from speechbrain_protos.scoring.metrics import class_means, pair_eer
 
@@ -64,6 +64,26 @@ RECIPES: dict[str, tuple[str, str, dict[str, Any]]] = {
             **UNAUGMENTED,
         },
     ),
+    "voxceleb_xvector": (
+        "VoxCeleb/SpeakerRec/train_speaker_embeddings.py",
+        "train_x_vectors.yaml",
+        {
+            "embedding_model": "{tdnn_channels: [48, 48, 48, 48, 128]}",
+            "random_chunk": False,
+            "verification_file": __file__,
+            **UNAUGMENTED,
+        },
+    ),
+    "language": (
+        "CommonLanguage/lang_id/train.py",
+        "train_ecapa_tdnn.yaml",
+        {
+            "embedding_model": "{channels: [32, 32, 32, 32, 96], attention_channels: 16}",
+            "pretrainer": "{conditions: {embedding_model: False}}",  # it would download
+            "lr": 0.002,
+            **UNAUGMENTED,
+        },
+    ),
 }
 SMOOTHED = {"compute_cost": "!new:speechbrain_protos.losses.CrossEntropyLoss [0.1]"}
 
@@ -76,7 +96,7 @@ def fitted(path: Path, corpus: str) -> np.ndarray:
 
 @cache
 def clips(corpus: str) -> list[dict[str, Any]]:
-    """With the columns of all three recipes."""
+    """With the columns of all the recipes."""
     entries = []
     for number, row in enumerate(rows(data(f"{corpus}.csv"))):
         if not (path := RUNS / corpus / f"{number}.wav").exists():
@@ -88,7 +108,9 @@ def clips(corpus: str) -> list[dict[str, Any]]:
             "stop": int(16_000 * seconds),
             "split": {1: "test", 2: "valid"}.get(fold, "train"),
         }
-        entries.append(entry | dict.fromkeys(("command", "emo", "spk_id"), row["label"]))
+        entries.append(
+            entry | dict.fromkeys(("command", "emo", "spk_id", "language"), row["label"])
+        )
     return entries
 
 
@@ -105,14 +127,20 @@ def arguments(recipe: str, corpus: str, seed: int, folder: Path, without: tuple)
             write_json(path, {str(clip["ID"]): clip for clip in part})
         else:
             write_csv(path, part)
-    if recipe == "resnet":  # it has no test stage, and its last validation chooses nothing
+    if RECIPES[recipe][0].startswith(
+        "VoxCeleb"
+    ):  # it has no test stage, and its last validation chooses nothing
         given["valid_annotation"] = given.pop("test_annotation")
-    if recipe != "xvector":  # one cycle of their learning rate
+    if recipe in ("ecapa", "resnet"):  # one cycle of their learning rate
         steps = epochs * sum(clip["split"] == "train" for clip in own) // batch
         given |= {"lr": 0.002, "step_size": steps // 2}
     frames = f"{{hop_length: {hop}, win_length: {max(25, hop)}, n_fft: {16 * max(25, hop)}}}"
     sizes = {"number_of_epochs": epochs, "batch_size": batch, "n_mels": 24}
     given["out_n_neurons"] = len({clip["emo"] for clip in own})
+    if recipe == "language":  # it has other names for these
+        names = {"train_annotation": "train_csv", "valid_annotation": "dev_csv"}
+        names |= {"test_annotation": "test_csv", "out_n_neurons": "n_languages"}
+        given = {names.get(name, name): value for name, value in given.items()}
     return given | sizes | {"compute_features": frames} | RECIPES[recipe][2]
 
 
@@ -145,7 +173,8 @@ def run(
     @torch.no_grad()
     def embed(wavs: list[np.ndarray]) -> torch.Tensor:
         features = hparams["compute_features"](torch.tensor(np.stack(wavs)))
-        features = hparams["mean_var_norm"](features, torch.ones(len(wavs)))
+        norm = hparams.get("mean_var_norm") or hparams["mean_var_norm_input"]
+        features = norm(features, torch.ones(len(wavs)))
         return normalize(hparams["embedding_model"].eval()(features).flatten(1))
 
     stored = {"clips": embed([soundfile.read(c["wav"], dtype="f4")[0] for c in clips(corpus)])}
@@ -204,10 +233,8 @@ def report(name: str, recipe: str, corpus: str, flags: Any = (), **swap: Any) ->
 def xvector() -> None:
     for corpus in CORPORA:
         report("none", "xvector", corpus, objective="none")
-        first, *_ = report("prototypes", "xvector", corpus)
-        weight = json.loads((first / "save/prototypes.json").read_text())["weight"]
+        report("prototypes", "xvector", corpus)
         report("center", "xvector", corpus, objective="center")
-        report("center as strong", "xvector", corpus, objective="center", weight=2 * weight)
         report("smoothing", "xvector", corpus, SMOOTHED, objective="none")
     report("paper", "xvector", "commands10", scale=1)
 
@@ -237,6 +264,18 @@ def archive() -> None:
     )
 
 
+def models() -> None:
+    """How many test clips the swap's model, and its export, label as the recipe itself did."""
+    for recipe in RECIPES:
+        folder = run("brief", recipe, "commands10", 1, {"number_of_epochs": 3}) / "protos"
+        main(["export", str(folder / "model"), "--output_folder", str(folder / "exported")])
+        tested = rows(folder / "predictions.csv")
+        for name in ("model", "exported"):
+            classifier = Classifier(folder / name)
+            same = sum(classifier.predict(r["path"]).label == r["predicted"] for r in tested)
+            print(f"{recipe}, {name}: {same} of {len(tested)}", flush=True)
+
+
 def picture() -> None:
     from matplotlib.figure import Figure
     from sklearn.manifold import MDS
@@ -263,4 +302,4 @@ def picture() -> None:
 
 
 if __name__ == "__main__":
-    run_named([xvector, ecapa, resnet, archive, picture])
+    run_named([xvector, ecapa, resnet, archive, picture, models])

@@ -9,7 +9,7 @@ from functools import partial
 import speechbrain as sb
 import torch
 import torchaudio
-from common import DEVICE, brain_for, data, race, run_named
+from common import DEVICE, data, experiment_for, race, run_named
 from speechbrain.dataio.dataloader import make_dataloader
 from speechbrain.dataio.dataset import DynamicItemDataset
 from torch import nn
@@ -17,18 +17,12 @@ from torch import nn
 from speechbrain_protos.data import cache
 from speechbrain_protos.losses import CrossEntropyLoss
 from speechbrain_protos.training.brain import PrototypeBrain
+from speechbrain_protos.training.experiment import Experiment
 
 
-def one_epoch(brain: PrototypeBrain, train: list[int]) -> None:
-    if not brain.epoch_counter.current:
-        brain.epoch_counter.limit = 1
-        brain.train(train, [])
-    else:
-        brain._fit_epoch(1, train, [])
-
-
-def stock_dataset(brain: PrototypeBrain, indices: list[int], read: object) -> DynamicItemDataset:
-    clips, labels = [segment.clip for segment in brain.examples.segments], brain.examples.labels
+def stock_dataset(experiment: Experiment, read: object) -> DynamicItemDataset:
+    examples, indices = experiment.examples, experiment.datasets["train"].indices
+    clips, labels = [segment.clip for segment in examples.segments], examples.labels
     rows = {str(i): {"path": str(clips[i].path), "label": int(labels[i])} for i in indices}
     dataset = DynamicItemDataset(rows)
     dataset.add_dynamic_item(read, takes="path", provides="sig")
@@ -40,33 +34,33 @@ def step() -> None:
     """One update of a full-size encoder on 1 s clips: prototypes against cross-entropy."""
     on_cpu = DEVICE == "cpu"
     for encoder, options, size in (("ecapa", {"config": None}, 8), ("ast", {"source": None}, 2)):
-        brain, train = brain_for(
+        experiment = experiment_for(
             data("commands10.csv"),
             encoder,
             **{"encoder_options": options, "encoder_source": None, "freeze": False},
-            **{"embedding_dim": None, "hidden_dim": 0, "min_batches": 1},
-            number_of_epochs=1_000,  # so that the schedule outlasts the race
+            **{"embedding_dim": None, "hidden_dim": 0, "debug": True, "valid_fraction": 0},
             batch_size=size if on_cpu else 128,
         )
-        one_epoch(brain, indices := train[: brain.settings.batch_size])
-        batch = brain.examples[indices]
-        brain.learner.train()
+        brain = experiment.train()
+        batch = experiment.examples[
+            experiment.datasets["train"].indices[: brain.hparams.batch_size]
+        ]
+        brain.modules.train()
         brain.step = 1
 
         def update(brain: PrototypeBrain, batch: object, loss: nn.Module) -> None:
-            brain.modules.loss.loss = loss
+            brain.modules.compute_cost.loss = loss
             brain.fit_batch(batch)
 
-        ours, peer = (
-            partial(update, brain, batch, loss) for loss in (brain.learner.loss, CrossEntropyLoss())
-        )
+        losses = experiment.learner.loss, CrossEntropyLoss()
+        ours, peer = (partial(update, brain, batch, loss) for loss in losses)
         race(f"A step of {encoder}", ours, peer, rounds=30 if on_cpu else 100)
 
 
 def esc_input() -> None:
     """An epoch of AST's input on ESC-10, in one thread, read from disk as on a large corpus."""
     cache.MEMORY_BYTES, budget = 0, cache.MEMORY_BYTES
-    brain, train = brain_for(data("esc10.csv"), "ast", tiny=True, freeze=False, num_workers=0)
+    experiment = experiment_for(data("esc10.csv"), "ast", tiny=True, freeze=False, num_workers=0)
     cache.MEMORY_BYTES = budget
     resample = torchaudio.transforms.Resample(44_100, 16_000)
 
@@ -75,8 +69,9 @@ def esc_input() -> None:
         wav = resample(wav if wav.ndim == 1 else wav.mean(dim=1))
         return torchaudio.compliance.kaldi.fbank(wav[None], num_mel_bins=128, window_type="hanning")
 
-    stock = make_dataloader(stock_dataset(brain, train, read), batch_size=32)
-    race("ESC input", lambda: list(brain.examples.loader(train)), lambda: list(stock), rounds=3)
+    stock = make_dataloader(stock_dataset(experiment, read), batch_size=32)
+    ours = experiment.examples.loader(experiment.datasets["train"].indices)
+    race("ESC input", lambda: list(ours), lambda: list(stock), rounds=3)
 
 
 class PlainBrain(sb.Brain):
@@ -92,29 +87,36 @@ class PlainBrain(sb.Brain):
 
 def uneven_epoch() -> None:
     """An ECAPA epoch on EmoDB, against a plain Brain with random batches."""
-    brain, train = brain_for(data("emodb.csv"), "ecapa", min_batches=1, valid_fraction=0)
+    options = {"min_batches": 1, "valid_fraction": 0, "number_of_epochs": 1}
+    experiment = experiment_for(data("emodb.csv"), "ecapa", **options)
+    brain = experiment.train()
     plain = PlainBrain(
-        {"network": copy.deepcopy(brain.learner.network)},
+        {"network": copy.deepcopy(experiment.learner.network)},
         torch.optim.AdamW,
         run_opts={"device": brain.device, "noprogressbar": True},
     )
-    dataset = stock_dataset(brain, train, sb.dataio.dataio.read_audio)
-    batches = {"batch_size": brain.settings.batch_size, "shuffle": True}
+    dataset = stock_dataset(experiment, sb.dataio.dataio.read_audio)
+    batches = {"batch_size": brain.hparams.batch_size, "shuffle": True}
 
     def peer() -> None:
         plain.fit(range(1), dataset, train_loader_kwargs=dict(batches))
 
-    race("An ECAPA epoch on EmoDB", partial(one_epoch, brain, train), peer, rounds=3)
+    race(
+        "An ECAPA epoch on EmoDB",
+        partial(brain._fit_epoch, experiment.datasets["train"], None),
+        peer,
+        rounds=3,
+    )
 
 
 def uneven_fill() -> None:
     """The default encoder's vectors of EmoDB, from the cache's batches against each clip alone."""
-    brain, train = brain_for(data("emodb.csv"), "whisper")
-    encoder, own = brain.network.encoder, [brain.examples.segments[index] for index in train[::3]]
-    count = len(cache._batches(brain.examples.segments))
-    alone = [encoder(torch.from_numpy(segment.load())[None].to(DEVICE)).cpu() for segment in own]
-    worst = (torch.cat(alone) - torch.cat([brain.examples.caches[0][s] for s in own])).abs().max()
-    print(f"{len(brain.examples.segments) / count:.1f} clips a batch; they differ by {worst:.1e}")
+    experiment = experiment_for(data("emodb.csv"), "whisper")
+    examples, segments = experiment.examples, experiment.examples.segments[::3]
+    count = len(cache._batches(examples.segments))
+    alone = [examples.encoder(torch.from_numpy(s.load())[None].to(DEVICE)).cpu() for s in segments]
+    worst = (torch.cat(alone) - torch.cat([examples.caches[0][s] for s in segments])).abs().max()
+    print(f"{len(examples.segments) / count:.1f} clips a batch; they differ by {worst:.1e}")
 
 
 def cached() -> None:
@@ -123,10 +125,9 @@ def cached() -> None:
     Both have the same layers, dropout and optimiser.
     """
     rounds = 3
-    brains = [brain_for(data("emodb.csv"), "whisper") for _ in range(rounds)]
-    brain, train = brains[0]
-    (features, _), labels = brain.examples[train].features[0], brain.examples.labels[train]
-    table, labels = features[:, 0].to(DEVICE), labels.to(DEVICE)
+    experiments = [experiment_for(data("emodb.csv"), "whisper") for _ in range(rounds)]
+    batch = experiments[0].examples[experiments[0].datasets["train"].indices].to(DEVICE)
+    table, labels = batch.features.data[:, 0], batch.labels
 
     def peer() -> None:
         layers = nn.Dropout(0.3), nn.Linear(table.shape[1], 128), nn.GELU(), nn.Linear(128, 64)
@@ -138,9 +139,7 @@ def cached() -> None:
             nn.functional.cross_entropy(model(table[rows]), labels[rows]).backward()
             optimizer.step()
 
-    race(
-        "Training on cached features", lambda: brains.pop()[0].train(train, []), peer, rounds, False
-    )
+    race("Training on cached features", lambda: experiments.pop().train(), peer, rounds, False)
 
 
 if __name__ == "__main__":

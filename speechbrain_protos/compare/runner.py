@@ -24,7 +24,7 @@ from speechbrain_protos.files import read_json
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.training.encoder import build_encoder
-from speechbrain_protos.training.experiment import Experiment
+from speechbrain_protos.training.experiment import train_and_score
 from speechbrain_protos.training.ignored_settings import overruled
 from speechbrain_protos.training.output_folder import begun, occupied
 from speechbrain_protos.training.run import Run
@@ -159,8 +159,7 @@ class Comparison(RunGrid):
                 examples = run.examples([run.encoder])  # every rank takes part in this
                 on_main(lambda: fit_logistic(run, examples))
             else:
-                experiment = Experiment(run)
-                experiment.publish(experiment.train(), scores_only=True)
+                train_and_score(run)
 
     def _hparams(self, cell: Cell) -> Hparams:
         changes = {

@@ -162,6 +162,12 @@ class Experiment:
         return rows[[row_of[index] for index in indices]]
 
 
+def train_and_score(run: Run) -> dict[str, Any]:
+    """One of many runs: it leaves its scores and predictions, but no model and no report."""
+    experiment = Experiment(run)
+    return experiment.publish(experiment.train(), scores_only=True)
+
+
 def _log_start(run: Run) -> None:
     data, fold = run.data, run.data.test_fold(run.settings)
     logger.info(
