@@ -1,6 +1,7 @@
 """What the swap does for SpeechBrain's own recipes, unedited and made small by their own flags.
 
-    SPEECHBRAIN=CHECKOUT python benchmarks/stock_recipes.py [xvector ecapa resnet archive picture models]
+    export SPEECHBRAIN=CHECKOUT
+    python benchmarks/stock_recipes.py [xvector ecapa resnet archive picture models]
 
 The first needs pandas. Fold 1 is tested, fold 2 validates, and the rest are trained on. Each seed
 shuffles the manifest, so its label encoder numbers the classes in another order.

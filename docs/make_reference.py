@@ -2,8 +2,10 @@
 
 import importlib
 import inspect
+import json
 from pathlib import Path
 
+from speechbrain_protos.config.defaults import BY_ENCODER, FROM_SCRATCH, MASKS
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.swap.options import SwapOptions
 
@@ -23,8 +25,9 @@ Each is a `--flag` before the script, and an argument of `PrototypeSwap`.
 SETTINGS = """\
 ## Hyperparameters
 
-Each is a YAML key and a `--flag`. The default here applies where the YAML file leaves the key out.
-The [files for your own data](../recipes/AudioFolder/hparams) set many of them.
+Each is a YAML key and a `--flag`. These defaults suit a pretrained encoder that stays frozen. The last table has
+those that depend on the encoder. An `embedding_model` is trained, with no projection after it. `opt_class` makes the
+rate constant and the same for all parts, and `fea_augment` turns off the default masks.
 """
 
 
@@ -65,6 +68,12 @@ def reference() -> str:
             default = f"`{'null' if field.default is None else field.default}`" if given else ""
             lines.append(f"| `{name}` | {default} | {cell(field.description)} |")
         lines.append("")
+    lines += ["| encoder | its own defaults |", "| --- | --- |"]
+    others = {"any other that is not pretrained": FROM_SCRATCH | MASKS}
+    for encoder, defaults in (BY_ENCODER | others).items():
+        values = ", ".join(f"`{name}: {json.dumps(value)}`" for name, value in defaults.items())
+        lines.append(f"| {encoder} | {values} |")
+    lines.append("")
     return "\n".join(lines)
 
 

@@ -14,7 +14,11 @@ from test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
 
 from speechbrain_protos.config.settings import Settings
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("recipes/*/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("recipes/*/*.md")),
+]
 BLOCK = re.compile(r"^(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 BRIEF = (*TINY, "--number_of_epochs", 1, "--min_batches", 1)
 
