@@ -25,9 +25,10 @@ Each is a `--flag` before the script, and an argument of `PrototypeSwap`.
 SETTINGS = """\
 ## Hyperparameters
 
-Each is a YAML key and a `--flag`. These defaults suit a pretrained encoder that stays frozen. The last table has
-those that depend on the encoder. An `embedding_model` is trained, with no projection after it. `opt_class` makes the
-rate constant and the same for all parts, and `fea_augment` turns off the default masks.
+Each is a YAML key and a `--flag`. These defaults suit a pretrained encoder that stays frozen, and
+the last table has those that depend on the encoder. An `embedding_model` is trained, with no
+projection after it. `opt_class` makes the rate constant and the same for all parts, and
+`fea_augment` turns off the default masks.
 """
 
 

@@ -50,6 +50,8 @@ class DataSettings(Group):
     """the share of training held out for validation, if the data has no such split"""
     split_seed: Annotated[int, SHARED] = 0
     """fixes those splits, and the views"""
+    nuisance: Annotated[Names, SHARED] = []
+    """columns, such as the recorder or the site, that the model must not take the class from"""
     find_sound: Annotated[bool, SHARED] = True
     """cut the silence or room noise from around a loosely cut clip"""
     cache_folder: Annotated[Path, FREE] = Field(default_factory=user_cache)

@@ -12,7 +12,7 @@ import torch
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.table import column_name
+from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.segments import Segment, samples_digest
 from speechbrain_protos.data.store import Store

@@ -42,8 +42,10 @@ _FORMER_DEFAULTS: dict[str, Any] = {
     "lr_annealing": None,
     "fea_augment": None,
     "classifier": None,
+    "nuisance": [],
 }
 _CONTENTS = dict.fromkeys(["initial model", "background recordings", "negative recordings"])
+_GROUP_COLUMNS = ("group", "speaker", "speaker_id", "spk_id")
 _AST_OPTIONS = ("centre_crop", "mask_before_norm")
 _NO_SETTINGS = {"data", "codebook", "processes", "layout", "measures", "modules", "factor_measures"}
 
@@ -133,8 +135,15 @@ def former_readings(clips: list[Any]) -> Iterator[list[Any]]:
     yield [replace(clip, split=None) for clip in clips]  # the Hub's split names
     yield [replace(clip, channel=None, overshoot=0.0) for clip in clips]  # Kaldi's channels
     yield [replace(clip, stated_seconds=None) for clip in clips]  # a null offset
+    yield [replace(clip, group=_group_as_typed(clip)) for clip in clips]
     yield [_by_other_path_column(clip) for clip in clips]
     yield [_as_first_release(clip) for clip in clips]
+
+
+def _group_as_typed(clip: Any) -> str | None:
+    """Only letter case was ignored, and "NA" or "-" named a group."""
+    cells = [clip.columns[name] for name in _GROUP_COLUMNS if clip.columns.get(name)]
+    return cells[0].casefold() if cells else clip.group
 
 
 def _by_other_path_column(clip: Any) -> Any:
@@ -148,7 +157,7 @@ def _by_other_path_column(clip: Any) -> Any:
 
 def _as_first_release(clip: Any) -> Any:
     """Without the speakers and times under other names, which that release did not read."""
-    has_group = any(clip.columns.get(name) for name in ("group", "speaker", "speaker_id", "spk_id"))
+    has_group = any(clip.columns.get(name) for name in _GROUP_COLUMNS)
     return replace(
         clip,
         group=clip.group if has_group or not clip.columns else None,

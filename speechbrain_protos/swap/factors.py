@@ -10,7 +10,7 @@ from speechbrain import Stage
 from torch import Tensor
 from tqdm import tqdm
 
-from speechbrain_protos.corpora.table import column_name
+from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import FactorCoder, items_of
