@@ -132,7 +132,7 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float)
         score = _middle_score(track, peak=track[1:-1].max())
         rivals = np.delete(scores, label, axis=1).max(axis=1, initial=0)
         strongest = 1 + int(rivals[1:-1].argmax())
-        if rivals[_MIDDLE] > score:
+        if rivals[_MIDDLE] > score and rivals.min() < _SUSTAINED * rivals[strongest]:
             # The edge of a stronger sound can pass for another class. A real second sound is
             # still there at the stronger one's peak.
             score = min(score, _MAX_RISE * float(track[strongest]))
@@ -142,7 +142,7 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float)
         is_peak = track[_MIDDLE] >= track[1:-1].max()
         if not is_peak or track.min() > _SUSTAINED * score:
             # The span may be that of a louder sound, which is not to cut this one in two.
-            start, end = min(start, times[_MIDDLE - 1]), max(end, times[_MIDDLE])
+            start, end = min(start, times[1]), max(end, times[-2])
         elif track[[0, -1]].max() < _SUSTAINED * score < rivals.max():
             # Two brief sounds share the span. The one whose scores come first starts it.
             lead = _centroid(times, rivals) - _centroid(times, track)

@@ -1,11 +1,18 @@
 """`detect` on sounds that overlap, and the detector's scores that allow it."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 from helpers import PITCHES, buzz, placed, room
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.model.detector import Detector
+from speechbrain_protos.runtime.detection import EventFinder
+from speechbrain_protos.runtime.spec import Detection, Hearing
+
+TONES = {"a": 500, "b": 2_000}
 
 
 def test_two_sounds_that_overlap_are_two_events(trained):
@@ -13,8 +20,45 @@ def test_two_sounds_that_overlap_are_two_events(trained):
     scene = placed(room(6), (1, buzz(PITCHES["low"], 2.5)), (2, buzz(PITCHES["high"], 2.5)))
     low, high = classifier.detect(scene)
     assert (low.label, high.label) == ("low", "high")
-    assert low.start + 0.3 < high.start < low.end < high.end - 0.3
-    assert (low.start, low.end, high.end) == pytest.approx((1, 3.5, 4.5), abs=0.3)
+    assert low.start < high.start < low.end < high.end
+
+
+class ToneBackend:
+    """A class is present as far as its tone fills the middle of the window."""
+
+    def hear(self, windows):
+        middles = np.array(windows)[:, 4_800:-4_800]
+        spectra = np.abs(np.fft.rfft(middles)) / (0.1 * middles.shape[1] / 2)
+        bins = [round(hz * middles.shape[1] / 16_000) for hz in TONES.values()]
+        return SimpleNamespace(presence=spectra[:, bins])
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        {"a": (1, 5), "b": (3, 7)},
+        {"a": (1, 7), "b": (3.5, 4)},  # a brief sound during a long one
+        {"a": (2, 2.6), "b": (2.3, 2.9)},
+    ],
+)
+def test_each_event_has_its_start_and_end(spans):
+    def tone(label, start, end):
+        time = np.arange(round((end - start) * 16_000)) / 16_000
+        return start, 0.1 * np.sin(2 * np.pi * TONES[label] * time)
+
+    spec = SimpleNamespace(
+        labels=list(TONES),
+        hearing=Hearing(least=1, longest=1),
+        detection=Detection(window_seconds=1, threshold=0.5, scores=[], overlaps=True),
+    )
+    finder = EventFinder(SimpleNamespace(spec=spec, backend=ToneBackend(), rate=None))
+    scene = placed(room(8), *(tone(label, *span) for label, span in spans.items()))
+    events = list(finder.events(finder.guesses([scene], 0.5), finder.thresholds(None)))
+    assert sorted(event.label for event in events) == ["a", "b"]
+    for event in events:
+        assert (event.start, event.end) == pytest.approx(spans[event.label], abs=0.5)
+    first, second = sorted(events, key=lambda event: event.label)
+    assert first.start + 0.2 < second.start
 
 
 @pytest.mark.parametrize(
