@@ -18,11 +18,10 @@ from speechbrain_protos.cli.models import (
 )
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import atomic_file
+from speechbrain_protos.migrations.results import EMBEDDINGS_FORMAT
 
 if TYPE_CHECKING:
     from speechbrain_protos.corpora import Clip
-
-EMBEDDINGS_FORMAT = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from speechbrain_protos.compare.significance import ALPHA, paired_difference
+from speechbrain_protos.migrations.results import COMPARISON_FORMAT
 
 FIGURES = ("uar", "calibration_error", "within_spread", "between_angle", "prototype_distance")
-COMPARISON_FORMAT = 1
 
 
 class Metric(NamedTuple):

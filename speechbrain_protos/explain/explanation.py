@@ -12,6 +12,7 @@ from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.explain.counterfactuals import edits_in_words, try_edits, try_silences
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.factors.vocabulary import in_figures
+from speechbrain_protos.migrations.results import EXPLANATION_FORMAT
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.network import Network
@@ -19,7 +20,6 @@ from speechbrain_protos.runtime.factors import Factor, dimension_names, layout_o
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
 from speechbrain_protos.scoring.contributions import dimension_shares, relevance, support_for
 
-EXPLANATION_FORMAT = 1
 RELIABLE_READOUT = 0.7
 MOST_FOR, MOST_AGAINST = 4, 2  # factors that a table shows, and the sentence chooses from
 _NEAREST = 5

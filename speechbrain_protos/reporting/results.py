@@ -7,9 +7,8 @@ from typing import Any
 
 from speechbrain_protos import __version__
 from speechbrain_protos.files import atomic_file, csv_line, write_json
+from speechbrain_protos.migrations.results import RESULTS_FORMAT
 from speechbrain_protos.scoring.scored import Scored
-
-RESULTS_FORMAT = 1
 
 
 def write_results(folder: Path, results: dict[str, Any]) -> None:
