@@ -224,9 +224,9 @@ def test_a_swaps_layout_lies_where_the_embedding_can_go(tmp_path, last):
     (layout := tmp_path / "words.csv").write_text("label,mood\nno,1\n=stop,2\nyes,5\n")
     hparams = edited(tmp_path, f"    - !new:torch.nn.{last}\n")
     swap(tmp_path, "--epochs", 1, options=("--layout", layout), hparams=hparams).succeeds()
-    (axis,), rows = record(tmp_path)["factors"], record(tmp_path)["prototypes"]
-    targets = np.column_stack([(np.array([5, 1, 2]) - axis["mean"]) / axis["std"], rows])
+    (axis,) = record(tmp_path)["factors"]
+    targets = (np.array([5, 1, 2]) - axis["mean"]) / axis["std"]
     if last == "ReLU":
         assert targets.min() >= 0
     else:
-        assert np.linalg.norm(targets, axis=1) == pytest.approx(6**0.5, abs=0.01)
+        assert targets.std() == pytest.approx(6**0.5 / 2, abs=0.01)

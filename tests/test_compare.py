@@ -173,7 +173,7 @@ def test_a_failure_on_one_rank_is_printed_and_ends_both(manifest, tmp_path):
 
 
 def test_a_failed_run_spares_the_rest(manifest, unbroken, tmp_path, monkeypatch):
-    fit = runner.fit_and_publish
+    fit = runner.train_and_score
 
     def failing(run, **options):
         if run.settings.output_folder.name == "ce_fold1_seed1":
@@ -181,7 +181,7 @@ def test_a_failed_run_spares_the_rest(manifest, unbroken, tmp_path, monkeypatch)
         return fit(run, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "fit_and_publish", failing)
+        patch.setattr(runner, "train_and_score", failing)
         run_cli(*compare(manifest, tmp_path)).fails("1 of 8 runs", "ce_fold1_seed1: out of memory")
     assert len(read_csv(tmp_path / "runs.csv")) == 7
     run_cli(*compare(manifest, tmp_path)).succeeds()
@@ -203,7 +203,7 @@ def test_a_prosody_branch_does_not_change_the_batches(manifest, tmp_path, monkey
     fit_batch, seen = PrototypeBrain.fit_batch, {"ce": [], "factors": []}
 
     def noting(self, batch):
-        seen[self.settings.objective].append(batch.clips)
+        seen[self.hparams.objective].append(batch.clips)
         return fit_batch(self, batch)
 
     monkeypatch.setattr(PrototypeBrain, "fit_batch", noting)

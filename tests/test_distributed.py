@@ -44,7 +44,7 @@ def test_two_ranks_take_the_step_of_the_joint_batch(manifest, tmp_path, objectiv
 
 def test_two_ranks_agree_with_one_on_views_crops_and_a_scheduler(manifest, tmp_path):
     (tmp_path / "own.yaml").write_text(
-        "freeze: True\nembedding_dim: 8\nsentence_len: 0.3\nnum_workers: 0\n"
+        "hidden_dim: 0\ndropout: 0\nembedding_dim: 8\nsentence_len: 0.3\nnum_workers: 0\n"
         "opt_class: !name:torch.optim.SGD {lr: 0.03, momentum: 0.9}\n"
         "lr_annealing: !new:speechbrain.nnet.schedulers.NewBobScheduler [0.03, 0.5, 0.9]\n"
     )

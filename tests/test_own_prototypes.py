@@ -22,7 +22,17 @@ def renamed(manifest, tmp_path):
 def test_own_rows_go_by_name_set_the_width_and_are_shown_as_given(manifest, tmp_path, monkeypatch):
     drawn = []
     monkeypatch.setattr(scatter, "_scatter", lambda *arguments: drawn.append(arguments[3]))
-    run = run_cli("train", manifest, "--output_folder", tmp_path, *BRIEF, "--codebook", ROWS)
+    run = run_cli(
+        "train",
+        manifest,
+        "--output_folder",
+        tmp_path,
+        *BRIEF,
+        "--codebook",
+        ROWS,
+        "--scale",
+        "sqrt_k",
+    )
     assert "multiplied by 1.41" in run.succeeds().err
     given = torch.tensor([[1, 0], [-1, -0.5], [0, 1]])
     torch.testing.assert_close(weights(tmp_path)["prototypes"], 2**0.5 * given)

@@ -162,7 +162,7 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
         first, segment.views(1, 1, None)[0].load()
     )
     index = run.splits.train[0]
-    drawn = examples[Draw([index] * 4, [0.1, 0.3, 0.6, 0.9])].features[0][0][:, 0]
+    drawn = examples[Draw([index] * 4, [0.1, 0.3, 0.6, 0.9])].features.data[:, 0]
     assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 4
 
 
@@ -181,7 +181,7 @@ def test_every_change_and_edit_takes_a_clip_of_any_length(samples, level):
 def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):
     run = run_for(manifest, tmp_path / "branch", objective="factors")
     (_, examples), index = run.learner(), run.splits.train[0]
-    (main, _), (branch, _) = examples[Draw([index] * 2, [0.1, 0.9])].features
+    (main, _), (branch, _) = examples[Draw([index] * 2, [0.1, 0.9])].encoder_inputs
     assert torch.equal(*branch) and not torch.equal(*main)
     _, examples = run_for(
         manifest, tmp_path / "none", objective="factors", prosody_branch=False

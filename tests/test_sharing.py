@@ -96,7 +96,7 @@ def test_a_recipe_goes_through_git_and_gives_the_same_weights(manifest, tmp_path
     record.write_text(record.read_text().replace(f'"numpy": "{np.__version__}"', '"numpy": "1.0"'))
     (copy / "levels/gain.py").write_text("GAIN = 30.0\n")
     said = python(*command, "--data_folder", fewer, "--output_folder", fewer / ".run", "--lr", 0.1)
-    for change in ("class0: was 16, is now 15", "numpy: was 1.0,", "lr: was 0.001, is now 0.1"):
+    for change in ("class0: was 16, is now 15", "numpy: was 1.0,", "lr: was 0.003, is now 0.1"):
         assert change in said
     assert "levels/gain.py: was" in said and "weights: was" in said
 
