@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 _MOST_CLASSES = 100  # for a second opinion
 _DOUBTS_SHOWN = 12
+_STATISTICS_SUFFICE = 0.8  # the accuracy from which frames' statistics speak for an encoder
 
 
 def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
@@ -37,6 +38,8 @@ def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
 
     right = answers(views=0), answers(views=2)
     without, with_views = (part.mean().item() for part in right)
+    if not cache.frozen and without < _STATISTICS_SUFFICE:
+        return False  # the encoder will learn from what the statistics miss
     # A sign test on the clips that change, so that chance seldom costs a user the views.
     lost, changed = (right[0] - right[1]).sum(), (right[0] != right[1]).sum()
     hurt = bool(without - with_views > 0.05 and lost > 2.3 * changed.sqrt())
