@@ -55,7 +55,7 @@ def save_model(
     folder: Path,
     model: Model,
     card: str,
-    sums: ModelSums,
+    sums: ModelSums | None = None,
     keep_sums: bool = False,
     code_from: Path | None = None,
 ) -> None:
@@ -65,7 +65,7 @@ def save_model(
     with the same encoder.
     """
     network, description = model.network, model.description.model_copy(deep=True)
-    save_sums(folder, sums, description)
+    save_sums(folder, sums or ModelSums(), description)
     with atomic_folder(folder) as partial:
         with (partial / WEIGHTS).open("wb") as file:  # so that a full disk is reported as such
             torch.save({name: tensor.cpu() for name, tensor in network.state_dict().items()}, file)

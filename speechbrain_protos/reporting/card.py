@@ -42,7 +42,10 @@ of one clip shows that clip's encoder vector. Delete them to share the model wit
 
 
 def model_card(
-    description: Description, results: dict[str, Any], base_model: str | None, keep_sums: bool
+    description: Description,
+    results: dict[str, Any],
+    base_model: str | None,
+    keep_sums: bool = False,
 ) -> str:
     name = results["data"]["name"]
     metadata = {

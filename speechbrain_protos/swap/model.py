@@ -48,7 +48,7 @@ def write_model(
             network = _network(swapped, len(scored.names))
             seconds = _check_answers(swapped, stage, network)
         description = _describe(swapped, network, scored, seconds)
-        save_model(folder, Model(network, description), lambda d: model_card(d, results, None))
+        save_model(folder, Model(network, description), model_card(description, results, None))
     except Exception as error:  # the recipe's modules may raise anything
         say(swapped.brain, f"no model folder is written: {first_line(error)}")
     else:

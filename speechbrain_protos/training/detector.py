@@ -68,9 +68,9 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, encoded: Iterable[Audio]) -> "Rows":
         """From `Audio` that has vectors in place of samples."""
-        vectors, groups, labels, kinds, seconds = map(np.array, zip(*encoded, strict=True))
-        tensors = map(torch.from_numpy, (vectors, groups, labels))
-        return cls(*tensors, kinds, torch.from_numpy(seconds))
+        vectors, groups, labels, kinds, second_labels = map(np.array, zip(*encoded, strict=True))
+        tensor = torch.from_numpy
+        return cls(tensor(vectors), tensor(groups), tensor(labels), kinds, tensor(second_labels))
 
     def are(self, *kinds: str) -> Tensor:
         return torch.from_numpy(np.isin(self.kinds, kinds))
