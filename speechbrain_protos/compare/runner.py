@@ -17,7 +17,7 @@ from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import Hparams, load_hparams
 from speechbrain_protos.config.record import RunRecord
 from speechbrain_protos.config.settings import SHARED, ObjectiveSettings, Settings
-from speechbrain_protos.corpora.splits import folds_of, groups_of, is_undivided
+from speechbrain_protos.corpora.splits import folds_of, is_undivided
 from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import read_json
@@ -105,7 +105,7 @@ class Comparison(RunGrid):
         folds: list[Any] = self.folds or folds_of(self.data.clips) or [None]
         if not self.folds and "test_fold" in self.overrides:
             folds = [self.settings.test_fold]
-        groups = np.array(groups_of(self.data.clips))
+        groups = np.array(self.data.groups)
         self.test_groups = {}
         for fold in folds:
             splits = self.data.splits(self.settings.model_copy(update={"test_fold": fold}))

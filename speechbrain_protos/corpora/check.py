@@ -5,21 +5,17 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.corpora.audit import leaks
 from speechbrain_protos.corpora.cells import column_name, folded, is_number
 from speechbrain_protos.corpora.columns import SPEAKERS
 from speechbrain_protos.corpora.records import Clip, Corpus
-from speechbrain_protos.corpora.splits import STRETCH, Splits
-from speechbrain_protos.errors import InputError, some
+from speechbrain_protos.corpora.splits import Copies, Splits
+from speechbrain_protos.errors import some
 
 _FEW_CLIPS = 10
 _MANY_NUMBERS = 20
-_NEAR, _MOST_COMPARED = 0.15, 500  # between outlines; and the pairs whose samples are compared
 _SKEW = 5  # a class is far smaller than the others if they have this many times its clips
 
 
@@ -28,9 +24,12 @@ class Findings:
     bad_clips: list[str] = field(default_factory=list)  # these stop a run, unless skipped
     errors: list[str] = field(default_factory=list)  # these stop it regardless
     warnings: list[str] = field(default_factory=list)
+    leaks: list[str] = field(default_factory=list)  # the warnings that must stand beside a score
 
 
-def check_splits(corpus: Corpus, splits: Splits, test_fold: int | None) -> Findings:
+def check_splits(
+    corpus: Corpus, splits: Splits, test_fold: int | None, copies: Copies = ()
+) -> Findings:
     """Find classes that can't be trained or tested, and leaks from training into test."""
     clips, findings = corpus.clips, Findings()
     if len(corpus.labels) < 2:
@@ -61,7 +60,8 @@ def check_splits(corpus: Corpus, splits: Splits, test_fold: int | None) -> Findi
     if not made_here:
         findings.warnings += untested_classes(corpus.labels, test)
     if not corpus.official_splits:
-        findings.warnings += leaks(train, test, made_here)
+        findings.leaks, details = leaks(clips, splits, copies, made_here)
+        findings.warnings += findings.leaks + details
     return findings
 
 
@@ -200,57 +200,3 @@ def untested_classes(labels: Sequence[str], test: Sequence[Clip]) -> Iterator[st
             f"these classes have no test clip and stay untested, so the scores leave them out: "
             f"{some(untested, 20)}"
         )
-
-
-def leaks(train: Sequence[Clip], test: Sequence[Clip], made_here: bool) -> Iterator[str]:
-    trained = {clip.digest: clip for clip in train}
-    repeated = {clip.digest: clip for clip in test if clip.digest in trained}
-    by_time = {
-        digest: clip.path.name
-        for digest, clip in repeated.items()
-        if (made_here if clip.group is None else clip.group.startswith(STRETCH))
-    }
-    if by_time:
-        yield (
-            f"there are too few recordings to test on whole ones, so {some(by_time.values(), 3)} "
-            "had to be split by time; test clips share their place and microphone with training "
-            "clips, so expect a lower score on new recordings"
-        )
-    groups = sorted({c.group for c in train if c.group} & {c.group for c in test if c.group})
-    if groups:
-        yield f"{len(groups)} speakers or groups are in both training and test: {some(groups)}"
-    for digest, clip in repeated.items():
-        if digest not in by_time:
-            other = trained[digest].where
-            yield f"{clip.where}: the same recording is in both test and training ({other})"
-
-
-def converted_copies(clips: Sequence[Clip], outlines: np.ndarray, splits: Splits) -> Iterator[str]:
-    """Test clips that are training clips in another format. Their outlines are near, and then
-    their samples correlate."""
-    from scipy.spatial import KDTree  # the workers that read a corpus need no SciPy
-
-    distances, nearest = KDTree(outlines[splits.train]).query(
-        outlines[splits.test], k=2, distance_upper_bound=_NEAR
-    )
-    closest = distances.argsort(axis=None, kind="stable")[: np.isfinite(distances).sum()]
-    found = set()
-    for row, column in zip(*np.divmod(closest[:_MOST_COMPARED], 2), strict=True):
-        tested, trained = clips[splits.test[row]], clips[splits.train[nearest[row, column]]]
-        with suppress(InputError):  # the file has gone since
-            if tested.digest != trained.digest and row not in found and _alike(tested, trained):
-                found.add(row)
-                yield (
-                    f"{tested.where}: the same recording is in both test and training, in another "
-                    f"format or at another level ({trained.where})"
-                )
-
-
-def _alike(*pair: Clip) -> bool:
-    """At some delay, since codecs add one."""
-    wavs = [clip.load()[: 10 * SAMPLE_RATE] for clip in pair]
-    size = 1 << sum(map(len, wavs)).bit_length()
-    first, second = (np.fft.rfft(wav, size)[size // 160 : size // 5] for wav in wavs)  # to 3.2 kHz
-    # Weak frequencies are raised, so that a shared hum or pitch does not make a match.
-    cross = first * second.conj() / np.sqrt(np.abs(first * second) + 1e-12)
-    return bool(np.abs(np.fft.ifft(cross, size)).max() * size > 0.9 * np.abs(cross).sum() > 0)

@@ -17,6 +17,7 @@ from speechbrain_protos.runtime import vad
 MAX_CLIP_SECONDS = 600
 _ROUNDING_SECONDS = 0.02  # a segment's end may overshoot its file by this much
 _BAND_HZ, _RUMBLE_HZ = 250, 2_000
+_NARROW_HZ, _CLIFF_DB = 4_000, 35
 _STEPS = 8  # in time, of a clip's outline
 
 ROW = np.dtype(
@@ -28,6 +29,9 @@ ROW = np.dtype(
         ("channel", "i4"),  # 0 for their mix
         ("seconds", "f8"),
         ("sample_rate", "i4"),
+        ("channels", "i4"),
+        ("codec", "S24"),
+        ("bandwidth", "i4"),  # in Hz, of what the model hears
         ("cut_off", "?"),
         ("unheard", "?"),  # most of its energy, any low rumble aside, is above 8 kHz
         ("sound", "f8", 5),
@@ -72,7 +76,7 @@ def _check(clip: Clip, keep_samples: bool) -> Checked:
         first = round(start * rate)
         stop = first + MAX_CLIP_SECONDS * rate + 1 if end is None else round(end * rate)
         samples = np.concatenate([np.empty(0, np.float32), *recording.blocks(first, stop)])
-        cut_off = recording.seems_cut_off()
+        cut_off, encoding = recording.seems_cut_off(), (recording.channels, recording._codec)
     seconds = len(samples) / rate
     if end is None and seconds > MAX_CLIP_SECONDS:
         raise _too_long(path, f"over {MAX_CLIP_SECONDS}")
@@ -91,19 +95,36 @@ def _check(clip: Clip, keep_samples: bool) -> Checked:
     powers = vad.band_powers([wav])
     row = (
         *(digest, start, math.nan if end is None else end, clip.channel or 0),
-        *(seconds, stated_rate, cut_off, unheard),
+        *(seconds, stated_rate, *encoding, _bandwidth(wav, stated_rate), cut_off, unheard),
         *(_sound(wav, powers, seconds), _outline(powers, seconds)),
     )
     return Checked(stamp, row, _compact(wav) if keep_samples else None)
 
 
-def _peaks_above_8_khz(samples: np.ndarray, rate: int) -> bool:
-    """Whether the strongest sound, any low rumble aside, is above the 8 kHz that models hear."""
+def _spectrum(samples: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
+    """The frequency and the power of each band, over the whole clip."""
     size = rate // _BAND_HZ
     frames = samples[: len(samples) // size * size].reshape(-1, size)
     spectra = np.fft.rfft(frames * np.hanning(size).astype(np.float32))
-    power = np.square(np.abs(spectra)).sum(axis=0)
-    frequencies = np.fft.rfftfreq(size, 1 / rate)
+    return np.fft.rfftfreq(size, 1 / rate), np.square(np.abs(spectra)).sum(axis=0)
+
+
+def _bandwidth(wav: np.ndarray, rate: int) -> int:
+    """4 kHz if the sound ends there, as when it was once stored at 8 kHz, and otherwise 8 kHz.
+
+    Only a cliff counts, since a gentle slope may belong to the class.
+    """
+    frequencies, power = _spectrum(wav, SAMPLE_RATE)
+    below = np.median(power[(frequencies >= 2_500) & (frequencies <= 3_250)])
+    above = np.median(power[(frequencies >= 4_750) & (frequencies <= 5_500)])
+    if below > above * 10 ** (_CLIFF_DB / 10):
+        return _NARROW_HZ
+    return min(rate, SAMPLE_RATE) // 2
+
+
+def _peaks_above_8_khz(samples: np.ndarray, rate: int) -> bool:
+    """Whether the strongest sound, any low rumble aside, is above the 8 kHz that models hear."""
+    frequencies, power = _spectrum(samples, rate)
     high = frequencies > SAMPLE_RATE / 2
     middle = ~high & (frequencies >= _RUMBLE_HZ)
     return bool(power[high].max(initial=0) > 10 * power[middle].max())

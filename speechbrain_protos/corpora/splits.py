@@ -7,12 +7,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from speechbrain_protos.corpora.attributes import Column
 from speechbrain_protos.corpora.records import SPLITS, Clip
 from speechbrain_protos.errors import InputError
 
 STRETCH = "a stretch of "  # starts the name of a group that we cut from a recording by time
 TINY_CLASS = 5  # with fewer training clips than this, a class has none to spare for validation
 _STRETCHES = 10  # for each class of a recording, about
+_MOST_DRAWS, _CLIPS_IN_ALL_DRAWS = 50, 200_000  # a large corpus is balanced by its size
+
+Copies = Sequence[tuple[int, int]]
+"""Pairs of clips that are the same recording, though their files differ."""
 
 
 class Splits(NamedTuple):
@@ -37,27 +42,37 @@ def is_undivided(clips: Sequence[Clip]) -> bool:
     return all(clip.fold is None and clip.split is None for clip in clips)
 
 
-def with_folds(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
-    """The clips in up to `count` stratified folds that keep each group together."""
+def with_folds(
+    clips: Sequence[Clip],
+    count: int,
+    seed: int,
+    copies: Copies = (),
+    balanced: Sequence[Column] = (),
+) -> list[Clip]:
+    """The clips in up to `count` stratified folds. The other arguments are as in `make_splits`."""
     if not is_undivided(clips):
         raise InputError("num_folds is only for data with no folds or splits of its own.")
-    folded = _deal_folds(clips, count, seed)
+    folded = _deal_folds(clips, count, seed, copies, balanced)
     stuck = {clip.label for clip in folded} - {clip.label for clip in folded if clip.fold != 1}
-    return _deal_folds(_in_stretches(clips, stuck), count, seed) if stuck else folded
+    if stuck:
+        return _deal_folds(_in_stretches(clips, stuck), count, seed, copies, balanced)
+    return folded
 
 
-def _deal_folds(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
-    groups, pool, draw = groups_of(clips), list(range(len(clips))), random.Random(seed)
+def _deal_folds(
+    clips: Sequence[Clip], count: int, seed: int, copies: Copies, balanced: Sequence[Column]
+) -> list[Clip]:
+    groups, pool, draw = groups_of(clips, copies), list(range(len(clips))), random.Random(seed)
     fold_of: dict[int, int] = {}
     fold = 1
     for left in range(min(count, len(set(groups))), 1, -1):
-        pool, held = _hold_out(clips, groups, pool, 1 / left, draw)
+        pool, held = _hold_out(clips, groups, pool, 1 / left, draw, balanced)
         fold_of |= dict.fromkeys(held, fold)
         fold += bool(held)
     return [replace(clip, fold=fold_of.get(index, fold)) for index, clip in enumerate(clips)]
 
 
-def groups_of(clips: Sequence[Clip]) -> list[int]:
+def groups_of(clips: Sequence[Clip], copies: Copies = ()) -> list[int]:
     """A number for each clip. Clips share it if they share a speaker or group, or their audio."""
     parent = list(range(len(clips)))
 
@@ -72,6 +87,8 @@ def groups_of(clips: Sequence[Clip]) -> list[int]:
         # Segments of one recording stay together, unless the user has grouped them otherwise.
         for tie in (clip.digest,) if clip.group is None else (("group", clip.group), clip.audio_id):
             parent[root(index)] = root(first_with.setdefault(tie, index))
+    for first, second in copies:
+        parent[root(second)] = root(first)
     return [root(index) for index in range(len(clips))]
 
 
@@ -110,11 +127,14 @@ def make_splits(
     seed: int,
     *,
     spare_tiny_classes: bool = False,
+    copies: Copies = (),
+    balanced: Sequence[Column] = (),
 ) -> Splits:
     """Use `test_fold`, or else the clips' own splits, and hold out of training what is missing.
 
     Recordings are split by time only if whole ones would leave a class untested. With
     `spare_tiny_classes`, such classes give no clips to validation, and if most are tiny none does.
+    `copies` stay on one side, and each side gets its share of each value of the `balanced` columns.
     """
     if test_fold is None:
         given = [clip.split or "train" for clip in clips]
@@ -127,19 +147,21 @@ def make_splits(
         raise InputError(f"The data has no fold {test_fold}: {have}.")
 
     train, valid, test = ([i for i, name in enumerate(given) if name == split] for split in SPLITS)
-    groups = groups_of(clips)
+    groups = groups_of(clips, copies)
     if not test:
         pool = train
-        train, test = _hold_out(clips, groups, pool, test_fraction, random.Random(seed))
+        train, test = _hold_out(clips, groups, pool, test_fraction, random.Random(seed), balanced)
         if untested := {clips[i].label for i in train} - {clips[i].label for i in test}:
-            groups = groups_of(_in_stretches(clips, untested))
-            train, test = _hold_out(clips, groups, pool, test_fraction, random.Random(seed))
+            groups = groups_of(_in_stretches(clips, untested), copies)
+            train, test = _hold_out(
+                clips, groups, pool, test_fraction, random.Random(seed), balanced
+            )
 
     sizes = Counter(clips[index].label for index in train)
     tiny = {label for label, size in sizes.items() if spare_tiny_classes and size < TINY_CLASS}
     if not valid and valid_fraction > 0 and 2 * len(tiny) < len(sizes):
         draw = random.Random(f"{seed} {test_fold}")
-        train, valid = _hold_out(clips, groups, train, valid_fraction, draw, spared=tiny)
+        train, valid = _hold_out(clips, groups, train, valid_fraction, draw, balanced, tiny)
     return Splits(train, valid, test)
 
 
@@ -149,7 +171,37 @@ def _hold_out(
     pool: list[int],
     fraction: float,
     draw: random.Random,
+    balanced: Sequence[Column],
     spared: Collection[str] = (),
+) -> tuple[list[int], list[int]]:
+    """The clips that stay and those that are held out, by the best balanced of several draws."""
+    if not (balanced and pool):
+        return _draw_groups(clips, groups, pool, fraction, draw, spared)
+    labels: Column = [clip.label for clip in clips]
+
+    def imbalance(sides: tuple[list[int], list[int]]) -> tuple[int, float]:
+        held = sides[1]
+        classes_held = len({labels[index] for index in held})
+        return -classes_held, sum(_share_gap(c, held, pool) for c in (labels, *balanced))
+
+    count = max(1, min(_MOST_DRAWS, _CLIPS_IN_ALL_DRAWS // len(pool)))
+    draws = (_draw_groups(clips, groups, pool, fraction, draw, spared) for _ in range(count))
+    return min(draws, key=imbalance)
+
+
+def _share_gap(column: Column, part: list[int], whole: list[int]) -> float:
+    """The squared distance between the values' shares in a part and in the whole."""
+    in_part, in_whole = (Counter(column[index] for index in side) for side in (part, whole))
+    return sum((in_part[v] / max(1, len(part)) - n / len(whole)) ** 2 for v, n in in_whole.items())
+
+
+def _draw_groups(
+    clips: Sequence[Clip],
+    groups: list[int],
+    pool: list[int],
+    fraction: float,
+    draw: random.Random,
+    spared: Collection[str],
 ) -> tuple[list[int], list[int]]:
     """Move whole groups out of `pool` while that brings each class nearer its share.
 

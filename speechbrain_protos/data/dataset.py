@@ -12,8 +12,14 @@ import torch
 
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip, Corpus, check, read_audio_folder
+from speechbrain_protos.corpora.attributes import speaker_attributes
+from speechbrain_protos.corpora.audit import Audit, speakers_in
+from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.check import Findings, check_splits
+from speechbrain_protos.corpora.confounds import Confound, confound_warnings, find_confounds
+from speechbrain_protos.corpora.copies import find_copies
 from speechbrain_protos.corpora.splits import (
+    Copies,
     Splits,
     default_test_fold,
     groups_of,
@@ -24,6 +30,7 @@ from speechbrain_protos.corpora.splits import (
 from speechbrain_protos.data.table import ClipTable
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, counted, unknown_name
+from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.files import check_writable, digest
 
 logger = logging.getLogger(__name__)
@@ -65,7 +72,9 @@ class Data:
             check_writable(settings.cache_folder, "cache_folder")
             place = settings.data_folder.absolute()
             folder = settings.cache_folder / "clips" / f"{place.stem[:40]}-{digest(place)[:8]}"
-        self._copies: dict[str, list[str]] = {}
+        # An earlier version may have begun this run, and drawn folds without copies or balance.
+        self._splits_plainly = is_resumed and corpus is not None
+        self._confounds: dict[str, list[Confound]] = {}
         self.table = ClipTable(listed, folder, progress)
         self.corpus, self.findings = self.table.corpus, self.table.findings
         self.clips, self.names = self.corpus.clips, self.corpus.labels
@@ -76,7 +85,8 @@ class Data:
 
     def make_folds(self, settings: DataSettings) -> None:
         assert settings.num_folds
-        self.clips = with_folds(self.clips, settings.num_folds, settings.split_seed)
+        count, seed = settings.num_folds, settings.split_seed
+        self.clips = with_folds(self.clips, count, seed, **self._split_options)
         self.corpus.clips = self.clips
 
     @cached_property
@@ -93,7 +103,19 @@ class Data:
     @cached_property
     def groups(self) -> list[int]:
         """Each clip's speaker or source, as a number."""
-        return groups_of(self.clips)
+        return groups_of(self.clips, self.copies)
+
+    @cached_property
+    def copies(self) -> Copies:
+        if self.corpus.official_splits:
+            return []
+        return find_copies(self.clips, self.table.rows["outline"])
+
+    @cached_property
+    def _split_options(self) -> dict[str, Any]:
+        if self._splits_plainly:
+            return {}
+        return {"copies": self.copies, "balanced": list(speaker_attributes(self.clips).values())}
 
     def test_fold(self, settings: DataSettings) -> int | None:
         return default_test_fold(self.clips) if settings.test_fold is None else settings.test_fold
@@ -104,22 +126,47 @@ class Data:
         if self.clips:
             fractions = settings.test_fraction, settings.valid_fraction
             seed = settings.split_seed
-            splits = make_splits(self.clips, fold, *fractions, seed, spare_tiny_classes=True)
-        found = check_splits(self.corpus, splits, fold)
+            splits = make_splits(
+                self.clips, fold, *fractions, seed, spare_tiny_classes=True, **self._split_options
+            )
+        found = check_splits(self.corpus, splits, fold, self.copies)
         if not self.is_resumed:
             found.errors = list(check.unusable_labels(self.clips)) or found.errors
-            found.warnings += self._converted_copies(splits)
+        found.warnings = confound_warnings(self.confounds(settings)) + found.warnings
         found.bad_clips = self.findings.bad_clips
         found.warnings += self.findings.warnings  # these may be many, and only the first are shown
         return splits, found
 
-    def _converted_copies(self, splits: Splits) -> list[str]:
-        if self.corpus.official_splits or not (splits.train and splits.test):
-            return []
-        if (key := digest(splits)) not in self._copies:  # a comparison asks once for each run
-            outlines = self.table.rows["outline"]
-            self._copies[key] = list(check.converted_copies(self.clips, outlines, splits))
-        return self._copies[key]
+    def confounds(self, settings: DataSettings) -> list[Confound]:
+        """The columns that go with the class. A layout's columns are meant to."""
+        nuisance, layout = (
+            list(map(column_name, settings.nuisance)),
+            getattr(settings, "layout", None),
+        )
+        labelling = list(map(column_name, Layout(layout).columns)) if layout else []
+        key = digest(nuisance, labelling)
+        if key not in self._confounds:  # a comparison asks once for each run
+            self._confounds[key] = find_confounds(self.clips, self.groups, nuisance, labelling)
+        return self._confounds[key]
+
+    def audit(self, settings: DataSettings, splits: Splits) -> Audit:
+        """What must stand beside a score on these splits."""
+        return Audit(
+            self.confounds(settings),
+            list(map(column_name, settings.nuisance)),
+            check_splits(self.corpus, splits, self.test_fold(settings), self.copies).leaks,
+            speakers_in(self.clips, splits.test),
+        )
+
+    def counts(self, settings: DataSettings, splits: Splits) -> dict[str, Any]:
+        """What `results.json` says of the corpus."""
+        return {
+            "name": self.corpus.name,
+            "test_fold": self.test_fold(settings),
+            "train": len(splits.train),
+            "valid": len(splits.valid),
+            "skipped": self.findings.bad_clips,
+        }
 
     def splits(self, settings: DataSettings) -> Splits:
         """The splits, or an error that lists every problem."""

@@ -4,13 +4,14 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from speechbrain_protos.audio import CUT_OFF
 from speechbrain_protos.corpora import Clip, Corpus, check
+from speechbrain_protos.corpora.attributes import FILE_PROPERTIES
 from speechbrain_protos.corpora.check import Findings
 from speechbrain_protos.corpora.check_file import ROW, Checked, Sound, check_clips
 from speechbrain_protos.corpora.records import Stamp, stamp_of
@@ -106,21 +107,27 @@ class ClipTable:
 
     def _filled_in(self, clips: list[Clip], stamps: list) -> list[Clip]:
         kept = self._samples.get if self._samples else None
-        sizes = self.rows[["seconds", "sample_rate"]]
+        sizes = self.rows[["seconds", "sample_rate"]].tolist()
+        files = map(_file_columns, self.rows[list(FILE_PROPERTIES)].tolist())
         return [
             replace(
                 clip,
                 start=start,
                 end=end,
                 in_samples=False,
+                columns={
+                    **clip.columns,
+                    **file,
+                    **clip.columns,
+                },  # the manifest's win
                 seconds=seconds,
                 sample_rate=rate,
                 digest=digest,
                 stamp=stamp,
                 kept=kept,
             )
-            for clip, stamp, (digest, start, end, *_), (seconds, rate) in zip(
-                clips, stamps, _audio_ids(self.rows), sizes.tolist(), strict=True
+            for clip, stamp, (digest, start, end, *_), (seconds, rate), file in zip(
+                clips, stamps, _audio_ids(self.rows), sizes, files, strict=True
             )
         ]
 
@@ -139,6 +146,12 @@ class ClipTable:
             *check.conflicting_labels(clips),
             *{clip.path: f"{clip.where}: {CUT_OFF}" for clip in cut_off[::-1]}.values(),
         ]
+
+
+@cache
+def _file_columns(values: tuple) -> dict[str, str]:
+    cells = (value.decode() if isinstance(value, bytes) else str(value) for value in values)
+    return dict(zip(FILE_PROPERTIES, cells, strict=True))
 
 
 def _listing(clip: Clip, stamp: Stamp) -> bytes:

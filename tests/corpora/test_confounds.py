@@ -1,0 +1,92 @@
+"""Columns that go with the class."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import run_cli, write_audio
+from scipy.signal import resample_poly
+from scipy.stats import chi2_contingency
+
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.confounds import _Table, confound_warnings, find_confounds
+
+
+def clips_with(labels, **columns):
+    return [
+        Clip(Path("1.wav"), f"c{label}", columns={k: str(v[n]) for k, v in columns.items()})
+        for n, label in enumerate(labels)
+    ]
+
+
+def warnings(labels, groups=None, nuisance=(), labelling=(), **columns):
+    groups = range(len(labels)) if groups is None else groups
+    found = find_confounds(clips_with(labels, **columns), groups, nuisance, labelling)
+    return confound_warnings(found)
+
+
+def paired(labels, rho, draw):
+    return (labels + (draw.random(len(labels)) > rho)) % 2
+
+
+def test_independent_clips_get_the_plain_test():
+    draw = np.random.default_rng(0)
+    labels = draw.integers(3, size=90)
+    values = paired(labels, 0.7, draw)
+    counts = np.histogram2d(labels, values, (3, 2))[0]
+    expected = max(chi2_contingency(counts, lambda_=power).pvalue for power in (0, 1))
+    table = _Table(list(map(str, labels)), list(map(str, values)))
+    assert table.p_value(range(90)) == pytest.approx(expected)
+
+
+def test_a_sex_that_goes_with_the_class_is_found_among_ten_speakers():
+    draw, speakers = np.random.default_rng(0), np.arange(200) % 10
+    labels = paired(speakers % 2, 0.9, draw) + 2 * draw.integers(2, size=200)
+    (warning,) = warnings(labels, speakers, sex=speakers % 2, take=draw.integers(3, size=200))
+    assert warning.endswith("pass --nuisance sex")
+    assert not warnings(labels, speakers, ["sex"], sex=speakers % 2)
+
+
+def test_speakers_who_favour_a_class_by_chance_seldom_raise_an_alarm():
+    draw, speakers = np.random.default_rng(0), np.arange(240) % 12
+    alarms = naive_alarms = 0
+    for _ in range(40):
+        tastes = draw.dirichlet([0.7] * 3, 12).cumsum(axis=1)
+        labels = (draw.random((240, 1)) > tastes[speakers]).sum(axis=1)
+        columns = {f"trait{n}": draw.integers(2, size=12)[speakers] for n in range(5)}
+        alarms += bool(warnings(labels, speakers, **columns))
+        naive_alarms += bool(warnings(labels, **columns))
+    assert alarms <= 2 and naive_alarms >= 30
+
+
+@pytest.mark.parametrize("recorders", ["abcd", "abbb"])
+@pytest.mark.parametrize("nuisance", [[], ["recorder"]])
+def test_a_class_with_its_own_recorder_cannot_be_helped(recorders, nuisance):
+    labels = np.arange(80) % 4
+    (warning,) = warnings(labels, None, nuisance, recorder=[recorders[c] for c in labels])
+    assert "--nuisance recorder cannot mend" in warning and "record each class with" in warning
+
+
+def test_ratings_and_other_labels_do_not_bury_the_finding():
+    draw, labels = np.random.default_rng(0), np.arange(200) % 4
+    rated = {n: labels + draw.normal(0, 0.5, 200) for n in ("valence", "bright", "warm", "tense")}
+    others = {"breed": np.arange(200) % 8, "kingdom": labels // 2, "target": labels}
+    first, rest = warnings(
+        labels, labelling=["tense"], **rated, **others, box=paired(labels, 0.8, draw)
+    )
+    assert first.endswith("pass --nuisance box")
+    named = [name for name in [*rated, *others] if repr(name) in rest]
+    assert named == ["bright", "warm", "breed", "kingdom"]
+
+
+@pytest.mark.parametrize("rate, column", [(8_000, "sample_rate"), (16_000, "bandwidth")])
+def test_check_names_a_class_that_was_recorded_at_8_khz(tmp_path, rate, column):
+    draw = np.random.default_rng(0)
+    for label in "abc":
+        for take in range(10):
+            noise = draw.normal(0, 0.1, 3_200)
+            narrow = resample_poly(resample_poly(noise, 1, 2), rate // 8_000, 1)
+            sound = (narrow, rate) if label == "c" else (noise, 16_000)
+            write_audio(tmp_path / f"{label}/{take}.wav", *sound)
+    out = run_cli("check", tmp_path).succeeds().out
+    assert f"--nuisance {column} cannot mend" in out and "1 warning" in out
