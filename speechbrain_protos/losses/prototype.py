@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, normalize
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step
@@ -173,6 +173,18 @@ def fixed_prototypes(
         parts.append(extractor(classes, factors=unknown if factor_dim else None))
     rows = torch.cat(parts).reshape(num_classes, -1)
     return None if (rows.nan_to_num() == rows[0].nan_to_num()).all() else rows
+
+
+@torch.no_grad()
+def point_at_prototypes(classifier: nn.Module, prototypes: Tensor) -> None:
+    """Start a classifier of one layer with each class's weights along its prototype, [C, k].
+
+    Under the default pull the embeddings don't come to meet random weights, and a short run would
+    end before the weights had turned to meet them.
+    """
+    layers = [weight for weight in classifier.parameters() if weight.ndim > 1]
+    if [weight.shape for weight in layers] == [prototypes.shape] and layers[0].requires_grad:
+        layers[0].copy_(normalize(prototypes.nan_to_num()) * layers[0].norm(dim=1).mean())
 
 
 def look_rectified(embeddings: Tensor) -> Tensor:

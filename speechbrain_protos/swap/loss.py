@@ -7,13 +7,13 @@ import speechbrain as sb
 import torch
 from speechbrain.utils.distributed import main_process_only
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy
 
 from speechbrain_protos.distributed import on_main, wrapped
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
 from speechbrain_protos.losses.base import named_terms
-from speechbrain_protos.losses.prototype import fixed_prototypes
+from speechbrain_protos.losses.prototype import fixed_prototypes, point_at_prototypes
 from speechbrain_protos.model.objectives import Shape
 from speechbrain_protos.runtime.factors import layout_of, spans
 from speechbrain_protos.swap import discover, objective
@@ -73,18 +73,11 @@ class SwappedLoss:
                 raise InputError("Your loss has parameters, and the swap finds no optimiser.")
             optimizer.param_groups[0]["params"] += left_out  # schedulers count the groups
 
-    @torch.no_grad()
     def start_classifier(self) -> None:
-        """Point a classifier of one layer at the prototypes, after a new run's first step.
-
-        Under a strong pull the embeddings don't come to meet its random weights, and a short run
-        would end before it had turned to meet them.
-        """
+        """After a new run's first step, which has shown the prototypes' size."""
         if self.starts_classifier and self.prototypes is not None:
             self.starts_classifier = False
-            layers = [p for p in self.tap.classifier.parameters() if p.ndim > 1]
-            if [p.shape for p in layers] == [self.prototypes.shape] and layers[0].requires_grad:
-                layers[0].copy_(normalize(self.prototypes.nan_to_num()) * mean_length(layers[0]))
+            point_at_prototypes(self.tap.classifier, self.prototypes)
 
     def see(self, heard: Heard, predictions: Any, batch: Any, stage: sb.Stage, own: Tensor) -> Seen:
         """`own` is the recipe's loss."""

@@ -13,6 +13,7 @@ from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss
+from speechbrain_protos.losses.prototype import PrototypeLoss, point_at_prototypes
 from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.folder import describe_encoder
 from speechbrain_protos.model.measured import MeasuredFactors
@@ -80,7 +81,12 @@ def build_learner(
         logger.info("Prototypes: %s.", codebook)
     # A recipe lists these under `modules` by habit. They are in the network or the loss already.
     others = {k: v for k, v in settings.modules.items() if k not in _PARTS_OF_THE_RUN}
-    return Learner(network, loss, others)
+    learner = Learner(network, loss, others)
+    if isinstance(loss, PrototypeLoss) and loss.term.is_default:
+        prototypes = learner.fixed_prototypes()
+        if prototypes is not None:
+            point_at_prototypes(network.head, prototypes)
+    return learner
 
 
 @torch.no_grad()

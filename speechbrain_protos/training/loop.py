@@ -158,7 +158,8 @@ class ResumableBrain(UpdatingBrain):
         score = self._score_of_epoch()
         is_last |= getattr(self.epoch_counter, "should_stop", False)
         is_last |= self._optimizer_step_limit_exceeded or self.debug
-        is_due = is_last or bool(score) or self._seconds_unsaved() > _SECONDS_BETWEEN_SAVES
+        is_due = is_last or bool(score) or self.epoch == 1
+        is_due |= self._seconds_unsaved() > _SECONDS_BETWEEN_SAVES
         is_due, signal = vote(is_due, self._stop.number)
         is_unsaved = self.checkpoints and self.checkpoints.last_saved_epoch != self.epoch
         if is_unsaved and (is_due or signal):
