@@ -34,11 +34,11 @@ def recorded(wav: np.ndarray, site: int, seed: int) -> np.ndarray:
 
 
 @cache
-def path_at(corpus: str, number: int, site: int) -> Path:
-    """That row of the corpus, as the site records it."""
+def path_at(corpus: str, number: int, site: int, source: str | None = None) -> Path:
+    """That row of the corpus, or a `source` that was made from it, as the site records it."""
     path = FOLDER / corpus / f"{number}_{site}.wav"
     if not path.exists():
-        wav = load_audio(data(table(corpus)[number]["path"]))
+        wav = load_audio(source or data(table(corpus)[number]["path"]))
         path.parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(path, recorded(wav, site, number) if site else wav.clip(-1, 1), 16_000)
     return path

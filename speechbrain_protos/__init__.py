@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from speechbrain_protos.data.augment import Augmentations, Mixup, SpecAugment
     from speechbrain_protos.errors import InputError
     from speechbrain_protos.factors.extractor import LayoutPrototypes
+    from speechbrain_protos.factors.nuisance import Nuisance
     from speechbrain_protos.inference.classifier import Classifier
     from speechbrain_protos.losses import PrototypeLoss, PrototypeTerm
     from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
@@ -29,6 +30,7 @@ __all__ = [
     "JointPrototypes",
     "LayoutPrototypes",
     "Mixup",
+    "Nuisance",
     "PrototypeBrain",
     "PrototypeLoss",
     "PrototypeSwap",
@@ -49,6 +51,7 @@ __getattr__ = lazy_names(
         "training.schedules": ["CosineSchedule", "StepSchedule"],
         "errors": ["InputError"],
         "factors.extractor": ["LayoutPrototypes"],
+        "factors.nuisance": ["Nuisance"],
         "inference.classifier": ["Classifier"],
         "losses": ["PrototypeLoss", "PrototypeTerm"],
         "prototypes": ["ClassPrototypes", "FactorPrototypes", "JointPrototypes"],

@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
         columns += ["start", "end"]
     if rate is not None:
         columns += ["distance", "rejected"]
-    sys.stdout.write(csv_line(["path", *columns, *classifier.axes]))
+    sys.stdout.write(csv_line(["path", *columns, *classifier.axes, *classifier.nuisances]))
 
     predictions = classifier.predict_files(files)
     notes_left = 0 if "start" in columns else _SPANS_SHOWN
@@ -66,7 +66,8 @@ def run(options: argparse.Namespace) -> None:
     with Batch("Predicting", prints_rows=True) as batch:
         for path, answer in batch.each(files, answers):
             cells = (getattr(answer, name) for name in columns)
-            sys.stdout.write(csv_line([str(path), *cells, *answer.axes.values()]))
+            readings = *answer.axes.values(), *answer.nuisances.values()
+            sys.stdout.write(csv_line([str(path), *cells, *readings]))
             if notes_left and answer.end - answer.start < (answer.duration or 0) - 0.1:
                 notes_left -= 1
                 span = f"{answer.start:.2f} to {answer.end:.2f} s"

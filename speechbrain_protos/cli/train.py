@@ -23,6 +23,7 @@ _USUAL = [
     "encoder",
     "layout",
     "label_column",
+    "nuisance",
     "negatives",
     "views",
     "number_of_epochs",
@@ -148,5 +149,6 @@ def _like(model: str, overrides: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
         like["encoder"] = None  # the model's own
     like["hidden_dim"] = shape.hidden_dim
     if shape.factor_dim == shape.layout_dim and not {"objective", "layout"} & overrides.keys():
-        like["embedding_dim"] = shape.dim if shape.projected else None
+        dim = shape.dim - shape.nuisance_dim
+        like["embedding_dim"] = dim if shape.projected else None
     return bundled_hparams(name if name in ENCODERS else "ecapa"), like | overrides

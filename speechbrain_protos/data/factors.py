@@ -21,6 +21,7 @@ from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.layout import column_of, targets_of
 from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
+from speechbrain_protos.factors.nuisance import nuisance_factor, nuisance_values
 from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import measure_digest
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 class FactorTable:
     """The factors, fitted on the training split, with every clip's codes.
 
-    A layout's columns come first, as factors whose values go by class.
+    The nuisances come first. Then come a layout's columns, as factors whose values go by class.
     """
 
     def __init__(
@@ -52,7 +53,9 @@ class FactorTable:
             logger.info("Left out, as missing or constant in training: %s.", ", ".join(flat))
             seen = {name: column for name, column in seen.items() if name not in flat}
         fitted = [_fitted(name, column, plan) for name, column in seen.items()]
-        self.factors, values = [*layout, *fitted], values | targets_of(layout, data.clips)
+        nuisances = _nuisances(plan.settings.nuisance, data.clips, train)
+        self.factors = [*(factor for factor, _ in nuisances), *layout, *fitted]
+        values = values | targets_of(layout, data.clips) | {f.name: v for f, v in nuisances}
         self.built_in = [n for n in built_in_factors(plan, data.clips) if n in seen]
         self.codes = torch.tensor(encode(self.factors, values)) if self.factors else None
         levels = {f.name: f.level_of(values[f.name]) for f in fitted}
@@ -71,6 +74,20 @@ class FactorTable:
         for name, count in self.missing.items():
             if count and name in plan.factor_names:
                 logger.warning("%s is missing for %d clips, which do without it.", name, count)
+
+
+def _nuisances(
+    names: Sequence[str], clips: Sequence[Clip], train: list[int]
+) -> list[tuple[Factor, list[Value]]]:
+    """Each with every clip's value."""
+    columns, nuisances = dict.fromkeys(name for clip in clips for name in clip.columns), []
+    for name in map(column_name, names):
+        if name not in columns:
+            raise unknown_name("column for --nuisance", name, columns or ["(the data has none)"])
+        cells = [clip.columns.get(name) for clip in clips]
+        factor = nuisance_factor(name, [cells[index] for index in train])
+        nuisances.append((factor, nuisance_values(factor, cells)))
+    return nuisances
 
 
 def built_in_factors(plan: Plan, clips: Sequence[Clip]) -> list[str]:

@@ -45,7 +45,11 @@ def explain(
     else:
         explanation |= _by_distances(network, description, embedding, label)
     explanation |= {"axes": heard.axes} if heard.axes else {}
+    explanation |= {"nuisances": heard.nuisances} if heard.nuisances else {}
     explanation["sentence"] += _places(description, heard)
+    for name, value in heard.nuisances.items():
+        shown = f"{value:.3g}" if isinstance(value, float) else value
+        explanation["sentence"] += f" Its {name} sounds like {shown}, which the model allows for."
     if heard.probability < _UNSURE:
         explanation["sentence"] += f" The model is unsure, at {heard.probability:.0%}."
     if heard.warning:

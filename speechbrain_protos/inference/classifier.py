@@ -84,6 +84,11 @@ class Classifier:
         return [factor.name for factor in self._spec.factors if factor.is_axis]
 
     @property
+    def nuisances(self) -> list[str]:
+        """The columns that the model was trained to ignore, and which it reads in each clip."""
+        return [factor.name for factor in self._spec.factors if factor.is_nuisance]
+
+    @property
     def fingerprint(self) -> str:
         """A digest of the weights and settings, which is the same wherever the model lies."""
         return digest(self._spec.model_dump())

@@ -19,6 +19,7 @@ class Step(NamedTuple):
     shares: Tensor  # the targets as [B, C]
     factors: Tensor | None
     log_variance: Tensor | None  # [B, k], from a variational projection
+    weights: Tensor | None = None  # [B], of each clip in the pull
 
 
 class Loss(nn.Module):
@@ -46,6 +47,7 @@ class Loss(nn.Module):
         *,
         factors: Tensor | None = None,
         log_variance: Tensor | None = None,
+        weights: Tensor | None = None,
     ) -> dict[str, Tensor]:
         """The weighted terms whose sum is the loss, by name, for logging."""
         embeddings, logits = as_rows(embeddings, "embeddings"), as_rows(logits, "logits")
@@ -56,7 +58,8 @@ class Loss(nn.Module):
                 f"{len(shares)} targets. If augmentation enlarged the batch, replicate the labels."
             )
         with torch.autocast(logits.device.type, enabled=False):
-            return self.compute(Step(embeddings, logits, targets, shares, factors, log_variance))
+            step = Step(embeddings, logits, targets, shares, factors, log_variance, weights)
+            return self.compute(step)
 
     def forward(
         self,
@@ -66,6 +69,7 @@ class Loss(nn.Module):
         *,
         factors: Tensor | None = None,
         log_variance: Tensor | None = None,
+        weights: Tensor | None = None,
         length: Tensor | None = None,
     ) -> Tensor:
         """Takes `(embeddings, logits, targets)`, or SpeechBrain's `(predictions, labels, length)`.
@@ -80,7 +84,9 @@ class Loss(nn.Module):
                     "loss(embeddings, logits, labels) in compute_objectives."
                 )
             logits, targets = self.logits_of(as_rows(embeddings, "predictions")), logits
-        terms = self.terms(embeddings, logits, targets, factors=factors, log_variance=log_variance)
+        terms = self.terms(
+            embeddings, logits, targets, factors=factors, log_variance=log_variance, weights=weights
+        )
         return torch.stack(list(terms.values())).sum()
 
     def logits_of(self, predictions: Tensor) -> Tensor:
@@ -98,8 +104,11 @@ def named_terms(
     targets: Tensor,
     factors: Tensor | None = None,
     log_variance: Tensor | None = None,
+    weights: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """The terms of one of our losses, or the whole of a user's as one term."""
     if isinstance(loss, Loss):
-        return loss.terms(embeddings, logits, targets, factors=factors, log_variance=log_variance)
+        return loss.terms(
+            embeddings, logits, targets, factors=factors, log_variance=log_variance, weights=weights
+        )
     return {"own": loss(embeddings, logits, targets, factors=factors)}

@@ -48,7 +48,19 @@ class PrototypeTerm(nn.Module):
         _as_tensor(weight, getattr(prototypes, "dim", None))  # refuse a bad one now
 
     def forward(
-        self, embeddings: Tensor, targets: Tensor, *, factors: Tensor | None = None
+        self,
+        embeddings: Tensor,
+        targets: Tensor,
+        *,
+        factors: Tensor | None = None,
+        weights: Tensor | None = None,
+    ) -> Tensor:
+        """`weights` has a weight for each clip, as `Nuisance.clip_weights` gives them."""
+        pulls = self._pull_on_each_clip(embeddings, targets, factors)
+        return (pulls if weights is None else weights * pulls).mean()
+
+    def _pull_on_each_clip(
+        self, embeddings: Tensor, targets: Tensor, factors: Tensor | None
     ) -> Tensor:
         embeddings = as_rows(embeddings, "embeddings")
         with torch.autocast(embeddings.device.type, enabled=False):
@@ -63,7 +75,7 @@ class PrototypeTerm(nn.Module):
         embeddings, prototypes = embeddings.masked_fill(is_free, 0.0), prototypes.nan_to_num()
         errors = self.weights_like(embeddings) * (embeddings - prototypes).square()
         if not self.is_default or isinstance(self.prototypes, FactorPrototypes):
-            return errors.sum(dim=1).mean()
+            return errors.sum(dim=1)
 
         first = getattr(self.prototypes, "factor_dim", 0)
         embeddings, prototypes = embeddings[:, first:], prototypes[:, first:]
@@ -74,7 +86,7 @@ class PrototypeTerm(nn.Module):
         distances = errors[:, :first].sum(dim=1) + ~is_rectified * errors[:, first:].sum(dim=1)
         has_direction = prototypes.any(dim=1)
         angles = has_direction * (1 - cosine_similarity(embeddings, prototypes, eps=1e-4))
-        return (distances + COSINE_WEIGHT * angles).mean()
+        return distances + COSINE_WEIGHT * angles
 
     def weights_like(self, embeddings: Tensor) -> Tensor:
         """λ for each of the embeddings' dimensions, on their device."""
@@ -153,7 +165,7 @@ class PrototypeLoss(Loss):
         return self.term.prototypes
 
     def compute(self, step: Step) -> dict[str, Tensor]:
-        pull = self.term(step.embeddings, step.targets, factors=step.factors)
+        pull = self.term(step.embeddings, step.targets, factors=step.factors, weights=step.weights)
         return {"ce": self.cross_entropy(step), "prototype": pull}
 
 

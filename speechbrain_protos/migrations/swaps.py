@@ -12,7 +12,13 @@ from typing import Any
 from speechbrain_protos.files import read_json, read_versioned
 
 SWAP_FORMAT, HISTORY_FORMAT, LAUNCH_FORMAT, CODER_FORMAT = 4, 1, 1, 1
-_FORMER_SETTINGS = {"objective": "prototypes", "prototypes": None, "loss": None, "layout": None}
+_FORMER_SETTINGS = {
+    "objective": "prototypes",
+    "prototypes": None,
+    "loss": None,
+    "layout": None,
+    "nuisance": [],
+}
 
 
 def read_swap_record(path: Path) -> dict[str, Any]:

@@ -30,7 +30,8 @@ class Architecture(BaseModel):
     dropout: float = 0.0
     variational: bool = False
     factor_dim: int = 0
-    layout_dim: int = 0  # the first of those
+    layout_dim: int = 0  # the first of those, which the classifier does not read
+    nuisance_dim: int = 0  # the first of those again
     prosody: dict[str, int] = {}  # the leading factors that the prosody branch reads, with widths
     measures: dict[str, Any] | None = None  # the arguments of a `MeasuredFactors` branch
     head: str = "linear"

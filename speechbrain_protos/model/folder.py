@@ -78,14 +78,14 @@ def save_model(
         shutil.copyfile(partial / DESCRIPTION, partial / "description.ckpt")
         shutil.copyfile(Path(__file__).with_name("hyperparams.yaml"), partial / "hyperparams.yaml")
         if code_from is None:
-            copy_own_files(network.encoder, partial)
+            copy_own_files(network, partial)
         else:
             _copy({path.relative_to(code_from): path for path in code_from.rglob("*.py")}, partial)
 
 
-def copy_own_files(encoder: Encoder, folder: Path) -> None:
-    """The user's Python files that the encoder needs."""
-    for module in {type(part).__module__ for part in encoder.modules()}:
+def copy_own_files(model: torch.nn.Module, folder: Path) -> None:
+    """The user's Python files that an encoder or a network needs."""
+    for module in {type(part).__module__ for part in model.modules()}:
         _copy(own_files(module), folder)
 
 

@@ -14,6 +14,7 @@ from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.novelty import Novelty
+from speechbrain_protos.model.nuisance_reader import NuisanceReader
 
 
 class Output(NamedTuple):
@@ -62,7 +63,9 @@ class Projection(nn.Module):
 
 
 class Network(nn.Module):
-    """Waveforms to embeddings and logits. A layout's dimensions come first, and then a branch's.
+    """Waveforms to embeddings and logits. The named dimensions come first.
+
+    Their order is: a nuisance's, a layout's, and a branch's.
 
     The layout is linear in the encoder's vector. Behind the hidden layer, which gathers each class
     into a point, an axis would only repeat the class's coordinate.
@@ -85,10 +88,14 @@ class Network(nn.Module):
         self.prosody = ProsodyEncoder() if prosody else None
         self.prosody_coder = ProsodyCoder(prosody) if prosody else None
         self.layout = None
-        if architecture.layout_dim:
-            self.layout = nn.Linear(encoder.dim, architecture.layout_dim)
+        if architecture.layout_dim > architecture.nuisance_dim:
+            width = architecture.layout_dim - architecture.nuisance_dim
+            self.layout = nn.Linear(encoder.dim, width)
             for parameter in self.layout.parameters():  # few clips would never undo a random start
                 nn.init.zeros_(parameter)
+        self.nuisance = None
+        if architecture.nuisance_dim:
+            self.nuisance = NuisanceReader(encoder.dim, architecture.nuisance_dim, rest)
         self.novelty: Novelty | None = None  # fitted after training
         if (rank := architecture.novelty_rank) is not None:
             dim = architecture.dim - architecture.layout_dim
@@ -136,18 +143,20 @@ class Network(nn.Module):
         """The embeddings, from the main encoder's vectors. A variational model adds log σ²."""
         inputs = self.projection.inputs(vectors)
         embeddings, log_variance = self.projection.project(inputs)
+        named = [] if self.layout is None else [self.layout(inputs)]
         if readings is not None:
-            embeddings = torch.cat([readings, embeddings], dim=1)
-        if self.layout is not None:
-            embeddings = torch.cat([self.layout(inputs), embeddings], dim=1)
-        return embeddings, log_variance
+            named.append(readings)
+        if self.nuisance is not None:
+            codes, embeddings = self.nuisance(vectors, embeddings)
+            named.insert(0, codes)
+        return torch.cat([*named, embeddings], dim=1) if named else embeddings, log_variance
 
     def classify(self, embeddings: Tensor, log_variance: Tensor | None = None) -> Tensor:
-        """The head gets zeros in place of a layout, so those weights of its stay zero."""
+        """The head gets zeros for a layout and a nuisance, so its weights there stay zero."""
         if self.head.training and log_variance is not None:
             embeddings = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
-        if self.layout is not None:
-            width = self.architecture.layout_dim
+        width = self.architecture.layout_dim
+        if width:
             embeddings = pad(embeddings[:, width:], (width, 0))
         return self.head(embeddings)
 

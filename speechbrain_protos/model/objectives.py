@@ -14,7 +14,7 @@ from speechbrain_protos.losses.prototype import FACTOR_WEIGHT, PAPER_WEIGHT
 from speechbrain_protos.lvq.head import METRICS
 from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
 from speechbrain_protos.prototypes.by_name import is_named
-from speechbrain_protos.runtime.factors import Factor, layout_of
+from speechbrain_protos.runtime.factors import Factor
 
 CODEBOOK = ("codebook", "scale", "seed")
 _SMOOTHED = ("label_smoothing",)
@@ -26,7 +26,8 @@ class Shape(NamedTuple):
     num_classes: int
     dim: int
     factor_dim: int = 0
-    layout_dim: int = 0  # the first of the factors' dimensions
+    layout_dim: int = 0  # the first of those, which the classifier does not read
+    nuisance_dim: int = 0  # the first of those again
     names: Sequence[str] = ()  # of the classes, for a codebook that goes by name
 
     @property
@@ -35,14 +36,21 @@ class Shape(NamedTuple):
 
     def with_factors(self, factors: Sequence[Factor]) -> "Shape":
         """With these in the first of its dimensions."""
-        names, layout = [factor.name for factor in factors], layout_of(factors)
-        if twice := [name for name in names if names.count(name) > 1]:
+        names = [factor.name for factor in factors]
+        twice = [name for name in names if names.count(name) > 1]
+        if twice:
             raise InputError(
-                f"{twice[0]!r} is both a factor and a column of the layout. Rename one."
+                f"{twice[0]!r} is given twice, as a factor, a nuisance or a column of the layout. "
+                "Rename one."
             )
-        factor_dim, layout_dim = (sum(f.width for f in part) for part in (factors, layout))
-        check_room(layout, self.dim - factor_dim)
-        return self._replace(factor_dim=factor_dim, layout_dim=layout_dim)
+        factor_dim = sum(factor.width for factor in factors)
+        unclassified = [factor for factor in factors if not factor.is_classified]
+        check_room(unclassified, self.dim - factor_dim)
+        return self._replace(
+            factor_dim=factor_dim,
+            layout_dim=sum(factor.width for factor in unclassified),
+            nuisance_dim=sum(factor.width for factor in factors if factor.is_nuisance),
+        )
 
 
 @dataclass(frozen=True)

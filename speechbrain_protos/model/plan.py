@@ -12,7 +12,7 @@ from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.objectives import CODEBOOK, Shape, objective_named, sized
 from speechbrain_protos.prototypes.by_name import is_run
 from speechbrain_protos.prototypes.classes import is_built_in, multiplier, own_rows
-from speechbrain_protos.runtime.factors import Factor, layout_of
+from speechbrain_protos.runtime.factors import Factor
 
 if TYPE_CHECKING:
     from speechbrain_protos.config.settings import Settings
@@ -50,14 +50,27 @@ class Plan:
         self.has_layout = self.takes_layout and settings.layout is not None
         # Only a linear head can be explained by factors, be solved, or pass over a layout.
         self.is_linear = self.has_factors or self.closed_form or self.has_layout
-        needs = getattr(self.user_loss, "needs", {}) | dict(self.objective.network)
+        self.is_linear |= bool(settings.nuisance)
+        self.user_needs = getattr(self.user_loss, "needs", {})
+        needs = self.user_needs | dict(self.objective.network)
         self.head = needs.get("head", "linear") if settings.classifier is None else "lobe"
         if self.head == "lobe" and self.is_linear:
             raise InputError(
-                "Factors, a layout and ridge need our linear classifier. Remove classifier from "
-                "the YAML file."
+                "Factors, a layout, a nuisance and ridge need our linear classifier. Remove "
+                "classifier from the YAML file."
             )
         self.reads = self._reads()
+
+    def check_nuisance(self) -> None:
+        """A run takes a nuisance's effect out of an embedding that a linear classifier reads."""
+        is_variational = "variational" in self.objective.network or self.user_needs.get(
+            "variational"
+        )
+        if self.settings.nuisance and (self.head != "linear" or self.has_factors or is_variational):
+            raise InputError(
+                f"--nuisance does not work with the objective {self.settings.objective}, or with "
+                "this loss. Choose from prototypes, ridge, ce, focal, opl and center."
+            )
 
     def _reads(self) -> set[str]:
         """The settings of the objective, the factors and the head that have an effect."""
@@ -98,8 +111,8 @@ class Plan:
         return "free_dim" in self.reads and self.settings.free_dim is not None
 
     def shape(self, names: Sequence[str], encoder_dim: int, factors: Sequence[Factor]) -> Shape:
-        settings, layout = self.settings, layout_of(factors)
-        factor_dim, layout_dim = (sum(f.width for f in part) for part in (factors, layout))
+        settings, factor_dim = self.settings, sum(factor.width for factor in factors)
+        layout_dim = sum(factor.width for factor in factors if not factor.is_classified)
         dim = settings.embedding_dim or ("auto" if self.measures else layout_dim + encoder_dim)
         if self.has_free_dim:
             dim = factor_dim + (settings.free_dim or 0)

@@ -230,7 +230,7 @@ def set_solution(network: "Network", ridge: Ridge, penalty: float) -> None:
     if network.layout is not None:
         weight, bias = ridge.solve_layout(penalty)
         network.layout.load_state_dict({"weight": weight, "bias": bias})
-        prototypes = pad(prototypes, (len(bias), 0))
+    prototypes = pad(prototypes, (network.architecture.layout_dim, 0))
     head = {"weight": prototypes, "bias": -prototypes.square().sum(dim=1) / 2}
     network.head.load_state_dict(head, strict=False)
     network.prototypes.copy_(prototypes)

@@ -48,6 +48,7 @@ class Factor(BaseModel):
     log: bool = False  # then `mean` and `std` are of the logarithm
     by_class: dict[str, float | str | None] | None = None  # in a layout; None leaves a class free
     length: float = 1.0  # of a level's code
+    is_nuisance: bool = False  # the model reads it, and decides the class without it
 
     @classmethod
     def fit(
@@ -107,7 +108,13 @@ class Factor(BaseModel):
     @property
     def is_axis(self) -> bool:
         """Whether the model learns it as one number, which it gives under the factor's name."""
-        return self.continuous and self.extremeness is None and self.name not in RESERVED
+        is_learnt = self.extremeness is None and not self.is_nuisance
+        return self.continuous and is_learnt and self.name not in RESERVED
+
+    @property
+    def is_classified(self) -> bool:
+        """Whether the classifier reads its dimensions. It reads no nuisance's, and no layout's."""
+        return self.by_class is None and not self.is_nuisance
 
     def values_for(self, labels: Sequence[str], ratings: Sequence[Value] = ()) -> list[Value]:
         """Each clip's own rating, or else its class's place in the layout."""
@@ -183,10 +190,10 @@ def varies(values: Sequence[Value]) -> bool:
 
 
 def spans(factors: Sequence[Factor], with_layout: bool = False) -> Iterator[tuple[Factor, slice]]:
-    """Each factor with its dimensions. A layout's come first, and the classifier ignores them."""
+    """Each factor with its dimensions. Those that the classifier does not read come first."""
     first = 0
     for factor in factors:
-        if with_layout or factor.by_class is None:
+        if with_layout or factor.is_classified:
             yield factor, slice(first, first + factor.width)
         first += factor.width
 
@@ -199,6 +206,17 @@ def read_axes(factors: Sequence[Factor], embeddings: np.ndarray) -> dict[str, np
     """Each axis's value for each embedding, in the user's units."""
     parts = spans(factors, with_layout=True)
     return {f.name: f.values_in(embeddings[:, span]) for f, span in parts if f.is_axis}
+
+
+def read_nuisances(factors: Sequence[Factor], embeddings: np.ndarray) -> dict[str, list[Value]]:
+    """The value of each nuisance that each embedding sounds most like."""
+    values: dict[str, list[Value]] = {}
+    for factor, span in spans(factors, with_layout=True):
+        if factor.is_nuisance and factor.continuous:
+            values[factor.name] = factor.values_in(embeddings[:, span]).tolist()
+        elif factor.is_nuisance:
+            values[factor.name] = [factor.levels[n] for n in factor.read(embeddings[:, span])]
+    return values
 
 
 def dimension_names(factors: Sequence[Factor], dim: int) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
 from speechbrain_protos.runtime.backend import Backend
-from speechbrain_protos.runtime.factors import read_axes
+from speechbrain_protos.runtime.factors import Value, read_axes, read_nuisances
 from speechbrain_protos.runtime.listener import SILENT, Excerpt, Listener, Sounds, is_silent
 from speechbrain_protos.runtime.spec import ModelSpec
 from speechbrain_protos.runtime.vad import SILENT_DB
@@ -44,6 +44,7 @@ class Prediction:
     warning: str | None = None  # why the label may mean nothing
     duration: float | None = None  # of the whole recording; None in a timeline
     axes: dict[str, float] = field(default_factory=dict)  # by name, in the layout's units
+    nuisances: dict[str, Value] = field(default_factory=dict)  # such as the recorder it sounds like
 
     @property
     def likeliest(self) -> str:
@@ -193,6 +194,7 @@ class Predictor:
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities, scores = (odds / odds.sum(axis=1, keepdims=True)).tolist(), ood.tolist()
         axes = read_axes(self.spec.factors, embeddings)
+        nuisances = read_nuisances(self.spec.factors, embeddings)
         return [
             Prediction(
                 label=UNKNOWN if scores[n] > self.threshold else labels[row.index(max(row))],
@@ -205,6 +207,7 @@ class Predictor:
                 end=spans[n][1],
                 strangeness=scores[n],
                 axes={name: float(values[n]) for name, values in axes.items()},
+                nuisances={name: values[n] for name, values in nuisances.items()},
             )
             for n, row in enumerate(probabilities)
         ]

@@ -19,6 +19,7 @@ from speechbrain_protos.runtime.factors import layout_of, spans
 from speechbrain_protos.swap import discover, objective
 from speechbrain_protos.swap.embedding_stats import fitted_layout, mean_length
 from speechbrain_protos.swap.factors import RecipeFactors, RecipeLayout, read_layout
+from speechbrain_protos.swap.nuisance import RecipeNuisance
 from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
@@ -50,6 +51,8 @@ class SwappedLoss:
         read = [name for name in OWN_PARTS if name in self.settings]
         self.own_parts = nn.ModuleList(filter(None, (getattr(options, name) for name in read)))
         self.layout: RecipeLayout | None = None
+        self.nuisance: RecipeNuisance | None = None
+        self.nuisance_codes: Tensor | None = None  # of the last batch, if it was for training
         self.label_key = ""  # until the first batch
         self.loss: nn.Module | None = None
         self.is_added = options.objective in ADDED  # to the recipe's loss, or else in its place
@@ -98,6 +101,9 @@ class SwappedLoss:
             if "cosine_scale" in self.settings and self.record is None and not scale:
                 self._refuse_bare_cosines(heard, logits, labels, own)
             self._build(embeddings, logits, labels)
+        self.nuisance_codes = None
+        if self.settings.get("nuisance") and stage == sb.Stage.TRAIN:
+            self.nuisance_codes = self._nuisance(logits).codes(batch)[rows]
         ids = ids and [ids[row] for row in rows.tolist()]
         codes = [self.layout.codes(labels, ids, self.splits[stage])] if self.layout else []
         codes += [self.factors.codes()[rows].to(scores.device)] if self.factors else []
@@ -108,11 +114,26 @@ class SwappedLoss:
         if self.loss is None:
             return {}
         self.loss.train(training)
-        terms = self.named_terms(seen.embeddings, seen.logits, seen.labels, seen.codes)
+        logits, weights, codes = seen.logits, None, self.nuisance_codes
+        if self.nuisance and codes is not None:
+            logits = self.nuisance.module(logits, codes)
+            weights = self.nuisance.module.clip_weights(seen.labels, codes)
+        terms = self.named_terms(seen.embeddings, logits, seen.labels, seen.codes, None, weights)
         self.is_added = "ce" in terms and len(terms) > 1
         if self.is_added:
             del terms["ce"]  # the recipe has its own
+            if codes is not None:
+                # With this, the recipe's cross-entropy becomes that of the adjusted logits.
+                plain = cross_entropy(seen.logits, seen.labels)
+                terms["nuisance"] = cross_entropy(logits, seen.labels) - plain
         return terms
+
+    def _nuisance(self, logits: Tensor) -> RecipeNuisance:
+        if self.nuisance is None:
+            train, classes = self.splits[sb.Stage.TRAIN], logits.shape[1]
+            self.nuisance = RecipeNuisance(self.options.nuisance, train, self.label_key, classes)
+            self.nuisance.module.to(logits.device)
+        return self.nuisance
 
     def _label_key(self, batch: Any, num_classes: int) -> str:
         known = self.record and self.record.label_key

@@ -60,7 +60,7 @@ def reads(options: SwapOptions) -> list[str]:
     """The options that this swap's training depends on."""
     if options.objective == NONE:
         return []
-    names = plan_of(options).reads - {"objective"} | {"loss"}
+    names = plan_of(options).reads - {"objective"} | {"loss", "nuisance"}
     names |= {"audio_key"} if uses_factors(options) else set()
     names |= {"cosine_scale"} if options.objective in REPLACING or options.loss else set()
     return [name for name in SwapOptions.model_fields if name in names]
@@ -79,6 +79,7 @@ def identity(options: SwapOptions, classifier: str) -> dict[str, Any]:
     """What a resumed run must keep."""
     values = dict(options) | {name: class_name(getattr(options, name)) for name in OWN_PARTS}
     values |= {"codebook": codebook_identity(options.codebook), "factors": list(options.factors)}
+    values["nuisance"] = list(options.nuisance)
     values["layout"] = options.layout and Layout(options.layout).identity
     always = {"objective": options.objective, "classifier": classifier}
     return always | {name: values[name] for name in reads(options)}

@@ -41,6 +41,8 @@ class SwapOptions(BaseModel):
     """the prototypes' length: a number, or sqrt_k; giving it selects the paper's loss"""
     weight: Amount | Literal["1/k"] | None = None
     """of the added term: a number, or 1/k; giving it selects the paper's loss"""
+    nuisance: tuple[str, ...] = ()
+    """the manifest's columns, such as the recorder, that the class must not be learnt from"""
     seed: int = 0
     """fixes the codebook"""
     factors: tuple[str, ...] = BUILT_IN
@@ -75,7 +77,7 @@ class SwapOptions(BaseModel):
             name, reason = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
             raise InputError(f"{name} can't be {given[name]!r}: {reason.lower()}.") from None
 
-    @field_validator("factors", mode="before")
+    @field_validator("factors", "nuisance", mode="before")
     @classmethod
     def _split_names(cls, names: Any) -> list[str]:
         names = names.strip("[]").split(",") if isinstance(names, str) else names
@@ -92,7 +94,7 @@ class SwapOptions(BaseModel):
         for name, field in type(self).model_fields.items():
             value = _plain(getattr(self, name))
             if (name == "objective" or value != field.default) and name != "cache_folder":
-                given[name] = ",".join(value) if name == "factors" else value
+                given[name] = ",".join(value) if isinstance(value, tuple) else value
         return given | {name: class_name(given[name]) for name in OWN_PARTS if name in given}
 
     def flags(self) -> list[str] | None:

@@ -16,6 +16,7 @@ from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.augment import Augmentations, Mixup, SpecAugment
 from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.factors.nuisance import Nuisance
 from speechbrain_protos.training.modules import Learner
 from speechbrain_protos.training.schedules import CosineSchedule, Schedule, StepSchedule
 
@@ -25,11 +26,13 @@ _PROSODY_RATES = {"network.prosody.": 1e-3, "network.prosody_coder.": 1e-2}
 _SPEC_AUGMENT = ("frequency_mask", "time_mask", "time_shift", "noise")
 
 
-def brain_hparams(hparams: Hparams, learner: Learner, epochs: int) -> dict[str, Any]:
+def brain_hparams(
+    hparams: Hparams, learner: Learner, epochs: int, nuisance: Nuisance | None
+) -> dict[str, Any]:
     """Every setting, the file's own keys, and the objects that a SpeechBrain recipe has."""
     settings = hparams.settings
     plain = {name: str(value) if isinstance(value, Path) else value for name, value in settings}
-    modules = learner.brain_modules()
+    modules = learner.brain_modules(nuisance)
     log_file = settings.output_folder / "train_log.txt"
     return {
         **hparams.user_keys,

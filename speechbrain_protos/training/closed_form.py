@@ -15,6 +15,7 @@ from speechbrain_protos.model.ridge import Ridge, set_solution
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.training.modules import Learner
+from speechbrain_protos.training.nuisance import solve_nuisance
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 
@@ -46,13 +47,17 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
     ridge, penalty, indices, embeddings = _solved(
         vectors, network.class_part(prototypes), data, run.settings
     )
-    codes = run.factors.codes
-    if codes is not None:
-        train = splits.train
+    shape = network.architecture
+    if network.layout is not None and run.factors.codes is not None:
+        train, places = splits.train, run.factors.codes[:, shape.nuisance_dim :]
         ridge.sums = ridge.sums.placed(
-            lambda row: scaled(train[row]), data.labels[train], codes[train]
+            lambda row: scaled(train[row]), data.labels[train], places[train]
         )
-        embeddings = pad(embeddings, (codes.shape[1], 0))  # nothing reads a layout's held-out part
+    if network.nuisance is not None:
+        solve_nuisance(run, network, sample, examples.vectors, network.class_part(prototypes))
+        held_out = torch.cat([examples.vectors(index)[:1] for index in indices])
+        _, embeddings = network.nuisance(held_out, embeddings)
+    embeddings = pad(embeddings, (shape.layout_dim, 0))  # nothing reads their held-out values
     ridge.sums = ridge.sums.remembering([labelled_digest(data.clips[i]) for i in splits.train])
     set_solution(network, ridge, penalty)
     network.head.calibrate(embeddings, data.labels[indices])

@@ -14,6 +14,7 @@ from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.brain_arguments import brain_hparams, run_options
 from speechbrain_protos.training.changed_files import without_lost_clips
 from speechbrain_protos.training.closed_form import as_glass_box, by_ridge
+from speechbrain_protos.training.nuisance import nuisance_of, solve_nuisance
 from speechbrain_protos.training.output_folder import mark_unfinished
 from speechbrain_protos.training.progress import numbers
 from speechbrain_protos.training.publish import publish
@@ -52,7 +53,8 @@ class Experiment:
             self._solve()
 
         epochs = settings.epochs if run.plan.has_epochs else 0
-        self.hparams = brain_hparams(run.hparams, self.learner, epochs)
+        nuisance = None if run.encoder.frozen else nuisance_of(run)
+        self.hparams = brain_hparams(run.hparams, self.learner, epochs, nuisance)
         self.run_opts = run_options(settings, run.device, self.learner.network.encoder.skips_layers)
         self.labels = run.data.names
 
@@ -98,6 +100,8 @@ class Experiment:
 
         sample, valid, test = run.data.sample(run.splits.train), run.splits.valid, run.splits.test
         vectors: dict[int, Tensor] = {}  # of the training sample, which rejection needs too
+        if network.nuisance is not None:
+            self._solve_nuisance(sample)
         with brain.evaluation_ctx:
             train_embeddings = self._embed(sample, vectors)
             valid_embeddings = self._embed(valid) if valid else None
@@ -139,6 +143,16 @@ class Experiment:
             self._solved = solve(run, self.learner, self.examples)
 
         on_main(solve_and_keep)
+
+    def _solve_nuisance(self, sample: list[int]) -> None:
+        run, network, vectors = self._run, self.learner.network, dict[int, Tensor]()
+        embeddings = network.class_part(self._embed(sample, vectors))
+        centres = class_means(embeddings, run.data.labels[sample], len(run.data.names))
+        if network.encoder.frozen and not run.settings.trains_on_waveforms:
+            solve_nuisance(run, network, sample, self.examples.vectors, centres)
+        else:
+            vectors = {index: v[None] for part in gather(vectors) for index, v in part.items()}
+            solve_nuisance(run, network, sample, vectors.__getitem__, centres)
 
     def _leave_out_lost_clips(self) -> None:
         if not self._has_checked_files:

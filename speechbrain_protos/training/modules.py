@@ -13,9 +13,11 @@ from torch import Tensor, nn
 
 from speechbrain_protos.encoders.base import lengths_if_padded
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.factors.nuisance import Nuisance
 from speechbrain_protos.losses.base import named_terms
 from speechbrain_protos.losses.prototype import fixed_prototypes
 from speechbrain_protos.migrations.runs import checkpoint_weights
+from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.network import Network
 
 
@@ -30,11 +32,12 @@ class Learner(nn.Module):
             raise InputError("Each of the modules must be a torch module, made with !new:.")
         self.others = nn.ModuleDict(others)
 
-    def brain_modules(self) -> dict[str, nn.Module]:
+    def brain_modules(self, nuisance: Nuisance | None) -> dict[str, nn.Module]:
+        """`nuisance` is what the loss must keep a trained encoder from learning."""
         modules: dict[str, nn.Module] = {
             "embedding_model": EmbeddingModel(self.network),
             "classifier": ClassifierModule(self.network),
-            "compute_cost": Cost(self.loss, self.network.architecture.variational),
+            "compute_cost": Cost(self.loss, self.network.architecture, nuisance),
         }
         if self.network.branch_dim:
             modules["factor_branch"] = FactorBranch(self.network)
@@ -114,9 +117,10 @@ class ClassifierModule(nn.Module):
 class Cost(nn.Module):
     """The run's loss. It keeps the last batch's terms and answers, for the Brain to log."""
 
-    def __init__(self, loss: nn.Module, variational: bool):
+    def __init__(self, loss: nn.Module, architecture: Architecture, nuisance: Nuisance | None):
         super().__init__()
-        self.loss, self._variational = loss, variational
+        self.loss, self.nuisance = loss, nuisance
+        self._variational, self._nuisance_dim = architecture.variational, architecture.nuisance_dim
         self.last: dict[str, Any] = {}
 
     def forward(
@@ -125,6 +129,14 @@ class Cost(nn.Module):
         log_variance = None
         if self._variational:
             embeddings, log_variance = embeddings.chunk(2, dim=1)
-        terms = named_terms(self.loss, embeddings, logits, targets, factors, log_variance)
-        self.last.update(terms=terms, logits=logits.detach())
+        self.last["logits"] = logits.detach()
+        weights = None
+        if self._nuisance_dim and factors is not None:
+            codes, others = factors.tensor_split([self._nuisance_dim], dim=1)
+            factors = torch.cat([torch.full_like(codes, torch.nan), others], dim=1)  # solved later
+            if self.nuisance is not None and self.training:
+                logits = self.nuisance(logits, codes)
+                weights = self.nuisance.clip_weights(targets, codes)
+        terms = named_terms(self.loss, embeddings, logits, targets, factors, log_variance, weights)
+        self.last["terms"] = terms
         return torch.stack(list(terms.values())).sum()

@@ -74,6 +74,7 @@ class Run:
         self.device = device_of(settings.device)
         self.progress = not settings.noprogressbar
         self.plan = Plan(settings)
+        self.plan.check_nuisance()
         self.splits, has_lost_test_clips = self._checked_splits(), False
         if self.record:
             stored = on_main(lambda: splits_of_run(self._split_settings, folder, data))
@@ -272,6 +273,9 @@ class Run:
         if layout := layout_of(self.factors.factors):  # with the training clips' own ratings
             clips = [data.clips[index] for index in self.splits.train]
             contents["layout"] = digest(list(targets_of(layout, clips).items()))[:12]
+        if self.shape.nuisance_dim and self.factors.codes is not None:
+            codes = self.factors.codes[self.splits.train, : self.shape.nuisance_dim]
+            contents["nuisance values"] = digest(codes.tolist())[:12]
         if self.plan.measures:  # they depend on whether `factors` was set at all
             contents["measures"] = ", ".join(self.factors.built_in)
         elif factor_values.keys() - self.factors.built_in:  # ours follow from the data

@@ -75,7 +75,7 @@ class WarmStart:
         same_head = labels == self.description.labels and before.head == now.head
         loaded, fresh = ["encoder"], list[str]()
         for name, module in network.named_children():
-            if name != "encoder" and module.state_dict():
+            if name not in ("encoder", "nuisance") and module.state_dict():  # that is solved anew
                 state = self._part(name)
                 if name == "head":  # it is calibrated again after training
                     state["temperature"] = network.head.temperature

@@ -1,0 +1,25 @@
+"""The part of a network that reads a nuisance, and takes its effect out of the embedding."""
+
+import torch
+from torch import Tensor, nn
+
+
+class NuisanceReader(nn.Module):
+    """Two linear maps, which are solved after training. Until then both give zeros."""
+
+    weight: Tensor  # with `bias`, from the encoder's vector to the nuisance's codes
+    bias: Tensor
+    mean_code: Tensor
+    effect: Tensor  # on the class's dimensions, of each code's distance from its mean
+
+    def __init__(self, vector_dim: int, nuisance_dim: int, class_dim: int):
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(nuisance_dim, vector_dim))
+        self.register_buffer("bias", torch.zeros(nuisance_dim))
+        self.register_buffer("mean_code", torch.zeros(nuisance_dim))
+        self.register_buffer("effect", torch.zeros(nuisance_dim, class_dim))
+
+    def forward(self, vectors: Tensor, class_part: Tensor) -> tuple[Tensor, Tensor]:
+        """The nuisance's dimensions, and the class's without its effect."""
+        codes = vectors @ self.weight.T + self.bias
+        return codes, class_part - (codes - self.mean_code) @ self.effect

@@ -1,0 +1,113 @@
+"""A recorder that goes with the class."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, assert_same_weights, buzz, read_csv, results, run_cli, write_audio
+from swapping import checkpoint, interpreter_state, swap  # noqa: F401
+
+from speechbrain_protos import Classifier, InputError, Nuisance
+from speechbrain_protos.files import write_csv
+
+
+@pytest.fixture(scope="module")
+def confounded(tmp_path_factory):
+    """The classes differ a little in pitch. One recorder hisses, and has 90% of the high clips."""
+    folder, draw, rows = tmp_path_factory.mktemp("confounded"), np.random.default_rng(0), []
+    for number in range(200):
+        is_high, is_test = number % 2, number >= 160
+        hisses = is_high != (is_test or number % 20 < 2)
+        wav = buzz((180 + 25 * is_high) * draw.uniform(0.95, 1.05), 0.3, seed=number)
+        path = write_audio(folder / f"{number}.wav", wav + hisses * draw.normal(0, 0.02, len(wav)))
+        row = {
+            "path": path,
+            "label": ["low", "high"][is_high],
+            "split": "test" if is_test else "train",
+        }
+        rows.append(
+            row
+            | {
+                "Recorder": "" if number == 7 else ["new", "old"][hisses],
+                "hiss": number + 500 * hisses,
+            }
+        )
+    write_csv(folder / "clips.csv", rows)
+    return folder / "clips.csv"
+
+
+def train(manifest, folder, *options):
+    return run_cli("train", manifest, "--output_folder", folder, *TINY, *options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [("--objective", "ridge"), (), ("--encoder", "ecapa", "--mixup", 0.3)],
+    ids=["ridge", "frozen", "trained"],
+)
+def test_the_class_is_decided_without_the_recorder(confounded, tmp_path, options):
+    train(confounded, tmp_path / "plain", *options).succeeds()
+    train(confounded, tmp_path / "run", *options, "--nuisance", "Recorder").succeeds()
+    plain, corrected = (results(tmp_path / name)["test"]["accuracy"] for name in ("plain", "run"))
+    assert corrected >= max(0.75, plain + (1 - plain) / 2)
+
+    clips = read_csv(confounded)[-2:]
+    answers = run_cli("predict", tmp_path / "run/model", *(clip["path"] for clip in clips)).rows
+    assert [answer["recorder"] for answer in answers] == [clip["Recorder"] for clip in clips]
+    explained = Classifier(tmp_path / "run/model").explain(clips[0]["path"])
+    assert f"Its recorder sounds like {clips[0]['Recorder']}" in explained["sentence"]
+
+
+def test_numbers_beside_a_layout_resume(confounded, tmp_path):
+    options = ("--nuisance", "hiss,recorder", "--layout", "{low: {height: 1}, high: {height: 2}}")
+    train(confounded, tmp_path / "a", *options, "--debug").succeeds()
+    answer = Classifier(tmp_path / "a/model").predict(read_csv(confounded)[-2]["path"])
+    assert answer.nuisances["hiss"] > 350 and answer.axes.keys() == {"height"}
+    (tmp_path / "a/model").rename(tmp_path / "model")
+    train(confounded, tmp_path / "a", *options, "--debug").succeeds()
+    assert_same_weights(tmp_path / "a", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--nuisance", "recoder"), "Did you mean 'recorder'"),
+        (("--nuisance", "split"), "the same throughout"),
+        (("--nuisance", "recorder", "--objective", "aam"), "does not work with the objective aam"),
+    ],
+)
+def test_mendable_errors(confounded, tmp_path, options, message):
+    train(confounded, tmp_path, *options).fails(message)
+
+
+def test_the_module_adds_the_log_ratio_of_the_counts():
+    counts = {"1": [900, 100, 500], "2": [100, 900, 500]}
+    pairs = [
+        (c, site) for site, sizes in counts.items() for c, n in enumerate(sizes) for _ in range(n)
+    ]
+    labels, sites = zip(*pairs, strict=True)
+    nuisance = Nuisance(3).fit(labels, {"site": sites})
+    codes = nuisance.code({"site": [1, "2.0", None, 7]})
+    ratios = nuisance(torch.zeros(4, 3), codes).exp()
+    np.testing.assert_allclose(ratios[:2], np.array(list(counts.values())) / 500, atol=0.01)
+    assert torch.equal(ratios[2], ratios[3]) and ratios[2, 0] == pytest.approx(
+        ratios[2, 1], abs=0.01
+    )
+    assert nuisance.clip_weights(torch.tensor([0, 0]), codes[:2]).tolist() == pytest.approx(
+        [5 / 9, 5], rel=0.02
+    )
+    assert not nuisance.eval()(torch.zeros(4, 3), codes).any()
+    with pytest.raises(InputError, match="the most is 256"):
+        Nuisance(2).fit([0, 1] * 150, {"file": [f"f{n}" for n in range(300)]})
+
+
+def test_a_swap_takes_it_from_the_manifest_and_resumes_with_it(tmp_path):
+    options, steady = ("--nuisance", "size"), ("--dropout", 0)
+    swap(tmp_path / "plain", *steady, "--epochs", 2).succeeds()
+    swap(tmp_path / "whole", *steady, "--epochs", 2, options=options).succeeds()
+    assert "nuisance term" in (tmp_path / "whole/prototype_log.txt").read_text()
+    swap(tmp_path / "parts", *steady, "--epochs", 1, options=options).succeeds()
+    swap(tmp_path / "parts", *steady, "--epochs", 2).fails("nuisance: was ['size']")
+    swap(tmp_path / "parts", *steady, "--epochs", 2, options=options).succeeds()
+    plain, whole, parts = (checkpoint(tmp_path / name)[1] for name in ("plain", "whole", "parts"))
+    torch.testing.assert_close(parts, whole)
+    assert not torch.equal(plain["head"]["weight"], whole["head"]["weight"])
