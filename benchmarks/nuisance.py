@@ -64,7 +64,7 @@ def report(name: str, clips_of: Callable[[int], list[dict]], ways: tuple = tuple
 
 
 def change_between_recorders(test: Scored) -> list[float]:
-    """How far one clip moves in the nuisance's and in the class's dimensions, and the first's share.
+    """How far a clip moves in the nuisance's and in the class's dimensions, and the first's share.
 
     Each part is in units of the distance between two of its own targets.
     """

@@ -66,7 +66,7 @@ class Nuisance(nn.Module):
         device = self.weight.device
         self.mean_code = codes.nanmean(dim=0).cpu()
         inputs = codes.cpu().where(codes.cpu().isfinite(), self.mean_code)
-        # With all classes weighted alike, it gives the nuisance's evidence, and not the class sizes.
+        # With the classes weighted alike, it gives the nuisance's evidence, and not their sizes.
         model = LogisticRegression(C=3.0, class_weight="balanced", max_iter=500)
         model.fit(inputs.numpy(), labels.cpu().numpy())
         seen = torch.as_tensor(model.classes_[-len(model.coef_) :])  # of two, it scores the second
@@ -77,7 +77,7 @@ class Nuisance(nn.Module):
         return self.to(device)
 
     def code(self, columns: Columns) -> Tensor:
-        """[B, n] on the CPU, with NaN for a blank or a new value. Replicate it as the labels are."""
+        """[B, n] on the CPU, with NaN for a blank or a new value. Replicate it like the labels."""
         if not self.factors:
             raise InputError("Call the Nuisance's fit first, on the training clips.")
         values = {f.name: nuisance_values(f, columns[f.name]) for f in self.factors}

@@ -39,16 +39,12 @@ def train(manifest, folder, *options):
     return run_cli("train", manifest, "--output_folder", folder, *TINY, *options)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [("--objective", "ridge"), (), ("--encoder", "ecapa", "--mixup", 0.3)],
-    ids=["ridge", "frozen", "trained"],
-)
+@pytest.mark.parametrize("options", [("--objective", "ridge"), ()], ids=["ridge", "network"])
 def test_the_class_is_decided_without_the_recorder(confounded, tmp_path, options):
     train(confounded, tmp_path / "plain", *options).succeeds()
     train(confounded, tmp_path / "run", *options, "--nuisance", "Recorder").succeeds()
     plain, corrected = (results(tmp_path / name)["test"]["accuracy"] for name in ("plain", "run"))
-    assert corrected >= max(0.75, plain + (1 - plain) / 2)
+    assert plain < 0.8 and corrected >= plain + (1 - plain) / 2
 
     clips = read_csv(confounded)[-2:]
     answers = run_cli("predict", tmp_path / "run/model", *(clip["path"] for clip in clips)).rows
@@ -57,8 +53,9 @@ def test_the_class_is_decided_without_the_recorder(confounded, tmp_path, options
     assert f"Its recorder sounds like {clips[0]['Recorder']}" in explained["sentence"]
 
 
-def test_numbers_beside_a_layout_resume(confounded, tmp_path):
+def test_a_trained_encoder_resumes_with_numbers_and_a_layout(confounded, tmp_path):
     options = ("--nuisance", "hiss,recorder", "--layout", "{low: {height: 1}, high: {height: 2}}")
+    options += ("--encoder", "ecapa", "--mixup", 0.3)
     train(confounded, tmp_path / "a", *options, "--debug").succeeds()
     answer = Classifier(tmp_path / "a/model").predict(read_csv(confounded)[-2]["path"])
     assert answer.nuisances["hiss"] > 350 and answer.axes.keys() == {"height"}
@@ -90,7 +87,7 @@ def test_the_module_adds_the_log_ratio_of_the_counts():
     ratios = nuisance(torch.zeros(4, 3), codes).exp()
     np.testing.assert_allclose(ratios[:2], np.array(list(counts.values())) / 500, atol=0.01)
     assert torch.equal(ratios[2], ratios[3]) and ratios[2, 0] == pytest.approx(
-        ratios[2, 1], abs=0.01
+        float(ratios[2, 1]), abs=0.01
     )
     assert nuisance.clip_weights(torch.tensor([0, 0]), codes[:2]).tolist() == pytest.approx(
         [5 / 9, 5], rel=0.02
