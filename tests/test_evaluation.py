@@ -57,7 +57,7 @@ def test_evaluate_rejects_the_clips_that_predict_does(trained, manifest, tmp_pat
     run_cli("evaluate", model, manifest, "--output_folder", tmp_path, *rate).succeeds()
     scored = {row["path"]: row["predicted"] for row in read_csv(tmp_path / "predictions.csv")}
     said = run_cli("predict", model, manifest.parent, *rate).rows
-    assert scored == {row["path"]: row["label"] for row in said}
+    assert scored.items() <= {row["path"]: row["label"] for row in said}.items()
     assert 0 < [*scored.values()].count("unknown") < len(scored)
 
 

@@ -74,6 +74,7 @@ def run(options: argparse.Namespace) -> None:
         verification = score_trials(predictor, options.trials, options.data_root)
         print(write_verification(folder, options.model, verification))
     else:
-        evaluation = evaluate(predictor, model, options.data, reading_settings(options))
+        reading = reading_settings(options)
+        evaluation = evaluate(predictor, model, options.data, reading, Path(options.model))
         print(write_evaluation(folder, options.model, evaluation))
     print(f"Report: {folder / 'report.html'}")

@@ -32,4 +32,5 @@ def fit_logistic(run: Run, examples: Examples) -> None:
 
     test, valid = scored(splits.test), scored(splits.valid).scores() if splits.valid else None
     write_predictions(folder, test, for_comparing=True)
-    write_results(folder, {"objective": "logistic", **test.results(), "valid": valid})
+    audit, counts = data.audit(run.settings, splits), data.counts(run.settings, splits)
+    write_results(folder, test.results(None, audit, counts, objective="logistic", valid=valid))

@@ -10,8 +10,16 @@ import numpy as np
 
 from speechbrain_protos.compare.significance import ALPHA, paired_difference
 from speechbrain_protos.migrations.results import COMPARISON_FORMAT
+from speechbrain_protos.reporting.trust import cautions
 
-FIGURES = ("uar", "calibration_error", "within_spread", "between_angle", "prototype_distance")
+FIGURES = (
+    "uar",
+    "pairing_accuracy",
+    "calibration_error",
+    "within_spread",
+    "between_angle",
+    "prototype_distance",
+)
 
 
 class Metric(NamedTuple):
@@ -68,6 +76,9 @@ class Summary:
         self.names = list(dict.fromkeys(cell.objective for cell in self.planned))
         self.chosen = self._chosen_on_validation() if self.varied else self.outcomes
         self.unfinished = len(self.planned) - len(self.outcomes)
+        # One run speaks for all, since they share their data. Older results hold no cautions.
+        audited = [run.results for run in self.outcomes if "leaks" in run.results]
+        self.cautions = max(map(cautions, audited), key=len, default=[])
 
     def objectives(self) -> list[dict[str, Any]]:
         """The rows of `comparison.csv`."""

@@ -32,13 +32,17 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
         tables[f"Each value of {summary.varied}"] = _values(summary), _VALUES
     tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
     parts = [f"{_markdown(table)}\n{text}" for table, text in tables.values()]
-    markdown = "\n\n".join([f"# {markdown_text(corpus)}", *parts])
+    markdown = "\n\n".join(
+        [f"# {markdown_text(corpus)}", *map(markdown_text, summary.cautions), *parts]
+    )
     write_text(folder / "table.md", markdown + "\n")
     write_text(folder / "table.tex", _latex([row[:5] for row in main], f"{corpus}. {notes}"))
 
     page = Page(corpus, "A comparison of objectives, with everything else equal.")
     if summary.unfinished:
         page.warn(f"{summary.unfinished} runs are not finished, and are left out.")
+    for caution in summary.cautions:
+        page.warn(caution)
     ends = ("ci_low", "difference", "ci_high")
     tested = {
         r["objective"]: tuple(100 * r[k] for k in ends) for r in rows if r["p_value"] is not None
@@ -128,6 +132,8 @@ def _others(rows: list[dict[str, Any]]) -> Table:
         "degrees between classes": ("between_angle", 1),
         "distance to prototype": ("prototype_distance", 1),
     }
+    if any("pairing_accuracy" in row for row in rows):
+        columns = {"every pairing alike": ("pairing_accuracy", 100), **columns}
     cells = [[row["objective"], *(_number(row, *c) for c in columns.values())] for row in rows]
     return [["objective", *columns], *cells]
 

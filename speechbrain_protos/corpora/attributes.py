@@ -1,5 +1,6 @@
 """What is known of each clip beside its class: its manifest's other columns, and its file's."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ _NO_ATTRIBUTES = {
     *("start_time", "end_time", "start_ms", "end_ms"),
 }
 _MOST_NUMBERS = 12  # a column with more different numbers holds a quantity, and not names
+_NUMBERED = re.compile(r"(^|_)(id|speaker|group|site|recorder|device|session)$")  # these are names
 
 Column = list[str | None]
 """Each clip's value, or None for an empty cell."""
@@ -43,7 +45,7 @@ def attributes(clips: Sequence[Clip]) -> dict[str, Column]:
         cells = [clip.columns.get(name, "") for clip in clips]
         is_speaker = all(folded(c) == clip.group for c, clip in zip(cells, clips, strict=True))
         column = _categories(cells)
-        if not is_speaker and name not in FILE_PROPERTIES:
+        if not (is_speaker or name in FILE_PROPERTIES or _NUMBERED.search(name)):
             column = _thirds(column) or column
         sizes = Counter(value for value in column if value is not None)
         if 1 < len(sizes) < sizes.total():

@@ -9,7 +9,7 @@ import numpy as np
 
 from speechbrain_protos.corpora.attributes import FILE_PROPERTIES, Column, attributes
 from speechbrain_protos.corpora.cells import is_number
-from speechbrain_protos.corpora.columns import OTHER_LABELS
+from speechbrain_protos.corpora.columns import OTHER_LABELS, SPEAKERS
 from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.errors import some
 
@@ -18,15 +18,17 @@ _LEAST_STRENGTH = 0.25  # Cramér's V; in a large corpus, a harmless link is bey
 _NEARLY_ALL = 0.98
 _CLIPS_A_VALUE = 4  # with fewer on average, a column names the clips rather than sorts them
 _MOST_CELLS = 5_000_000
-# Words in a column's name that say it is about the recording or the speaker, or about the class.
+# Words in a column's name that say it is about the recording, the speaker, or the sound itself.
 _CONDITIONS = re.compile(
     r"\b(recorder|recording|recordist|device|mic|microphone|phone|sensor|channel|site|location"
     r"|place|room|city|country|hospital|session|batch|date|day|month|year|season|source|corpus"
-    r"|dataset|speaker|sex|gender|age|accent|dialect|language|snr|noise|gain|distance)s?\d*\b"
+    r"|dataset|snr|noise|gain|distance)s?\d*\b"
 )
+_TRAITS = re.compile(r"\b(speaker|sex|gender|age|accent|dialect|language|nationality)s?\b")
 _LABELS = re.compile(
     r"\b((sub)?(label|class|category|type)|target|emotion|valence|arousal|activation|dominance"
-    r"|rating|genus|family|text|transcript|transcription|word|wrd)s?\d*\b"
+    r"|rating|genus|family|text|transcript|transcription|word|wrd"
+    r"|freq|frequency|duration|length|delta|selection|begin|end)s?\d*\b"
 )
 
 
@@ -62,18 +64,18 @@ def find_confounds(
 ) -> list[Confound]:
     """The strongest first. `groups` are the independent units, such as speakers.
 
-    The `labelling` columns describe the class, and are passed over. A `nuisance` column is listed
-    only if it is inseparable from the class.
+    The `labelling` columns describe the class, and are passed over. So are a speaker's traits, if
+    the classes are speakers. A `nuisance` column is listed only if it is inseparable.
 
     >>> clips = [Clip("1.wav", "ab"[n // 20], columns={"site": "xy"[n > 23]}) for n in range(40)]
     >>> find_confounds(clips, range(40))[0].example
     "'y' has 80% of the clips of 'b', and 0% of the others"
     """
-    columns = {
-        name: column
-        for name, column in attributes(clips).items()
-        if name in nuisance or not (name in labelling or _is_named_as_label(name))
-    }
+    columns = attributes(clips)
+    passed_over = {name for name in columns if name in labelling or _is_named_as_label(name)}
+    if any(clip.columns.get(name) == clip.label for clip in clips[:1] for name in SPEAKERS):
+        passed_over |= {name for name in columns if _has_word(_TRAITS, name)}
+    columns = {n: column for n, column in columns.items() if n in nuisance or n not in passed_over}
     labels, found = [clip.label for clip in clips], list[Confound]()
     for name, column in columns.items():
         table = _Table(labels, column)
@@ -89,7 +91,7 @@ def find_confounds(
             if any(_Table(column, columns[n]).is_implied for n in named if n in columns):
                 continue
         if is_found:
-            is_condition = name in (*nuisance, *FILE_PROPERTIES) or _has_word(_CONDITIONS, name)
+            is_condition = name in (*nuisance, *FILE_PROPERTIES) or _is_named_as_condition(name)
             may_be_label = not is_condition and (table.is_nested or _is_quantity(clips, name))
             found.append(
                 Confound(name, table.strength, table.is_nested, may_be_label, table.example())
@@ -120,8 +122,12 @@ def _has_word(words: re.Pattern, name: str) -> bool:
     return bool(words.search(name.replace("_", " ")))
 
 
+def _is_named_as_condition(name: str) -> bool:
+    return _has_word(_CONDITIONS, name) or _has_word(_TRAITS, name)
+
+
 def _is_named_as_label(name: str) -> bool:
-    return name in OTHER_LABELS or (_has_word(_LABELS, name) and not _has_word(_CONDITIONS, name))
+    return name in OTHER_LABELS or (_has_word(_LABELS, name) and not _is_named_as_condition(name))
 
 
 def _is_quantity(clips: Sequence[Clip], name: str) -> bool:

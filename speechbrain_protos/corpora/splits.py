@@ -92,6 +92,18 @@ def groups_of(clips: Sequence[Clip], copies: Copies = ()) -> list[int]:
     return [root(index) for index in range(len(clips))]
 
 
+def copies_to_keep_together(clips: Sequence[Clip], copies: Copies) -> Copies:
+    """All but those that would join a whole class into one group, which could not be split.
+
+    The clips of a beep or an alarm may all be alike. The score then comes with a warning.
+    """
+    groups, groups_with = groups_of(clips, copies), defaultdict(set)
+    for clip, group in zip(clips, groups, strict=True):
+        groups_with[clip.label].add(group)
+    whole_classes = {min(found) for found in groups_with.values() if len(found) == 1}
+    return [pair for pair in copies if groups[pair[0]] not in whole_classes]
+
+
 def _in_stretches(clips: Sequence[Clip], labels: Collection[str]) -> list[Clip]:
     """Group by time the ungrouped segments of every recording that holds one of `labels`.
 

@@ -21,6 +21,7 @@ from speechbrain_protos.corpora.copies import find_copies
 from speechbrain_protos.corpora.splits import (
     Copies,
     Splits,
+    copies_to_keep_together,
     default_test_fold,
     groups_of,
     is_undivided,
@@ -103,7 +104,7 @@ class Data:
     @cached_property
     def groups(self) -> list[int]:
         """Each clip's speaker or source, as a number."""
-        return groups_of(self.clips, self.copies)
+        return groups_of(self.clips, copies_to_keep_together(self.clips, self.copies))
 
     @cached_property
     def copies(self) -> Copies:
@@ -115,7 +116,8 @@ class Data:
     def _split_options(self) -> dict[str, Any]:
         if self._splits_plainly:
             return {}
-        return {"copies": self.copies, "balanced": list(speaker_attributes(self.clips).values())}
+        balanced = list(speaker_attributes(self.clips).values())
+        return {"copies": copies_to_keep_together(self.clips, self.copies), "balanced": balanced}
 
     def test_fold(self, settings: DataSettings) -> int | None:
         return default_test_fold(self.clips) if settings.test_fold is None else settings.test_fold

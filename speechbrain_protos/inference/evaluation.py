@@ -13,13 +13,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source
-from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.cells import speller
 from speechbrain_protos.corpora.trials import Trial, clips_named, read_trials
 from speechbrain_protos.data.dataset import Data, data_settings
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.factors.layout import targets_of
+from speechbrain_protos.inference.held_out import clips_to_test, trained_on
 from speechbrain_protos.inference.robustness import robustness
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.runtime.factors import encode
@@ -45,14 +45,19 @@ class Verification(NamedTuple):
 
 
 def evaluate(
-    predictor: Predictor, model: Model | None, source: Path, options: dict[str, Any]
+    predictor: Predictor,
+    model: Model | None,
+    source: Path,
+    options: dict[str, Any],
+    model_folder: Path | None = None,
 ) -> Evaluation:
-    data, names = (
-        Data(settings := data_settings(source, options), cached=False),
-        predictor.spec.labels,
-    )
-    spelt = speller(names)
-    clips = [replace(clip, label=spelt(clip.label)) for clip in _tested(data, settings)]
+    """`model_folder` is where the model lies, beside the record of what it was trained on."""
+    settings, names = data_settings(source, options), predictor.spec.labels
+    data, spelt = Data(settings, cached=False), speller(names)
+    every_clip = [replace(clip, label=spelt(clip.label)) for clip in data.usable(settings)]
+    trained = trained_on(every_clip, model, model_folder)
+    tested, audit = clips_to_test(data, settings, trained)
+    clips = [every_clip[index] for index in tested]
     number_of = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([number_of.get(clip.label, len(names)) for clip in clips])
     is_known, others = labels < len(names), sorted({clip.label for clip in clips} - {*names})
@@ -75,11 +80,16 @@ def evaluate(
             torch.tensor(encode(factors, targets_of(factors, clips))),
         )
     known = scored.only(is_known)
-    results = {
+    results: dict[str, Any] = {
         "objective": predictor.spec.objective,
-        **known.results(name=data.corpus.name, test=len(clips), skipped=data.findings.bad_clips),
         "robustness": robustness(predictor, known.clips),
     }
+    if trained is None and len(clips) == len(every_clip):
+        results["warning"] = (
+            "Every clip was scored, and this model has no record of its training clips. Any of "
+            "them among these inflate the score."
+        )
+        logger.warning("%s", results["warning"])
     if axes := scored.axis_scores():  # a clip of an unknown class may have ratings too
         results["axes"] = axes
     if model and model.description.has_factors:
@@ -95,7 +105,8 @@ def evaluate(
     if others or predictor.rate is not None:
         guesses = guesses.masked_fill(refused, len(names))
     everything = replace(scored, names=[*names, UNKNOWN], guesses=guesses)
-    return Evaluation(results, known, everything, refused)
+    about = {"name": data.corpus.name, "test": len(clips), "skipped": data.findings.bad_clips}
+    return Evaluation(known.results(None, audit, about, **results), known, everything, refused)
 
 
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:
@@ -115,20 +126,6 @@ def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verific
     scores = np.array([vectors[row_of[t.first]] @ vectors[row_of[t.second]] for t in trials])
     figures = verification_scores(np.array([trial.same for trial in trials]), scores)
     return Verification({"trials": figures | {"files": len(files)}}, trials, scores)
-
-
-def _tested(data: Data, settings: DataSettings) -> list[Clip]:
-    """The fold that was asked for, or the data's own test split, or else all of it."""
-    clips = data.usable(settings)
-    if settings.test_fold is not None:
-        if not (clips := [clip for clip in clips if clip.fold == settings.test_fold]):
-            raise InputError(f"The data has no fold {settings.test_fold}.")
-    elif 0 < len(test := [clip for clip in clips if clip.split == "test"]) < len(clips):
-        logger.info("Scoring the test split: %d of the %d clips.", len(test), len(clips))
-        return test
-    else:
-        logger.info("Scoring every clip. Any that the model was trained on will inflate the score.")
-    return clips
 
 
 def _source(clip: Clip) -> Source:

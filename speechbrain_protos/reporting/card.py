@@ -10,6 +10,7 @@ from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting.factor_sections import what_is_named
 from speechbrain_protos.reporting.sections import interval, layout_in_words
+from speechbrain_protos.reporting.trust import cautions_to_share, pairing_in_words
 from speechbrain_protos.runtime.factors import layout_of
 
 _USAGE = """\
@@ -78,6 +79,10 @@ def model_card(
         f"Data: {markdown_text(name)}, with {results['data']['train']} training clips. The scores "
         "come from one run on one split, and say little about audio from other conditions.\n",
         tabulate(rows, header, "github"),
+        *(
+            f"\n{markdown_text(line)}"
+            for line in (*pairing_in_words(results), *cautions_to_share(results))
+        ),
         *factors,
         *(f"\n{markdown_text(line)}" for line in layout_in_words(results)),
     ]

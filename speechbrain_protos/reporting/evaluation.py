@@ -11,7 +11,7 @@ from speechbrain_protos.errors import counted, some
 from speechbrain_protos.files import csv_line, write_csv, write_text
 from speechbrain_protos.inference.evaluation import Evaluation, Verification
 from speechbrain_protos.inference.event_evaluation import EventEvaluation, Outcome
-from speechbrain_protos.reporting import plots, sections
+from speechbrain_protos.reporting import plots, sections, trust
 from speechbrain_protos.reporting.page import Page, Player, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.scoring.metrics import TARGET_PRIOR, error_rates
@@ -23,7 +23,7 @@ _AROUND = 0.5  # seconds that are played on each side of an event
 def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
     """Write the files, and return the scores in words."""
     results, known, everything, rejected = evaluation
-    lines = [sections.in_words(results["test"]), *sections.layout_in_words(results)]
+    lines = [*sections.in_words(results), *sections.layout_in_words(results)]
     page = Page(results["data"]["name"], f"{len(everything.clips)} clips, by the model {model}")
     sections.scores(page, results)
     if unknown := results.get("unknown"):
@@ -35,13 +35,14 @@ def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
         page.section("Unknown sounds", lines[-1])
     sections.classes(page, known)
     sections.confusion(page, known)
+    trust.columns(page, results)
     sections.layout(page, known, results.get("axes"))
     sections.robustness(page, results["robustness"])
     sections.mistakes(page, known)
     page.write(folder / "report.html")
     write_predictions(folder, everything, rejected=rejected.tolist())
     write_results(folder, results)
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"Try:    {line}" for line in results["advice"])])
 
 
 def write_verification(folder: Path, model: str, verification: Verification) -> str:

@@ -1,14 +1,38 @@
-"""`results.json` and `predictions.csv`."""
+"""`results.json`, `predictions.csv` and `labels_to_check.csv`."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from speechbrain_protos import __version__
-from speechbrain_protos.files import atomic_file, csv_line, write_json
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.attributes import attribute_names
+from speechbrain_protos.files import atomic_file, csv_line, write_csv, write_json
 from speechbrain_protos.migrations.results import RESULTS_FORMAT
 from speechbrain_protos.scoring.scored import Scored
+
+
+class Doubt(NamedTuple):
+    """How much a clip sounds like another class than its own."""
+
+    clip: Clip
+    split: str
+    sounds_like: str  # the likeliest of the other classes
+    doubt: float  # that class's score less the label's, where scores run from about 0 to 1
+
+    @property
+    def is_doubted(self) -> bool:
+        return self.doubt > 0.1
+
+
+def write_doubts(folder: Path, doubts: Sequence[Doubt]) -> None:
+    rows = (
+        {"path": str(clip.path), "start": clip.start, "end": clip.end, "label": clip.label}
+        | {"sounds_like": sounds_like, "doubt": doubt, "split": split}
+        for clip, split, sounds_like, doubt in doubts
+    )
+    write_csv(folder / "labels_to_check.csv", rows)
 
 
 def write_results(folder: Path, results: dict[str, Any]) -> None:
@@ -24,7 +48,10 @@ def write_predictions(
     for_comparing: bool = False,
     **more: Sequence[object],
 ) -> None:
-    """With a recipe's `ids`, each row also has its id and its group. `more` are columns."""
+    """With a recipe's `ids`, each row also has its id and its group. `more` are columns.
+
+    The manifest's own columns come last.
+    """
     if for_comparing and (errors := scored.pair_errors()) is not None:
         more["pair_error"] = errors.tolist()
     if scored.embedded is None or len(scored.embedded) == len(scored.clips):
@@ -32,7 +59,11 @@ def write_predictions(
         more |= {name: read[order].tolist() for name, (read, _) in scored.axes().items()}
     has_segments = any(clip.start or clip.end is not None for clip in scored.clips)
     columns = ["path", "label", "predicted", "probability", "correct"]
-    columns += ["start", "end"] * has_segments + ["id", "group"] * bool(ids) + list(more)
+    columns += ["start", "end"] if has_segments else []
+    columns += ["id", "group"] if ids else []
+    columns += more
+    carried = attribute_names(scored.clips)
+    columns += [f"manifest_{name}" if name in columns else name for name in carried]
     labels = scored.labels.tolist()
     guessed = zip(scored.clips, scored.guesses.tolist(), scored.confidence.tolist(), strict=True)
     with (
@@ -43,5 +74,7 @@ def write_predictions(
         for row, (clip, guess, probability) in enumerate(guessed):
             name = scored.names[guess]
             cells = [str(clip.path), clip.label, name, probability, int(guess == labels[row])]
-            cells += [clip.start, clip.end] * has_segments + ([ids[row], clip.group] if ids else [])
-            file.write(csv_line([*cells, *(column[row] for column in more.values())]))
+            cells += [clip.start, clip.end] if has_segments else []
+            cells += [ids[row], clip.group] if ids else []
+            cells += [column[row] for column in more.values()]
+            file.write(csv_line([*cells, *map(clip.columns.get, carried)]))

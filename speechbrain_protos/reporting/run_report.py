@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from speechbrain_protos.corpora import Clip
 from speechbrain_protos.errors import some
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.heads import MetricHead
 from speechbrain_protos.model.measured import MEASURES
-from speechbrain_protos.reporting import plots, scatter, sections
+from speechbrain_protos.reporting import plots, scatter, sections, trust
 from speechbrain_protos.reporting.factor_sections import factor_sections, what_is_named
 from speechbrain_protos.reporting.page import Page, Player
+from speechbrain_protos.reporting.results import Doubt
 from speechbrain_protos.scoring.scored import Scored
 
 _WORTH_SAYING = 0.1  # below the overall accuracy
@@ -27,7 +27,7 @@ def write_report(
     train: Scored,
     test: Scored,
     joint: Mapping[str, np.ndarray],
-    doubted: Sequence[tuple[Clip, str]],
+    doubted: Sequence[Doubt],
 ) -> None:
     data, shape = results["data"], model.description.architecture
     fold = "" if data["test_fold"] is None else f" (fold {data['test_fold']})"
@@ -44,6 +44,7 @@ def write_report(
     sections.scores(page, results)
     sections.classes(page, test)
     sections.confusion(page, test)
+    trust.columns(page, results)
     sections.layout(page, test)
     if model.description.has_factors:
         factor_sections(page, model, results, train, test, joint)
@@ -108,7 +109,7 @@ def _learnt_metric(
 
 def summary(folder: Path, results: dict[str, Any]) -> str:
     """What was learnt, and what to try next."""
-    lines, accuracy = [sections.in_words(results["test"])], results["test"]["accuracy"]
+    lines, accuracy = sections.in_words(results), results["test"]["accuracy"]
     recalls = {name: row["recall"] for name, row in results["classes"].items() if row["count"]}
     if untested := results["classes"].keys() - recalls.keys():
         lines.append(f"Untested, since no test clip has them: {some(sorted(untested))}.")
@@ -125,6 +126,7 @@ def summary(folder: Path, results: dict[str, Any]) -> str:
         )
     model = shlex.quote(str(folder / "model"))
     lines += [
+        *(f"Try:    {line}" for line in results["advice"]),
         f"Report: {folder / 'report.html'}",
         f"Next:   speechbrain-protos predict {model} RECORDING    (or explain, or detect)",
     ]

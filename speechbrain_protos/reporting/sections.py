@@ -8,8 +8,9 @@ from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.errors import InputError, some
-from speechbrain_protos.reporting import plots, scatter
+from speechbrain_protos.reporting import plots, scatter, trust
 from speechbrain_protos.reporting.page import Page, Player, percent
+from speechbrain_protos.reporting.results import Doubt
 from speechbrain_protos.scoring.scored import Scored
 
 _MISTAKES = 12
@@ -18,16 +19,15 @@ _MISTAKES = 12
 def scores(page: Page, results: dict[str, Any]) -> None:
     test, valid = results["test"], results.get("valid")
     tested = "validation" if results.get("stage") == "valid" else "test"  # in a swapped recipe
-    page.headline(
-        {
-            f"{tested} accuracy": percent(test["accuracy"]),
-            "its 95% interval": interval(test),
-            "unweighted average recall": percent(test["uar"]),
-            "pair EER of the embeddings": percent(test["pair_eer"]),
-            "calibration error": percent(test["calibration_error"]),
-            **({"validation accuracy": percent(valid["accuracy"])} if valid else {}),
-        }
-    )
+    figures = {f"{tested} accuracy": percent(test["accuracy"]), "its 95% interval": interval(test)}
+    if "pairing_accuracy" in test:
+        figures["with every pairing weighted alike"] = percent(test["pairing_accuracy"])
+    figures["unweighted average recall"] = percent(test["uar"])
+    figures["pair EER of the embeddings"] = percent(test["pair_eer"])
+    figures["calibration error"] = percent(test["calibration_error"])
+    if valid:
+        figures["validation accuracy"] = percent(valid["accuracy"])
+    page.headline(figures)
     if results.get("tiny"):
         page.warn(
             "The encoder is tiny and started at random: these scores only show that the pipeline "
@@ -35,20 +35,25 @@ def scores(page: Page, results: dict[str, Any]) -> None:
         )
     if skipped := results["data"].get("skipped"):
         page.warn(f"{len(skipped)} bad clips were skipped; results.json lists them.")
+    if "warning" in results:
+        page.warn(results["warning"])
+    trust.beside_the_score(page, results)
 
 
 def interval(scores: dict[str, float]) -> str:
     return f"{100 * scores['ci_low']:.0f} to {scores['ci_high']:.0%}"
 
 
-def in_words(test: dict[str, float]) -> str:
+def in_words(results: dict[str, Any]) -> list[str]:
+    """The score, and what must be read with it."""
+    test = results["test"]
     text = (
         f"Test accuracy {test['accuracy']:.1%} (95% interval {interval(test)}) and UAR "
         f"{test['uar']:.1%}, on {test['count']} clips."
     )
     if test["ci_high"] - test["ci_low"] > 0.3:
         text += " With so few test clips or speakers, the score means little."
-    return text
+    return [text, *trust.pairing_in_words(results), *trust.cautions(results)]
 
 
 def classes(page: Page, scored: Scored) -> None:
@@ -77,17 +82,20 @@ def robustness(page: Page, figures: dict[str, Any]) -> None:
     page.table(["change", "accuracy"], [[k, percent(v, 0)] for k, v in figures["accuracy"].items()])
 
 
-def doubts(page: Page, doubted: Sequence[tuple[Clip, str]]) -> None:
-    page.section(
-        "Labels to check",
-        "Training and validation clips that sound most like another class, to a linear model "
-        "that has not heard their speaker or source."
-        if doubted
-        else "No label stands out as wrong.",
-    )
+def doubts(page: Page, doubted: Sequence[Doubt]) -> None:
+    text = "No label stands out as wrong."
     if doubted:
-        rows = [[_player(clip), clip.label, like, _name(clip)] for clip, like in doubted]
-        page.table(["listen", "its label", "sounds like", "file"], rows)
+        text = (
+            "These clips sound most like another class, to a linear model that has not heard "
+            "their speaker or source."
+        )
+    page.section("Labels to check", f"{text} labels_to_check.csv ranks every clip.")
+    if doubted:
+        rows = [
+            [_player(clip), clip.label, sounds_like, split, _name(clip)]
+            for clip, split, sounds_like, _ in doubted[:_MISTAKES]
+        ]
+        page.table(["listen", "its label", "sounds like", "split", "file"], rows)
 
 
 def confusion(page: Page, scored: Scored) -> None:

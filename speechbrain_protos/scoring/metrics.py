@@ -1,5 +1,10 @@
 """Scores of a classifier, and the geometry of its embeddings."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from statistics import fmean
+
 import numpy as np
 import torch
 from scipy import stats
@@ -72,6 +77,55 @@ def by_class(guesses: Tensor, labels: Tensor, num_classes: int) -> list[dict[str
         }
         for hits, said, size in counts
     ]
+
+
+def by_value(
+    correct: np.ndarray, labels: np.ndarray, values: Sequence[str | None]
+) -> dict[str, dict[str, float]]:
+    """The count, accuracy and UAR of the clips with each value of a column, the worst first.
+
+    >>> by_value(np.array([1, 1, 0, 1]), np.array([0, 0, 1, 1]), ["x", "x", "x", None])
+    {'x': {'count': 3, 'accuracy': 0.6666666666666666, 'uar': 0.5}}
+    """
+    by_class: dict[str, list[list[bool]]] = defaultdict(list)
+    for (_, value), hits in _by_pairing(correct, labels, values).items():
+        by_class[value].append(hits)
+    rows = {
+        value: {
+            "count": sum(map(len, classes)),
+            "accuracy": fmean(chain(*classes)),
+            "uar": fmean(map(fmean, classes)),
+        }
+        for value, classes in by_class.items()
+    }
+    return dict(sorted(rows.items(), key=lambda row: (row[1]["accuracy"], -row[1]["count"])))
+
+
+def pairing_scores(
+    correct: np.ndarray, labels: np.ndarray, values: Sequence[str | None]
+) -> dict[str, float]:
+    """The accuracy with every pairing of a class and a value weighted alike, and their number.
+
+    >>> pairing_scores(np.array([1, 1, 0, 1]), np.array([0, 0, 0, 1]), "xxyy")
+    {'accuracy': 0.6666666666666666, 'tested': 3, 'possible': 4}
+    """
+    pairings = _by_pairing(correct, labels, values)
+    classes, seen_values = map(set, zip(*pairings, strict=True))
+    return {
+        "accuracy": fmean(map(fmean, pairings.values())),
+        "tested": len(pairings),
+        "possible": len(classes) * len(seen_values),
+    }
+
+
+def _by_pairing(
+    correct: np.ndarray, labels: np.ndarray, values: Sequence[str | None]
+) -> dict[tuple[int, str], list[bool]]:
+    pairings = defaultdict(list)
+    for is_right, label, value in zip(correct.tolist(), labels.tolist(), values, strict=True):
+        if value is not None:
+            pairings[label, value].append(is_right)
+    return pairings
 
 
 def regression_scores(read: np.ndarray, true: np.ndarray) -> dict[str, float | None]:

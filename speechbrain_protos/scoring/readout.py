@@ -107,9 +107,12 @@ def class_profile(values: np.ndarray, labels: np.ndarray, classes: int) -> list[
 
 
 def agreement(guessed: np.ndarray, levels: np.ndarray) -> float | None:
-    """How often the guess is the measured level, among the clips that have one."""
+    """How often the guess is the measured level, among the clips that have one.
+
+    None if they all have the same level, since a constant guess would then get 0% or 100%.
+    """
     known = levels >= 0
-    return float((guessed == levels)[known].mean()) if known.any() else None
+    return float((guessed == levels)[known].mean()) if len(set(levels[known])) > 1 else None
 
 
 def joint_probability(labels: np.ndarray, levels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

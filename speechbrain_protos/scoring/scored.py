@@ -1,7 +1,8 @@
 """What a model made of labelled clips. Every score, file and report follows from this table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,14 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.attributes import attributes
+from speechbrain_protos.corpora.audit import Audit
 from speechbrain_protos.corpora.splits import groups_of
 from speechbrain_protos.runtime.factors import Factor, layout_of, read_axes
 from speechbrain_protos.scoring import metrics
+from speechbrain_protos.scoring.advice import advice
+
+_MOST_VALUES = 200  # of one column, in results.json
 
 
 class Grouped(NamedTuple):
@@ -114,16 +120,46 @@ class Scored:
             levels[factor.name] = Grouped(groups, counts[:-1], mistakes)
         return levels
 
-    def results(self, prototypes: Tensor | None = None, **data: Any) -> dict[str, Any]:
-        """What every `results.json` holds. `data` says more of the corpus."""
+    def results(
+        self,
+        prototypes: Tensor | None = None,
+        audit: Audit | None = None,
+        data: Mapping[str, Any] = {},
+        **details: Any,
+    ) -> dict[str, Any]:
+        """All of `results.json`. `data` says more of the corpus, and `details` of the model."""
+        audit, columns = audit or Audit(), attributes(self.clips)
+        correct, labels = (self.guesses == self.labels).numpy(), self.labels.numpy()
+        pairings = {
+            name: metrics.pairing_scores(correct, labels, columns[name])
+            for name in audit.paired_columns
+            if name in columns
+        }
+        test = self.scores(prototypes)
+        if pairings:
+            test["pairing_accuracy"] = min(row["accuracy"] for row in pairings.values())
         groups = {name: level.scores() for name, level in self.grouped().items()}
         layout = {"axes": self.axis_scores(), "groups": groups}
-        return {
-            "test": self.scores(prototypes),
+        results = {
+            "test": test,
+            "leaks": list(audit.leaks),
+            "confounds": [confound._asdict() for confound in audit.confounds],
+            "pairings": pairings,
             **{name: figures for name, figures in layout.items() if figures},
             "classes": self.by_class(),
-            "data": {"labels": list(self.names), "test": len(self.clips), **data},
+            "columns": {
+                name: dict(islice(metrics.by_value(correct, labels, column).items(), _MOST_VALUES))
+                for name, column in columns.items()
+            },
+            "data": {
+                "labels": list(self.names),
+                "test": len(self.clips),
+                "test_speakers": dict(audit.test_speakers),
+                **data,
+            },
+            **details,
         }
+        return results | {"advice": advice(results)}
 
 
 @torch.no_grad()

@@ -14,9 +14,10 @@ from pydantic import BaseModel
 from torch.nn.functional import normalize
 
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.files import atomic_file, read_versioned, write_json
 from speechbrain_protos.migrations.swaps import HISTORY_FORMAT
-from speechbrain_protos.reporting import factor_sections, plots, sections
+from speechbrain_protos.reporting import factor_sections, plots, sections, trust
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.runtime.factors import spans
@@ -27,7 +28,7 @@ from speechbrain_protos.swap.discover import LAST_VALIDATION, hparam, results_fo
 from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.model import write_model
 from speechbrain_protos.swap.options import NONE
-from speechbrain_protos.swap.splits import RecipeSplit
+from speechbrain_protos.swap.splits import RecipeSplit, audit_of
 
 _LEAST_COSINE = 0.3  # to the prototypes, in training; a pull that works reaches over twice this
 
@@ -76,29 +77,32 @@ class Results:
         scored, flags = self._scored(columns, stage), options.flags()
         assert record and isinstance(scored.clips, _Clips)
         launcher = ["python"] if flags is None else ["speechbrain-protos", "swap", *flags]
-        results = {
+        details: dict[str, Any] = {
             "objective": options.objective,
             "stage": stage.name.lower(),
             "seed": seed if isinstance(seed := hparam(self.brain, "seed"), int) else None,
             "epoch": epoch,
-            **scored.results(
-                self._prototypes(),
-                name=run_folder(self.brain).resolve().name,
-                train=len(self.swapped.splits[sb.Stage.TRAIN].rows),
-                fingerprint=scored.clips.fingerprint(),
-            ),
             "valid": epochs.get(epoch or 0, {}).get("scores") if stage == sb.Stage.TEST else None,
             "command": shlex.join([*launcher, *sys.argv]),
             "first_batch": record.first_batch,
             "history": [{key: e[key] for key in ("train", "valid")} for e in epochs.values()],
         }
         if measured := [factor.name for factor, _ in spans(record.factors)]:
-            results["factors"] = readouts(
+            details["factors"] = readouts(
                 dict(zip(measured, record.usual_levels, strict=True)), scored
             )
         warning = self._weak_pull_warning()
         if warning:
-            results["warning"] = warning
+            details["warning"] = warning
+        train = self.swapped.splits[sb.Stage.TRAIN]
+        nuisance = list(map(column_name, options.nuisance))
+        audit = audit_of(train, scored.clips, nuisance, scored.clips.sample_rate)
+        data = {
+            "name": run_folder(self.brain).resolve().name,
+            "train": len(train.rows),
+            "fingerprint": scored.clips.fingerprint(),
+        }
+        results = scored.results(self._prototypes(), audit, data, **details)
         write_predictions(self.folder, scored, columns["ids"], for_comparing=True)
         self._page(results, scored).write(self.folder / "report.html")
         write_results(self.folder, results)
@@ -106,6 +110,8 @@ class Results:
         print(
             f"swap: {results['stage']} accuracy {percent(test['accuracy'])} and pair EER "
             f"{percent(test['pair_eer'])}, on {test['count']} clips. {warning}".strip(),
+            *trust.pairing_in_words(results),
+            *trust.cautions(results),
             f"Report: {self.folder / 'report.html'}",
             file=sys.stderr,
         )
@@ -149,8 +155,6 @@ class Results:
             f"{len(scored.clips):,} clips and {len(scored.names):,} classes.",
         )
         sections.scores(page, results)
-        if "warning" in results:
-            page.warn(results["warning"])
         if results["stage"] == "valid":
             page.warn("The recipe ran no test stage, so this page shows its last validation.")
         if results["history"]:
@@ -158,6 +162,7 @@ class Results:
             page.figure(plots.learning_curves(results["history"]), "Learning curves")
         sections.classes(page, scored)
         sections.confusion(page, scored)
+        trust.columns(page, results)
         sections.layout(page, scored)
         if "factors" in results:
             factor_sections.readouts(page, results["factors"])

@@ -1,8 +1,9 @@
 """A recipe's data sets, read without disturbing its run."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,16 @@ from speechbrain.dataio.dataloader import LoopedLoader
 from torch.utils.data import DataLoader, IterableDataset
 
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.audit import Audit, leaks, speakers_in
+from speechbrain_protos.corpora.cells import column_name
+from speechbrain_protos.corpora.confounds import find_confounds
+from speechbrain_protos.corpora.splits import Splits, groups_of
 from speechbrain_protos.factors.coder import items_of
 
 _PATHS = ("wav", "path", "file_path", "audio", "file")
 _SPEAKERS = ("spk_id", "speaker", "speaker_id", "spk", "client_id", "group")
+_CELLS = (str, int, float)
+_MOST_AUDITED = 20_000  # clips of each split
 
 
 class RecipeSplit:
@@ -53,10 +60,51 @@ class RecipeSplit:
             label,
             start=int(start) / sample_rate if is_part else 0.0,
             end=int(stop) / sample_rate if is_part else None,
+            columns={
+                column_name(key): str(cell) for key, cell in row.items() if isinstance(cell, _CELLS)
+            },
             group=next(
                 (str(row[key]) for key in _SPEAKERS if row.get(key) not in (None, "")), None
             ),
         )
+
+
+def audit_of(
+    train: RecipeSplit, tested: Sequence[Clip], nuisance: Sequence[str], sample_rate: int
+) -> Audit:
+    """The confounds and leaks that the recipe's manifests show, in a sample of large ones."""
+    test = [tested[row] for row in _sample(range(len(tested)))]
+    trained = [train.clip(name, "", sample_rate) for name in _sample(list(train.rows))]
+    # Without audio to compare, the same stretch of the same file is the same recording.
+    # An id that stands in for a file may recur in another split, for another clip.
+    clips = [
+        replace(clip, digest=f"{clip.path} {clip.start if clip.path.suffix else -1 - number}")
+        for number, clip in enumerate([*trained, *test])
+    ]
+    splits = Splits(list(range(len(trained))), [], list(range(len(trained), len(clips))))
+    if _names_the_class([clip.group for clip in test], test):  # speakers must be on both sides
+        clips = [replace(clip, group=None) for clip in clips]
+    found = leaks(clips, splits)[0]
+
+    # The recipe encodes its labels itself, so its test clips must show which column holds them.
+    names = test[0].columns
+    label_columns = [n for n in names if _names_the_class([c.columns.get(n) for c in test], test)]
+    labelled = clips[len(trained) :]
+    label_columns.sort(key=lambda name: (names[name] != test[0].label, name in nuisance))
+    if label_columns:
+        labelled = [replace(clip, label=clip.columns.get(label_columns[0], "")) for clip in clips]
+    confounds = find_confounds(labelled, groups_of(labelled), nuisance)
+    return Audit(confounds, nuisance, found, speakers_in(clips, splits.test))
+
+
+def _sample(items: Sequence[Any]) -> Sequence[Any]:
+    return items if len(items) <= _MOST_AUDITED else random.Random(0).sample(items, _MOST_AUDITED)
+
+
+def _names_the_class(values: Sequence[str | None], clips: Sequence[Clip]) -> bool:
+    """Whether each class has a value of its own."""
+    labels = [clip.label for clip in clips]
+    return len(set(zip(values, labels, strict=True))) == len(set(values)) == len(set(labels))
 
 
 @contextmanager

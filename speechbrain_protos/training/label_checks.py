@@ -1,11 +1,10 @@
-"""Checks on the encoder's vectors: whether views help, and which labels look wrong."""
+"""Whether augmented views help, going by the encoder's vectors."""
 
 import logging
 
 import torch
 from torch import Tensor
 
-from speechbrain_protos.corpora import Clip
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.ridge_cv import Vectors
@@ -13,7 +12,6 @@ from speechbrain_protos.data.ridge_cv import Vectors
 logger = logging.getLogger(__name__)
 
 _MOST_CLASSES = 100  # for a second opinion
-_DOUBTS_SHOWN = 12
 _STATISTICS_SUFFICE = 0.8  # the accuracy from which frames' statistics speak for an encoder
 
 
@@ -50,13 +48,3 @@ def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
             *(100 * without, 100 * with_views),
         )
     return hurt
-
-
-def doubted_labels(data: Data, vectors: dict[int, Tensor]) -> list[tuple[Clip, str]]:
-    """The clips that sound most like another class, each with that class."""
-    seen = data.sample(sorted(vectors), 1_000)[:2_000]
-    indices, scores = Vectors(seen, lambda i: vectors[i][None], data.labels, data.groups).guesses()
-    best, guesses = scores.max(dim=1)
-    margins = best - scores[range(len(indices)), data.labels[indices]]
-    rows = [row for row in margins.argsort(descending=True).tolist() if margins[row] > 0.1]
-    return [(data.clips[indices[row]], data.names[guesses[row]]) for row in rows[:_DOUBTS_SHOWN]]

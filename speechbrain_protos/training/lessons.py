@@ -53,8 +53,10 @@ class Lesson:
 def clips_to_teach(data: Data, reading: DataSettings, sums: Sums) -> list[Clip]:
     """Those that are not for testing, each once, and without any that the sums already hold."""
     clips = [clip for clip in data.usable(reading) if clip.split != "test"]
-    if reading.test_fold is not None:
-        clips = [clip for clip in clips if clip.fold != reading.test_fold]
+    fold = data.test_fold(reading)
+    if fold is not None:
+        logger.info("Leaving out fold %d, which train and evaluate test on.", fold)
+        clips = [clip for clip in clips if clip.fold != fold]
     if not clips:
         raise InputError("The data holds only test clips, which are never taught.")
     distinct = {labelled_digest(clip): clip for clip in clips}

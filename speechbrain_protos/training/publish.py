@@ -2,10 +2,13 @@
 
 import logging
 import statistics
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from speechbrain_protos.inference.robustness import robustness
 from speechbrain_protos.losses import PrototypeLoss
@@ -14,12 +17,12 @@ from speechbrain_protos.model.description import Description, RidgeSpec
 from speechbrain_protos.model.folder import Model, save_model
 from speechbrain_protos.model.stored_sums import ModelSums
 from speechbrain_protos.reporting.card import model_card
-from speechbrain_protos.reporting.results import write_predictions, write_results
+from speechbrain_protos.reporting.results import write_doubts, write_predictions, write_results
 from speechbrain_protos.reporting.run_report import summary, write_report
 from speechbrain_protos.runtime.predictor import Predictor
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring import readout
-from speechbrain_protos.training.label_checks import doubted_labels
+from speechbrain_protos.training.label_doubts import rank_labels
 from speechbrain_protos.training.rejection import OpenSet
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
@@ -34,22 +37,27 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
     """`results.json` is written last: where it exists, the run is finished."""
     settings, folder = run.settings, run.settings.output_folder
     model = Model(trained.network.eval(), _describe(run, trained))
-    results = _results(run, trained, model)
+    details = _details(run, trained, model)
     write_predictions(folder, trained.test, for_comparing=scores_only)
     if not scores_only:
         open_set = OpenSet(run, trained)
         detector_sums = open_set.fit_detector(model.description)
         model.description.rejection = open_set.fit_rejection()
-        results["robustness"] = robustness(
+        details["robustness"] = robustness(
             Predictor(model.description, TorchBackend(model.network)), trained.test.clips
         )
+        doubts = rank_labels(run.data, run.splits, partial(_vectors, trained, open_set.vectors))
+        write_doubts(folder, doubts)
+        doubted = [doubt for doubt in doubts if doubt.is_doubted]
+        details["labels_to_check"] = {"count": len(doubts), "doubted": len(doubted)}
+    results = _results(run, trained, details)
+    if not scores_only:
         # A local path to the encoder's weights is nobody else's business.
         source = settings.encoder_source if model.network.encoder.pretrained else None
         base_model = source if source and not Path(source).exists() else None
         card = model_card(model.description, results, base_model, settings.keep_sums)
         sums = ModelSums(trained.ridge[0] if trained.ridge else None, detector_sums)
         save_model(folder / "model", model, card, sums, settings.keep_sums)
-        doubted = doubted_labels(run.data, open_set.vectors)
         splits = trained.train, trained.test
         write_report(folder, model, results, *splits, run.factors.joint, doubted)
     write_results(folder, results)
@@ -92,28 +100,39 @@ def _describe(run: Run, trained: Trained) -> Description:
     )
 
 
-def _results(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
-    network, description = model
+def _vectors(trained: Trained, known: Mapping[int, Tensor], indices: list[int]) -> Tensor:
+    """The encoder's vector of each clip. Those that are `known` are not computed again."""
+    vectors = {index: known[index] for index in indices if index in known}
+    loader = trained.examples.loader([index for index in indices if index not in known])
+    for part, batch in zip(loader.sampler, loader, strict=True):
+        embedded = trained.network.encoder.embed(*batch.encoder_inputs[0]).cpu()
+        vectors.update(zip(part, embedded, strict=True))
+    return torch.stack([vectors[index] for index in indices]).float()
+
+
+def _results(run: Run, trained: Trained, details: dict[str, Any]) -> dict[str, Any]:
+    network, data = trained.network, run.data
     fixed = network.class_part(network.prototypes.cpu()) if trained.prototypes == "fixed" else None
+    audit, counts = data.audit(run.settings, run.splits), data.counts(run.settings, run.splits)
+    valid = trained.valid.scores(fixed) if trained.valid else None
+    results = trained.test.results(fixed, audit, counts, valid=valid, **details)
+    added = {k: v for k, v in trained.test_stats.items() if k not in results["test"]}
+    if added:
+        results["test_stage"] = added
+    return results
+
+
+def _details(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
+    """What `results.json` says of the model and its training."""
+    network, description = model
     results = {
         "objective": description.objective,
         "encoder": network.architecture.encoder.name,
         "tiny": run.settings.tiny,
         "seed": run.settings.seed,
         "epoch": trained.epoch,
-        **trained.test.results(
-            fixed,
-            name=run.data.corpus.name,
-            test_fold=run.data.test_fold(run.settings),
-            train=len(run.splits.train),
-            valid=len(run.splits.valid),
-            skipped=run.data.findings.bad_clips,
-        ),
-        "valid": trained.valid.scores(fixed) if trained.valid else None,
+        "train_accuracy": (trained.train.guesses == trained.train.labels).double().mean().item(),
     }
-    added = {k: v for k, v in trained.test_stats.items() if k not in results["test"]}
-    if added:
-        results["test_stage"] = added
     if description.has_factors:
         figures = readout.factor_figures(model, run.factors.usual, trained.train, trained.test)
         missing = run.factors.missing

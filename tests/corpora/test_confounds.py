@@ -79,6 +79,12 @@ def test_ratings_and_other_labels_do_not_bury_the_finding():
     assert named == ["bright", "warm", "breed", "kingdom"]
 
 
+def test_a_speakers_sex_rightly_goes_with_the_speaker():
+    labels = np.arange(80) % 8
+    assert warnings(labels, sex=labels % 2)
+    assert not warnings(labels, sex=labels % 2, speaker=[f"c{label}" for label in labels])
+
+
 @pytest.mark.parametrize("rate, column", [(8_000, "sample_rate"), (16_000, "bandwidth")])
 def test_check_names_a_class_that_was_recorded_at_8_khz(tmp_path, rate, column):
     draw = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.attributes import speaker_attributes
 from speechbrain_protos.corpora.audit import leaks, speakers_in
-from speechbrain_protos.corpora.splits import make_splits, with_folds
+from speechbrain_protos.corpora.splits import copies_to_keep_together, make_splits, with_folds
 from speechbrain_protos.data.dataset import Data
 
 
@@ -43,6 +43,11 @@ def test_every_split_has_both_sexes():
         assert all(sexes(c for c in folded if c.fold == n) == {"F", "M"} for n in range(1, 7))
         one_sided += len(sexes(clips[i] for i in make_splits(clips, None, 0.2, 0, seed).test)) == 1
     assert one_sided
+
+
+def test_a_class_that_is_all_copies_can_still_be_split():
+    clips = [Clip(Path("1.wav"), label, digest=str(n)) for n, label in enumerate("aaabbb")]
+    assert copies_to_keep_together(clips, [(0, 1), (1, 2), (3, 4)]) == [(3, 4)]
 
 
 def test_copies_in_another_format_stay_on_one_side(tmp_path):

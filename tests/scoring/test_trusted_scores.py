@@ -1,0 +1,112 @@
+"""What stands beside a score: its columns, confounds, leaks and advice."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from helpers import read_csv, results, run_cli
+from sklearn.metrics import balanced_accuracy_score
+
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.audit import Audit
+from speechbrain_protos.corpora.confounds import find_confounds
+from speechbrain_protos.corpora.splits import Splits
+from speechbrain_protos.data.dataset import Data, data_settings
+from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.reporting import sections
+from speechbrain_protos.reporting.results import write_predictions
+from speechbrain_protos.scoring.readout import agreement
+from speechbrain_protos.scoring.scored import Scored
+from speechbrain_protos.swap.splits import RecipeSplit, audit_of
+from speechbrain_protos.training.label_doubts import rank_labels
+from speechbrain_protos.training.lessons import clips_to_teach
+
+LABELS = np.arange(200) % 2
+SITES = np.where(np.arange(200) < 20, 1 - LABELS, LABELS)
+
+
+def scored(guesses, **columns):
+    clips = [
+        Clip(
+            Path(f"{n}.wav"),
+            "ab"[label],
+            digest=str(n),
+            columns={name: f"{name}{values[n]}" for name, values in columns.items()},
+        )
+        for n, label in enumerate(LABELS)
+    ]
+    labels = torch.tensor(LABELS)
+    return Scored("ab", clips, labels, torch.tensor(guesses), torch.ones(200), torch.eye(2)[labels])
+
+
+def test_a_model_that_goes_by_the_site_scores_chance_over_the_pairings():
+    table = scored(SITES, site=SITES)
+    found = table.results(audit=Audit(find_confounds(table.clips, range(200))))
+    pairings = 2 * LABELS + SITES
+    expected = balanced_accuracy_score(pairings, np.where(SITES == LABELS, pairings, 3 - pairings))
+    assert (found["test"]["accuracy"], found["test"]["pairing_accuracy"]) == (0.9, expected)
+    assert "--nuisance site" in found["advice"][0]
+    assert "site weighted alike, the accuracy is 50.0%" in sections.in_words(found)[1]
+
+    told = table.results(audit=Audit(nuisance=["site"]))
+    assert told["pairings"] == found["pairings"] and not told["advice"]
+
+
+def test_the_speaker_that_a_model_fails_on_is_named(tmp_path):
+    speakers = np.arange(200) // 40
+    table = scored(np.where(speakers == 3, 1 - LABELS, LABELS), actor=speakers, correct=speakers)
+    found = table.results()
+    worst = next(iter(found["columns"]["actor"].items()))
+    assert worst == ("actor3", {"count": 40, "accuracy": 0, "uar": 0})
+    assert "actor is 'actor3'" in found["advice"][0]
+    write_predictions(tmp_path, table)
+    row = read_csv(tmp_path / "predictions.csv")[120]
+    assert (row["actor"], row["correct"], row["manifest_correct"]) == ("actor3", "0", "correct3")
+
+
+def test_a_factor_that_the_test_clips_do_not_vary_gets_no_figure():
+    assert agreement(np.array([0, 0, 1]), np.array([1, 1, -1])) is None
+    assert agreement(np.array([0, 0, 1]), np.array([0, 1, -1])) == 0.5
+
+
+def test_wrong_labels_come_first_in_a_ranking_of_every_clip():
+    torch.manual_seed(0)
+    true = torch.arange(700) % 4
+    vectors, labels = 4 * torch.eye(20)[true] + torch.randn(700, 20), true.clone()
+    labels[::30] = (labels[::30] + 1) % 4
+    clips = [Clip(Path(str(n)), "abcd"[label]) for n, label in enumerate(labels)]
+    data = SimpleNamespace(labels=labels, names="abcd", clips=clips, groups=np.arange(700) // 7)
+    splits = Splits(list(range(600)), [], list(range(600, 700)))
+    order = [int(row.clip.path.name) for row in rank_labels(data, splits, vectors.__getitem__)]
+    assert sorted(order) == list(range(700))
+    assert sum(number % 30 == 0 for number in order[:24]) >= 22
+
+
+def test_a_recipes_manifests_show_their_confound_and_their_leak():
+    rows = {
+        n: {"wav": f"{n}.wav", "kind": "ab"[LABELS[n]], "Site": SITES[n].item(), "spk_id": n // 8}
+        for n in range(200)
+    }
+    train, test = (
+        RecipeSplit(SimpleNamespace(data={n: rows[n] for n in part}))
+        for part in (range(180), range(180, 200))
+    )
+    audit = audit_of(train, [test.clip(n, rows[n]["kind"], 1) for n in test.rows], [], 1)
+    assert audit.paired_columns == ["site"]
+    assert audit.leaks == ["1 speakers or groups are in both training and test: '22'"]
+
+
+@pytest.mark.parametrize("fold, leaks", [((), 0), (("--test_fold", 2), 1)])
+def test_evaluate_never_scores_training_clips_unnoticed(trained, manifest, tmp_path, fold, leaks):
+    command = ("evaluate", trained() / "model", manifest, "--output_folder", tmp_path, *fold)
+    said = run_cli(*command).succeeds().out + (tmp_path / "report.html").read_text()
+    assert (results(tmp_path)["test"]["count"], len(results(tmp_path)["leaks"])) == (12, leaks)
+    assert said.count("The model was trained on 12 of these 12 clips") == 2 * leaks
+
+
+def test_teach_leaves_out_the_fold_that_train_tests_on(manifest):
+    reading = data_settings(manifest, {})
+    taught = clips_to_teach(Data(reading, cached=False), reading, Sums.empty(1))
+    assert {clip.fold for clip in taught} == {2, 3, 4}
