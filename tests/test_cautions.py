@@ -113,7 +113,7 @@ def test_a_class_that_joins_two_others(tmp_path, name):
     for seed, label in enumerate(["angry", "sad", "rock & roll", name]):
         write_audio(tmp_path / label / "1.wav", murmur(0.1, seed=seed))
     (warning,) = warnings_about(tmp_path)
-    assert repr(name) in warning and "each clip has one label" in warning
+    assert repr(name) in warning and "--label_separator" in warning
 
 
 def test_check_and_train_name_classes_that_the_model_cannot_hear(tmp_path):

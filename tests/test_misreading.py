@@ -56,8 +56,7 @@ def test_a_null_offset_is_the_start(tmp_path, column, other):
 @pytest.mark.parametrize(
     ("label", "said"),
     [
-        (lambda n: ["angry;strong", "sad;weak"][n % 2], "each clip takes one label"),
-        (lambda n: [["angry", "strong"], ["sad"]][n % 2], "each clip takes one label"),
+        (lambda n: [["angry", "strong"], ["sad"]][n % 2], None),
         (lambda n: n % 24 / 10, "--layout"),
         (lambda n: 100 + n, "--layout"),
         (lambda n: n % 8, None),

@@ -14,11 +14,15 @@ _NOTES_SHOWN = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_argument(parser)
-    add_overrides(parser, shown=["label_column", "data_root", "test_fold", "data_folder"])
+    add_overrides(
+        parser, shown=["label_column", "label_separator", "data_root", "test_fold", "data_folder"]
+    )
 
 
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.config.hparams import load_hparams
+    from speechbrain_protos.corpora.multi_label import describe_labels
+    from speechbrain_protos.corpora.splits import class_sizes
     from speechbrain_protos.data.dataset import Data
 
     path, overrides = hparams_and_overrides(options)
@@ -28,6 +32,8 @@ def run(options: argparse.Namespace) -> None:
 
     for note in data.corpus.notes[:_NOTES_SHOWN]:
         print(note)
+    if data.multi_label:
+        print(describe_labels(data.corpus))
     seconds = [clip.seconds for clip in data.clips]
     if seconds:
         rates = sorted(Counter(clip.sample_rate for clip in data.clips).items())
@@ -37,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
         median = statistics.median(seconds)
         print(f"durations: {min(seconds):.2f} to {max(seconds):.2f} s, median {median:.2f} s")
         print("sample rates:", ", ".join(f"{rate} Hz ({count} clips)" for rate, count in rates))
-        counts = [Counter(data.clips[index].label for index in split) for split in splits]
+        counts = [class_sizes(data.clips[index] for index in split) for split in splits]
         width = max(map(len, ["class", *data.names]))
         print(f"\n{'class':{width}}  clips  train  valid   test")
         for name in data.names:

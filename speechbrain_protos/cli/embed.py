@@ -15,6 +15,7 @@ from speechbrain_protos.cli.models import (
     add_reading_arguments,
     audio_files,
     check_output,
+    reading_settings,
 )
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import atomic_file
@@ -74,13 +75,13 @@ def _clips(name: str, options: argparse.Namespace) -> list["Clip"]:
     from speechbrain_protos.corpora import Clip, read_audio_folder
     from speechbrain_protos.corpora.times import UnknownTimes
 
-    path, how = Path(name), (options.label_column or "label", options.data_root)
+    path, how = Path(name), reading_settings(options)
     if not path.is_dir() and (is_audio(path) or not path.exists()):
         return [Clip(path, "")]
     if not (path.is_dir() and find_audio(path)):
-        return read_audio_folder(path, *how, one_class=True).accepted_clips()
+        return read_audio_folder(path, **how, one_class=True).accepted_clips()
     try:
-        corpus = read_audio_folder(path, *how)
+        corpus = read_audio_folder(path, **how)
     except UnknownTimes:
         raise
     except InputError:  # then it is just a folder of recordings

@@ -41,6 +41,7 @@ def load_classifier(options: argparse.Namespace, rate: float | None = None) -> "
 
 def add_reading_arguments(parser: argparse.ArgumentParser, fold_help: str | None = None) -> None:
     parser.add_argument("--label_column", metavar="NAME", help="the column that holds the labels")
+    parser.add_argument("--label_separator", metavar="TEXT", help="between the labels in one cell")
     parser.add_argument("--data_root", type=Path, metavar="FOLDER", help="where the paths start")
     if fold_help is None:
         return
@@ -57,7 +58,8 @@ def add_reading_arguments(parser: argparse.ArgumentParser, fold_help: str | None
 def reading_settings(options: argparse.Namespace) -> dict[str, Any]:
     from speechbrain_protos.data.dataset import READING
 
-    return {name: value for name in READING if (value := getattr(options, name)) is not None}
+    given = {name: getattr(options, name, None) for name in READING}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def check_output(path: Path | None, option: str) -> None:

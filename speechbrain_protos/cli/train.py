@@ -23,6 +23,7 @@ _USUAL = [
     "encoder",
     "layout",
     "label_column",
+    "label_separator",
     "nuisance",
     "negatives",
     "views",

@@ -93,6 +93,9 @@ class Comparison(RunGrid):
             self.defaults = {k: v for k, v in record.defaults.items() if k not in varying}
             self.settings = self._load().settings
         self.data = data_for_run(self.settings, folder, record, not self.quiet)
+        if self.data.multi_label:
+            for objective in self.objectives:
+                Plan(self._settings(objective)).check_multi_label()
         self.title = self.data.corpus.name
         # One held-out fifth seldom has enough speakers to tell two objectives apart.
         was_folded = record and record.identity.get("num_folds") and not self.settings.num_folds

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from speechbrain_protos.compare.significance import ALPHA, paired_difference
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.migrations.results import COMPARISON_FORMAT
 from speechbrain_protos.reporting.trust import cautions
 
 FIGURES = (
     "uar",
+    "f1",
     "pairing_accuracy",
     "calibration_error",
     "within_spread",
@@ -31,6 +33,7 @@ class Metric(NamedTuple):
 METRICS = {
     "accuracy": Metric("accuracy", "correct", 1),
     "pair_eer": Metric("pair EER", "pair_error", -1),
+    "map": Metric("mAP", "map_part", 1),
 }
 
 
@@ -68,11 +71,22 @@ class Summary:
     planned: Sequence[Cell]
     test_groups: Mapping[int | None, np.ndarray]  # of each test clip, by fold
     varied: str
-    metric: str  # that the verdict and the choice of a value go by
+    metric: (
+        str  # that the verdict and the choice of a value go by; by default the first of `metrics`
+    )
     obstacle: str = ""  # why there is no verdict
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        is_multi_label = any("map" in run.results["test"] for run in self.outcomes)
+        shown = ("map", "accuracy") if is_multi_label else ("accuracy", "pair_eer")
+        self.metrics = {name: METRICS[name] for name in shown}
+        self.metric = self.metric or shown[0]
+        if self.outcomes and self.metric not in shown:
+            raise InputError(
+                f"This data has no {self.metric}. Run the command again with --metric "
+                f"{' or '.join(shown)}: the finished runs are kept."
+            )
         self.names = list(dict.fromkeys(cell.objective for cell in self.planned))
         self.chosen = self._chosen_on_validation() if self.varied else self.outcomes
         self.unfinished = len(self.planned) - len(self.outcomes)
@@ -108,7 +122,7 @@ class Summary:
                 **{name: getattr(cell, name) for name in ("objective", "fold", "seed")},
                 **results["test"],
                 **_factor_figures(results),
-                **{f"valid_{name}": (results["valid"] or {}).get(name) for name in METRICS},
+                **{f"valid_{name}": (results["valid"] or {}).get(name) for name in self.metrics},
                 **({self.varied: cell.value, "chosen": int(cell in chosen)} if self.varied else {}),
                 "format": COMPARISON_FORMAT,
             }

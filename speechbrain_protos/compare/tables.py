@@ -27,10 +27,15 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     write_csv(folder / "runs.csv", summary.runs())
     write_csv(folder / "comparison.csv", rows)
     main, notes = _verdicts(summary, rows), _notes(summary)
-    tables = {"Accuracy and pair EER": (main, notes)}
+    is_multi_label = "map" in summary.metrics
+    tables = {"mAP and accuracy" if is_multi_label else "Accuracy and pair EER": (main, notes)}
     if summary.varied:
         tables[f"Each value of {summary.varied}"] = _values(summary), _VALUES
-    tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
+    if is_multi_label:
+        cells = [[row["objective"], _number(row, "f1", 100)] for row in rows]
+        tables["F1"] = [["objective", "micro F1"], *cells], "At thresholds from held-out clips."
+    else:
+        tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
     parts = [f"{_markdown(table)}\n{text}" for table, text in tables.values()]
     markdown = "\n\n".join(
         [f"# {markdown_text(corpus)}", *map(markdown_text, summary.cautions), *parts]
@@ -70,9 +75,14 @@ def _notes(summary: Summary) -> str:
         f"{METHOD}. 'No detectable difference' does not mean none: anything inside the interval "
         "remains possible."
     )
+    meaning = (
+        "Pair EER is the error of telling from two embeddings whether their clips share a class."
+    )
+    if "map" in summary.metrics:
+        meaning = "Accuracy is the share of clips whose classes are all right."
     notes = [
         f"Test scores in percent on {tested}, in {counted(splits, 'split')}{spread}.",
-        "Pair EER is the error of telling from two embeddings whether their clips share a class.",
+        meaning,
         summary.obstacle or method,
         *summary.notes,
     ]
@@ -87,14 +97,14 @@ def _notes(summary: Summary) -> str:
 
 def _verdicts(summary: Summary, rows: list[dict[str, Any]]) -> Table:
     compared = f"difference in {METRICS[summary.metric].words} (95% CI)"
-    table = [["objective", *(m.words for m in METRICS.values()), compared, "p", "verdict"]]
+    table = [["objective", *(m.words for m in summary.metrics.values()), compared, "p", "verdict"]]
     for row in rows:
         difference, p_value = "–", "–"
         if row["p_value"] is not None:
             estimate, low, high = (100 * row[key] for key in ("difference", "ci_low", "ci_high"))
             difference = f"{estimate:+.2f} ({low:+.2f} to {high:+.2f})"
             p_value = "< 0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}"
-        scores = [_score(row, name) for name in METRICS]
+        scores = [_score(row, name) for name in summary.metrics]
         table.append([row["objective"], *scores, difference, p_value, row["verdict"]])
     if summary.varied:
         chosen = [f"{summary.varied} by fold", *(row.get("chosen", "–") for row in rows)]
@@ -103,12 +113,16 @@ def _verdicts(summary: Summary, rows: list[dict[str, Any]]) -> Table:
 
 
 def _values(summary: Summary) -> Table:
-    scores = [f"{split} {m.words}" for split in ("validation", "test") for m in METRICS.values()]
+    scores = [
+        f"{split} {m.words}" for split in ("validation", "test") for m in summary.metrics.values()
+    ]
     table = [["objective", summary.varied, *scores]]
     for objective, rows in summary.by_value().items():
         for value, row in rows.items():
-            valid = [_number(row, f"valid_{name}", 100) for name in METRICS]
-            table.append([objective, value, *valid, *(_score(row, name) for name in METRICS)])
+            valid = [_number(row, f"valid_{name}", 100) for name in summary.metrics]
+            table.append(
+                [objective, value, *valid, *(_score(row, name) for name in summary.metrics)]
+            )
     return table
 
 
@@ -119,7 +133,7 @@ def _curves(summary: Summary) -> bytes:
             objective: [100 * row.get(name, np.nan) for row in rows.values()]
             for objective, rows in scores.items()
         }
-        for name, metric in METRICS.items()
+        for name, metric in summary.metrics.items()
     }
     return plots.curves(panels, list(scores[summary.names[0]]), summary.varied)
 
@@ -149,7 +163,10 @@ def _number(row: dict[str, Any], key: str, factor: float) -> str:
 
 def _markdown(table: Table) -> str:
     """A user's values stand in the second column or the last."""
-    cells = [[row[0], markdown_text(row[1]), *row[2:-1], markdown_text(row[-1])] for row in table]
+    cells = [
+        [markdown_text(cell) if n in (1, len(row) - 1) else cell for n, cell in enumerate(row)]
+        for row in table
+    ]
     return tabulate(cells, "firstrow", "github", disable_numparse=True) + "\n"
 
 

@@ -36,6 +36,8 @@ class DataSettings(Group):
     """in YAML, a reader for data_folder; by default class folders or a manifest"""
     label_column: Annotated[str, SHARED] = "label"
     """the manifest's column that holds the labels"""
+    label_separator: Annotated[str | None, SHARED] = None
+    """what parts the labels in one cell, beside ; and |; giving it makes the data multi-label"""
     data_root: Annotated[Path | None, FREE, SHARED] = None
     """the folder that the manifest's paths start from; by default its own"""
     skip_bad_files: Annotated[bool, FREE, SHARED] = False
@@ -179,8 +181,9 @@ class AugmentSettings(Group):
     """recordings of none of the classes, for detect and --reject: a folder or a manifest"""
     balance: bool = True
     """repeat the clips of small classes, so that all classes are drawn about equally often"""
-    mixup: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """the share of training clips that are mixed with another"""
+    mixup: Annotated[float, Field(ge=0, le=1)] | None = None
+    """the share of training clips that are mixed with another; by default none, or half if a clip
+    can have several labels"""
     mixup_alpha: PositiveFloat = 10.0
     """mixing ratios are drawn from Beta(alpha, alpha)"""
     mixup_waveforms: bool = False
@@ -202,7 +205,7 @@ class AugmentSettings(Group):
 
     @property
     def trains_on_waveforms(self) -> bool:
-        mixes = self.mixup_waveforms and self.mixup > 0
+        mixes = self.mixup_waveforms and bool(self.mixup)
         return mixes or self.wav_augment is not None or self.sentence_len is not None
 
 

@@ -32,7 +32,8 @@ def read_audacity(path: Path, recording: Path) -> Corpus:
                 clips.append(_clip(list(map(unquoted, fields)), mark, recording, row))
             except ValueError as error:
                 bad_rows.append(f"{row}: {error}")
-    return Corpus(recording.stem, clips, bad_rows=bad_rows, notes=["read Audacity labels"])
+    notes = ["read Audacity labels"]
+    return Corpus(recording.stem, clips, bad_rows=bad_rows, notes=notes, marks_events=True)
 
 
 def _clip(fields: list[str], mark: str | None, recording: Path, row: str) -> Clip:

@@ -20,6 +20,7 @@ from speechbrain_protos.corpora.label_files import (
     read_file,
     read_label_files,
 )
+from speechbrain_protos.corpora.multi_label import read_labels
 from speechbrain_protos.corpora.provenance import has_provenance
 from speechbrain_protos.corpora.records import Clip, Corpus, join
 from speechbrain_protos.corpora.table import NoRows
@@ -33,13 +34,16 @@ def read_audio_folder(
     label_column: str = "label",
     data_root: Path | None = None,
     *,
+    label_separator: str | None = None,
     one_class: bool = False,
 ) -> Corpus:
     """Read a folder, a manifest or a label file, in any layout that `docs/data.md` lists.
 
+    `label_separator` parts a cell's labels, as ";" and "|" always do.
     With `one_class`, a lone folder of recordings is taken for a class.
     """
-    corpus = read_any_layout(folder, label_column, data_root, one_class)
+    listed = read_any_layout(folder, label_column, data_root, one_class)
+    corpus = read_labels(listed, label_separator)
     if any(clip.row or clip.split for clip in corpus.clips):  # sibling folders differ on purpose
         _refuse_mixed_case(folder, corpus.labels)
     return corpus
@@ -193,7 +197,8 @@ class _Folder:
                 return inner.read()
         raise InputError(
             f"{self.path} needs a sub-folder of recordings for each of at least two classes, and "
-            f"has {len(self.nested)}. For other layouts, give a CSV manifest."
+            f"has {len(self.nested)}. For other layouts, give a CSV manifest, and for one class, "
+            "--negatives."
             + "".join(f" {warning}." for warning in empty_folders(self.path, self.recordings))
         )
 

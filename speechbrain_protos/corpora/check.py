@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from speechbrain_protos.corpora.audit import leaks
 from speechbrain_protos.corpora.cells import column_name, folded, is_number
 from speechbrain_protos.corpora.columns import SPEAKERS
-from speechbrain_protos.corpora.records import Clip, Corpus
-from speechbrain_protos.corpora.splits import Copies, Splits
+from speechbrain_protos.corpora.records import NO_CLASS, Clip, Corpus
+from speechbrain_protos.corpora.splits import Copies, Splits, class_sizes
 from speechbrain_protos.errors import some
 
 _FEW_CLIPS = 10
@@ -32,8 +32,11 @@ def check_splits(
 ) -> Findings:
     """Find classes that can't be trained or tested, and leaks from training into test."""
     clips, findings = corpus.clips, Findings()
-    if len(corpus.labels) < 2:
-        findings.errors.append(f"training needs two classes, and found {len(corpus.labels)}")
+    if len(class_sizes(clips)) < 2:
+        findings.errors.append(
+            f"training needs two classes, or one class and --negatives, and found "
+            f"{len(corpus.labels)}"
+        )
         return findings
 
     column = "split" if test_fold is None else "fold"
@@ -44,8 +47,8 @@ def check_splits(
 
     made_here = test_fold is None and "test" not in given
     train, test = ([clips[index] for index in part] for part in (splits.train, splits.test))
-    trained, tested = Counter(c.label for c in train), Counter(c.label for c in test)
-    examples = {clip.label: clip for clip in reversed(clips)}
+    trained, tested = class_sizes(train), class_sizes(test)
+    examples = {name: clip for clip in reversed(clips) for name in clip.classes}
     for label in corpus.labels:
         subject = f"{examples[label].where}: the class {label!r}"
         if not trained[label]:
@@ -74,19 +77,13 @@ def conflicting_labels(clips: Sequence[Clip]) -> Iterator[str]:
             first, second, *_ = copies.values()
             yield (
                 f"{second.where}: the same audio has the labels {some(copies)} ({first.where}), "
-                "but a clip can have only one"
+                "in separate rows; if it holds them all, join them with ; in one row"
             )
 
 
 def unusable_labels(clips: Sequence[Clip]) -> Iterator[str]:
     """Labels that are no classes at all."""
-    examples, sizes = {c.label: c for c in reversed(clips)}, Counter(c.label for c in clips)
-    lists = [label for label in sizes if re.search(r"\w\s*[;|]\s*\w", label)]
-    if lists:
-        yield (
-            f"{examples[lists[0]].where}: each clip takes one label, and these are several: "
-            f"{some(lists, 5)}; keep one, or name the mixture as a class without ; or |"
-        )
+    sizes = class_sizes(clips)
     if _are_numbers(sizes) and (
         statistics.median(sizes.values()) < 3 or any(re.search("[.,]0*[1-9]", n) for n in sizes)
     ):
@@ -99,14 +96,14 @@ def doubtful_labels(clips: Sequence[Clip]) -> Iterator[str]:
     >>> len(list(doubtful_labels([Clip("1.wav", label) for label in labels])))
     1
     """
-    sizes = Counter(clip.label for clip in clips)
+    sizes = class_sizes(clips)
     known = set(map(folded, sizes))
     for label in sizes:
         parts = re.split(r"\s*[,+&]\s*|[ _]and[ _]", folded(label))
         if len(parts) > 1 and known & set(parts):
             yield (
-                f"the class {label!r} looks like several labels, but each clip has one label, so "
-                "it is trained as a class of its own"
+                f"the class {label!r} looks like several labels, but is trained as a class of its "
+                "own; to part its labels, give --label_separator"
             )
     speakers = any(clips[0].columns.get(name) == clips[0].label for name in SPEAKERS if clips)
     if len(sizes) >= 100 and _are_numbers(sizes) and not speakers:
@@ -139,8 +136,8 @@ def lookalike_labels(labels: Sequence[str]) -> Iterator[str]:
 
 
 def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[str]:
-    sizes, high = Counter(c.label for c in clips), Counter(c.label for c in unheard)
-    labels = sorted(label for label, count in high.items() if 2 * count >= sizes[label])
+    sizes, high = class_sizes(clips), class_sizes(unheard)
+    labels = sorted(label for label, count in high.items() if label and 2 * count >= sizes[label])
     if labels:
         yield (
             f"in {some(labels)}, most of the energy is above 8 kHz, any low rumble aside, and the "
@@ -166,7 +163,8 @@ def long_clips(clips: Sequence[Clip]) -> Iterator[str]:
 
 
 def small_classes(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
-    sizes = Counter(clip.label for clip in clips)
+    sizes = class_sizes(clips)
+    sizes.pop(NO_CLASS, None)
     typical, largest = statistics.median_high(sizes.values()), max(sizes.values())
     small = {
         label: size
@@ -193,7 +191,7 @@ def small_classes(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
 
 
 def untested_classes(labels: Sequence[str], test: Sequence[Clip]) -> Iterator[str]:
-    tested = {clip.label for clip in test}
+    tested = class_sizes(test)
     untested = [label for label in labels if label not in tested]
     if untested:
         yield (

@@ -64,7 +64,9 @@ def manifest_corpus(
         columns = replace(columns, times=Times())
         notes.append(f"{table.name}: its files are already cut to their times, and are read whole")
     notes.insert(0, f"{table.name}: {columns}")
-    return Corpus(table.stem, clips, bad_rows=bad_rows, warnings=warnings, notes=notes)
+    corpus = Corpus(table.stem, clips, bad_rows=bad_rows, warnings=warnings, notes=notes)
+    corpus.marks_events = "probability" in columns.names  # as `detect` writes it
+    return corpus
 
 
 def in_seconds(clip: Clip) -> Clip:
@@ -107,8 +109,8 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
     given = [cells[column].replace("\\", "/") for column in columns.paths if cells.get(column)]
     name = next(iter(given), "")
     label = unicodedata.normalize("NFC", cells.get(columns.label, ""))
-    if not name or not label:
-        raise ValueError(f"the {'label' if name else 'path'} is empty")
+    if not name:
+        raise ValueError("the path is empty")
     group = next(filter(None, map(cells.get, columns.groups)), None)
 
     split = cells.get(columns.split or "")

@@ -61,6 +61,7 @@ def read_raven(
 
     corpus = manifest_corpus(table, list(selections.values()), label_column, data_root)
     corpus.name, corpus.bad_rows = table.name.partition(".")[0], bad_rows + corpus.bad_rows
+    corpus.marks_events = True
     label = find_label(list(header), label_column)
     corpus.notes = [f"read Raven selections, with the labels from {label!r}"]
     if len({cells.get("channel") for _, cells in rows} - {None, ""}) > 1:

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from speechbrain_protos.files import file_digest
 logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "valid", "test")
+NO_CLASS = ""  # the label of a clip that holds none of the classes
 _PROBLEMS_SHOWN = 20
 
 Stamp = tuple[int, ...]
@@ -55,11 +56,27 @@ class Clip:
     stated_seconds: float | None = None
     channel: int | None = None  # from 1 up; by default they are mixed down
     overshoot: float = 0.0  # an end this far past the file's is taken for the file's
+    # Only in a multi-label corpus: the clip's classes, which `label` joins with semicolons.
+    labels: tuple[str, ...] | None = None
     # The file as the check found it, and the samples that it kept, by `audio_id`.
     stamp: Stamp = field(default=(), compare=False, repr=False)
     kept: Callable[[object], np.ndarray | None] | None = field(
         default=None, compare=False, repr=False
     )
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return (self.label,) if self.labels is None else self.labels
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        """What splits and samples balance: each of its classes, or having none."""
+        return self.classes or (NO_CLASS,)
+
+    def with_labels(self, labels: Iterable[str]) -> "Clip":
+        """As a clip of a multi-label corpus."""
+        names = tuple(sorted(set(labels)))
+        return replace(self, label=";".join(names), labels=names)
 
     @property
     def where(self) -> str:
@@ -115,11 +132,17 @@ class Corpus:
     reviewed: list[Path] = field(default_factory=list)  # recordings with a label file, even empty
     # Why some recording's labels may be stale or incomplete. Training only warns of these.
     ambiguities: list[str] = field(default_factory=list)
+    marks_events: bool = False  # its clips are sounds that were marked in longer recordings
 
     def __post_init__(self) -> None:
-        found = {clip.label for clip in self.clips}
+        found = {name for clip in self.clips for name in clip.classes}
         self.labels = [label for label in self.labels if label in found]
         self.labels += sorted(found - set(self.labels))
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether a clip may have any number of the classes."""
+        return any(clip.labels is not None for clip in self.clips[:1])
 
     def accepted_clips(self) -> list[Clip]:
         """The clips, for a command that runs no check: it raises bad rows and logs warnings."""
@@ -146,6 +169,7 @@ def join(name: str, parts: Sequence[Corpus]) -> Corpus:
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         reviewed=[path for part in parts for path in part.reviewed],
         ambiguities=[text for part in parts for text in part.ambiguities],
+        marks_events=any(part.marks_events for part in parts),
     )
 
 

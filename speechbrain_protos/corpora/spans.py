@@ -7,6 +7,7 @@ from speechbrain_protos.audio import duration
 from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.cells import folded
 from speechbrain_protos.corpora.manifest import in_seconds
+from speechbrain_protos.corpora.multi_label import labels_in, without_unlabelled
 from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.errors import InputError
 
@@ -14,10 +15,13 @@ _OVERSHOOT = 0.5  # seconds; a label that is dragged to the end of a recording m
 
 
 def read_events(
-    source: Path, label_column: str = "label", data_root: Path | None = None
+    source: Path,
+    label_column: str = "label",
+    data_root: Path | None = None,
+    label_separator: str | None = None,
 ) -> dict[Path, list[Clip]]:
     """Each labelled recording's events. One whose label file is empty has none, and is listed."""
-    corpus = read_any_layout(source, label_column, data_root, one_class=True)
+    corpus = without_unlabelled(read_any_layout(source, label_column, data_root, one_class=True))
     events: dict[Path, list[Clip]] = {path: [] for path in corpus.reviewed}
     seen: dict[tuple, Clip] = {}
     for clip in corpus.accepted_clips():
@@ -31,7 +35,8 @@ def read_events(
         first = seen.setdefault(key, event)
         if first is not event:
             raise InputError(f"{clip.row} gives an event a second time, after {first.row}.")
-        events.setdefault(event.path, []).append(event)
+        for label in labels_in(event.label, label_separator):
+            events.setdefault(event.path, []).append(replace(event, label=label))
     if not events:
         raise InputError(f"{source} labels no recording.")
     return events

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,6 +26,11 @@ class Splits(NamedTuple):
     train: list[int]
     valid: list[int]
     test: list[int]
+
+
+def class_sizes(clips: Iterable[Clip]) -> Counter[str]:
+    """A clip counts for each of its classes. Clips that have none count as one more class."""
+    return Counter(name for clip in clips for name in clip.strata)
 
 
 def folds_of(clips: Sequence[Clip]) -> list[int]:
@@ -53,7 +58,7 @@ def with_folds(
     if not is_undivided(clips):
         raise InputError("num_folds is only for data with no folds or splits of its own.")
     folded = _deal_folds(clips, count, seed, copies, balanced)
-    stuck = {clip.label for clip in folded} - {clip.label for clip in folded if clip.fold != 1}
+    stuck = class_sizes(folded).keys() - class_sizes(c for c in folded if c.fold != 1).keys()
     if stuck:
         return _deal_folds(_in_stretches(clips, stuck), count, seed, copies, balanced)
     return folded
@@ -115,7 +120,7 @@ def _in_stretches(clips: Sequence[Clip], labels: Collection[str]) -> list[Clip]:
             recordings[clip.digest].append(index)
     grouped = list(clips)
     for digest, indices in recordings.items():
-        totals = Counter(clips[index].label for index in indices)
+        totals = class_sizes(clips[index] for index in indices)
         if not any(label in totals for label in labels):
             continue
         taken: Counter[str] = Counter()
@@ -125,7 +130,7 @@ def _in_stretches(clips: Sequence[Clip], labels: Collection[str]) -> list[Clip]:
             full = any(count >= totals[label] / _STRETCHES for label, count in taken.items())
             if full and clip.start >= reach - 1e-6:
                 number, taken = number + 1, Counter()
-            taken[clip.label] += 1
+            taken.update(clip.strata)
             reach = max(reach, math.inf if clip.end is None else clip.end)
             grouped[index] = replace(clip, group=f"{STRETCH}{digest}, number {number}")
     return grouped
@@ -163,13 +168,15 @@ def make_splits(
     if not test:
         pool = train
         train, test = _hold_out(clips, groups, pool, test_fraction, random.Random(seed), balanced)
-        if untested := {clips[i].label for i in train} - {clips[i].label for i in test}:
+        trained, tested = (class_sizes(clips[index] for index in part) for part in (train, test))
+        untested = trained.keys() - tested.keys()
+        if untested:
             groups = groups_of(_in_stretches(clips, untested), copies)
             train, test = _hold_out(
                 clips, groups, pool, test_fraction, random.Random(seed), balanced
             )
 
-    sizes = Counter(clips[index].label for index in train)
+    sizes = class_sizes(clips[index] for index in train)
     tiny = {label for label, size in sizes.items() if spare_tiny_classes and size < TINY_CLASS}
     if not valid and valid_fraction > 0 and 2 * len(tiny) < len(sizes):
         draw = random.Random(f"{seed} {test_fold}")
@@ -193,7 +200,7 @@ def _hold_out(
 
     def imbalance(sides: tuple[list[int], list[int]]) -> tuple[int, float]:
         held = sides[1]
-        classes_held = len({labels[index] for index in held})
+        classes_held = len(class_sizes(clips[index] for index in held))
         return -classes_held, sum(_share_gap(c, held, pool) for c in (labels, *balanced))
 
     count = max(1, min(_MOST_DRAWS, _CLIPS_IN_ALL_DRAWS // len(pool)))
@@ -221,9 +228,13 @@ def _draw_groups(
     """
     members: dict[int, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for index in pool:
-        members[groups[index]][clips[index].label] += 1
-    left = Counter(clips[index].label for index in pool)
+        for name in clips[index].strata:
+            members[groups[index]][name] += 1
+    left = class_sizes(clips[index] for index in pool)
     wanted = {label: max(1.0, fraction * count) for label, count in left.items()}
+    # Where clips have several labels, a common class would take a rare one's clips along.
+    multi_label = any(clip.labels is not None for clip in clips[:1])
+    weight = {label: 1 / count**2 if multi_label else 1 for label, count in wanted.items()}
     moved: Counter[str] = Counter()
     chosen = set()
 
@@ -235,7 +246,7 @@ def _draw_groups(
             counts = members[group]
             if group in chosen or any(left[label] == count for label, count in counts.items()):
                 continue
-            gain = sum(n * (2 * (wanted[c] - moved[c]) - n) for c, n in counts.items())
+            gain = sum(weight[c] * n * (2 * (wanted[c] - moved[c]) - n) for c, n in counts.items())
             if gain > 0 if must_help else any(not moved[label] for label in counts):
                 chosen.add(group)
                 moved.update(counts)

@@ -23,6 +23,8 @@ class Mixup(nn.Module):
         The mixing ratios are drawn from Beta(alpha, alpha).
     num_classes : int, optional
         Lets `replicate_labels` take class numbers. A run fills it in.
+    multi_label : bool
+        A mixed clip then has the classes of both, in full if their clip is a third of the mix.
 
     Example
     -------
@@ -32,8 +34,15 @@ class Mixup(nn.Module):
     True
     """
 
-    def __init__(self, probability: float, alpha: float = 10.0, num_classes: int | None = None):
+    def __init__(
+        self,
+        probability: float,
+        alpha: float = 10.0,
+        num_classes: int | None = None,
+        multi_label: bool = False,
+    ):
         super().__init__()
+        self.multi_label = multi_label
         self.probability, self.alpha, self.num_classes = probability, alpha, num_classes
 
     def forward(self, values: Tensor, lengths: Tensor) -> Features:
@@ -56,6 +65,8 @@ class Mixup(nn.Module):
         """Labels, or coded factors, mixed as the last batch was."""
         if not self.probability:
             return labels
+        if self.multi_label:
+            return (3 * self._mixed(labels.float())).clamp(max=1)
         if not labels.is_floating_point():
             if self.num_classes is None:
                 raise InputError("Give Mixup its num_classes, or one-hot labels.")

@@ -55,7 +55,8 @@ class ClipBatch(PaddedBatch):
     features : PaddedData
         The encoder's features of `sig`, usually from the cache. Their lengths stay on the CPU.
     label_encoded : PaddedData
-        The classes' numbers, [B, 1]. `labels` has them as [B].
+        The classes' numbers, [B, 1]. `labels` has them as [B]. For multi-label data both are
+        [B, C], with a 1 for each class that is present.
     factors : Tensor or None
         The coded factors.
     clips : list of Clip

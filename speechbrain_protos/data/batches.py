@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,9 +79,12 @@ class _Reader(Dataset):
         """Each clip or, in training, perhaps one of its views."""
         if not isinstance(key, Draw):
             return [self.segments[index] for index in key]
-        chosen = []
+        chosen, has_several_labels = [], self.labels.ndim == 2 and self.labels.shape[1] > 1
         for index, chance in zip(*key, strict=True):
-            options = [self.segments[index], *self.views.get(index, ())]
+            views = self.views.get(index, ())
+            # Among several labels, a view's noise may pass for one more class. So few are drawn.
+            clean = max(1, 3 * len(views)) if has_several_labels else 1
+            options = [*repeat(self.segments[index], clean), *views]
             chosen.append(options[int(chance * len(options))])
         return chosen
 
@@ -141,9 +145,7 @@ class Examples:
         """This rank's share of the epoch's `count` batches, less those that are `done`."""
         settings = self.settings
         if settings.balance:
-            labels = self.labels[list(indices)]
-            sizes = labels.bincount()
-            indices = np.repeat(indices, (sizes.max() // sizes[labels]).numpy()).tolist()
+            indices = np.repeat(indices, _repeats(self.labels[list(indices)]).numpy()).tolist()
         lengths = np.minimum(self._lengths, settings.sentence_len or np.inf)
         size, seed = settings.batch_size * world_size(), [settings.seed, epoch]
         joint = epoch_batches(indices, lengths, size, count, seed)
@@ -241,6 +243,16 @@ class ClipDataset(Dataset):
         count = math.ceil(len(self) / (settings.batch_size * world_size()))
         count = max(count, settings.min_batches)
         return min(count, 2) if settings.debug else count
+
+
+def _repeats(labels: Tensor) -> Tensor:
+    """How often each clip is drawn, so that its rarest class is about as common as any."""
+    if labels.ndim == 1:
+        sizes = labels.bincount()
+        return sizes.max() // sizes[labels]
+    strata = torch.cat([labels.bool(), ~labels.bool().any(dim=1, keepdim=True)], dim=1)
+    sizes = strata.sum(dim=0)
+    return (strata * (sizes.max() // sizes.clamp(min=1))).amax(dim=1)
 
 
 def _as_it_is(tensors: Any) -> Any:

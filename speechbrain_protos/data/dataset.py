@@ -3,12 +3,15 @@
 import logging
 import random
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip, Corpus, check, read_audio_folder
@@ -28,6 +31,7 @@ from speechbrain_protos.corpora.splits import (
     make_splits,
     with_folds,
 )
+from speechbrain_protos.data.one_class import with_negative_clips
 from speechbrain_protos.data.table import ClipTable
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, counted, unknown_name
@@ -36,20 +40,38 @@ from speechbrain_protos.files import check_writable, digest
 
 logger = logging.getLogger(__name__)
 
-READING = ("label_column", "data_root", "skip_bad_files", "test_fold")
+READING = ("label_column", "label_separator", "data_root", "skip_bad_files", "test_fold")
+_HOW = {"label_column", "label_separator", "data_root"}
 _PROBLEMS_SHOWN = 200
 _WARNINGS_SHOWN = 10
 
 
 def read_corpus(settings: DataSettings) -> Corpus:
-    folder = settings.data_folder.absolute()
+    folder, negatives = settings.data_folder.absolute(), getattr(settings, "negatives", None)
     if callable(settings.corpus):
-        return settings.corpus(folder)
-    if settings.corpus is not None:
+        corpus = settings.corpus(folder)
+    elif settings.corpus is None:
+        corpus = read_audio_folder(
+            folder, **settings.model_dump(include=_HOW), one_class=bool(negatives)
+        )
+    else:
         raise InputError(
             "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
         )
-    return read_audio_folder(folder, settings.label_column, settings.data_root)
+    if negatives and len(corpus.labels) == 1 and all(clip.classes for clip in corpus.clips):
+        return with_negative_clips(corpus, negatives, settings)
+    return corpus
+
+
+def labels_of(clips: Sequence[Clip], names: Sequence[str], multi_label: bool) -> Tensor:
+    """The classes' numbers [N], or a matrix [N, C] with a 1 for each of `names` that is present."""
+    number_of = {name: number for number, name in enumerate(names)}
+    if not multi_label:
+        return torch.tensor([number_of[clip.label] for clip in clips], dtype=torch.long)
+    matrix = np.zeros((len(clips), len(names)), np.float32)
+    for row, clip in zip(matrix, clips, strict=True):
+        row[[number_of[name] for name in clip.classes if name in number_of]] = 1
+    return torch.from_numpy(matrix)
 
 
 class Data:
@@ -79,8 +101,8 @@ class Data:
         self.table = ClipTable(listed, folder, progress)
         self.corpus, self.findings = self.table.corpus, self.table.findings
         self.clips, self.names = self.corpus.clips, self.corpus.labels
-        index = {label: number for number, label in enumerate(self.names)}
-        self.labels = torch.tensor([index[clip.label] for clip in self.clips], dtype=torch.long)
+        self.multi_label = self.corpus.multi_label
+        self.labels = labels_of(self.clips, self.names, self.multi_label)
         if settings.num_folds and (corpus is None or is_undivided(self.clips)):
             self.make_folds(settings)
 
@@ -141,6 +163,8 @@ class Data:
 
     def confounds(self, settings: DataSettings) -> list[Confound]:
         """The columns that go with the class. A layout's columns are meant to."""
+        if self.multi_label:  # the search needs one class a clip
+            return []
         nuisance, layout = (
             list(map(column_name, settings.nuisance)),
             getattr(settings, "layout", None),
@@ -187,19 +211,30 @@ class Data:
             return indices
         most, taken, sample = max(4, size // len(self.names)), Counter[str](), []
         for index in random.Random(0).sample(indices, len(indices)):
-            taken[label := self.clips[index].label] += 1
-            if taken[label] <= most:
+            strata = self.clips[index].strata
+            taken.update(strata)
+            if any(taken[name] <= most for name in strata):
                 sample.append(index)
         return sorted(sample)
 
 
-def data_settings(source: Path, options: dict[str, Any]) -> DataSettings:
-    """How to read `source`, for a command that does not train."""
+def data_settings(source: Path, options: dict[str, Any], multi_label: bool) -> DataSettings:
+    """How to read `source` for a trained model, which may be `multi_label`."""
     if unknown := options.keys() - set(READING):
         raise unknown_name("option", min(unknown), READING)
     settings = DataSettings(data_folder=source, **options)
-    how = settings.model_dump(include={"label_column", "data_root"})
+    how = settings.model_dump(include=_HOW)
+    if multi_label:  # an empty cell then means none, even if no cell has several labels
+        how["label_separator"] = settings.label_separator or ";"
     return settings.model_copy(update={"corpus": partial(read_audio_folder, **how, one_class=True)})
+
+
+def refuse_multi_label(data: Data, model_is_multi_label: bool) -> None:
+    if data.multi_label and not model_is_multi_label:
+        raise InputError(
+            f"The model gives one label a clip, and in {data.source} a clip may have several, or "
+            "none. Train a model on that data, or give each clip one label."
+        )
 
 
 def _report(found: Findings, settings: DataSettings) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,10 +20,12 @@ from speechbrain_protos.corpora.manifest import UNLABELLED
 from speechbrain_protos.corpora.provenance import has_provenance
 from speechbrain_protos.corpora.spans import checked_span
 from speechbrain_protos.corpora.splits import Splits
-from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.segments import Backgrounds
 from speechbrain_protos.data.windows import Audio
 from speechbrain_protos.errors import InputError, counted, some
+
+if TYPE_CHECKING:
+    from speechbrain_protos.data.dataset import Data
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +49,15 @@ def read_negatives(source: Path) -> list[Clip]:
     return clips
 
 
-def negatives_for(settings: Settings, data: Data, splits: Splits) -> Backgrounds | None:
+def listed_negatives(source: Path, data_folder: Path, clips: Sequence[Clip]) -> list[Clip]:
+    """If the source is the data itself, these are the recordings that its `clips` lie in."""
+    if source.resolve() != data_folder.resolve():
+        return read_negatives(source)
+    # A recording with no labels at all may just not have been looked at.
+    return [Clip(path, "") for path in dict.fromkeys(clip.path for clip in clips)]
+
+
+def negatives_for(settings: Settings, data: "Data", splits: Splits) -> Backgrounds | None:
     """Without those of the test fold or split, or of a speaker or recording that is only tested."""
     if settings.negatives is None:
         if any("Audacity" in note or "Raven" in note for note in data.corpus.notes):
@@ -56,11 +67,7 @@ def negatives_for(settings: Settings, data: Data, splits: Splits) -> Backgrounds
                 shlex.quote(str(settings.data_folder)),
             )
         return None
-    if settings.negatives.resolve() == settings.data_folder.resolve():
-        # A recording with no labels at all may just not have been looked at.
-        listed = [Clip(path, "") for path in dict.fromkeys(clip.path for clip in data.clips)]
-    else:
-        listed = read_negatives(settings.negatives)
+    listed = listed_negatives(settings.negatives, settings.data_folder, data.clips)
     trained, tested = (
         {mark for i in part for mark in (data.clips[i].path, data.clips[i].group) if mark}
         for part in (splits.train, splits.test)
@@ -68,7 +75,9 @@ def negatives_for(settings: Settings, data: Data, splits: Splits) -> Backgrounds
     unseen, fold = tested - trained, data.test_fold(settings)
     kept = [c for c in listed if c.split != "test" and not {c.path, c.group} & unseen]
     kept = [clip for clip in kept if fold is None or clip.fold != fold]
-    stretches = stretches_of(kept, data.clips, settings.skip_bad_files)
+    test = set(splits.test)
+    taken = [clip for index, clip in enumerate(data.clips) if clip.classes or index in test]
+    stretches = stretches_of(kept, taken, settings.skip_bad_files)
     minutes = sum((clip.end or 0) - clip.start for clip in stretches) / 60
     left_out = f", without {len(listed) - len(kept)} from the test side" if kept != listed else ""
     logger.info("Negatives: %.1f min in %d stretches%s.", minutes, len(stretches), left_out)

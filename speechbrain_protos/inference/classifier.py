@@ -169,6 +169,11 @@ class Classifier:
         """
         if self._model is None:
             raise InputError("An exported folder cannot explain. Use the model that it came from.")
+        if self._spec.multi_label:
+            raise InputError(
+                "explain needs a model with one label a clip, and this one is multi-label. To hear "
+                "where each class is, use detect."
+            )
         from speechbrain_protos.explain.explanation import explain
 
         name = Path(audio).stem if isinstance(audio, str | Path) else "samples"

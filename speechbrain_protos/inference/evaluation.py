@@ -16,7 +16,7 @@ from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.cells import speller
 from speechbrain_protos.corpora.trials import Trial, clips_named, read_trials
-from speechbrain_protos.data.dataset import Data, data_settings
+from speechbrain_protos.data.dataset import Data, data_settings, labels_of, refuse_multi_label
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.factors.layout import targets_of
 from speechbrain_protos.inference.held_out import clips_to_test, trained_on
@@ -25,6 +25,7 @@ from speechbrain_protos.model.folder import Model
 from speechbrain_protos.runtime.factors import encode
 from speechbrain_protos.runtime.predictor import UNKNOWN, Prediction, Predictor
 from speechbrain_protos.scoring.metrics import verification_scores
+from speechbrain_protos.scoring.multi_label import MultiLabelScored
 from speechbrain_protos.scoring.readout import named_part
 from speechbrain_protos.scoring.scored import Scored
 
@@ -52,12 +53,29 @@ def evaluate(
     model_folder: Path | None = None,
 ) -> Evaluation:
     """`model_folder` is where the model lies, beside the record of what it was trained on."""
-    settings, names = data_settings(source, options), predictor.spec.labels
+    spec, names = predictor.spec, predictor.spec.labels
+    settings = data_settings(source, options, spec.multi_label)
     data, spelt = Data(settings, cached=False), speller(names)
-    every_clip = [replace(clip, label=spelt(clip.label)) for clip in data.usable(settings)]
+    refuse_multi_label(data, spec.multi_label)
+    if spec.multi_label:
+        every_clip = [clip.with_labels(map(spelt, clip.classes)) for clip in data.usable(settings)]
+    else:
+        every_clip = [replace(clip, label=spelt(clip.label)) for clip in data.usable(settings)]
     trained = trained_on(every_clip, model, model_folder)
     tested, audit = clips_to_test(data, settings, trained)
     clips = [every_clip[index] for index in tested]
+    about = {"name": data.corpus.name, "test": len(clips), "skipped": data.findings.bad_clips}
+    results: dict[str, Any] = {"objective": spec.objective}
+    if trained is None and len(clips) == len(every_clip):
+        results["warning"] = (
+            "Every clip was scored, and this model has no record of its training clips. Any of "
+            "them among these inflate the score."
+        )
+        logger.warning("%s", results["warning"])
+    if spec.multi_label:
+        table, refused = _multi_label_answers(predictor, clips)
+        return Evaluation(table.results(None, audit, about, **results), table, table, refused)
+
     number_of = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([number_of.get(clip.label, len(names)) for clip in clips])
     is_known, others = labels < len(names), sorted({clip.label for clip in clips} - {*names})
@@ -80,16 +98,7 @@ def evaluate(
             torch.tensor(encode(factors, targets_of(factors, clips))),
         )
     known = scored.only(is_known)
-    results: dict[str, Any] = {
-        "objective": predictor.spec.objective,
-        "robustness": robustness(predictor, known.clips),
-    }
-    if trained is None and len(clips) == len(every_clip):
-        results["warning"] = (
-            "Every clip was scored, and this model has no record of its training clips. Any of "
-            "them among these inflate the score."
-        )
-        logger.warning("%s", results["warning"])
+    results["robustness"] = robustness(predictor, known.clips)
     if axes := scored.axis_scores():  # a clip of an unknown class may have ratings too
         results["axes"] = axes
     if model and model.description.has_factors:
@@ -105,8 +114,27 @@ def evaluate(
     if others or predictor.rate is not None:
         guesses = guesses.masked_fill(refused, len(names))
     everything = replace(scored, names=[*names, UNKNOWN], guesses=guesses)
-    about = {"name": data.corpus.name, "test": len(clips), "skipped": data.findings.bad_clips}
     return Evaluation(known.results(None, audit, about, **results), known, everything, refused)
+
+
+def _multi_label_answers(predictor: Predictor, clips: list[Clip]) -> tuple[Scored, Tensor]:
+    """The table of answers, and which clips `predict` calls unknown."""
+    names, thresholds = predictor.spec.labels, predictor.spec.thresholds or []
+    labels = labels_of(clips, names, multi_label=True)
+    others = sorted({name for clip in clips for name in clip.classes} - {*names})
+    if not labels.any():
+        raise InputError(f"No clip has any of the model's labels, {some(names)}.")
+    if others:
+        logger.warning("The model lacks %s, which count as none of its classes.", some(others))
+    rows = [
+        (np.array([*answer.probabilities.values()], np.float32), answer.embedding, answer.rejected)
+        for answer in _predictions(predictor, map(_source, clips), len(clips))
+    ]
+    confidence, embeddings, refused = (torch.tensor(np.array(c)) for c in zip(*rows, strict=True))
+    scored = MultiLabelScored.at_thresholds(
+        thresholds, confidence, names=names, clips=clips, labels=labels, embeddings=embeddings
+    )
+    return scored, refused
 
 
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:

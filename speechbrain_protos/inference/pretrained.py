@@ -67,4 +67,7 @@ class LogProbabilities(nn.Module):
         self.model = model
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return self.model.network.head(embeddings[:, 0]).log_softmax(dim=1)[:, None]
+        logits = self.model.network.head(embeddings[:, 0])[:, None]
+        if self.model.description.multi_label:
+            return nn.functional.logsigmoid(logits)
+        return logits.log_softmax(dim=2)

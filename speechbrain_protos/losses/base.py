@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.prototypes.shapes import as_rows, as_shares
+from speechbrain_protos.prototypes.shapes import are_multi_label, as_rows, as_shares
 
 
 class Step(NamedTuple):
@@ -26,10 +26,12 @@ class Loss(nn.Module):
     """A sum of named terms. A subclass writes `compute`."""
 
     reads_embeddings = True  # a loss that does not is also a recipe's `compute_cost`
+    takes_multi_label = False
 
-    def __init__(self, label_smoothing: float = 0.0):
+    def __init__(self, label_smoothing: float = 0.0, multi_label: bool | None = None):
         super().__init__()
-        self.label_smoothing = label_smoothing
+        self.label_smoothing, self.multi_label = label_smoothing, multi_label
+        self._has_seen_multi_label: Tensor | bool = False
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -57,6 +59,8 @@ class Loss(nn.Module):
                 f"Got {len(embeddings)} embeddings, {len(logits)} rows of logits and "
                 f"{len(shares)} targets. If augmentation enlarged the batch, replicate the labels."
             )
+        if self.multi_label is None and targets.shape[-1] == logits.shape[1] and targets.ndim > 1:
+            self._note_multi_label(shares)
         with torch.autocast(logits.device.type, enabled=False):
             step = Step(embeddings, logits, targets, shares, factors, log_variance, weights)
             return self.compute(step)
@@ -94,7 +98,29 @@ class Loss(nn.Module):
         return predictions
 
     def cross_entropy(self, step: Step) -> Tensor:
-        return cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)
+        """Over the classes or, for multi-label targets, the sum of each class's binary one."""
+        if self.multi_label:
+            return self._binary_cross_entropy(step)
+        loss = cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)
+        if self.multi_label is None and isinstance(self._has_seen_multi_label, Tensor):
+            return torch.where(self._has_seen_multi_label, self._binary_cross_entropy(step), loss)
+        return loss
+
+    def _binary_cross_entropy(self, step: Step) -> Tensor:
+        targets = step.shares * (1 - self.label_smoothing) + self.label_smoothing / 2
+        total = binary_cross_entropy_with_logits(step.logits, targets, reduction="sum")
+        return total / len(targets)
+
+    def _note_multi_label(self, shares: Tensor) -> None:
+        """It is remembered, since a later batch may happen to have one label in every row."""
+        is_multi_label = are_multi_label(shares)
+        if self.takes_multi_label:
+            self._has_seen_multi_label = is_multi_label | self._has_seen_multi_label
+        elif shares.is_cpu and not torch.compiler.is_compiling() and is_multi_label:
+            raise InputError(
+                f"{type(self).__name__} takes one label a clip, and these targets have several or "
+                "none. Use PrototypeLoss."
+            )
 
 
 def named_terms(

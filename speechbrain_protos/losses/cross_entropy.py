@@ -9,6 +9,7 @@ class CrossEntropyLoss(Loss):
     """Cross-entropy alone, called like the other losses.
 
     `scale` multiplies the logits: give it for a classifier whose outputs are cosines.
+    `multi_label` is as in `PrototypeLoss`.
 
     >>> import torch
     >>> CrossEntropyLoss()(torch.zeros(1, 8), torch.zeros(1, 2), torch.tensor([0]))
@@ -16,9 +17,12 @@ class CrossEntropyLoss(Loss):
     """
 
     reads_embeddings = False
+    takes_multi_label = True
 
-    def __init__(self, label_smoothing: float = 0.0, scale: float = 1.0):
-        super().__init__(label_smoothing)
+    def __init__(
+        self, label_smoothing: float = 0.0, scale: float = 1.0, *, multi_label: bool | None = None
+    ):
+        super().__init__(label_smoothing, multi_label)
         self.scale = scale
 
     def compute(self, step: Step) -> dict[str, Tensor]:

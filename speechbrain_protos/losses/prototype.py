@@ -133,6 +133,10 @@ class PrototypeLoss(Loss):
         λ on the dimensions of named factors. By default `weight`, or 1 if that is not given.
     free_weight : float, optional
         λ on the other dimensions of `FactorPrototypes`. By default `weight`, or else 0.005.
+    multi_label : bool, optional
+        The targets are [B, C], with a 1 for each class that is present. The cross-entropy is then
+        binary, and p is the sum of those classes' prototypes. By default, this is so from the
+        first batch in which a row of targets does not sum to 1.
 
     Example
     -------
@@ -146,6 +150,8 @@ class PrototypeLoss(Loss):
     {'ce': tensor(0.6931), 'prototype': tensor(0.2500)}
     """
 
+    takes_multi_label = True
+
     def __init__(
         self,
         prototypes: nn.Module,
@@ -154,8 +160,9 @@ class PrototypeLoss(Loss):
         *,
         factor_weight: Weight = None,
         free_weight: float | None = None,
+        multi_label: bool | None = None,
     ):
-        super().__init__(label_smoothing)
+        super().__init__(label_smoothing, multi_label)
         self.term = PrototypeTerm(
             prototypes, weight, factor_weight=factor_weight, free_weight=free_weight
         )
@@ -184,7 +191,8 @@ def fixed_prototypes(
         unknown = torch.full((len(classes), factor_dim), torch.nan, device=device)
         parts.append(extractor(classes, factors=unknown if factor_dim else None))
     rows = torch.cat(parts).reshape(num_classes, -1)
-    return None if (rows.nan_to_num() == rows[0].nan_to_num()).all() else rows
+    are_alike = num_classes > 1 and (rows.nan_to_num() == rows[0].nan_to_num()).all()
+    return None if are_alike else rows
 
 
 @torch.no_grad()

@@ -5,6 +5,12 @@
 3. Adds the detector.
 4. Detection may report overlapping sounds, and out-of-distribution scores have a floor. The sums
    that `teach` needs lie beside the folder, and the detector's have the form of a ridge model's.
+   A model may be multi-label.
+
+Exported folders:
+
+1. The first.
+2. It may be multi-label, and its detection may report overlapping sounds.
 """
 
 import math
@@ -13,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import Tensor
 
-MODEL_FORMAT = 4
+MODEL_FORMAT, EXPORT_FORMAT = 4, 2
 
 
 def upgraded_description(content: dict[str, Any]) -> dict[str, Any]:

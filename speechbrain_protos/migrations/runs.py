@@ -43,6 +43,7 @@ _FORMER_DEFAULTS: dict[str, Any] = {
     "fea_augment": None,
     "classifier": None,
     "nuisance": [],
+    "label_separator": None,
 }
 _CONTENTS = dict.fromkeys(["initial model", "background recordings", "negative recordings"])
 _GROUP_COLUMNS = ("group", "speaker", "speaker_id", "spk_id")

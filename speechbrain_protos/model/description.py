@@ -1,5 +1,6 @@
 """`model.json`: everything about a model but its tensors."""
 
+from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -7,7 +8,7 @@ from pydantic import BaseModel
 from speechbrain_protos.factors.vocabulary import VOCABULARY
 from speechbrain_protos.losses.aam import COSINE_SCALE
 from speechbrain_protos.migrations.models import MODEL_FORMAT, upgraded_description
-from speechbrain_protos.runtime.spec import ModelSpec
+from speechbrain_protos.runtime.spec import Detection, ModelSpec
 
 Prototypes = Literal["fixed", "learnt", "means"]
 """Where the classes lie: at fixed prototypes, at learnt ones, or at their training means."""
@@ -42,6 +43,7 @@ class Architecture(BaseModel):
     relevance_rank: int | None = None
     novelty_rank: int | None = None  # the principal components of its `Novelty`, if it has one
     detector: bool = False
+    multi_label: bool = False  # each logit then says, by itself, whether its class is present
 
 
 class RidgeSpec(BaseModel):
@@ -81,6 +83,17 @@ class Description(ModelSpec):
     def measures(self) -> bool:
         """Whether its factors are measured in each recording, and not learnt."""
         return any(factor.extremeness is not None for factor in self.factors)
+
+    def detect_by_classifier(self) -> None:
+        """A multi-label model needs no detector: its probabilities say what a window holds."""
+        if self.thresholds:
+            threshold = round(fmean(self.thresholds), 3)
+            self.detection = Detection(
+                window_seconds=self.window_seconds,
+                threshold=threshold,
+                scores=[threshold],
+                overlaps=True,
+            )
 
     def words(self, factor: str) -> tuple[str, str]:
         """What a reader calls a factor, and its unit."""

@@ -91,7 +91,7 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
     """One graph, from whole waveforms to probabilities."""
 
     def probabilities(network: Network, waveform: Tensor) -> tuple[Tensor]:
-        return (network.hear(waveform).logits.softmax(dim=1),)
+        return (network.probabilities(network.hear(waveform).logits),)
 
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent)
@@ -100,6 +100,8 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
         names, most = ["waveform", "probabilities"], _LONGEST_SECONDS * SAMPLE_RATE
         model = tracing.trace(network, probabilities, probe_signal(2, 24_000), names, max=most)
         model.metadata_props.add(key="labels", value=json.dumps(description.labels))
+        if description.thresholds:
+            model.metadata_props.add(key="thresholds", value=json.dumps(description.thresholds))
         model.metadata_props.add(key="sample_rate", value=str(SAMPLE_RATE))
         tracing.save(model, partial)
         tracing.check(partial, network, probabilities, (probe_signal(*s) for s in _TRIED), 1e-3)

@@ -1,11 +1,17 @@
-"""Heads: `embeddings -> logits`, whose softmax is the probability."""
+"""Heads: `embeddings -> logits`, whose softmax (if multi-label, sigmoid) is the probability."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear, normalize, pad
+from torch.nn.functional import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    linear,
+    normalize,
+    pad,
+)
 
 from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.lvq.head import METRICS, LVQHead
@@ -20,6 +26,17 @@ def euclidean(points: Tensor, centres: Tensor) -> Tensor:
     if torch.compiler.is_exporting():  # ONNX has no cdist, which needs less memory
         return (points[:, None] - centres).norm(dim=2)
     return torch.cdist(points, centres, compute_mode="donot_use_mm_for_euclid_dist")
+
+
+def fit_sigmoid_temperature(logits: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The T for which sigmoid(logits / T) fits a label matrix best, and the cross-entropy there.
+
+    As in Platt scaling the labels are softened, or a set with no mistakes would drive T to 0.
+    """
+    softened = (labels * len(labels) + 0.5) / (len(labels) + 1)
+    candidates = logits.abs().mean().clamp(min=1e-30) * torch.logspace(-2, 1, 61)
+    losses = [float(binary_cross_entropy_with_logits(logits / t, softened)) for t in candidates]
+    return float(candidates[losses.index(min(losses))]), min(losses)
 
 
 class Head(nn.Module):
@@ -37,10 +54,13 @@ class Head(nn.Module):
         """Start from a sample of the training split. Only a head with prototypes is asked to."""
 
     def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
-        """Make the softmax a probability, on held-out clips."""
+        """Make the output a probability, on held-out clips. `labels` may be a label matrix."""
         with torch.no_grad():
             logits = self(embeddings.to(self.temperature.device)).cpu() * self.temperature.cpu()
-        self.temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))
+        if labels.ndim == 2:
+            self.temperature.fill_(fit_sigmoid_temperature(logits, labels)[0])
+        else:
+            self.temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))
 
     @property
     def calibrated_weight(self) -> Tensor:

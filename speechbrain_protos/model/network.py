@@ -45,6 +45,15 @@ class Projection(nn.Module):
         self.mean.copy_(vectors.mean(dim=0))
         self.std.copy_(vectors.std(dim=0, correction=0) + 1e-5)
 
+    def stress_relevant(self, vectors: Tensor, labels: Tensor) -> None:
+        """Scale each input by its best correlation with a column of the label matrix.
+
+        In a mixture, most of a vector is about the other sounds.
+        """
+        classes = (labels - labels.mean(dim=0)) / (labels.std(dim=0, correction=0) + 1e-5)
+        relevance = (classes.T @ self.scaled(vectors) / len(labels)).abs().amax(dim=0) + 1e-3
+        self.std *= relevance.square().mean().sqrt() / relevance
+
     def scaled(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) / self.std
 
@@ -160,10 +169,17 @@ class Network(nn.Module):
             embeddings = pad(embeddings[:, width:], (width, 0))
         return self.head(embeddings)
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self.architecture.multi_label else logits.softmax(dim=1)
+
     def heard(self, wavs: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:
         """The fields of the runtime's `Heard`."""
-        embeddings, _, vectors = self.hear(wavs, lengths)
-        presence = vectors[:, :0] if self.detector is None else self.detector(vectors)
+        embeddings, logits, vectors = self.hear(wavs, lengths)
+        presence = vectors[:, :0]
+        if self.detector is not None:
+            presence = self.detector(vectors)
+        elif self.architecture.multi_label:
+            presence = logits.sigmoid()
         return embeddings, self.ood(vectors, embeddings, presence), presence
 
     def ood(self, vectors: Tensor, embeddings: Tensor, presence: Tensor) -> Tensor:

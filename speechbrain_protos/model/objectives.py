@@ -29,6 +29,7 @@ class Shape(NamedTuple):
     layout_dim: int = 0  # the first of those, which the classifier does not read
     nuisance_dim: int = 0  # the first of those again
     names: Sequence[str] = ()  # of the classes, for a codebook that goes by name
+    multi_label: bool = False
 
     @property
     def class_dim(self) -> int:
@@ -60,6 +61,7 @@ class Objective:
     network: Mapping[str, Any] = field(default_factory=dict)  # fields of the `Architecture`
     factors: Literal["learnt", "measured"] | None = None
     takes_layout: bool = False
+    takes_multi_label: bool = False
     closed_form: bool = False  # solved from a frozen encoder's vectors, with no epochs
     free_dim: Callable[[int], int] = lambda classes: 64  # for `embedding_dim: auto`
 
@@ -177,7 +179,7 @@ def _lvq(shape: Shape, given: Any) -> Loss:
 
 
 OBJECTIVES = {
-    "prototypes": Objective(_pull, _PULLED, takes_layout=True),
+    "prototypes": Objective(_pull, _PULLED, takes_layout=True, takes_multi_label=True),
     "factors": Objective(
         _factors,
         ("prototypes", "factor_weight", "free_weight", *_WEIGHTED),
@@ -200,10 +202,11 @@ OBJECTIVES = {
         ("prototypes", *CODEBOOK, "penalty", "keep_sums"),
         {"projected": True, "hidden_dim": 0, "dropout": 0.0, "bias": True},
         takes_layout=True,
+        takes_multi_label=True,
         closed_form=True,
         free_dim=lambda classes: min(max(64, 2 * classes), 512),  # with room for classes to come
     ),
-    "ce": Objective(_ce, _SMOOTHED),
+    "ce": Objective(_ce, _SMOOTHED, takes_multi_label=True),
     "focal": Objective(_focal, _SMOOTHED),
     "opl": Objective(_opl, _WEIGHTED),
     "center": Objective(_center, ("center_rate", *_WEIGHTED)),

@@ -7,9 +7,10 @@ from torch import nn
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses import PrototypeLoss
+from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.losses.from_speechbrain import as_loss
 from speechbrain_protos.model.heads import HEADS
-from speechbrain_protos.model.objectives import CODEBOOK, Shape, objective_named, sized
+from speechbrain_protos.model.objectives import CODEBOOK, OBJECTIVES, Shape, objective_named, sized
 from speechbrain_protos.prototypes.by_name import is_run
 from speechbrain_protos.prototypes.classes import is_built_in, multiplier, own_rows
 from speechbrain_protos.runtime.factors import Factor
@@ -72,6 +73,25 @@ class Plan:
                 "this loss. Choose from prototypes, ridge, ce, focal, opl and center."
             )
 
+    def check_multi_label(self) -> None:
+        """Refuse whatever takes one label a clip."""
+        settings, loss = self.settings, self.user_loss
+        is_simplex = str(settings.codebook) in ("simplex", "spread") and "codebook" in self.reads
+        refused = {
+            f"The objective {settings.objective}": not self.objective.takes_multi_label,
+            f"The loss {type(loss).__name__}": not getattr(loss, "takes_multi_label", True),
+            f"The codebook {settings.codebook}": is_simplex,  # its prototypes cancel in a sum
+            "--nuisance": settings.nuisance,
+            "--layout": self.has_layout,
+        }
+        for name, is_refused in refused.items():
+            if is_refused:
+                able = ", ".join(n for n, row in OBJECTIVES.items() if row.takes_multi_label)
+                raise InputError(
+                    f"{name} needs one label a clip, and this data is multi-label: a clip may have "
+                    f"several labels, or none. Leave it out. The objectives for such data: {able}."
+                )
+
     def _reads(self) -> set[str]:
         """The settings of the objective, the factors and the head that have an effect."""
         settings, head = self.settings, HEADS[self.head]
@@ -110,7 +130,13 @@ class Plan:
     def has_free_dim(self) -> bool:
         return "free_dim" in self.reads and self.settings.free_dim is not None
 
-    def shape(self, names: Sequence[str], encoder_dim: int, factors: Sequence[Factor]) -> Shape:
+    def shape(
+        self,
+        names: Sequence[str],
+        encoder_dim: int,
+        factors: Sequence[Factor],
+        multi_label: bool = False,
+    ) -> Shape:
         settings, factor_dim = self.settings, sum(factor.width for factor in factors)
         layout_dim = sum(factor.width for factor in factors if not factor.is_classified)
         dim = settings.embedding_dim or ("auto" if self.measures else layout_dim + encoder_dim)
@@ -120,14 +146,21 @@ class Plan:
             dim = factor_dim + own_rows(settings.codebook).shape[1]
         elif dim == "auto":
             dim = factor_dim + self.objective.free_dim(len(names))
-        return Shape(len(names), int(dim), names=names).with_factors(factors)
+            if multi_label:  # a sum shows its classes only if each has a direction of its own
+                dim = max(dim, len(names))
+        return Shape(len(names), int(dim), names=names, multi_label=multi_label).with_factors(
+            factors
+        )
 
     def loss(self, shape: Shape) -> nn.Module:
-        if self.user_loss is None:
-            return self.objective.make(shape, self.settings)
-        if isinstance(self.user_loss, PrototypeLoss):
-            self.user_loss.term.prototypes = sized(self.user_loss.prototypes, shape)
-        return self.user_loss
+        loss = self.user_loss
+        if loss is None:
+            loss = self.objective.make(shape, self.settings)
+        elif isinstance(loss, PrototypeLoss):
+            loss.term.prototypes = sized(loss.prototypes, shape)
+        if isinstance(loss, Loss):
+            loss.multi_label = shape.multi_label
+        return loss
 
     def network(self, needs: dict[str, Any]) -> dict[str, Any]:
         """The fields of the `Architecture` that follow from this, and from what a loss `needs`."""

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
+from speechbrain_protos.errors import InputError
+
 if TYPE_CHECKING:
     from speechbrain_protos.model.network import Network
 
@@ -26,6 +28,13 @@ def with_bias_input(vectors: Tensor) -> Tensor:
 def label_matrix(labels: Tensor, num_classes: int) -> Tensor:
     """Class indices [B] as one-hot rows. A matrix [B, C] may give a row any number of classes."""
     return one_hot(labels, num_classes) if labels.ndim == 1 else labels
+
+
+def only_labels(labels: Tensor) -> list[int]:
+    """Each clip's class, or -1 for a row of a label matrix that has several or none."""
+    if labels.ndim == 2:
+        labels = torch.where(labels.sum(dim=1) == 1, labels.argmax(dim=1), -1)
+    return labels.tolist()
 
 
 class Sums(NamedTuple):
@@ -222,9 +231,23 @@ def _as_layer(weights: Tensor) -> tuple[Tensor, Tensor]:
     return weights[:-1].T, _BIAS_INPUT * weights[-1]
 
 
+def presence_layer(prototypes: Tensor) -> dict[str, Tensor]:
+    """The linear layer that takes a sum of prototypes to ½ for its classes, and −½ for others."""
+    count, dim = prototypes.shape
+    if torch.linalg.matrix_rank(prototypes) < count:
+        raise InputError(
+            f"For multi-label data, ridge needs {count} linearly independent prototypes, and "
+            f"these, of {dim} dimensions, are not. Train with a larger --embedding_dim."
+        )
+    return {"weight": torch.linalg.pinv(prototypes).T, "bias": torch.full((count,), -0.5)}
+
+
 @torch.no_grad()
 def set_solution(network: "Network", ridge: Ridge, penalty: float) -> None:
-    """The head answers with the nearest prototype: its logits are −½‖z − p‖², plus a constant."""
+    """The head answers with the nearest prototype: its logits are −½‖z − p‖², plus a constant.
+
+    A multi-label head reads each class's part in the sum of prototypes.
+    """
     prototypes, (weight, bias) = ridge.prototypes.float(), ridge.solve(penalty)
     network.projection.embedding.load_state_dict({"weight": weight, "bias": bias})
     if network.layout is not None:
@@ -232,5 +255,7 @@ def set_solution(network: "Network", ridge: Ridge, penalty: float) -> None:
         network.layout.load_state_dict({"weight": weight, "bias": bias})
     prototypes = pad(prototypes, (network.architecture.layout_dim, 0))
     head = {"weight": prototypes, "bias": -prototypes.square().sum(dim=1) / 2}
+    if network.architecture.multi_label:
+        head = presence_layer(prototypes)
     network.head.load_state_dict(head, strict=False)
     network.prototypes.copy_(prototypes)

@@ -63,7 +63,7 @@ def read_sums(model: Path, description: Description) -> ModelSums:
     ridge = detector = None
     if description.ridge:
         ridge = _read(model, RIDGE_SUMS, description.ridge.sums_sha256)
-    if description.detection:
+    if description.architecture.detector:
         detector = _read(model, DETECTOR_SUMS, description.detector_sums_sha256)
     return ModelSums(ridge, detector)
 

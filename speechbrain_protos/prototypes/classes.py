@@ -20,6 +20,8 @@ Codebook = Any  # a name, a path, rows, or a mapping from class to row
 class ClassPrototypes(nn.Module):
     """Maps a label to its class's prototype, and a mixed label to the same mix of prototypes.
 
+    So a clip with several labels gets the sum of their prototypes, and one with none the origin.
+
     Arguments
     ---------
     num_classes, dim : int
@@ -65,8 +67,8 @@ class ClassPrototypes(nn.Module):
 
     def build(self, num_classes: int, dim: int, labels: Sequence[str] = ()) -> "ClassPrototypes":
         """Make the prototypes, now that their number and size are known."""
-        if num_classes < 2 or dim < 1:
-            raise InputError(f"Need num_classes >= 2 and dim >= 1, not {num_classes} and {dim}.")
+        if num_classes < 1 or dim < 1:
+            raise InputError(f"Need num_classes >= 1 and dim >= 1, not {num_classes} and {dim}.")
         if is_built_in(self.codebook):
             generator = torch.Generator().manual_seed(self.seed)
             codes = CODEBOOKS[str(self.codebook)](num_classes, dim, generator)

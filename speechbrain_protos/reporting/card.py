@@ -48,7 +48,18 @@ def model_card(
     base_model: str | None,
     keep_sums: bool = False,
 ) -> str:
-    name = results["data"]["name"]
+    name, kinds = results["data"]["name"], {"accuracy": "accuracy", "recall": "uar"}
+    splits = {"validation": results.get("valid"), "test": results["test"]}
+    splits = {split: row for split, row in splits.items() if row}
+    if description.multi_label:
+        kinds, header = {"map": "map", "f1": "f1"}, ["split", "clips", "mAP", "micro F1"]
+        rows = [[s, r["count"], f"{r['map']:.1%}", f"{r['f1']:.1%}"] for s, r in splits.items()]
+    else:
+        header = ["split", "clips", "accuracy", "95% interval", "unweighted average recall"]
+        rows = [
+            [split, row["count"], f"{row['accuracy']:.1%}", interval(row), f"{row['uar']:.1%}"]
+            for split, row in splits.items()
+        ]
     metadata = {
         "base_model": base_model,
         "model_name": f"{name} classifier",
@@ -57,15 +68,9 @@ def model_card(
                 "audio-classification", "custom", name, kind, round(results["test"][key], 4),
                 dataset_split="test", metric_name=key,
             )
-            for kind, key in (("accuracy", "accuracy"), ("recall", "uar"))
+            for kind, key in kinds.items()
         ],
     }  # fmt: skip
-    rows = [
-        [split, row["count"], f"{row['accuracy']:.1%}", interval(row), f"{row['uar']:.1%}"]
-        for split, key in (("validation", "valid"), ("test", "test"))
-        if (row := results.get(key))
-    ]
-    header = ["split", "clips", "accuracy", "95% interval", "unweighted average recall"]
     factors = [
         f"- {markdown_text(factor)}: {figures['readout']:.0%}"
         for factor, figures in results.get("factors", {}).items()
@@ -137,6 +142,8 @@ def _card(
         f"\n## Usage\n\n{_USAGE}",
         f"## What this model reveals\n\n{_PRIVACY}",
     ]
-    if keep_sums and (description.ridge or description.detection):
+    if description.multi_label:
+        lines.insert(3, "A clip may have any number of the labels, so `explain` does not apply.\n")
+    if keep_sums and (description.ridge or description.architecture.detector):
         lines.append(f"## What the stored sums reveal\n\n{_SUMS}")
     return "\n".join(lines)

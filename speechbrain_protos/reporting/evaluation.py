@@ -12,6 +12,7 @@ from speechbrain_protos.files import csv_line, write_csv, write_text
 from speechbrain_protos.inference.evaluation import Evaluation, Verification
 from speechbrain_protos.inference.event_evaluation import EventEvaluation, Outcome
 from speechbrain_protos.reporting import plots, sections, trust
+from speechbrain_protos.reporting.multi_label import classes_and_mistakes
 from speechbrain_protos.reporting.page import Page, Player, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.scoring.metrics import TARGET_PRIOR, error_rates
@@ -33,12 +34,15 @@ def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
             "the known ones. The other scores are of the known clips, with none rejected."
         )
         page.section("Unknown sounds", lines[-1])
-    sections.classes(page, known)
-    sections.confusion(page, known)
-    trust.columns(page, results)
-    sections.layout(page, known, results.get("axes"))
-    sections.robustness(page, results["robustness"])
-    sections.mistakes(page, known)
+    if "map" in results["test"]:
+        classes_and_mistakes(page, results, known)
+    else:
+        sections.classes(page, known)
+        sections.confusion(page, known)
+        trust.columns(page, results)
+        sections.layout(page, known, results.get("axes"))
+        sections.robustness(page, results["robustness"])
+        sections.mistakes(page, known)
     page.write(folder / "report.html")
     write_predictions(folder, everything, rejected=rejected.tolist())
     write_results(folder, results)

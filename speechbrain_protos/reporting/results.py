@@ -52,11 +52,7 @@ def write_predictions(
 
     The manifest's own columns come last.
     """
-    if for_comparing and (errors := scored.pair_errors()) is not None:
-        more["pair_error"] = errors.tolist()
-    if scored.embedded is None or len(scored.embedded) == len(scored.clips):
-        order = slice(None) if scored.embedded is None else scored.embedded.argsort().numpy()
-        more |= {name: read[order].tolist() for name, (read, _) in scored.axes().items()}
+    more |= scored.columns(for_comparing)
     has_segments = any(clip.start or clip.end is not None for clip in scored.clips)
     columns = ["path", "label", "predicted", "probability", "correct"]
     columns += ["start", "end"] if has_segments else []
@@ -64,16 +60,14 @@ def write_predictions(
     columns += more
     carried = attribute_names(scored.clips)
     columns += [f"manifest_{name}" if name in columns else name for name in carried]
-    labels = scored.labels.tolist()
-    guessed = zip(scored.clips, scored.guesses.tolist(), scored.confidence.tolist(), strict=True)
+    guessed = zip(scored.clips, scored.answers(), scored.correct.tolist(), strict=True)
     with (
         atomic_file(folder / "predictions.csv") as partial,
         partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
     ):
         file.write(csv_line(columns))
-        for row, (clip, guess, probability) in enumerate(guessed):
-            name = scored.names[guess]
-            cells = [str(clip.path), clip.label, name, probability, int(guess == labels[row])]
+        for row, (clip, answer, is_correct) in enumerate(guessed):
+            cells = [str(clip.path), clip.label, *answer, int(is_correct)]
             cells += [clip.start, clip.end] if has_segments else []
             cells += [ids[row], clip.group] if ids else []
             cells += [column[row] for column in more.values()]

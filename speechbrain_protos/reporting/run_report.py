@@ -13,6 +13,7 @@ from speechbrain_protos.model.heads import MetricHead
 from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting import plots, scatter, sections, trust
 from speechbrain_protos.reporting.factor_sections import factor_sections, what_is_named
+from speechbrain_protos.reporting.multi_label import classes_and_mistakes
 from speechbrain_protos.reporting.page import Page, Player
 from speechbrain_protos.reporting.results import Doubt
 from speechbrain_protos.scoring.scored import Scored
@@ -42,13 +43,16 @@ def write_report(
         f"{data['valid']} validation and {data['test']} test clips{fold}.",
     )
     sections.scores(page, results)
-    sections.classes(page, test)
-    sections.confusion(page, test)
-    trust.columns(page, results)
-    sections.layout(page, test)
-    if model.description.has_factors:
-        factor_sections(page, model, results, train, test, joint)
-    sections.robustness(page, results["robustness"])
+    if shape.multi_label:
+        classes_and_mistakes(page, results, test)
+    else:
+        sections.classes(page, test)
+        sections.confusion(page, test)
+        trust.columns(page, results)
+        sections.layout(page, test)
+        if model.description.has_factors:
+            factor_sections(page, model, results, train, test, joint)
+        sections.robustness(page, results["robustness"])
     if results["history"]:
         page.section("Learning curves")
         page.figure(plots.learning_curves(results["history"]), "Learning curves")
@@ -56,12 +60,13 @@ def write_report(
         page.section("The recipe's own test stage")
         figures = results["test_stage"].items()
         page.table(["statistic", "value"], [(name, f"{value:.4g}") for name, value in figures])
-    if isinstance(head := model.network.head, MetricHead):
-        _learnt_metric(page, head, model.description.labels, train, test)
-    elif shape.dim > shape.factor_dim:
-        _embeddings(page, model, test)
-    sections.mistakes(page, test)
-    sections.doubts(page, doubted)
+    if not shape.multi_label:
+        if isinstance(model.network.head, MetricHead):
+            _learnt_metric(page, model.network.head, model.description.labels, train, test)
+        elif shape.dim > shape.factor_dim:
+            _embeddings(page, model, test)
+        sections.mistakes(page, test)
+        sections.doubts(page, doubted)
     page.write(folder / "report.html")
 
 
@@ -113,21 +118,23 @@ def summary(folder: Path, results: dict[str, Any]) -> str:
     recalls = {name: row["recall"] for name, row in results["classes"].items() if row["count"]}
     if untested := results["classes"].keys() - recalls.keys():
         lines.append(f"Untested, since no test clip has them: {some(sorted(untested))}.")
-    if recalls[worst := min(recalls, key=recalls.__getitem__)] < accuracy - _WORTH_SAYING:
+    worst = min(recalls, key=recalls.__getitem__, default=None)
+    if worst and recalls[worst] < accuracy - _WORTH_SAYING:
         lines.append(f"The weakest class is {worst}, with a recall of {recalls[worst]:.0%}.")
     lines += sections.layout_in_words(results)
     if "explanation" in results:
         lines.append(what_is_named(results))
-    changed = results["robustness"]["accuracy"]
+    changed = results["robustness"]["accuracy"] if "robustness" in results else {"unchanged": 1}
     if changed[worst := min(changed, key=changed.get)] < changed["unchanged"] - _WORTH_SAYING:
         lines.append(
             f"The hardest change is {worst}: a sample of the test clips falls from "
             f"{changed['unchanged']:.0%} to {changed[worst]:.0%}."
         )
     model = shlex.quote(str(folder / "model"))
+    others = "detect" if "map" in results["test"] else "explain, or detect"
     lines += [
         *(f"Try:    {line}" for line in results["advice"]),
         f"Report: {folder / 'report.html'}",
-        f"Next:   speechbrain-protos predict {model} RECORDING    (or explain, or detect)",
+        f"Next:   speechbrain-protos predict {model} RECORDING    (or {others})",
     ]
     return "\n".join(lines)

@@ -19,14 +19,20 @@ _MISTAKES = 12
 def scores(page: Page, results: dict[str, Any]) -> None:
     test, valid = results["test"], results.get("valid")
     tested = "validation" if results.get("stage") == "valid" else "test"  # in a swapped recipe
-    figures = {f"{tested} accuracy": percent(test["accuracy"]), "its 95% interval": interval(test)}
-    if "pairing_accuracy" in test:
-        figures["with every pairing weighted alike"] = percent(test["pairing_accuracy"])
-    figures["unweighted average recall"] = percent(test["uar"])
-    figures["pair EER of the embeddings"] = percent(test["pair_eer"])
-    figures["calibration error"] = percent(test["calibration_error"])
+    main, words = ("map", "mAP") if "map" in test else ("accuracy", "accuracy")
+    figures = {f"{tested} {words}": percent(test[main])}
+    if main == "map":
+        figures |= {"micro F1": percent(test["f1"]), "macro F1": percent(test["macro_f1"])}
+        figures["clips with every class right"] = percent(test["accuracy"])
+    else:
+        figures["its 95% interval"] = interval(test)
+        if "pairing_accuracy" in test:
+            figures["with every pairing weighted alike"] = percent(test["pairing_accuracy"])
+        figures["unweighted average recall"] = percent(test["uar"])
+        figures["pair EER of the embeddings"] = percent(test["pair_eer"])
+        figures["calibration error"] = percent(test["calibration_error"])
     if valid:
-        figures["validation accuracy"] = percent(valid["accuracy"])
+        figures[f"validation {words}"] = percent(valid.get(main))
     page.headline(figures)
     if results.get("tiny"):
         page.warn(
@@ -47,10 +53,16 @@ def interval(scores: dict[str, float]) -> str:
 def in_words(results: dict[str, Any]) -> list[str]:
     """The score, and what must be read with it."""
     test = results["test"]
-    text = (
-        f"Test accuracy {test['accuracy']:.1%} (95% interval {interval(test)}) and UAR "
-        f"{test['uar']:.1%}, on {test['count']} clips."
-    )
+    if "map" in test:
+        text = (
+            f"Test mAP {test['map']:.1%} and micro F1 {test['f1']:.1%}, on {test['count']} clips. "
+            f"In {test['accuracy']:.0%} of them every class is right."
+        )
+    else:
+        text = (
+            f"Test accuracy {test['accuracy']:.1%} (95% interval {interval(test)}) and UAR "
+            f"{test['uar']:.1%}, on {test['count']} clips."
+        )
     if test["ci_high"] - test["ci_low"] > 0.3:
         text += " With so few test clips or speakers, the score means little."
     return [text, *trust.pairing_in_words(results), *trust.cautions(results)]
@@ -92,7 +104,7 @@ def doubts(page: Page, doubted: Sequence[Doubt]) -> None:
     page.section("Labels to check", f"{text} labels_to_check.csv ranks every clip.")
     if doubted:
         rows = [
-            [_player(clip), clip.label, sounds_like, split, _name(clip)]
+            [player(clip), clip.label, sounds_like, split, clip_name(clip)]
             for clip, split, sounds_like, _ in doubted[:_MISTAKES]
         ]
         page.table(["listen", "its label", "sounds like", "split", "file"], rows)
@@ -205,18 +217,18 @@ def mistakes(page: Page, scored: Scored) -> None:
         f"{len(wrong)} of {len(clips)} test clips. The most confident mistakes come first.",
     )
     rows = [
-        [_player(clips[i]), clips[i].label, names[guesses[i]], percent(confidence[i].item(), 0),
-         _name(clips[i])]
+        [player(clips[i]), clips[i].label, names[guesses[i]], percent(confidence[i].item(), 0),
+         clip_name(clips[i])]
         for i in wrong[:_MISTAKES]
     ]  # fmt: skip
     page.table(["listen", "true", "predicted", "probability", "file"], rows)
 
 
-def _name(clip: Clip) -> str:
+def clip_name(clip: Clip) -> str:
     return clip.path.name + (f" at {clip.start:g} s" if clip.start else "")
 
 
-def _player(clip: Clip) -> Player | str:
+def player(clip: Clip) -> Player | str:
     try:
         return Player.of(clip)
     except InputError:  # a swapped recipe's clips need not be files

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.migrations.models import EXPORT_FORMAT
 from speechbrain_protos.runtime.backend import Decided, Heard
 from speechbrain_protos.runtime.spec import ModelSpec
 
-EXPORT_FORMAT = 1
 SPEC, DECIDE = "export.json", "decide.onnx"
 _BATCH_SAMPLES = 8 * SAMPLE_RATE  # more is no faster, and takes more memory
 

@@ -45,8 +45,20 @@ class Listener:
 
     def __init__(self, spec: ModelSpec):
         self.hearing, self.most = spec.hearing, spec.whole_seconds
+        self.multi_label = spec.multi_label
 
     def sounds(self, source: Source) -> Sounds:
+        sounds = self._sounds(source)
+        trained = max(self.hearing.longest, self.hearing.least)
+        if self.multi_label and any(
+            end - start > 2 * trained for start, end, _ in sounds.candidates
+        ):
+            # Heard in one piece, a class that fills only a part of it would be lost.
+            starts, ends, _ = zip(*sounds.candidates, strict=True)
+            return Sounds(sounds.seconds, [], (min(starts), max(ends)))
+        return sounds
+
+    def _sounds(self, source: Source) -> Sounds:
         wav = load_if_within(source, self.most)
         if wav is None:
             return self._in_long_recording(source)

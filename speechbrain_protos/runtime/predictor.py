@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice, tee
+from itertools import compress, islice, tee
 from typing import cast
 
 import numpy as np
@@ -32,7 +32,9 @@ _NAMES_SILENCE = re.compile("silen(ce|t)", re.IGNORECASE)
 class Prediction:
     """A model's answer for the span of a recording that it heard, `start` to `end` seconds."""
 
-    label: str  # "unknown" if the clip was rejected, as silence always is unless it is a class
+    # "unknown" if the clip was rejected, as silence always is unless it is a class. A multi-label
+    # model joins the classes that are present with ";", and gives "" for none.
+    label: str
     probability: float  # of the likeliest class
     probabilities: dict[str, float]
     embedding: np.ndarray
@@ -55,12 +57,15 @@ class Prediction:
 class Predictor:
     """The listener picks what is heard, the backend scores it, and this gives the answer.
 
-    With a false-rejection `rate`, clips that are unlike every class are unknown.
+    With a false-rejection `rate`, clips that are unlike every class are unknown. For a multi-label
+    model, those are the clips in which no class is present.
     """
 
     def __init__(self, spec: ModelSpec, backend: Backend, rate: float | None = None):
         self.spec, self.backend, self.listener, self.rate = spec, backend, Listener(spec), rate
-        self.threshold = math.inf if rate is None else spec.rejection.threshold(rate)
+        self.threshold = math.inf
+        if rate is not None and not spec.multi_label:
+            self.threshold = spec.rejection.threshold(rate)
 
     @cached_property
     def usual_threshold(self) -> float:
@@ -143,8 +148,12 @@ class Predictor:
         self, answers: Iterable[Prediction], sounds: Sounds
     ) -> tuple[Prediction, np.ndarray]:
         """The answer for the candidate that is most like a class, and that one's samples."""
-        pairs = zip(answers, sounds.candidates, strict=True)
+        pairs = list(zip(answers, sounds.candidates, strict=True))
         prediction, excerpt = min(pairs, key=lambda pair: pair[0].strangeness)
+        if self.spec.multi_label:  # a class is present if it is in any of them
+            start, end = min(e.start for _, e in pairs), max(e.end for _, e in pairs)
+            best = np.max([list(answer.probabilities.values()) for answer, _ in pairs], axis=0)
+            prediction = self._with_classes(replace(prediction, start=start, end=end), best)
         return self._judged(prediction, self.listener.warning(excerpt.wav), sounds), excerpt.wav
 
     def _averaged(self, source: Source, sounds: Sounds) -> Prediction:
@@ -158,13 +167,17 @@ class Predictor:
                 yield window
 
         total, start, end = np.zeros(self.backend.dim + 1), math.inf, 0.0
+        best = np.zeros(len(self.spec.labels))
         for window in self.in_batches(windows(), seconds):
+            best = np.maximum(best, list(window.probabilities.values()))
             start = min(start, window.start)
             # The last window overlaps the one before it, and counts only for what is new.
             new, end = window.end - max(end, start), window.end
             total += new * np.append(window.embedding, window.strangeness)
         mean = (total / (end - start)).astype(np.float32)
         (prediction,) = self._answers(mean[None, :-1], mean[-1:], [(start, end)])
+        if self.spec.multi_label:
+            prediction = self._with_classes(prediction, best)
         is_empty = warnings.pop(None, 0) < (1 - _NEARLY_ALL) * warnings.total()
         return self._judged(prediction, warnings.most_common()[0][0] if is_empty else None, sounds)
 
@@ -195,7 +208,7 @@ class Predictor:
         probabilities, scores = (odds / odds.sum(axis=1, keepdims=True)).tolist(), ood.tolist()
         axes = read_axes(self.spec.factors, embeddings)
         nuisances = read_nuisances(self.spec.factors, embeddings)
-        return [
+        answers = [
             Prediction(
                 label=UNKNOWN if scores[n] > self.threshold else labels[row.index(max(row))],
                 probability=max(row),
@@ -211,6 +224,23 @@ class Predictor:
             )
             for n, row in enumerate(probabilities)
         ]
+        if self.spec.multi_label:
+            sigmoids = np.exp(-np.logaddexp(0, -logits))
+            return list(map(self._with_classes, answers, sigmoids))
+        return answers
+
+    def _with_classes(self, prediction: Prediction, probabilities: np.ndarray) -> Prediction:
+        """A multi-label answer: every class whose probability reaches its threshold."""
+        labels = self.spec.labels
+        present = list(compress(labels, probabilities >= np.array(self.spec.thresholds)))
+        is_rejected = self.rate is not None and not present
+        return replace(
+            prediction,
+            label=UNKNOWN if is_rejected else ";".join(present),
+            probability=float(probabilities.max()),
+            probabilities=dict(zip(labels, probabilities.tolist(), strict=True)),
+            rejected=is_rejected,
+        )
 
 
 def _rejected(prediction: Prediction) -> Prediction:

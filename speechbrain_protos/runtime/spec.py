@@ -100,6 +100,12 @@ class ModelSpec(BaseModel):
     rejection: Rejection
     factors: list[Factor] = []  # of the embedding's first dimensions, a layout's first
     detection: Detection | None = None
+    # Only in a multi-label model: for each class, the probability from which it is present.
+    thresholds: list[float] | None = None
+
+    @property
+    def multi_label(self) -> bool:
+        return self.thresholds is not None
 
     @classmethod
     def read(cls: type[Stored], path: Path) -> Stored:

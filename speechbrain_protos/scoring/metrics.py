@@ -149,6 +149,8 @@ def regression_scores(read: np.ndarray, true: np.ndarray) -> dict[str, float | N
 
 def class_means(embeddings: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     """[C, k], with zeros for a class that has no clips."""
+    if labels.ndim == 2:  # a label matrix
+        return labels.T @ embeddings / labels.sum(dim=0).clamp(min=1)[:, None]
     sums = embeddings.new_zeros(num_classes, embeddings.shape[1]).index_add_(0, labels, embeddings)
     return sums / labels.bincount(minlength=num_classes).clamp(min=1)[:, None]
 

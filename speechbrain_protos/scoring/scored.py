@@ -69,6 +69,25 @@ class Scored:
         )
 
     @property
+    def correct(self) -> Tensor:
+        return self.guesses == self.labels
+
+    def answers(self) -> list[tuple[str, float]]:
+        """Each clip's predicted label, and its probability."""
+        names = (self.names[guess] for guess in self.guesses.tolist())
+        return list(zip(names, self.confidence.tolist(), strict=True))
+
+    def columns(self, for_comparing: bool) -> dict[str, list[float]]:
+        """What else `predictions.csv` says of each clip."""
+        columns, errors = {}, self.pair_errors() if for_comparing else None
+        if errors is not None:
+            columns["pair_error"] = errors.tolist()
+        if self.embedded is None or len(self.embedded) == len(self.clips):
+            order = slice(None) if self.embedded is None else self.embedded.argsort().numpy()
+            columns |= {name: read[order].tolist() for name, (read, _) in self.axes().items()}
+        return columns
+
+    @property
     def embedded_labels(self) -> Tensor:
         return self.labels if self.embedded is None else self.labels[self.embedded]
 
@@ -88,7 +107,7 @@ class Scored:
         part = self.embeddings if prototypes is None else self.embeddings[:, -prototypes.shape[1] :]
         return {
             **metrics.scores(self.guesses, self.confidence, self.labels),
-            **metrics.interval((self.guesses == self.labels).numpy(), groups),
+            **metrics.interval(self.correct.numpy(), groups),
             "pair_eer": metrics.pair_eer(self.embeddings, labels),
             **metrics.geometry(part, labels, prototypes),
         }
@@ -129,7 +148,7 @@ class Scored:
     ) -> dict[str, Any]:
         """All of `results.json`. `data` says more of the corpus, and `details` of the model."""
         audit, columns = audit or Audit(), attributes(self.clips)
-        correct, labels = (self.guesses == self.labels).numpy(), self.labels.numpy()
+        correct, labels = self.correct.numpy(), self.labels.numpy()
         pairings = {
             name: metrics.pairing_scores(correct, labels, columns[name])
             for name in audit.paired_columns
@@ -151,15 +170,14 @@ class Scored:
                 name: dict(islice(metrics.by_value(correct, labels, column).items(), _MOST_VALUES))
                 for name, column in columns.items()
             },
-            "data": {
-                "labels": list(self.names),
-                "test": len(self.clips),
-                "test_speakers": dict(audit.test_speakers),
-                **data,
-            },
+            "data": self._about_data(audit) | dict(data),
             **details,
         }
         return results | {"advice": advice(results)}
+
+    def _about_data(self, audit: Audit) -> dict[str, Any]:
+        speakers = dict(audit.test_speakers)
+        return {"labels": list(self.names), "test": len(self.clips), "test_speakers": speakers}
 
 
 @torch.no_grad()

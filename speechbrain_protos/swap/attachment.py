@@ -148,18 +148,21 @@ class Attachment:
         """Sums stay on the device, so that a training step never waits for them."""
         figures = {"recipe loss": loss.float().mean()}
         figures |= {f"{name} term": value for name, value in terms.items()}
-        if self.swapped.prototypes is not None:
-            prototypes = self.swapped.prototypes[seen.labels]
+        multi_label, prototypes = self.swapped.multi_label, self.swapped.prototypes
+        if prototypes is not None:
+            prototypes = seen.labels @ prototypes if multi_label else prototypes[seen.labels]
             embeddings = seen.embeddings.masked_fill(prototypes.isnan(), 0)  # NaN is left free
             prototypes = prototypes.nan_to_num()
-            figures["cosine"] = cosine_similarity(embeddings, prototypes).mean()
+            with_direction = prototypes.any(dim=1).sum().clamp(min=1)  # the origin has none
+            figures["cosine"] = cosine_similarity(embeddings, prototypes).sum() / with_direction
             figures["distance"] = (embeddings - prototypes).norm(dim=1).mean()
-        figures["accuracy"] = (seen.logits.argmax(dim=1) == seen.labels).float().mean()
+        if not multi_label:
+            figures["accuracy"] = (seen.logits.argmax(dim=1) == seen.labels).float().mean()
         batches, sums = self.sums.get(stage, (0, {}))
         self.sums[stage] = batches + 1, {n: sums.get(n, 0) + value for n, value in figures.items()}
-        if stage == TRAIN:
+        if stage == TRAIN and not multi_label:
             self.collapse.add(seen.embeddings, seen.labels, seen.logits.shape[1])
-        elif if_main_process():
+        if stage != TRAIN and if_main_process():
             self.tallies.setdefault(stage, Tally()).add(seen)
 
     def _on_stage_start(
@@ -182,7 +185,7 @@ class Attachment:
         if stage == TRAIN and self.brain.step > self.steps_before:
             self._require_effect(ran=bool(sums))
         means = {name: float(total) / batches for name, total in sums.items()}
-        if stage == TRAIN and means and self.options.objective != NONE:
+        if stage == TRAIN and "accuracy" in means and self.options.objective != NONE:
             problem = self.collapse.problem(means["accuracy"])
             if problem:
                 raise InputError(problem)

@@ -14,9 +14,11 @@ from speechbrain.dataio.encoder import CategoricalEncoder
 from speechbrain.utils.distributed import if_main_process
 from speechbrain.utils.train_logger import FileTrainLogger
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm import tqdm
 
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.prototypes.shapes import are_multi_label
 
 Part = TypeVar("Part")
 
@@ -86,6 +88,34 @@ def find_label_key(batch: Any, num_classes: int) -> str:
     return candidates[0]
 
 
+def find_label_matrix(batch: Any, logits: Tensor, loss: Tensor, key: str | None) -> str | None:
+    """The key of a multi-label recipe's labels: a 0 or a 1 for each clip and class.
+
+    If each of this batch's clips has one class, only a binary cross-entropy tells it from one-hot.
+    """
+    found = []
+    for name, value in _entries(batch).items():
+        labels = _as_matrix(value, logits.shape[1])
+        if key not in (None, name) or labels is None or ((labels != 0) & (labels != 1)).any():
+            continue
+        if are_multi_label(labels) or _is_binary_cross_entropy(loss, logits, labels):
+            found.append(name)
+    if len(found) > 1:
+        raise InputError(
+            f"The labels are not obvious. Set {option('label_key')} to one of {', '.join(found)}."
+        )
+    return found[0] if found else None
+
+
+def _is_binary_cross_entropy(loss: Tensor, logits: Tensor, labels: Tensor) -> bool:
+    """Averaged or summed over the classes."""
+    if len(logits) != len(labels):
+        return False
+    mean = binary_cross_entropy_with_logits(logits, labels.to(logits))
+    means = torch.stack([mean, mean * logits.shape[1]])
+    return bool(torch.isclose(means, loss.float().mean(), rtol=0.01).any())
+
+
 def find_parts(brain: sb.Brain, kind: type[Part]) -> list[Part]:
     """Everything of that kind in the Brain, its modules and its hyperparameters."""
     values = [*vars(getattr(brain, "hparams", brain)).values(), *vars(brain).values()]
@@ -121,6 +151,13 @@ def labels_of(batch: Any, key: str) -> Tensor:
     return labels
 
 
+def label_matrix_of(batch: Any, key: str, num_classes: int) -> Tensor:
+    labels = _as_matrix(_entries(batch).get(key), num_classes)
+    if labels is None:
+        raise InputError(f"The batch has no {key!r} with a label for each clip and class.")
+    return labels
+
+
 def ids_of(batch: Any) -> list[Any] | None:
     ids = _unpadded(_entries(batch).get("id"))
     return ids.reshape(-1).tolist() if isinstance(ids, Tensor) else ids
@@ -153,6 +190,13 @@ def _entries(batch: Any) -> dict[str, Any]:
 
 def _unpadded(value: Any) -> Any:
     return value.data if isinstance(value, PaddedData) else value
+
+
+def _as_matrix(value: Any, num_classes: int) -> Tensor | None:
+    value = _unpadded(value)
+    if isinstance(value, Tensor) and value.ndim and value[0].numel() == num_classes:
+        return value.reshape(-1, num_classes).float()
+    return None
 
 
 def _as_labels(value: Any) -> Tensor | None:

@@ -24,7 +24,7 @@ from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
 from speechbrain_protos.swap.tally import Seen
-from speechbrain_protos.swap.tap import Heard, Tap, are_probabilities
+from speechbrain_protos.swap.tap import Heard, Tap, are_probabilities, are_sigmoids
 
 
 class _Terms(nn.Module):
@@ -54,6 +54,7 @@ class SwappedLoss:
         self.nuisance: RecipeNuisance | None = None
         self.nuisance_codes: Tensor | None = None  # of the last batch, if it was for training
         self.label_key = ""  # until the first batch
+        self.multi_label = False
         self.loss: nn.Module | None = None
         self.is_added = options.objective in ADDED  # to the recipe's loss, or else in its place
         self.prototypes: Tensor | None = None  # [C, k], with NaN where the class doesn't decide
@@ -87,18 +88,26 @@ class SwappedLoss:
         embeddings, scores = self.tap.embeddings_and_scores(heard, predictions)
         if self.factors:
             self.factors.hear(batch, stage, self.splits[stage])
-        if is_first := not self.label_key:
-            self.label_key = self._label_key(batch, scores.shape[1])
-            self.takes_log = not heard.margin_scales and are_probabilities(scores)
-        labels, ids = discover.labels_of(batch, self.label_key), discover.ids_of(batch)
+        is_first = not self.label_key
+        if is_first:
+            self._find_labels(batch, scores, own)
+            is_squashed = are_sigmoids(scores) if self.multi_label else are_probabilities(scores)
+            self.takes_log = is_squashed and not heard.margin_scales
+        if self.multi_label:
+            labels = discover.label_matrix_of(batch, self.label_key, scores.shape[1])
+            logits = scores.logit(eps=1e-7) if self.takes_log else scores
+        else:
+            labels = discover.labels_of(batch, self.label_key).long()
+            logits = scores.clamp(min=1e-30).log() if self.takes_log else scores
         rows = discover.origins(len(labels), len(embeddings), heard.augmenters)
-        labels = labels[rows].long().to(scores.device)
-        logits = scores.clamp(min=1e-30).log() if self.takes_log else scores
+        labels, ids = labels[rows].to(scores.device), discover.ids_of(batch)
         scale = self.options.cosine_scale or max(heard.margin_scales, default=None)
         self.logit_scale = scale or 1.0
         logits = self.logit_scale * logits
         if is_first:
-            if "cosine_scale" in self.settings and self.record is None and not scale:
+            if self.multi_label and self.options.objective != NONE:
+                objective.plan_of(self.options).check_multi_label()
+            elif "cosine_scale" in self.settings and self.record is None and not scale:
                 self._refuse_bare_cosines(heard, logits, labels, own)
             self._build(embeddings, logits, labels)
         self.nuisance_codes = None
@@ -135,12 +144,21 @@ class SwappedLoss:
             self.nuisance.module.to(logits.device)
         return self.nuisance
 
-    def _label_key(self, batch: Any, num_classes: int) -> str:
-        known = self.record and self.record.label_key
-        key = self.options.label_key or known or discover.find_label_key(batch, num_classes)
-        if known and key != known:
-            raise InputError(f"This run was started with the label_key {known!r}.")
-        return key
+    def _find_labels(self, batch: Any, scores: Tensor, recipe_loss: Tensor) -> None:
+        record, key = self.record, self.options.label_key
+        if record:
+            if key not in (None, record.label_key):
+                raise InputError(f"This run was started with the label_key {record.label_key!r}.")
+            self.label_key, self.multi_label = record.label_key, record.multi_label
+            return
+        logits = scores.logit(eps=1e-7) if are_sigmoids(scores) else scores
+        matrix_key = discover.find_label_matrix(batch, logits, recipe_loss, key)
+        if not matrix_key and scores.shape[1] < 2:
+            raise InputError(
+                f"The swap needs a score for each class, and {self.tap.name!r} gives one."
+            )
+        self.multi_label = matrix_key is not None
+        self.label_key = matrix_key or key or discover.find_label_key(batch, scores.shape[1])
 
     def _refuse_bare_cosines(
         self, heard: Heard, logits: Tensor, labels: Tensor, own: Tensor
@@ -155,7 +173,9 @@ class SwappedLoss:
     def _build(self, embeddings: Tensor, logits: Tensor, labels: Tensor) -> None:
         options, device = self.options, embeddings.device
         names = discover.find_label_names(self.brain, logits.shape[1])
-        shape = Shape(logits.shape[1], embeddings.shape[1], names=names)
+        shape = Shape(
+            logits.shape[1], embeddings.shape[1], names=names, multi_label=self.multi_label
+        )
         self.own_parts.to(device)
         if self.record is None:
             start = digest(labels.tolist(), embeddings.tolist(), logits[0].tolist())
@@ -180,6 +200,8 @@ class SwappedLoss:
             f"{options.objective}, for {shape.num_classes} classes, the {shape.dim} inputs of "
             f"{self.tap.name!r} and the labels {self.label_key!r}",
         )
+        if self.multi_label:
+            discover.say(self.brain, "multi-label: a clip may have several labels, or none")
         for line in record.choices(options):
             discover.say(self.brain, line)
 
@@ -196,6 +218,7 @@ class SwappedLoss:
             label_key=self.label_key,
             first_batch=first_batch,
             num_classes=shape.num_classes,
+            multi_label=shape.multi_label,
             labels=list(shape.names),
         )
         train, progress, layout = self.splits[sb.Stage.TRAIN], not self.brain.noprogressbar, []

@@ -40,7 +40,12 @@ _NAMES = {
 
 @torch.no_grad()
 def write_model(
-    swapped: SwappedLoss, stage: sb.Stage, results: dict[str, Any], scored: Scored, folder: Path
+    swapped: SwappedLoss,
+    stage: sb.Stage,
+    results: dict[str, Any],
+    scored: Scored,
+    thresholds: list[float] | None,
+    folder: Path,
 ) -> None:
     """Or say why there is none. Nothing that goes wrong here may cost the recipe its run."""
     try:
@@ -48,6 +53,8 @@ def write_model(
             network = _network(swapped, len(scored.names))
             seconds = _check_answers(swapped, stage, network)
         description = _describe(swapped, network, scored, seconds)
+        description.thresholds = thresholds
+        description.detect_by_classifier()
         save_model(folder, Model(network, description), model_card(description, results, None))
     except Exception as error:  # the recipe's modules may raise anything
         say(swapped.brain, f"no model folder is written: {first_line(error)}")
@@ -83,6 +90,7 @@ def _network(swapped: SwappedLoss, num_classes: int) -> Network:
         num_classes=num_classes,
         dim=encoder.dim,
         projected=False,
+        multi_label=swapped.multi_label,
         head="lobe",
         classifier_yaml=classifier_yaml,
     )
@@ -100,7 +108,7 @@ def _check_answers(swapped: SwappedLoss, stage: sb.Stage, network: Network) -> l
             ours = network.hear(wav[None])
             embedding, probabilities = _recipes_answer(swapped, stage, item)
             gap = (ours.embeddings - embedding).norm() / embedding.norm()
-            gap = gap.maximum((ours.logits.softmax(dim=1) - probabilities).abs().max())
+            gap = gap.maximum((network.probabilities(ours.logits) - probabilities).abs().max())
             different += not gap <= _TOLERANCE
             seconds.append(len(wav) / SAMPLE_RATE)
     if different:
@@ -130,7 +138,8 @@ def _recipes_answer(
     predictions = swapped.brain.compute_forward(PaddedBatch([item]), stage)
     embedding, scores = swapped.tap.embeddings_and_scores(swapped.tap.take(), predictions)
     if not swapped.takes_log:
-        scores = (swapped.logit_scale * scores).softmax(dim=1)
+        logits = swapped.logit_scale * scores
+        scores = logits.sigmoid() if swapped.multi_label else logits.softmax(dim=1)
     return embedding.cpu(), scores.cpu()
 
 

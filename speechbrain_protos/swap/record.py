@@ -44,6 +44,7 @@ class SwapRecord(BaseModel):
     factors: list[Factor] = []  # a layout's first
     usual_levels: list[list[int]] = []  # for each factor, each class's commonest level in training
     num_classes: int = 0
+    multi_label: bool = False
     labels: list[str] = []  # empty if the recipe gave no names
     prototypes: list[list[float]] = []  # in the order of the recipe's labels
 

@@ -18,10 +18,12 @@ from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.files import atomic_file, read_versioned, write_json
 from speechbrain_protos.migrations.swaps import HISTORY_FORMAT
 from speechbrain_protos.reporting import factor_sections, plots, sections, trust
+from speechbrain_protos.reporting.multi_label import classes_and_mistakes
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.runtime.factors import spans
 from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.scoring.multi_label import MultiLabelScored, fit_thresholds, joined_labels
 from speechbrain_protos.scoring.readout import readouts
 from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.swap.discover import LAST_VALIDATION, hparam, results_folder, run_folder
@@ -57,8 +59,11 @@ class Results:
             epochs[epoch] = {"train": _finite(means), "valid": {}}
         else:
             scores = self._scored(columns, sb.Stage.VALID).scores(self._prototypes())
-            means = means | {"accuracy": scores["accuracy"]}  # of clips, and not of batches
-            figures = {"valid": _finite(means), "scores": _finite(scores)}
+            main = "map" if "map" in scores else "accuracy"  # of clips, and not of batches
+            figures = {"valid": _finite(means | {main: scores[main]}), "scores": _finite(scores)}
+            if main == "map":
+                fitted = fit_thresholds(columns["confidence"], columns["labels"])
+                figures["thresholds"] = {str(n): value for n, value in enumerate(fitted)}
             epochs[epoch] = epochs.get(epoch, {"train": {}}) | figures
             with atomic_file(self.waiting) as partial:
                 torch.save(columns, partial)
@@ -74,7 +79,10 @@ class Results:
 
     def publish(self, columns: dict[str, Any], stage: sb.Stage, epoch: int | None) -> None:
         options, record, epochs = self.swapped.options, self.swapped.record, self.history.epochs
-        scored, flags = self._scored(columns, stage), options.flags()
+        thresholds = self._thresholds(epoch)
+        # Validation clips are not scored at the thresholds that they chose.
+        scored = self._scored(columns, stage, thresholds if stage == sb.Stage.TEST else None)
+        flags = options.flags()
         assert record and isinstance(scored.clips, _Clips)
         launcher = ["python"] if flags is None else ["speechbrain-protos", "swap", *flags]
         details: dict[str, Any] = {
@@ -107,22 +115,45 @@ class Results:
         self._page(results, scored).write(self.folder / "report.html")
         write_results(self.folder, results)
         test = results["test"]
+        if record.multi_label:
+            figures = f"mAP {percent(test['map'])} and micro F1 {percent(test['f1'])}"
+        else:
+            figures = (
+                f"accuracy {percent(test['accuracy'])} and pair EER {percent(test['pair_eer'])}"
+            )
         print(
-            f"swap: {results['stage']} accuracy {percent(test['accuracy'])} and pair EER "
-            f"{percent(test['pair_eer'])}, on {test['count']} clips. {warning}".strip(),
+            f"swap: {results['stage']} {figures}, on {test['count']} clips. {warning}".strip(),
             *trust.pairing_in_words(results),
             *trust.cautions(results),
             f"Report: {self.folder / 'report.html'}",
             file=sys.stderr,
         )
-        write_model(self.swapped, stage, results, scored, self.folder / "model")
+        write_model(self.swapped, stage, results, scored, thresholds, self.folder / "model")
 
-    def _scored(self, columns: dict[str, Any], stage: sb.Stage) -> Scored:
+    def _thresholds(self, epoch: int | None) -> list[float] | None:
+        """A multi-label recipe's: from the validation of that epoch, or else of the last one."""
+        record, epochs = self.swapped.record, self.history.epochs
+        if not (record and record.multi_label):
+            return None
+        fitted = epochs.get(epoch or max(epochs, default=0), {}).get("thresholds")
+        return list(fitted.values()) if fitted else [0.5] * record.num_classes
+
+    def _scored(
+        self, columns: dict[str, Any], stage: sb.Stage, thresholds: list[float] | None = None
+    ) -> Scored:
         record, rate = self.swapped.record, hparam(self.brain, "sample_rate", 16_000)
         assert record
         names = record.names
         clips = _Clips(columns["ids"], columns["labels"], names, self.swapped.splits[stage], rate)
         fields = {name: column for name, column in columns.items() if name != "ids"}
+        if record.multi_label:
+            return MultiLabelScored.at_thresholds(
+                thresholds or [0.5] * len(names),
+                names=names,
+                clips=clips,
+                groups=clips.groups(),
+                **fields,
+            )
         return Scored(names, clips, groups=clips.groups(), factors=record.factors, **fields)
 
     def _prototypes(self) -> torch.Tensor | None:
@@ -160,6 +191,18 @@ class Results:
         if results["history"]:
             page.section("Learning curves")
             page.figure(plots.learning_curves(results["history"]), "Learning curves")
+        if swapped.multi_label:
+            classes_and_mistakes(page, results, scored)
+        else:
+            self._one_label_sections(page, results, scored)
+        page.section("Repeating this run", results["command"])
+        page.text(
+            " ".join(f"{c[0].upper()}{c[1:]}." for c in swapped.record.choices(swapped.options))
+        )
+        page.text("One run can't show whether an objective helps; speechbrain-protos compare can.")
+        return page
+
+    def _one_label_sections(self, page: Page, results: dict[str, Any], scored: Scored) -> None:
         sections.classes(page, scored)
         sections.confusion(page, scored)
         trust.columns(page, results)
@@ -172,17 +215,11 @@ class Results:
             if centres is None:
                 centres = class_means(scored.embeddings, labels, len(scored.names))
             points = scored.embeddings[:, -centres.shape[1] :]
-            if swapped.options.has_default_pull:  # which may have left the lengths alone
+            if self.swapped.options.has_default_pull:  # which may have left the lengths alone
                 points, centres = normalize(points), normalize(centres)
             distances = torch.cdist(points, centres)
             sections.embeddings(page, points, labels, centres, distances, scored.names, stars)
         sections.mistakes(page, scored)
-        page.section("Repeating this run", results["command"])
-        page.text(
-            " ".join(f"{c[0].upper()}{c[1:]}." for c in swapped.record.choices(swapped.options))
-        )
-        page.text("One run can't show whether an objective helps; speechbrain-protos compare can.")
-        return page
 
 
 class _Clips(Sequence[Clip]):
@@ -198,7 +235,9 @@ class _Clips(Sequence[Clip]):
         return len(self.ids)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.split.clip(self.ids[index], self.names[self.labels[index]], self.sample_rate)
+        labels = self.labels[index]
+        label = joined_labels(self.names, labels) if labels.ndim else self.names[labels]
+        return self.split.clip(self.ids[index], label, self.sample_rate)
 
     def groups(self) -> np.ndarray:
         """A number for each clip's speaker. Clips without one count as independent."""

@@ -31,11 +31,16 @@ class Tally:
         self.labels, self.guesses, self.confidence = array("q"), array("q"), array("f")
         self.sample: list[tuple[int, int, np.ndarray]] = []  # a hash, the row, and its values
         self.stride = 1
+        self.matrices: list[Tensor] = []  # in a multi-label recipe: labels and probabilities
 
     def add(self, seen: Seen) -> None:
         """Clips without ids are numbered."""
         first, self.dim = len(self.ids), seen.embeddings.shape[1]
         self.ids += seen.ids or range(first, first + len(seen.labels))
+        if seen.labels.ndim == 2:
+            probabilities = seen.logits.detach().sigmoid().nan_to_num()
+            self.matrices.append(torch.stack([seen.labels, probabilities]).cpu())
+            seen = seen._replace(labels=seen.labels.argmax(dim=1))
         self.labels.extend(seen.labels.tolist())
         self.guesses.extend(seen.logits.argmax(dim=1).tolist())
         self.confidence.extend(seen.logits.softmax(dim=1).amax(dim=1).nan_to_num().tolist())
@@ -54,10 +59,15 @@ class Tally:
         """The `ids`, and the fields of a `Scored` that need no manifest."""
         sample = sorted(self.sample, key=lambda entry: entry[:2])
         values = torch.tensor(np.array([own for *_, own in sample] or np.zeros((0, self.dim))))
-        answers = ("labels", "guesses", "confidence")
+        if self.matrices:
+            labels, confidence = torch.cat(self.matrices, dim=1)
+            answers = {"labels": labels, "confidence": confidence}
+        else:
+            names = ("labels", "guesses", "confidence")
+            answers = {name: torch.tensor(np.asarray(getattr(self, name))) for name in names}
         return {
             "ids": self.ids,
-            **{name: torch.tensor(np.asarray(getattr(self, name))) for name in answers},
+            **answers,
             "embedded": torch.tensor([row for _, row, _ in sample], dtype=torch.long),
             "embeddings": values[:, : self.dim].float(),
             "codes": values[:, self.dim :].float(),

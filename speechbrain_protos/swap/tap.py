@@ -73,8 +73,6 @@ class Tap:
         if not alike and self.is_chosen:  # it may be a hidden layer
             alike = [t for t in found if t.shape[-1] not in (1, embeddings.shape[1])]
         scores = as_rows(alike[0], "predictions") if len(alike) == 1 else scores
-        if scores.shape[1] < 2:
-            raise InputError(f"The swap needs a score for each class, and {self.name!r} gives one.")
         return embeddings, scores
 
     @torch.no_grad()
@@ -97,6 +95,10 @@ class Tap:
 
 def are_probabilities(scores: Tensor) -> bool:
     return bool(scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 0.01)
+
+
+def are_sigmoids(scores: Tensor) -> bool:
+    return bool(scores.min() >= 0 and scores.max() <= 1)
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

@@ -16,6 +16,7 @@ from speechbrain_protos.data.batches import ClipDataset
 from speechbrain_protos.distributed import gather, on_main, own_share
 from speechbrain_protos.encoders.base import lengths_if_padded
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.scoring.multi_label import mean_average_precision
 from speechbrain_protos.training.loop import TEST, TRAIN, VALID, ResumableBrain
 from speechbrain_protos.training.modules import Cost, EmbeddingModel
 from speechbrain_protos.training.progress import Totals, numbers
@@ -28,7 +29,7 @@ class Predictions(NamedTuple):
     embeddings: Tensor  # [B, k]
     logits: Tensor  # [B, C]
     # These two follow any augmentation, where the batch's own do not.
-    targets: Tensor  # labels [B] or, under mixup, shares [B, C]
+    targets: Tensor  # labels [B] or, under mixup, shares [B, C]; for multi-label data, [B, C]
     factors: Tensor | None
 
 
@@ -212,7 +213,10 @@ class PrototypeBrain(ResumableBrain):
         last = {} if self._cost is None else self._cost.last
         terms, logits = last.pop("terms", {}), last.pop("logits", None)
         if stage != TRAIN and logits is not None and len(logits) == len(batch):
-            self._answers.append(torch.stack([batch.labels, logits.flatten(1).argmax(dim=1)]))
+            answers = logits.flatten(1)
+            if batch.labels.ndim == 1:
+                answers = answers.argmax(dim=1)
+            self._answers.append(torch.stack([batch.labels, answers.to(batch.labels)]))
         return terms | self.terms
 
     def _summarise(self, totals: Totals, stage: sb.Stage) -> dict[str, float]:
@@ -222,6 +226,8 @@ class PrototypeBrain(ResumableBrain):
         parts, self._answers = gather([answers.cpu() for answers in self._answers]), []
         if any(parts):
             labels, guesses = torch.cat([answers for part in parts for answers in part], dim=1)
+            if labels.ndim == 2:  # the guesses are each class's logit
+                return stats | {"map": mean_average_precision(guesses, labels)}
             is_right, sizes = (labels == guesses).double(), labels.bincount()
             recalls = labels.bincount(is_right)[sizes > 0] / sizes[sizes > 0]
             stats |= {"accuracy": is_right.mean().item(), "uar": recalls.mean().item()}
@@ -231,7 +237,7 @@ class PrototypeBrain(ResumableBrain):
         valid = self.stats["valid"]
         if getattr(self.hparams, "test_epoch", "") != "best":
             return []
-        return [valid.get("accuracy", 0), -valid.get("loss", math.nan)]
+        return [valid.get("accuracy", valid.get("map", 0)), -valid.get("loss", math.nan)]
 
     def _note_what_is_logged(self) -> None:
         """So that a metric which the recipe only hands to its logger reaches the report too."""

@@ -140,9 +140,12 @@ def _augmentations(hparams: Hparams, learner: Learner) -> dict[str, Augmentation
     settings, referenced = hparams.settings, hparams.referenced
     on_waveforms = [] if settings.wav_augment is None else [settings.wav_augment]
     on_features = [] if settings.fea_augment is None else [settings.fea_augment]
-    if settings.mixup and "mixup" not in referenced:
-        mixup = Mixup(settings.mixup, settings.mixup_alpha)
-        if settings.mixup_waveforms:
+    shape, share = learner.network.architecture, settings.mixup
+    if share is None and shape.multi_label and shape.num_classes > 1:
+        share = 0.5  # it shows the model combinations of classes that the data lacks
+    if share and "mixup" not in referenced:
+        mixup = Mixup(share, settings.mixup_alpha)
+        if settings.mixup_waveforms and settings.mixup:
             on_waveforms.append(mixup)
         else:
             on_features.insert(0, mixup)
@@ -153,7 +156,7 @@ def _augmentations(hparams: Hparams, learner: Learner) -> dict[str, Augmentation
     wav_augment, fea_augment = Augmentations(*on_waveforms), Augmentations(*on_features)
     for part in (*wav_augment.modules(), *fea_augment.modules()):
         if isinstance(part, Mixup):
-            part.num_classes = learner.network.architecture.num_classes
+            part.num_classes, part.multi_label = shape.num_classes, shape.multi_label
         if isinstance(part, SpecAugment):
             part.mask_value = learner.network.encoder.mask_value
     return {"wav_augment": wav_augment if on_waveforms else None, "fea_augment": fea_augment}

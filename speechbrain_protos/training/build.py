@@ -16,6 +16,7 @@ from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.losses.prototype import PrototypeLoss, point_at_prototypes
 from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.folder import describe_encoder
+from speechbrain_protos.model.heads import LinearHead
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.objectives import Shape, class_prototypes
@@ -86,7 +87,16 @@ def build_learner(
         prototypes = learner.fixed_prototypes()
         if prototypes is not None:
             point_at_prototypes(network.head, prototypes)
+            if shape.multi_label and isinstance(network.head, LinearHead):
+                _cut_halfway(network.head, prototypes)
     return learner
+
+
+@torch.no_grad()
+def _cut_halfway(head: LinearHead, prototypes: Tensor) -> None:
+    """Start each class's logit at 0 halfway from the origin to its prototype."""
+    if head.bias is not None:
+        head.bias.copy_(-(head.weight * prototypes).sum(dim=1) / 2)
 
 
 @torch.no_grad()
@@ -130,6 +140,8 @@ def initialise(
     main, *readings = map(torch.cat, zip(*vectors, strict=True))
     if standardise:
         network.projection.standardise(main)
+        if network.architecture.multi_label and network.architecture.num_classes > 1:
+            network.projection.stress_relevant(main, torch.cat(labels))
     if network.prosody_coder is not None and "prosody_coder" not in loaded:
         network.prosody_coder.place_steps(readings[0])
     if "head" not in loaded:

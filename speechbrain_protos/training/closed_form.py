@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import cross_entropy, linear, pad
 
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.batches import Examples
@@ -11,7 +11,8 @@ from speechbrain_protos.data.ridge_cv import Vectors
 from speechbrain_protos.data.segments import labelled_digest
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.lvq.functional import fit_temperature
-from speechbrain_protos.model.ridge import Ridge, set_solution
+from speechbrain_protos.model.heads import fit_sigmoid_temperature
+from speechbrain_protos.model.ridge import Ridge, presence_layer, set_solution
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.training.modules import Learner
@@ -60,7 +61,7 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
     embeddings = pad(embeddings, (shape.layout_dim, 0))  # nothing reads their held-out values
     ridge.sums = ridge.sums.remembering([labelled_digest(data.clips[i]) for i in splits.train])
     set_solution(network, ridge, penalty)
-    network.head.calibrate(embeddings, data.labels[indices])
+    run.calibrate(indices, embeddings, network.head)
     valid = (
         embedded(splits.valid) if splits.valid else run.scored(indices, embeddings, network.head)
     )
@@ -89,20 +90,23 @@ def _solved(
     # The penalty is chosen on a sample with no views, where trying several costs little.
     sample = data.sample(list(vectors.indices), _PILOT_CLIPS)
     pilot = vectors._replace(indices=sample, of=lambda index: vectors.of(index)[:1])
-    ridge = pilot.ridge(prototypes, settings.balance)
+    balance = settings.balance and not data.multi_label
+    ridge = pilot.ridge(prototypes, balance)
     indices, tried = pilot.held_out(ridge, penalties)
     losses = [calibrated_nll(embeddings, data.labels[indices], prototypes) for embeddings in tried]
     best = losses.index(min(losses))
     if copies == 1 and sample == vectors.indices:
         return ridge, penalties[best], indices, tried[best]
     penalty = settings.penalty or penalties[best] * copies
-    ridge = vectors.ridge(prototypes, settings.balance)
+    ridge = vectors.ridge(prototypes, balance)
     indices, (embeddings,) = vectors.held_out(ridge, [penalty])
     return ridge, penalty, indices, embeddings
 
 
 def calibrated_nll(embeddings: Tensor, labels: Tensor, prototypes: Tensor) -> float:
     """The cross-entropy at the best temperature. Unlike accuracy, it has no ties."""
+    if labels.ndim == 2:
+        return fit_sigmoid_temperature(linear(embeddings, **presence_layer(prototypes)), labels)[1]
     distances = torch.cdist(embeddings, prototypes).square()
     temperature = fit_temperature(distances, labels, torch.ones(len(labels)))
     return cross_entropy(-distances / temperature, labels).item()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from speechbrain_protos.corpora.multi_label import describe_labels
 from speechbrain_protos.data.batches import ClipDataset
 from speechbrain_protos.distributed import gather, on_main, own_share, world_size
 from speechbrain_protos.model.description import Prototypes
@@ -107,10 +108,12 @@ class Experiment:
             valid_embeddings = self._embed(valid) if valid else None
             test_embeddings = self._embed(test)
         if valid_embeddings is not None:
-            network.head.calibrate(valid_embeddings, run.data.labels[valid])
+            run.calibrate(valid, valid_embeddings, network.head)
         elif network.head.has_prototypes:
             logger.warning("With no validation split, probabilities are calibrated on training.")
             network.head.calibrate(train_embeddings, run.data.labels[sample])
+        elif run.data.multi_label:
+            logger.warning("With no validation split, each class's threshold is 0.5.")
 
         train = run.scored(sample, train_embeddings, network.head)
         kind: Prototypes = "learnt" if network.head.has_prototypes else "means"
@@ -191,3 +194,5 @@ def _log_start(run: Run) -> None:
         *(run.device, run.settings.precision),
         f", {world_size()} processes" if world_size() > 1 else "",
     )
+    if data.multi_label:
+        logger.info("%s", describe_labels(data.corpus))

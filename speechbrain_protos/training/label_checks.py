@@ -8,6 +8,7 @@ from torch import Tensor
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.ridge_cv import Vectors
+from speechbrain_protos.model.ridge import label_matrix
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
 
     An encoder that is yet to be trained has no vectors, so its frames' statistics stand in.
     """
-    sample = [i for i in data.sample(train, 200) if data.labels[i] < _MOST_CLASSES]
+    sample = [i for i in data.sample(train, 200) if data.labels[i].max() < _MOST_CLASSES]
     cache = examples.caches[0]
 
     def vectors_of(index: int) -> Tensor:
@@ -32,7 +33,8 @@ def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
     def answers(views: int) -> Tensor:
         vectors = Vectors(sample, lambda i: vectors_of(i)[: 1 + views], data.labels, data.groups)
         indices, scores = vectors.guesses()
-        return (scores.argmax(dim=1) == data.labels[indices]).double()
+        labels = label_matrix(data.labels[indices], scores.shape[1])
+        return labels.gather(1, scores.argmax(dim=1, keepdim=True))[:, 0].double()
 
     right = answers(views=0), answers(views=2)
     without, with_views = (part.mean().item() for part in right)

@@ -12,7 +12,7 @@ from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import groups_of, sample_by_class
 from speechbrain_protos.data.cache import FeatureCache
-from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.dataset import Data, labels_of
 from speechbrain_protos.data.ridge_cv import Vectors
 from speechbrain_protos.data.segments import common_in_a_class, labelled_digest, segments_of
 from speechbrain_protos.data.windows import Audio
@@ -22,7 +22,7 @@ from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.heads import LinearHead
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.model.ridge import Ridge, Sums, set_solution
+from speechbrain_protos.model.ridge import Ridge, Sums, label_matrix, only_labels, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes
 from speechbrain_protos.runtime.factors import encode, layout_of
 from speechbrain_protos.training.detector import groups_for
@@ -84,13 +84,15 @@ class NewClips:
         spec = self.description.ridge
         assert spec
         self.spec, self.old, self.clips = spec, self.description.labels, clips
-        self.names = self.old + _new_labels(sorted({clip.label for clip in clips}), self.old)
+        self.names = self.old + _new_labels(
+            sorted({name for clip in clips for name in clip.classes}), self.old
+        )
         self.places, new = layout_of(self.description.factors), self.names[len(self.old) :]
         if layout is not None:
             Layout(layout).added_to(self.places, self.old, new)
         elif self.places and new:
             logger.warning("The model's layout leaves %s free. --layout places them.", some(new))
-        self.labels = torch.tensor([self.names.index(clip.label) for clip in clips])
+        self.labels = labels_of(clips, self.names, self.description.multi_label)
         self.sounds = data.table.sounds(clips)
         cut_to = self.sounds if spec.find_sound else None
         whole = segments_of(clips, cut_to, self.description.hearing)
@@ -99,26 +101,31 @@ class NewClips:
         self.cache = FeatureCache(cache_folder, self.network.encoder)
         self.cache.fill(everything, self.network.encoder, device, progress=True)
         self.network.cpu()
-        self.sample = sample_by_class(self.labels.tolist(), _MOST_SAMPLED)
+        self.sample = sample_by_class([clip.label for clip in clips], _MOST_SAMPLED)
 
     def raw(self, index: int) -> Tensor:
         """The encoder's vectors of a clip, and then of its views."""
         return torch.cat([self.cache[segment] for segment in self.segments[index]])
 
     def audio(self) -> list[tuple[Audio, Tensor]]:
-        """A sample of the clips, each with its vectors."""
-        labels = self.labels.tolist()
+        """A sample of the clips that have one class, each with its vectors."""
+        labels = only_labels(self.labels)
         groups = groups_for(labels, groups_of(self.clips))
         return [
             (Audio(self.segments[i][0].load(), groups[i], labels[i]), self.raw(i))
             for i in self.sample
+            if labels[i] >= 0
         ]
+
+    def has_each_new_class_alone(self) -> bool:
+        """A detector learns a class from clips that hold no other."""
+        return set(range(len(self.old), len(self.names))) <= set(only_labels(self.labels))
 
     def learn(self, sums: Sums) -> tuple[Sums, list[Lesson]]:
         network, spec, labels = self.network, self.spec, self.labels
         names, old, everyone = self.names, self.old, range(len(labels))
         outputs = (network([(self.raw(index)[:1, None], None)]) for index in everyone)
-        heard = torch.cat([output.logits.softmax(dim=1) for output in outputs])
+        heard = torch.cat([network.probabilities(output.logits) for output in outputs])
         scaled, groups = network.projection.scaled, groups_of(self.clips)
         vectors = Vectors(everyone, lambda index: scaled(self.raw(index)), labels, groups)
         prototypes = more_prototypes(network.class_part(network.prototypes), len(names) - len(old))
@@ -129,14 +136,20 @@ class NewClips:
             sums = sums.placed(vectors.of, labels, torch.tensor(targets))
         ridge = Ridge(sums, prototypes, spec.balance, 1 + spec.views, torch.float64)
         indices, embeddings = vectors.held_out(ridge, [spec.penalty], at_once=1)
-        right = torch.cdist(embeddings[0], prototypes).argmin(dim=1) == labels[indices]
-        lessons = []
-        for label in labels.unique().tolist():
-            hits, is_new = right[labels[indices] == label], label >= len(old)
-            recall = hits.double().mean().item() if len(hits) > is_new else None
-            like = old[int(heard[labels == label].mean(dim=0).argmax())] if is_new else None
-            lessons.append(Lesson(names[label], int((labels == label).sum()), is_new, recall, like))
         _grow(network, self.description, names, ridge)
+        if self.description.thresholds:
+            found = network.head(embeddings[0]).sigmoid() >= torch.tensor(
+                self.description.thresholds
+            )
+        else:
+            found = label_matrix(torch.cdist(embeddings[0], prototypes).argmin(dim=1), len(names))
+        lessons, present = [], label_matrix(labels, len(names)).bool()
+        for label in present.any(dim=0).nonzero()[:, 0].tolist():
+            has_it = present[:, label]
+            hits, is_new = found[has_it[indices], label], label >= len(old)
+            recall = hits.double().mean().item() if len(hits) > is_new else None
+            like = old[int(heard[has_it].mean(dim=0).argmax())] if is_new else None
+            lessons.append(Lesson(names[label], int(has_it.sum()), is_new, recall, like))
         self._widen_input_length()
         return sums, lessons
 
@@ -184,6 +197,9 @@ def _grow(network: Network, description: Description, names: list[str], ridge: R
     assert description.ridge
     shape = description.architecture
     description.labels, shape.num_classes = names, len(names)
+    if description.thresholds:  # a new class gets the usual one
+        usual = round(float(np.mean(description.thresholds)), 3)
+        description.thresholds += [usual] * (len(names) - len(description.thresholds))
     temperature, network.head = network.head.temperature, LinearHead(shape)
     network.head.temperature, network.prototypes = temperature, torch.zeros(len(names), shape.dim)
     set_solution(network, ridge, description.ridge.penalty)

@@ -299,5 +299,7 @@ class ResumableBrain(UpdatingBrain):
         valid = self.stats["valid"]
         if "uar" in valid:
             state += f", validation accuracy {valid['accuracy']:.1%}, UAR {valid['uar']:.1%}"
+        elif "map" in valid:
+            state += f", validation mAP {valid['map']:.1%}"
         self._bar.set_postfix_str(state, refresh=False)
         logger.log(logging.INFO if self.noprogressbar else logging.DEBUG, "After %s.", state)

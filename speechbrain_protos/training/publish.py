@@ -39,10 +39,12 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
     model = Model(trained.network.eval(), _describe(run, trained))
     details = _details(run, trained, model)
     write_predictions(folder, trained.test, for_comparing=scores_only)
+    doubted = []
     if not scores_only:
         open_set = OpenSet(run, trained)
         detector_sums = open_set.fit_detector(model.description)
         model.description.rejection = open_set.fit_rejection()
+    if not (scores_only or run.data.multi_label):
         details["robustness"] = robustness(
             Predictor(model.description, TorchBackend(model.network)), trained.test.clips
         )
@@ -72,6 +74,7 @@ def _describe(run: Run, trained: Trained) -> Description:
     ridge = None
     if trained.ridge:
         how = run.settings.model_dump(include={"balance", "find_sound"})
+        how["balance"] &= not run.data.multi_label
         views = run.settings.views if trained.examples.views else 0
         ridge = RidgeSpec(
             penalty=trained.ridge[1], views=views, seed=run.settings.split_seed, **how
@@ -90,6 +93,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         window_seconds=max(0.5, round(typical, 1)),
         hearing=run.hearing,
         rejection=Rejection(),
+        thresholds=run.thresholds,
         ridge=ridge,
         factors=factors.factors,
         measured_factors=factors.built_in,
@@ -131,7 +135,7 @@ def _details(run: Run, trained: Trained, model: Model) -> dict[str, Any]:
         "tiny": run.settings.tiny,
         "seed": run.settings.seed,
         "epoch": trained.epoch,
-        "train_accuracy": (trained.train.guesses == trained.train.labels).double().mean().item(),
+        "train_accuracy": trained.train.correct.double().mean().item(),
     }
     if description.has_factors:
         figures = readout.factor_figures(model, run.factors.usual, trained.train, trained.test)

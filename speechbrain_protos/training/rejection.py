@@ -1,12 +1,14 @@
 """What a trained network needs to turn away other sounds: its detector, and its rejection."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import sample_by_class
 from speechbrain_protos.data.cache import by_length
 from speechbrain_protos.data.negatives import load_pieces
@@ -16,7 +18,7 @@ from speechbrain_protos.data.windows import Audio, WindowSynthesiser, with_vecto
 from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.novelty import Novelty
-from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.model.ridge import Sums, only_labels
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.training import detector as fitting
@@ -26,6 +28,7 @@ from speechbrain_protos.training.trained import Trained
 _MOST_ROWS, _MOST_HELD_OUT, _MOST_STAGED = 4_096, 1_000, 1_200
 _WEIGHTS_OF_ABSENCE = 2.0, 4.0  # against each measure in `Novelty`: without negatives, and with
 _FLOORED = 0.65  # the share of held-out clips that score as low as a training clip can
+_LEAST_ALONE = 4  # clips of each class
 _JUDGES = -1  # the group of clips that set the detector's threshold, and are not fitted
 _TOO_FEW = "it had too few held-out clips; add clips, or set --valid_fraction"
 
@@ -45,22 +48,27 @@ class OpenSet:
             self.vectors.update(
                 zip(part, encoder.embed(*batch.encoder_inputs[0]).cpu(), strict=True)
             )
-        self.groups = fitting.groups_for(run.data.labels.tolist(), run.data.groups)
+        self.labels = only_labels(run.data.labels)
+        self.groups = fitting.groups_for(self.labels, run.data.groups)
         self.fold_weights: Tensor | None = None  # if the detector was fitted on held-out clips
 
     def fit_detector(self, description: Description) -> Sums | None:
         """Fit a detector only if the run has augmented copies or negatives."""
         run, network, views = self.run, self.network, any(self.trained.examples.views.values())
+        description.detect_by_classifier()  # unless it gets a detector
         if not run.can_detect or not (views or run.negatives):
             return None
         # An encoder that was trained scores its own clips too well to set a threshold by.
-        judges = [] if network.encoder.frozen else self.held
-        indices = run.data.sample(list(self.trained.train.indices), _MOST_STAGED) + judges
+        judges = [] if network.encoder.frozen else [i for i in self.held if self.labels[i] >= 0]
+        alone = [index for index in self.trained.train.indices if self.labels[index] >= 0]
+        if description.multi_label and not _has_each_class(alone, run):
+            return None
+        indices = run.data.sample(alone, _MOST_STAGED) + judges
         groups = {i: self.groups[i] for i in indices} | dict.fromkeys(judges, _JUDGES)
-        labels, order = run.data.labels.tolist(), np.random.default_rng(0).permutation(indices)
+        labels, order = self.labels, np.random.default_rng(0).permutation(indices)
         seconds = min(description.window_seconds, fitting.LONGEST_WINDOW)
         clips = (Audio(run.segments[i].load(), groups[i], labels[i]) for i in order.tolist())
-        negatives = load_pieces(run.negatives.stretches, seconds) if run.negatives else []
+        negatives = load_pieces(self._negatives(), seconds)
         synthesiser = WindowSynthesiser(clips, negatives, seconds, views)
         vectors = (self._with_views(index).numpy() for index in order.tolist())
         cached = chain.from_iterable(map(with_vectors, synthesiser.clips, vectors))
@@ -76,9 +84,18 @@ class OpenSet:
             self.fold_weights = fit.fold_weights
         return fit.sums
 
+    def _negatives(self) -> list[Clip]:
+        """Those that were given, or else the training clips that have no class."""
+        if self.run.negatives:
+            return self.run.negatives.stretches
+        clips = (clip for clip in self.trained.train.clips if not clip.classes)
+        return [replace(clip, end=clip.start + clip.seconds) for clip in clips]
+
     def fit_rejection(self) -> Rejection:
         """Give the network its `Novelty`, and measure the whole score on held-out clips."""
         network, train, held = self.network, self.trained.train, self.held
+        if network.architecture.multi_label:  # it can answer that no class is present
+            return Rejection()
         if self.trained.valid is None or len(self.trained.valid.indices) < 4:
             return Rejection(problem=_TOO_FEW)
         fitted = sorted(set(train.indices) - set(held))
@@ -124,6 +141,12 @@ class OpenSet:
         return examples.vectors(index) if cached else self.vectors[index][None]
 
 
+def _has_each_class(indices: list[int], run: Run) -> bool:
+    """The detector's windows are made from clips in which one class sounds alone."""
+    sizes = run.data.labels[indices].sum(dim=0)
+    return bool(sizes.min() >= _LEAST_ALONE)
+
+
 def _held_out_rows(trained: Trained) -> list[int]:
     """A bounded sample of the validation clips, which takes from each class in turn."""
     valid = trained.valid
@@ -133,7 +156,7 @@ def _held_out_rows(trained: Trained) -> list[int]:
     count = len(valid.indices)
     if set(valid.indices) & set(trained.train.indices):
         count = max(count // 3, min(count // 2, 20))
-    return sample_by_class(valid.labels[:count].tolist(), _MOST_HELD_OUT)
+    return sample_by_class(only_labels(valid.labels[:count]), _MOST_HELD_OUT)
 
 
 def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embeddings: Tensor) -> None:

@@ -38,6 +38,7 @@ from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.runtime.factors import Factor, layout_of
+from speechbrain_protos.scoring.multi_label import MultiLabelScored, fit_thresholds
 from speechbrain_protos.scoring.scored import Scored, answers
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.brain_arguments import checkpoints_folder
@@ -75,6 +76,10 @@ class Run:
         self.progress = not settings.noprogressbar
         self.plan = Plan(settings)
         self.plan.check_nuisance()
+        if data.multi_label:
+            self.plan.check_multi_label()
+        # Each class's, for multi-label data. `calibrate` fits them.
+        self.thresholds = [0.5] * len(data.names) if data.multi_label else None
         self.splits, has_lost_test_clips = self._checked_splits(), False
         if self.record:
             stored = on_main(lambda: splits_of_run(self._split_settings, folder, data))
@@ -104,7 +109,7 @@ class Run:
         self._values = factor_values(self.plan, self.segments) if self.plan.has_factors else {}
         self.factors = FactorTable(self._values, self.data, train, self.plan, layout)
         self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
-        sizes = self.data.names, self.encoder.dim, self.factors.factors
+        sizes = self.data.names, self.encoder.dim, self.factors.factors, self.data.multi_label
         if self.initial and not {"codebook", "scale"} & self.hparams.overrides.keys():
             self.plan = self.initial.with_prototypes(self.plan, self.plan.shape(*sizes))
         self.shape = self.plan.shape(*sizes)
@@ -114,7 +119,7 @@ class Run:
         if self.plan.has_layout:
             ratings = partial(column_of, clips, numeric=True)
             layout = Layout(self.settings.layout).factors(self.data.names, ratings)
-        elif self.initial:
+        elif self.initial and not self.data.multi_label:
             self.plan, layout = self.initial.with_layout(self.plan, self.data.names)
         if layout:
             logger.info("The layout has %s.", describe_layout(layout))
@@ -212,8 +217,25 @@ class Run:
             sample = self.data.sample(self.splits.train)
             head.solve(self.codes[sample], self.data.labels[sample])
 
+    def calibrate(self, indices: list[int], embeddings: Tensor, head: Head) -> None:
+        """Fit the head's temperature, and any thresholds, on these held-out clips."""
+        labels = self.data.labels[indices]
+        head.calibrate(embeddings, labels)
+        if self.data.multi_label:
+            self.thresholds = fit_thresholds(_sigmoids(head, embeddings), labels)
+
     def scored(self, indices: list[int], embeddings: Tensor, head: Head) -> Scored:
         clips = [self.data.clips[index] for index in indices]
+        if self.thresholds is not None:
+            return MultiLabelScored.at_thresholds(
+                self.thresholds,
+                _sigmoids(head, embeddings),
+                names=self.data.names,
+                clips=clips,
+                labels=self.data.labels[indices],
+                embeddings=embeddings,
+                indices=indices,
+            )
         return Scored(
             self.data.names,
             clips,
@@ -281,3 +303,7 @@ class Run:
         elif factor_values.keys() - self.factors.built_in:  # ours follow from the data
             contents["factor values"] = digest(factor_values)[:12]
         return contents
+
+
+def _sigmoids(head: Head, embeddings: Tensor) -> Tensor:
+    return head(embeddings.to(head.temperature.device)).detach().sigmoid().cpu()

@@ -6,7 +6,6 @@ import os
 import platform
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib import metadata
@@ -25,6 +24,7 @@ from speechbrain_protos.config.record import (
     read_recipe_record,
     recipe_in,
 )
+from speechbrain_protos.corpora.splits import class_sizes
 from speechbrain_protos.files import atomic_folder, digest, write_json, write_text
 from speechbrain_protos.model.folder import WEIGHTS
 from speechbrain_protos.own_code import imports, own_files
@@ -145,7 +145,7 @@ def _code(
 
 
 def _data(run: Run) -> dict[str, Any]:
-    counts = Counter(clip.label for clip in run.data.clips)
+    counts = class_sizes(run.data.clips)
     return {
         "fingerprint": run.data.fingerprint[:12],
         **{f"{name} clips": len(indices) for name, indices in run.splits._asdict().items()},

@@ -10,6 +10,8 @@ from typing import Any
 from speechbrain_protos.config.record import RunRecord
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip, Corpus
+from speechbrain_protos.corpora.audio_folder import read_any_layout
+from speechbrain_protos.corpora.multi_label import without_unlabelled
 from speechbrain_protos.corpora.splits import Splits, make_splits
 from speechbrain_protos.data.dataset import Data, read_corpus
 from speechbrain_protos.data.store import name_of
@@ -40,6 +42,8 @@ def record_clips(folder: Path, data: Data, splits: Splits) -> None:
         "path": [str(clip.path) for clip in data.clips],
         **{field: [getattr(clip, field) for clip in data.clips] for field in _FIELDS},
     }
+    if data.multi_label:
+        table["classes"] = [clip.classes for clip in data.clips]
     write_text(folder / CLIPS, json.dumps(table, default=dict))
 
 
@@ -57,7 +61,7 @@ def data_for_run(
         stored = on_main(lambda: _stored_corpus(folder / CLIPS, settings.data_folder.absolute()))
         return Data(settings, progress, stored, is_resumed=True)
 
-    corpus = on_main(lambda: read_corpus(settings))
+    corpus = on_main(lambda: _with_one_label_a_clip(settings))
     data = Data(settings, progress, corpus, is_resumed=True)
     if data.description != record.identity.get("data"):
         for clips in runs.former_readings(corpus.clips):
@@ -96,6 +100,14 @@ def splits_of_run(settings: DataSettings, folder: Path, data: Data) -> tuple[Spl
     return Splits(train, valid, list(index_of.values())), bool(lost)
 
 
+def _with_one_label_a_clip(settings: DataSettings) -> Corpus:
+    """A run with no table of clips took each label as it was typed, and whatever overlapped it."""
+    if settings.corpus is not None:
+        return read_corpus(settings)
+    how = settings.label_column, settings.data_root
+    return without_unlabelled(read_any_layout(settings.data_folder, *how, one_class=False))
+
+
 def _stored_corpus(path: Path, source: Path) -> Corpus:
     """The data may have moved, from the table's own `data_folder` to `source`."""
     table: dict[str, Any] = read_versioned(path, dict, runs.CLIPS_FORMAT, "Delete it.")
@@ -108,6 +120,8 @@ def _stored_corpus(path: Path, source: Path) -> Corpus:
         if file.is_relative_to(old_root):
             file = new_root / file.relative_to(old_root)
         clips.append(Clip(file, **dict(zip(_FIELDS, values, strict=True))))
+    if "classes" in table:
+        clips = list(map(Clip.with_labels, clips, table["classes"]))
     return Corpus(table["name"], clips, table["labels"])
 
 

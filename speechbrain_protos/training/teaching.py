@@ -1,12 +1,13 @@
 """Adding classes, clips or negatives to a model, without the recordings that it was trained on."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from speechbrain_protos.config.settings import user_cache
-from speechbrain_protos.data.dataset import Data, data_settings
+from speechbrain_protos.data.dataset import Data, data_settings, refuse_multi_label
 from speechbrain_protos.data.negatives import read_negatives, stretches_of
 from speechbrain_protos.distributed import device_of
 from speechbrain_protos.errors import InputError
@@ -17,6 +18,8 @@ from speechbrain_protos.model.stored_sums import ModelSums, check_replaceable, r
 from speechbrain_protos.reporting.card import taught_card
 from speechbrain_protos.training.detector_teaching import teach_detector
 from speechbrain_protos.training.lessons import Lesson, NewClips, clips_to_teach
+
+logger = logging.getLogger(__name__)
 
 
 @torch.no_grad()
@@ -53,11 +56,12 @@ def teach(
     check_writable(cache_folder, "cache_folder")
     taught = folders.Model(folders.load_network(description, source, trust), description)
 
-    reading = data_settings(Path(data or ""), settings)
+    reading = data_settings(Path(data or ""), settings, description.multi_label)
     reading = reading.model_copy(update={"cache_folder": cache_folder})
     new, stretches, lessons = None, [], list[Lesson]()
     if data and ridge_sums:
         checked = Data(reading)
+        refuse_multi_label(checked, description.multi_label)
         clips = clips_to_teach(checked, reading, ridge_sums)
         if clips:
             new = NewClips(taught, checked, clips, layout, cache_folder, device_of(device))
@@ -66,9 +70,15 @@ def teach(
         stretches = stretches_of(listed, checked.clips if data else [], reading.skip_bad_files)
     if new and ridge_sums:
         ridge_sums, lessons = new.learn(ridge_sums)
-    if detector_sums and (new or stretches):
+    if detector_sums and new and not new.has_each_new_class_alone():
+        logger.warning("A new class never sounds alone, so `detect` will go by the classifier.")
+        taught.network.detector = detector_sums = None
+        description.architecture.detector = False
+        description.detect_by_classifier()
+    sounds = new.audio() if new and detector_sums else []
+    if detector_sums and (sounds or stretches):
         taught.network.to(device_of(device))
-        detector_sums = teach_detector(taught, detector_sums, new.audio() if new else [], stretches)
+        detector_sums = teach_detector(taught, detector_sums, sounds, stretches)
         taught.network.cpu()
     if new:
         new.make_familiar()
@@ -88,7 +98,7 @@ def _check_teachable(description: Description, has_clips: bool, has_negatives: b
             "Train one with --objective ridge, or fine-tune this one on all the classes' clips "
             "with train --init_from."
         )
-    if has_negatives and description.detection is None:
+    if has_negatives and not description.architecture.detector:
         raise InputError(
             "This model has no detector, so it can't be taught negatives. Train it again with "
             "--negatives."

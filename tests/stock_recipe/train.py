@@ -30,6 +30,9 @@ class Classifying(sb.Brain):
         ), lengths
 
     def compute_objectives(self, predictions, batch, stage):
+        if self.hparams.style == "binary":
+            *_, (labels, _) = batch
+            return sb.nnet.losses.bce_loss(predictions[0][:, 0], labels)
         style, (scores, lengths), (labels, _) = self.hparams.style, predictions, batch.word_encoded
         if stage != sb.Stage.TRAIN:
             scored = scores.reshape(len(scores), 1, -1)[: len(labels)]
@@ -55,7 +58,7 @@ class Classifying(sb.Brain):
         self.errors = sb.utils.metric_stats.MetricStats(sb.nnet.losses.classification_error)
 
     def on_stage_end(self, stage, stage_loss, epoch=None):
-        if stage != sb.Stage.TRAIN:
+        if self.errors.scores:
             print(stage.name, "error", self.errors.summarize("average"))
         if stage == sb.Stage.VALID:
             self.checkpointer.save_and_keep_only(importance_keys=[])  # the default list only grows
@@ -72,6 +75,7 @@ def dataset(hparams, split):
             "sig": signal + size * torch.eye(12)[-1],
             "word_encoded": torch.tensor([index % 3]),
             "one_hot": torch.eye(3)[index % 3],
+            "multi_hot": torch.tensor([index % 3 < 2, index % 3 > 0, size > 0.7]).float(),
             "speaker_encoded": torch.tensor([index % 2]),
             "spk_id": f"s{index % 8}",
             "size": str(size + split / 100).replace(".", ","),

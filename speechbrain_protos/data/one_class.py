@@ -1,0 +1,80 @@
+"""One class against everything else, as a multi-label corpus whose negatives have no label."""
+
+import random
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from speechbrain_protos.config.settings import DataSettings
+from speechbrain_protos.corpora import Clip, Corpus
+from speechbrain_protos.corpora.spans import checked_span
+from speechbrain_protos.corpora.splits import STRETCH
+from speechbrain_protos.data.negatives import listed_negatives, stretches_of
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.runtime.listener import is_silent
+
+_NEGATIVES_A_CLIP, _LEAST_NEGATIVES = 3, 300
+_CLIPS_A_GROUP = 10  # at most, of a long recording that has no speaker or source
+
+
+def with_negative_clips(corpus: Corpus, source: Path, settings: DataSettings) -> Corpus:
+    """Add a sample of the negatives, cut to the length of the class's clips.
+
+    The classifier then learns from both, and is tested on both.
+    """
+    spans = []
+    for clip in corpus.clips:
+        with suppress(InputError):  # the check reports it
+            span = checked_span(clip)
+            spans.append(replace(span, seconds=(span.end or 0.0) - span.start))
+    if not spans:
+        return corpus
+    listed = listed_negatives(source, settings.data_folder, corpus.clips)
+    stretches = stretches_of(listed, spans, settings.skip_bad_files)
+    seconds = round(max(0.1, statistics.median(span.seconds for span in spans)), 2)
+    most = max(_LEAST_NEGATIVES, _NEGATIVES_A_CLIP * len(spans))
+    negatives = list(islice(_pieces(stretches, seconds), most))
+    if not negatives:
+        raise InputError(f"The negatives {source} hold no sound.")
+    clips = [clip.with_labels(clip.classes) for clip in corpus.clips]
+    clips += [clip.with_labels([]) for clip in _divided_like(corpus.clips, negatives)]
+    return replace(corpus, clips=clips)
+
+
+def _pieces(stretches: Sequence[Clip], seconds: float) -> Iterator[Clip]:
+    """A piece of each stretch in turn, without any that are silent."""
+    draw, turns = random.Random(0), []
+    for stretch in stretches:
+        count = max(1, int(((stretch.end or 0.0) - stretch.start) / seconds))
+        numbers = draw.sample(range(count), count)
+        turns += [(turn, number, count, stretch) for turn, number in enumerate(numbers)]
+    for _, number, count, stretch in sorted(turns, key=lambda entry: entry[0]):
+        start = stretch.start + number * seconds
+        end, group = min(start + seconds, stretch.end or 0.0), stretch.group
+        if group is None and count > _CLIPS_A_GROUP:  # or it would all be on one side of a split
+            group = f"{STRETCH}{stretch.path.name}, number {number // _CLIPS_A_GROUP}"
+        piece = replace(stretch, start=start, end=end, group=group, stated_seconds=None)
+        if end - start >= seconds / 2 and not is_silent(piece.load()):
+            yield piece
+
+
+def _divided_like(clips: Sequence[Clip], negatives: list[Clip]) -> Iterator[Clip]:
+    """With folds and splits where the class's clips have them, and as often.
+
+    A speaker or a recording that has clips of the class stays on their side.
+    """
+    side_of = {clip.group or clip.path: clip for clip in clips}
+    folds, splits = {clip.fold for clip in clips}, {clip.split for clip in clips}
+    sides = sorted(clips, key=lambda clip: (clip.fold or 0, clip.split or ""))
+    for negative in negatives:
+        source = negative.group or negative.path
+        if source not in side_of:
+            if negative.fold in folds and negative.split in splits:
+                yield negative
+                continue
+            # Steps of the golden ratio give each side its share, however few sources there are.
+            side_of[source] = sides[int(len(side_of) * 0.618 % 1 * len(sides))]
+        yield replace(negative, fold=side_of[source].fold, split=side_of[source].split)
