@@ -218,7 +218,7 @@ class Data:
         return sorted(sample)
 
 
-def data_settings(source: Path, options: dict[str, Any], multi_label: bool) -> DataSettings:
+def data_settings(source: Path, options: dict[str, Any], multi_label: bool = False) -> DataSettings:
     """How to read `source` for a trained model, which may be `multi_label`."""
     if unknown := options.keys() - set(READING):
         raise unknown_name("option", min(unknown), READING)
