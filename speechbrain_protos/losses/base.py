@@ -59,7 +59,7 @@ class Loss(nn.Module):
                 f"Got {len(embeddings)} embeddings, {len(logits)} rows of logits and "
                 f"{len(shares)} targets. If augmentation enlarged the batch, replicate the labels."
             )
-        if self.multi_label is None and targets.shape[-1] == logits.shape[1] and targets.ndim > 1:
+        if self.multi_label is None and targets.ndim > 1 and targets.shape[-1] == logits.shape[1]:
             self._note_multi_label(shares)
         with torch.autocast(logits.device.type, enabled=False):
             step = Step(embeddings, logits, targets, shares, factors, log_variance, weights)

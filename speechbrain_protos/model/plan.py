@@ -158,7 +158,7 @@ class Plan:
             loss = self.objective.make(shape, self.settings)
         elif isinstance(loss, PrototypeLoss):
             loss.term.prototypes = sized(loss.prototypes, shape)
-        if isinstance(loss, Loss):
+        if isinstance(loss, Loss) and loss.multi_label is None:
             loss.multi_label = shape.multi_label
         return loss
 

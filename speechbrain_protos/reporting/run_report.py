@@ -124,8 +124,9 @@ def summary(folder: Path, results: dict[str, Any]) -> str:
     lines += sections.layout_in_words(results)
     if "explanation" in results:
         lines.append(what_is_named(results))
-    changed = results["robustness"]["accuracy"] if "robustness" in results else {"unchanged": 1}
-    if changed[worst := min(changed, key=changed.get)] < changed["unchanged"] - _WORTH_SAYING:
+    changed = results.get("robustness", {}).get("accuracy", {})
+    worst = min(changed, key=changed.__getitem__, default=None)
+    if worst and changed[worst] < changed["unchanged"] - _WORTH_SAYING:
         lines.append(
             f"The hardest change is {worst}: a sample of the test clips falls from "
             f"{changed['unchanged']:.0%} to {changed[worst]:.0%}."

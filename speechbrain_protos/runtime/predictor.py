@@ -13,6 +13,7 @@ from typing import cast
 import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.runtime.backend import Backend
 from speechbrain_protos.runtime.factors import Value, read_axes, read_nuisances
 from speechbrain_protos.runtime.listener import SILENT, Excerpt, Listener, Sounds, is_silent
@@ -64,6 +65,10 @@ class Predictor:
     def __init__(self, spec: ModelSpec, backend: Backend, rate: float | None = None):
         self.spec, self.backend, self.listener, self.rate = spec, backend, Listener(spec), rate
         self.threshold = math.inf
+        if rate is not None and not 0 < rate < 1:
+            raise InputError(
+                "The false-rejection rate is a fraction between 0 and 1, such as 0.05."
+            )
         if rate is not None and not spec.multi_label:
             self.threshold = spec.rejection.threshold(rate)
 

@@ -62,10 +62,6 @@ class Rejection(BaseModel):
         """
         if self.problem:
             raise InputError(f"This model cannot answer 'unknown': {self.problem}.")
-        if not 0 < false_rejection_rate < 1:
-            raise InputError(
-                "The false-rejection rate is a fraction between 0 and 1, such as 0.05."
-            )
         count, above = len(self.distances), self.clips_above(false_rejection_rate)
         if not above:
             raise InputError(

@@ -27,7 +27,7 @@ _FIELDS = ("label", "start", "end", "channel", "overshoot", "group", "fold", "sp
 
 
 def reader_digest() -> str:
-    return package_digest("corpora")[:12]
+    return package_digest("corpora", "data/one_class.py")[:12]
 
 
 def record_clips(folder: Path, data: Data, splits: Splits) -> None:

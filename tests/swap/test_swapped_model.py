@@ -56,3 +56,19 @@ def test_a_recipe_that_does_more_gets_none_and_keeps_its_results(manifest, tmp_p
     assert "no model folder is written: it would answer otherwise than the recipe" in said
     assert not (tmp_path / "run/protos/model").exists()
     assert (tmp_path / "run/protos/results.json").exists()
+
+
+def test_a_multi_label_recipe_gives_a_multi_label_model(manifest, tmp_path):
+    multi_hot = "1 - torch.eye(3)[label_encoder.encode_label(label)]"
+    edits = [
+        ("label_encoder.encode_label_torch(label)", multi_hot),
+        ("logits, labels)\n        return", "logits, labels.argmax(1, True))\n        return"),
+        ("self.modules.compute_cost(embeddings, logits,", "sb.nnet.losses.bce_loss(logits[:, 0],"),
+    ]
+    assert "It gives the recipe's answers" in swapped(manifest, tmp_path, *edits).err
+    model, rows = tmp_path / "run/protos/model", read_csv(tmp_path / "run/protos/predictions.csv")
+    answer = Classifier(model).predict(rows[0]["path"])
+    expected = [float(rows[0][f"probability_{name}"]) for name in answer.probabilities]
+    scores = EncoderClassifier.from_hparams(source=str(model)).classify_file(rows[0]["path"])[0]
+    np.testing.assert_allclose(list(answer.probabilities.values()), expected, atol=0.05)
+    np.testing.assert_allclose(scores.exp()[0], list(answer.probabilities.values()), atol=1e-4)
