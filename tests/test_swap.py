@@ -22,10 +22,9 @@ STYLES = [
 
 
 def final_distance(folder):
-    last = (folder / "prototype_log.txt").read_text().splitlines()[-1]
-    return float(
-        re.fullmatch(r"swap: test, recipe loss: .*, prototype term: .*, distance: (.*)", last)[1]
-    )
+    log = (folder / "prototype_log.txt").read_text()
+    distances = re.findall(r"swap: test, recipe loss: .*, prototype term: .*, distance: (.*)", log)
+    return float(distances[-1])
 
 
 @pytest.mark.parametrize("style", STYLES, ids=lambda style: style[1])

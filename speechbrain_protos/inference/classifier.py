@@ -71,7 +71,7 @@ class Classifier:
         trust: bool = False,
     ):
         self._predictor, self._model = load_predictor(source, false_rejection_rate, device, trust)
-        self._spec = self._predictor.spec
+        self._spec, self._folder = self._predictor.spec, Path(source)
         self._warned_of_window = False
 
     @property
@@ -198,7 +198,7 @@ class Classifier:
         with needing_torch("Scoring"):
             from speechbrain_protos.inference.evaluation import evaluate
 
-        return evaluate(self._predictor, self._model, Path(data), settings).results
+        return evaluate(self._predictor, self._model, Path(data), settings, self._folder).results
 
     def evaluate_trials(
         self, trials: str | Path, data_root: str | Path | None = None

@@ -168,7 +168,7 @@ def _as_first_release(clip: Any) -> Any:
     )
 
 
-def split_options(folder: Path) -> dict[str, bool]:
+def split_options(folder: Path) -> dict[str, Any]:
     """With these, `make_splits` repeats the splits of a run that did not store them."""
     return {"spare_tiny_classes": read_json(folder / "run.json")["format"] > 1}
 

@@ -12,7 +12,7 @@ from typing import Any
 from speechbrain_protos.files import read_json, read_versioned
 
 SWAP_FORMAT, HISTORY_FORMAT, LAUNCH_FORMAT, CODER_FORMAT = 4, 1, 1, 1
-_FORMER_SETTINGS = {
+_FORMER_SETTINGS: dict[str, Any] = {
     "objective": "prototypes",
     "prototypes": None,
     "loss": None,

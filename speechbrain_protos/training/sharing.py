@@ -39,7 +39,7 @@ if __name__ == "__main__":
     run_recipe({arguments})
 """
 _PRIVATE = """# These hold audio or this machine's paths, or serve only to resume the run.
-/hyperparams.yaml\n/log.txt\n/predictions.csv\n/report.html
+/hyperparams.yaml\n/labels_to_check.csv\n/log.txt\n/predictions.csv\n/report.html
 /clips.json\n/run.json\n/save/\n/splits.json\n/.lock
 """
 _PATH_IN_CODE = re.compile(rb"""["'](/(?!dev/)[\w.-]+/[\w.-]|[A-Z]:[\\/]+\w)""")
