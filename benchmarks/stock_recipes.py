@@ -1,17 +1,20 @@
 """What the swap does for SpeechBrain's own recipes, unedited and made small by their own flags.
 
     export SPEECHBRAIN=CHECKOUT
-    python benchmarks/stock_recipes.py [xvector ecapa resnet archive picture models]
+    python benchmarks/stock_recipes.py [gains remedies archive picture models plain base_class]
 
-The first needs pandas. Fold 1 is tested, fold 2 validates, and the rest are trained on. Each seed
-shuffles the manifest, so its label encoder numbers the classes in another order.
+SpeechBrain's Speech Commands recipe needs pandas. Fold 1 is tested, fold 2 validates, and the rest
+are trained on. Each seed shuffles the manifest, so its label encoder numbers the classes in another
+order.
 """
 
 import os
 import random
 import runpy
 import shutil
+import subprocess
 import sys
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -116,11 +119,12 @@ def clips(corpus: str) -> list[dict[str, Any]]:
 
 
 def arguments(recipe: str, corpus: str, seed: int, folder: Path, without: tuple) -> dict[str, Any]:
-    own = [clip for clip in clips(corpus) if clip["emo"] not in without]
-    own, (_, hop, epochs, batch) = random.Random(seed).sample(own, len(own)), CORPORA[corpus]
+    used = [clip for clip in clips(corpus) if clip["emo"] not in without]
+    used = random.Random(seed).sample(used, len(used))
+    _, hop, epochs, batch = CORPORA[corpus]
     given = {"seed": seed, "output_folder": folder, "data_folder": folder, "skip_prep": True}
     for split in ("train", "valid", "test"):
-        part = [clip for clip in own if clip["split"] == split]
+        part = [clip for clip in used if clip["split"] == split]
         if split == "train":  # a last batch of one would stop batch normalisation
             part = part[: len(part) - (len(part) % batch == 1)]
         given[f"{split}_annotation"] = path = folder / f"{split}.txt"
@@ -128,16 +132,15 @@ def arguments(recipe: str, corpus: str, seed: int, folder: Path, without: tuple)
             write_json(path, {str(clip["ID"]): clip for clip in part})
         else:
             write_csv(path, part)
-    if RECIPES[recipe][0].startswith(
-        "VoxCeleb"
-    ):  # it has no test stage, and its last validation chooses nothing
+    if RECIPES[recipe][0].startswith("VoxCeleb"):
+        # It has no test stage, and its last validation chooses nothing.
         given["valid_annotation"] = given.pop("test_annotation")
     if recipe in ("ecapa", "resnet"):  # one cycle of their learning rate
-        steps = epochs * sum(clip["split"] == "train" for clip in own) // batch
+        steps = epochs * sum(clip["split"] == "train" for clip in used) // batch
         given |= {"lr": 0.002, "step_size": steps // 2}
     frames = f"{{hop_length: {hop}, win_length: {max(25, hop)}, n_fft: {16 * max(25, hop)}}}"
     sizes = {"number_of_epochs": epochs, "batch_size": batch, "n_mels": 24}
-    given["out_n_neurons"] = len({clip["emo"] for clip in own})
+    given["out_n_neurons"] = len({clip["emo"] for clip in used})
     if recipe == "language":  # it has other names for these
         names = {"train_annotation": "train_csv", "valid_annotation": "dev_csv"}
         names |= {"test_annotation": "test_csv", "out_n_neurons": "n_languages"}
@@ -231,25 +234,18 @@ def report(name: str, recipe: str, corpus: str, flags: Any = (), **swap: Any) ->
     return folders
 
 
-def xvector() -> None:
-    for corpus in CORPORA:
-        report("none", "xvector", corpus, objective="none")
-        report("prototypes", "xvector", corpus)
-        report("center", "xvector", corpus, objective="center")
-        report("smoothing", "xvector", corpus, SMOOTHED, objective="none")
+def gains() -> None:
+    """No ResNet took part in choosing the default pull."""
+    for recipe in ("xvector", "ecapa", "resnet"):
+        for corpus in CORPORA:
+            for objective in ("none", "prototypes"):
+                report(objective, recipe, corpus, objective=objective)
+
+
+def remedies() -> None:
+    report("center", "xvector", "commands10", objective="center")
+    report("smoothing", "xvector", "commands10", SMOOTHED, objective="none")
     report("paper", "xvector", "commands10", scale=1)
-
-
-def ecapa() -> None:
-    for corpus in CORPORA:
-        for objective in ("none", "prototypes"):
-            report(objective, "ecapa", corpus, objective=objective)
-
-
-def resnet() -> None:
-    """No encoder of this kind took part in choosing the swap's rule."""
-    for objective in ("none", "prototypes"):
-        report(objective, "resnet", "commands10", objective=objective)
 
 
 def archive() -> None:
@@ -275,6 +271,58 @@ def models() -> None:
             classifier = Classifier(folder / name)
             same = sum(classifier.predict(r["path"]).label == r["predicted"] for r in tested)
             print(f"{recipe}, {name}: {same} of {len(tested)}", flush=True)
+
+
+def plain() -> None:
+    """`recipes/PlainSpeechBrain` as it is, against cross-entropy. The swap only scores them."""
+    recipe, data_folder = Path(__file__).parents[1] / "recipes/PlainSpeechBrain", RUNS / "plain"
+    for split in ("train", "valid", "test"):
+        part = [clip for clip in clips("commands10") if clip["split"] == split]
+        listed = [{"ID": c["ID"], "wav": c["wav"], "label": c["command"]} for c in part]
+        write_csv(data_folder / f"{split}.csv", listed)
+    for name, flags in (("cross-entropy", ["--weight", "0"]), ("the default loss", [])):
+        scores = []
+        for seed in SEEDS:
+            folder = data_folder / f"{name} {seed}"
+            command = [sys.executable, "-m", "speechbrain_protos", "swap", "--objective", "none"]
+            command += [recipe / "train.py", recipe / "hparams/xvector.yaml", "--seed", str(seed)]
+            command += ["--data_folder", data_folder, "--output_folder", folder, *flags]
+            subprocess.run(command, check=True, capture_output=True)
+            test = read_json(folder / "protos/results.json")["test"]
+            scores.append([100 * test["accuracy"], 100 * test["pair_eer"]])
+        print(f"{name}: accuracy and pair EER {np.mean(scores, axis=0).round(1)}", flush=True)
+
+
+def base_class() -> None:
+    """The Speech Commands recipe as a `PrototypeBrain`: killed within an epoch, and unbroken."""
+    source, hparams_name, _ = RECIPES["xvector"]
+    copy = RUNS / "base_class"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(Path(os.environ["SPEECHBRAIN"], "recipes", source).parent, copy)
+    script = (copy / "train.py").read_text()
+    ours = "from speechbrain_protos import PrototypeBrain\nclass SpeakerBrain(PrototypeBrain)"
+    (copy / "train.py").write_text(script.replace("class SpeakerBrain(sb.core.Brain)", ours))
+
+    def start(folder: Path) -> subprocess.Popen:
+        given = arguments("xvector", "commands10", 1, folder, ())
+        given |= {"number_of_epochs": 2, "ckpt_interval_minutes": 0, "ckpt_interval_steps": 5}
+        command = [sys.executable, copy / "train.py", copy / "hparams" / hparams_name]
+        command += [str(word) for name, value in given.items() for word in (f"--{name}", value)]
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    unbroken, killed = copy / "unbroken", copy / "killed"
+    assert start(unbroken).wait() == 0
+    process = start(killed)
+    while process.poll() is None and not any(killed.glob("save/CKPT*/CKPT.yaml")):
+        time.sleep(0.05)
+    process.kill()
+    print("Killed within its first epoch:", not (killed / "train_log.txt").exists())
+    assert process.wait() != 0 and start(killed).wait() == 0
+    first, second = (
+        torch.load(max(folder.glob("save/CKPT*/embedding_model.ckpt")))
+        for folder in (unbroken, killed)
+    )
+    print("The same weights:", all(torch.equal(first[name], second[name]) for name in first))
 
 
 def picture() -> None:
@@ -303,4 +351,4 @@ def picture() -> None:
 
 
 if __name__ == "__main__":
-    run_named([xvector, ecapa, resnet, archive, picture, models])
+    run_named([gains, remedies, archive, picture, models, plain, base_class])

@@ -1,4 +1,4 @@
-"""Swap a recipe's loss, learn a named axis, and run without torch, on synthetic audio.
+"""Swap a recipe's loss, ignore a recorder, learn an axis and run without torch, on synthetic audio.
 
 It needs no download.
 """
@@ -9,7 +9,7 @@ import os
 import shlex
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from speechbrain_protos.cli.overrides import add_overrides
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import torch
 
-    from speechbrain_protos.corpora.synthetic import MANNERS, synthesise_corpus
+    from speechbrain_protos.corpora.synthetic import MANNERS, synthesise_confound, synthesise_corpus
 
     torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # one core is for the recipe
     options.overrides = _SETTINGS | options.overrides
@@ -41,25 +41,42 @@ def run(options: argparse.Namespace) -> None:
     print(*(f"   {name}: {manner.made}" for name, manner in MANNERS.items()), sep="\n", flush=True)
     options.data = synthesise_corpus(folder / "synthetic")
 
+    confounded = synthesise_confound(folder / "confounded")
+    epochs = 1 if "debug" in options.overrides else 10
+
     with ThreadPoolExecutor(1) as background:  # the recipe runs in processes of its own
-        epochs = 1 if "debug" in options.overrides else 10
-        swaps = {o: background.submit(_swapped, folder, o, epochs) for o in ("none", "prototypes")}
+
+        def start(name: str, data: Path, *flags: str) -> Future[dict]:
+            return background.submit(_swapped, data, folder / "swapped" / name, flags, epochs)
+
+        swaps = {
+            "its own loss": start("none", folder / "synthetic", "--objective", "none"),
+            "prototypes": start("prototypes", folder / "synthetic"),
+        }
+        misled = start("misled", confounded)
         _show_axis(options, folder)
+        flags = "--nuisance", "recorder"
+        guarded = _swapped(confounded, folder / "swapped/nuisance", flags, epochs)
+
         print("\n2. Better embeddings, in a plain SpeechBrain recipe that `swap` runs unedited.")
         print("   The pair EER is the error in telling whether two clips are of one class.")
-        for objective, swap in swaps.items():
-            name, test = objective.replace("none", "its own loss"), swap.result()
+        for name, swap in swaps.items():
+            test = swap.result()
             print(f"   {name:12}  accuracy {test['accuracy']:.0%}, pair EER {test['pair_eer']:.1%}")
+        print("\n3. The class and not the recorder. In training, each manner is mostly heard with")
+        print("   one of two recorders. Every test clip has the other one.")
+        print(f"   the default          accuracy {misled.result()['accuracy']:.0%}")
+        print(f"   --nuisance recorder  accuracy {guarded['accuracy']:.0%}")
     _show_export(folder)
     print("\nThis is synthetic audio, which says nothing about the scores on real recordings.")
     print(f"Open {folder / 'report.html'} and {folder / 'explanations.html'}.")
 
 
-def _swapped(folder: Path, objective: str, epochs: int) -> dict:
-    output = folder / "swapped" / objective
+def _swapped(data: Path, output: Path, flags: tuple[str, ...], epochs: int) -> dict:
+    """The test scores of the plain recipe, under `swap` with these flags."""
     script = [_RECIPE / "train.py", _RECIPE / "hparams/xvector.yaml", *_SMALL.split()]
-    places = ["--data_folder", folder / "synthetic", "--output_folder", output]
-    _command("swap", "--objective", objective, *script, *places, "--number_of_epochs", epochs)
+    places = ["--data_folder", data, "--output_folder", output]
+    _command("swap", *flags, *script, *places, "--number_of_epochs", epochs)
     return read_json(output / "protos/results.json")["test"]
 
 
@@ -73,7 +90,8 @@ def _show_axis(options: argparse.Namespace, folder: Path) -> None:
     print("\n1. An axis that you name. A layout puts `excited` at pitch 1.9, and the rest at 1.")
     usual = {"cache_folder": str(folder / "cache")}
     if "objective" not in options.overrides:  # not every objective takes a layout
-        usual["layout"] = str(layout := folder / "layout.csv")
+        layout = folder / "layout.csv"
+        usual["layout"] = str(layout)
         write_csv(layout, ({"label": name, "pitch": m.pitch} for name, m in MANNERS.items()))
     options.overrides = usual | options.overrides
     train(load_hparams(*hparams_and_overrides(options)))
@@ -94,8 +112,9 @@ def _show_export(folder: Path) -> None:
     from speechbrain_protos.model.export import export_folder
     from speechbrain_protos.model.folder import load_model
 
-    spoken, model = synthesise_recording(recording := folder / "minute.wav"), folder / "model"
-    print("\n3. A model that runs without torch.", flush=True)
+    recording, model = folder / "minute.wav", folder / "model"
+    spoken = synthesise_recording(recording)
+    print("\n4. A model that runs without torch.", flush=True)
     try:
         export_folder(*load_model(model), folder / "exported", int8=False)
         model = folder / "exported"

@@ -53,6 +53,30 @@ def synthesise_corpus(folder: Path, speakers: int = 16, takes: int = 5) -> Path:
     return folder / "synthetic.csv"
 
 
+def synthesise_confound(folder: Path) -> Path:
+    """Write a plain recipe's manifests, in which one of two recorders is noisy.
+
+    In training, nine clips in ten have their manner's usual recorder. No test clip has.
+    """
+    draw = np.random.default_rng(3)
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, count in zip(SPLITS, (200, 40, 80), strict=True):
+        rows = []
+        for number in range(count):
+            label = list(MANNERS)[number % len(MANNERS)]
+            is_usual = split != "test" and draw.random() < 0.9
+            is_noisy = (label in ("calm", "hushed")) == is_usual
+            speech = _babble(MANNERS[label], draw.uniform(115, 165), draw.uniform(0.92, 1.12), draw)
+            if is_noisy:
+                speech += draw.normal(0, speech.std() / 30, len(speech))
+            name = f"{split}{number}.wav"
+            soundfile.write(folder / name, speech, SAMPLE_RATE)
+            recorder = "noisy" if is_noisy else "clean"
+            rows.append({"ID": number, "wav": name, "label": label, "recorder": recorder})
+        write_csv(folder / f"{split}.csv", rows)
+    return folder
+
+
 def synthesise_pitch(path: Path, pitch: float) -> Path:
     """Write a clip by a new voice, at this many times its usual pitch."""
     speech = _babble(Manner("", pitch), voice=140, throat=1.0, draw=np.random.default_rng(2))
