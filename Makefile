@@ -6,7 +6,7 @@ BIN := .venv/bin
 OLDEST := torch==2.7.1 torchaudio==2.7.1 transformers==4.57.1 speechbrain==1.1.2 \
 	scikit-learn==1.6.0 hyperpyyaml==1.2.2 "ruamel.yaml<0.19" "pydantic==2.7.0; python_version<'3.13'"
 # What depends most on those versions: stored models and runs, and the encoders.
-QUICK := tests/migrations tests/test_encoders.py
+QUICK := tests/migrations tests/encoders/test_encoders.py
 
 .PHONY: demo test test-oldest test-oldest-quick lint
 

@@ -10,7 +10,7 @@ import sys
 import pytest
 from helpers import ROOT, TINY, buzz, placed, results, room, run_cli, write_audio
 from swapping import launch_here
-from test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
+from training.test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
 
 from speechbrain_protos.config.settings import Settings
 

@@ -8,7 +8,7 @@ import speechbrain as sb
 import torch
 from helpers import ROOT, read_csv, results, run_cli
 from speechbrain.dataio.batch import PaddedBatch
-from test_recipes import lay_out_iemocap
+from training.test_recipes import lay_out_iemocap
 
 from speechbrain_protos import Classifier, PrototypeBrain, run_recipe
 from speechbrain_protos.data.segments import Segment

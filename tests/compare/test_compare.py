@@ -10,7 +10,7 @@ from helpers import TINY, read_csv, results, run_cli, run_ranks
 from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score
-from test_crashes import plant
+from training.test_crashes import plant
 
 from speechbrain_protos.compare import runner
 from speechbrain_protos.compare.significance import paired_difference

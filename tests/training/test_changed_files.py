@@ -7,6 +7,7 @@ import shutil
 import sys
 
 import pytest
+from data.test_cache import TEST_CLIP, TRAINING_CLIP, command
 from helpers import (
     assert_same_weights,
     buzz,
@@ -15,7 +16,6 @@ from helpers import (
     run_cli,
     write_audio,
 )
-from test_cache import TEST_CLIP, TRAINING_CLIP, command
 
 from speechbrain_protos import PrototypeBrain
 from speechbrain_protos.data import table

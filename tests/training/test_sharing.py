@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 from helpers import assert_same_weights, run_cli
-from test_own_code import ENCODER, LOSS
+from training.test_own_code import ENCODER, LOSS
 
 from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import load_hparams

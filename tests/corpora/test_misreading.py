@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from corpora.test_corpus_layouts import checked, fields, json_lines, lay_out
 from helpers import TINY, buzz, read_csv, results, run_cli, write_audio
 from media import encode, murmur
-from test_layouts import checked, fields, json_lines, lay_out
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import load_audio, resample

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import PITCHES, ROOT, TINY, buzz, read_csv, results, run_cli, weights, write_corpus
+from runtime.test_export import run_light
 from speechbrain.dataio.encoder import CategoricalEncoder
+from swap.test_swap_defaults import edited, record
 from swapping import interpreter_state, swap  # noqa: F401
-from test_export import run_light
-from test_swap_defaults import edited, record
 
 from speechbrain_protos import Classifier, InputError, LayoutPrototypes, PrototypeTerm
 from speechbrain_protos.factors.layout import Layout

@@ -5,9 +5,9 @@ import json
 import pytest
 import torch
 from helpers import ROOT, results, run_cli, weights
-from test_recipes import lay_out_speech_commands
 from torch.nn.functional import layer_norm, linear
 from torchaudio.compliance.kaldi import fbank
+from training.test_recipes import lay_out_speech_commands
 
 from speechbrain_protos import Classifier, PrototypeBrain
 from speechbrain_protos.config.hparams import load_hparams
