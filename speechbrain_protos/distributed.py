@@ -45,7 +45,8 @@ def device_of(device: str | None) -> str:
     if device == "cuda":
         device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    gpus += ["mps"] * torch.backends.mps.is_available()
+    if torch.backends.mps.is_available():
+        gpus.append("mps")
     if device not in gpus:
         raise InputError(
             f"There is no device {device}. This machine has {', '.join(['cpu', *gpus])}."
@@ -58,15 +59,19 @@ def process_group(device: str | None, backend: str | None) -> Iterator[None]:
     if "LOCAL_RANK" not in os.environ or dist.is_initialized():
         yield
         return
-    own = device_of(device)
-    backend = backend or ("nccl" if own.startswith("cuda") else "gloo")
-    if backend == "nccl" and device == own and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+    rank_device = device_of(device)
+    backend = backend or ("nccl" if rank_device.startswith("cuda") else "gloo")
+    if (
+        backend == "nccl"
+        and device == rank_device
+        and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1
+    ):
         raise InputError(
             f"--device {device} would put every process on one GPU. Pass --device cuda, and choose "
             "the GPUs with CUDA_VISIBLE_DEVICES."
         )
-    if own.startswith("cuda"):
-        torch.cuda.set_device(own)
+    if rank_device.startswith("cuda"):
+        torch.cuda.set_device(rank_device)
     elif backend == "nccl":
         raise InputError("The backend nccl is for GPUs. Leave distributed_backend out.")
     dist.init_process_group(backend, timeout=_PATIENCE)
@@ -110,7 +115,8 @@ def workers() -> int:
 
 def progress_bar(doing: str, clips: int, shown: bool) -> tqdm:
     """Counts the first rank's share of some work. The others keep pace with it."""
-    doing += f" on each of {world_size()} ranks" * (world_size() > 1)
+    if world_size() > 1:
+        doing += f" on each of {world_size()} ranks"
     hidden = not (shown and clips) or rank() > 0
     return tqdm(desc=doing, total=clips, unit="clip", disable=hidden, leave=False)
 
@@ -136,7 +142,8 @@ def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.
 def share_buffers(module: nn.Module) -> None:
     """Give every rank the first one's prototypes and running statistics."""
     for buffer in module.buffers() if world_size() > 1 else ():
-        dist.broadcast(shared := buffer.contiguous(), 0)  # NCCL takes no other
+        shared = buffer.contiguous()  # NCCL needs contiguous tensors
+        dist.broadcast(shared, 0)
         buffer.copy_(shared)
 
 

@@ -26,11 +26,13 @@ def own_files(*modules: str) -> dict[Path, Path]:
     files: dict[Path, Path] = {}
     waiting, seen = list(modules), {"", "__main__", "__mp_main__"}
     while waiting:
-        if (name := waiting.pop()) in seen:
+        name = waiting.pop()
+        if name in seen:
             continue
         seen.add(name)
         waiting.append(name.rpartition(".")[0])
-        if (path := _own_file(name)) is None:
+        path = _own_file(name)
+        if path is None:
             continue
         is_package = path.name == "__init__.py"
         files[Path(*path.parts[-(name.count(".") + 1 + is_package) :])] = path

@@ -54,7 +54,8 @@ def with_script_as_data(arguments: list[str]) -> list[str]:
     """Keep a script's arguments from being read as ours. Other command lines stay as they are."""
     if "--" not in arguments[:-1]:
         return arguments
-    ours, (script, *rest) = arguments[1 : (cut := arguments.index("--"))], arguments[cut + 1 :]
+    cut = arguments.index("--")
+    ours, (script, *rest) = arguments[1:cut], arguments[cut + 1 :]
     if not rest and not script.endswith(".py"):
         return arguments
     return ["compare", script, *ours, f"--script_arguments={shlex.join(rest)}"]
@@ -73,7 +74,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _share(text: str) -> tuple[slice, bool]:
     """The runs to do, and whether other processes may be doing some."""
-    if shard := re.fullmatch(r"(\d+)/([1-9]\d*)", text):
+    shard = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
+    if shard:
         index, count = map(int, shard.groups())
         if index < count:
             return slice(index, None, count), count > 1
@@ -133,14 +135,19 @@ def _check_script_request(
         raise InputError(f"A script goes last, after two dashes: compare ... -- {options.data} ...")
     if not options.data.is_file():
         raise InputError(f"The script {options.data} does not exist.")
-    own = {word.partition("=")[0] for word in options.script_arguments} | {f"--{varied}"}
-    if folder is None or own & {"--output_folder", "--seed", "--objective"} or "objective" in given:
+    flags = {word.partition("=")[0] for word in options.script_arguments} | {f"--{varied}"}
+    if (
+        folder is None
+        or flags & {"--output_folder", "--seed", "--objective"}
+        or "objective" in given
+    ):
         raise InputError(
             "compare gives each run its objective, seed and output folder. Put --objectives, "
             "--seeds and --output_folder before the `--`, and none of them after it."
         )
     names = [*given, "folds"] if options.folds else given
-    if unknown := [name for name in names if name not in FLAGS]:
+    unknown = [name for name in names if name not in FLAGS]
+    if unknown:
         raise InputError(
             f"--{unknown[0]} is no option of swap. The recipe's own arguments go after its script."
         )

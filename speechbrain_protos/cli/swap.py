@@ -31,7 +31,8 @@ def run(options: argparse.Namespace) -> None:
         if leaving.code:
             raise
     except KeyError as error:
-        if not (unknown := re.match(r"Override '(.*?)' not found", str(error).strip('"'))):
+        unknown = re.match(r"Override '(.*?)' not found", str(error).strip('"'))
+        if not unknown:
             raise
         raise InputError(no_such_key(unknown[1])) from None
     finally:

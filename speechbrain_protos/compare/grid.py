@@ -42,18 +42,22 @@ class RunGrid:
         """None until the run is finished."""
         raise NotImplementedError
 
+    def finished_runs(self) -> dict[Cell, dict[str, Any]]:
+        results = {cell: self.results(cell) for cell in self.cells}
+        return {cell: found for cell, found in results.items() if found}
+
     def summary(self, finished: Finished, metric: str) -> Summary:
         raise NotImplementedError
 
     def train(self, share: slice) -> None:
         """Do this share's unfinished runs, except those that another process is doing."""
-        self.is_main, own = rank() == 0, self.cells[share]
-        waiting = on_main(lambda: [cell for cell in own if self.results(cell) is None])
-        for cell in own:
+        self.is_main, rank_cells = rank() == 0, self.cells[share]
+        waiting = on_main(lambda: [cell for cell in rank_cells if self.results(cell) is None])
+        for cell in rank_cells:
             if cell not in waiting:
                 self.confirm(cell)
-        done, quiet = len(own) - len(waiting), self.quiet or not self.is_main
-        for cell in tqdm(waiting, "Runs", len(own), initial=done, unit="run", disable=quiet):
+        done, quiet = len(rank_cells) - len(waiting), self.quiet or not self.is_main
+        for cell in tqdm(waiting, "Runs", len(rank_cells), initial=done, unit="run", disable=quiet):
             self._attempt(cell)
 
     def _attempt(self, cell: Cell) -> None:
@@ -84,7 +88,7 @@ class RunGrid:
         """Write the tables, and return them as text."""
         if not self.is_main:
             return ""
-        finished = {cell: found for cell in self.cells if (found := self.results(cell))}
+        finished = self.finished_runs()
         missing = len(self.cells) - len(finished)
         if is_shard and missing and not self.failures:
             return (
@@ -102,7 +106,7 @@ class RunGrid:
         return text
 
     def folder(self, cell: Cell) -> Path:
-        parts = [cell.objective, *[f"fold{cell.fold}"] * (cell.fold is not None)]
+        parts = [cell.objective] if cell.fold is None else [cell.objective, f"fold{cell.fold}"]
         parts.append(f"seed{cell.seed}")
         if self.varied:
             parts.append(self.spell(cell.value))

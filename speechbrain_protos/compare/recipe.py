@@ -78,16 +78,16 @@ class RecipeComparison(RunGrid):
         if self.varied and not read_json(folder / "protos/results.json")["valid"]:
             raise OtherRun("--vary needs a recipe with both a validation and a test stage.")
         self._note(cell, finished=True)
-        finished = {cell: found for cell in self.cells if (found := self.results(cell))}
-        if not self.warned and (obstacle := _obstacle(finished)):
+        obstacle = "" if self.warned else _obstacle(self.finished_runs())
+        if obstacle:
             self.warned = True
             logger.warning("%s", obstacle)
 
     def _arguments(self, cell: Cell) -> list[str]:
         options = self.options[cell.objective, cell.value]
         cache = ["--cache_folder", options.cache_folder] if options.cache_folder else []
-        own = ["--seed", str(cell.seed), "--output_folder", str(self.folder(cell))]
-        return ["swap", *(options.flags() or ()), *cache, *self._recipe(cell), *own]
+        run_flags = ["--seed", str(cell.seed), "--output_folder", str(self.folder(cell))]
+        return ["swap", *(options.flags() or ()), *cache, *self._recipe(cell), *run_flags]
 
     def _recipe(self, cell: Cell) -> list[str]:
         is_varied = self.varied and self.varied not in FLAGS
@@ -156,7 +156,8 @@ def _cause(log: Path) -> str:
     last = "The recipe stopped without a word"
     with log.open(encoding="utf-8", errors="replace") as file:
         for line in filter(None, map(str.strip, file)):
-            if found := _ERROR.match(line):
+            found = _ERROR.match(line)
+            if found:
                 return found[1] or found[2]
             last = line
     return last

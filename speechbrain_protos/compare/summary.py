@@ -147,8 +147,8 @@ class Summary:
 
     def _heeds(self, objective: str) -> bool:
         """An objective that ignores the varied setting has runs with the first value alone."""
-        own = {str(cell.value) for cell in self.planned if cell.objective == objective}
-        return len(own) == len({str(cell.value) for cell in self.planned})
+        planned_values = {str(cell.value) for cell in self.planned if cell.objective == objective}
+        return len(planned_values) == len({str(cell.value) for cell in self.planned})
 
     def _chosen_on_validation(self) -> list[Outcome]:
         """For each objective and fold, the runs of the value with the best validation score.
@@ -165,7 +165,9 @@ class Summary:
             score = _valid(runs, self.metric)
             return -np.inf if score is None else round(METRICS[self.metric].sign * score, 9)
 
-        return [run for own in candidates.values() for run in max(own.values(), key=merit)]
+        return [
+            run for by_value in candidates.values() for run in max(by_value.values(), key=merit)
+        ]
 
     def _against(self, grid: Grid, reference: Grid) -> dict[str, Any]:
         """The paired test, over the seeds that both finished on all their common folds."""
@@ -216,7 +218,8 @@ def _valid(runs: Sequence[Outcome], metric: str) -> float | None:
 
 def _scores(outcomes: Iterable[Outcome]) -> dict[str, Any]:
     """Each metric over all the folds' test clips, with its spread over seeds."""
-    if not (runs := list(outcomes)):
+    runs = list(outcomes)
+    if not runs:
         return {"runs": 0}
     figures: dict[str, Any] = {}
     for name in METRICS:

@@ -32,13 +32,15 @@ def portable(hparams: Hparams) -> nodes.Nodes:
     for top, entry in entries.items():
         for name, node in _absolute_paths(top, entry):
             path, node.style = Path(node.value), None
-            if home := next((f for f in _FOLDERS if path.is_relative_to(getattr(settings, f))), ""):
+            home = next((f for f in _FOLDERS if path.is_relative_to(getattr(settings, f))), "")
+            if home:
                 rest = path.relative_to(getattr(settings, home))
                 node.tag, node.value = "!ref", Path(f"<{home}>", rest).as_posix()
             elif node is entry:
                 node.tag, node.value = PLACEHOLDER, ""
             else:
-                name += "_path" * (name in entries or name in Settings.model_fields)
+                if name in entries or name in Settings.model_fields:
+                    name += "_path"
                 node.tag, node.value = "!ref", f"<{name}>"
                 lifted[name] = yaml.ScalarNode(PLACEHOLDER, "")
     if isinstance(settings.layout, str):  # written out, so that it travels with the recipe

@@ -153,9 +153,10 @@ def make_splits(
     `spare_tiny_classes`, such classes give no clips to validation, and if most are tiny none does.
     `copies` stay on one side, and each side gets its share of each value of the `balanced` columns.
     """
+    folds = folds_of(clips)
     if test_fold is None:
         given = [clip.split or "train" for clip in clips]
-    elif test_fold in (folds := folds_of(clips)):
+    elif test_fold in folds:
         given = ["test" if clip.fold == test_fold else "train" for clip in clips]
     else:
         have = "it has no fold column, and --num_folds was not given"

@@ -82,7 +82,8 @@ class FeatureCache:
     ) -> None:
         """Compute what is missing, with the work split between the ranks."""
         self._segments, self._encoder, self._device = segments, encoder, device
-        if missing := set().union(*gather(self._missing())):
+        missing = set().union(*gather(self._missing()))
+        if missing:
             batches = _batches(segments[index] for index in sorted(missing))
             self._compute(batches[own_share()], progress)
             ddp_barrier()
@@ -145,7 +146,8 @@ class FeatureCache:
         """`size` is that of the features of `first`."""
         alike = sum(1 if self.frozen else s.seconds / first.seconds for b in batches for s in b)
         needed, folder = size * alike * world_size(), self.store.folder.parent
-        if needed > (free := self.store.free_bytes()):
+        free = self.store.free_bytes()
+        if needed > free:
             raise InputError(
                 f"The features will take {needed / 1e9:.2g} GB, and {folder} has "
                 f"{free / 1e9:.2g} GB free. Make room, choose another --cache_folder, or lower "

@@ -202,7 +202,8 @@ class Data:
 
     def usable(self, settings: DataSettings) -> list[Clip]:
         """The clips, for a use that needs no splits, or an error that lists every problem."""
-        _report(replace(self.findings, errors=["it holds no clips"] * (not self.clips)), settings)
+        errors = [] if self.clips else ["it holds no clips"]
+        _report(replace(self.findings, errors=errors), settings)
         return self.clips
 
     def sample(self, indices: list[int], size: int = 4_096) -> list[int]:
@@ -220,7 +221,8 @@ class Data:
 
 def data_settings(source: Path, options: dict[str, Any], multi_label: bool = False) -> DataSettings:
     """How to read `source` for a trained model, which may be `multi_label`."""
-    if unknown := options.keys() - set(READING):
+    unknown = options.keys() - set(READING)
+    if unknown:
         raise unknown_name("option", min(unknown), READING)
     settings = DataSettings(data_folder=source, **options)
     how = settings.model_dump(include=_HOW)
@@ -238,7 +240,8 @@ def refuse_multi_label(data: Data, model_is_multi_label: bool) -> None:
 
 
 def _report(found: Findings, settings: DataSettings) -> None:
-    if problems := found.errors + ([] if settings.skip_bad_files else found.bad_clips):
+    problems = found.errors + ([] if settings.skip_bad_files else found.bad_clips)
+    if problems:
         advice = "" if found.errors else " Mend them, or pass --skip_bad_files True."
         count = counted(len(problems), "problem")
         raise InputError(f"The data has {count}.{advice}{_listed(problems, _PROBLEMS_SHOWN)}")

@@ -59,7 +59,7 @@ class FactorTable:
         self.built_in = [n for n in built_in_factors(plan, data.clips) if n in seen]
         self.codes = torch.tensor(encode(self.factors, values)) if self.factors else None
         levels = {f.name: f.level_of(values[f.name]) for f in fitted}
-        self.missing = {name: int((own < 0).sum()) for name, own in levels.items()}
+        self.missing = {name: int((indices < 0).sum()) for name, indices in levels.items()}
         labels, classes = data.labels[train].numpy(), len(data.names)
         self.joint = {
             f.name: joint_probability(labels, levels[f.name][train], (classes, len(f.levels)))
@@ -95,8 +95,10 @@ def built_in_factors(plan: Plan, clips: Sequence[Clip]) -> list[str]:
 
     Those that the prosody branch reads come first, since it fills the first dimensions.
     """
-    own = _own_names(plan, clips)
-    names = [n for n in expand_sets(plan.factor_names, own) if n in VOCABULARY.keys() - own]
+    user_names = _user_names(plan, clips)
+    names = [
+        n for n in expand_sets(plan.factor_names, user_names) if n in VOCABULARY.keys() - user_names
+    ]
     return names if plan.measures else sorted(names, key=lambda name: name not in READINGS)
 
 
@@ -106,7 +108,8 @@ def factor_values(plan: Plan, segments: Sequence[Segment]) -> dict[str, list[Val
     ours = built_in_measures(settings.fit_pitch_range, settings.pitch_ceiling)
     measures = {name: ours[name] for name in built_in_factors(plan, clips)}
     columns = {}
-    for name in expand_sets(plan.factor_names, own := _own_names(plan, clips)):
+    user_names = _user_names(plan, clips)
+    for name in expand_sets(plan.factor_names, user_names):
         is_column = bool(name) and column_name(name) in clips[0].columns
         if name in measures:
             continue
@@ -120,14 +123,14 @@ def factor_values(plan: Plan, segments: Sequence[Segment]) -> dict[str, list[Val
         elif is_column:
             columns[name] = column_of(clips, column_name(name))
         else:
-            raise unknown_name("factor", name, [*SETS, *ours, *sorted(own)])
+            raise unknown_name("factor", name, [*SETS, *ours, *sorted(user_names)])
     if not measures and not columns:
         raise InputError("Name at least one factor with --factors.")
     folder = settings.cache_folder / "factors"
     return _measured(segments, measures, folder, progress=not settings.noprogressbar) | columns
 
 
-def _own_names(plan: Plan, clips: Sequence[Clip]) -> set[str]:
+def _user_names(plan: Plan, clips: Sequence[Clip]) -> set[str]:
     return set() if plan.measures else {*plan.settings.factor_measures, *clips[0].columns}
 
 
@@ -144,10 +147,10 @@ def _measured(
         return {}
     kind = [(name, measure_digest(code)) for name, code in measures.items()], samples_digest()
     store, rows = Store(folder, kind), dict[object, Any]()
-    own = {segment.key: segment for segment in segments[own_share()]}
-    for key, size in zip(own, store.sizes(own), strict=True):
+    rank_segments = {segment.key: segment for segment in segments[own_share()]}
+    for key, size in zip(rank_segments, store.sizes(rank_segments), strict=True):
         rows[key] = store.get(key) if size else None
-    missing = [segment for key, segment in own.items() if rows[key] is None]
+    missing = [segment for key, segment in rank_segments.items() if rows[key] is None]
     # These are the samples as they were recorded: nothing has normalised their gain.
     samples = (segment.load() for segment in missing)
     work = partial(measure_all, measures, sample_rate=SAMPLE_RATE)

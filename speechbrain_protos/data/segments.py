@@ -10,11 +10,12 @@ from speechbrain_protos.audio import SAMPLE_RATE, duration, find_audio, load_aud
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.check_file import Sound
 from speechbrain_protos.data import perturbations
+from speechbrain_protos.data.store import name_of
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import code_digest, digest, file_digest
 from speechbrain_protos.own_code import package_digest
 from speechbrain_protos.runtime import vad
-from speechbrain_protos.runtime.spec import Hearing
+from speechbrain_protos.runtime.spec import InputPolicy
 from speechbrain_protos.runtime.vad import Span
 
 MARGINS = 0.2  # seconds that every other view adds around its clip
@@ -80,6 +81,11 @@ class Segment:
         return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in range(count)]
 
 
+def stored_name(clip: Clip, split: str | None, copy: int = 1) -> str:
+    """The clip's name in a run's `splits.json`. Identical clips are numbered by `copy`."""
+    return name_of(((clip.audio_id, clip.label, split), copy))[:8].hex()
+
+
 def labelled_digest(clip: Clip) -> str:
     """The same for the same audio with the same label, whatever its file is called."""
     return digest(clip.audio_id, clip.label)
@@ -91,20 +97,20 @@ def samples_digest() -> str:
     return digest(parts, *map(code_digest, (Segment.load, Backgrounds.excerpt, vad.cut)), MARGINS)
 
 
-def fit_hearing(
+def fit_input_policy(
     clips: Sequence[Clip], sounds: list[Sound], train: list[int], find_sound: bool
-) -> Hearing:
+) -> InputPolicy:
     trained_sounds = [sounds[index] for index in train]
     trained = [clips[index] for index in train]
     lengths = [clip.seconds for clip in trained]
     noise = common_in_a_class([sound.is_noise for sound in trained_sounds], trained)
     if not find_sound:  # every clip of the corpus is heard by `predict` as it was by the run
         longest, least = max(clip.seconds for clip in clips) + 0.1, np.quantile(lengths, 0.25)
-        return Hearing(
+        return InputPolicy(
             least=round(float(least), 1), longest=longest, untouched=longest, noise=noise
         )
-    return Hearing(
-        least=vad.least_heard(lengths, [(s.start, s.end) for s in trained_sounds]),
+    return InputPolicy(
+        least=vad.min_input_seconds(lengths, [(s.start, s.end) for s in trained_sounds]),
         longest=max(s.end - s.start for s in sounds) + 0.1,
         shortest=float(np.quantile([s.end - s.start for s in trained_sounds], 0.05)) / 2.5,
         steady=common_in_a_class([s.is_steady for s in trained_sounds], trained),
@@ -120,7 +126,7 @@ def common_in_a_class(flags: Sequence[float], clips: Sequence[Clip]) -> bool:
 
 
 def segments_of(
-    clips: Sequence[Clip], sounds: list[Sound] | None, hearing: Hearing
+    clips: Sequence[Clip], sounds: list[Sound] | None, hearing: InputPolicy
 ) -> list[Segment]:
     if sounds is None:
         return [Segment(clip) for clip in clips]

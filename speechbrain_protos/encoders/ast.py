@@ -142,7 +142,8 @@ def _to_stored_names(encoder: ASTEncoder, state: dict[str, Tensor], prefix: str,
 
 def _from_stored_names(encoder: ASTEncoder, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     for name in encoder.model.state_dict(prefix="model."):
-        if (stored := prefix + _stored_name(name)) in state:
+        stored = prefix + _stored_name(name)
+        if stored in state:
             state[prefix + name] = state.pop(stored)
 
 

@@ -122,8 +122,8 @@ class ProsodyEncoder(Encoder):
         power = (levels - peak).exp() * real
         power = avg_pool1d(pad(power, (10, 9))[:, None], 20, 1)[:, 0] * real + 1e-9
         typical = power.square().sum(dim=1, keepdim=True) / power.sum(dim=1, keepdim=True)
-        heard = _step((power / typical).log() - self.pause, 3) * real
-        return peak[:, 0] + ((power * heard).sum(dim=1) / heard.sum(dim=1)).log()
+        active = _step((power / typical).log() - self.pause, 3) * real
+        return peak[:, 0] + ((power * active).sum(dim=1) / active.sum(dim=1)).log()
 
 
 class ProsodyCoder(nn.Module):

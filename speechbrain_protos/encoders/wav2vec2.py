@@ -69,7 +69,8 @@ class Wav2Vec2Encoder(Encoder):
         self.pretrained = source is not None
         if source is None:
             config = {**(config or {}), **_STEADY}
-            if (kind := config.get("model_type", "wav2vec2")) not in _MODELS:
+            kind = config.get("model_type", "wav2vec2")
+            if kind not in _MODELS:
                 raise unknown_name("model_type", kind, _MODELS)
             self.model = _MODELS[kind](_MODELS[kind].config_class(**config))
         else:

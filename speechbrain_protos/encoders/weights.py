@@ -38,7 +38,8 @@ def pretrained(classes: dict[str, Any], source: str, **options: Any) -> Any:
         model, report = classes[model_type].from_pretrained(
             source, output_loading_info=True, dtype=torch.float32, **options
         )
-    if missing := sorted(report["missing_keys"]):
+    missing = sorted(report["missing_keys"])
+    if missing:
         raise ValueError(f"it lacks {len(missing)} weights, such as {missing[0]}")
     return model
 

@@ -88,7 +88,8 @@ def try_edits(predictor: Predictor, wav: np.ndarray, stem: Path | None) -> list[
     for (name, samples), answer in zip(
         edits.items(), predictor.predict_samples(edits.values()), strict=True
     ):
-        if path := stem and stem.with_name(f"{stem.name}-{name}.wav"):
+        path = stem and stem.with_name(f"{stem.name}-{name}.wav")
+        if path:
             with atomic_file(path) as partial:  # as floats, so that a louder one does not clip
                 soundfile.write(partial, samples, SAMPLE_RATE, "FLOAT", format="WAV")
         rows.append(
@@ -104,19 +105,19 @@ def try_edits(predictor: Predictor, wav: np.ndarray, stem: Path | None) -> list[
 
 
 def try_silences(
-    predictor: Predictor, wav: np.ndarray, heard: Prediction
+    predictor: Predictor, wav: np.ndarray, prediction: Prediction
 ) -> list[dict[str, float]]:
     """Each span, in the recording's time, with the log odds that the answer loses without it."""
     spans, seconds = equal_spans(len(wav)), len(wav) / SAMPLE_RATE
     changed = (Excerpt(0, seconds, silenced(wav, *span)) for span in spans)
     whole, *others = (
-        _log_odds(predictor, answer, heard.likeliest)
-        for answer in (heard, *predictor.in_batches(changed, seconds))
+        _log_odds(predictor, answer, prediction.likeliest)
+        for answer in (prediction, *predictor.in_batches(changed, seconds))
     )
     return [
         {
-            "start": heard.start + first / SAMPLE_RATE,
-            "end": min(heard.end, heard.start + last / SAMPLE_RATE),
+            "start": prediction.start + first / SAMPLE_RATE,
+            "end": min(prediction.end, prediction.start + last / SAMPLE_RATE),
             "support": whole - other,
         }
         for (first, last), other in zip(spans, others, strict=True)
@@ -133,8 +134,8 @@ def edits_in_words(label: str, edits: list[dict[str, Any]]) -> str:
         if edit["label"] != label:
             names.setdefault(edit["label"], []).append(edit["name"])
     changes = [
-        f"Made {', '.join([*own[:-2], ' or '.join(own[-2:])])}, it sounds like {other}."
-        for other, own in names.items()
+        f"Made {', '.join([*tried[:-2], ' or '.join(tried[-2:])])}, it sounds like {other}."
+        for other, tried in names.items()
     ]
     return " ".join(changes) or "No edit of pitch, level, speed or brightness changes the answer."
 

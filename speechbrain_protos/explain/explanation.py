@@ -31,29 +31,29 @@ _LEAST_SUPPORT = 0.02  # in log odds; less moves a probability by under half a p
 def explain(
     model: Model,
     predictor: Predictor,
-    heard: Prediction,
+    prediction: Prediction,
     wav: np.ndarray | None,
     edits_stem: Path | None = None,
 ) -> dict[str, Any]:
     """Explain what `Predictor.predict` gave."""
-    (network, description), label = model, heard.likeliest
-    embedding = torch.tensor(heard.embedding, device=network.device)
+    (network, description), label = model, prediction.likeliest
+    embedding = torch.tensor(prediction.embedding, device=network.device)
     explanation = {"format": EXPLANATION_FORMAT, **_answer(network, description, embedding)}
-    explanation |= {"start": heard.start, "end": heard.end, "warnings": []}
+    explanation |= {"start": prediction.start, "end": prediction.end, "warnings": []}
     if description.has_factors:
         explanation |= _by_factors(network, description, embedding, wav, label)
     else:
         explanation |= _by_distances(network, description, embedding, label)
-    explanation |= {"axes": heard.axes} if heard.axes else {}
-    explanation |= {"nuisances": heard.nuisances} if heard.nuisances else {}
-    explanation["sentence"] += _places(description, heard)
-    for name, value in heard.nuisances.items():
+    explanation |= {"axes": prediction.axes} if prediction.axes else {}
+    explanation |= {"nuisances": prediction.nuisances} if prediction.nuisances else {}
+    explanation["sentence"] += _places(description, prediction)
+    for name, value in prediction.nuisances.items():
         shown = f"{value:.3g}" if isinstance(value, float) else value
         explanation["sentence"] += f" Its {name} sounds like {shown}, which the model allows for."
-    if heard.probability < _UNSURE:
-        explanation["sentence"] += f" The model is unsure, at {heard.probability:.0%}."
-    if heard.warning:
-        explanation["warnings"].insert(0, f"Do not rely on the label: {heard.warning}.")
+    if prediction.probability < _UNSURE:
+        explanation["sentence"] += f" The model is unsure, at {prediction.probability:.0%}."
+    if prediction.warning:
+        explanation["warnings"].insert(0, f"Do not rely on the label: {prediction.warning}.")
     if wav is None:
         explanation["warnings"].append(
             f"The sound lasts over {description.whole_seconds:.0f} s and was heard in windows. "
@@ -62,7 +62,7 @@ def explain(
         return explanation | {"edits": [], "moments": []}
     edits = try_edits(predictor, wav, edits_stem)
     explanation["sentence"] += f" {edits_in_words(label, edits)}"
-    return explanation | {"edits": edits, "moments": try_silences(predictor, wav, heard)}
+    return explanation | {"edits": edits, "moments": try_silences(predictor, wav, prediction)}
 
 
 def _answer(network: Network, description: Description, embedding: Tensor) -> dict[str, Any]:
@@ -74,18 +74,19 @@ def _answer(network: Network, description: Description, embedding: Tensor) -> di
     }
 
 
-def _places(description: Description, heard: Prediction) -> str:
+def _places(description: Description, prediction: Prediction) -> str:
     """Where the clip lies in the layout, beside the class that it sounds like."""
-    label, sentences = heard.likeliest, ""
+    label, sentences = prediction.likeliest, ""
     for factor in layout_of(description.factors):
         places = dict(zip(description.labels, factor.values_for(description.labels), strict=True))
         if factor.is_axis:
-            value = heard.axes[factor.name]
+            value = prediction.axes[factor.name]
             decimals = max(0, 1 - math.floor(math.log10(factor.std)))  # a tenth of its spread
             beside = "" if places[label] is None else f", where {label} lies at {places[label]:g}"
             sentences += f" Its {factor.name} is {value:.{decimals}f}{beside}."
-        elif (group := places[label]) is not None:
-            share = sum(p for name, p in heard.probabilities.items() if places[name] == group)
+        elif places[label] is not None:
+            group = places[label]
+            share = sum(p for name, p in prediction.probabilities.items() if places[name] == group)
             sentences += f" Its {factor.name} is {group}, at {share:.0%}."
     return sentences
 
@@ -103,7 +104,7 @@ def _by_distances(
         }
         for index in distances.argsort().tolist()
     ]
-    own = next(entry for entry in ranked if entry["label"] == label)
+    answer = next(entry for entry in ranked if entry["label"] == label)
     rival = next(entry for entry in ranked if entry["label"] != label)
 
     def name(entry: dict[str, Any]) -> str:
@@ -111,16 +112,16 @@ def _by_distances(
         return f"{kind if per_class == 1 else 'prototype ' + str(entry['prototype'])} of"
 
     sentence = (
-        f"It sounds like {label}: it lies {own['distance']:.3g} from {name(own)} {label}, and "
-        f"{rival['distance']:.3g} from the nearest rival, {name(rival)} {rival['label']}."
+        f"It sounds like {label}: it lies {answer['distance']:.3g} from {name(answer)} {label}, "
+        f"and {rival['distance']:.3g} from the nearest rival, {name(rival)} {rival['label']}."
     )
-    if rival["distance"] < own["distance"]:  # a linear head need not agree with the distances
+    if rival["distance"] < answer["distance"]:  # a linear head need not agree with the distances
         sentence = (
             f"It sounds like {label} by its direction alone, so the answer is doubtful: it lies "
             f"nearer to {name(rival)} {rival['label']} ({rival['distance']:.3g}) than to "
-            f"{name(own)} {label} ({own['distance']:.3g})."
+            f"{name(answer)} {label} ({answer['distance']:.3g})."
         )
-    return {"sentence": sentence, "nearest": ranked[:_NEAREST], "own": own, "rival": rival}
+    return {"sentence": sentence, "nearest": ranked[:_NEAREST], "own": answer, "rival": rival}
 
 
 def _by_factors(
@@ -147,19 +148,19 @@ def _by_factors(
             changed[span] = embedding.new_tensor(code)
             what_if[level] = _answer(network, description, changed)
         profile = description.profiles.get(name, ())
-        usual = {own: row and row[::2] for own, row in zip(labels, profile, strict=False)}
+        usual = {each: row and row[::2] for each, row in zip(labels, profile, strict=False)}
         factors[name] = row = {
             "words": description.words(name)[0],
             "read": factor.levels[factor.read(embedding[None, span].cpu().numpy())[0]],
             **_measured(factor, description, wav),
-            "usual": {own: usual[own] for own in (label, rival) if usual},
+            "usual": {each: usual[each] for each in (label, rival) if usual},
             "support": support[span].sum().item(),
             "readout": description.validation_readout.get(name, {}).get("readout"),
             "what_if": what_if,
         }
         if factor.extremeness is not None:
             row["read"] = row["read"] if wav is None and embedding[span].any() else row["measured"]
-            ranges = (profile[labels.index(own)] if profile else None for own in (label, rival))
+            ranges = (profile[labels.index(each)] if profile else None for each in (label, rival))
             row["offsets"] = _offsets(row["value"], row["support"], *ranges)
             continue
         if factor.continuous:
@@ -201,14 +202,14 @@ def _measured(factor: Factor, description: Description, wav: np.ndarray | None) 
     return {"measured": None, "value": None, "unit": unit}
 
 
-def _offsets(value: float | None, support: float, own: Any, rival: Any) -> bool:
+def _offsets(value: float | None, support: float, usual: Any, rival: Any) -> bool:
     """Whether a factor's support runs against the two classes' 10th, 50th and 90th percentiles.
 
     A regression does that to cancel a correlated factor. It is no reason that a listener can check.
     """
-    if value is None or not (own and rival):
+    if value is None or not (usual and rival):
         return False
-    like_rival = not own[0] <= value <= own[2] and abs(value - rival[1]) < abs(value - own[1])
+    like_rival = not usual[0] <= value <= usual[2] and abs(value - rival[1]) < abs(value - usual[1])
     return like_rival == (support > 0)
 
 
@@ -231,8 +232,9 @@ def _reasons(factors: dict[str, dict[str, Any]]) -> list[str]:
         (1, "In favour", MOST_FOR, 3),
         (-1, "Against", MOST_AGAINST, 1),
     ):
-        own = [factor for factor in strongest if sign * factor["support"] > least][:shown]
-        if words := [f"{f['words']} {reading(f)}" for f in own if not f.get("offsets")]:
+        supporting = [factor for factor in strongest if sign * factor["support"] > least][:shown]
+        words = [f"{f['words']} {reading(f)}" for f in supporting if not f.get("offsets")]
+        if words:
             clauses.append(f"{lead}: {', '.join(words[:most])}.")
     return clauses
 
@@ -253,7 +255,8 @@ def _doubt(name: str, description: Description) -> str | None:
     readout, label_only = figures.get("readout"), figures.get("label_only")
     if readout is None or label_only is None:
         return f"Do not rely on {name}: there were no validation clips to check it on."
-    if (r := figures.get("r")) is not None:
+    r = figures.get("r")
+    if r is not None:
         text = f"Do not rely on {name}: on the validation clips, its reading has an r of {r:.2f}."
         return text if r < RELIABLE_READOUT else None
     if readout < RELIABLE_READOUT or readout < label_only:

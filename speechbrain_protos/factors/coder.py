@@ -68,7 +68,7 @@ class FactorCoder:
     ):
         if not names or levels < 2:
             raise InputError("Name at least one factor, and cut it into at least 2 levels.")
-        self.names = expand_sets(names, own=measures or ())
+        self.names = expand_sets(names, user_names=measures or ())
         self.levels, self.continuous = levels, continuous
         self.audio_key, self.sample_rate = audio_key, sample_rate
         self.factors: list[Factor] = []
@@ -93,7 +93,9 @@ class FactorCoder:
         """The clip's id, and its cell for each factor."""
         wanted = [name for name in self.names if name not in clip]
         known = self._measured[stage]  # splits may number their clips alike
-        if (values := known.get(key := _plain(clip.get("id")))) is None:
+        key = _plain(clip.get("id"))
+        values = known.get(key)
+        if values is None:
             values = self._measure(wanted, self._samples(clip, wanted)) if wanted else ()
             if key is not None:
                 known[key] = values
@@ -101,7 +103,8 @@ class FactorCoder:
         return [key, *(_plain(clip[n]) if n in clip else measured[n] for n in self.names)]
 
     def _samples(self, clip: Item, wanted: list[str]) -> np.ndarray:
-        if unknown := [name for name in wanted if name not in self._measures]:
+        unknown = [name for name in wanted if name not in self._measures]
+        if unknown:
             raise unknown_name("factor", unknown[0], [*self._measures, *clip])
         if self.audio_key not in clip:
             raise InputError(

@@ -67,7 +67,8 @@ class LayoutPrototypes(nn.Module):
     def forward(self, targets: Tensor, *, factors: Tensor | None = None) -> Tensor:
         """With NaN where one of a target's classes is free."""
         shares = as_shares(targets, len(self._placed[1]))
-        self._placed = self._placed[0], (codes := self._placed[1].to(shares))
+        codes = self._placed[1].to(shares)
+        self._placed = self._placed[0], codes
         with torch.autocast(shares.device.type, enabled=False):
             is_free = shares @ codes.isnan().to(shares) > 0
             return (shares @ codes.nan_to_num()).masked_fill(is_free, torch.nan)

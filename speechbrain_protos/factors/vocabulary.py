@@ -97,7 +97,7 @@ def in_figures(*values: float, unit: str | None = None) -> str:
     return f"{text}%" if unit == "%" else f"{text} {unit or ''}".strip()
 
 
-def expand_sets(names: Iterable[str], own: Collection[str] = ()) -> list[str]:
+def expand_sets(names: Iterable[str], user_names: Collection[str] = ()) -> list[str]:
     """Replace each set by its measures, and keep each name once.
 
     `own` holds the names of the user's columns and measures, which come before a set's name.
@@ -107,5 +107,5 @@ def expand_sets(names: Iterable[str], own: Collection[str] = ()) -> list[str]:
     >>> expand_sets(["sound"], own=["sound"])
     ['sound']
     """
-    groups = (SETS[name] if name in SETS and name not in own else [name] for name in names)
+    groups = (SETS[name] if name in SETS and name not in user_names else [name] for name in names)
     return list(dict.fromkeys(name for group in groups for name in group))

@@ -178,8 +178,8 @@ class Classifier:
 
         name = Path(audio).stem if isinstance(audio, str | Path) else "samples"
         stem = None if edits is None else Path(edits, name)
-        heard = self._predictor.predict(_source(audio, sample_rate))
-        return explain(self._model, self._predictor, *heard, stem)
+        answer = self._predictor.predict(_source(audio, sample_rate))
+        return explain(self._model, self._predictor, *answer, stem)
 
     def embed(self, paths: Iterable[str | Path]) -> np.ndarray:
         """The files' embeddings, [files, k]. A bad file raises its error."""

@@ -92,14 +92,16 @@ def evaluate(
         embeddings.append(answer.embedding)
     guesses, confidence, refused = map(torch.tensor, zip(*rows, strict=True))
     scored = Scored(names, clips, labels, guesses, confidence, torch.tensor(np.array(embeddings)))
-    if factors := predictor.spec.factors:
+    factors = predictor.spec.factors
+    if factors:
         scored.factors, scored.codes = (
             factors,
             torch.tensor(encode(factors, targets_of(factors, clips))),
         )
     known = scored.only(is_known)
     results["robustness"] = robustness(predictor, known.clips)
-    if axes := scored.axis_scores():  # a clip of an unknown class may have ratings too
+    axes = scored.axis_scores()
+    if axes:  # a clip of an unknown class may have ratings too
         results["axes"] = axes
     if model and model.description.has_factors:
         results["explanation"] = named_part(model, known.embeddings, known.labels)

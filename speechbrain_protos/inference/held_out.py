@@ -11,8 +11,7 @@ from speechbrain_protos.corpora.audit import Audit, leaks, speakers_in
 from speechbrain_protos.corpora.records import SPLITS
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.segments import labelled_digest
-from speechbrain_protos.data.store import name_of
+from speechbrain_protos.data.segments import labelled_digest, stored_name
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import read_versioned
 from speechbrain_protos.migrations.runs import SPLITS_FORMAT
@@ -34,7 +33,9 @@ def trained_on(clips: Sequence[Clip], model: Model | None, folder: Path | None) 
     if folder.name == "model" and splits_file.is_file():
         stored: dict = read_versioned(splits_file, dict, SPLITS_FORMAT, "Delete it.")
         seen = {*stored["train"], *stored["valid"]}
-        return [index for index, clip in enumerate(clips) if seen & _stored_names(clip)]
+        # The manifest may have given a clip another split when the model was trained.
+        names = ({stored_name(clip, split) for split in (None, *SPLITS)} for clip in clips)
+        return [index for index, possible in enumerate(names) if seen & possible]
     with suppress(InputError):  # it came without its sums
         sums = read_sums(folder, model.description).ridge
         if sums and sums.learnt is not None:
@@ -65,9 +66,3 @@ def clips_to_test(
         others = sorted(set(everything) - set(tested)) if trained is None else trained
         found = leaks(clips, Splits(others, [], tested), data.copies)[0]
     return tested, Audit(data.confounds(settings), (), found, speakers_in(clips, tested))
-
-
-def _stored_names(clip: Clip) -> set[str]:
-    """What a run's `splits.json` calls this clip, whichever split its manifest gave it then."""
-    keys = ((clip.audio_id, clip.label, split) for split in (None, *SPLITS))
-    return {name_of((key, 1))[:8].hex() for key in keys}

@@ -31,7 +31,7 @@ class EmbeddingModel(nn.Module):
 
     def forward(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
         if self.training or wavs.requires_grad:  # no gradient passes through finding the sound
-            return self.network.hear(wavs, lengths).embeddings[:, None]
+            return self.network.encode_waveform(wavs, lengths).embeddings[:, None]
         shares = [1.0] * len(wavs) if lengths is None else lengths.tolist()
         clips = (
             wav[: max(1, round(share * len(wav)))]

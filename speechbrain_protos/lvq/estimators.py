@@ -88,7 +88,8 @@ class _LVQ(ClassifierMixin, BaseEstimator):
 
         points, labels, weights = _distinct_rows(table[given > 0], classes, given[given > 0])
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        if (rank := getattr(self, "n_components", None)) is not None:
+        rank = getattr(self, "n_components", None)
+        if rank is not None:
             rank = min(check_scalar(rank, "n_components", Integral, min_val=1), table.shape[1])
         shape = len(self.classes_), table.shape[1]
         head = LVQHead(*shape, self._metric, self.prototypes_per_class, rank, seed=seed).double()

@@ -54,11 +54,11 @@ def fit_head(
         total = regularization * drift / (size * (len(head.q) if head.q.ndim == 3 else 1))
         if total.requires_grad:
             total.backward()
-        for rows, own in zip(
+        for rows, batch_labels in zip(
             standard.split(_ROWS_AT_ONCE), shares.split(_ROWS_AT_ONCE), strict=True
         ):
             nearest = distances(rows, head.prototypes, metric())[:, head.members].amin(dim=2)
-            loss = relative_distance_loss(nearest, own, phi, slope) * len(rows) / size
+            loss = relative_distance_loss(nearest, batch_labels, phi, slope) * len(rows) / size
             loss.backward()
             total = total.detach() + loss.detach()
         return total

@@ -103,12 +103,14 @@ class LVQHead(nn.Module):
         weights = _weights_of(points, weights)
         by_class = self.prototypes.split(self.counts)
         for label in labels.unique().tolist() if self.prototypes.requires_grad else ():
-            own, count = labels == label, self.counts[label]
-            by_class[label].copy_(class_centres(points[own], weights[own], count, self.seed))
-        if self.q.ndim > 1 and (rank := self.q.shape[-2]) < self.q.shape[-1]:
+            in_class, count = labels == label, self.counts[label]
+            by_class[label].copy_(
+                class_centres(points[in_class], weights[in_class], count, self.seed)
+            )
+        if self.q.ndim > 1 and self.q.shape[-2] < self.q.shape[-1]:
             spread = points.T.cov(correction=0, aweights=weights)
             scatter = self.prototypes.cpu().T.cov(correction=0) + 0.01 * spread
-            self.q.copy_(torch.linalg.eigh(scatter).eigenvectors.T.flip(0)[:rank])
+            self.q.copy_(torch.linalg.eigh(scatter).eigenvectors.T.flip(0)[: self.q.shape[-2]])
 
     @torch.no_grad()
     def calibrate(self, embeddings: Tensor, labels: Tensor, weights: Tensor | None = None) -> None:

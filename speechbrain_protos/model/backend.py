@@ -8,7 +8,7 @@ import torch
 from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.runtime.backend import Decided, Heard
+from speechbrain_protos.runtime.backend import Decided, EncoderOutput
 
 
 class TorchBackend:
@@ -25,10 +25,10 @@ class TorchBackend:
         return self
 
     @torch.no_grad()
-    def hear(self, windows: Sequence[np.ndarray]) -> Heard:
+    def encode_waveform(self, windows: Sequence[np.ndarray]) -> EncoderOutput:
         wavs, lengths = padded([torch.tensor(wav, dtype=torch.float32) for wav in windows])
-        scores = self.network.heard(wavs.to(self.network.device), lengths)
-        return Heard(*(part.numpy(force=True) for part in scores))
+        scores = self.network.encoder_output(wavs.to(self.network.device), lengths)
+        return EncoderOutput(*(part.numpy(force=True) for part in scores))
 
     @torch.no_grad()
     def decide(self, embeddings: np.ndarray) -> Decided:

@@ -24,13 +24,13 @@ from speechbrain_protos.model import tracing
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.tracing import probe_signal
-from speechbrain_protos.runtime.backend import Decided, Heard
+from speechbrain_protos.runtime.backend import Decided, EncoderOutput
 from speechbrain_protos.runtime.exported import DECIDE, SPEC, ExportSpec, Graph, data_file
 from speechbrain_protos.runtime.spec import ModelSpec
 
-_HEAR = "hear.onnx", "hear_long.onnx"
-FILES = {*_HEAR, DECIDE, SPEC, "requirements.txt", "README.md"}
-FILES |= {data_file(Path(name)).name for name in _HEAR}
+_ENCODER_FILES = "hear.onnx", "hear_long.onnx"
+FILES = {*_ENCODER_FILES, DECIDE, SPEC, "requirements.txt", "README.md"}
+FILES |= {data_file(Path(name)).name for name in _ENCODER_FILES}
 _LONGEST_SECONDS = 30  # in a bare file
 _TRIED = [(1, 7_001), (3, 16_000), (2, 100_003)]  # clips, and their samples
 _REQUIREMENTS = Path(runtime.__file__).with_name("requirements.txt")
@@ -61,13 +61,13 @@ def export_folder(network: Network, description: Description, folder: Path, int8
         # An encoder takes another path for a window that it must cut in pieces.
         longest = math.ceil(description.whole_seconds * SAMPLE_RATE)
         in_one_piece = _most_in_one_piece(network, longest)
-        hear = [_hear_graph(network, partial / _HEAR[0], int8, 0, in_one_piece)]
+        hear = [_encoder_graph(network, partial / _ENCODER_FILES[0], int8, 0, in_one_piece)]
         if in_one_piece < longest:
-            path = partial / _HEAR[1]
-            hear.append(_hear_graph(network, path, int8, in_one_piece + 1, longest))
+            path = partial / _ENCODER_FILES[1]
+            hear.append(_encoder_graph(network, path, int8, in_one_piece + 1, longest))
         hear[-1].most_samples = None
 
-        points = network.hear(probe_signal(5, SAMPLE_RATE)).embeddings
+        points = network.encode_waveform(probe_signal(5, SAMPLE_RATE)).embeddings
         names, path = ["embeddings", *Decided._fields], partial / DECIDE
         tracing.save(tracing.trace(network, Network.decided, points[:2], names), path)
         tracing.check(path, network, Network.decided, [points[:1], points])
@@ -91,7 +91,7 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
     """One graph, from whole waveforms to probabilities."""
 
     def probabilities(network: Network, waveform: Tensor) -> tuple[Tensor]:
-        return (network.probabilities(network.hear(waveform).logits),)
+        return (network.probabilities(network.encode_waveform(waveform).logits),)
 
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent)
@@ -110,19 +110,20 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
         partial.replace(path)
 
 
-def _hear_graph(network: Network, path: Path, int8: bool, least: int, most: int) -> Graph:
+def _encoder_graph(network: Network, path: Path, int8: bool, least: int, most: int) -> Graph:
     """For windows of `least` to `most` samples."""
-    example, names = probe_signal(2, min(most, least + 24_000)), ["waveform", *Heard._fields]
+    example = probe_signal(2, min(most, least + 24_000))
+    names = ["waveform", *EncoderOutput._fields]
     widths = {"max": most} | ({"min": least} if least else {})
     model = tracing.with_fast_spectra(
-        tracing.trace(network, Network.heard, example, names, **widths)
+        tracing.trace(network, Network.encoder_output, example, names, **widths)
     )
     tracing.save(model, path)
     sizes = [
         (1, most),
         *((clips, n) for clips, n in [(1, least), *_TRIED] if least <= n <= most and n),
     ]
-    tracing.check(path, network, Network.heard, (probe_signal(*size) for size in sizes))
+    tracing.check(path, network, Network.encoder_output, (probe_signal(*size) for size in sizes))
     if int8:
         tracing.save(tracing.in_int8(path, network), path)
     data = file_digest(data_file(path)) if data_file(path).exists() else None

@@ -106,7 +106,8 @@ class Network(nn.Module):
         if architecture.nuisance_dim:
             self.nuisance = NuisanceReader(encoder.dim, architecture.nuisance_dim, rest)
         self.novelty: Novelty | None = None  # fitted after training
-        if (rank := architecture.novelty_rank) is not None:
+        rank = architecture.novelty_rank
+        if rank is not None:
             dim = architecture.dim - architecture.layout_dim
             self.novelty = Novelty(encoder.dim, rank, architecture.num_classes, dim)
         self.detector = (
@@ -127,7 +128,7 @@ class Network(nn.Module):
         """How many of the named dimensions come from a branch, and not from the main encoder."""
         return self.measures.dim if self.measures else sum(self.architecture.prosody.values())
 
-    def hear(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
+    def encode_waveform(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
         return self(self.features(wavs, lengths))
 
     def features(self, wavs: Tensor, lengths: Tensor | None = None) -> list[Features]:
@@ -172,9 +173,9 @@ class Network(nn.Module):
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self.architecture.multi_label else logits.softmax(dim=1)
 
-    def heard(self, wavs: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:
-        """The fields of the runtime's `Heard`."""
-        embeddings, logits, vectors = self.hear(wavs, lengths)
+    def encoder_output(self, wavs: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:
+        """The fields of the runtime's `EncoderOutput`."""
+        embeddings, logits, vectors = self.encode_waveform(wavs, lengths)
         presence = vectors[:, :0]
         if self.detector is not None:
             presence = self.detector(vectors)

@@ -103,7 +103,8 @@ def taught_card(description: Description, lessons: list[str], keep_sums: bool) -
 def _labels(description: Description) -> str:
     """With their places, if there is a layout."""
     labels = description.labels
-    if not (layout := layout_of(description.factors)):
+    layout = layout_of(description.factors)
+    if not layout:
         return "\n".join(f"- {markdown_text(label)}" for label in labels)
     columns = [["label", *labels], *([f.name, *f.values_for(labels)] for f in layout)]
     rows = [

@@ -27,7 +27,8 @@ def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
     lines = [*sections.in_words(results), *sections.layout_in_words(results)]
     page = Page(results["data"]["name"], f"{len(everything.clips)} clips, by the model {model}")
     sections.scores(page, results)
-    if unknown := results.get("unknown"):
+    unknown = results.get("unknown")
+    if unknown:
         lines.append(
             f"The model lacks {some(unknown['labels'])}. It rejects {unknown['rejected']:.0%} of "
             f"those {unknown['count']} clips as unknown, and {unknown['known_rejected']:.0%} of "
@@ -81,35 +82,36 @@ def write_verification(folder: Path, model: str, verification: Verification) -> 
 def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation) -> str:
     """Write the files, and return the scores in words."""
     results, outcomes = evaluation
-    own, chosen = results["events"], results["for_rate"]
-    extent = f"{60 * own['hours']:.1f} min in {counted(own['recordings'], 'recording')}"
+    events, chosen = results["events"], results["for_rate"]
+    extent = f"{60 * events['hours']:.1f} min in {counted(events['recordings'], 'recording')}"
     lines = [
-        f"At the model's threshold, {_in_words(own)} There are {own['count']} events in {extent}."
+        f"At the model's threshold, {_in_words(events)} "
+        f"There are {events['count']} events in {extent}."
     ]
     wish = f"at most {chosen['asked']:g} false alarms an hour"
     if chosen["threshold"] is None:
         lines.append(f"No threshold gives {wish}. Teach the model these false alarms as negatives.")
     else:
         lines.append(f"For {wish}, use --threshold {_in_words(chosen)}")
-    if chosen["asked"] * own["hours"] < 3:
+    if chosen["asked"] * events["hours"] < 3:
         lines.append(
             "That rate allows under three false alarms in this audio, so it is a rough guide."
         )
 
     page = Page("Detection", f"{extent}, by the model {model}")
-    rates = {name: percent(own[name]) for name in ("recall", "precision")}
-    page.headline(rates | {"false alarms an hour": f"{own['false_alarms_an_hour']:.1f}"})
+    rates = {name: percent(events[name]) for name in ("recall", "precision")}
+    page.headline(rates | {"false alarms an hour": f"{events['false_alarms_an_hour']:.1f}"})
     page.text(
         "An event is found if a detection with its label overlaps it. Any other detection is a "
         "false alarm."
     )
     page.section("Threshold", " ".join(lines))
-    if own["count"]:
+    if events["count"]:
         page.figure(
-            plots.misses_and_false_alarms(results["curve"], own, chosen),
+            plots.misses_and_false_alarms(results["curve"], events, chosen),
             "Misses against false alarms",
         )
-    page.section("Classes", f"At the model's threshold, {own['threshold']:.3g}.")
+    page.section("Classes", f"At the model's threshold, {events['threshold']:.3g}.")
     page.table(
         ["class", "events", "recall", "precision", "false alarms an hour"],
         (
@@ -145,13 +147,13 @@ def _in_words(point: dict[str, Any]) -> str:
 
 
 def _worst(page: Page, outcomes: list[Outcome], kind: str, heading: str, order: str) -> None:
-    own = [outcome for outcome in outcomes if outcome.kind == kind]
-    own.sort(key=lambda outcome: outcome.event.probability, reverse=kind != "missed")
-    page.section(heading, f"{len(own)} in all. {order}" if own else "There were none.")
+    of_kind = [outcome for outcome in outcomes if outcome.kind == kind]
+    of_kind.sort(key=lambda outcome: outcome.event.probability, reverse=kind != "missed")
+    page.section(heading, f"{len(of_kind)} in all. {order}" if of_kind else "There were none.")
     rows = [
         [Player.of(Clip(path, "", max(0, e.start - _AROUND), e.end + _AROUND)), e.label,
          f"{e.probability:.2f}", f"{path.name} at {e.start:.1f} s"]
-        for path, e, _ in own[:_WORST]
+        for path, e, _ in of_kind[:_WORST]
     ]  # fmt: skip
     if rows:
         page.table(["listen", "class", "score", "where"], rows)

@@ -28,7 +28,8 @@ _OFFSETS = "The ranges don't explain its sign, which offsets a correlated factor
 def as_text(explanation: Explanation) -> str:
     blocks = [f"{explanation['path']}\n{explanation['sentence']}"]
     tables = [_probabilities(explanation), _details(explanation, whole=False)]
-    if edits := explanation["edits"]:
+    edits = explanation["edits"]
+    if edits:
         answers = [["answer", *(edit["label"] for edit in edits)]]
         answers.append(["probability", *(percent(edit["probability"], 0) for edit in edits)])
         tables.append((["edit", *(edit["name"] for edit in edits)], answers))
@@ -53,9 +54,9 @@ def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> N
         for warning in explanation["warnings"]:
             page.warn(warning)
         wav = load_audio(file, *span) if explanation["moments"] else None
-        heard = f"Heard from {span[0]:.2f} to {span[1]:.2f} s"
+        note = f"Heard from {span[0]:.2f} to {span[1]:.2f} s"
         player = Player.of(Clip(file, "", *span))
-        page.cards([(_answer(explanation), heard, player, False)])
+        page.cards([(_answer(explanation), note, player, False)])
         if wav is not None:
             contour = pitch_contour(wav, SAMPLE_RATE)
             figure = plots.spectrogram(wav, contour, explanation["moments"])
@@ -73,7 +74,8 @@ def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> N
         details = "factors" if "factors" in explanation else "distances"
         with page.folded(f"The classes and the {details}"):
             page.table(*_probabilities(explanation))
-            page.table(*(table := _details(explanation, whole=True)))
+            table = _details(explanation, whole=True)
+            page.table(*table)
             page.text(_footnote(table))
         if "relevance" in explanation:
             with page.folded("The relevance matrix"):
@@ -122,12 +124,14 @@ def _usual(factor: dict[str, Any]) -> dict[str, str]:
 
 
 def _reasons(explanation: Explanation) -> Iterator[tuple[str, str, float]]:
-    for name, factor in (shown := _strongest(explanation)).items():
+    shown = _strongest(explanation)
+    for name, factor in shown.items():
         usual = ", and ".join(f"{span} for {label}" for label, span in _usual(factor).items())
         statement = f"{factor['words'][:1].upper()}{factor['words'][1:]} is {reading(factor)}."
         note = usual and f"{name} is usually {usual}."
-        yield statement, note + f" {_OFFSETS}" * factor.get("offsets", False), factor["support"]
-    if rest := [factor for name, factor in explanation["factors"].items() if name not in shown]:
+        yield statement, f"{note} {_OFFSETS}" if factor.get("offsets") else note, factor["support"]
+    rest = [factor for name, factor in explanation["factors"].items() if name not in shown]
+    if rest:
         missing = ", ".join(factor["words"] for factor in rest if factor["read"] is None)
         support = sum(factor["support"] for factor in rest)
         yield f"The other {len(rest)} together.", missing and f"Missing: {missing}.", support
@@ -181,12 +185,13 @@ def _details(explanation: Explanation, whole: bool) -> Table:
 
 def _title(name: str, factor: dict[str, Any]) -> str:
     title = name if factor["words"] == name.replace("_", " ") else f"{name}: {factor['words']}"
-    return title + " *" * factor.get("offsets", False)
+    return f"{title} *" if factor.get("offsets") else title
 
 
 def _footnote(table: Table) -> str:
     header, rows = table
-    return f"* {_OFFSETS}" * (header[0] == "factor" and any(r[0].endswith(" *") for r in rows))
+    has_asterisk = header[0] == "factor" and any(row[0].endswith(" *") for row in rows)
+    return f"* {_OFFSETS}" if has_asterisk else ""
 
 
 def _factor_row(name: str, factor: dict[str, Any]) -> list[str]:

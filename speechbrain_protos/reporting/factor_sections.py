@@ -79,10 +79,12 @@ def _profiles(page: Page, description: Description, train: Scored) -> None:
     for number, label in enumerate(labels):
         traits = []
         for row in np.argsort(-abs(scores[:, number]))[:_TRAITS]:
-            if span := profiles[factors[row].name][number]:
+            span = profiles[factors[row].name][number]
+            if span:
                 words, unit = description.words(factors[row].name)
                 traits.append(f"{words} {in_figures(*span[::2], unit=unit)}")
-        if len(rows := (train.labels == number).nonzero()[:, 0]):
+        rows = (train.labels == number).nonzero()[:, 0]
+        if len(rows):
             typical = rows[(named[rows] - named[rows].mean(dim=0)).norm(dim=1).argmin()]
             cards.append((label, "; ".join(traits), Player.of(train.clips[int(typical)]), False))
     page.cards(cards)
@@ -143,13 +145,13 @@ def _relevance(page: Page, model: Model, test: Scored) -> None:
     names, shape = description.labels, network.architecture
     weight = network.head.calibrated_weight.detach().cpu()
     # Γ is linear in the embedding, so the mean embedding gives the mean relevance.
-    own = (class_means(test.embeddings, test.labels, len(names)) * centred(weight.T).T).T
+    means = (class_means(test.embeddings, test.labels, len(names)) * centred(weight.T).T).T
     rows, note = dimension_names(description.factors, shape.dim), ""
     if shape.dim > _MOST_DIMENSIONS or description.measures:
         parts = {description.words(f.name)[0]: span for f, span in spans(description.factors)}
         if shape.dim > shape.factor_dim:
             parts["the free dimensions"] = slice(shape.factor_dim, None)
-        own, rows = torch.stack([own[span].sum(dim=0) for span in parts.values()]), list(parts)
+        means, rows = torch.stack([means[span].sum(dim=0) for span in parts.values()]), list(parts)
     else:
         shares = dimension_shares(relevance(test.embeddings[:2_000], weight)).mean(dim=0)
         unused = [rows[j] for j in range(shape.factor_dim, shape.dim) if shares[j] < _UNUSED_SHARE]
@@ -160,5 +162,5 @@ def _relevance(page: Page, model: Model, test: Scored) -> None:
         "What each row adds to the true class's logit, against the mean over classes, averaged "
         f"over that class's test clips.{note}",
     )
-    figure = plots.heat_maps({"": (own.numpy(), names)}, rows)
+    figure = plots.heat_maps({"": (means.numpy(), names)}, rows)
     page.figure(figure, "Average relevance for each class")

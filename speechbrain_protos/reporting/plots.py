@@ -92,7 +92,8 @@ def heat_maps(
         axes.spines[:].set_visible(False)
         if sum(widths) <= 20 and len(rows) <= _MOST_ROWS:
             for (row, column), value in np.ndenumerate(values):
-                if float(text := format(value, number_format)):
+                text = format(value, number_format)
+                if float(text):
                     colour = "white" if abs(value) > 0.6 * limit else "black"
                     axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
         elif axes is panels[-1]:
@@ -149,7 +150,9 @@ def det_curve(false_alarms: np.ndarray, misses: np.ndarray, eer: float) -> Figur
 
 
 @svg
-def misses_and_false_alarms(curve: Sequence[Mapping], own: Mapping, chosen: Mapping) -> Figure:
+def misses_and_false_alarms(
+    curve: Sequence[Mapping], at_threshold: Mapping, chosen: Mapping
+) -> Figure:
     """Each point is a threshold."""
     figure = Figure(figsize=(5.6, 3.6))
     axes = figure.subplots()
@@ -158,7 +161,10 @@ def misses_and_false_alarms(curve: Sequence[Mapping], own: Mapping, chosen: Mapp
         return point["false_alarms_an_hour"], 100 * (1 - point["recall"])
 
     axes.plot(*zip(*map(place, curve), strict=True), color=BLUE)
-    marks = (own, "o", "the model's threshold"), (chosen, "x", f"for {chosen['asked']:g} an hour")
+    marks = (
+        (at_threshold, "o", "the model's threshold"),
+        (chosen, "x", f"for {chosen['asked']:g} an hour"),
+    )
     for point, marker, name in marks:
         if point["threshold"] is not None:
             label = f"{name}: {point['threshold']:.3g}"

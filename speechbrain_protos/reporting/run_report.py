@@ -33,7 +33,7 @@ def write_report(
     data, shape = results["data"], model.description.architecture
     fold = "" if data["test_fold"] is None else f" (fold {data['test_fold']})"
     ending = f"epoch {results['epoch']}" if results["history"] else "solved in closed form"
-    encoder = f"{'frozen ' * shape.encoder.frozen}{shape.encoder.name} encoder"
+    encoder = f"{'frozen ' if shape.encoder.frozen else ''}{shape.encoder.name} encoder"
     if shape.encoder.name == MEASURES:
         encoder, ending = "no encoder", "a logistic regression"
     page = Page(
@@ -116,7 +116,8 @@ def summary(folder: Path, results: dict[str, Any]) -> str:
     """What was learnt, and what to try next."""
     lines, accuracy = sections.in_words(results), results["test"]["accuracy"]
     recalls = {name: row["recall"] for name, row in results["classes"].items() if row["count"]}
-    if untested := results["classes"].keys() - recalls.keys():
+    untested = results["classes"].keys() - recalls.keys()
+    if untested:
         lines.append(f"Untested, since no test clip has them: {some(sorted(untested))}.")
     worst = min(recalls, key=recalls.__getitem__, default=None)
     if worst and recalls[worst] < accuracy - _WORTH_SAYING:

@@ -25,15 +25,16 @@ def around_prototypes(
     """The embeddings in a plane, beside their true distances."""
     figure = Figure(figsize=(9.0, 4.4))
     scatter, histogram = figure.subplots(1, 2, width_ratios=[3, 2])
-    if plane := own_plane(prototypes):
+    plane = own_plane(prototypes)
+    if plane:
         points, stars = embeddings[:, plane], prototypes[:, plane]
         scatter.set(xlabel=f"dimension {plane[0] + 1}", ylabel=f"dimension {plane[1] + 1}")
     else:
         points, stars = on_a_circle(embeddings, prototypes)
         scatter.set_axis_off()
     _scatter(scatter, points, labels, stars, range(len(names)), names)
-    own = labels[:, None] == np.arange(distances.shape[1])
-    right, rival = distances[own], np.where(own, np.inf, distances).min(axis=1)
+    is_label = labels[:, None] == np.arange(distances.shape[1])
+    right, rival = distances[is_label], np.where(is_label, np.inf, distances).min(axis=1)
     bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30).tolist()
     histogram.hist(right, bins, color=BLUE, alpha=0.75, label="own class")
     histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")

@@ -39,7 +39,8 @@ def scores(page: Page, results: dict[str, Any]) -> None:
             "The encoder is tiny and started at random: these scores only show that the pipeline "
             "runs."
         )
-    if skipped := results["data"].get("skipped"):
+    skipped = results["data"].get("skipped")
+    if skipped:
         page.warn(f"{len(skipped)} bad clips were skipped; results.json lists them.")
     if "warning" in results:
         page.warn(results["warning"])
@@ -145,7 +146,8 @@ def embeddings(
 
 def layout(page: Page, scored: Scored, figures: dict[str, Any] | None = None) -> None:
     """The axes and the groups, if there are any. `figures` stand in for the axes' own scores."""
-    if axes := scored.axes():
+    axes = scored.axes()
+    if axes:
         page.section(
             "The axes",
             "Test clips where the model puts them, in your units, coloured by true class. A star "
@@ -168,7 +170,8 @@ def layout(page: Page, scored: Scored, figures: dict[str, Any] | None = None) ->
             for name, row in (figures or scored.axis_scores()).items()
         ]
         page.table(["axis", "r", "concordance", "RMSE", "clips"], rows)
-    if levels := scored.grouped():
+    levels = scored.grouped()
+    if levels:
         page.section(
             "The groups", "An answer is right at a level if it lies in the true class's group."
         )

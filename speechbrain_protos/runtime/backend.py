@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 
-class Heard(NamedTuple):
+class EncoderOutput(NamedTuple):
     embeddings: np.ndarray  # [B, k]
     ood: np.ndarray  # [B]; the out-of-distribution score: the higher, the less like any class
     presence: np.ndarray  # [B, C], near 1 for a class that is there; [B, 0] with no detector
@@ -22,7 +22,7 @@ class Backend(Protocol):
 
     dim: int  # k
 
-    def hear(self, windows: Sequence[np.ndarray]) -> Heard:
+    def encode_waveform(self, windows: Sequence[np.ndarray]) -> EncoderOutput:
         """Windows of any lengths, at 16 kHz. No window's result depends on the others."""
 
     def decide(self, embeddings: np.ndarray) -> Decided: ...

@@ -55,9 +55,11 @@ class EventFinder:
         labels = self.spec.labels
         if not isinstance(given, Mapping):
             given = {} if given is None else dict.fromkeys(labels, given)
-        if unknown := {*given, *ignored} - {*labels}:
+        unknown = {*given, *ignored} - {*labels}
+        if unknown:
             raise unknown_name("class", min(unknown), labels)
-        if wrong := [value for value in given.values() if not 0 < value <= 1]:
+        wrong = [value for value in given.values() if not 0 < value <= 1]
+        if wrong:
             raise InputError(f"A threshold is above 0 and at most 1, and {wrong[0]:g} is not.")
         return {**dict.fromkeys(labels, self.threshold), **given, **dict.fromkeys(ignored, np.inf)}
 
@@ -98,8 +100,9 @@ class EventFinder:
             held = np.concatenate([held, block])
             wavs = [held[start:][:size] for start in range(0, len(held) - size + 1, hop)]
             flags = list(map(self._has_sound, wavs))
-            heard = list(compress(wavs, flags))
-            scores = iter(self.predictor.backend.hear(heard).presence if heard else ())
+            with_sound = list(compress(wavs, flags))
+            backend = self.predictor.backend
+            scores = iter(backend.encode_waveform(with_sound).presence if with_sound else ())
             for wav, flag in zip(wavs, flags, strict=True):
                 presence = next(scores) if flag else np.zeros(len(self.spec.labels))
                 yield _Window(first / SAMPLE_RATE, wav, presence)

@@ -24,13 +24,13 @@ _DEPTH_DB = 25  # an event ends this far below its loudest frame
 def guesses(blocks: Iterable[np.ndarray], predictor: Predictor) -> Guesses:
     seconds, threshold = predictor.spec.window_seconds, predictor.usual_threshold
 
-    def heard() -> Guesses:
+    def window_guesses() -> Guesses:
         for settled, windows in _windows(blocks, predictor.spec):
             for a in predictor.in_batches(iter(windows), seconds):
                 yield Guess(a.start, a.end, a.likeliest, a.probability, a.strangeness)
             yield settled
 
-    smoothed = _smoothed(heard(), reach=seconds)
+    smoothed = _smoothed(window_guesses(), reach=seconds)
     return (g for g in smoothed if not isinstance(g, Guess) or g.ood_score <= threshold)
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.migrations.models import EXPORT_FORMAT
-from speechbrain_protos.runtime.backend import Decided, Heard
+from speechbrain_protos.runtime.backend import Decided, EncoderOutput
 from speechbrain_protos.runtime.spec import ModelSpec
 
 SPEC, DECIDE = "export.json", "decide.onnx"
@@ -67,7 +67,7 @@ class OnnxBackend:
         if not classes == len(spec.labels) == len(set(spec.labels)):
             raise spec.damaged(folder / SPEC, f"it needs {classes} different labels")
 
-    def hear(self, windows: Sequence[np.ndarray]) -> Heard:
+    def encode_waveform(self, windows: Sequence[np.ndarray]) -> EncoderOutput:
         """A graph takes equally long windows."""
         alike = defaultdict(list)
         for row, wav in enumerate(windows):
@@ -80,7 +80,7 @@ class OnnxBackend:
                 batch = np.array([windows[row] for row in rows[first : first + size]], np.float32)
                 parts.append(self._session(graph.file).run(None, {"waveform": batch}))
             order += rows
-        return Heard(
+        return EncoderOutput(
             *(np.concatenate(part)[np.argsort(order)] for part in zip(*parts, strict=True))
         )
 

@@ -65,7 +65,8 @@ class Factor(BaseModel):
             return cls(name=name, levels=sorted(spellings.values()))
 
         numbers = np.array(known, dtype=float)
-        if len(distinct := np.unique(numbers)) <= levels:  # quantiles would coincide
+        distinct = np.unique(numbers)
+        if len(distinct) <= levels:  # quantiles would coincide
             cuts, names = (distinct[1:] + distinct[:-1]) / 2, [f"{n:g}" for n in distinct]
         else:
             quantiles = np.quantile(numbers, np.arange(1, levels) / levels)

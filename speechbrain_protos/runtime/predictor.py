@@ -146,8 +146,8 @@ class Predictor:
     def predictions(self, excerpts: Sequence[Excerpt]) -> list[Prediction]:
         if not excerpts:
             return []
-        heard = self.backend.hear([excerpt.wav for excerpt in excerpts])
-        return self._answers(heard.embeddings, heard.ood, [excerpt[:2] for excerpt in excerpts])
+        output = self.backend.encode_waveform([excerpt.wav for excerpt in excerpts])
+        return self._answers(output.embeddings, output.ood, [excerpt[:2] for excerpt in excerpts])
 
     def _most_familiar(
         self, answers: Iterable[Prediction], sounds: Sounds

@@ -17,7 +17,7 @@ Stored = TypeVar("Stored", bound="ModelSpec")
 _SURE_ENOUGH = 0.8
 
 
-class Hearing(BaseModel):
+class InputPolicy(BaseModel):
     """How much of a recording the model listens to, in seconds."""
 
     least: float  # a shorter sound is heard with its surroundings, up to this length
@@ -92,7 +92,7 @@ class ModelSpec(BaseModel):
     objective: str
     whole_seconds: float  # a longer recording is read in windows
     window_seconds: float
-    hearing: Hearing
+    hearing: InputPolicy
     rejection: Rejection
     factors: list[Factor] = []  # of the embedding's first dimensions, a layout's first
     detection: Detection | None = None

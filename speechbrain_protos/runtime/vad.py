@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.runtime.spec import Hearing
+from speechbrain_protos.runtime.spec import InputPolicy
 
 FRAME = 320  # samples
 FRAME_SECONDS = FRAME / SAMPLE_RATE
@@ -86,11 +86,11 @@ def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) 
     return [(float(part[0]), float(part[-1]) + FRAME_SECONDS) for part in parts]
 
 
-def can_be_cut(seconds: float, hearing: Hearing) -> bool:
+def can_be_cut(seconds: float, hearing: InputPolicy) -> bool:
     return seconds > hearing.untouched and _WORTH_CUTTING * seconds >= hearing.least
 
 
-def candidates(powers: np.ndarray, seconds: float, hearing: Hearing) -> list[Span]:
+def candidates(powers: np.ndarray, seconds: float, hearing: InputPolicy) -> list[Span]:
     """What a model should hear of a recording: one span, or a few for it to choose among."""
     found = sounds(powers) if can_be_cut(seconds, hearing) else []
     if not found:
@@ -119,8 +119,8 @@ def widened(span: Span, seconds: float, least: float) -> Span:
     return start, round(start + length, 2)
 
 
-def least_heard(lengths: Iterable[float], spans: Iterable[Span]) -> float:
-    """`Hearing.least`: a short training clip's length, or if the clips are loosely cut, a long
+def min_input_seconds(lengths: Iterable[float], spans: Iterable[Span]) -> float:
+    """`InputPolicy.least`: a short training clip's length, or if the clips are loosely cut, a long
     sound's."""
     clip = float(np.quantile(list(lengths), 0.25))
     sound = float(np.quantile([end - start for start, end in spans], 0.75)) + 2 * _MARGIN

@@ -220,10 +220,10 @@ def _pairs(embeddings: Tensor, labels: Tensor) -> tuple[np.ndarray, ...]:
     # From few enough classes that many pairs are of one class.
     classes = draw.permutation(labels.unique().numpy())[:_PAIRED_CLASSES]
     rows = draw.permutation(np.flatnonzero(np.isin(labels.numpy(), classes)))[:_PAIRED_CLIPS]
-    points, own = normalize(embeddings[rows].float()).nan_to_num(), labels[rows].numpy()
+    points, sampled = normalize(embeddings[rows].float()).nan_to_num(), labels[rows].numpy()
     first, second = np.triu_indices(len(rows), 1)
     cosines = (points @ points.T).numpy()[first, second]
-    return rows[first], rows[second], own[first] == own[second], cosines
+    return rows[first], rows[second], sampled[first] == sampled[second], cosines
 
 
 def error_rates(same: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

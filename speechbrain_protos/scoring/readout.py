@@ -59,7 +59,7 @@ def factor_figures(
     trained, tested = _levels(train), _levels(test)
     clips, backend = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], TorchBackend(network)
     moves = response(
-        lambda wav: backend.hear([wav]).embeddings[0],
+        lambda wav: backend.encode_waveform([wav]).embeddings[0],
         (c.load()[: _RESPONSE_SECONDS * SAMPLE_RATE] for c in clips),
         description.factors,
     )
@@ -99,9 +99,9 @@ def class_profile(values: np.ndarray, labels: np.ndarray, classes: int) -> list[
     """Each class's 10th, 50th and 90th percentiles, or None if most of its clips have no value."""
     profile: list[list[float] | None] = []
     for label in range(classes):
-        own = values[labels == label]
-        known = own[np.isfinite(own)]
-        usual = 2 * len(known) > len(own)
+        in_class = values[labels == label]
+        known = in_class[np.isfinite(in_class)]
+        usual = 2 * len(known) > len(in_class)
         profile.append(np.quantile(known, [0.1, 0.5, 0.9]).round(4).tolist() if usual else None)
     return profile
 

@@ -96,7 +96,8 @@ class Scored:
         parts = metrics.pair_errors(self.embeddings, self.embedded_labels)
         if parts is None or self.embedded is None:
             return parts
-        errors = np.full(len(self.labels), mean := parts.mean())
+        mean = parts.mean()
+        errors = np.full(len(self.labels), mean)
         errors[self.embedded.numpy()] += (parts - mean) * len(errors) / len(parts)
         return errors
 
@@ -130,9 +131,11 @@ class Scored:
         """For each of a layout's columns of groups."""
         levels, labels, guesses = {}, self.labels.numpy(), self.guesses.numpy()
         for factor in (factor for factor in layout_of(self.factors) if not factor.continuous):
-            own = factor.values_for(self.names)
-            groups = sorted({str(group) for group in own if group is not None})
-            number = np.array([-1 if group is None else groups.index(str(group)) for group in own])
+            class_groups = factor.values_for(self.names)
+            groups = sorted({str(group) for group in class_groups if group is not None})
+            number = np.array(
+                [-1 if group is None else groups.index(str(group)) for group in class_groups]
+            )
             counts = np.zeros((len(groups) + 1, len(groups) + 1), int)
             np.add.at(counts, (number[labels], number[guesses]), 1)
             mistakes = int(((number[labels] >= 0) & (labels != guesses)).sum())

@@ -110,8 +110,9 @@ class Attachment:
         self.swapped.start_classifier()
         given = dict(zip(("batch", "stage"), args, strict=False)) | kwargs
         # Some recipes also call this by themselves, with a stage of their own.
-        if self.swapped.factors and (stage := given.get("stage")) in self.swapped.splits:
-            self.swapped.factors.hear(given["batch"], stage, self.swapped.splits[stage])
+        stage = given.get("stage")
+        if self.swapped.factors and stage in self.swapped.splits:
+            self.swapped.factors.read_batch(given["batch"], stage, self.swapped.splits[stage])
         return original(*args, **kwargs)
 
     def _compute_objectives(
@@ -123,13 +124,13 @@ class Attachment:
         **more: Any,
     ) -> Tensor:
         swapped, objective = self.swapped, self.options.objective
-        swapped.tap.heard.margin_scales.clear()  # a margin before the loss is in the predictions
+        swapped.tap.captured.margin_scales.clear()  # a margin before the loss is in the predictions
         loss = original(predictions, batch, stage, **more)
-        heard, is_early = swapped.tap.take(), swapped.record is None and objective != NONE
-        if stage != TRAIN and (is_early or len(heard.calls) != 1):
+        captured, is_early = swapped.tap.take(), swapped.record is None and objective != NONE
+        if stage != TRAIN and (is_early or len(captured.calls) != 1):
             self.unscored.add(stage)
             return loss
-        seen = swapped.see(heard, predictions, batch, stage, loss)
+        seen = swapped.see(captured, predictions, batch, stage, loss)
         terms = swapped.terms(seen, training=stage == TRAIN)
         self._note(stage, seen, loss, terms)
         self.used |= objective == NONE

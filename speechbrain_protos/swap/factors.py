@@ -40,7 +40,7 @@ class RecipeFactors(FactorCoder):
         self.store = Store(cache_folder(options) / "factors", kind)
         self.last: tuple[Any, list[list[Any]]] = (None, [])
 
-    def hear(self, batch: Any, stage: Stage, split: RecipeSplit) -> None:
+    def read_batch(self, batch: Any, stage: Stage, split: RecipeSplit) -> None:
         """Take the batch's values, before the recipe can augment its audio."""
         if self.last[0] is not batch:
             clips = map(split.with_columns, items_of(batch))
@@ -77,8 +77,10 @@ class RecipeFactors(FactorCoder):
 
     def _measure(self, names: list[str], samples: np.ndarray) -> tuple[float, ...]:
         key = [names, self.sample_rate, hashlib.sha256(samples.tobytes()).hexdigest()]
-        if (values := self.store.get(key)) is None:
-            self.store.put(key, values := np.array(super()._measure(names, samples)))
+        values = self.store.get(key)
+        if values is None:
+            values = np.array(super()._measure(names, samples))
+            self.store.put(key, values)
         return tuple(values.tolist())
 
 

@@ -41,14 +41,16 @@ class PrototypeSwap:
         self._attachments: list[Attachment] = []
         with refusing():
             self._options = options = checked(SwapOptions.of(**given))
-        if (active := PrototypeSwap._active) is not None:
+        active = PrototypeSwap._active
+        if active is not None:
             if active._options.given() != options.given():
                 raise Refusal(
                     "The swap is set up twice, with different options. Use the launcher or the "
                     "YAML lines, not both."
                 )
             return  # the YAML file was loaded a second time
-        if names := ignored(options):
+        names = ignored(options)
+        if names:
             cause = "Your own loss" if options.loss else f"The objective {options.objective}"
             logger.warning("%s ignores %s.", cause, ", ".join(names))
 

@@ -24,7 +24,7 @@ from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
 from speechbrain_protos.swap.tally import Seen
-from speechbrain_protos.swap.tap import Heard, Tap, are_probabilities, are_sigmoids
+from speechbrain_protos.swap.tap import Captured, Tap, are_probabilities, are_sigmoids
 
 
 class _Terms(nn.Module):
@@ -70,8 +70,9 @@ class SwappedLoss:
         """A user's own loss may have parameters, and the recipe knows nothing of them."""
         optimizers = discover.find_parts(self.brain, torch.optim.Optimizer)
         held = {p for one in optimizers for group in one.param_groups for p in group["params"]}
-        own = self.own_parts.to(self.brain.device).parameters()
-        if left_out := [p for p in own if p.requires_grad and p not in held]:
+        parameters = self.own_parts.to(self.brain.device).parameters()
+        left_out = [p for p in parameters if p.requires_grad and p not in held]
+        if left_out:
             optimizer = getattr(self.brain, "optimizer", None) or next(iter(optimizers), None)
             if optimizer is None:
                 raise InputError("Your loss has parameters, and the swap finds no optimiser.")
@@ -83,32 +84,34 @@ class SwappedLoss:
             self.starts_classifier = False
             point_at_prototypes(self.tap.classifier, self.prototypes)
 
-    def see(self, heard: Heard, predictions: Any, batch: Any, stage: sb.Stage, own: Tensor) -> Seen:
+    def see(
+        self, captured: Captured, predictions: Any, batch: Any, stage: sb.Stage, recipe_loss: Tensor
+    ) -> Seen:
         """`own` is the recipe's loss."""
-        embeddings, scores = self.tap.embeddings_and_scores(heard, predictions)
+        embeddings, scores = self.tap.embeddings_and_scores(captured, predictions)
         if self.factors:
-            self.factors.hear(batch, stage, self.splits[stage])
+            self.factors.read_batch(batch, stage, self.splits[stage])
         is_first = not self.label_key
         if is_first:
-            self._find_labels(batch, scores, own)
+            self._find_labels(batch, scores, recipe_loss)
             is_squashed = are_sigmoids(scores) if self.multi_label else are_probabilities(scores)
-            self.takes_log = is_squashed and not heard.margin_scales
+            self.takes_log = is_squashed and not captured.margin_scales
         if self.multi_label:
             labels = discover.label_matrix_of(batch, self.label_key, scores.shape[1])
             logits = scores.logit(eps=1e-7) if self.takes_log else scores
         else:
             labels = discover.labels_of(batch, self.label_key).long()
             logits = scores.clamp(min=1e-30).log() if self.takes_log else scores
-        rows = discover.origins(len(labels), len(embeddings), heard.augmenters)
+        rows = discover.origins(len(labels), len(embeddings), captured.augmenters)
         labels, ids = labels[rows].to(scores.device), discover.ids_of(batch)
-        scale = self.options.cosine_scale or max(heard.margin_scales, default=None)
+        scale = self.options.cosine_scale or max(captured.margin_scales, default=None)
         self.logit_scale = scale or 1.0
         logits = self.logit_scale * logits
         if is_first:
             if self.multi_label and self.options.objective != NONE:
                 objective.plan_of(self.options).check_multi_label()
             elif "cosine_scale" in self.settings and self.record is None and not scale:
-                self._refuse_bare_cosines(heard, logits, labels, own)
+                self._refuse_bare_cosines(captured, logits, labels, recipe_loss)
             self._build(embeddings, logits, labels)
         self.nuisance_codes = None
         if self.settings.get("nuisance") and stage == sb.Stage.TRAIN:
@@ -161,10 +164,12 @@ class SwappedLoss:
         self.label_key = matrix_key or key or discover.find_label_key(batch, scores.shape[1])
 
     def _refuse_bare_cosines(
-        self, heard: Heard, logits: Tensor, labels: Tensor, own: Tensor
+        self, captured: Captured, logits: Tensor, labels: Tensor, recipe_loss: Tensor
     ) -> None:
-        is_plain = torch.isclose(cross_entropy(logits, labels), own.float().mean(), rtol=0.01)
-        if not is_plain and self.tap.gives_cosines(heard, logits):
+        is_plain = torch.isclose(
+            cross_entropy(logits, labels), recipe_loss.float().mean(), rtol=0.01
+        )
+        if not is_plain and self.tap.gives_cosines(captured, logits):
             raise InputError(
                 f"The module {self.tap.name!r} gives cosines, and the swap can't see how the "
                 f"recipe's loss scales them. Set {discover.option('cosine_scale')}; 30 is usual."
@@ -184,7 +189,8 @@ class SwappedLoss:
         record.num_classes, record.labels = shape.num_classes, record.labels or names
         if self.factors:
             self.factors.factors = [factor for factor, _ in spans(record.factors)]
-        if layout := layout_of(record.factors):
+        layout = layout_of(record.factors)
+        if layout:
             self.layout = RecipeLayout(layout, record.names, device)
         shape = shape.with_factors(record.factors)
         if options.objective != NONE:

@@ -20,7 +20,7 @@ from speechbrain_protos.model.description import Architecture, Description
 from speechbrain_protos.model.folder import Model, describe_encoder, save_model
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.reporting.card import model_card
-from speechbrain_protos.runtime.spec import Hearing, Rejection
+from speechbrain_protos.runtime.spec import InputPolicy, Rejection
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.swap.discover import hparam, run_folder, say
@@ -105,7 +105,7 @@ def _check_answers(swapped: SwappedLoss, stage: sb.Stage, network: Network) -> l
     with _as_plain_modules(swapped.brain):
         for item in swapped.splits[stage].sample(_CLIPS_CHECKED):
             wav = _samples(swapped, stage, item)
-            ours = network.hear(wav[None])
+            ours = network.encode_waveform(wav[None])
             embedding, probabilities = _recipes_answer(swapped, stage, item)
             gap = (ours.embeddings - embedding).norm() / embedding.norm()
             gap = gap.maximum((network.probabilities(ours.logits) - probabilities).abs().max())
@@ -160,7 +160,7 @@ def _describe(
         whole_seconds=whole,
         window_seconds=max(0.5, round(statistics.median(seconds), 1)),
         # The recipe takes each clip whole, so the model does too.
-        hearing=Hearing(least=round(min(seconds), 1), longest=whole, untouched=whole),
+        hearing=InputPolicy(least=round(min(seconds), 1), longest=whole, untouched=whole),
         rejection=Rejection(problem="it comes from a swapped recipe"),
     )
 

@@ -66,7 +66,8 @@ class SwapOptions(BaseModel):
     @classmethod
     def of(cls, **given: Any) -> "SwapOptions":
         """From values or a command line's text. None stands for an option that is left out."""
-        if unknown := [name for name in given if name not in cls.model_fields]:
+        unknown = [name for name in given if name not in cls.model_fields]
+        if unknown:
             raise unknown_name("option of the swap", unknown[0], cls.model_fields)
         if given.get("objective", NONE) is None:  # as some tools read the word none
             given["objective"] = NONE

@@ -139,14 +139,16 @@ def withdraw_results(brain: sb.Brain) -> None:
 
 def ignore_torn_checkpoints(brain: sb.Brain) -> None:
     """SpeechBrain saves in place, and would resume from a save that a kill cut short."""
-    if (checkpointer := brain.checkpointer) is None:
+    checkpointer = brain.checkpointer
+    if checkpointer is None:
         return
     list_all, torn = checkpointer.list_checkpoints, set[Path]()
     earlier = {checkpoint.path for checkpoint in list_all()}
 
     def list_whole() -> list[Checkpoint]:
         # Each time anew, since the optimiser joins the recoverables only when training starts.
-        for checkpoint in (found := list_all()):
+        found = list_all()
+        for checkpoint in found:
             if checkpoint.path in earlier - torn and _is_torn(checkpoint, checkpointer):
                 torn.add(checkpoint.path)
                 say(brain, f"{checkpoint.path} was not saved whole, so it is passed over.")

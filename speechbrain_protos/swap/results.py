@@ -82,20 +82,21 @@ class Results:
         thresholds = self._thresholds(epoch)
         # Validation clips are not scored at the thresholds that they chose.
         scored = self._scored(columns, stage, thresholds if stage == sb.Stage.TEST else None)
-        flags = options.flags()
+        flags, seed = options.flags(), hparam(self.brain, "seed")
         assert record and isinstance(scored.clips, _Clips)
         launcher = ["python"] if flags is None else ["speechbrain-protos", "swap", *flags]
         details: dict[str, Any] = {
             "objective": options.objective,
             "stage": stage.name.lower(),
-            "seed": seed if isinstance(seed := hparam(self.brain, "seed"), int) else None,
+            "seed": seed if isinstance(seed, int) else None,
             "epoch": epoch,
             "valid": epochs.get(epoch or 0, {}).get("scores") if stage == sb.Stage.TEST else None,
             "command": shlex.join([*launcher, *sys.argv]),
             "first_batch": record.first_batch,
             "history": [{key: e[key] for key in ("train", "valid")} for e in epochs.values()],
         }
-        if measured := [factor.name for factor, _ in spans(record.factors)]:
+        measured = [factor.name for factor, _ in spans(record.factors)]
+        if measured:
             details["factors"] = readouts(
                 dict(zip(measured, record.usual_levels, strict=True)), scored
             )

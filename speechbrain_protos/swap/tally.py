@@ -47,10 +47,10 @@ class Tally:
         values = (
             seen.embeddings if seen.codes is None else torch.cat([seen.embeddings, seen.codes], 1)
         )
-        for row, own in enumerate(values.numpy(force=True), first):
+        for row, vector in enumerate(values.numpy(force=True), first):
             key = zlib.crc32(str(self.ids[row]).encode(errors="replace"))
             if key % self.stride == 0 and self.labels[row] < GEOMETRY_CLASSES:
-                self.sample.append((key, row, own.copy()))
+                self.sample.append((key, row, vector.copy()))
         if len(self.sample) > _MOST_EMBEDDINGS:
             self.stride *= 2
             self.sample = [entry for entry in self.sample if entry[0] % self.stride == 0]
@@ -58,7 +58,9 @@ class Tally:
     def columns(self) -> dict[str, Any]:
         """The `ids`, and the fields of a `Scored` that need no manifest."""
         sample = sorted(self.sample, key=lambda entry: entry[:2])
-        values = torch.tensor(np.array([own for *_, own in sample] or np.zeros((0, self.dim))))
+        values = torch.tensor(
+            np.array([vector for *_, vector in sample] or np.zeros((0, self.dim)))
+        )
         if self.matrices:
             labels, confidence = torch.cat(self.matrices, dim=1)
             answers = {"labels": labels, "confidence": confidence}

@@ -20,7 +20,7 @@ from speechbrain_protos.swap.discover import find_classifier, find_parts, option
 _MOST_COSINE = 1.05  # half precision overshoots a little
 
 
-class Heard(NamedTuple):
+class Captured(NamedTuple):
     """What ran for one loss."""
 
     calls: list[tuple[Tensor, Tensor]]  # of the classifier: its input and output
@@ -31,40 +31,40 @@ class Heard(NamedTuple):
 class Tap:
     def __init__(self, brain: sb.Brain, classifier: str | None):
         self.name, self.classifier = find_classifier(brain, classifier)
-        self.heard, self.is_chosen = Heard([], [], []), classifier is not None
+        self.captured, self.is_chosen = Captured([], [], []), classifier is not None
         self.classifier.register_forward_hook(self._catch, with_kwargs=True)
         for augmenter in find_parts(brain, Augmenter):
-            augmenter.register_forward_hook(lambda part, *_: self.heard.augmenters.append(part))
+            augmenter.register_forward_hook(lambda part, *_: self.captured.augmenters.append(part))
         for margin in find_parts(brain, AngularMargin):
             margin.register_forward_hook(
-                lambda part, *_: self.heard.margin_scales.append(part.scale)
+                lambda part, *_: self.captured.margin_scales.append(part.scale)
             )
 
     def _catch(self, module: nn.Module, args: tuple, kwargs: dict[str, Any], output: Any) -> None:
         scores = output[0] if isinstance(output, tuple) else output
         # Two are enough to tell that there was more than one.
-        self.heard.calls[:-1] = []
-        self.heard.calls.append(([*args, *kwargs.values()][0], scores))
+        self.captured.calls[:-1] = []
+        self.captured.calls.append(([*args, *kwargs.values()][0], scores))
 
-    def take(self) -> Heard:
+    def take(self) -> Captured:
         """What ran since the last time."""
-        heard, self.heard = self.heard, Heard([], [], [])
-        return heard
+        captured, self.captured = self.captured, Captured([], [], [])
+        return captured
 
-    def embeddings_and_scores(self, heard: Heard, predictions: Any) -> tuple[Tensor, Tensor]:
+    def embeddings_and_scores(self, captured: Captured, predictions: Any) -> tuple[Tensor, Tensor]:
         """[B, k] and [B, C]. The scores are those in `predictions`, if the recipe altered them."""
-        if not heard.calls:
+        if not captured.calls:
             raise InputError(
                 f"The swap has no fresh embedding: the module {self.name!r} did not run "
                 "for this loss. The swap can't see it in a copy, or when its .forward() is called "
                 f"directly. Otherwise, set {option('classifier')}."
             )
-        if len(heard.calls) > 1:
+        if len(captured.calls) > 1:
             raise InputError(
                 f"The module {self.name!r} ran more than once for one loss, so the embedding may "
                 "be stale. Call PrototypeTerm in compute_objectives instead."
             )
-        ((given, output),) = heard.calls
+        ((given, output),) = captured.calls
         embeddings = as_rows(given, f"The input of {self.name!r}")
         scores = as_rows(output, f"The output of {self.name!r}")
         rows = [(len(scores),), (len(scores), 1)]
@@ -76,11 +76,11 @@ class Tap:
         return embeddings, scores
 
     @torch.no_grad()
-    def gives_cosines(self, heard: Heard, scores: Tensor) -> bool:
+    def gives_cosines(self, captured: Captured, scores: Tensor) -> bool:
         """Whether the scores stay within ±1 however long the embedding is."""
         if scores.abs().max() > _MOST_COSINE:
             return False
-        ((given, _),) = heard.calls
+        ((given, _),) = captured.calls
         modes = {module: module.training for module in self.classifier.modules()}
         self.classifier.eval()
         try:

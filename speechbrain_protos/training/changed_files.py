@@ -12,8 +12,9 @@ logger = logging.getLogger(__name__)
 
 def without_lost_clips(clips: list[Clip], splits: Splits) -> Splits:
     """Name the files that have changed since the check, and test without any that are lost."""
-    own = [index for index in range(len(clips))[own_share()] if clips[index].has_changed()]
-    if not (changed := sorted(index for part in gather(own) for index in part)):
+    on_this_rank = [index for index in range(len(clips))[own_share()] if clips[index].has_changed()]
+    changed = sorted(index for part in gather(on_this_rank) for index in part)
+    if not changed:
         return splits
     paths = dict.fromkeys(clips[index].path for index in changed)
     logger.warning(

@@ -45,7 +45,8 @@ def build_encoder(
     arguments = _arguments(settings, longest_seconds)
     if not settings.freeze:
         return _built(settings.encoder, arguments, settings.seed)
-    if (key := digest(settings.encoder, arguments)) not in shared:
+    key = digest(settings.encoder, arguments)
+    if key not in shared:
         # A frozen random encoder is one set of features, whatever the seed.
         shared[key] = _built(settings.encoder, arguments, seed=0).freeze()
     if not (shared[key].pretrained or settings.tiny):
@@ -71,7 +72,8 @@ def _arguments(settings: ModelSettings, longest_seconds: float) -> dict[str, Any
     kind = encoder_class(settings.encoder)
     arguments = dict(settings.encoder_options)
     known = inspect.signature(kind).parameters
-    if unknown := arguments.keys() - known.keys():
+    unknown = arguments.keys() - known.keys()
+    if unknown:
         raise unknown_name(f"{settings.encoder} option", min(unknown), known)
     if settings.encoder_source is not None:
         arguments["source"] = settings.encoder_source
@@ -101,7 +103,8 @@ def _check_own_encoder(encoder: object) -> None:
     if not kind.__module__.startswith("speechbrain_protos."):
         parameters = inspect.signature(kind).parameters.values()
         named = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-        if missing := sorted(named - encoder.arguments().keys()):
+        missing = sorted(named - encoder.arguments().keys())
+        if missing:
             raise InputError(
                 f"{kind.__name__}.arguments() must return {', '.join(missing)} too, or the saved "
                 "model and the feature cache would not be this encoder's."

@@ -125,7 +125,7 @@ class NewClips:
         network, spec, labels = self.network, self.spec, self.labels
         names, old, everyone = self.names, self.old, range(len(labels))
         outputs = (network([(self.raw(index)[:1, None], None)]) for index in everyone)
-        heard = torch.cat([network.probabilities(output.logits) for output in outputs])
+        old_probabilities = torch.cat([network.probabilities(output.logits) for output in outputs])
         scaled, groups = network.projection.scaled, groups_of(self.clips)
         vectors = Vectors(everyone, lambda index: scaled(self.raw(index)), labels, groups)
         prototypes = more_prototypes(network.class_part(network.prototypes), len(names) - len(old))
@@ -148,7 +148,7 @@ class NewClips:
             has_it = present[:, label]
             hits, is_new = found[has_it[indices], label], label >= len(old)
             recall = hits.double().mean().item() if len(hits) > is_new else None
-            like = old[int(heard[has_it].mean(dim=0).argmax())] if is_new else None
+            like = old[int(old_probabilities[has_it].mean(dim=0).argmax())] if is_new else None
             lessons.append(Lesson(names[label], int(has_it.sum()), is_new, recall, like))
         self._widen_input_length()
         return sums, lessons

@@ -36,7 +36,8 @@ class OtherRun(InputError):
 
 
 def refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
-    if changes := differences(before, now):
+    changes = differences(before, now)
+    if changes:
         raise OtherRun(
             f"{folder} holds a run with other settings or data. Choose another output_folder, or "
             f"restore these:{changes}"

@@ -172,7 +172,7 @@ def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embedding
             wav = in_room(examples.segments[index].load(), margin, draw, snr_db)
             noisy.append(torch.from_numpy(wav).float())
         wavs, relative_lengths = padded(noisy)
-        output = network.hear(wavs.to(examples.device), relative_lengths)
+        output = network.encode_waveform(wavs.to(examples.device), relative_lengths)
         clean = network(examples[indices].to(examples.device).encoder_inputs)
         # Only the change counts, since a ridge model has been trained on the clip.
         embeddings[batch] += (output.embeddings - clean.embeddings).cpu()

@@ -18,7 +18,7 @@ from speechbrain_protos.data.negatives import negatives_for
 from speechbrain_protos.data.segments import (
     Backgrounds,
     Segment,
-    fit_hearing,
+    fit_input_policy,
     segments_of,
 )
 from speechbrain_protos.distributed import (
@@ -92,7 +92,7 @@ class Run:
         """What the network hears of each clip, and what its views may be mixed with."""
         settings, clips = self.settings, self.data.clips
         sounds = self.data.table.sounds(clips)
-        self.hearing = fit_hearing(clips, sounds, self.splits.train, settings.find_sound)
+        self.hearing = fit_input_policy(clips, sounds, self.splits.train, settings.find_sound)
         self.segments = segments_of(clips, sounds if settings.find_sound else None, self.hearing)
         self.negatives = negatives_for(settings, self.data, self.splits)
         rooms = settings.backgrounds and Backgrounds.read(settings.backgrounds)
@@ -167,7 +167,11 @@ class Run:
         views = {
             i: self.segments[i].views(count, seed, self.backgrounds) for i in self.splits.train
         }
-        cached = [] if settings.trains_on_waveforms else [v for own in views.values() for v in own]
+        cached = (
+            []
+            if settings.trains_on_waveforms
+            else [v for of_clip in views.values() for v in of_clip]
+        )
         caches = [self.cache(main, cached), *map(self.cache, branches)]
         labels, codes = self.data.labels, self.factors.codes
         examples = Examples(
@@ -213,7 +217,8 @@ class Run:
         return learner, examples
 
     def solve_named_part(self, learner: Learner) -> None:
-        if isinstance(head := learner.network.head, NamedHead):
+        head = learner.network.head
+        if isinstance(head, NamedHead):
             sample = self.data.sample(self.splits.train)
             head.solve(self.codes[sample], self.data.labels[sample])
 
@@ -275,7 +280,7 @@ class Run:
     def _contents(self, factor_values: dict[str, Any]) -> dict[str, Any]:
         """What the settings point at, which may no more change under a run than they may."""
         settings, data, encoder = self.settings, self.data, self.encoder
-        own = (
+        user_objects = (
             settings.encoder,
             settings.prototypes,
             settings.compute_cost,
@@ -285,14 +290,15 @@ class Run:
             "data": data.description,
             "encoder weights": encoder.weights_digest()[:12] if encoder.pretrained else "random",
             "codebook": codebook_identity(settings.codebook),
-            "your own code": own_code(*own, self.brain_class),
+            "your own code": own_code(*user_objects, self.brain_class),
             "your encoder's files": own_digest(type(encoder).__module__)[:12],
             "initial model": self.initial and self.initial.description.weights_sha256[:12],
             "background recordings": self.backgrounds and self.backgrounds.digest[:12],
             "negative recordings": self.negatives and self.negatives.digest[:12],
             "processes": world_size(),
         }
-        if layout := layout_of(self.factors.factors):  # with the training clips' own ratings
+        layout = layout_of(self.factors.factors)
+        if layout:  # with the training clips' own ratings
             clips = [data.clips[index] for index in self.splits.train]
             contents["layout"] = digest(list(targets_of(layout, clips).items()))[:12]
         if self.shape.nuisance_dim and self.factors.codes is not None:

@@ -14,7 +14,7 @@ from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.multi_label import without_unlabelled
 from speechbrain_protos.corpora.splits import Splits, make_splits
 from speechbrain_protos.data.dataset import Data, read_corpus
-from speechbrain_protos.data.store import name_of
+from speechbrain_protos.data.segments import stored_name
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.files import read_versioned, write_json, write_text
 from speechbrain_protos.migrations import runs
@@ -131,5 +131,5 @@ def _names_of(clips: list[Clip]) -> list[str]:
     for clip in clips:
         key = clip.audio_id, clip.label, clip.split
         copies[key] += 1
-        names.append(name_of((key, copies[key]))[:8].hex())
+        names.append(stored_name(clip, clip.split, copies[key]))
     return names

@@ -46,7 +46,8 @@ class WarmStart:
         layout = layout_of(self.description.factors)
         if not (plan.takes_layout and layout):
             return plan, []
-        if new := [name for name in names if name not in self.description.labels]:
+        new = [name for name in names if name not in self.description.labels]
+        if new:
             logger.warning("The model's layout leaves %s free. --layout places them.", some(new))
         kept = [
             f.model_copy(update={"by_class": {n: (f.by_class or {}).get(n) for n in names}})
@@ -91,7 +92,10 @@ class WarmStart:
 
 
 def _load(module: Any, state: dict[str, Tensor]) -> bool:
-    own = module.state_dict()
-    if fits := own.keys() == state.keys() and all(own[k].shape == state[k].shape for k in own):
+    current = module.state_dict()
+    fits = current.keys() == state.keys() and all(
+        current[k].shape == state[k].shape for k in current
+    )
+    if fits:
         module.load_state_dict(state)
     return fits

@@ -10,7 +10,7 @@ from helpers import PITCHES, buzz, placed, room
 from speechbrain_protos import Classifier
 from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.runtime.detection import EventFinder
-from speechbrain_protos.runtime.spec import Detection, Hearing
+from speechbrain_protos.runtime.spec import Detection, InputPolicy
 
 TONES = {"a": 500, "b": 2_000}
 
@@ -26,7 +26,7 @@ def test_two_sounds_that_overlap_are_two_events(trained):
 class ToneBackend:
     """A class is present as far as its tone fills the middle of the window."""
 
-    def hear(self, windows):
+    def encode_waveform(self, windows):
         middles = np.array(windows)[:, 4_800:-4_800]
         spectra = np.abs(np.fft.rfft(middles)) / (0.1 * middles.shape[1] / 2)
         bins = [round(hz * middles.shape[1] / 16_000) for hz in TONES.values()]
@@ -48,7 +48,7 @@ def test_each_event_has_its_start_and_end(spans):
 
     spec = SimpleNamespace(
         labels=list(TONES),
-        hearing=Hearing(least=1, longest=1),
+        hearing=InputPolicy(least=1, longest=1),
         detection=Detection(window_seconds=1, threshold=0.5, scores=[], overlaps=True),
     )
     finder = EventFinder(SimpleNamespace(spec=spec, backend=ToneBackend(), rate=None))
