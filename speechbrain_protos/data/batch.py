@@ -16,7 +16,7 @@ _KEYS = ("id", "sig", "features", "label_encoded", "factors")
 
 
 class BatchTensors(NamedTuple):
-    """What a worker reads ahead. Whatever is None is made only if the Brain asks for it."""
+    """The tensors that a worker prefetches. A field that is None is computed on demand."""
 
     wavs: Features | None
     features: Features | None  # the main encoder's

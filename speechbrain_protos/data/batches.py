@@ -23,7 +23,7 @@ from speechbrain_protos.distributed import own_share, world_size
 from speechbrain_protos.encoders.base import Encoder, Features, padded
 from speechbrain_protos.errors import InputError
 
-_LENGTH_JITTER = 0.2  # without it, a clip would meet the same neighbours in every epoch
+_LENGTH_JITTER = 0.2  # randomises sorting by length, so that batches differ between epochs
 
 
 class Draw(NamedTuple):
@@ -38,7 +38,7 @@ Key = list[int] | Draw
 
 @dataclass
 class _Reader(Dataset):
-    """A batch's tensors. Workers get this alone, since a user's settings may not pickle."""
+    """Reads a batch's tensors. Workers get only this, since a user's settings may not pickle."""
 
     segments: Sequence[Segment]
     views: Mapping[int, list[Segment]]
@@ -51,7 +51,7 @@ class _Reader(Dataset):
     def __getitem__(self, request: tuple[Key, bool]) -> BatchTensors | None:
         try:
             return self.read(*request)
-        except InputError:  # the trainer tries too: it can mend the cache, or say what is wrong
+        except InputError:  # the main process retries, and can repair the cache or report the error
             return None
 
     def read(self, key: Key, with_wavs: bool) -> BatchTensors:
@@ -76,13 +76,14 @@ class _Reader(Dataset):
         return padded(wavs)
 
     def _segments(self, key: Key) -> list[Segment]:
-        """Each clip or, in training, perhaps one of its views."""
+        """Return each clip's segment or, in training, possibly one of its views."""
         if not isinstance(key, Draw):
             return [self.segments[index] for index in key]
         chosen, has_several_labels = [], self.labels.ndim == 2 and self.labels.shape[1] > 1
         for index, chance in zip(*key, strict=True):
             views = self.views.get(index, ())
-            # Among several labels, a view's noise may pass for one more class. So few are drawn.
+            # In multi-label data, a view's noise can be mistaken for another class, so few views
+            # are drawn.
             clean = max(1, 3 * len(views)) if has_several_labels else 1
             options = [*repeat(self.segments[index], clean), *views]
             chosen.append(options[int(chance * len(options))])
@@ -124,7 +125,7 @@ class Examples:
         clips = [segment.clip for segment in self.segments]
         self.ids, self._longest = clip_ids(clips), longest_trained(clips)
         self._workers: DataLoader | None = None
-        self._wavs_are_read = False  # by the Brain, so the workers should read them ahead
+        self._wavs_are_read = False  # once the Brain reads waveforms, workers prefetch them
 
     def __getitem__(self, key: Key) -> ClipBatch:
         return self._batch(key, None)
@@ -142,7 +143,7 @@ class Examples:
         return Batches(self, list(by_length(order, seconds.tolist(), size * self._longest, size)))
 
     def epoch(self, indices: Sequence[int], epoch: int, count: int, done: int = 0) -> "Batches":
-        """This rank's share of the epoch's `count` batches, less those that are `done`."""
+        """Return this rank's share of the epoch's `count` batches, after the first `done`."""
         settings = self.settings
         if settings.balance:
             indices = np.repeat(indices, _repeats(self.labels[list(indices)]).numpy()).tolist()
@@ -200,7 +201,7 @@ class Examples:
 
 @dataclass
 class Batches:
-    """Each batch's copy to the device is begun before the one ahead of it is used."""
+    """Iterates over batches, and starts copying the next to the device while one is in use."""
 
     examples: Examples
     sampler: Sequence[Any]  # the key of each batch
@@ -260,7 +261,7 @@ def _as_it_is(tensors: Any) -> Any:
 
 
 def _outlive_signals(worker: int) -> None:
-    """Slurm and torchrun signal every process, and the trainer needs time to save."""
+    """Make a worker ignore stop signals, so that the main process has time to save."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 

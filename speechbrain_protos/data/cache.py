@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 MEMORY_BYTES = 256 << 20  # features that take more are read from disk each time
 _BATCH_SECONDS = 48
-_WORTH_SAYING = 1e9  # bytes
+_WORTH_SAYING = 1e9  # report the cache's size from this many bytes up
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -59,7 +59,7 @@ class FeatureCache:
         self._memory: dict[object, np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A loader's workers only read."""
+        """Pickle only what a loader's workers need to read the cache."""
         return vars(self) | {"_encoder": None, "_segments": ()}
 
     def __getitem__(self, segment: Segment) -> Tensor:
@@ -74,7 +74,7 @@ class FeatureCache:
         return torch.from_numpy(values)
 
     def hold(self, segments: Sequence[Segment], features: Tensor) -> None:
-        """Take these features, [segments, T, F], as computed."""
+        """Use these precomputed features, [segments, T, F]."""
         self._memory.update(zip((s.key for s in segments), features.numpy(), strict=True))
 
     def fill(
@@ -96,7 +96,7 @@ class FeatureCache:
                 self._missing()
 
     def _missing(self) -> list[int]:
-        """Also notes whether the rest fit in memory."""
+        """Find the segments that are not cached, and note whether the cached ones fit in memory."""
         sizes = self.store.sizes(segment.key for segment in self._segments)
         self.in_memory = sum(sizes) <= MEMORY_BYTES
         absent = (index for index, size in enumerate(sizes) if not size)
@@ -117,7 +117,7 @@ class FeatureCache:
                 bar.update(len(batch))
 
     def _compute_again(self, segment: Segment) -> np.ndarray:
-        """An entry that is damaged or gone, in the batch that an empty cache would give it."""
+        """Recompute a damaged or missing entry, in the batch that an empty cache would give it."""
         if get_worker_info():
             raise InputError("Only the trainer has the encoder.")  # which then reads this batch
         batches = _batches([*self._segments, segment])
@@ -143,7 +143,7 @@ class FeatureCache:
         return features
 
     def _check_room(self, size: int, first: Segment, batches: list[list[Segment]]) -> None:
-        """`size` is that of the features of `first`."""
+        """Check for disk space, extrapolating from `size`, the bytes of the features of `first`."""
         alike = sum(1 if self.frozen else s.seconds / first.seconds for b in batches for s in b)
         needed, folder = size * alike * world_size(), self.store.folder.parent
         free = self.store.free_bytes()
@@ -162,7 +162,7 @@ def _samples(batch: list[Segment]) -> Features:
 
 
 def _batches(segments: Iterable[Segment]) -> list[list[Segment]]:
-    """Of similar lengths, the longest first. What a killed pass leaves falls into the same batches.
+    """Batch by length, longest first. An interrupted pass resumes with the same batches.
 
     A clip's last bits depend on its batch, and a resumed run must get the very same ones.
     """

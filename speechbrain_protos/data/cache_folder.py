@@ -21,7 +21,7 @@ def make_private(folder: Path) -> None:
         return
     folders = [root / name for name in _SECTIONS]
     with suppress(OSError):
-        if set(os.listdir(root)) <= set(_SECTIONS):  # otherwise it serves other ends too
+        if set(os.listdir(root)) <= set(_SECTIONS):  # otherwise the folder has other uses too
             folders.append(root)
     for each in folders:
         with suppress(OSError):  # it is not there yet, or the disk has no permissions
@@ -36,7 +36,7 @@ def drop_least_recently_used(folder: Path) -> None:
         return
     shards = []
     for section, stores in _SECTIONS.items():
-        with suppress(OSError):  # another run is at the same work
+        with suppress(OSError):  # another run may be deleting the same shard
             for index in root.glob(f"{section}/{stores}/*.index"):
                 size = index.with_suffix(".npy").stat().st_size
                 shards.append((index.stat().st_mtime, size, index))

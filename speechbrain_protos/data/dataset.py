@@ -125,7 +125,7 @@ class Data:
 
     @cached_property
     def groups(self) -> list[int]:
-        """Each clip's speaker or source, as a number."""
+        """Return each clip's speaker or source as a number."""
         return groups_of(self.clips, copies_to_keep_together(self.clips, self.copies))
 
     @cached_property
@@ -162,7 +162,7 @@ class Data:
         return splits, found
 
     def confounds(self, settings: DataSettings) -> list[Confound]:
-        """The columns that go with the class. A layout's columns are meant to."""
+        """Find the columns that are confounded with the class, apart from a layout's."""
         if self.multi_label:  # the search needs one class a clip
             return []
         nuisance, layout = (
@@ -176,7 +176,7 @@ class Data:
         return self._confounds[key]
 
     def audit(self, settings: DataSettings, splits: Splits) -> Audit:
-        """What must stand beside a score on these splits."""
+        """Find the leaks and confounds to report with a score on these splits."""
         return Audit(
             self.confounds(settings),
             list(map(column_name, settings.nuisance)),

@@ -47,7 +47,7 @@ class FactorTable:
         layout: Sequence[Factor] = (),
     ):
         seen = {name: [column[i] for i in train] for name, column in values.items()}
-        # A set asks for whatever can be measured, so it may lose members as long as one stays.
+        # A named set may drop the factors that can't be measured, as long as one remains.
         flat = [name for name in seen if name not in plan.factor_names and not varies(seen[name])]
         if 0 < len(flat) < len(seen):
             logger.info("Left out, as missing or constant in training: %s.", ", ".join(flat))
@@ -79,7 +79,7 @@ class FactorTable:
 def _nuisances(
     names: Sequence[str], clips: Sequence[Clip], train: list[int]
 ) -> list[tuple[Factor, list[Value]]]:
-    """Each with every clip's value."""
+    """Return each nuisance with every clip's value of it."""
     columns, nuisances = dict.fromkeys(name for clip in clips for name in clip.columns), []
     for name in map(column_name, names):
         if name not in columns:

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MOST_LISTED = 3_000  # files or rows that are opened
-_MOST_SECONDS = 2_400  # that are held in memory
-_PIECE = 5  # windows
+_MOST_LISTED = 3_000  # the most files or rows that are opened
+_MOST_SECONDS = 2_400  # the most audio that is held in memory
+_PIECE = 5  # the length of a piece, in windows
 _CLEARANCE = 0.25  # seconds on each side of a labelled clip, whose sound may outlast its label
 
 
@@ -50,15 +50,15 @@ def read_negatives(source: Path) -> list[Clip]:
 
 
 def listed_negatives(source: Path, data_folder: Path, clips: Sequence[Clip]) -> list[Clip]:
-    """If the source is the data itself, these are the recordings that its `clips` lie in."""
+    """List the negatives. If the source is the data itself, they are its `clips`' recordings."""
     if source.resolve() != data_folder.resolve():
         return read_negatives(source)
-    # A recording with no labels at all may just not have been looked at.
+    # A recording with no labels at all may simply not have been annotated.
     return [Clip(path, "") for path in dict.fromkeys(clip.path for clip in clips)]
 
 
 def negatives_for(settings: Settings, data: "Data", splits: Splits) -> Backgrounds | None:
-    """Without those of the test fold or split, or of a speaker or recording that is only tested."""
+    """Select the negatives for training, leaving out test folds, speakers and recordings."""
     if settings.negatives is None:
         if any("Audacity" in note or "Raven" in note for note in data.corpus.notes):
             logger.info(
@@ -85,7 +85,7 @@ def negatives_for(settings: Settings, data: "Data", splits: Splits) -> Backgroun
 
 
 def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: bool) -> list[Clip]:
-    """A bounded sample, each with its start and end, and with any labelled clip cut out of it."""
+    """Sample stretches of the negatives, with any labelled clip cut out of them."""
     taken, stretches, problems = defaultdict(list), [], []
     for clip in labelled:
         taken[clip.path].append((clip.start - _CLEARANCE, clip.start + clip.seconds + _CLEARANCE))
@@ -125,11 +125,11 @@ def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
         room -= end - start
         if room < 0:
             break
-        # A long recording's minutes stand in for sources.
+        # Each minute of a long recording counts as a separate source.
         group = groups.setdefault(clip.group or (clip.path, start // 60), len(groups))
         try:
             pieces.append(Audio(load_audio(clip.path, start, end), group))
-        except AudioError as error:  # training is done, and is not to be lost for this
+        except AudioError as error:  # training is finished, so a bad negative must not fail the run
             logger.warning("Skipping a negative: %s.", error)
     return pieces
 
@@ -137,7 +137,7 @@ def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
 def _spans(stretch: Clip, window: float) -> Iterator[tuple[float, float]]:
     start, end = stretch.start, stretch.end or 0.0
     if start and not stretch.seconds and end - start < 2 * window:
-        # Such as a false alarm, which was heard with its surroundings.
+        # Widen a short negative, such as a false alarm, with the audio around it.
         start, end = max(0.0, start - window / 2), end + window / 2
     count = max(1, round((end - start) / (_PIECE * window)))
     edges = np.linspace(start, end, count + 1).tolist()

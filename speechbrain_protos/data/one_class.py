@@ -62,7 +62,7 @@ def _pieces(stretches: Sequence[Clip], seconds: float) -> Iterator[Clip]:
 
 
 def _divided_like(clips: Sequence[Clip], negatives: list[Clip]) -> Iterator[Clip]:
-    """With folds and splits where the class's clips have them, and as often.
+    """Give the negatives folds and splits in the same proportions as the class's clips.
 
     A speaker or a recording that has clips of the class stays on their side.
     """

@@ -1,4 +1,4 @@
-"""What another microphone, room or line does to a recording. Samples are NumPy's, at 16 kHz."""
+"""Simulate other microphones, rooms and channels, on NumPy waveforms at 16 kHz."""
 
 import io
 from collections.abc import Callable
@@ -18,7 +18,7 @@ def random_view(
 ) -> np.ndarray:
     """The clip as some other equipment might have recorded it, in a length of `samples`."""
     wav, extra = wav.astype(np.float32), samples - len(wav)  # float32 halves the FFTs' time
-    if extra:  # a tightly cut clip will be heard with some of its room
+    if extra:  # add room around a tightly cut clip, as a real recording has
         before = draw.integers(extra + 1)
         wav = np.pad(wav, (before, extra - before))
     else:  # what falls off one end returns at the other, so that no sound is lost
@@ -38,7 +38,7 @@ def random_view(
 
 
 def noise(samples: int, slope: float, draw: Generator) -> np.ndarray:
-    """Its power falls as frequency to the `slope`: 0 is white, 1 pink and 2 brown."""
+    """Make coloured noise, with power ∝ 1 / f^`slope`: 0 is white, 1 pink and 2 brown."""
     log_hz = np.log(np.maximum(_frequencies(samples), 20))
     return _shaped(draw.normal(size=samples), np.exp(-float(slope) / 2 * log_hz))
 
@@ -50,7 +50,7 @@ def mixed(wav: np.ndarray, other: np.ndarray, snr_db: float) -> np.ndarray:
 def reverberant(
     wav: np.ndarray, seconds: float, draw: Generator, direct_db: float = -6.0
 ) -> np.ndarray:
-    """In a room whose echo takes `seconds` to fall by 60 dB, at the same level."""
+    """Add reverberation with an RT60 of `seconds`, and keep the level."""
     time = np.arange(round(seconds * SAMPLE_RATE), dtype=np.float32) / SAMPLE_RATE
     decay = np.exp(time * float(np.log(1e-3) / seconds))
     response = draw.normal(size=len(time)).astype(np.float32) * decay
@@ -60,7 +60,7 @@ def reverberant(
 
 
 def filtered(wav: np.ndarray, low: float, high: float) -> np.ndarray:
-    """With a gentle edge below `low` Hz, and a resampler's steep one at `high`."""
+    """Band-pass filter, with a gentle slope below `low` Hz and a steep one at `high`."""
     return _shaped(wav, _band_pass(len(wav), low, high))
 
 
@@ -71,7 +71,7 @@ def _band_pass(samples: int, low: float, high: float) -> np.ndarray:
 
 
 def in_room(wav: np.ndarray, seconds: float, draw: Generator, snr_db: float = 40) -> np.ndarray:
-    """Anywhere in `seconds` more of pink noise."""
+    """Place the clip at random in pink noise that is `seconds` longer than it."""
     extra = round(seconds * SAMPLE_RATE)
     room = noise(len(wav) + extra, 1, draw)
     before = draw.integers(extra + 1)
@@ -80,13 +80,13 @@ def in_room(wav: np.ndarray, seconds: float, draw: Generator, snr_db: float = 40
 
 
 def clipped(wav: np.ndarray) -> np.ndarray:
-    """Overdriven by 12 dB."""
+    """Amplify by 12 dB and clip."""
     peak = np.abs(wav).max()
     return np.clip(4 * wav, -peak, peak)
 
 
 def compressed(wav: np.ndarray) -> np.ndarray:
-    """Through Opus, at about 12 kbit/s."""
+    """Encode and decode with Opus, at about 12 kbit/s."""
     file, samples = io.BytesIO(), wav.astype(np.float32)
     with av.open(file, "w", format="ogg") as container:
         track = container.add_stream("libopus", rate=SAMPLE_RATE, layout="mono", bit_rate=12_000)
@@ -98,7 +98,7 @@ def compressed(wav: np.ndarray) -> np.ndarray:
     return resample(to_mono(frames), frames[0].sample_rate)[: len(wav)]
 
 
-# What the report tries on test clips. Views never hold the last two.
+# The perturbations of the report's robustness test. Training views never use the last two.
 TEST_PERTURBATIONS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
     "unchanged": lambda wav, draw: wav,
     "30 dB quieter": lambda wav, draw: wav / 10**1.5,
@@ -114,14 +114,14 @@ TEST_PERTURBATIONS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
 
 
 def _coloured(wav: np.ndarray, draw: Generator) -> np.ndarray:
-    """Through a microphone whose response is off by a few dB in each octave."""
+    """Apply a random frequency response, of a few dB in each octave."""
     octaves, gains = np.log2([100, 250, 500, 1_000, 2_000, 4_000, 8_000]), draw.normal(0, 4, 7)
     decibels = np.interp(np.log2(_frequencies(len(wav)) + 1), octaves, gains)
     return _shaped(wav, np.exp(np.log(10) / 20 * decibels, dtype=np.float32))
 
 
 def _frequencies(samples: int) -> np.ndarray:
-    """In Hz, of the spectrum that `_shaped` takes of so many samples."""
+    """Return the frequencies, in Hz, of the spectrum that `_shaped` takes of this many samples."""
     size = fft.next_fast_len(samples, real=True)
     return np.arange(size // 2 + 1, dtype=np.float32) * (SAMPLE_RATE / size)
 

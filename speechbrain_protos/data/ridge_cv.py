@@ -1,4 +1,4 @@
-"""Least squares on a frozen encoder's cached vectors, with held-out answers in closed form."""
+"""Cross-validated ridge regression on a frozen encoder's cached vectors, in closed form."""
 
 import random
 from collections import defaultdict
@@ -12,11 +12,11 @@ from speechbrain_protos.model.ridge import Ridge, Sums
 
 _BATCH = 256  # clips
 _HELD_OUT_CLIPS = 512  # in all
-_LEFT_OUT_AT_ONCE = 32, 512  # small groups join up to the first number; large are cut at the second
+_LEFT_OUT_AT_ONCE = 32, 512  # the least and the most clips that are left out together
 
 
 class Vectors(NamedTuple):
-    """Labelled clips, each with one or more standardised vectors: its own, then its views'."""
+    """Labelled clips. `of(index)` gives the standardised vectors of a clip and of its views."""
 
     indices: Sequence[int]
     of: Callable[[int], Tensor]
@@ -24,7 +24,7 @@ class Vectors(NamedTuple):
     groups: Sequence[int]
 
     def guesses(self, penalty: float = 0.3) -> tuple[list[int], Tensor]:
-        """A quick second opinion: a sample of the clips, with a held-out score for each class.
+        """Return a sample of the clips, with cross-validated scores for each class.
 
         The vectors are standardised here, and `penalty` is relative to their size.
         """
@@ -50,8 +50,10 @@ class Vectors(NamedTuple):
     def held_out(
         self, ridge: Ridge, penalties: Sequence[float], at_once: int = _LEFT_OUT_AT_ONCE[0]
     ) -> tuple[list[int], Tensor]:
-        """A sample of the clips, and their embeddings [penalties, clips, k] by a model that lacks
-        their speaker or source."""
+        """Return a sample of the clips, and their embeddings [penalties, clips, k].
+
+        Each clip is embedded by a model that was fitted without its speaker or source.
+        """
         indices, embeddings = [], []
         for part in self._parts(min(at_once, len(self.indices) // 20)):
             vectors, labels, clip_rows = self._rows(part)

@@ -1,4 +1,4 @@
-"""What the network hears of each clip: the part with the sound in it, and changed views of that."""
+"""The network's input for each clip: the part with the sound in it, and augmented views of that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -62,7 +62,7 @@ class Segment:
 
     @property
     def key(self) -> tuple:
-        """The same for the same samples."""
+        """A cache key that identifies the segment's samples."""
         rooms = self.backgrounds and self.backgrounds.digest
         view = self.view and (self.view, rooms)
         return (*self.clip.audio_id, self.span, view) if self.span or view else self.clip.audio_id
@@ -87,7 +87,7 @@ def stored_name(clip: Clip, split: str | None, copy: int = 1) -> str:
 
 
 def labelled_digest(clip: Clip) -> str:
-    """The same for the same audio with the same label, whatever its file is called."""
+    """A digest of the clip's audio and label that does not depend on its file name."""
     return digest(clip.audio_id, clip.label)
 
 
@@ -104,7 +104,7 @@ def fit_input_policy(
     trained = [clips[index] for index in train]
     lengths = [clip.seconds for clip in trained]
     noise = common_in_a_class([sound.is_noise for sound in trained_sounds], trained)
-    if not find_sound:  # every clip of the corpus is heard by `predict` as it was by the run
+    if not find_sound:  # `predict` then leaves the corpus's clips untrimmed, as the run did
         longest, least = max(clip.seconds for clip in clips) + 0.1, np.quantile(lengths, 0.25)
         return InputPolicy(
             least=round(float(least), 1), longest=longest, untouched=longest, noise=noise

@@ -32,12 +32,12 @@ _MARK_EVERY = 600  # seconds between two notes that a shard is still in use
 
 
 def name_of(key: object) -> bytes:
-    """A key is made of plain numbers, strings, tuples and lists."""
+    """Hash a key, which is made of plain numbers, strings, tuples and lists."""
     return hashlib.blake2b(repr(key).encode(), digest_size=16).digest()
 
 
 class Store:
-    """`kind` names everything but the key that the arrays depend on.
+    """A key-value store of arrays. `kind` names all that they depend on, apart from the key.
 
     >>> store = Store(getfixture("tmp_path"), kind="squares")
     >>> store.put(3, np.array([9]))
@@ -85,7 +85,7 @@ class Store:
         return shutil.disk_usage(existing).free
 
     def values(self) -> Iterator[np.ndarray]:
-        """Every sound entry."""
+        """Yield every undamaged entry."""
         self._refresh()
         entries = (shard.read(name) for shard in self._shards.values() for name in shard.places)
         return (values for values in entries if values is not None)
@@ -94,7 +94,7 @@ class Store:
         self.put_all([(key, values)])
 
     def put_all(self, entries: Iterable[tuple[object, np.ndarray]]) -> None:
-        """An entry counts once the index has it, so a kill leaves none half written."""
+        """Append the entries. The index is written last, so a kill leaves none half written."""
         writer = os.getpid(), threading.get_ident()
         path = self._being_written.pop(writer, None)  # after a failure, start another
         records, rows = io.BytesIO(), []
@@ -126,7 +126,7 @@ class Store:
         return None
 
     def _refresh(self) -> None:
-        """Take in what has been written since. The oldest shard comes first, for every reader."""
+        """Read new index entries, oldest shard first, so that all readers agree."""
         shards = {}
         for index in sorted(self.folder.glob("*.index")):
             with suppress(OSError):  # as when the cache is cleared meanwhile
@@ -143,7 +143,7 @@ class _Shard:
         self._records, self._marked = str(index.with_suffix(".npy")), 0.0
 
     def mark_used(self) -> None:
-        """The index's time says when the shard was last used, since many disks record no reads."""
+        """Touch the index to record the shard's use, since many disks keep no access times."""
         if time.time() - self._marked > _MARK_EVERY:
             self._marked = time.time()
             with suppress(OSError):
@@ -179,7 +179,7 @@ class _Shard:
 
 @lru_cache(maxsize=1_024)
 def _header(text: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Parsing it takes longer than all the rest of a read."""
+    """Parse an array's header. This is cached, since it takes longer than the rest of a read."""
     return np.lib.format.read_array_header_1_0(io.BytesIO(text))
 
 

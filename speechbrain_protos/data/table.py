@@ -1,4 +1,4 @@
-"""Which clips there are: the ranks decode each once, and save what they learn with the cache."""
+"""Check each clip by decoding it once, split between the ranks, and cache the results."""
 
 import logging
 import math
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _CLIPS_A_TASK, _BYTES_A_TASK = 32, 2 << 20
 _WORTH_WORKERS = 16  # tasks; fewer are done before a worker has started
-_SHARE_OF_DISK = 0.25  # of what is free, for samples, which are only a convenience
+_SHARE_OF_DISK = 0.25  # the share of free disk space that cached samples may take
 
 
 class ClipTable:
@@ -119,7 +119,7 @@ class ClipTable:
                     **clip.columns,
                     **file,
                     **clip.columns,
-                },  # the manifest's win
+                },  # the manifest's columns take precedence
                 seconds=seconds,
                 sample_rate=rate,
                 digest=digest,
@@ -166,7 +166,7 @@ def _audio_ids(rows: np.ndarray) -> Iterator[tuple]:
 
 
 def _tasks(indices: list[int], clips: list[Clip], stamps: list[Stamp]) -> Iterator[list[int]]:
-    """A few clips at a time, and fewer of large files, whose samples are held until saved."""
+    """Group the clips into small tasks, with fewer for large files to bound the memory."""
     task, size = list[int](), 0
     for index in indices:
         task.append(index)

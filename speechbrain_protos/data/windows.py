@@ -32,11 +32,11 @@ SYNTHETIC = {
     "noise": 0.13,
     "babble": 0.1,
 }
-_MAX_GIVEN_SECONDS = 3_000  # of windows
-_MAX_CLIP_WINDOWS = 3  # that are kept of a long clip
+_MAX_GIVEN_SECONDS = 3_000  # the total length of the windows from the user's negatives
+_MAX_CLIP_WINDOWS = 3  # a long clip is cut to this many windows
 _BABBLE_WINDOWS = 60  # the length of the babble from which windows are cut
 _MAX_SHIFT = 0.15  # of a window: how far off centre its sound may be
-_FADE = 80  # samples; a hard cut would click, and give a synthetic sound away
+_FADE = 80  # samples; a hard cut would click, and the detector would learn the click
 
 
 class Audio(NamedTuple):
@@ -71,7 +71,7 @@ class WindowSynthesiser:
             yield clip._replace(wav=self._placed(sound), kind=PLACED)
 
     def pairs(self, count: int) -> Iterator[Audio]:
-        """For each class, `count` windows in which a sound of another class starts during its."""
+        """For each class, make `count` windows in which another class's sound overlaps it."""
         if len(self._by_class) < 2:
             return
         for clip, sound in self._sounds(count):
@@ -86,13 +86,13 @@ class WindowSynthesiser:
             yield clip._replace(wav=wav, kind=PAIR, second_label=other.label)
 
     def synthetic_negatives(self, count: int) -> Iterator[Audio]:
-        """For each class, `count` windows that are made from its sounds and are not of it."""
+        """For each class, make `count` negative windows of the kinds in `SYNTHETIC`."""
         for clip, sound in self._sounds(count):
             kind = str(self.draw.choice([*SYNTHETIC], p=[*SYNTHETIC.values()]))
             yield clip._replace(wav=self._negative(kind, sound, clip.label), kind=kind)
 
     def given_negatives(self) -> Iterator[Audio]:
-        """Each stretch as it is, window by window, and a part of it as the classes are shown."""
+        """Yield each stretch's windows unchanged, and a part of it placed like a class's sound."""
         hop = int(self.size * max(1 / HOPS, self.negative_seconds / _MAX_GIVEN_SECONDS))
         for stretch in self.negatives:
             wav = np.pad(stretch.wav, (0, max(0, self.size - len(stretch.wav))))
@@ -110,7 +110,7 @@ class WindowSynthesiser:
                 yield clip, self._sound_in(clip.wav, self.size)
 
     def _clip_of_another_class(self, label: int) -> Audio:
-        """Or of the same, if there is no other."""
+        """Draw a clip of another class, or of the same class if there is no other."""
         others = [other for other in self._by_class if other != label] or [label]
         clips = self._by_class[others[self.draw.integers(len(others))]]
         return clips[self.draw.integers(len(clips))]
@@ -196,7 +196,7 @@ class WindowSynthesiser:
         return np.concatenate(pieces)
 
     def _sound_in(self, wav: np.ndarray, most: int) -> np.ndarray:
-        """Without the quiet around it, and no longer than `most` samples."""
+        """Trim the quiet around the sound, and keep at most `most` samples."""
         ((start, end),) = vad.sounds(vad.band_powers([wav])) or [(0, len(wav) / SAMPLE_RATE)]
         sound = wav[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)]
         return _around_a_peak(sound, most, self.draw)
@@ -213,12 +213,12 @@ def _tone(samples: int, draw: np.random.Generator) -> np.ndarray:
 
 
 def with_vectors(clip: Audio, vectors: np.ndarray) -> Iterator[Audio]:
-    """With the encoder's vectors of the clip, and then of its views, in place of samples."""
+    """Copy the clip with each encoder vector, its own and then its views', as its samples."""
     return (clip._replace(wav=v, kind=VIEW if n else CLIP) for n, v in enumerate(vectors))
 
 
 def _around_a_peak(wav: np.ndarray, most: int, draw: np.random.Generator) -> np.ndarray:
-    """`most` samples around a moment that is drawn by its loudness."""
+    """Cut `most` samples around a random moment, with louder moments more likely."""
     if len(wav) <= most:
         return wav
     middle = _loudness_quantile(wav, draw.random())

@@ -100,11 +100,11 @@ def in_figures(*values: float, unit: str | None = None) -> str:
 def expand_sets(names: Iterable[str], user_names: Collection[str] = ()) -> list[str]:
     """Replace each set by its measures, and keep each name once.
 
-    `own` holds the names of the user's columns and measures, which come before a set's name.
+    `user_names` are the user's columns and measures, which come before a set's name.
 
     >>> expand_sets(["sex", "speech", "loudness"])[:3]
     ['sex', 'pitch_median', 'pitch_floor']
-    >>> expand_sets(["sound"], own=["sound"])
+    >>> expand_sets(["sound"], user_names=["sound"])
     ['sound']
     """
     groups = (SETS[name] if name in SETS and name not in user_names else [name] for name in names)

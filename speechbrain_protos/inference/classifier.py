@@ -1,4 +1,4 @@
-"""What a user does with a trained model. With an exported one, nothing here imports torch."""
+"""`Classifier`, the public interface to a trained model. An exported model needs no torch."""
 
 import logging
 import math
@@ -32,7 +32,7 @@ Audio: TypeAlias = "str | Path | np.ndarray | Tensor"
 def load_predictor(
     source: str | Path, rate: float | None, device: str | None, trust: bool
 ) -> tuple[Predictor, "Model | None"]:
-    """The predictor for a model or an exported folder, and the model if it is one."""
+    """Load a model or an exported folder. Return its predictor, and the model if there is one."""
     folder = Path(source)
     if is_exported(folder):
         if device not in (None, "cpu"):
@@ -151,7 +151,7 @@ class Classifier:
                 yield block
 
         def inside_the_audio(events: Iterator[Event]) -> Iterator[Event]:
-            """The last windows reach past its end, and a label that does so can't be read back."""
+            """Clip events to the end of the audio, which the last windows reach past."""
             for event in events:
                 end = min(event.end, math.floor(100 * seconds + 1e-6) / 100)
                 if event.start < end:

@@ -1,4 +1,4 @@
-"""A corpus's clips as a predictor takes them, for commands that need no check of the whole."""
+"""Pass a corpus's clips to a predictor, without first checking the whole corpus."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +8,7 @@ from speechbrain_protos.corpora.manifest import in_seconds
 
 
 def sources_of(clips: Iterable[Clip]) -> Iterator[Source | AudioError]:
-    """A whole file as its path, and a segment as its samples."""
+    """Give a whole file as its path, and a segment as its samples."""
     for clip in clips:
         try:
             clip = in_seconds(clip)

@@ -1,4 +1,4 @@
-"""A trained model on new labelled clips, on changed copies of them, and on verification trials."""
+"""Evaluate a trained model on labelled clips, their perturbed copies, and verification trials."""
 
 import logging
 from collections import defaultdict
@@ -35,8 +35,8 @@ logger = logging.getLogger(__name__)
 class Evaluation(NamedTuple):
     results: dict[str, Any]
     known: Scored  # the clips whose label the model has, with none rejected
-    everything: Scored  # with the other labels as "unknown"
-    rejected: Tensor  # by `predict --reject`
+    everything: Scored  # all clips, with labels that the model lacks as "unknown"
+    rejected: Tensor  # whether `predict --reject` would reject each clip
 
 
 class Verification(NamedTuple):
@@ -52,7 +52,7 @@ def evaluate(
     options: dict[str, Any],
     model_folder: Path | None = None,
 ) -> Evaluation:
-    """`model_folder` is where the model lies, beside the record of what it was trained on."""
+    """Score a model on labelled clips. `model_folder` is used to find what it was trained on."""
     spec, names = predictor.spec, predictor.spec.labels
     settings = data_settings(source, options, spec.multi_label)
     data, spelt = Data(settings, cached=False), speller(names)
@@ -140,7 +140,7 @@ def _multi_label_answers(predictor: Predictor, clips: list[Clip]) -> tuple[Score
 
 
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:
-    """By the cosine between embeddings. Each file is embedded once."""
+    """Score trials by the cosine between embeddings. Each file is embedded once."""
     trials, root = read_trials(path), root or path.parent
     row_of = {name: n for n, name in enumerate(sorted({name for t in trials for name in t[1:]}))}
     files, embeddings, doubts = clips_named(row_of, root), [], defaultdict(list)

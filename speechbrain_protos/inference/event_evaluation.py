@@ -1,4 +1,4 @@
-"""A model's `detect` on long, labelled recordings, at its own threshold and at every other."""
+"""Evaluate `detect` on long labelled recordings, at the model's threshold and at others."""
 
 import logging
 from pathlib import Path
@@ -35,7 +35,7 @@ class EventEvaluation(NamedTuple):
 def evaluate_events(
     predictor: Predictor, source: Path, rate: float, **reading: Any
 ) -> EventEvaluation:
-    """`rate` is the false alarms an hour for which to find a threshold."""
+    """Score detection, and find the threshold that gives `rate` false alarms an hour."""
     finder, labels = EventFinder(predictor), predictor.spec.labels
     recordings, others = _labelled(source, labels, **reading)
     hours = sum(map(duration, recordings)) / 3_600

@@ -47,7 +47,7 @@ def trained_on(clips: Sequence[Clip], model: Model | None, folder: Path | None) 
 def clips_to_test(
     data: Data, settings: DataSettings, trained: list[int] | None
 ) -> tuple[list[int], Audit]:
-    """The split that `train` took, as far as that is known, and what is wrong with it."""
+    """Choose the test split as `train` did, as far as that is known, and audit it for leaks."""
     clips, everything = data.clips, list(range(len(data.clips)))
     fold = data.test_fold(settings) if trained is None else settings.test_fold
     tested = [index for index in everything if clips[index].split == "test"]

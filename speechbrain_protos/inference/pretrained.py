@@ -20,7 +20,7 @@ from speechbrain_protos.runtime.predictor import Predictor
 
 @register_checkpoint_hooks
 class EmbeddingModel(nn.Module):
-    """Gives the embeddings that `predict` does: of the sound in each clip, wherever it lies."""
+    """Gives the same embeddings as `predict`, which first finds the sound in each clip."""
 
     description: Description
 

@@ -12,7 +12,7 @@ from speechbrain_protos.runtime.backend import Decided, EncoderOutput
 
 
 class TorchBackend:
-    """It runs wherever the network is, until it is sent `to` another device."""
+    """Runs the network on its current device. `to` moves it."""
 
     def __init__(self, network: Network):
         self.network, self.dim = network, network.architecture.dim

@@ -1,4 +1,4 @@
-"""`model.json`: everything about a model but its tensors."""
+"""The content of `model.json`: everything about a model except its tensors."""
 
 from statistics import fmean
 from typing import Any, Literal
@@ -31,19 +31,19 @@ class Architecture(BaseModel):
     dropout: float = 0.0
     variational: bool = False
     factor_dim: int = 0
-    layout_dim: int = 0  # the first of those, which the classifier does not read
-    nuisance_dim: int = 0  # the first of those again
+    layout_dim: int = 0  # the leading factor dimensions, which the classifier ignores
+    nuisance_dim: int = 0  # the leading dimensions of `layout_dim` that hold nuisances
     prosody: dict[str, int] = {}  # the leading factors that the prosody branch reads, with widths
     measures: dict[str, Any] | None = None  # the arguments of a `MeasuredFactors` branch
     head: str = "linear"
-    classifier_yaml: str | None = None  # of a recipe's own classifier, which is the head "lobe"
+    classifier_yaml: str | None = None  # the YAML of a recipe's classifier, for the head "lobe"
     bias: bool = True
     cosine_scale: float = COSINE_SCALE
     prototypes_per_class: int = 1
     relevance_rank: int | None = None
     novelty_rank: int | None = None  # the principal components of its `Novelty`, if it has one
     detector: bool = False
-    multi_label: bool = False  # each logit then says, by itself, whether its class is present
+    multi_label: bool = False  # each class then has an independent sigmoid
 
 
 class RidgeSpec(BaseModel):
@@ -53,7 +53,7 @@ class RidgeSpec(BaseModel):
     balance: bool
     find_sound: bool
     views: int
-    seed: int  # of the views
+    seed: int  # the seed of the augmented views
     sums_sha256: str = ""
 
 
@@ -68,7 +68,7 @@ class Description(ModelSpec):
     # For each numeric factor and class, the training clips' 10th, 50th and 90th percentiles.
     profiles: dict[str, list[list[float] | None]] = {}
     fit_pitch_range: bool = True
-    pitch_ceiling: float | None = 0  # a voice's for every clip, as models that lack it had
+    pitch_ceiling: float | None = 0  # the default, for older models, is a speaking voice's ceiling
     validation_readout: dict[str, dict[str, float | None]] = {}
     ridge: RidgeSpec | None = None
     weights_sha256: str = ""
@@ -76,7 +76,7 @@ class Description(ModelSpec):
 
     @property
     def has_factors(self) -> bool:
-        """Beside a layout's, which play no part in its answers."""
+        """Whether the model has factors other than a layout's, which don't affect its labels."""
         return self.architecture.factor_dim > self.architecture.layout_dim
 
     @property
@@ -85,7 +85,7 @@ class Description(ModelSpec):
         return any(factor.extremeness is not None for factor in self.factors)
 
     def detect_by_classifier(self) -> None:
-        """A multi-label model needs no detector: its probabilities say what a window holds."""
+        """Let a multi-label model detect events with its class probabilities."""
         if self.thresholds:
             threshold = round(fmean(self.thresholds), 3)
             self.detection = Detection(
@@ -96,7 +96,7 @@ class Description(ModelSpec):
             )
 
     def words(self, factor: str) -> tuple[str, str]:
-        """What a reader calls a factor, and its unit."""
+        """Return a factor's display name and its unit."""
         if factor in self.measured_factors:
             return VOCABULARY[factor].words, VOCABULARY[factor].unit
         return factor.replace("_", " "), ""

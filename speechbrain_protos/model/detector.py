@@ -1,4 +1,4 @@
-"""A network's detector: a second linear map, which sends "none of the classes" to the origin."""
+"""The event detector: a linear map beside the classifier, which maps other sounds to zero."""
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ _MAX_OVERLAP_GAIN = 3.0  # so that a class that is barely there gets no full bon
 
 
 class Detector(nn.Module):
-    """Encoder's vectors [B, D] to each class's presence [B, C], which is near 1 if it is there.
+    """Maps encoder vectors [B, D] to presence scores [B, C], near 1 for a class that is there.
 
     It shares no weights with the classifier, so negatives cost no accuracy. Of two sounds that
     overlap, the weaker scores no higher than a class that one sound merely resembles. So one more
@@ -24,7 +24,7 @@ class Detector(nn.Module):
     length_power: Tensor  # 1 scales all inputs to one length, and 0 leaves them as they are
     weight: Tensor
     overlap_weight: Tensor
-    typical: Tensor  # held-out clips' best score, and the out-of-distribution score per unit less
+    typical: Tensor  # the mean top score on held-out clips, and the weight in the OOD score
 
     def __init__(self, width: int, num_classes: int):
         super().__init__()
@@ -36,7 +36,7 @@ class Detector(nn.Module):
         self.register_buffer("typical", torch.zeros(2))
 
     def rows(self, vectors: Tensor) -> Tensor:
-        """Unfamiliar sounds have long vectors, which would reach a high score by chance."""
+        """Standardise and length-normalise the vectors, since unfamiliar sounds have long ones."""
         points = (vectors - self.mean) / self.std
         lengths = (points.square().mean(dim=1, keepdim=True) + 1e-8).sqrt()
         return with_bias_input(points / lengths**self.length_power)
@@ -49,5 +49,5 @@ class Detector(nn.Module):
         return torch.where(scores >= second, scores.maximum(raised.minimum(best)), scores)
 
     def absence(self, presence: Tensor) -> Tensor:
-        """Its share of the out-of-distribution score."""
+        """The detector's term of the out-of-distribution score: high if no class is present."""
         return (self.typical[0] - presence.amax(dim=1)) * self.typical[1]

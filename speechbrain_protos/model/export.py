@@ -1,4 +1,4 @@
-"""A model for a machine without torch: a folder that answers as it does, or one bare ONNX file."""
+"""Export a model to run without torch, as a folder for `Classifier` or as one ONNX file."""
 
 import json
 import math
@@ -31,8 +31,8 @@ from speechbrain_protos.runtime.spec import ModelSpec
 _ENCODER_FILES = "hear.onnx", "hear_long.onnx"
 FILES = {*_ENCODER_FILES, DECIDE, SPEC, "requirements.txt", "README.md"}
 FILES |= {data_file(Path(name)).name for name in _ENCODER_FILES}
-_LONGEST_SECONDS = 30  # in a bare file
-_TRIED = [(1, 7_001), (3, 16_000), (2, 100_003)]  # clips, and their samples
+_LONGEST_SECONDS = 30  # the longest input of a single-file export
+_TRIED = [(1, 7_001), (3, 16_000), (2, 100_003)]  # (batch size, samples) of the test inputs
 _REQUIREMENTS = Path(runtime.__file__).with_name("requirements.txt")
 _README = """\
 # An audio classifier that runs without torch
@@ -56,7 +56,7 @@ and merges events, with the settings in `{spec}`. Exported by {written_by}{int8}
 
 
 def export_folder(network: Network, description: Description, folder: Path, int8: bool) -> None:
-    """Write it whole, and only if every graph agrees with torch."""
+    """Write the folder atomically, and only if every graph agrees with torch."""
     with tracing.exporting(network), atomic_folder(folder) as partial:
         # An encoder takes another path for a window that it must cut in pieces.
         longest = math.ceil(description.whole_seconds * SAMPLE_RATE)
@@ -111,7 +111,7 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
 
 
 def _encoder_graph(network: Network, path: Path, int8: bool, least: int, most: int) -> Graph:
-    """For windows of `least` to `most` samples."""
+    """Export the encoder graph for windows of `least` to `most` samples."""
     example = probe_signal(2, min(most, least + 24_000))
     names = ["waveform", *EncoderOutput._fields]
     widths = {"max": most} | ({"min": least} if least else {})

@@ -1,4 +1,4 @@
-"""The model folder: JSON and plain tensors, which load without running any code of theirs."""
+"""Save and load a model folder. It holds JSON and plain tensors, so loading runs no code."""
 
 import importlib
 import pickle
@@ -84,7 +84,7 @@ def save_model(
 
 
 def copy_own_files(model: torch.nn.Module, folder: Path) -> None:
-    """The user's Python files that an encoder or a network needs."""
+    """Copy the user's Python files that the encoder or the network needs."""
     for module in {type(part).__module__ for part in model.modules()}:
         _copy(own_files(module), folder)
 

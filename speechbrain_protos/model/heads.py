@@ -40,21 +40,21 @@ def fit_sigmoid_temperature(logits: Tensor, labels: Tensor) -> tuple[float, floa
 
 
 class Head(nn.Module):
-    """A subclass is built from an `Architecture`, and gives the `names` that stand for it there."""
+    """Base class of the heads. A subclass lists in `names` the values of `head` that select it."""
 
     temperature: Tensor  # divides the logits; a subclass registers it as a buffer
-    has_prototypes = False  # of its own, which it learns
-    reads: ClassVar[tuple[str, ...]] = ()  # the settings that shape it
+    has_prototypes = False  # whether the head learns its own prototypes
+    reads: ClassVar[tuple[str, ...]] = ()  # the settings that affect this head
 
     def __init_subclass__(cls, names: Sequence[str] = (), **options: Any):
         super().__init_subclass__(**options)
         HEADS.update(dict.fromkeys(names, cls))
 
     def initialise(self, embeddings: Tensor, labels: Tensor) -> None:
-        """Start from a sample of the training split. Only a head with prototypes is asked to."""
+        """Initialise from a sample of the training split. Called only if `has_prototypes`."""
 
     def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
-        """Make the output a probability, on held-out clips. `labels` may be a label matrix."""
+        """Fit the temperature on held-out clips. `labels` may be a label matrix."""
         with torch.no_grad():
             logits = self(embeddings.to(self.temperature.device)).cpu() * self.temperature.cpu()
         if labels.ndim == 2:
@@ -77,7 +77,7 @@ class LinearHead(nn.Linear, Head, names=["linear"]):
 
     def __init__(self, shape: Architecture):
         super().__init__(shape.dim, shape.num_classes, bias=shape.bias)
-        # What is left of a random start would show up in explanations as relevance.
+        # Leftovers of a random initialisation would show up in explanations as relevance.
         self.weight.data[:, : shape.factor_dim] = 0
         self.register_buffer("temperature", torch.tensor(1.0))
 
@@ -140,7 +140,7 @@ class NamedHead(Head, names=["named"]):
         self.named.copy_(weight.detach())
 
     def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
-        """The free part first gets a temperature of its own, so that it can't drown the other."""
+        """Calibrate the free part first, so that its logits don't swamp the named part's."""
         if self.free.numel():
             logits = self._free_logits(embeddings.to(self.free.device)).detach().cpu()
             self.free_temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))
@@ -151,7 +151,7 @@ class NamedHead(Head, names=["named"]):
 
 
 class NormedHead(Head, names=["normed"]):
-    """AST's: a LayerNorm, and then a linear layer."""
+    """A LayerNorm followed by a linear layer, as in AST."""
 
     def __init__(self, shape: Architecture):
         super().__init__()
@@ -176,7 +176,7 @@ class CosineHead(nn.Linear, Head, names=["cosine"]):
 
 
 class LobeHead(Head, names=["lobe"]):
-    """A recipe's own `classifier`. The network is given the module, which its YAML has made."""
+    """A recipe's `classifier` module, which is built from the YAML and passed to the network."""
 
     classifier: nn.Module
 
@@ -190,7 +190,7 @@ class LobeHead(Head, names=["lobe"]):
 
 
 class MetricHead(LVQHead, Head, names=list(METRICS)):
-    """The GLVQ family."""
+    """A head of the GLVQ family, which classifies by distance to learnt prototypes."""
 
     has_prototypes = True
     reads = ("prototypes_per_class", "relevance_rank", "learn_prototypes")

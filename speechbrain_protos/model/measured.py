@@ -10,11 +10,11 @@ from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.runtime.factors import Factor
 
-MEASURES = "measures"  # its name where it is a model's only encoder
+MEASURES = "measures"  # the encoder's name in a model that uses only measured factors
 
 
 class MeasuredFactors(Encoder):
-    """Waveforms to the codes of built-in measures, with zeros for one that can't be taken."""
+    """Maps waveforms to the codes of built-in measures. A measure that fails gives zeros."""
 
     min_samples = 1
 

@@ -20,7 +20,7 @@ from speechbrain_protos.model.nuisance_reader import NuisanceReader
 class Output(NamedTuple):
     embeddings: Tensor
     logits: Tensor
-    vectors: Tensor  # the main encoder's
+    vectors: Tensor  # the output of the main encoder
 
 
 class Projection(nn.Module):
@@ -41,7 +41,7 @@ class Projection(nn.Module):
         self.log_variance = nn.Linear(width, dim) if architecture.variational else None
 
     def standardise(self, vectors: Tensor) -> None:
-        """Take the mean and spread of training clips' vectors out of every input from now on."""
+        """Fit the mean and standard deviation with which every later input is standardised."""
         self.mean.copy_(vectors.mean(dim=0))
         self.std.copy_(vectors.std(dim=0, correction=0) + 1e-5)
 
@@ -58,7 +58,7 @@ class Projection(nn.Module):
         return (vectors - self.mean) / self.std
 
     def inputs(self, vectors: Tensor) -> Tensor:
-        """Scaled, and with dropout. A layout shares them, since drawing that is slow."""
+        """Standardise and apply dropout. The layout reuses the result, since dropout is slow."""
         return self.hidden[0](self.scaled(vectors))
 
     def forward(self, vectors: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -100,7 +100,7 @@ class Network(nn.Module):
         if architecture.layout_dim > architecture.nuisance_dim:
             width = architecture.layout_dim - architecture.nuisance_dim
             self.layout = nn.Linear(encoder.dim, width)
-            for parameter in self.layout.parameters():  # few clips would never undo a random start
+            for parameter in self.layout.parameters():  # small data sets can't undo a random start
                 nn.init.zeros_(parameter)
         self.nuisance = None
         if architecture.nuisance_dim:
@@ -132,7 +132,7 @@ class Network(nn.Module):
         return self(self.features(wavs, lengths))
 
     def features(self, wavs: Tensor, lengths: Tensor | None = None) -> list[Features]:
-        """The main encoder's, and then a branch's."""
+        """Compute the main encoder's features, followed by those of any factor branch."""
         return [encoder.features(wavs, lengths) for encoder in self.encoders]
 
     def forward(self, features: Sequence[Features]) -> Output:
@@ -162,7 +162,7 @@ class Network(nn.Module):
         return torch.cat([*named, embeddings], dim=1) if named else embeddings, log_variance
 
     def classify(self, embeddings: Tensor, log_variance: Tensor | None = None) -> Tensor:
-        """The head gets zeros for a layout and a nuisance, so its weights there stay zero."""
+        """Compute the logits. Layout and nuisance dimensions are zeroed, so they have no effect."""
         if self.head.training and log_variance is not None:
             embeddings = embeddings + torch.randn_like(embeddings) * (log_variance / 2).exp()
         width = self.architecture.layout_dim
@@ -197,7 +197,7 @@ class Network(nn.Module):
         return self.head(embeddings), nearest
 
     def class_part(self, vectors: Tensor) -> Tensor:
-        """The dimensions that no named factor takes, or all of them in a glass box."""
+        """Select the dimensions without a named factor, or all if the model has only factors."""
         if isinstance(self.encoder, MeasuredFactors):
             return vectors
         return vectors[:, self.architecture.factor_dim :]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from speechbrain_protos.model.heads import euclidean
 
 _MAX_COMPONENTS = 200
-_CLIPS_A_COMPONENT = 4  # at least; as many components as clips would span those very clips
+_CLIPS_A_COMPONENT = 4  # with as many components as clips, every residual would be zero
 
 
 class Novelty(nn.Module):
@@ -25,8 +25,8 @@ class Novelty(nn.Module):
     std: Tensor
     components: Tensor
     centres: Tensor
-    typical: Tensor  # the two measures' means, then their standard deviations
-    floors: Tensor  # of the network's whole score, and of the distance to the nearest prototype
+    typical: Tensor  # the means of the distance and the residual, then their standard deviations
+    floors: Tensor  # lower limits of the whole score, and of the distance to the nearest prototype
 
     def __init__(self, width: int, rank: int, num_classes: int, dim: int):
         super().__init__()
@@ -39,7 +39,7 @@ class Novelty(nn.Module):
 
     @classmethod
     def fit(cls, vectors: Tensor, num_clips: int, centres: Tensor) -> "Novelty":
-        """From the vectors of training clips and their views, and each class's mean embedding.
+        """Fit on the vectors of training clips and their views, and each class's mean embedding.
 
         Call `standardise` next.
         """
@@ -51,7 +51,7 @@ class Novelty(nn.Module):
         return novelty
 
     def admit(self, vectors: Tensor, count: int) -> None:
-        """Add the `count` components that explain most of what is strange in these vectors."""
+        """Add the first `count` principal components of these vectors' residuals."""
         if count:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
@@ -59,7 +59,7 @@ class Novelty(nn.Module):
             self.components = torch.cat([self.components, directions.T])
 
     def standardise(self, vectors: Tensor, embeddings: Tensor) -> None:
-        """Take the scale of each measure from held-out clips."""
+        """Fit the standardisation of the distance and the residual on held-out clips."""
         measures = self._measures(vectors, embeddings)
         self.typical = torch.stack([measures.mean(dim=0), measures.std(dim=0, correction=0) + 1e-3])
 
@@ -68,7 +68,7 @@ class Novelty(nn.Module):
         return ((self._measures(vectors, embeddings) - mean) / std).sum(dim=1)
 
     def _measures(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
-        # The centres lack a layout's dimensions, where an unusual value is no strange sound.
+        # Skip the layout's dimensions: an unusual value there does not mean an unknown sound.
         distance = euclidean(embeddings[:, -self.centres.shape[1] :], self.centres).amin(dim=1)
         return torch.stack([distance, (self._residuals(vectors).norm(dim=1) + 1e-6).log()], dim=1)
 

@@ -1,4 +1,4 @@
-"""The part of a network that reads a nuisance, and takes its effect out of the embedding."""
+"""The module that estimates a nuisance, and removes its effect from the embedding."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ class NuisanceReader(nn.Module):
     weight: Tensor  # with `bias`, from the encoder's vector to the nuisance's codes
     bias: Tensor
     mean_code: Tensor
-    effect: Tensor  # on the class's dimensions, of each code's distance from its mean
+    effect: Tensor  # maps the centred codes to their effect on the class dimensions
 
     def __init__(self, vector_dim: int, nuisance_dim: int, class_dim: int):
         super().__init__()
@@ -20,6 +20,6 @@ class NuisanceReader(nn.Module):
         self.register_buffer("effect", torch.zeros(nuisance_dim, class_dim))
 
     def forward(self, vectors: Tensor, class_part: Tensor) -> tuple[Tensor, Tensor]:
-        """The nuisance's dimensions, and the class's without its effect."""
+        """Return the nuisance's codes, and the class dimensions with its effect removed."""
         codes = vectors @ self.weight.T + self.bias
         return codes, class_part - (codes - self.mean_code) @ self.effect

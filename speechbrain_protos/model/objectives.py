@@ -1,4 +1,4 @@
-"""The table of objectives. A row names a function that makes the loss, and what else it needs."""
+"""The table of objectives: for each, the function that builds its loss, and what it needs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,9 +26,9 @@ class Shape(NamedTuple):
     num_classes: int
     dim: int
     factor_dim: int = 0
-    layout_dim: int = 0  # the first of those, which the classifier does not read
-    nuisance_dim: int = 0  # the first of those again
-    names: Sequence[str] = ()  # of the classes, for a codebook that goes by name
+    layout_dim: int = 0  # the leading factor dimensions, which the classifier ignores
+    nuisance_dim: int = 0  # the leading dimensions of `layout_dim` that hold nuisances
+    names: Sequence[str] = ()  # the class names, for a codebook that is keyed by name
     multi_label: bool = False
 
     @property
@@ -36,7 +36,7 @@ class Shape(NamedTuple):
         return self.dim - self.factor_dim
 
     def with_factors(self, factors: Sequence[Factor]) -> "Shape":
-        """With these in the first of its dimensions."""
+        """Return the shape with these factors in its first dimensions."""
         names = [factor.name for factor in factors]
         twice = [name for name in names if names.count(name) > 1]
         if twice:
@@ -67,7 +67,7 @@ class Objective:
 
 
 def sized(extractor: nn.Module, shape: Shape) -> nn.Module:
-    """The extractor for a run, if it is one of ours that was made without its sizes."""
+    """Build one of our prototype extractors with the run's sizes, if it was made without them."""
     if isinstance(extractor, FactorPrototypes) and not extractor.dim:
         return FactorPrototypes(shape.factor_dim, shape.dim)
     if isinstance(extractor, ClassPrototypes) and not extractor.dim:
@@ -127,7 +127,7 @@ def _factors(shape: Shape, given: Any) -> Loss:
 
 
 def _named(shape: Shape, given: Any) -> Loss:
-    """For the free part alone, which is trained as a `prototypes` model is."""
+    """Build the `prototypes` loss for the free dimensions. The measured ones aren't trained."""
     if not shape.class_dim:
         return losses.CrossEntropyLoss()
     weight = given.weight

@@ -1,4 +1,4 @@
-"""What an objective comes to under a run's settings: its targets, size, head and loss."""
+"""Resolve an objective and a run's settings into targets, embedding size, head and loss."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ _FACTOR_SETTINGS = {
 
 
 class Plan:
-    """`train`, `swap` and `compare` ask this, and never the objective's name.
+    """The resolved objective. `train`, `swap` and `compare` use this, and never its name.
 
     >>> from speechbrain_protos.config.settings import Settings
     >>> plan = Plan(Settings(data_folder="", output_folder="", objective="aam"))
@@ -39,7 +39,7 @@ class Plan:
         self.settings, self.objective = settings, objective_named(settings.objective)
         self.closed_form = self.objective.closed_form
         self.has_factors = self.objective.factors is not None
-        self.measures = self.objective.factors == "measured"  # in each recording, and learns none
+        self.measures = self.objective.factors == "measured"  # measured in each clip, not learnt
         self.has_encoder = not (self.measures and settings.free_dim == 0)
         self.has_epochs = self.has_encoder and not self.closed_form
         self.user_loss = None if settings.compute_cost is None else as_loss(settings.compute_cost)
@@ -63,7 +63,7 @@ class Plan:
         self.reads = self._reads()
 
     def check_nuisance(self) -> None:
-        """A run takes a nuisance's effect out of an embedding that a linear classifier reads."""
+        """Refuse settings that can't remove a nuisance, which needs a linear classifier."""
         is_variational = "variational" in self.objective.network or self.user_needs.get(
             "variational"
         )
@@ -74,7 +74,7 @@ class Plan:
             )
 
     def check_multi_label(self) -> None:
-        """Refuse whatever takes one label a clip."""
+        """Refuse settings that only work with one label a clip."""
         settings, loss = self.settings, self.user_loss
         is_simplex = str(settings.codebook) in ("simplex", "spread") and "codebook" in self.reads
         refused = {
@@ -163,7 +163,7 @@ class Plan:
         return loss
 
     def network(self, needs: dict[str, Any]) -> dict[str, Any]:
-        """The fields of the `Architecture` that follow from this, and from what a loss `needs`."""
+        """The `Architecture` fields that follow from this plan and from the loss's `needs`."""
         settings, given = self.settings, dict(self.objective.network)
         if "head" in needs and HEADS[given.get("head", needs["head"])] is not HEADS[needs["head"]]:
             raise InputError(

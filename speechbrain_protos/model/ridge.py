@@ -1,4 +1,4 @@
-"""The pull to fixed prototypes as least squares, solved from sums that more clips can join.
+"""Ridge regression onto fixed prototypes, from sufficient statistics that clips can be added to.
 
 A clip belongs at the sum of its classes' prototypes, so one with no class belongs at the origin.
 The ridge objective, the detector and the label checks all use this solver.
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from speechbrain_protos.model.network import Network
 
 _MAX_OVERSHOOT = 1.5
-_BIAS_INPUT = 10.0  # it is large so that the penalty spares the bias
+_BIAS_INPUT = 10.0  # a large constant input keeps the bias almost unpenalised
 
 
 def with_bias_input(vectors: Tensor) -> Tensor:
-    """[B, D] to the rows of the least-squares problem, [B, D + 1]."""
+    """Append the constant input for the bias: [B, D] to [B, D + 1]."""
     return pad(vectors, (0, 1), value=_BIAS_INPUT)
 
 
@@ -38,7 +38,7 @@ def only_labels(labels: Tensor) -> list[int]:
 
 
 class Sums(NamedTuple):
-    """All that the solution needs of the rows X and their label matrix Y."""
+    """The sufficient statistics of the inputs X and their label matrix Y."""
 
     root: Tensor  # R, with RᵀR = XᵀX
     totals: Tensor  # YᵀX
@@ -54,7 +54,7 @@ class Sums(NamedTuple):
         return cls(rows, rows, rows[:, 0])
 
     def joined(self, batches: Iterable[tuple[Tensor, Tensor]], num_classes: int) -> "Sums":
-        """With these batches of standardised vectors and their labels added, in bounded memory."""
+        """Add batches of standardised vectors and their labels, in bounded memory."""
         sums = self
         for vectors, labels in batches:
             rows = with_bias_input(vectors.double())
@@ -64,7 +64,7 @@ class Sums(NamedTuple):
         return sums
 
     def with_rows(self, rows: Tensor, labels: Tensor, weights: Tensor | None = None) -> "Sums":
-        """With more rows and their label matrix, which may have columns for new classes."""
+        """Add rows and their label matrix, which may have columns for new classes."""
         labels, root = labels.to(rows), rows
         if weights is not None:
             labels = labels * weights[:, None]
@@ -81,7 +81,7 @@ class Sums(NamedTuple):
         return self._replace(root=self.root.to(axes) @ axes, totals=self.totals.to(axes) @ axes)
 
     def compact(self) -> "Sums":
-        """The same sums, with at most one row a column. No row is then a clip's vector."""
+        """Reduce `root` to at most one row for each column. No row is then a clip's vector."""
         return self._replace(root=torch.linalg.qr(self.root, mode="r").R)
 
     def placed(self, vectors: Callable[[int], Tensor], labels: Tensor, codes: Tensor) -> "Sums":
@@ -100,7 +100,7 @@ class Sums(NamedTuple):
         return self._replace(places=places, offsets=offsets)
 
     def has_learnt(self, digests: Sequence[str]) -> list[bool]:
-        """For each recording's hexadecimal digest, whether `remembering` has been given it."""
+        """For each recording's hexadecimal digest, whether it is already in the sums."""
         if self.learnt is None:
             return [False] * len(digests)
         return torch.isin(_ids(digests), self.learnt).tolist()
@@ -164,7 +164,7 @@ class Ridge:
         return _as_layer(self.weights(penalty))
 
     def solve_layout(self, penalty: float) -> tuple[Tensor, Tensor]:
-        """The same for the layout. A class that is free somewhere gets the place that fits best."""
+        """Solve the layout's linear layer. A class with no given place gets the best fit."""
         assert self.sums.places is not None and self.sums.offsets is not None
         lower, places = self._factor(penalty)[0], self.sums.places.to(self.gram)
         means, _ = self._means_and_copies(self.totals, self.counts)
@@ -209,7 +209,7 @@ class Ridge:
         return (weights if self.axes is None else self.axes @ weights).float()
 
     def _factor(self, penalty: float) -> tuple[Tensor, Tensor]:
-        """Cholesky's factor of the system, and its solution."""
+        """Return the Cholesky factor of the system, and its solution."""
         if penalty not in self._factors:
             system = self.gram.clone()
             # No penalty may be smaller than the rounding error.
@@ -244,7 +244,7 @@ def presence_layer(prototypes: Tensor) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def set_solution(network: "Network", ridge: Ridge, penalty: float) -> None:
-    """The head answers with the nearest prototype: its logits are −½‖z − p‖², plus a constant.
+    """Write the solution into the network. Its logits are −½‖z − p‖², plus a constant.
 
     A multi-label head reads each class's part in the sum of prototypes.
     """

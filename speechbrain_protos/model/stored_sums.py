@@ -1,5 +1,8 @@
-"""The sums that `teach` needs. They show which clips a model has learnt, so they are kept in a
-folder beside the model's, and are not shared with it."""
+"""Store the sufficient statistics that `teach` needs.
+
+They reveal which clips were trained on, so they are kept beside the model folder, and are not
+shared with it.
+"""
 
 import shutil
 from pathlib import Path
@@ -31,14 +34,14 @@ def sums_folder(model: Path) -> Path:
 
 
 def check_replaceable(model: Path) -> None:
-    """The folder of sums is replaced whole, so it may hold nothing else."""
+    """Refuse a folder of sums that holds other files, since it will be replaced whole."""
     names = {path.name for path in sums_folder(model).glob("*")}
     if sums_folder(model).is_file() or names - {RIDGE_SUMS, DETECTOR_SUMS, ".gitignore"}:
         raise InputError(f"{sums_folder(model)} is where the model's sums go. Move it away.")
 
 
 def save_sums(model: Path, sums: ModelSums, description: Description) -> None:
-    """Write them beside the folder `model`, and note their checksums in its description."""
+    """Write the sums beside the folder `model`, and record their checksums in its description."""
     checksums = {RIDGE_SUMS: "", DETECTOR_SUMS: ""}
     if sums.ridge or sums.detector:
         check_replaceable(model)
@@ -59,7 +62,7 @@ def copy_sums(model: Path, destination: Path) -> None:
 
 
 def read_sums(model: Path, description: Description) -> ModelSums:
-    """All that the model has: from its folder if they were shared with it, or from beside it."""
+    """Read a model's sums, from inside its folder if they were shared, or else from beside it."""
     ridge = detector = None
     if description.ridge:
         ridge = _read(model, RIDGE_SUMS, description.ridge.sums_sha256)

@@ -39,7 +39,7 @@ class _Call(nn.Module):
 
 @contextlib.contextmanager
 def exporting(network: Network) -> Iterator[None]:
-    """Refuse by name a network that ONNX can't run, and keep the exporter from narrating."""
+    """Refuse a network that ONNX can't run, and silence the exporter's output."""
     if any(isinstance(encoder, MeasuredFactors) for encoder in network.encoders):
         raise InputError(
             "A named model cannot be exported to ONNX: it measures its factors with Praat and "
@@ -73,7 +73,7 @@ def exporting(network: Network) -> Iterator[None]:
 def trace(
     network: Network, call: Call, example: Tensor, names: Sequence[str], **widths: int
 ) -> "ModelProto":
-    """`call` on batches of any size. `names` are its input's, and then its outputs'.
+    """Trace `call` for any batch size. `names` has the input's name, then the outputs'.
 
     `widths` are the `min` or `max` of the input's second dimension, if that may vary too.
     """
@@ -109,7 +109,10 @@ def check(
 
 
 def with_fast_spectra(model: "ModelProto") -> "ModelProto":
-    """With each STFT as a convolution. ONNX Runtime's own is a third of a small model's time."""
+    """Replace each STFT by a convolution.
+
+    ONNX Runtime's STFT takes a third of a small model's time.
+    """
     from onnx import helper, numpy_helper
 
     graph, nodes = model.graph, []
@@ -160,7 +163,7 @@ def in_int8(path: Path, network: Network) -> "ModelProto":
 
 
 def save(model: "ModelProto", path: Path) -> None:
-    """Without the exporter's notes, which hold paths of this machine, or unused constants.
+    """Save the graph without unused constants, or the exporter's notes, which hold local paths.
 
     The weights of a large model move out of `model`, into the `data_file` beside `path`.
     """
@@ -179,7 +182,7 @@ def save(model: "ModelProto", path: Path) -> None:
 
 
 def probe_signal(clips: int, samples: int) -> Tensor:
-    """A buzz of another pitch in each clip, under noise."""
+    """Make test waveforms: a noisy buzz, with a different pitch in each clip."""
     noise = torch.randn(clips, samples, generator=torch.Generator().manual_seed(0))
     cycles = torch.linspace(120, 260, clips)[:, None] * torch.arange(samples) / SAMPLE_RATE
     return 0.2 * (cycles % 1 - 0.5) + 0.01 * noise

@@ -1,1 +1,1 @@
-"""From audio to answers, with NumPy alone. The network is a `Backend`: torch or ONNX Runtime."""
+"""Inference with NumPy alone. The network runs in a `Backend`: torch or ONNX Runtime."""

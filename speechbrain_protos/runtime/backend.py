@@ -1,4 +1,4 @@
-"""What the runtime asks of a network. `model/backend.py` and `exported.py` provide it."""
+"""The runtime's interface to a network. `model/backend.py` and `exported.py` implement it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -18,11 +18,11 @@ class Decided(NamedTuple):
 
 
 class Backend(Protocol):
-    """In two steps, since a long sound is classified by the mean of its windows' embeddings."""
+    """Encoding and classifying are separate, so that a long sound's embeddings can be averaged."""
 
-    dim: int  # k
+    dim: int  # the embedding size k
 
     def encode_waveform(self, windows: Sequence[np.ndarray]) -> EncoderOutput:
-        """Windows of any lengths, at 16 kHz. No window's result depends on the others."""
+        """Encode 16 kHz windows of any lengths. No window's result depends on the others."""
 
     def decide(self, embeddings: np.ndarray) -> Decided: ...

@@ -13,16 +13,16 @@ from speechbrain_protos.runtime import detection_by_rules, vad
 from speechbrain_protos.runtime.events import Event, Guess, Guesses, merged, merged_by_class
 from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE, Predictor
 
-HOPS = 5  # in a window
-_AROUND = 4  # the windows on each side that one is judged with
+HOPS = 5  # a window is this many hops long
+_AROUND = 4  # windows of context on each side of the one that is scored
 _MIDDLE = _AROUND - 1  # its row in the smoothed scores, which lack the outermost windows
-_BLUR = 0.2  # each neighbour's share of a window's score: a real sound is heard by them too
-_REACH = 0.35  # of a window, on each side of its middle: where the sound that it scores lies
-_PAUSE = 0.15  # of a window: a longer one parts two sounds
+_BLUR = 0.2  # each neighbour's weight when a window's scores are smoothed
+_REACH = 0.35  # a window scores the sound within this fraction of its length from its middle
+_PAUSE = 0.15  # a pause longer than this fraction of a window separates two sounds
 _LONGEST = 1.4  # the longest event, in windows, that takes its label from a single window
-_SUSTAINED = 0.75  # a class lasts through a window if it keeps this share of its score around it
-_CUT_A_LEAD, _MAX_CUT = 2.0, 0.4  # of a shared span: times a class's lead, and at most this share
-_MAX_RISE = 1.5  # of a class's score, over what it is at a stronger class's peak
+_SUSTAINED = 0.75  # a class is sustained if nearby windows keep this fraction of its score
+_CUT_A_LEAD, _MAX_CUT = 2.0, 0.4  # shorten a shared span by lead × 2.0, and by at most 40%
+_MAX_RISE = 1.5  # a class's score is capped at this multiple of its score at a rival's peak
 _QUIET_DB = -45.0
 _DEPTH_DB = 30  # a sound ends this far below its loudest frame
 
@@ -37,21 +37,21 @@ class _Window(NamedTuple):
 
 
 class EventFinder:
-    """`guesses` does the listening, and `events` can then be tried at any threshold."""
+    """Detects events. `guesses` runs the model once, and `events` applies any thresholds."""
 
     def __init__(self, predictor: Predictor):
         self.predictor, self.spec = predictor, predictor.spec
 
     @property
     def threshold(self) -> float:
-        """The model's own, or the one that misses the predictor's share of held-out sounds."""
+        """The model's threshold, or the one that gives the predictor's false-rejection rate."""
         detection, rate = self.spec.detection, self.predictor.rate
         if detection is None:
             return self.spec.rejection.least_probability(rate or USUAL_FALSE_REJECTION_RATE)
         return detection.threshold if rate is None else float(np.quantile(detection.scores, rate))
 
     def thresholds(self, given: Threshold, ignored: Collection[str] = ()) -> dict[str, float]:
-        """Each class's."""
+        """Return each class's threshold. It is infinite for an `ignored` class."""
         labels = self.spec.labels
         if not isinstance(given, Mapping):
             given = {} if given is None else dict.fromkeys(labels, given)
@@ -64,7 +64,7 @@ class EventFinder:
         return {**dict.fromkeys(labels, self.threshold), **given, **dict.fromkeys(ignored, np.inf)}
 
     def guesses(self, blocks: Iterable[np.ndarray], least: float) -> Guesses:
-        """For thresholds from `least` up. How the audio is cut into `blocks` has no effect."""
+        """Yield candidates that score at least `least`, however the audio is cut into blocks."""
         detection = self.spec.detection
         if detection is None:
             yield from detection_by_rules.guesses(blocks, self.predictor)
@@ -93,7 +93,7 @@ class EventFinder:
         return (event for event in found if event.end - event.start >= self.spec.hearing.shortest)
 
     def _scored(self, blocks: Iterable[np.ndarray], size: int) -> Iterator[_Window]:
-        """Silence is put around the audio, so that its ends come to the middle of a window too."""
+        """Score each window. The audio is padded, so that its ends reach a window's middle."""
         hop, silence = size // HOPS, np.zeros(size // 2 + _AROUND * (size // HOPS), np.float32)
         held, first = silence, -len(silence)
         for block in chain(blocks, [silence]):
@@ -109,7 +109,7 @@ class EventFinder:
                 held, first = held[hop:], first + hop
 
     def _has_sound(self, wav: np.ndarray) -> bool:
-        """A quiet room, which is most of many recordings, is not worth the encoder's time."""
+        """Whether the window is worth encoding. Skipping quiet windows saves much time."""
         powers, quiet = vad.band_powers([wav]), min(_QUIET_DB, self.spec.hearing.room_db)
         return bool(vad.decibels(powers.sum() / len(powers)) > quiet) or vad.stands_out(powers)
 
@@ -119,7 +119,7 @@ _Found = Iterator[tuple[int, float, vad.Span]]
 
 
 def _best_guess(near: Sequence[_Window], scores: np.ndarray, least: float) -> _Found:
-    """For a detector that knows one sound at a time: the best class, unless beaten nearby."""
+    """Yield the best class unless a nearby window beats it, for a detector without overlaps."""
     best = int(scores[_MIDDLE].argmax())
     score = _middle_score(scores[:, best], peak=scores[1:-1].max())
     if score >= least:
@@ -144,7 +144,7 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float)
         start, end = _span(near)
         is_peak = track[_MIDDLE] >= track[1:-1].max()
         if not is_peak or track.min() > _SUSTAINED * score:
-            # The span may be that of a louder sound, which is not to cut this one in two.
+            # The span may belong to a louder sound, so extend it to keep this event in one piece.
             start, end = min(start, times[1]), max(end, times[-2])
         elif track[[0, -1]].max() < _SUSTAINED * score < rivals.max():
             # Two brief sounds share the span. The one whose scores come first starts it.
@@ -155,8 +155,10 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float)
 
 
 def _middle_score(track: np.ndarray, peak: float) -> float:
-    """A brief sound is in several windows, and only its peak counts. A long one is also in the
-    first and the last of these, which don't overlap."""
+    """The middle window's score at a peak, or else the lowest of the first, middle and last.
+
+    So a brief sound counts only at its peak, and a long one in every window that it fills.
+    """
     return float(track[_MIDDLE] if track[_MIDDLE] >= peak else track[[0, _MIDDLE, -1]].min())
 
 
@@ -174,6 +176,6 @@ def _span(near: Sequence[_Window]) -> vad.Span:
     sounds = [(start, end) for start, end in sounds if start < high and end > low]
     start, end = max(sounds, key=lambda s: min(s[1], high) - max(s[0], low), default=(low, high))
     if end - start > _LONGEST * seconds:
-        # It runs on, perhaps into other sound, so the other windows' scores must say how far.
+        # The sound may run into another one, so keep only the part that this window scores.
         start, end = max(start, low), min(end, high)
     return round(max(0, first + start), 2), round(max(0.01, first + end), 2)

@@ -1,4 +1,4 @@
-"""Guesses from a model that has no detector, such as one trained without views.
+"""Event detection for a model that has no detector, such as one trained without views.
 
 It has never heard a sound that is none of its classes. So it is shown only sounds that stand out
 from the noise floor, and its out-of-distribution score turns away the unknown ones.
@@ -15,8 +15,8 @@ from speechbrain_protos.runtime.predictor import Predictor
 from speechbrain_protos.runtime.spec import ModelSpec
 from speechbrain_protos.runtime.vad import FRAME, FRAME_SECONDS
 
-_HOPS = 4  # in a window
-_FLOOR_SECONDS = 10  # the noise floor is that of the recent past
+_HOPS = 4  # a window is this many hops long
+_FLOOR_SECONDS = 10  # the noise floor is estimated from this much of the preceding audio
 _WEIGHT_OF_SURROUNDINGS = 0.75
 _DEPTH_DB = 25  # an event ends this far below its loudest frame
 
@@ -37,7 +37,7 @@ def guesses(blocks: Iterable[np.ndarray], predictor: Predictor) -> Guesses:
 def _windows(
     blocks: Iterable[np.ndarray], spec: ModelSpec
 ) -> Iterator[tuple[float, list[Excerpt]]]:
-    """For each block, the windows worth hearing. Each is marked with the span of its sound."""
+    """For each block, yield the windows worth classifying, each with the span of its sound."""
     size, past = (round(s / FRAME_SECONDS) for s in (spec.window_seconds, _FLOOR_SECONDS))
     hop = max(1, size // _HOPS)
     hearing = spec.hearing
@@ -55,7 +55,7 @@ def _windows(
         active = vad.contrast(context)[-size:] > vad.CONTRAST_DB
         if active.any():
             active &= power > power[active].max() / 10 ** (_DEPTH_DB / 10)
-            # A sound that is cut off by the window's edge is heard better by a neighbour.
+            # Skip a sound that is off centre, since a neighbouring window covers it better.
             centre = np.average(np.flatnonzero(active), weights=power[active] ** 0.5) / size
             if abs(centre - 0.5) > 0.25 and not at_edge:
                 return []
@@ -89,7 +89,7 @@ def _around(active: np.ndarray, frame: int, gap: float) -> tuple[int, int]:
 
 
 def _smoothed(stream: Guesses, reach: float) -> Guesses:
-    """Judge each window with the others that are within `reach` seconds of it."""
+    """Smooth each window's scores with those of the windows within `reach` seconds of it."""
     held: list[Guess] = []
     done = 0
     for item in stream:
@@ -106,8 +106,10 @@ def _smoothed(stream: Guesses, reach: float) -> Guesses:
 
 
 def _in_context(guesses: list[Guess], index: int, reach: float) -> Guess:
-    """A long or repeated unknown sound has many windows, and one may look familiar by chance. So
-    a window shares its scores with the two beside it, and strange surroundings count against it."""
+    """Average a window's scores with its neighbours', and raise a low OOD score towards theirs.
+
+    Otherwise one of the many windows of a long unknown sound might pass by chance.
+    """
     guess = guesses[index]
     beside = [g for g in guesses[max(0, index - 1) : index + 2] if overlap(g, guess) > 0]
     probability, ood_score = np.mean([g[3:] for g in beside], axis=0).tolist()

@@ -18,13 +18,13 @@ class Event:
 
 
 class Guess(NamedTuple):
-    """What one window says, of the span of its sound."""
+    """A candidate event: one window's label and scores, with the span of its sound."""
 
     start: float
     end: float
     label: str
     probability: float
-    ood_score: float  # of two guesses about one sound, the one with less wins
+    ood_score: float  # when two guesses cover one sound, the lower score wins
 
 
 Guesses = Iterable[Guess | float]
@@ -76,7 +76,7 @@ def overlap(first: Guess, second: Guess) -> float:
 
 
 def _joined(event: Guess, guess: Guess, gap: float) -> Guess | None:
-    """The two as one, or None if they are two sounds."""
+    """Merge the two guesses, or return None if they are separate sounds."""
     best = min(event, guess, key=lambda g: g.ood_score)
     if event.label == guess.label and overlap(event, guess) >= -gap:
         return best._replace(start=min(event.start, guess.start), end=max(event.end, guess.end))

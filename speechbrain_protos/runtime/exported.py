@@ -17,32 +17,32 @@ from speechbrain_protos.runtime.backend import Decided, EncoderOutput
 from speechbrain_protos.runtime.spec import ModelSpec
 
 SPEC, DECIDE = "export.json", "decide.onnx"
-_BATCH_SAMPLES = 8 * SAMPLE_RATE  # more is no faster, and takes more memory
+_BATCH_SAMPLES = 8 * SAMPLE_RATE  # larger batches are no faster, and take more memory
 
 
 class Graph(BaseModel):
     file: str
     sha256: str
-    most_samples: int | None = None  # in a window
+    most_samples: int | None = None  # the longest window that the graph accepts
     data_sha256: str | None = (
         None  # of the weights, if they are too large to be in the graph's file
     )
 
 
 class ExportSpec(ModelSpec):
-    """`export.json`."""
+    """The content of `export.json`."""
 
     remedy = "Copy it again, or export it anew."
 
     format: int = EXPORT_FORMAT
     dim: int
     int8: bool
-    hear: list[Graph]  # the first takes short windows, and any other those that are cut in pieces
+    hear: list[Graph]  # the encoder graphs: for short windows, and then any for longer ones
     decide: Graph
 
 
 def is_exported(folder: Path) -> bool:
-    """Even if a part of it is missing."""
+    """Whether this is an exported folder, even an incomplete one."""
     return (folder / SPEC).exists() or (folder / DECIDE).exists()
 
 
@@ -68,7 +68,7 @@ class OnnxBackend:
             raise spec.damaged(folder / SPEC, f"it needs {classes} different labels")
 
     def encode_waveform(self, windows: Sequence[np.ndarray]) -> EncoderOutput:
-        """A graph takes equally long windows."""
+        """Encode the windows in batches of equal length, since a graph takes no padding."""
         alike = defaultdict(list)
         for row, wav in enumerate(windows):
             alike[len(wav)].append(row)
@@ -89,7 +89,7 @@ class OnnxBackend:
 
 
 def session(path: Path) -> Any:
-    """Like torch, it uses the cores that it was given, unless OMP_NUM_THREADS says otherwise."""
+    """Open an ONNX Runtime session on the process's cores, or with OMP_NUM_THREADS threads."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -105,7 +105,7 @@ def session(path: Path) -> Any:
 
 
 def _thread_count() -> int:
-    """With 0, ONNX Runtime pins a thread to each of the machine's cores, whoever's they are."""
+    """Count the cores that this process may use. By default, ONNX Runtime would take them all."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdigit() and int(asked):
         return int(asked)

@@ -1,4 +1,4 @@
-"""The embedding's named dimensions: from a value to their target, and back.
+"""Encode factor values as targets for the embedding's named dimensions, and decode them.
 
 A factor has its value for a clip from a measure or a manifest, or, as a layout's column, by class.
 """
@@ -14,11 +14,11 @@ from speechbrain_protos.errors import InputError
 Value = float | str | None
 """A measurement, a category, or missing (None or NaN)."""
 
-# The columns of `predict` and of predictions.csv, beside which each axis gets one.
+# The fixed columns of `predict` and of predictions.csv. Each axis adds one more.
 RESERVED = {"path", "label", "probability", "start", "end", "distance", "rejected"}
 RESERVED |= {"predicted", "correct", "id", "group"}
-_FARTHEST = 3.0  # standard deviations; one wild measurement must not decide an answer
-_SMALLEST = 1e-3  # of a value whose logarithm is taken
+_FARTHEST = 3.0  # standard scores are clipped here, so that one outlier can't decide an answer
+_SMALLEST = 1e-3  # values are floored here before their logarithm is taken
 _LEVEL_NAMES = {
     2: ["low", "high"],
     3: ["low", "medium", "high"],
@@ -36,18 +36,18 @@ class Factor(BaseModel):
 
     name: str
     levels: list[str]
-    cuts: list[float] | None = None  # between the levels; None for categories
+    cuts: list[float] | None = None  # the boundaries between levels; None for categories
     # A continuous factor is coded as one standardised number. It still has levels, for reading.
     continuous: bool = False
     mean: float = 0.0
     std: float = 1.0
-    typical: list[float] = []  # a value for each level
-    # A measured factor is coded as its standard score, and as the size of that less this mean size.
-    # The second lets a medium value count for a class.
+    typical: list[float] = []  # a representative value for each level
+    # A measured factor is coded as its standard score z, and as |z| minus this mean of |z|. The
+    # second dimension lets a medium value count as evidence for a class.
     extremeness: float | None = None
     log: bool = False  # then `mean` and `std` are of the logarithm
     by_class: dict[str, float | str | None] | None = None  # in a layout; None leaves a class free
-    length: float = 1.0  # of a level's code
+    length: float = 1.0  # the norm of a level's code
     is_nuisance: bool = False  # the model reads it, and decides the class without it
 
     @classmethod
@@ -99,7 +99,7 @@ class Factor(BaseModel):
         return factor
 
     def stretched(self, length: float, nonnegative: bool) -> "Factor":
-        """With codes of about this length, and an axis's above 0 if the embedding must be."""
+        """Rescale the codes to about `length`. If `nonnegative`, shift an axis above 0."""
         if not self.continuous:
             return self.model_copy(update={"length": length})
         places = [value for value in (self.by_class or {}).values() if isinstance(value, float)]
@@ -134,7 +134,7 @@ class Factor(BaseModel):
         return [self.name] if self.continuous else [f"{self.name}: {n}" for n in self.levels]
 
     def level_of(self, values: Sequence[Value]) -> np.ndarray:
-        """Each value's level, or -1 where it is missing or a category that training never saw."""
+        """Each value's level, or -1 where it is missing or is a category unseen in training."""
         if self.cuts is None:
             index = {level.casefold(): number for number, level in enumerate(self.levels)}
             return np.array(
@@ -144,7 +144,7 @@ class Factor(BaseModel):
         return np.where(np.isfinite(numbers), np.searchsorted(self.cuts, numbers), -1)
 
     def code(self, values: Sequence[Value]) -> np.ndarray:
-        """[N, width], with NaN where a value is missing."""
+        """Encode the values as targets [N, width], with NaN where a value is missing."""
         levels = self.level_of(values)
         if self.extremeness is not None:
             scores = self.scores(values)
@@ -153,7 +153,7 @@ class Factor(BaseModel):
             codes = (np.array(values, dtype=float)[:, None] - self.mean) / self.std
         else:
             codes = self.length * (levels[:, None] == np.arange(self.width))
-            if self.by_class:  # a group that `teach` has added is none of those with a dimension
+            if self.by_class:  # a group that `teach` added has no dimension
                 levels = np.array([-(value is None) for value in values])
         return np.where(levels[:, None] < 0, np.nan, codes)
 
@@ -210,7 +210,7 @@ def read_axes(factors: Sequence[Factor], embeddings: np.ndarray) -> dict[str, np
 
 
 def read_nuisances(factors: Sequence[Factor], embeddings: np.ndarray) -> dict[str, list[Value]]:
-    """The value of each nuisance that each embedding sounds most like."""
+    """Estimate each nuisance's value from each embedding."""
     values: dict[str, list[Value]] = {}
     for factor, span in spans(factors, with_layout=True):
         if factor.is_nuisance and factor.continuous:

@@ -1,4 +1,4 @@
-"""What a model hears of a recording: its sound, its windows, and whether there is anything."""
+"""Choose the parts of a recording to classify, and warn of silence, noise or too little audio."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -29,11 +29,11 @@ class Excerpt(NamedTuple):
 
 
 class Sounds(NamedTuple):
-    """What there is to hear in a recording of `seconds`."""
+    """The parts to classify in a recording that lasts `seconds`."""
 
     seconds: float
     candidates: list[Excerpt]  # the sound, or a few for the model to choose among
-    long: vad.Span | None = None  # in their place, one that must be heard in windows
+    long: vad.Span | None = None  # set instead of candidates if the sound must be read in windows
 
 
 def is_silent(wav: np.ndarray) -> bool:
@@ -53,7 +53,7 @@ class Listener:
         if self.multi_label and any(
             end - start > 2 * trained for start, end, _ in sounds.candidates
         ):
-            # Heard in one piece, a class that fills only a part of it would be lost.
+            # Use windows: in one piece, a class that fills only a part would be missed.
             starts, ends, _ = zip(*sounds.candidates, strict=True)
             return Sounds(sounds.seconds, [], (min(starts), max(ends)))
         return sounds
@@ -77,7 +77,7 @@ class Listener:
                 yield window
 
     def warning(self, wav: np.ndarray) -> str | None:
-        """Why no label for these samples would mean much, if that is so."""
+        """Return a warning if the audio is silent, too short or steady noise."""
         least = self.hearing.least
         if is_silent(wav):
             return SILENT
@@ -86,7 +86,7 @@ class Listener:
         return "it is steady noise" if not self.hearing.noise and vad.is_noise(wav) else None
 
     def _in_long_recording(self, source: Source) -> Sounds:
-        """It is read once for its levels, and again only where the sound is."""
+        """Read the recording once for its levels, and then load only the parts with sound."""
         powers, seconds = vad.band_powers(read_blocks(source)), duration(source)
         spans = vad.candidates(powers, seconds, self.hearing)
         if len(spans) == 1 and spans[0][1] - spans[0][0] > self.most:

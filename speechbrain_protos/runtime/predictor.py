@@ -1,4 +1,4 @@
-"""A model's answers for audio, in batches of bounded size."""
+"""Predictions for audio, computed in batches of bounded size."""
 
 import logging
 import math
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 UNKNOWN = "unknown"
 USUAL_FALSE_REJECTION_RATE = 0.05
 _BATCH_SECONDS = 48  # of audio in memory at once
-_NEARLY_ALL = 0.8  # of a long sound's windows
+_NEARLY_ALL = 0.8  # warn of a long sound if more than this fraction of its windows have a warning
 _NAMES_SILENCE = re.compile("silen(ce|t)", re.IGNORECASE)
 
 
@@ -43,8 +43,8 @@ class Prediction:
     rejected: bool
     start: float
     end: float
-    strangeness: float = 0.0  # the out-of-distribution score, which rejection goes by
-    warning: str | None = None  # why the label may mean nothing
+    strangeness: float = 0.0  # the out-of-distribution score that rejection uses
+    warning: str | None = None  # why the label may be unreliable
     duration: float | None = None  # of the whole recording; None in a timeline
     axes: dict[str, float] = field(default_factory=dict)  # by name, in the layout's units
     nuisances: dict[str, Value] = field(default_factory=dict)  # such as the recorder it sounds like
@@ -56,7 +56,7 @@ class Prediction:
 
 
 class Predictor:
-    """The listener picks what is heard, the backend scores it, and this gives the answer.
+    """Makes predictions: the `Listener` selects the audio, and the `Backend` scores it.
 
     With a false-rejection `rate`, clips that are unlike every class are unknown. For a multi-label
     model, those are the clips in which no class is present.
@@ -91,7 +91,7 @@ class Predictor:
         return rejection.far
 
     def predict(self, source: Source) -> tuple[Prediction, np.ndarray | None]:
-        """The answer, and the samples that it is for unless they are too many to hold."""
+        """Return the prediction and its samples, or None for a sound that was read in windows."""
         sounds = self.listener.sounds(source)
         if sounds.long:
             return self._averaged(source, sounds), None
@@ -100,7 +100,7 @@ class Predictor:
     def predict_all(
         self, sources: Iterable[Source | AudioError]
     ) -> Iterator[Prediction | AudioError]:
-        """As `predict`, in batches. A bad file yields its error, as does one given as that."""
+        """Predict in batches. A bad file yields its error, and a given error is passed on."""
         waiting: list[Sounds] = []
 
         def flush() -> Iterator[Prediction]:
@@ -137,7 +137,7 @@ class Predictor:
             yield from self.predictions(batch)
 
     def timeline(self, source: Source, seconds: float) -> Iterator[Prediction]:
-        """An answer for each window of `seconds`."""
+        """Yield a prediction for each window of `seconds`."""
         windows, ahead = tee(self.listener.windows(source, seconds))
         for answer, window in zip(self.in_batches(ahead, seconds), windows, strict=True):
             is_nothing = is_silent(window.wav) and not self._is_silence(answer.likeliest)
@@ -152,7 +152,7 @@ class Predictor:
     def _most_familiar(
         self, answers: Iterable[Prediction], sounds: Sounds
     ) -> tuple[Prediction, np.ndarray]:
-        """The answer for the candidate that is most like a class, and that one's samples."""
+        """Return the prediction with the lowest out-of-distribution score, and its samples."""
         pairs = list(zip(answers, sounds.candidates, strict=True))
         prediction, excerpt = min(pairs, key=lambda pair: pair[0].strangeness)
         if self.spec.multi_label:  # a class is present if it is in any of them
@@ -187,7 +187,7 @@ class Predictor:
         return self._judged(prediction, warnings.most_common()[0][0] if is_empty else None, sounds)
 
     def _judged(self, prediction: Prediction, warning: str | None, sounds: Sounds) -> Prediction:
-        """Add the listener's warning or one about the score, and reject a clip with no sound."""
+        """Add any warning about the audio or the score, and reject a silent clip."""
         rejection = self.spec.rejection
         if warning == SILENT and self._is_silence(prediction.likeliest):
             warning = None
@@ -235,7 +235,7 @@ class Predictor:
         return answers
 
     def _with_classes(self, prediction: Prediction, probabilities: np.ndarray) -> Prediction:
-        """A multi-label answer: every class whose probability reaches its threshold."""
+        """Label the prediction with every class whose probability reaches its threshold."""
         labels = self.spec.labels
         present = list(compress(labels, probabilities >= np.array(self.spec.thresholds)))
         is_rejected = self.rate is not None and not present

@@ -1,4 +1,4 @@
-"""What a model's answers depend on, beside its network."""
+"""The stored settings that inference needs, apart from the network."""
 
 import math
 from pathlib import Path
@@ -18,15 +18,15 @@ _SURE_ENOUGH = 0.8
 
 
 class InputPolicy(BaseModel):
-    """How much of a recording the model listens to, in seconds."""
+    """How much of a recording the model is given. Lengths are in seconds."""
 
-    least: float  # a shorter sound is heard with its surroundings, up to this length
+    least: float  # a shorter sound is padded with the audio around it, up to this length
     longest: float  # sounds spread over more than this may be separate events
-    shortest: float = 0.0  # a briefer event is a click, and no class
-    untouched: float = 0.0  # a recording up to this long is heard whole
+    shortest: float = 0.0  # shorter events are dropped as clicks
+    untouched: float = 0.0  # a recording up to this long is never trimmed
     steady: bool | None = None  # whether some class is a steady sound, such as rain; None: unknown
     noise: bool = False  # whether some class is featureless noise
-    room_db: float = -50.0  # a steady sound quieter than this is the room, and no class
+    room_db: float = -50.0  # a steady sound below this level is taken as background
 
 
 class Rejection(BaseModel):
@@ -42,15 +42,15 @@ class Rejection(BaseModel):
 
     @property
     def far(self) -> float:
-        """As far beyond the strangest held-out clip as that is beyond a typical one."""
+        """A very high score: the held-out maximum, plus its distance from the median."""
         return 2 * self.distances[-1] - self.distances[len(self.distances) // 2]
 
     def clips_above(self, false_rejection_rate: float) -> int:
-        """How many held-out clips reach that rate's threshold. With none, it can't be set."""
+        """How many held-out clips reach this rate's threshold. If none do, it can't be set."""
         return math.floor(false_rejection_rate * (len(self.distances) + 1) + 1e-9)
 
     def least_probability(self, false_rejection_rate: float) -> float:
-        """For `detect`, where each unknown sound gets many windows in which to look familiar."""
+        """The probability threshold of `detect`, for a model that has no detector."""
         share = min(1, 2 * false_rejection_rate)
         return min(_SURE_ENOUGH, float(np.quantile(self.probabilities or [0], share)))
 
@@ -72,19 +72,19 @@ class Rejection(BaseModel):
 
 
 class Detection(BaseModel):
-    """How to use a model's detector."""
+    """The window length and threshold of a model's detector."""
 
     window_seconds: float
     threshold: float
-    scores: list[float]  # of held-out sounds of the classes: their percentiles
-    negative_seconds: float = 0.0  # of the user's negatives that it has learnt from
-    overlaps: bool = False  # whether it has learnt to tell sounds that overlap
+    scores: list[float]  # the percentiles of held-out clips' scores for their true class
+    negative_seconds: float = 0.0  # how much of the user's negative audio it was trained on
+    overlaps: bool = False  # whether it was trained to detect overlapping sounds
 
 
 class ModelSpec(BaseModel):
     """The part of a model's description that a model folder and an exported one share."""
 
-    remedy: ClassVar[str] = ""  # for a damaged folder
+    remedy: ClassVar[str] = ""  # advice that ends the error message for a damaged folder
 
     format: int
     written_by: str = f"speechbrain-protos {__version__}"
@@ -94,7 +94,7 @@ class ModelSpec(BaseModel):
     window_seconds: float
     hearing: InputPolicy
     rejection: Rejection
-    factors: list[Factor] = []  # of the embedding's first dimensions, a layout's first
+    factors: list[Factor] = []  # those in the embedding's first dimensions, layout first
     detection: Detection | None = None
     # Only in a multi-label model: for each class, the probability from which it is present.
     thresholds: list[float] | None = None
@@ -119,12 +119,12 @@ class ModelSpec(BaseModel):
 
     @classmethod
     def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """The content of an earlier format's file, as this one has it."""
+        """Convert the content of a file in an earlier format to the current one."""
         return content
 
     @classmethod
     def checked(cls, path: Path, sha256: str) -> Path:
-        """A file of the folder, once it is known to be the one that was written."""
+        """Return `path`, or raise if the file is missing or its checksum differs."""
         if not path.is_file():
             raise cls.damaged(path, "it is missing")
         if file_digest(path) != sha256:

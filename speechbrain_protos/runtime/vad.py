@@ -1,4 +1,4 @@
-"""Where the sound is in a recording, from its level alone."""
+"""Energy-based detection of where the sound is in a recording."""
 
 import math
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ FRAME_SECONDS = FRAME / SAMPLE_RATE
 SILENT_DB = -95.0  # about the last bit of 16-bit audio
 CONTRAST_DB = 10.0  # a sound stands this far above the noise floor, in some band
 _BAND_EDGES = [2, 7, 25, 70]  # in bins of 50 Hz; the last band runs to 8 kHz
-_FAINT_DB, _STRONG_DB = 35.0, 20.0  # below the loudest frame
+_FAINT_DB, _STRONG_DB = 35.0, 20.0  # two limits, in dB below the loudest frame
 _MARGIN = 0.1  # seconds kept on each side, for soft onsets and decays
 _WORTH_CUTTING = 0.75  # a span longer than this share of a recording is taken as all of it
 _MOST_CANDIDATES = 8
@@ -24,7 +24,7 @@ Span = tuple[float, float]
 
 
 def band_powers(blocks: Iterable[np.ndarray]) -> np.ndarray:
-    """[frames, bands] of the audio that comes in `blocks`."""
+    """The power in each frequency band, [frames, bands], of audio that comes in `blocks`."""
     held, rows = np.empty(0, np.float32), [np.empty((0, 4))]
     for block in blocks:
         held = np.concatenate([held, block])
@@ -56,13 +56,16 @@ def contrast(powers: np.ndarray) -> np.ndarray:
 
 
 def stands_out(powers: np.ndarray) -> bool:
-    """Whether anything rises above the rest. Rain, a hum and room noise do not."""
+    """Whether any frame rises clearly above the noise floor. Rain, hum and room noise don't."""
     return bool(len(powers) and contrast(powers).max() > CONTRAST_DB)
 
 
 def is_noise(wav: np.ndarray) -> bool:
-    """In Gaussian noise of any colour, the logarithm of each frequency's power varies over time
-    with a standard deviation of 1.28. A tone varies less, and events more."""
+    """Whether the audio is steady Gaussian noise, of any colour.
+
+    In such noise, the log power at each frequency has a standard deviation of 1.28 over time. A
+    tone varies less, and events vary more.
+    """
     if len(wav) < 10 * FRAME:
         return False
     power = _spectra(wav)[:, 2:-1] + 1e-20
@@ -91,7 +94,7 @@ def can_be_cut(seconds: float, hearing: InputPolicy) -> bool:
 
 
 def candidates(powers: np.ndarray, seconds: float, hearing: InputPolicy) -> list[Span]:
-    """What a model should hear of a recording: one span, or a few for it to choose among."""
+    """Return the span of a recording to classify, or a few for the model to choose among."""
     found = sounds(powers) if can_be_cut(seconds, hearing) else []
     if not found:
         return [(0.0, seconds)]
@@ -107,7 +110,7 @@ def candidates(powers: np.ndarray, seconds: float, hearing: InputPolicy) -> list
 
 
 def widened(span: Span, seconds: float, least: float) -> Span:
-    """With margins, and at least `least` long. Lengths come in tenths, so that clips batch.
+    """Add margins, and extend the span to `least`. Lengths are rounded to tenths, for batching.
 
     >>> widened((2.0, 2.4), seconds=5.0, least=1.0), widened((0.1, 0.5), seconds=1.2, least=1.0)
     ((1.7, 2.7), (0.0, 1.2))
@@ -120,8 +123,7 @@ def widened(span: Span, seconds: float, least: float) -> Span:
 
 
 def min_input_seconds(lengths: Iterable[float], spans: Iterable[Span]) -> float:
-    """`InputPolicy.least`: a short training clip's length, or if the clips are loosely cut, a long
-    sound's."""
+    """The length of a short training clip or, if the clips are loosely cut, of a long sound."""
     clip = float(np.quantile(list(lengths), 0.25))
     sound = float(np.quantile([end - start for start, end in spans], 0.75)) + 2 * _MARGIN
     return round(clip if sound > 0.6 * clip else sound, 1)

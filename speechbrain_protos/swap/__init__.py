@@ -1,1 +1,1 @@
-"""An objective in someone else's SpeechBrain recipe, and how that recipe then scores."""
+"""Add an objective to an existing SpeechBrain recipe, and score the result."""

@@ -1,4 +1,4 @@
-"""A swap, attached to one Brain by wrapping its public methods."""
+"""Attach a swap to one Brain by wrapping its public methods."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -34,7 +34,7 @@ _WRAPPED = (
 
 
 class Refusal(SystemExit, InputError):
-    """An `InputError` that, left uncaught, ends someone's script with one message."""
+    """An `InputError` that, if uncaught, ends the user's script with one message."""
 
     def __init__(self, message: str):
         super().__init__(message)
@@ -50,7 +50,7 @@ def refusing() -> Iterator[None]:
 
 
 def refuse_run_options(brain: sb.Brain) -> None:
-    """Under these, a copy of the classifier runs in its place."""
+    """Refuse run options under which a copy of the classifier would run instead of it."""
     if getattr(brain, "jit", False):
         raise Refusal("The swap cannot see the embedding in a scripted model. Drop --jit.")
     if getattr(brain, "data_parallel_backend", False):
@@ -69,7 +69,7 @@ class Attachment:
         self.results = Results(self.swapped)
         self.used = self.swapped.record is not None
         self.has_trained = False  # in this process
-        self.counter: Any = None  # of epochs
+        self.counter: Any = None  # the recipe's epoch counter
         self.steps_before = 0
         self.collapse = CollapseCheck()
         self.tallies: dict[sb.Stage, Tally] = {}
@@ -134,7 +134,7 @@ class Attachment:
         terms = swapped.terms(seen, training=stage == TRAIN)
         self._note(stage, seen, loss, terms)
         self.used |= objective == NONE
-        if stage != TRAIN or not terms:  # schedules and checkpoints go by the recipe's own loss
+        if stage != TRAIN or not terms:  # schedulers and checkpoints use the recipe's loss
             return loss
         value = torch.stack(list(terms.values())).sum()
         if value.requires_grad:
@@ -146,7 +146,7 @@ class Attachment:
 
     @torch.no_grad()
     def _note(self, stage: sb.Stage, seen: Seen, loss: Tensor, terms: dict[str, Tensor]) -> None:
-        """Sums stay on the device, so that a training step never waits for them."""
+        """Add the batch to the stage's sums, on the device, so that the step need not wait."""
         figures = {"recipe loss": loss.float().mean()}
         figures |= {f"{name} term": value for name, value in terms.items()}
         multi_label, prototypes = self.swapped.multi_label, self.swapped.prototypes
@@ -215,7 +215,7 @@ class Attachment:
             self.results.note_epoch(epoch or 1, means, tally.columns() if tally else None)
 
     def _tested_epoch(self) -> int | None:
-        """A checkpoint that holds the epoch counter sets it back along with the weights."""
+        """Return the tested epoch. Loading a checkpoint also restores its epoch counter."""
         checkpointer = self.brain.checkpointer
         is_known = not checkpointer or any(
             part is self.counter for part in checkpointer.recoverables.values()

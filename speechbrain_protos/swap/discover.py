@@ -1,4 +1,4 @@
-"""Finding a recipe's classifier, labels and folders, or naming the option that would."""
+"""Find a recipe's classifier, labels and folders. Errors name the option that sets each."""
 
 import sys
 from collections.abc import Mapping
@@ -52,7 +52,7 @@ def log(brain: sb.Brain, entries: dict[str, Any]) -> None:
 
 
 def say(brain: sb.Brain, message: str) -> None:
-    """To the user, whatever the recipe has done to logging, and to the swap's log."""
+    """Show a message however the recipe has set up logging, and add it to the swap's log."""
     if if_main_process():
         tqdm.write(f"swap: {message}", sys.stderr)
         run_folder(brain).mkdir(parents=True, exist_ok=True)
@@ -108,7 +108,7 @@ def find_label_matrix(batch: Any, logits: Tensor, loss: Tensor, key: str | None)
 
 
 def _is_binary_cross_entropy(loss: Tensor, logits: Tensor, labels: Tensor) -> bool:
-    """Averaged or summed over the classes."""
+    """Whether `loss` is the binary cross-entropy, averaged or summed over the classes."""
     if len(logits) != len(labels):
         return False
     mean = binary_cross_entropy_with_logits(logits, labels.to(logits))
@@ -124,7 +124,7 @@ def find_parts(brain: sb.Brain, kind: type[Part]) -> list[Part]:
 
 
 def find_label_names(brain: sb.Brain, num_classes: int) -> list[str]:
-    """From the one label encoder that fits, or else none. Most recipes keep theirs in a file."""
+    """Read class names from the one label encoder that fits, which is often in a file."""
     encoders = find_parts(brain, CategoricalEncoder)
     folders = {run_folder(brain), save_folder(brain), Path(hparam(brain, "save_folder") or ".")}
     for path in (path for folder in folders for path in folder.glob("*.txt")):
@@ -164,7 +164,7 @@ def ids_of(batch: Any) -> list[Any] | None:
 
 
 def origins(clips: int, count: int, augmenters: list[Augmenter]) -> Tensor:
-    """The clip that each of `count` embeddings came from, by the `augmenters` that they met."""
+    """Map each of `count` embeddings to its clip, given the `augmenters` that ran."""
     replicated = torch.arange(clips)
     for augmenter in augmenters:
         replicated = augmenter.replicate_labels(replicated)

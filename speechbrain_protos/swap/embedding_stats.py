@@ -1,4 +1,4 @@
-"""What a recipe's embeddings are like: where a layout fits in them, and whether they collapsed."""
+"""Statistics of a recipe's embeddings, to place a layout in them and to detect collapse."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ from speechbrain_protos.runtime.factors import Factor
 def fitted_layout(
     layout: list[Factor], embeddings: Tensor, scaled_length: float | None
 ) -> tuple[list[Factor], dict[str, Any]]:
-    """The layout, moved to where this first batch shows that the embeddings can go, and its weight.
+    """Fit the layout to the range of the first batch's embeddings, and return its weight too.
 
     `scaled_length` is that of the prototypes, if the user gave them a scale.
     """
@@ -28,7 +28,7 @@ def fitted_layout(
 
 
 class CollapseCheck:
-    """Watches one training epoch, without waiting for the device until it is asked."""
+    """Checks one training epoch for collapsed embeddings. Only `problem` synchronises."""
 
     def __init__(self) -> None:
         self._is_alive: Tensor | bool = False  # for each unit
@@ -43,7 +43,7 @@ class CollapseCheck:
         )
 
     def problem(self, accuracy: float) -> str:
-        """Empty unless most units never varied, and the accuracy is that of one fixed answer."""
+        """Return a warning if most units never varied and the accuracy is a constant answer's."""
         if not (isinstance(self._is_alive, Tensor) and isinstance(self._class_sizes, Tensor)):
             return ""
         dead, units = int((~self._is_alive).sum()), len(self._is_alive)

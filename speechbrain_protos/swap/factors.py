@@ -47,14 +47,14 @@ class RecipeFactors(FactorCoder):
             self.last = batch, [self._values(clip, stage) for clip in clips]
 
     def codes(self) -> Tensor:
-        """Of the batch that was heard last."""
+        """Return the codes of the batch that `read_batch` saw last."""
         rows, self.last = self.last[1], (None, [])
         return self._code(rows)
 
     def fit_to(
         self, train: RecipeSplit, label_key: str, num_classes: int, progress: bool
     ) -> list[list[int]]:
-        """Cut the levels, and return each class's commonest level of each factor."""
+        """Fit the level boundaries, and return each class's commonest level of each factor."""
         if train.dataset is None:
             raise InputError("The factors' levels are cut on the training set that Brain.fit gets.")
         rows, labels = [], []
@@ -108,7 +108,7 @@ class RecipeLayout:
 def read_layout(
     source: Any, names: list[str], num_classes: int, train: RecipeSplit
 ) -> list[Factor]:
-    """For the recipe's labels. If they have no `names`, the layout's rows go to them in order."""
+    """Read the layout for the recipe's classes. Without `names`, its rows are taken in order."""
     layout, numbers = Layout(source), numbered(num_classes)
     if not names and len(layout.places) != num_classes:
         raise InputError(

@@ -1,4 +1,4 @@
-"""The switch that attaches an objective to every Brain."""
+"""`PrototypeSwap`, which attaches an objective to every Brain that is made after it."""
 
 import atexit
 import functools

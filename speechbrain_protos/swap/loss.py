@@ -1,4 +1,4 @@
-"""The loss that a swapped recipe trains with. Its first batch gives the sizes."""
+"""The loss of a swapped recipe. It is built at the first batch, which gives its sizes."""
 
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from speechbrain_protos.swap.tap import Captured, Tap, are_probabilities, are_si
 
 
 class _Terms(nn.Module):
-    """A loss's named terms, through `forward`, where DDP keeps its parameters in step."""
+    """Computes a loss's named terms in `forward`, so that DDP synchronises its parameters."""
 
     def __init__(self, loss: nn.Module):
         super().__init__()
@@ -53,10 +53,10 @@ class SwappedLoss:
         self.layout: RecipeLayout | None = None
         self.nuisance: RecipeNuisance | None = None
         self.nuisance_codes: Tensor | None = None  # of the last batch, if it was for training
-        self.label_key = ""  # until the first batch
+        self.label_key = ""  # found at the first batch
         self.multi_label = False
         self.loss: nn.Module | None = None
-        self.is_added = options.objective in ADDED  # to the recipe's loss, or else in its place
+        self.is_added = options.objective in ADDED  # if false, it replaces the recipe's loss
         self.prototypes: Tensor | None = None  # [C, k], with NaN where the class doesn't decide
         self.starts_classifier = False
         self.logit_scale = 1.0  # what the recipe's loss multiplies the classifier's scores by
@@ -67,7 +67,7 @@ class SwappedLoss:
             brain.checkpointer.add_recoverable("protos_loss", self, _recover, _save)
 
     def join_optimizer(self) -> None:
-        """A user's own loss may have parameters, and the recipe knows nothing of them."""
+        """Add the parameters of a user's loss or prototypes to the recipe's optimiser."""
         optimizers = discover.find_parts(self.brain, torch.optim.Optimizer)
         held = {p for one in optimizers for group in one.param_groups for p in group["params"]}
         parameters = self.own_parts.to(self.brain.device).parameters()
@@ -76,10 +76,10 @@ class SwappedLoss:
             optimizer = getattr(self.brain, "optimizer", None) or next(iter(optimizers), None)
             if optimizer is None:
                 raise InputError("Your loss has parameters, and the swap finds no optimiser.")
-            optimizer.param_groups[0]["params"] += left_out  # schedulers count the groups
+            optimizer.param_groups[0]["params"] += left_out  # a new group would upset schedulers
 
     def start_classifier(self) -> None:
-        """After a new run's first step, which has shown the prototypes' size."""
+        """Point the classifier at the prototypes, once, after a new run's first step."""
         if self.starts_classifier and self.prototypes is not None:
             self.starts_classifier = False
             point_at_prototypes(self.tap.classifier, self.prototypes)
@@ -87,7 +87,7 @@ class SwappedLoss:
     def see(
         self, captured: Captured, predictions: Any, batch: Any, stage: sb.Stage, recipe_loss: Tensor
     ) -> Seen:
-        """`own` is the recipe's loss."""
+        """Collect the batch's outputs and labels. The first call builds the loss."""
         embeddings, scores = self.tap.embeddings_and_scores(captured, predictions)
         if self.factors:
             self.factors.read_batch(batch, stage, self.splits[stage])
@@ -122,7 +122,7 @@ class SwappedLoss:
         return Seen(ids, labels, embeddings, logits, torch.cat(codes, dim=1) if codes else None)
 
     def terms(self, seen: Seen, training: bool) -> dict[str, Tensor]:
-        """What is added to the recipe's loss, or replaces it, by name."""
+        """Return the named terms that are added to the recipe's loss, or that replace it."""
         if self.loss is None:
             return {}
         self.loss.train(training)
@@ -133,7 +133,7 @@ class SwappedLoss:
         terms = self.named_terms(seen.embeddings, logits, seen.labels, seen.codes, None, weights)
         self.is_added = "ce" in terms and len(terms) > 1
         if self.is_added:
-            del terms["ce"]  # the recipe has its own
+            del terms["ce"]  # the recipe computes the cross-entropy
             if codes is not None:
                 # With this, the recipe's cross-entropy becomes that of the adjusted logits.
                 plain = cross_entropy(seen.logits, seen.labels)

@@ -1,4 +1,4 @@
-"""A swapped recipe's modules as a model folder, which is written only if it answers as they do."""
+"""Save a swapped recipe's modules as a model folder, if it gives the same outputs as they do."""
 
 import statistics
 from collections.abc import Iterator, Mapping
@@ -47,7 +47,7 @@ def write_model(
     thresholds: list[float] | None,
     folder: Path,
 ) -> None:
-    """Or say why there is none. Nothing that goes wrong here may cost the recipe its run."""
+    """Write the model, or report why not. An error here must not end the recipe's run."""
     try:
         with random_state_kept():
             network = _network(swapped, len(scored.names))
@@ -64,7 +64,7 @@ def write_model(
 
 
 def _network(swapped: SwappedLoss, num_classes: int) -> Network:
-    """Built from the recipe's YAML, as it will be when it is loaded, and given the live weights."""
+    """Build the network from the recipe's YAML, as loading will, and copy the weights in."""
     brain = swapped.brain
     if hparam(brain, "sample_rate", SAMPLE_RATE) != SAMPLE_RATE:
         raise InputError("the recipe's sample_rate is not 16 kHz.")
@@ -100,7 +100,7 @@ def _network(swapped: SwappedLoss, num_classes: int) -> Network:
 
 
 def _check_answers(swapped: SwappedLoss, stage: sb.Stage, network: Network) -> list[float]:
-    """Compare the two on one clip at a time, and return those clips' durations."""
+    """Compare the network with the recipe, clip by clip, and return the clips' durations."""
     seconds, different = [], 0
     with _as_plain_modules(swapped.brain):
         for item in swapped.splits[stage].sample(_CLIPS_CHECKED):
@@ -121,7 +121,7 @@ def _check_answers(swapped: SwappedLoss, stage: sb.Stage, network: Network) -> l
 
 
 def _samples(swapped: SwappedLoss, stage: sb.Stage, item: Mapping[str, Any]) -> Tensor:
-    """As `predict` would read the clip's file, unless the recipe has cut a part from that."""
+    """Read the clip as `predict` would, unless the recipe has cut a part from its file."""
     given = torch.as_tensor(item[swapped.options.audio_key]).float().squeeze()
     clip = swapped.splits[stage].clip(item.get("id"), "", SAMPLE_RATE)
     if not clip.path.is_file():
@@ -167,7 +167,7 @@ def _describe(
 
 @contextmanager
 def _as_plain_modules(brain: sb.Brain) -> Iterator[None]:
-    """Only the first rank is here, and DDP's wrappers would wait for the others."""
+    """Unwrap the modules. Only the first rank runs this, and DDP would wait for the others."""
     modules = brain.modules
     brain.modules = nn.ModuleDict({name: _unwrapped(m) for name, m in modules.items()}).eval()
     try:

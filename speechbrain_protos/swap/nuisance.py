@@ -35,7 +35,7 @@ class RecipeNuisance:
         self.module = Nuisance(num_classes).fit(labels, self._columns(items))
 
     def codes(self, batch: Any) -> Tensor:
-        """Of a training batch, on the CPU."""
+        """Return the nuisance codes of a training batch, on the CPU."""
         clips = items_of(batch)
         return self.module.code(self._columns([self._cells(clip) for clip in clips]))
 

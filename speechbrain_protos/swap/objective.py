@@ -1,4 +1,4 @@
-"""A row of the table of objectives, fitted to a recipe: what it reads, its prototypes, its loss."""
+"""Set up an objective for a recipe: the options that it uses, its prototypes and its loss."""
 
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ _ALWAYS_READ = ("objective", "classifier", "label_key", "cosine_scale")
 
 
 def checked(options: SwapOptions) -> SwapOptions:
-    """Refuse now what could only fail once the recipe has prepared its data."""
+    """Refuse bad options now, before the recipe spends time preparing its data."""
     objective = options.objective
     if objective not in (*OBJECTIVES, NONE):
         raise unknown_name("objective", objective, SUPPORTED)
@@ -41,14 +41,14 @@ def checked(options: SwapOptions) -> SwapOptions:
     for name in OWN_PARTS:
         if not isinstance(getattr(options, name), nn.Module | None):
             raise InputError(f"Your {name} must be a torch module, made with !new: in the YAML.")
-    codebook_identity(options.codebook)  # reads it
+    codebook_identity(options.codebook)  # raises if the codebook can't be read
     if options.layout is not None:
         Layout(options.layout)
     return options
 
 
 def plan_of(options: SwapOptions, **changes: Any) -> Plan:
-    """As `train` would plan it, with its defaults for the settings that the swap lacks."""
+    """Make the `Plan` that `train` would, with its defaults for settings that the swap lacks."""
     return Plan(Settings.model_construct(**dict(options) | changes, compute_cost=options.loss))
 
 
@@ -76,7 +76,7 @@ def has_effect(name: str, options: SwapOptions) -> bool:
 
 
 def identity(options: SwapOptions, classifier: str) -> dict[str, Any]:
-    """What a resumed run must keep."""
+    """Return the settings that must not change when the run is resumed."""
     values = dict(options) | {name: class_name(getattr(options, name)) for name in OWN_PARTS}
     values |= {"codebook": codebook_identity(options.codebook), "factors": list(options.factors)}
     values["nuisance"] = list(options.nuisance)
@@ -88,7 +88,7 @@ def identity(options: SwapOptions, classifier: str) -> dict[str, Any]:
 def make_loss(
     options: SwapOptions, shape: Shape, prototypes: list[list[float]], strength: dict[str, Any]
 ) -> nn.Module:
-    """The `prototypes` have their scale already. `strength` has any weights that the run fixed."""
+    """Build the loss from scaled `prototypes`, and any weights that `strength` fixes."""
     scale = None if options.scale is None else 1.0
     return plan_of(options, codebook=prototypes or "auto", scale=scale, **strength).loss(shape)
 

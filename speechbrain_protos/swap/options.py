@@ -1,4 +1,4 @@
-"""What a swap can be asked for. `PrototypeSwap`'s arguments, the flags and the reference follow.
+"""The swap's options. `PrototypeSwap`'s arguments, the flags and the reference come from these.
 
 The text under a name is its entry in `--help`, which must not wait for torch.
 """
@@ -13,10 +13,10 @@ from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.measures import BUILT_IN
 
 NONE = "none"
-ADDED = ("prototypes", "center", "opl", "factors", "joint")  # to the recipe's own loss
+ADDED = ("prototypes", "center", "opl", "factors", "joint")  # these add to the recipe's loss
 REPLACING = ("ce", "focal")
 SUPPORTED = (*ADDED, *REPLACING, NONE)
-OWN_PARTS = ("prototypes", "loss")  # objects, so they have no flags
+OWN_PARTS = ("prototypes", "loss")  # these take objects, so they have no flags
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -65,7 +65,7 @@ class SwapOptions(BaseModel):
 
     @classmethod
     def of(cls, **given: Any) -> "SwapOptions":
-        """From values or a command line's text. None stands for an option that is left out."""
+        """Parse options from values or command-line text. None leaves an option at its default."""
         unknown = [name for name in given if name not in cls.model_fields]
         if unknown:
             raise unknown_name("option of the swap", unknown[0], cls.model_fields)
@@ -99,7 +99,7 @@ class SwapOptions(BaseModel):
         return given | {name: class_name(given[name]) for name in OWN_PARTS if name in given}
 
     def flags(self) -> list[str] | None:
-        """As the `swap` command takes them. None if only YAML can say them."""
+        """Return the options as flags of `swap`, or None if some can only be given in YAML."""
         given = self.given()
         if given.keys() & OWN_PARTS or not all(
             isinstance(v, str | float | int) for v in given.values()

@@ -33,7 +33,7 @@ _MARK = "swapped"  # in the metadata of each checkpoint that was trained with th
 
 
 class SwapRecord(BaseModel):
-    """Kept beside the recipe's checkpoints."""
+    """What the swap fixed at its first batch. It is stored beside the recipe's checkpoints."""
 
     format: int = SWAP_FORMAT
     settings: dict[str, Any]
@@ -41,7 +41,7 @@ class SwapRecord(BaseModel):
     first_batch: str | None = None  # a digest, which shows whether two runs started alike
     strength: dict[str, Any] = {}  # weights that are fixed for this run
     marks_checkpoints: bool = True
-    factors: list[Factor] = []  # a layout's first
+    factors: list[Factor] = []  # the layout's come first
     usual_levels: list[list[int]] = []  # for each factor, each class's commonest level in training
     num_classes: int = 0
     multi_label: bool = False
@@ -56,7 +56,7 @@ class SwapRecord(BaseModel):
         write_json(save_folder(brain) / RECORD, self.model_dump())
 
     def choices(self, options: SwapOptions) -> Iterator[str]:
-        """What the user has not said, and would need to know."""
+        """Describe the choices that the swap made for the user."""
         layout = layout_of(self.factors)
         if layout:
             yield f"the layout has {describe_layout(layout)}"
@@ -118,7 +118,7 @@ def stored_record(brain: sb.Brain, objective: str) -> SwapRecord | None:
 
 
 def mark_checkpoints(brain: sb.Brain) -> None:
-    """So that a resumed swap can tell whether the recipe has trained without it in between."""
+    """Mark each checkpoint, so that a resumed swap can tell if the recipe trained without it."""
     if brain.checkpointer is None:
         return
     save = brain.checkpointer.save_checkpoint
@@ -130,7 +130,7 @@ def mark_checkpoints(brain: sb.Brain) -> None:
 
 
 def withdraw_results(brain: sb.Brain) -> None:
-    """The model has changed, or is about to change or to be tested."""
+    """Remove results that are out of date, since the model is being trained or tested again."""
     folder = results_folder(brain)
     for name in ("results.json", "predictions.csv", "report.html", LAST_VALIDATION):
         (folder / name).unlink(missing_ok=True)
@@ -138,7 +138,7 @@ def withdraw_results(brain: sb.Brain) -> None:
 
 
 def ignore_torn_checkpoints(brain: sb.Brain) -> None:
-    """SpeechBrain saves in place, and would resume from a save that a kill cut short."""
+    """Skip checkpoints that a kill left half written, which SpeechBrain would try to load."""
     checkpointer = brain.checkpointer
     if checkpointer is None:
         return
@@ -169,7 +169,7 @@ def _is_torn(checkpoint: Checkpoint, checkpointer: Checkpointer) -> bool:
 
 
 def _is_cut(path: Path) -> bool:
-    """Small files are written at once, and torch's are zip archives, whose index comes last."""
+    """Whether a file is truncated. Torch's files are zip archives, whose index comes last."""
     with path.open("rb") as file:
         return b"PK".startswith(file.read(2)) and not zipfile.is_zipfile(file)
 

@@ -1,4 +1,4 @@
-"""A swapped run's `protos` folder."""
+"""Write a swapped run's `protos` folder: its scores, predictions, report and model."""
 
 import hashlib
 import shlex
@@ -32,7 +32,8 @@ from speechbrain_protos.swap.model import write_model
 from speechbrain_protos.swap.options import NONE
 from speechbrain_protos.swap.splits import RecipeSplit, audit_of
 
-_LEAST_COSINE = 0.3  # to the prototypes, in training; a pull that works reaches over twice this
+# Warn below this training cosine to the prototypes; healthy runs reach twice it.
+_LEAST_COSINE = 0.3
 
 
 class History(BaseModel):
@@ -41,7 +42,7 @@ class History(BaseModel):
 
 
 class Results:
-    """Only the first rank writes these."""
+    """Writes a swapped run's results, on the first rank only."""
 
     def __init__(self, swapped: SwappedLoss):
         self.swapped, self.brain = swapped, swapped.brain
@@ -53,13 +54,13 @@ class Results:
             self.history = read_versioned(path, History, HISTORY_FORMAT, "Delete it to go on.")
 
     def note_epoch(self, epoch: int, means: dict[str, float], columns: dict | None) -> None:
-        """Store an epoch's training figures, or with a tally's `columns` its validation."""
+        """Store an epoch's training statistics or, given a tally's `columns`, its validation."""
         epochs = {n: entry for n, entry in self.history.epochs.items() if n <= epoch}
         if columns is None:
             epochs[epoch] = {"train": _finite(means), "valid": {}}
         else:
             scores = self._scored(columns, sb.Stage.VALID).scores(self._prototypes())
-            main = "map" if "map" in scores else "accuracy"  # of clips, and not of batches
+            main = "map" if "map" in scores else "accuracy"  # averaged over clips, not batches
             figures = {"valid": _finite(means | {main: scores[main]}), "scores": _finite(scores)}
             if main == "map":
                 fitted = fit_thresholds(columns["confidence"], columns["labels"])
@@ -71,7 +72,7 @@ class Results:
         write_json(self.folder / "history.json", self.history.model_dump())
 
     def publish_validation(self) -> None:
-        """Many recipes have no test stage. In the others, it will replace these results."""
+        """Publish the last validation, for recipes with no test stage. A test replaces it."""
         if self.waiting.exists():
             epoch = max((n for n, e in self.history.epochs.items() if "scores" in e), default=None)
             self.publish(torch.load(self.waiting), sb.Stage.VALID, epoch)
@@ -80,7 +81,7 @@ class Results:
     def publish(self, columns: dict[str, Any], stage: sb.Stage, epoch: int | None) -> None:
         options, record, epochs = self.swapped.options, self.swapped.record, self.history.epochs
         thresholds = self._thresholds(epoch)
-        # Validation clips are not scored at the thresholds that they chose.
+        # The thresholds are fitted on the validation clips, so they apply only to the test.
         scored = self._scored(columns, stage, thresholds if stage == sb.Stage.TEST else None)
         flags, seed = options.flags(), hparam(self.brain, "seed")
         assert record and isinstance(scored.clips, _Clips)
@@ -132,7 +133,7 @@ class Results:
         write_model(self.swapped, stage, results, scored, thresholds, self.folder / "model")
 
     def _thresholds(self, epoch: int | None) -> list[float] | None:
-        """A multi-label recipe's: from the validation of that epoch, or else of the last one."""
+        """The multi-label thresholds from that epoch's validation, or else the last one's."""
         record, epochs = self.swapped.record, self.history.epochs
         if not (record and record.multi_label):
             return None
@@ -162,7 +163,7 @@ class Results:
         return torch.tensor(rows) if rows else None
 
     def _weak_pull_warning(self) -> str:
-        """Test clips may lie far off because they are hard, so this goes by the training clips."""
+        """Warn if the training embeddings stay far from their prototypes."""
         epochs = self.history.epochs
         cosine = epochs[max(epochs)]["train"].get("cosine", 1) if epochs else 1
         if cosine >= _LEAST_COSINE:
@@ -224,7 +225,7 @@ class Results:
 
 
 class _Clips(Sequence[Clip]):
-    """Made when they are asked for, since there may be a million."""
+    """A sequence of clips that are made on demand, since there may be a million."""
 
     def __init__(
         self, ids: list[Any], labels: torch.Tensor, names: list[str], split: RecipeSplit, rate: int
@@ -248,14 +249,14 @@ class _Clips(Sequence[Clip]):
         )
 
     def fingerprint(self) -> str:
-        """The same for the same labelled clips, in any order and in any folder."""
+        """A digest of the labelled clips that does not depend on their order or their folder."""
         keys = (repr(clip_key(clip.path, clip.start, clip.label)).encode() for clip in self)
         total = sum(int(hashlib.sha256(key).hexdigest(), 16) for key in keys)
         return f"{total % 2**64:016x}"
 
 
 def clip_key(path: Path, start: float, label: str) -> tuple[tuple[str, ...], float, str]:
-    """What tells a clip from another. Recipes may write clips into each run's own folder."""
+    """Identify a clip without its folder, since recipes may write clips into each run's own."""
     return path.parts[-2:], start, label
 
 

@@ -1,4 +1,4 @@
-"""A recipe's data sets, read without disturbing its run."""
+"""Read a recipe's datasets without changing the random state of its run."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ _MOST_AUDITED = 20_000  # clips of each split
 
 
 class RecipeSplit:
-    """What `fit` or `evaluate` was given. A `DynamicItemDataset` also has its manifest's rows."""
+    """The dataset passed to `fit` or `evaluate`, with its manifest's rows if it has any."""
 
     def __init__(self, given: Any = None):
         given = given.loader if isinstance(given, LoopedLoader) else given
@@ -40,7 +40,7 @@ class RecipeSplit:
         return {**self.rows.get(item.get("id"), {}), **item}
 
     def sample(self, most: int) -> Iterator[Any]:
-        """Up to `most` items: drawn at random, or a stream's first."""
+        """Yield up to `most` items: a random sample, or the first items of a stream."""
         if isinstance(self.dataset, IterableDataset):
             batches = (items_of(i) if isinstance(i, PaddedBatch) else [i] for i in self.dataset)
             return islice((item for batch in batches for item in batch), most)
@@ -72,7 +72,7 @@ class RecipeSplit:
 def audit_of(
     train: RecipeSplit, tested: Sequence[Clip], nuisance: Sequence[str], sample_rate: int
 ) -> Audit:
-    """The confounds and leaks that the recipe's manifests show, in a sample of large ones."""
+    """Find confounds and leaks in the recipe's manifests. Large manifests are sampled."""
     test = [tested[row] for row in _sample(range(len(tested)))]
     trained = [train.clip(name, "", sample_rate) for name in _sample(list(train.rows))]
     # Without audio to compare, the same stretch of the same file is the same recording.
@@ -82,7 +82,7 @@ def audit_of(
         for number, clip in enumerate([*trained, *test])
     ]
     splits = Splits(list(range(len(trained))), [], list(range(len(trained), len(clips))))
-    if _names_the_class([clip.group for clip in test], test):  # speakers must be on both sides
+    if _names_the_class([clip.group for clip in test], test):  # such a group is the label
         clips = [replace(clip, group=None) for clip in clips]
     found = leaks(clips, splits)[0]
 
@@ -102,14 +102,14 @@ def _sample(items: Sequence[Any]) -> Sequence[Any]:
 
 
 def _names_the_class(values: Sequence[str | None], clips: Sequence[Clip]) -> bool:
-    """Whether each class has a value of its own."""
+    """Whether the values and the clips' labels correspond one to one."""
     labels = [clip.label for clip in clips]
     return len(set(zip(values, labels, strict=True))) == len(set(values)) == len(set(labels))
 
 
 @contextmanager
 def random_state_kept() -> Iterator[None]:
-    """Recipes crop at random as they load, and the run must draw what it would have drawn."""
+    """Restore the random state afterwards, since loading an item may draw a random crop."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):

@@ -1,4 +1,4 @@
-"""A stage's answers, gathered as its batches go by, with a few numbers a clip."""
+"""Collect a stage's predictions batch by batch, keeping only a few numbers for each clip."""
 
 import zlib
 from array import array
@@ -14,7 +14,7 @@ _MOST_EMBEDDINGS = 20_000
 
 
 class Seen(NamedTuple):
-    """A batch, with a row for each embedding."""
+    """A batch's labels and model outputs, with a row for each embedding."""
 
     ids: list[Any] | None
     labels: Tensor
@@ -24,7 +24,7 @@ class Seen(NamedTuple):
 
 
 class Tally:
-    """Embeddings are kept for a sample of the clips, which their ids pick in any order."""
+    """Collects predictions, and the embeddings of a sample that is chosen by hashing clip ids."""
 
     def __init__(self) -> None:
         self.ids: list[Any] = []
@@ -34,7 +34,7 @@ class Tally:
         self.matrices: list[Tensor] = []  # in a multi-label recipe: labels and probabilities
 
     def add(self, seen: Seen) -> None:
-        """Clips without ids are numbered."""
+        """Add a batch. Clips without ids are numbered."""
         first, self.dim = len(self.ids), seen.embeddings.shape[1]
         self.ids += seen.ids or range(first, first + len(seen.labels))
         if seen.labels.ndim == 2:

@@ -1,4 +1,4 @@
-"""Listening to a recipe's classifier.
+"""Capture the inputs and outputs of a recipe's classifier.
 
 Hooks catch what goes in and out. A wrapper module would change the checkpoint's keys, and
 SpeechBrain would then load nothing, without a word.
@@ -21,9 +21,9 @@ _MOST_COSINE = 1.05  # half precision overshoots a little
 
 
 class Captured(NamedTuple):
-    """What ran for one loss."""
+    """What the hooks captured since the loss was last computed."""
 
-    calls: list[tuple[Tensor, Tensor]]  # of the classifier: its input and output
+    calls: list[tuple[Tensor, Tensor]]  # the classifier's input and output in each call
     augmenters: list[Augmenter]
     margin_scales: list[float]  # of the angular margins in the recipe's loss
 
@@ -42,17 +42,19 @@ class Tap:
 
     def _catch(self, module: nn.Module, args: tuple, kwargs: dict[str, Any], output: Any) -> None:
         scores = output[0] if isinstance(output, tuple) else output
-        # Two are enough to tell that there was more than one.
+        # Keep only the last two calls, which is enough to tell that there was more than one.
         self.captured.calls[:-1] = []
         self.captured.calls.append(([*args, *kwargs.values()][0], scores))
 
     def take(self) -> Captured:
-        """What ran since the last time."""
+        """Return what was captured since the last call, and start afresh."""
         captured, self.captured = self.captured, Captured([], [], [])
         return captured
 
     def embeddings_and_scores(self, captured: Captured, predictions: Any) -> tuple[Tensor, Tensor]:
-        """[B, k] and [B, C]. The scores are those in `predictions`, if the recipe altered them."""
+        """Return embeddings [B, k] and scores [B, C], from `predictions` if the recipe changed
+        them.
+        """
         if not captured.calls:
             raise InputError(
                 f"The swap has no fresh embedding: the module {self.name!r} did not run "
@@ -85,7 +87,7 @@ class Tap:
         self.classifier.eval()
         try:
             output = self.classifier.forward(1_000 * given)
-        except TypeError:  # it takes more than the embedding, so it can't be asked
+        except TypeError:  # it needs more arguments than the embedding, so it can't be probed
             return True
         finally:
             for module, training in modes.items():

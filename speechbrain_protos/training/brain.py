@@ -1,4 +1,4 @@
-"""The Brain. It has no branch for any objective."""
+"""`PrototypeBrain`, the one Brain that trains every objective."""
 
 import functools
 import logging
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 class Predictions(NamedTuple):
     embeddings: Tensor  # [B, k]
     logits: Tensor  # [B, C]
-    # These two follow any augmentation, where the batch's own do not.
+    # Unlike the batch's, these targets and factors are repeated or mixed to match the augmentation.
     targets: Tensor  # labels [B] or, under mixup, shares [B, C]; for multi-label data, [B, C]
     factors: Tensor | None
 
@@ -58,11 +58,11 @@ class PrototypeBrain(ResumableBrain):
         checkpointer: Any = None,
     ):
         super().__init__(modules, opt_class, hparams, run_opts, checkpointer)
-        # As they are before DDP wraps them. A stock recipe's modules are of other kinds.
+        # Find our modules before DDP wraps them. A stock recipe has none of them.
         parts = list(self.modules.values())
         self._cost = next((part for part in parts if isinstance(part, Cost)), None)
         self._encoder = next((p.encoder for p in parts if isinstance(p, EmbeddingModel)), None)
-        self._answers: list[Tensor] = []  # the stage's labels and guesses
+        self._answers: list[Tensor] = []  # the stage's labels and predictions
         self.tested_epoch: int | None = None
         self._note_what_is_logged()
 
@@ -226,7 +226,7 @@ class PrototypeBrain(ResumableBrain):
         parts, self._answers = gather([answers.cpu() for answers in self._answers]), []
         if any(parts):
             labels, guesses = torch.cat([answers for part in parts for answers in part], dim=1)
-            if labels.ndim == 2:  # the guesses are each class's logit
+            if labels.ndim == 2:  # multi-label: `guesses` holds each class's logit
                 return stats | {"map": mean_average_precision(guesses, labels)}
             is_right, sizes = (labels == guesses).double(), labels.bincount()
             recalls = labels.bincount(is_right)[sizes > 0] / sizes[sizes > 0]
@@ -240,7 +240,7 @@ class PrototypeBrain(ResumableBrain):
         return [valid.get("accuracy", valid.get("map", 0)), -valid.get("loss", math.nan)]
 
     def _note_what_is_logged(self) -> None:
-        """So that a metric which the recipe only hands to its logger reaches the report too."""
+        """Copy what the recipe passes to its train logger into `self.stats`, for the report."""
         train_logger = getattr(self.hparams, "train_logger", None)
         if train_logger is None:
             return

@@ -1,4 +1,4 @@
-"""The arguments of a run's Brain. The short settings build each object that the YAML file lacks."""
+"""Build the arguments of a run's Brain. Objects that the YAML file lacks come from the settings."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -20,8 +20,8 @@ from speechbrain_protos.factors.nuisance import Nuisance
 from speechbrain_protos.training.modules import Learner
 from speechbrain_protos.training.schedules import CosineSchedule, Schedule, StepSchedule
 
-# The prosody branch starts from scratch and is tiny, whatever the encoder is. At a lower rate its
-# coder stops short, and a very low pitch gets a negative "high".
+# The prosody branch is tiny and trained from scratch, so it has a fixed learning rate. At a lower
+# rate it does not converge, and a very low pitch gets a negative "high".
 _PROSODY_RATES = {"network.prosody.": 1e-3, "network.prosody_coder.": 1e-2}
 _SPEC_AUGMENT = ("frequency_mask", "time_mask", "time_shift", "noise")
 
@@ -49,10 +49,10 @@ def brain_hparams(
 
 
 def run_options(settings: Settings, device: str, skips_layers: bool) -> dict[str, Any]:
-    """Those of SpeechBrain's `run_opts` that are not simply the settings of the same names."""
+    """Return the `run_opts` that are not simply copies of the settings with the same names."""
     return {
         "device": device,
-        "debug": False,  # the run is made short, and keeps its checkpoints
+        "debug": False,  # our debug run is already short, and keeps its checkpoints
         "find_unused_parameters": settings.find_unused_parameters or skips_layers,
         # SpeechBrain takes only one of the two intervals.
         **({"ckpt_interval_minutes": 0} if settings.ckpt_interval_steps else {}),
@@ -136,7 +136,7 @@ def _opt_class(settings: Settings, learner: Learner) -> Callable[[Iterable[Tenso
 
 
 def _augmentations(hparams: Hparams, learner: Learner) -> dict[str, Augmentations | None]:
-    """The file's own, and then what the short settings ask for, unless a !ref has used them."""
+    """Return the YAML file's augmentations, then those from settings that no !ref has used."""
     settings, referenced = hparams.settings, hparams.referenced
     on_waveforms = [] if settings.wav_augment is None else [settings.wav_augment]
     on_features = [] if settings.fea_augment is None else [settings.fea_augment]

@@ -38,7 +38,7 @@ def build_learner(
     objects: Mapping[str, str],
     loss_chooses_head: bool = True,
 ) -> Learner:
-    """`objects` has the YAML of the file's objects, which a saved model builds again."""
+    """Build the network and its loss. `objects` has the YAML that a saved model rebuilds."""
     settings = plan.settings
     has_prosody = "prosody_branch" in plan.reads and settings.prosody_branch
     read = set(table.built_in) & set(READINGS) if has_prosody else set()

@@ -1,4 +1,4 @@
-"""Files that change under a run. None that is only tested on may cost the training."""
+"""Handle audio files that change during a run. A lost test file must not waste the training."""
 
 import logging
 

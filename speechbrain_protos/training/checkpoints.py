@@ -26,7 +26,7 @@ _DAMAGE = (
 
 
 class SafeCheckpoints:
-    """Wraps the checkpointer's saving, whoever asks for it.
+    """Wraps the checkpointer's save methods, whether we or the recipe call them.
 
     A checkpoint is written under a hidden name, and gets its real one only when it is whole. It
     notes its `position` in the run and, if it was ranked, its `score`.
@@ -36,14 +36,14 @@ class SafeCheckpoints:
         self.checkpointer = checkpointer
         self.position = (0, 0)  # the epoch, and the batches of it that are done
         self.saved_at = -math.inf  # by the monotonic clock
-        self.last_saved_epoch = 0  # at whose end
+        self.last_saved_epoch = 0  # the last epoch at whose end a checkpoint was saved
         self._save_in_place = checkpointer.save_checkpoint
         self._save_and_keep_only = checkpointer.save_and_keep_only
         checkpointer.save_checkpoint = self._save_whole
         checkpointer.save_and_keep_only = self._save_ranked
 
     def save(self, end_of_epoch: bool, score: Sequence[float] = ()) -> None:
-        """A checkpoint that the recipe did not ask for. Of these, the latest and the best stay."""
+        """Save an automatic checkpoint. Of these, only the latest and the best are kept."""
         meta = {"automatic": True, **_score_entry(score)}
 
         def save_and_prune() -> None:
@@ -54,7 +54,7 @@ class SafeCheckpoints:
         self._note_saved(end_of_epoch)
 
     def best(self) -> Checkpoint | None:
-        """The one with the highest score, if any was ranked."""
+        """Return the checkpoint with the highest score, if any has a score."""
         return self.checkpointer.find_checkpoint(_score, ckpt_predicate=lambda c: "score" in c.meta)
 
     @contextmanager
@@ -72,14 +72,14 @@ class SafeCheckpoints:
             ) from None
 
     def drop_optimizer_state(self) -> None:
-        """Adam's moments are twice the size of the weights. The learning rates stay."""
+        """Drop Adam's moments, which are twice the size of the weights. Keep the learning rates."""
         for path in self.checkpointer.checkpoints_dir.glob("CKPT*/optimizer.ckpt"):
             saved = torch.load(path, "cpu", weights_only=True)
             with atomic_file(path) as partial:
                 torch.save(saved | {"state": {}}, partial)
 
     def _save_ranked(self, meta: Mapping[str, Any] = {}, *arguments: Any, **options: Any) -> None:
-        """`save_and_keep_only`, whose keys also say which epoch `test_epoch: best` takes."""
+        """Wrap `save_and_keep_only`, whose keys also rank the epochs for `test_epoch: best`."""
         score = [float(meta[key]) for key in options.get("max_keys", ()) if key in meta]
         score += [-float(meta[key]) for key in options.get("min_keys", ()) if key in meta]
         # SpeechBrain appends to this list, so its default would grow with every call.

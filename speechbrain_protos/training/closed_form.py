@@ -84,7 +84,7 @@ def as_glass_box(run: Run, learner: Learner, examples: Examples) -> Trained:
 def _solved(
     vectors: Vectors, prototypes: Tensor, data: Data, settings: Settings
 ) -> tuple[Ridge, float, list[int], Tensor]:
-    """The system and its penalty, and some clips with their held-out embeddings."""
+    """Return the ridge system, its penalty, and some clips with their held-out embeddings."""
     copies, width = vectors.of(vectors.indices[0]).shape
     penalties = [settings.penalty] if settings.penalty else [p * width for p in _PENALTIES]
     # The penalty is chosen on a sample with no views, where trying several costs little.

@@ -36,28 +36,28 @@ logger = logging.getLogger(__name__)
 
 LONGEST_WINDOW = 2.0  # seconds; a brief sound would be lost in a longer one
 FOLDS = 4
-_WINDOWS_A_CLASS = 5, 36  # with one sound: at least, with very many classes and otherwise
-_WINDOWS_A_CLIP = 0.4  # where that makes more
-_WINDOWS_WITH_NEGATIVES = 1_000  # of all classes together, at least
-_MAX_SECONDS = 2_400  # of the windows with one sound
-_PAIRS_A_WINDOW, _SYNTHETIC_A_WINDOW = 1.5, 0.85  # for each of those
-_LEAST_SYNTHETIC = 270  # of all classes together, so that each kind has some
+_WINDOWS_A_CLASS = 5, 36  # single-sound windows: the minimum, and the usual number
+_WINDOWS_A_CLIP = 0.4  # single-sound windows for each clip, if that gives more
+_WINDOWS_WITH_NEGATIVES = 1_000  # the minimum over all classes, if there are negatives
+_MAX_SECONDS = 2_400  # the total length of the single-sound windows
+_PAIRS_A_WINDOW, _SYNTHETIC_A_WINDOW = 1.5, 0.85  # for each single-sound window
+_LEAST_SYNTHETIC = 270  # the minimum of synthetic negatives over all classes
 _BATCH_SECONDS = 32
-_MAX_AXES = 768  # the penalty leaves little weight on any further ones
-_MAX_ALIKE = 0.5  # the share of a kind of synthetic negative that may pass for its class
-_NEARLY = 0.9  # of the class's lower quartile: the score with which it passes
-_MINED_WEIGHT = 3.0  # a window that fools the model counts this many times more
-_VIEW_WEIGHT = 0.4  # there are several of each clip, and none has other sound around it
+_MAX_AXES = 768  # principal axes; the penalty leaves little weight on any further ones
+_MAX_ALIKE = 0.5  # drop a kind of synthetic negative if more than this share passes as its class
+_NEARLY = 0.9  # it passes if it scores this fraction of the class's lower quartile
+_MINED_WEIGHT = 3.0  # the weight of a hard negative is multiplied by this
+_VIEW_WEIGHT = 0.4  # views weigh less, since each clip has several and they lack context
 _SYNTHETIC_WEIGHT = 2.0
 _MISSED = 0.06, 0.13, 0.25  # the least, usual and largest share of held-out clips that are missed
-_MISSED_AMID = 0.4  # negatives don't raise the threshold to miss more of the placed sounds
+_MISSED_AMID = 0.4  # the largest share of placed sounds that negatives may cause to be missed
 _MAX_THRESHOLDS = 0.5, 0.7  # for the least and the usual share; only negatives raise it further
 _FALSE_ALARMS_AN_HOUR = 8
 _TAIL = 20  # the highest held-out scores, from which rarer ones are extrapolated
 
 
 class Rows(NamedTuple):
-    """The encoder's vectors, each with the fields of its `Audio`."""
+    """Encoder vectors, each with the group, labels and kind of its `Audio`."""
 
     vectors: Tensor
     groups: Tensor
@@ -67,7 +67,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, encoded: Iterable[Audio]) -> "Rows":
-        """From `Audio` that has vectors in place of samples."""
+        """Stack `Audio` items whose samples have been replaced by encoder vectors."""
         vectors, groups, labels, kinds, second_labels = map(np.array, zip(*encoded, strict=True))
         tensor = torch.from_numpy
         return cls(tensor(vectors), tensor(groups), tensor(labels), kinds, tensor(second_labels))
@@ -90,13 +90,13 @@ class Fit(NamedTuple):
 
 
 def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audio]:
-    """As few as will do, since each costs a pass through the encoder."""
+    """Yield the training windows: as few as will do, since each must be encoded."""
     clips, seconds = synthesiser.clips, synthesiser.size / SAMPLE_RATE
     classes = max(1, len({clip.label for clip in clips}))
     most = max(_WINDOWS_A_CLASS[0], _MAX_SECONDS / seconds / classes)
     usual = min(most, max(_WINDOWS_A_CLASS[1], _WINDOWS_A_CLIP * len(clips) / classes))
     singles = usual
-    if synthesiser.negatives:  # a few classes must be heard over as many of them as many are
+    if synthesiser.negatives:  # even with few classes, many negatives must serve as background
         singles = min(most, max(usual, _WINDOWS_WITH_NEGATIVES / classes))
     yield from synthesiser.single_sounds(round(singles))
     if overlaps:
@@ -107,7 +107,7 @@ def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audi
 
 
 def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Iterator[Audio]:
-    """Equally long windows, with the encoder's vectors in place of their samples."""
+    """Encode windows of equal length, replacing their samples with encoder vectors."""
     if not progress:
         logger.info("Fitting the detector.")
     shown = tqdm(
@@ -123,7 +123,7 @@ def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Itera
 
 
 def groups_for(labels: Sequence[int], groups: Sequence[int]) -> list[int]:
-    """Each clip's group, unless leaving that fold out would leave out all of its class.
+    """Return each clip's group, or its index if its whole class would fall into one fold.
 
     >>> groups_for([0, 0, 1, 1], [5, 6, 7, 7])
     [5, 6, 2, 3]
@@ -187,7 +187,7 @@ def fit(
 
 
 def _principal_axes(earlier: Tensor, rows: Tensor) -> Tensor:
-    """[width, few]: the directions in which the rows vary most. An earlier row stands for many."""
+    """The directions [width, few] of most variance, from `earlier` and a sample of `rows`."""
     sample = torch.cat([earlier, rows[:: 1 + len(rows) // (4 * _MAX_AXES)]])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -199,7 +199,7 @@ def _principal_axes(earlier: Tensor, rows: Tensor) -> Tensor:
 def detection_for(
     rows: Rows, scores: Tensor, judged: Tensor, synthesiser: WindowSynthesiser
 ) -> Detection:
-    """With the threshold that few held-out negatives would pass, unless it misses too much.
+    """Choose a threshold that few held-out negatives pass, unless it misses too many clips.
 
     `judged` marks the rows that the encoder was not trained on.
     """
@@ -221,7 +221,7 @@ def detection_for(
 
 
 def _rare_score(scores: Tensor, seconds: float) -> float:
-    """The one that `_FALSE_ALARMS_AN_HOUR` windows pass, if the tail is exponential."""
+    """Estimate the score that gives `_FALSE_ALARMS_AN_HOUR`, assuming an exponential tail."""
     if len(scores) <= _TAIL:
         return 0.0
     *tail, base = scores.topk(_TAIL + 1).values.tolist()
@@ -230,12 +230,12 @@ def _rare_score(scores: Tensor, seconds: float) -> float:
 
 
 def class_scores(rows: Rows, scores: Tensor, kind: str = CLIP) -> Tensor:
-    """Of each row of this kind, for its own class."""
+    """Return the score of each row of this kind for its true class."""
     return scores[rows.are(kind), rows.labels[rows.are(kind)]]
 
 
 def _like_their_class(rows: Rows, scores: Tensor, names: Sequence[str]) -> Tensor:
-    """Synthetic negatives that held-out scores can't tell from a class: reversed rain is rain."""
+    """Mark synthetic negatives that score like their class, as reversed rain does."""
     alike = torch.zeros(len(scores), dtype=torch.bool)
     is_positive, synthetic = rows.are(*POSITIVE), {kind: rows.are(kind) for kind in SYNTHETIC}
     for label in rows.labels[is_positive].unique().tolist():

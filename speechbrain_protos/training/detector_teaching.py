@@ -20,7 +20,7 @@ from speechbrain_protos.training.detector import Rows, encoded, fit, windows_for
 
 logger = logging.getLogger(__name__)
 
-_CEILING = 0.7  # of the threshold: how low a taught negative is to score
+_CEILING = 0.7  # a taught negative should score below this fraction of the threshold
 _MAX_GAIN, _LEAST_KEPT = 1.5, 0.75  # of a taught class's scores, and of an old one's
 
 

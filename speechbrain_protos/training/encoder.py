@@ -32,7 +32,7 @@ def build_encoder(
     shared: dict[str, Any],
     initial: WarmStart | None = None,
 ) -> Encoder:
-    """A fresh encoder, or for a frozen one of ours the one that an earlier run left in `shared`."""
+    """Build an encoder, or reuse a frozen built-in one that an earlier run left in `shared`."""
     settings, encoder = hparams.settings, hparams.settings.encoder
     if isinstance(encoder, LobeEncoder):
         _load_lobe(encoder, settings.encoder_source)
@@ -68,7 +68,7 @@ def _built(name: str, arguments: dict[str, Any], seed: int) -> Encoder:
 
 
 def _arguments(settings: ModelSettings, longest_seconds: float) -> dict[str, Any]:
-    """For the encoder's class. The longest training clip sets AST's `frames: auto`."""
+    """Return the encoder's arguments. The longest training clip sets AST's `frames: auto`."""
     kind = encoder_class(settings.encoder)
     arguments = dict(settings.encoder_options)
     known = inspect.signature(kind).parameters

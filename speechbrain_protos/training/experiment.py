@@ -1,4 +1,4 @@
-"""A run as a recipe sees it: the arguments of its Brain, its datasets, and its results."""
+"""`Experiment`, which gives a recipe its Brain's arguments and datasets, and writes results."""
 
 import logging
 from typing import Any
@@ -180,7 +180,7 @@ class Experiment:
 
 
 def train_and_score(run: Run) -> dict[str, Any]:
-    """One of many runs: it leaves its scores and predictions, but no model and no report."""
+    """Train and score one run of a comparison, without writing a model or a report."""
     experiment = Experiment(run)
     return experiment.publish(experiment.train(), scores_only=True)
 

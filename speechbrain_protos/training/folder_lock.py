@@ -1,4 +1,4 @@
-"""A lock that ends with its process, however that ends."""
+"""A folder lock that is released when its process ends, even by a kill."""
 
 import logging
 from pathlib import Path
@@ -9,7 +9,7 @@ logger = logging.getLogger(__name__)
 
 
 class FolderLock:
-    """It never falls back on a marker file, which would outlive a killed job and block it."""
+    """An operating-system lock. A marker file would outlive a killed job and block its restart."""
 
     def __init__(self, path: Path):
         self._folder, self._lock = path.parent, FileLock(path, fallback_to_soft=False)

@@ -23,7 +23,7 @@ _ON_SPECTROGRAMS = {"frequency_mask", "time_mask", "time_shift"}
 
 
 def warn_of_ignored(hparams: Hparams) -> None:
-    """A value that came with one of our YAML files is not the user's choice, and is passed over."""
+    """Warn of settings that the user chose and the run ignores. Our recipes' values don't count."""
     settings, chosen = hparams.settings, set(hparams.overrides)
     if not hparams.path.resolve().is_relative_to(RECIPES.resolve()):
         usual = {name: field.default for name, field in Settings.model_fields.items()}

@@ -1,4 +1,4 @@
-"""Whether augmented views help, going by the encoder's vectors."""
+"""Check with a linear model on the encoder's vectors whether augmented views cost accuracy."""
 
 import logging
 
@@ -12,12 +12,12 @@ from speechbrain_protos.model.ridge import label_matrix
 
 logger = logging.getLogger(__name__)
 
-_MOST_CLASSES = 100  # for a second opinion
-_STATISTICS_SUFFICE = 0.8  # the accuracy from which frames' statistics speak for an encoder
+_MOST_CLASSES = 100  # the check uses only this many classes
+_STATISTICS_SUFFICE = 0.8  # the check of an untrained encoder counts only from this accuracy up
 
 
 def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
-    """Views blur classes that differ in level, noise or bandwidth, and then cost clean accuracy.
+    """Whether views lower accuracy, as when classes differ in level, noise or bandwidth.
 
     An encoder that is yet to be trained has no vectors, so its frames' statistics stand in.
     """
@@ -40,7 +40,7 @@ def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
     without, with_views = (part.mean().item() for part in right)
     if not cache.frozen and without < _STATISTICS_SUFFICE:
         return False  # the encoder will learn from what the statistics miss
-    # A sign test on the clips that change, so that chance seldom costs a user the views.
+    # A sign test on the clips whose result changes, so that views are seldom dropped by chance.
     lost, changed = (right[0] - right[1]).sum(), (right[0] != right[1]).sum()
     hurt = bool(without - with_views > 0.05 and lost > 2.3 * changed.sqrt())
     if hurt:

@@ -1,4 +1,4 @@
-"""Which labels look wrong, to a linear model on the encoder's vectors."""
+"""Find labels that may be wrong, with a linear model on the encoder's vectors."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -12,7 +12,7 @@ from speechbrain_protos.reporting.results import Doubt
 
 _MOST_FITTED, _MOST_RANKED = 2_000, 50_000
 _AT_ONCE = 256  # clips; `Vectors.held_out` answers for all of so few
-_PENALTY = 1.0  # times the vector's size: a stiff model does not learn the wrong labels
+_PENALTY = 1.0  # times the vector's size; a strong penalty keeps wrong labels from being fitted
 
 
 def rank_labels(data: Data, splits: Splits, embed: Callable[[list[int]], Tensor]) -> list[Doubt]:

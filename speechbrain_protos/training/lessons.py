@@ -30,18 +30,18 @@ from speechbrain_protos.training.detector import groups_for
 logger = logging.getLogger(__name__)
 
 _MOST_SAMPLED = 1_000  # clips, for rejection and the detector
-_COMPONENTS_A_CLASS = 10  # that rejection learns to find familiar
+_COMPONENTS_A_CLASS = 10  # principal components that may be added to `Novelty` for each class
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """How one class of the new clips fared."""
+    """The result of teaching one class."""
 
     label: str
     clips: int
     is_new: bool
     recall: float | None  # of its clips, each left out with its speaker; None if there is one clip
-    resembles: str | None  # for a new class, the old one that the old model most often heard
+    resembles: str | None  # for a new class, the old model's likeliest class for its clips
 
     def __str__(self) -> str:
         text = f"{self.label}: {'new, from' if self.is_new else 'extended by'} {self.clips} clips."
@@ -51,7 +51,7 @@ class Lesson:
 
 
 def clips_to_teach(data: Data, reading: DataSettings, sums: Sums) -> list[Clip]:
-    """Those that are not for testing, each once, and without any that the sums already hold."""
+    """Select the distinct clips that are neither test clips nor already in the sums."""
     clips = [clip for clip in data.usable(reading) if clip.split != "test"]
     fold = data.test_fold(reading)
     if fold is not None:
@@ -154,7 +154,7 @@ class NewClips:
         return sums, lessons
 
     def make_familiar(self) -> None:
-        """Let rejection explain ever more of these clips, until it accepts nearly all of them."""
+        """Add principal components of these clips until rejection accepts nearly all of them."""
         network, rejection = self.network, self.description.rejection
         novelty = network.novelty
         if novelty is None:  # it had too few clips to reject anything

@@ -1,4 +1,4 @@
-"""What makes a Brain's training exact when it is resumed, and the same on one rank as on many."""
+"""A training loop that resumes exactly, and gives the same result on any number of ranks."""
 
 import itertools
 import logging
@@ -114,7 +114,7 @@ class ResumableBrain(UpdatingBrain):
         return math.inf
 
     def _wrap_distributed(self) -> None:
-        """SpeechBrain's own would give CPU ranks a batch norm that has no kernel for them."""
+        """Wrap the modules for DDP. SpeechBrain would give CPU ranks a GPU-only batch norm."""
         if not self.distributed_launch:
             return super()._wrap_distributed()
         for name, module in self.modules.items():
@@ -154,7 +154,7 @@ class ResumableBrain(UpdatingBrain):
         self._save_after_epoch(is_last)
 
     def _save_after_epoch(self, is_last: bool) -> None:
-        """Unless the recipe has saved this epoch itself."""
+        """Save a checkpoint, unless the recipe has already saved this epoch."""
         score = self._score_of_epoch()
         is_last |= getattr(self.epoch_counter, "should_stop", False)
         is_last |= self._optimizer_step_limit_exceeded or self.debug
@@ -168,11 +168,11 @@ class ResumableBrain(UpdatingBrain):
             raise Interrupted(signal)
 
     def _score_of_epoch(self) -> list[float]:
-        """Higher is better. The checkpoint of the best epoch that has a score is kept."""
+        """Return the score that picks the best checkpoint. Higher is better."""
         return []
 
     def _training_batches(self, loader: Any) -> Iterator[Any]:
-        """The epoch's batches that are still to do, as an unbroken run would have drawn them."""
+        """Yield the epoch's remaining batches, as an uninterrupted run would have drawn them."""
         if hasattr(self.train_sampler, "set_epoch"):
             self.train_sampler.set_epoch(self.epoch)
         # The batches that are done are loaded again, since a worker's draws follow from them.
@@ -189,7 +189,7 @@ class ResumableBrain(UpdatingBrain):
                 yield batch
 
     def _run_stage(self, stage: sb.Stage, batches: Iterable[Any]) -> None:
-        """Unlike SpeechBrain's stages, this gives every rank the same loss to act on."""
+        """Run a stage. Unlike in SpeechBrain, every rank gets the same mean loss."""
         training, size_of = stage == TRAIN, BatchsizeGuesser()
         totals = self.progress.totals if training else Totals()
         self.step = self.step if training else 0
@@ -231,7 +231,7 @@ class ResumableBrain(UpdatingBrain):
             return self.compute_objectives(self.compute_forward(batch, stage), batch, stage)
 
     def _figures_of(self, batch: Any, stage: sb.Stage) -> dict[str, torch.Tensor]:
-        """What is averaged over the stage, beside the loss."""
+        """Return the batch's values that are averaged over the stage, apart from the loss."""
         return self.terms
 
     def _summarise(self, totals: Totals, stage: sb.Stage) -> dict[str, float]:
@@ -269,7 +269,7 @@ class ResumableBrain(UpdatingBrain):
     def _save_within_epoch(self) -> None:
         if self.step % self.grad_accumulation_factor and self.step != self.batches_per_epoch:
             return  # a gradient is waiting for its update
-        # The update has taken the ranks' vote, unless the recipe makes its own updates.
+        # The ranks agreed on this during the update, unless the recipe makes its own updates.
         agreed, self._agreed_requests = self._agreed_requests, []
         if not agreed or world_size() == 1:
             agreed = vote(*self._save_and_stop_requests())

@@ -33,7 +33,7 @@ class Learner(nn.Module):
         self.others = nn.ModuleDict(others)
 
     def brain_modules(self, nuisance: Nuisance | None) -> dict[str, nn.Module]:
-        """`nuisance` is what the loss must keep a trained encoder from learning."""
+        """Return the Brain's `modules`. The loss keeps an encoder from learning `nuisance`."""
         modules: dict[str, nn.Module] = {
             "embedding_model": EmbeddingModel(self.network),
             "classifier": ClassifierModule(self.network),
@@ -60,7 +60,7 @@ class Learner(nn.Module):
         self.load_state_dict(self._frozen_weights() | saved)
 
     def _frozen_weights(self) -> dict[str, Any]:
-        """A frozen encoder's weights come from its source, and need no saving."""
+        """Identify a frozen encoder's weights, which come from its source and are not saved."""
         encoder = self.network.encoder
         return encoder.state_dict(prefix="network.encoder.") if encoder.frozen else {}
 

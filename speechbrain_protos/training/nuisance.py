@@ -26,7 +26,7 @@ _STRENGTHS = torch.linspace(0, 2.5, 26)
 
 
 def nuisance_of(run: Run) -> Nuisance | None:
-    """How the run's nuisances go with its classes, in the training split."""
+    """Fit how the run's nuisances are associated with its classes in the training split."""
     if not run.shape.nuisance_dim:
         return None
     train = run.splits.train
@@ -41,7 +41,7 @@ def solve_nuisance(
     vectors_of: Callable[[int], Tensor],
     centres: Tensor,
 ) -> None:
-    """`vectors_of` gives a training clip's vector and its views'. `centres` are the classes'."""
+    """Fit the `NuisanceReader`. `vectors_of` gives the vectors of a clip and its views."""
     nuisance, reader = nuisance_of(run), network.nuisance
     assert nuisance is not None and reader is not None
     labels, classes = run.data.labels, run.shape.num_classes

@@ -1,4 +1,4 @@
-"""An output folder belongs to one run at a time, and to one set of settings and data for good."""
+"""Lock an output folder for one run, and refuse to reuse it with other settings or data."""
 
 import logging
 import os
@@ -46,12 +46,12 @@ def refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) ->
 
 class _Log(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is for the next checkpoint to report."""
+        """Ignore a failed write. The next checkpoint will report a full disk."""
 
 
 @contextmanager
 def occupied(folder: Path) -> Iterator[None]:
-    """Hold the folder, and copy the log into it. The system frees a dead process's lock."""
+    """Lock the folder and log to it. The system releases a dead process's lock."""
     lock = FolderLock(folder / ".lock")
 
     def acquire() -> None:
@@ -107,7 +107,7 @@ def begun(folder: Path) -> RunRecord | None:
 
 
 def resumed(hparams: Hparams, record: RunRecord | None) -> Hparams:
-    """With the defaults that the run began with, whatever today's are."""
+    """Reload the hyperparameters with the defaults that the run began with."""
     if record is None:
         return hparams
     path, folder = hparams.path, hparams.settings.output_folder
@@ -160,7 +160,7 @@ def mark_unfinished(settings: Settings) -> None:
 
 
 def own_code(*parts: object) -> dict[str, str]:
-    """A digest of each of the user's classes. Ours and torch's may be upgraded under a run."""
+    """Return a digest of each of the user's classes. Ours and torch's may change in an upgrade."""
     kinds = [type(m) for part in parts if isinstance(part, nn.Module) for m in part.modules()]
     kinds += [kind for part in parts if isinstance(part, type) for kind in part.__mro__[:-1]]
     kinds = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]

@@ -27,12 +27,12 @@ Epoch = dict[str, dict[str, float]]
 
 
 def precise(values: Tensor) -> Tensor:
-    """Apple's GPUs have no float64."""
+    """Convert to the highest precision that the device has. Apple's GPUs have no float64."""
     return values.float() if values.is_mps else values.double()
 
 
 def numbers(stats: Mapping[str, Any]) -> dict[str, float]:
-    """Those of a recipe's statistics that are one number."""
+    """Keep those of a recipe's statistics that are scalars."""
     scalars = {k: v.item() if getattr(v, "ndim", 1) == 0 else v for k, v in stats.items()}
     return {name: value for name, value in scalars.items() if isinstance(value, int | float)}
 
@@ -52,7 +52,7 @@ class Totals(dict[str, Any]):
         return {name: float(value) for name, value in self.items()}
 
     def means(self) -> dict[str, float]:
-        """Over all the ranks, each of which must ask."""
+        """Return the means over all ranks. Every rank must call this."""
         total = Totals()
         for part in gather(self.numbers()):
             total.update({name: total.get(name, 0) + value for name, value in part.items()})
@@ -160,7 +160,7 @@ def _iterator_name(part: AddNoise | AddReverb) -> str:
 
 
 def _is_plain(value: object) -> bool:
-    """Numbers, alone or in lists and dictionaries."""
+    """Whether the value is a number, or lists and dictionaries of numbers."""
     if isinstance(value, list | dict):
         return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
     return isinstance(value, int | float)

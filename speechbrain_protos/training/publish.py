@@ -1,4 +1,4 @@
-"""Writing what a finished run leaves: the model, the report and the scores."""
+"""Write a finished run's model, report and scores."""
 
 import logging
 import statistics
@@ -34,7 +34,7 @@ _WHOLE_SECONDS = 30.0
 
 @torch.no_grad()
 def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, Any]:
-    """`results.json` is written last: where it exists, the run is finished."""
+    """Write the run's outputs. `results.json` comes last, so it marks a finished run."""
     settings, folder = run.settings, run.settings.output_folder
     model = Model(trained.network.eval(), _describe(run, trained))
     details = _details(run, trained, model)
@@ -54,7 +54,7 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
         details["labels_to_check"] = {"count": len(doubts), "doubted": len(doubted)}
     results = _results(run, trained, details)
     if not scores_only:
-        # A local path to the encoder's weights is nobody else's business.
+        # Keep a local path to the encoder's weights out of a model that may be shared.
         source = settings.encoder_source if model.network.encoder.pretrained else None
         base_model = source if source and not Path(source).exists() else None
         card = model_card(model.description, results, base_model, settings.keep_sums)
@@ -88,7 +88,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         architecture=network.architecture,
         prototypes=trained.prototypes,
         own_scale=run.plan.multiplier(run.shape) if run.plan.has_own_codebook else None,
-        # `predict` hears every clip of the corpus whole, as the run did.
+        # `predict` then leaves every clip of the corpus untrimmed, as the run did.
         whole_seconds=max(_WHOLE_SECONDS, max(clip.seconds for clip in clips) + 0.1),
         window_seconds=max(0.5, round(typical, 1)),
         hearing=run.hearing,

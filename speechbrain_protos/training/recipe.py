@@ -24,7 +24,7 @@ from speechbrain_protos.training.stored_clips import data_for_run
 def experiment_of(
     hparams: Hparams, brain_class: type[PrototypeBrain] = PrototypeBrain, script: Path | None = None
 ) -> Iterator[Experiment]:
-    """Hold the output folder, check the data, and build what the Brain needs."""
+    """Lock the output folder, check the data, and build what the Brain needs."""
     settings, folder = hparams.settings, hparams.settings.output_folder
     objective_named(settings.objective)
     with process_group(settings.device, settings.distributed_backend), occupied(folder):

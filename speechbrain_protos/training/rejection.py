@@ -1,4 +1,4 @@
-"""What a trained network needs to turn away other sounds: its detector, and its rejection."""
+"""Fit what a trained network needs to reject unknown sounds: its detector and its OOD score."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,19 +26,19 @@ from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 
 _MOST_ROWS, _MOST_HELD_OUT, _MOST_STAGED = 4_096, 1_000, 1_200
-_WEIGHTS_OF_ABSENCE = 2.0, 4.0  # against each measure in `Novelty`: without negatives, and with
-_FLOORED = 0.65  # the share of held-out clips that score as low as a training clip can
-_LEAST_ALONE = 4  # clips of each class
+_WEIGHTS_OF_ABSENCE = 2.0, 4.0  # the detector's weight in the OOD score: without negatives, with
+_FLOORED = 0.65  # held-out scores are floored at this quantile, to hide which clips were trained on
+_LEAST_ALONE = 4  # single-label clips that each class needs for a detector
 _JUDGES = -1  # the group of clips that set the detector's threshold, and are not fitted
 _TOO_FEW = "it had too few held-out clips; add clips, or set --valid_fraction"
 
 
 class OpenSet:
-    """Fits both, from the encoder's vectors of the training sample and of held-out clips."""
+    """Fits the detector and the rejection, from encoder vectors of training and held-out clips."""
 
     def __init__(self, run: Run, trained: Trained):
         self.run, self.trained, self.network = run, trained, trained.network
-        self.rows = _held_out_rows(trained)  # in `trained.valid`
+        self.rows = _held_out_rows(trained)  # positions in `trained.valid`
         self.held = [trained.valid.indices[row] for row in self.rows] if trained.valid else []
         self.vectors, encoder = dict(trained.vectors), self.network.encoder.eval()
         loader = trained.examples.loader(
@@ -58,7 +58,7 @@ class OpenSet:
         description.detect_by_classifier()  # unless it gets a detector
         if not run.can_detect or not (views or run.negatives):
             return None
-        # An encoder that was trained scores its own clips too well to set a threshold by.
+        # A fine-tuned encoder overfits its training clips, so held-out clips set the threshold.
         judges = [] if network.encoder.frozen else [i for i in self.held if self.labels[i] >= 0]
         alone = [index for index in self.trained.train.indices if self.labels[index] >= 0]
         if description.multi_label and not _has_each_class(alone, run):
@@ -85,7 +85,7 @@ class OpenSet:
         return fit.sums
 
     def _negatives(self) -> list[Clip]:
-        """Those that were given, or else the training clips that have no class."""
+        """Return the given negatives, or else the training clips that have no class."""
         if self.run.negatives:
             return self.run.negatives.stretches
         clips = (clip for clip in self.trained.train.clips if not clip.classes)
@@ -121,7 +121,7 @@ class OpenSet:
         return Rejection.fit(ood.tolist(), confidence.tolist())
 
     def _held_out_presence(self, vectors: Tensor) -> Tensor:
-        """By solutions that lack each clip's group. They also give the detector its scale."""
+        """Return cross-validated presence scores, and set the detector's scale from them."""
         detector = self.network.detector
         if detector is None:
             return vectors[:, :0]
@@ -142,7 +142,7 @@ class OpenSet:
 
 
 def _has_each_class(indices: list[int], run: Run) -> bool:
-    """The detector's windows are made from clips in which one class sounds alone."""
+    """Whether each class has enough single-label clips to make the detector's windows from."""
     sizes = run.data.labels[indices].sum(dim=0)
     return bool(sizes.min() >= _LEAST_ALONE)
 
@@ -160,7 +160,7 @@ def _held_out_rows(trained: Trained) -> list[int]:
 
 
 def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embeddings: Tensor) -> None:
-    """A model with views is meant for real rooms, so every other held-out clip gets a quiet one."""
+    """Add quiet room noise to every second held-out clip, so the threshold suits real rooms."""
     network, examples, draw = trained.network, trained.examples, np.random.default_rng(0)
     chosen = sorted(range(1, len(held), 2), key=lambda row: examples.segments[held[row]].seconds)
     lengths = [examples.segments[held[row]].seconds for row in chosen]

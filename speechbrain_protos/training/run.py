@@ -78,7 +78,7 @@ class Run:
         self.plan.check_nuisance()
         if data.multi_label:
             self.plan.check_multi_label()
-        # Each class's, for multi-label data. `calibrate` fits them.
+        # For multi-label data, each class's threshold. `calibrate` fits them.
         self.thresholds = [0.5] * len(data.names) if data.multi_label else None
         self.splits, has_lost_test_clips = self._checked_splits(), False
         if self.record:
@@ -89,7 +89,7 @@ class Run:
         self._claim(has_lost_test_clips)
 
     def _choose_segments(self) -> None:
-        """What the network hears of each clip, and what its views may be mixed with."""
+        """Choose the part of each clip to train on, and the backgrounds to mix into its views."""
         settings, clips = self.settings, self.data.clips
         sounds = self.data.table.sounds(clips)
         self.hearing = fit_input_policy(clips, sounds, self.splits.train, settings.find_sound)
@@ -99,7 +99,7 @@ class Run:
         self.backgrounds = rooms or self.negatives
 
     def _choose_network(self) -> None:
-        """Its encoder, its factors and its sizes. A glass box's only encoder is its measures."""
+        """Choose the encoder, factors and sizes. Measured factors may be the only encoder."""
         settings, train = self.settings, self.splits.train
         self.initial = WarmStart(settings.init_from) if settings.init_from else None
         encoder, layout = None, self._layout()
@@ -135,7 +135,7 @@ class Run:
 
     @property
     def _split_settings(self) -> Settings:
-        """The closed form gets held-out scores without giving up any clips."""
+        """Return the split settings. A closed-form objective needs no validation split."""
         if self.plan.closed_form:
             return self.settings.model_copy(update={"valid_fraction": 0})
         return self.settings
@@ -189,7 +189,7 @@ class Run:
         return examples
 
     def learner(self) -> tuple[Learner, Examples]:
-        """An untrained network with its loss, and what it will be trained on."""
+        """Build an untrained network with its loss, and its training examples."""
         settings, folder = self.settings, self.settings.output_folder
         chooses_head = self.record is None or loss_chooses_the_head(folder)
         parts = self.encoder, self.shape, self.factors, self.hparams.objects
@@ -203,7 +203,7 @@ class Run:
         return learner, self.examples(network.encoders, safe)
 
     def initialised_learner(self) -> tuple[Learner, Examples]:
-        """With the weights that training starts from, unless a checkpoint will bring its own."""
+        """Build the learner and initialise its weights, unless a checkpoint will be loaded."""
         learner, examples = self.learner()
         network = learner.network
         loaded = self.initial.load_into(network, self.data.names) if self.initial else []
@@ -278,7 +278,7 @@ class Run:
         return splits
 
     def _contents(self, factor_values: dict[str, Any]) -> dict[str, Any]:
-        """What the settings point at, which may no more change under a run than they may."""
+        """Identify the data and code that the settings name. Resuming needs them unchanged."""
         settings, data, encoder = self.settings, self.data, self.encoder
         user_objects = (
             settings.encoder,

@@ -115,7 +115,7 @@ def _arguments(scheduler: Any) -> set[str]:
 
 
 def _keep_ratios(optimizer: Optimizer) -> None:
-    """A scheduler gives every group one rate, which would undo `encoder_lr`."""
+    """Restore the ratios of the groups' rates, since a scheduler would undo `encoder_lr`."""
     main, *others = optimizer.param_groups
     for group in others:
         if "peak_lr" in group:

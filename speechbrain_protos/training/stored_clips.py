@@ -1,4 +1,4 @@
-"""A run's table of clips and its splits, which no later change to a reader or a rule can touch."""
+"""Store a run's clips and splits, so that later versions resume it on the same data."""
 
 import json
 import logging
@@ -101,7 +101,7 @@ def splits_of_run(settings: DataSettings, folder: Path, data: Data) -> tuple[Spl
 
 
 def _with_one_label_a_clip(settings: DataSettings) -> Corpus:
-    """A run with no table of clips took each label as it was typed, and whatever overlapped it."""
+    """Read the data as older runs without a table of clips did, with exactly one label a clip."""
     if settings.corpus is not None:
         return read_corpus(settings)
     how = settings.label_column, settings.data_root
@@ -109,7 +109,7 @@ def _with_one_label_a_clip(settings: DataSettings) -> Corpus:
 
 
 def _stored_corpus(path: Path, source: Path) -> Corpus:
-    """The data may have moved, from the table's own `data_folder` to `source`."""
+    """Read the stored table of clips, moving its paths from its `data_folder` to `source`."""
     table: dict[str, Any] = read_versioned(path, dict, runs.CLIPS_FORMAT, "Delete it.")
     old_root, new_root = Path(table["data_folder"]), source
     if source.is_file():

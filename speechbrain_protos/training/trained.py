@@ -1,4 +1,4 @@
-"""What training leaves, by epochs or in closed form."""
+"""The result of training, whether by epochs or in closed form."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,8 +17,8 @@ class Trained(NamedTuple):
     network: Network
     examples: Examples
     prototypes: Prototypes
-    train: Scored  # a sample of a large one
-    valid: Scored | None  # as a model that never saw these clips embeds them
+    train: Scored  # the training split, or a sample of a large one
+    valid: Scored | None  # embedded by a model that was not fitted on these clips
     test: Scored
     history: list[Epoch]
     epoch: int = 0  # the one that the network holds

@@ -14,11 +14,11 @@ from speechbrain_protos.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_LEAST_SCALE = 1.0  # fp16 gradients that overflow unscaled are not the scaler's to mend
+_LEAST_SCALE = 1.0  # an overflow below this loss scale is not the scaler's doing
 
 
 class UpdatingBrain(sb.Brain):
-    """The part of `PrototypeBrain` that takes one step. It waits for the device once an update."""
+    """The part of `PrototypeBrain` that takes one step. It synchronises once for each update."""
 
     step: int
     optimizer_step: int
@@ -78,7 +78,7 @@ class UpdatingBrain(sb.Brain):
             parameters = [p for group in optimizer.param_groups for p in group["params"]]
             norm = nn.utils.clip_grad_norm_(parameters, self.max_grad_norm)
             bad_norm = bad_norm | ~norm.isfinite()
-        # The step's one wait for the device, and its one vote.
+        # This is the step's only synchronisation, with the device and between the ranks.
         votes = vote(self._bad_loss, bad_norm, *self._save_and_stop_requests())
         has_bad_loss, has_bad_norm, *self._agreed_requests = votes
         if not (has_bad_loss or has_bad_norm):
@@ -97,7 +97,7 @@ class UpdatingBrain(sb.Brain):
         self.optimizer_step += 1
 
     def _save_and_stop_requests(self) -> tuple[int, ...]:
-        """What else the ranks must agree on. The outcome is left in `_agreed_requests`."""
+        """Return other values for the ranks to agree on. The result is in `_agreed_requests`."""
         return ()
 
     def _report_skipped(self, is_last_epoch: bool) -> None:

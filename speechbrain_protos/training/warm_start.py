@@ -76,7 +76,8 @@ class WarmStart:
         same_head = labels == self.description.labels and before.head == now.head
         loaded, fresh = ["encoder"], list[str]()
         for name, module in network.named_children():
-            if name not in ("encoder", "nuisance") and module.state_dict():  # that is solved anew
+            # A nuisance is refitted.
+            if name not in ("encoder", "nuisance") and module.state_dict():
                 state = self._part(name)
                 if name == "head":  # it is calibrated again after training
                     state["temperature"] = network.head.temperature
