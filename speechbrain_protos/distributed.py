@@ -1,4 +1,4 @@
-"""Running under `torchrun`. With one process, everything here does the plain thing."""
+"""Helpers for running under `torchrun`. They all work with a single process too."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -108,7 +108,7 @@ def gather(value: Result) -> list[Result]:
 
 
 def workers() -> int:
-    """How many helpers this rank has cores for."""
+    """The number of worker processes that this rank has cores for."""
     cores = min(WORKERS, cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     return cores if cores > 1 else 0
 
@@ -127,7 +127,7 @@ def own_share() -> slice:
 
 
 def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.Module:
-    """Unlike SpeechBrain's wrapping, this works on CPUs, which have no synchronised batch norm."""
+    """Wrap a module for DDP. Unlike SpeechBrain's wrapping, this also works on CPUs."""
     share_buffers(module)
     if not dist.is_initialized() or not any(p.requires_grad for p in module.parameters()):
         return module
@@ -148,7 +148,7 @@ def share_buffers(module: nn.Module) -> None:
 
 
 def vote(*flags: int | Tensor) -> list[int]:
-    """The highest value that any rank has for each flag. It waits for the device once at most."""
+    """Return each flag's maximum over the ranks, with at most one wait for the device."""
     device = next((flag.device for flag in flags if isinstance(flag, Tensor)), None)
     if world_size() > 1 and dist.get_backend() == "nccl":
         device = torch.device("cuda")

@@ -1,4 +1,4 @@
-"""Errors that the user can mend, and the parts of their messages."""
+"""Errors that the user can fix, and helpers for their messages."""
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ class InputError(ValueError):
 
 @contextmanager
 def needing_torch(what: str) -> Iterator[None]:
-    """For a machine that has only an exported model's requirements."""
+    """Explain a failed import on a machine that has only an exported model's requirements."""
     try:
         yield
     except ModuleNotFoundError:
@@ -45,7 +45,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def check_format(stored: object, number: int, newest: int) -> None:
-    """Refuse what a later release has `stored`."""
+    """Refuse a file whose format number is from a later release."""
     if number > newest:
         raise InputError(
             f"{stored} is in a newer format, {number}, than the {newest} that this version reads. "

@@ -1,4 +1,4 @@
-"""Writing files so that a crash never leaves half of one, and users' text stays text."""
+"""Write files atomically, and escape users' text so that it is never run or interpreted."""
 
 import csv
 import errno
@@ -28,7 +28,7 @@ _BREAKS, _BREAK_SYMBOLS = "\t\n\r", "␉␊␍"
 
 
 def check_writable(folder: Path, option: str) -> None:
-    """Make the folder, and refuse now one that would fail after the work is done."""
+    """Create the folder, and refuse an unwritable one now, before the work is done."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -55,7 +55,7 @@ def writing(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _with_cause(partial: Path) -> Iterator[None]:
-    """torch reports a failed write as a RuntimeError with no cause. Writing on brings that out."""
+    """Find why a write failed by writing again, since torch's RuntimeError gives no cause."""
     try:
         yield
     except RuntimeError:
@@ -203,7 +203,7 @@ def digest(*parts: object) -> str:
 
 
 def code_digest(code: Any) -> str:
-    """A name for a function or class that changes when its source or its bound arguments do."""
+    """A digest of a function or class, which changes with its source or its bound arguments."""
     if isinstance(code, functools.partial):
         return digest(code_digest(code.func), code.args, code.keywords)
     try:

@@ -1,4 +1,4 @@
-"""Working ahead of a consumer, in bounded memory."""
+"""Compute results in workers ahead of their use, in bounded memory."""
 
 import os
 import signal
@@ -43,7 +43,7 @@ def map_ahead(
 
 def processes(workers: int) -> Executor:
     """A `pool` for work that holds the GIL. Its workers end with this process, however it ends."""
-    from joblib.externals.loky import ProcessPoolExecutor  # an exported model does without
+    from joblib.externals.loky import ProcessPoolExecutor  # exported models don't need it
 
     return ProcessPoolExecutor(workers, initializer=_follow)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from speechbrain_protos.audio.recording import AudioError, Recording
 
-# These are taken by name, so that a broken one is reported and not passed over.
+# Files with these suffixes always count as audio, so that a broken one is reported.
 _AUDIO = {".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".m4a", ".aac", ".wma"}
 _AUDIO |= {".amr", ".3gp", ".caf", ".au", ".sph", ".webm", ".mp4", ".mov", ".mkv", ".avi"}
-# These lie beside recordings by the thousand, or are stray copies of them, and are never opened.
+# Files with these suffixes are common beside recordings, or are stray copies, and are never opened.
 _OTHER = {".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".md", ".yaml", ".lab", ".textgrid"}
 _OTHER |= {".jpg", ".jpeg", ".png", ".npy", ".npz", ".pt", ".ckpt", ".pkl", ".h5", ".mat", ".ark"}
 _OTHER |= {".zip", ".tar", ".gz", ".parquet", ".bak", ".orig", ".tmp", ".part"}

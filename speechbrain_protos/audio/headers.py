@@ -1,4 +1,4 @@
-"""What a file says of itself, where FFmpeg guesses or keeps quiet."""
+"""Read facts from a file's header where FFmpeg would guess them or leave them out."""
 
 import os
 from typing import BinaryIO
@@ -8,7 +8,7 @@ from av.container import InputContainer
 
 # For other formats, FFmpeg may estimate the length from the first frames' bit rate.
 _STATING_LENGTH = {"wav", "w64", "aiff", "caf", "flac", "ogg", "mov", "matroska"}
-_UNKNOWN_WAV_SIZE = 0x7FFF_0000  # recorders that can't go back write 0, or at least this
+_UNKNOWN_WAV_SIZE = 0x7FFF_0000  # recorders that can't seek write 0, or at least this
 _LARGEST_OGG_PAGE = 65_307
 _OPUS_RATES = (8_000, 12_000, 16_000, 24_000, 48_000)
 
@@ -48,7 +48,7 @@ def ends_early(file: BinaryIO, format_name: str) -> bool:
 
 
 def outgrew_its_header(file: BinaryIO) -> bool:
-    """Whether a WAV file goes on past the length that a recorder wrote for want of the real one."""
+    """Whether a WAV file is longer than the placeholder length that its recorder wrote."""
     size = file.seek(0, os.SEEK_END)
     if size < _UNKNOWN_WAV_SIZE:
         return False

@@ -1,4 +1,4 @@
-"""Audio at 16 kHz: whole, in part, or streamed. A file and its samples give the same."""
+"""Read audio at 16 kHz: whole, in part, or streamed. Files and arrays give the same result."""
 
 import logging
 import math

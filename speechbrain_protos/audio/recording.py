@@ -33,7 +33,7 @@ _HEADER_ONLY = {**_LOCAL_ONLY, "max_probe_packets": "1", "analyzeduration": "1"}
 _ANY_TAGS: dict = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _RUN_UP_SECONDS = 1  # after a seek, a lossy decoder needs some audio to settle
 _PLAIN = ("wav", "aiff", "w64", "au")
-_COUNTING = ("flac", "ogg", "mp3")  # their timestamps count samples
+_COUNTING = ("flac", "ogg", "mp3")  # formats whose timestamps count samples
 
 
 class AudioError(InputError):
@@ -52,7 +52,7 @@ class Recording:
 
     def __init__(self, path: Path, channel: int | None = None, may_be_pipe: bool = False):
         is_stdin = path == STANDARD_INPUT
-        self._live = is_stdin or _is_pipe(path)  # it can't go back, and is wanted as it comes
+        self._live = is_stdin or _is_pipe(path)  # a stream can't seek, and is read as it arrives
         if self._live and not (is_stdin or may_be_pipe):
             raise AudioError(path, "it is a pipe, which only detect reads; save it as a file")
         if not (self._live or os.path.isfile(path)):
@@ -106,7 +106,7 @@ class Recording:
             # FFmpeg trims short files wrongly, so we drop the priming frame and the padding.
             self._track.codec_context.options = {"flags2": "+skip_manual"}
             next(rest, None)
-        self._padded = vorbis or "mp4" in self._format  # only the header says where these end
+        self._padded = vorbis or "mp4" in self._format  # only the header gives their true end
         first = next(rest, None)
         if not first:
             raise AudioError(self.path, "the file is empty: it has no samples")
@@ -149,7 +149,7 @@ class Recording:
         return headers.opus_rate(self._track) if self._codec == "opus" else self.rate
 
     def seems_cut_off(self) -> bool:
-        """Whether a part of the file is missing. Ask after reading."""
+        """Whether a part of the file is missing. Call it after reading."""
         if self._live:  # its header was written before its length was known
             return self._damaged
         short = self._end is not None and self._end / self.rate < (self._promised or 0) - 0.1
@@ -203,7 +203,7 @@ class Recording:
                     for frame in packet.decode():
                         yield (packet.pts, packet.pos), frame
                 except av.InvalidDataError:
-                    self._damaged = True  # players go on too: it may be just a stray tag
+                    self._damaged = True  # continue, as players do: it may be just a stray tag
         except (av.FFmpegError, OSError) as error:
             raise self._undecodable(error.strerror) from None
 
@@ -231,7 +231,7 @@ class Recording:
         return 0
 
     def _seek_by_time(self, target: int) -> int | None:
-        """For formats whose timestamps count samples."""
+        """Seek by timestamp, in formats whose timestamps count samples."""
         if self._origin is None or not self._track.time_base:
             return None
         tick = self._track.time_base * self.rate
@@ -245,11 +245,12 @@ class Recording:
             if count >= _RUN_UP_SECONDS * self.rate:
                 break
         self._frames = chain(run_up, rest)
-        # Vorbis misplaces the odd frame, so the frames vote.
+        # Vorbis gives some frames a wrong timestamp, so take the position that most frames agree
+        # on.
         return statistics.mode(starts) if starts else None
 
     def _seek_by_landmark(self, target: int) -> int | None:
-        """For formats whose timestamps are rounded, or may have gaps."""
+        """Seek by an index of packets, in formats whose timestamps are rounded or have gaps."""
         status = os.fstat(self._file.fileno())
         landmarks = _landmarks(self.path, status.st_size, status.st_mtime_ns)
         index = bisect_right(landmarks, target, key=lambda landmark: landmark[0]) - 1

@@ -39,7 +39,8 @@ def resample_blocks(blocks: Iterable[np.ndarray], rate: int) -> Iterator[np.ndar
     48000
     """
     ratio = Fraction(rate, SAMPLE_RATE)
-    # Cuts fall where a sample in meets a sample out, with a margin wider than the filter's reach.
+    # Cut where an input sample coincides with an output sample, with a margin wider than the
+    # filter.
     step = ratio.numerator
     margin = step * (rate // 100 // step + 1)
     held, done = np.empty(0, np.float32), 0  # `done` samples of `held` are there only as a margin

@@ -17,7 +17,7 @@ _CANCELLED = 0.1  # of the energy that a mix of unrelated channels would keep
 
 
 class Samples:
-    """Audio in memory, which reads as a `Recording` does."""
+    """Audio in memory, with the same reading methods as a `Recording`."""
 
     def __init__(self, values: np.ndarray, rate: int):
         self.values, self.rate = np.asarray(values, np.float32), rate
@@ -25,7 +25,7 @@ class Samples:
 
     @classmethod
     def checked(cls, audio: Any, rate: int) -> "Samples":
-        """From a user's array or tensor."""
+        """Validate and convert a user's array or tensor."""
         if hasattr(audio, "is_floating_point") and audio.is_floating_point():
             audio = audio.detach().cpu().float()  # a tensor, perhaps of a type that NumPy lacks
         try:

@@ -11,7 +11,7 @@ Frames = Iterator[tuple[Mark, AudioFrame]]
 
 SILENCE: Mark = None, None
 _JITTER = 0.1  # seconds; timestamps are rounded, and tracks seldom start quite together
-_LONGEST_GAP = 3_600  # past this, the clock has been set anew
+_LONGEST_GAP = 3_600  # seconds; a longer gap means that the clock was reset
 
 
 def lead(first: AudioFrame, start: float | None) -> int:
@@ -37,7 +37,7 @@ def without_gaps(frames: Frames) -> Frames:
         ready, time = [(mark, frame)], frame.time
         gap = 0.0 if due is None or time is None else time - due
         if time is not None and abs(gap) > _JITTER:
-            # One timestamp may be wrong, so the next must bear it out.
+            # One timestamp may be wrong, so the next must confirm it.
             ready += filter(None, [next(frames, None)])
             if abs((ready[-1][1].time or 0) - _seconds(frame) - time) < _JITTER:
                 if gap < _LONGEST_GAP:

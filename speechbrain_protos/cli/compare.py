@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _share(text: str) -> tuple[slice, bool]:
-    """The runs to do, and whether other processes may be doing some."""
+    """Return the runs to do, and whether other processes may be doing the rest."""
     shard = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
     if shard:
         index, count = map(int, shard.groups())

@@ -101,7 +101,7 @@ def _files(folder: Path, root: Path) -> Iterator[Path]:
 
 
 def _command(source: Path, names: list[Path], folder: Path) -> str | None:
-    """With an option for each value that the YAML file leaves open."""
+    """Build the command that runs the recipe, with an option for each placeholder."""
     import yaml
 
     from speechbrain_protos.config import nodes

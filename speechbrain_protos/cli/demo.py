@@ -128,7 +128,7 @@ def _show_export(folder: Path) -> None:
 
 
 def _command(*words: object) -> str:
-    """Run one of ours in a new process, and return what it prints."""
+    """Run one of our commands in a new process, and return what it prints."""
     command = [sys.executable, "-m", "speechbrain_protos", *map(str, words)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | _ONE_THREAD)
     if done.returncode:

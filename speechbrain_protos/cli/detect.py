@@ -147,7 +147,7 @@ def _write_files(
 
 
 def _thresholds(texts: list[str], labels: list[str]) -> dict[str, float]:
-    """By class. One that names its class wins over one for all.
+    """Parse thresholds by class. One that names a class overrides one for all classes.
 
     >>> _thresholds(["no=0.6,up=0.7", "0.4"], ["no", "up", "yes"])
     {'no': 0.6, 'up': 0.7, 'yes': 0.4}

@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _check_folder(folder: Path) -> None:
-    """It is replaced whole, so it may hold an earlier export and nothing else."""
+    """Refuse a folder that holds anything but an earlier export, since it is replaced whole."""
     from speechbrain_protos.model.export import FILES
     from speechbrain_protos.runtime.exported import is_exported
 
@@ -57,7 +57,7 @@ def _check_folder(folder: Path) -> None:
 
 
 def _agreement(options: argparse.Namespace) -> str:
-    """On the run's test clips, if they are still there."""
+    """Compare the export with the model, on the run's test clips or else on synthetic ones."""
     from speechbrain_protos.corpora.synthetic import synthesise_corpus
     from speechbrain_protos.inference.classifier import load_predictor
     from speechbrain_protos.inference.clips import sources_of

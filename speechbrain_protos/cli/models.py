@@ -63,7 +63,7 @@ def reading_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def check_output(path: Path | None, option: str) -> None:
-    """`--html *.wav` would otherwise write the page over the first recording."""
+    """Refuse a folder or a recording as output: `--html *.wav` would overwrite the first one."""
     from speechbrain_protos.audio import is_audio
 
     if path is None:
@@ -75,7 +75,7 @@ def check_output(path: Path | None, option: str) -> None:
 
 
 class Batch:
-    """Many recordings, of which a bad one is reported, and fails the command only at its end."""
+    """Processes many recordings. A bad one is reported, and fails the command only at its end."""
 
     def __init__(self, doing: str, prints_rows: bool):
         self.doing, self.failed = doing, False

@@ -53,7 +53,7 @@ def parse_arguments(
 
     given = vars(options).items()
     options.overrides = {k.removeprefix(_PREFIX): v for k, v in given if k.startswith(_PREFIX)}
-    while rest:  # names that only the YAML file can know
+    while rest:  # the keys of the YAML file, which argparse can't know
         flag = rest.pop(0)
         if not flag.startswith("--"):
             raise InputError(f"Unexpected argument {flag!r}. Hyperparameters go as --name value.")

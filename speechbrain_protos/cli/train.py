@@ -97,7 +97,7 @@ def _recipe_script(arguments: Sequence[str] | None, brain_class: type | None) ->
 
 
 def _words_in(brain_class: type, script: Path | None) -> set[str]:
-    """The attributes and quoted words in a user's code, among them the YAML keys that it reads."""
+    """Collect the attributes and strings in a user's code, which include its YAML keys."""
     from speechbrain_protos.training.brain import PrototypeBrain
 
     if not (isinstance(brain_class, type) and issubclass(brain_class, PrototypeBrain)):

@@ -1,1 +1,1 @@
-"""Many runs with everything else equal, and what their differences mean."""
+"""Compare objectives over many runs, and test whether their differences are significant."""

@@ -1,4 +1,4 @@
-"""What every comparison does: share out its runs, survive those that fail, and write the tables."""
+"""The base of every comparison: distribute its runs, continue past failures, write the tables."""
 
 import logging
 from pathlib import Path
@@ -39,7 +39,7 @@ class RunGrid:
         raise NotImplementedError
 
     def results(self, cell: Cell) -> dict[str, Any] | None:
-        """None until the run is finished."""
+        """Return a run's results, or None until it is finished."""
         raise NotImplementedError
 
     def finished_runs(self) -> dict[Cell, dict[str, Any]]:

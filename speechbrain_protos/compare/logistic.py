@@ -15,7 +15,7 @@ from speechbrain_protos.training.run import Run
 
 
 def fit_logistic(run: Run, examples: Examples) -> None:
-    """Leave `predictions.csv` and `results.json`, as a trained run does, from the same views."""
+    """Fit on a run's features and views, and write `predictions.csv` and `results.json`."""
     data, splits, folder = run.data, run.splits, run.settings.output_folder
 
     def features(indices: list[int]) -> np.ndarray:

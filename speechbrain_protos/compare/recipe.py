@@ -28,7 +28,7 @@ _ERROR = re.compile(r"error: (.+)|(?:\[rank\d+\]: )?([\w.]+Error\b.*)")
 
 
 class RecipeComparison(RunGrid):
-    """`options` holds the swap's options for each objective and value of `varied`."""
+    """Compares swaps. `options` has their options for each objective and value of `varied`."""
 
     def __init__(
         self,
@@ -138,7 +138,7 @@ class RecipeComparison(RunGrid):
 
 
 def launch(arguments: list[str], log: Path, ranks: int) -> int:
-    """Run one of our commands, and return its exit status. It ends when we are told to."""
+    """Run one of our commands, and return its exit status. It is stopped when we are."""
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local_addr", "127.0.0.1"]
     launcher = [*torchrun, f"--nproc_per_node={ranks}"] if ranks > 1 else []
     command = [sys.executable, *launcher, "-m", "speechbrain_protos", *arguments]
@@ -152,7 +152,7 @@ def launch(arguments: list[str], log: Path, ranks: int) -> int:
 
 
 def _cause(log: Path) -> str:
-    """Our message or the first exception; what follows is the other ranks' and torchrun's."""
+    """Find our message or the first exception in a log. Later ones come from other ranks."""
     last = "The recipe stopped without a word"
     with log.open(encoding="utf-8", errors="replace") as file:
         for line in filter(None, map(str.strip, file)):
@@ -164,7 +164,7 @@ def _cause(log: Path) -> str:
 
 
 def _obstacle(finished: Finished) -> str:
-    """Why these runs allow no verdict, if they don't."""
+    """Explain why these runs can't be compared, if they can't."""
     if len({results["data"]["fingerprint"] for results in finished.values()}) > 1:
         return (
             "There is no verdict, because the runs do not share their test clips. If the recipe "

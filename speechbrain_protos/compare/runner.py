@@ -85,7 +85,7 @@ class Comparison(RunGrid):
         return Summary(outcomes, self.cells, self.test_groups, self.varied, metric)
 
     def _plan(self) -> None:
-        # All the runs share their data, so the first that has begun speaks for them.
+        # All the runs share their data, so the record of the first that has begun applies to all.
         folder, record = on_main(self._first_run_begun)
         hparams = load_hparams(self.path, self.overrides)
         if record:
@@ -135,7 +135,7 @@ class Comparison(RunGrid):
         return self.output_folder, None
 
     def _load(self, **changes: Any) -> Hparams:
-        """With the defaults that the comparison began with, so that all its runs are alike."""
+        """Load the hyperparameters with the defaults that the comparison began with."""
         return load_hparams(self.path, self.overrides | changes, defaults=self.defaults)
 
     def _settings(self, objective: str, **changes: Any) -> Settings:
@@ -190,7 +190,7 @@ class Comparison(RunGrid):
 
 @contextmanager
 def _quiet_runs() -> Iterator[None]:
-    """Keep each run's epochs, and the data's warnings over again, off the screen."""
+    """Hide each run's epoch log, and repeated warnings about the data."""
     levels = {
         "speechbrain.utils.train_logger": logging.WARNING,
         "speechbrain_protos.training": logging.WARNING,

@@ -1,4 +1,4 @@
-"""Is one system really better than another, given that speakers and seeds both vary?"""
+"""A paired significance test that accounts for variation over both speakers and seeds."""
 
 import math
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def paired_difference(
     by_clip, by_seed = differences.mean(axis=0), differences.mean(axis=1)
     clips = max(_variance_of_mean(by_clip, groups), _variance_of_mean(by_clip, folds))
     parts = [clips, _variance_of_mean(by_seed, np.arange(len(by_seed)))]
-    if not clips[1]:  # one speaker says nothing about the next
+    if not clips[1]:  # one speaker gives no estimate of the variance
         return Difference(estimate, -1.0, 1.0, 1.0)
     variance = sum(part for part, _ in parts)
     if variance < 1e-20:

@@ -1,4 +1,4 @@
-"""From finished runs to one row an objective."""
+"""Summarise finished runs as one row for each objective."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,8 +26,8 @@ FIGURES = (
 
 class Metric(NamedTuple):
     words: str
-    column: str  # of `predictions.csv`, whose mean it is
-    sign: int  # of a change for the better
+    column: str  # the metric is the mean of this column of `predictions.csv`
+    sign: int  # 1 if higher is better, and -1 if lower is
 
 
 METRICS = {
@@ -49,11 +49,11 @@ class Cell(NamedTuple):
 class Outcome(NamedTuple):
     cell: Cell
     results: dict[str, Any]
-    by_clip: dict[str, np.ndarray]  # each metric's part for each test clip
+    by_clip: dict[str, np.ndarray]  # each metric's value for each test clip
 
 
 def by_clip(rows: Sequence[Mapping[str, str]]) -> dict[str, np.ndarray]:
-    """From the rows of a `predictions.csv`."""
+    """Read each metric's value for each clip from the rows of a `predictions.csv`."""
     return {
         name: np.array([float(row[metric.column]) for row in rows])
         for name, metric in METRICS.items()
@@ -69,11 +69,9 @@ Grid = dict[tuple[int | None, int], Outcome]
 class Summary:
     outcomes: Sequence[Outcome]
     planned: Sequence[Cell]
-    test_groups: Mapping[int | None, np.ndarray]  # of each test clip, by fold
+    test_groups: Mapping[int | None, np.ndarray]  # each test clip's group, by fold
     varied: str
-    metric: (
-        str  # that the verdict and the choice of a value go by; by default the first of `metrics`
-    )
+    metric: str  # decides the verdict and the chosen value; by default the first of `metrics`
     obstacle: str = ""  # why there is no verdict
     notes: list[str] = field(default_factory=list)
 
@@ -90,7 +88,7 @@ class Summary:
         self.names = list(dict.fromkeys(cell.objective for cell in self.planned))
         self.chosen = self._chosen_on_validation() if self.varied else self.outcomes
         self.unfinished = len(self.planned) - len(self.outcomes)
-        # One run speaks for all, since they share their data. Older results hold no cautions.
+        # The runs share their data, so one run's cautions apply to all. Older results have none.
         audited = [run.results for run in self.outcomes if "leaks" in run.results]
         self.cautions = max(map(cautions, audited), key=len, default=[])
 
@@ -146,7 +144,7 @@ class Summary:
         }
 
     def _heeds(self, objective: str) -> bool:
-        """An objective that ignores the varied setting has runs with the first value alone."""
+        """Whether the objective uses the varied setting. If not, it ran only the first value."""
         planned_values = {str(cell.value) for cell in self.planned if cell.objective == objective}
         return len(planned_values) == len({str(cell.value) for cell in self.planned})
 

@@ -1,1 +1,1 @@
-"""From a YAML file and its overrides to settings."""
+"""Turn a YAML file and its overrides into settings."""

@@ -40,7 +40,7 @@ BY_ENCODER: dict[str, dict[str, Any]] = {
 
 
 def dependent_defaults(stated: Mapping[str, Any], is_embedding_model: bool) -> dict[str, Any]:
-    """For the settings that are `stated`, in which `encoder` is a name or an object.
+    """The defaults that follow from the `stated` settings. `encoder` is a name or an object.
 
     >>> dependent_defaults({"encoder": "ecapa"}, is_embedding_model=False)["freeze"]
     False
@@ -56,7 +56,7 @@ def dependent_defaults(stated: Mapping[str, Any], is_embedding_model: bool) -> d
     if is_embedding_model:  # as in SpeechBrain, it is trained, and nothing is put after it
         defaults |= _TRAINED | {"embedding_dim": None}
         defaults.pop("encoder_options", None)
-    if stated.get("opt_class") is not None:  # it has the last word on the rates
+    if stated.get("opt_class") is not None:  # it alone sets the learning rates
         defaults |= {"schedule": "constant", "encoder_lr": None}
     if stated.get("fea_augment") is not None:
         defaults |= dict.fromkeys(MASKS, 0)

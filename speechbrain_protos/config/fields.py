@@ -1,4 +1,4 @@
-"""What settings are made of: their types, their traits and their groups."""
+"""The building blocks of the settings: their types, properties and groups."""
 
 import os
 from collections.abc import Mapping

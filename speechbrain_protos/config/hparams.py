@@ -32,16 +32,16 @@ class Hparams:
     path: Path
     overrides: Mapping[str, Any]
     settings: Settings
-    text: str  # the YAML with its overrides; it runs again as it is
+    text: str  # the YAML with its overrides applied, which can be run again
     objects: dict[str, str]  # the YAML of each key that is an object
-    user_keys: dict[str, Any]  # the keys that are no settings
+    user_keys: dict[str, Any]  # the keys that are not settings
     stated: set[str]  # the settings that the file or the overrides give
-    defaults: dict[str, Any]  # what the others came to, as plain values
-    script_words: Collection[str] | None  # what a user's Brain or script may read from the file
+    defaults: dict[str, Any]  # the values of the other settings
+    script_words: Collection[str] | None  # the keys that a user's Brain or script may read
 
     @property
     def referenced(self) -> list[str]:
-        """The keys that act through a !ref."""
+        """The keys that some !ref refers to."""
         return nodes.referenced(nodes.top_level(self.text))
 
 
@@ -54,7 +54,7 @@ def bundled_hparams(encoder: str) -> Path:
 
 
 def parse_value(name: str, text: str) -> Any:
-    """A value from the command line. Paths and names are never read as YAML."""
+    """Parse a value from the command line. Paths and names are never read as YAML."""
     field = Settings.model_fields.get(name)
     kinds = {field.annotation, *get_args(field.annotation)} if field else set()
     if text in ("null", "None") and (not field or type(None) in kinds or Any in kinds):
@@ -77,7 +77,7 @@ def load_hparams(
     script_words: Collection[str] | None = None,
     defaults: Mapping[str, Any] | None = None,
 ) -> Hparams:
-    """`defaults` stand in for today's. By default they are those of any run that kept the file."""
+    """Load a YAML file. `defaults` replace today's, and default to those of the file's run."""
     if not path.is_file():
         raise InputError(f"The hyperparameter file {path} does not exist.")
     # So that !new: finds a user's own modules.
@@ -108,7 +108,7 @@ def load_hparams(
         values["compute_cost"] = values.pop("loss")
         yaml_of = {"compute_cost" if k == "loss" else k: v for k, v in yaml_of.items()}
     if "encoder_source" in from_objects and "encoder_source" not in given:
-        values.pop("encoder_source", None)  # the object's own argument says it
+        values.pop("encoder_source", None)  # the encoder object's argument wins
     stated = _with_encoder(values, from_objects, nodes.referenced(written))
     user_keys = {name: v for name, v in stated.items() if name not in Settings.model_fields}
     _check_names(user_keys, written, script_words)
@@ -129,8 +129,8 @@ def load_hparams(
 
 
 def _resolved(path: Path, written: nodes.Nodes, overrides: Mapping[str, Any]) -> nodes.Nodes:
-    """With the overrides in place, and each !ref followed."""
-    # HyperPyYAML would merge a table into the file's own, and fail if that is a word.
+    """Apply the overrides, and resolve each !ref."""
+    # HyperPyYAML would merge a mapping into the file's value, and fail if that is a string.
     tables = {name for name in ("codebook", "layout") if isinstance(overrides.get(name), dict)}
     empty_tables = {name: nodes.mapping({}) for name in tables & written.keys()}
     source = io.StringIO(
@@ -153,7 +153,7 @@ def _constructed(entries: nodes.Nodes) -> dict[str, Any]:
 def _with_encoder(
     values: dict[str, Any], from_objects: dict[str, Any], referenced: Collection[str]
 ) -> dict[str, Any]:
-    """With the encoder as short settings, and all its arguments under `encoder_options`."""
+    """Express the encoder as plain settings, with all its arguments under `encoder_options`."""
     stated = merged(from_objects, values)
     if "encoder" in from_objects:
         stated["encoder"] = from_objects["encoder"]
@@ -175,7 +175,7 @@ def _check_placeholders(written: nodes.Nodes, overrides: Mapping[str, Any]) -> N
 def _check_names(
     user_keys: Collection[str], written: nodes.Nodes, script_words: Collection[str] | None
 ) -> None:
-    """A key that is no setting must be there for a !ref, or for the user's Brain or script."""
+    """Refuse a key that is not a setting, unless a !ref or the user's code uses it."""
     known = [*Settings.model_fields, *nodes.referenced(written)]
     for name in user_keys:
         if name in known or name in (script_words or ()) or name.startswith("__"):

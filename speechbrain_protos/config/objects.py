@@ -1,4 +1,4 @@
-"""The objects of a YAML file that a run must complete, and so are not made as the file loads."""
+"""Handle the YAML objects that a run must complete, and that are not built as the file loads."""
 
 import functools
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _BUILT_BY = {
 
 
 def set_aside(written: nodes.Nodes, overrides: Mapping[str, Any]) -> dict[str, None]:
-    """Further overrides, which empty the objects that these overrides stand in for."""
+    """Return further overrides, which empty the objects that the given overrides replace."""
     changed = overrides.keys() - set(nodes.referenced(written))
     objective = written["objective"].value if "objective" in written else "prototypes"
     if overrides.get("objective") == objective:
@@ -49,7 +49,7 @@ def postpone(entries: nodes.Nodes) -> None:
 
 
 def encoder_settings(values: Mapping[str, Any], entries: nodes.Nodes) -> dict[str, Any]:
-    """The short settings that say the same as the file's `encoder` or `embedding_model`."""
+    """The plain settings that are equivalent to the file's `encoder` or `embedding_model`."""
     key = "encoder" if values.get("embedding_model") is None else "embedding_model"
     if key not in values:
         return {}
@@ -85,7 +85,7 @@ def lobe_node(parts: nodes.Nodes) -> yaml.Node:
 
 
 def _with_yaml(encoder: Any, node: yaml.Node) -> Any:
-    """A saved model builds a `LobeEncoder` again from its YAML."""
+    """Attach a `LobeEncoder`'s YAML to it, from which a saved model builds it again."""
     if hasattr(encoder, "yaml"):
         encoder.yaml = nodes.document({"encoder": node})
     return encoder

@@ -1,4 +1,4 @@
-"""A run's YAML without what belongs to its author's machine."""
+"""Remove from a run's YAML the paths and settings of its author's machine."""
 
 import json
 from collections.abc import Iterator
@@ -60,7 +60,7 @@ def portable(hparams: Hparams) -> nodes.Nodes:
 
 
 def _absolute_paths(name: str, node: yaml.Node) -> Iterator[tuple[str, yaml.ScalarNode]]:
-    """Each with a name made of the keys that lead to it."""
+    """Find the absolute paths in a node, each named after the keys that lead to it."""
     if isinstance(node, yaml.ScalarNode):
         path = PureWindowsPath(node.value)  # which reads either kind
         if len(path.parts) > 1 and (path.root or path.parts[0] == "~"):

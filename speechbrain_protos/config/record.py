@@ -16,12 +16,12 @@ class RunRecord(BaseModel):
     format: int = runs.RUN_FORMAT
     identity: dict[str, Any]  # the settings that must not change, and digests of what they name
     defaults: dict[str, Any]  # the value of each setting that nobody stated
-    checkpoints: str = "save"  # their folder, from the output folder
+    checkpoints: str = "save"  # their folder, relative to the output folder
     reader: str | None = None  # a digest of the code that read the data
 
 
 class RecipeRecord(BaseModel):
-    """What a recipe's author ran, and what came of it."""
+    """What a recipe's author ran, and the scores that it gave."""
 
     format: int = runs.RECIPE_FORMAT
     script: str
@@ -30,11 +30,11 @@ class RecipeRecord(BaseModel):
     settings: dict[str, Any]
     defaults: dict[str, Any]
     code: dict[str, Any]
-    scores: dict[str, Any] = {}  # until the run is finished
+    scores: dict[str, Any] = {}  # empty until the run is finished
 
 
 def recipe_in(folder: Path) -> Path:
-    """A run keeps its recipe in a sub-folder."""
+    """The folder that holds the recipe, which is a sub-folder in a run."""
     return folder / "recipe" if (folder / "recipe" / RECIPE_RECORD).is_file() else folder
 
 

@@ -1,4 +1,4 @@
-"""What is known of each clip beside its class: its manifest's other columns, and its file's."""
+"""Clip attributes other than the class: extra manifest columns, and properties of the file."""
 
 import re
 from collections import Counter, defaultdict
@@ -17,7 +17,7 @@ _NO_ATTRIBUTES = {
     *("id", "label", "split", "fold", "start", "end", "stop", "duration", "onset", "offset"),
     *("start_time", "end_time", "start_ms", "end_ms"),
 }
-_MOST_NUMBERS = 12  # a column with more different numbers holds a quantity, and not names
+_MOST_NUMBERS = 12  # a column with more distinct numbers is a quantity, not a category
 _NUMBERED = re.compile(r"(^|_)(id|speaker|group|site|recorder|device|session)$")  # these are names
 
 Column = list[str | None]
@@ -25,7 +25,7 @@ Column = list[str | None]
 
 
 def attribute_names(clips: Sequence[Clip]) -> list[str]:
-    """The clips' columns, but for those that give their audio, their class or their split."""
+    """The names of the clips' columns, except those for the audio, the class or the split."""
     is_label: dict[str, bool] = {}
     for clip in clips:
         for name, cell in clip.columns.items():
@@ -34,7 +34,7 @@ def attribute_names(clips: Sequence[Clip]) -> list[str]:
 
 
 def attributes(clips: Sequence[Clip]) -> dict[str, Column]:
-    """The columns that sort the clips into several kinds. A quantity is cut into thirds.
+    """The columns that divide the clips into categories. A quantity is cut into thirds.
 
     >>> rows = [{"site": site, "note": str(n), "rate": "8"} for n, site in enumerate("AaB-")]
     >>> attributes([Clip("1.wav", "dog", columns=row) for row in rows])
@@ -78,7 +78,7 @@ def _follows(column: Column, keys: Sequence[object]) -> bool:
 
 
 def _categories(cells: Sequence[str]) -> Column:
-    """With each value spelt as it is first."""
+    """Read the cells as categories, each under the first spelling that it has."""
     first: dict[str, str] = {}
     spelt = {
         cell: None if is_blank(cell) else first.setdefault(folded(cell), cell)

@@ -1,4 +1,4 @@
-"""A user's own data: telling its layout, and handing it to the reader for that."""
+"""Detect how a user's data is organised, and pass it to the matching reader."""
 
 import os
 import re
@@ -75,7 +75,7 @@ class _Folder:
     def __post_init__(self) -> None:
         self.recordings = list(filter(is_audio, self.files))
         self.depth = len(self.path.parts)
-        # The sub-folders that hold data, with whether any of it lies deeper still.
+        # The sub-folders that hold data, each with whether it has data in further sub-folders.
         self.nested: dict[str, bool] = defaultdict(bool)
         for file in self.recordings + [file for file in self.files if file.name == "wav.scp"]:
             parts = file.parts[self.depth :]
@@ -140,7 +140,7 @@ class _Folder:
         return replace(self, path=self.path / name, files=files, is_split=is_split)
 
     def _split_folders(self) -> dict[Path, str]:
-        """There are none if names such as "train" are more likely those of classes."""
+        """Find the split folders. There are none if names such as "train" look like classes."""
         named = splits_called(self.nested)
         if not all(self.nested[name] or split_called(name) for name in named):
             return {}  # such as the classes train_horn and test_tone
@@ -170,7 +170,7 @@ class _Folder:
         return read_label_files(self.path, pairs, *arguments)
 
     def _read_what_is_left(self, tables: list[Path]) -> Corpus:
-        """With no classes and no pairs, there may be a table, or splits one folder down."""
+        """With no class folders or label files, look for a table, or for splits one level down."""
         tables = [table for table in tables if table.name == "validated.tsv"] or tables
         detections = [f for f in self.files if f.suffix.lower() == ".csv" and holds_detections(f)]
         if detections and set(tables) <= set(detections):
@@ -204,7 +204,7 @@ class _Folder:
 
 
 def _timed(pairs: dict[Path, list[Path]]) -> dict[Path, list[Path]]:
-    """Without transcripts and notes. Among timed labels, an empty file marks no events."""
+    """Drop transcripts and notes. Beside timed labels, an empty file means no events."""
     timed = set(filter(holds_times, pairs))
     if not timed:
         return {}

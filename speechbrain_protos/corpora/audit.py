@@ -1,4 +1,4 @@
-"""What a reader must know of the data and its split, before trusting a score on it."""
+"""The leaks and confounds in a corpus and its split that can make a score misleading."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,13 +14,13 @@ _SPEAKERS_NAMED = 100
 
 class Audit(NamedTuple):
     confounds: Sequence[Confound] = ()
-    nuisance: Sequence[str] = ()  # the columns that the model was told to do without
+    nuisance: Sequence[str] = ()  # the columns that the model was trained to ignore
     leaks: Sequence[str] = ()  # a line for each way in which test clips are not new to the model
     test_speakers: Mapping[str, Mapping[str, str]] = {}  # with what the manifest says of each
 
     @property
     def paired_columns(self) -> list[str]:
-        """The columns that get a score with all their pairings with the class weighted alike."""
+        """The columns that get a score in which every (class, value) pair has the same weight."""
         found = [confound.column for confound in self.confounds if not confound.may_be_label]
         inseparable = {confound.column for confound in self.confounds if confound.inseparable}
         return [name for name in dict.fromkeys([*self.nuisance, *found]) if name not in inseparable]
@@ -43,7 +43,7 @@ def speakers_in(clips: Sequence[Clip], indices: Sequence[int]) -> dict[str, dict
 def leaks(
     clips: Sequence[Clip], splits: Splits, copies: Copies = (), made_here: bool = False
 ) -> tuple[list[str], list[str]]:
-    """What training and test share: in sum, and for each recording, with its path."""
+    """Describe what training and test share, as a summary and for each recording."""
     summary = []
     train, test = ([clips[index] for index in part] for part in (splits.train, splits.test))
     trained = {clip.digest: clip for clip in train if clip.digest}

@@ -1,4 +1,4 @@
-"""What a cell means, in any kind of table: the rules for letter case, blanks, numbers and times."""
+"""Parse table cells: the rules for letter case, blanks, numbers and times."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)")
 
 
 def folded(name: str) -> str:
-    """What is the same in all the spellings of a class, a group or a speaker.
+    """Normalise a name, so that all spellings of a class, group or speaker compare equal.
 
     >>> folded("Cafe\\u0301 ") == folded("café")
     True
@@ -37,7 +37,7 @@ def speller(names: Iterable[str]) -> Callable[[str], str]:
 
 
 def column_name(text: str) -> str:
-    """A header as we compare it.
+    """Normalise a column's header for comparison.
 
     >>> column_name(" Speaker  ID ")
     'speaker_id'
@@ -100,7 +100,7 @@ def parse_time(text: str, mark: str | None = None, per_second: float = 1) -> flo
     """
     clock = _CLOCK.fullmatch(text)
     if not clock:
-        if per_second > 1:  # milliseconds have thousands sooner than decimals
+        if per_second > 1:  # in milliseconds, a mark more likely separates thousands
             mark = mark or _UNCLEAR
         return parse_number(text, mark) / per_second
     hours, minutes, seconds = clock.groups("0")
@@ -108,7 +108,7 @@ def parse_time(text: str, mark: str | None = None, per_second: float = 1) -> flo
 
 
 def _readings(text: str) -> dict[str, float]:
-    """The number that `text` is, under each decimal mark with which it is one."""
+    """Parse `text` under each decimal mark with which it is a valid number."""
     if text.isascii() and text.isdigit():
         return dict.fromkeys(".,", float(text))
     text, readings = text.translate(_MINUS_SIGNS), {}

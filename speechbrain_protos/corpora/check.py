@@ -1,4 +1,4 @@
-"""What is wrong with a corpus's labels and splits, or is perhaps not as its owner thinks."""
+"""Check a corpus's labels and splits for errors and likely mistakes."""
 
 import math
 import re
@@ -24,7 +24,7 @@ class Findings:
     bad_clips: list[str] = field(default_factory=list)  # these stop a run, unless skipped
     errors: list[str] = field(default_factory=list)  # these stop it regardless
     warnings: list[str] = field(default_factory=list)
-    leaks: list[str] = field(default_factory=list)  # the warnings that must stand beside a score
+    leaks: list[str] = field(default_factory=list)  # warnings that are reported with every score
 
 
 def check_splits(
@@ -82,7 +82,7 @@ def conflicting_labels(clips: Sequence[Clip]) -> Iterator[str]:
 
 
 def unusable_labels(clips: Sequence[Clip]) -> Iterator[str]:
-    """Labels that are no classes at all."""
+    """Report labels that can't be used as classes."""
     sizes = class_sizes(clips)
     if _are_numbers(sizes) and (
         statistics.median(sizes.values()) < 3 or any(re.search("[.,]0*[1-9]", n) for n in sizes)
@@ -146,7 +146,7 @@ def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[
 
 
 def longest_trained(clips: Sequence[Clip]) -> float:
-    """The most seconds of a clip in a training batch, all of whose clips are padded to that."""
+    """The limit on a clip's seconds in a training batch, whose clips are padded alike."""
     typical = statistics.median(clip.seconds for clip in clips)
     return max(10, math.ceil(min(10 * typical, typical + 40)))
 

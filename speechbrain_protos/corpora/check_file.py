@@ -1,4 +1,4 @@
-"""The one decoding of a clip: whether it can be trained on, and what is in it."""
+"""Decode a clip once, to check that it can be trained on and to measure its properties."""
 
 import math
 from collections.abc import Sequence
@@ -18,20 +18,20 @@ MAX_CLIP_SECONDS = 600
 _ROUNDING_SECONDS = 0.02  # a segment's end may overshoot its file by this much
 _BAND_HZ, _RUMBLE_HZ = 250, 2_000
 _NARROW_HZ, _CLIFF_DB = 4_000, 35
-_STEPS = 8  # in time, of a clip's outline
+_STEPS = 8  # the time steps of a clip's outline, which is used to find copies
 
 ROW = np.dtype(
     [
         ("listing", "V16"),  # names the clip as it was listed, and its file's stamp
         ("digest", "S64"),
         ("start", "f8"),
-        ("end", "f8"),  # NaN for the file's
-        ("channel", "i4"),  # 0 for their mix
+        ("end", "f8"),  # NaN means the end of the file
+        ("channel", "i4"),  # 0 means the mix of all channels
         ("seconds", "f8"),
         ("sample_rate", "i4"),
         ("channels", "i4"),
         ("codec", "S24"),
-        ("bandwidth", "i4"),  # in Hz, of what the model hears
+        ("bandwidth", "i4"),  # in Hz, after resampling
         ("cut_off", "?"),
         ("unheard", "?"),  # most of its energy, any low rumble aside, is above 8 kHz
         ("sound", "f8", 5),
@@ -41,7 +41,7 @@ ROW = np.dtype(
 
 
 class Sound(NamedTuple):
-    """What is in a clip."""
+    """Where the sound is in a clip, and what it is like."""
 
     start: float
     end: float
@@ -57,7 +57,7 @@ class Checked(NamedTuple):
 
 
 def check_clips(clips: Sequence[Clip], keep_samples: bool) -> list[Checked | str]:
-    """What each clip holds, or why it is bad."""
+    """Return each clip's properties, or the reason why it can't be used."""
     outcomes: list[Checked | str] = []
     for clip in clips:
         try:
@@ -169,7 +169,7 @@ def _too_long(path: Path, seconds: str) -> AudioError:
 
 
 def _outline(powers: np.ndarray, seconds: float) -> np.ndarray:
-    """How the level moves in three low bands, and the length. Another format changes it little."""
+    """A signature for finding copies: the level over time in three bands, and the length."""
     places = np.linspace(0, _STEPS - 1, len(powers))
     shares = (1 - np.abs(places - np.arange(_STEPS)[:, None])).clip(min=0)
     energies = (shares @ powers[:, :3]).ravel()
@@ -183,7 +183,7 @@ def _sound(wav: np.ndarray, powers: np.ndarray, seconds: float) -> Sound:
 
 
 def _compact(wav: np.ndarray) -> np.ndarray:
-    """In 16 bits, where that loses nothing."""
+    """Convert to 16-bit samples, if that loses nothing."""
     levels = wav * 2**15
     whole = levels.clip(-(2**15), 2**15 - 1).astype(np.int16)
     return whole if np.array_equal(whole, levels) else wav

@@ -1,4 +1,4 @@
-"""Which column of a table holds what, under our names or the usual other ones."""
+"""Find the role of each column in a table, from our column names or other common ones."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -64,7 +64,7 @@ def split_within(name: str) -> str | None:
 
 
 def file_name_column(names: Sequence[str]) -> str | None:
-    """The column of an audiofolder's paths: `file_name`, or any name that ends so."""
+    """Find an audiofolder's path column: `file_name`, or a name that ends with it."""
     found = (name for name in names if name.endswith("file_name") and name != "slice_file_name")
     return min(found, key=lambda name: (name != "file_name", "audio" not in name), default=None)
 
@@ -98,7 +98,7 @@ class Columns:
         return f"{taken}; not used: {', '.join(self.unused)}" if self.unused else taken
 
     def cautions(self) -> list[str]:
-        """Unused columns that look as if they should fill an empty role."""
+        """Warn of unused columns that look as if they were meant for a role that has none."""
         filled = {
             "speaker": self.groups or self.label in SPEAKERS,
             "split": self.split or self.fold,
@@ -145,7 +145,8 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
             f"{table} has no column {label_column!r}. Name the one that holds the labels with "
             f"--label_column; its columns are {', '.join(names)}."
         )
-    # A table in our own terms keeps its splits from release to release, and only gets `cautions`.
+    # A table that uses our column names keeps its splits between releases, and only gets
+    # `cautions`.
     foreign = not among(PATHS) or label != label_column
     others = []
     # When the labels are the speakers, every speaker has to be on both sides of a split.

@@ -1,4 +1,4 @@
-"""Columns that go with the class, so that a model may learn them in its place."""
+"""Find confounds: columns that correlate with the class, which a model may learn instead."""
 
 import re
 import shlex
@@ -13,10 +13,10 @@ from speechbrain_protos.corpora.columns import OTHER_LABELS, SPEAKERS
 from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.errors import some
 
-_FALSE_ALARMS = 0.02  # the chance of any finding, where no column goes with the class
-_LEAST_STRENGTH = 0.25  # Cramér's V; in a large corpus, a harmless link is beyond chance too
+_FALSE_ALARMS = 0.02  # the chance of any false finding, if there is no confound
+_LEAST_STRENGTH = 0.25  # Cramér's V; in a large corpus, even a harmless link is significant
 _NEARLY_ALL = 0.98
-_CLIPS_A_VALUE = 4  # with fewer on average, a column names the clips rather than sorts them
+_CLIPS_A_VALUE = 4  # with fewer on average, a column is an ID and not a category
 _MOST_CELLS = 5_000_000
 # Words in a column's name that say it is about the recording, the speaker, or the sound itself.
 _CONDITIONS = re.compile(
@@ -33,12 +33,12 @@ _LABELS = re.compile(
 
 
 class Confound(NamedTuple):
-    """A column that goes with the class more than chance allows."""
+    """A column that is associated with the class more than chance allows."""
 
     column: str
     strength: float  # Cramér's V, from 0 to 1
-    inseparable: bool  # no clips tell the class from the column
-    may_be_label: bool  # it behaves as a rating, or a finer or coarser label, does
+    inseparable: bool  # no clips separate the class from the column
+    may_be_label: bool  # it behaves like a rating, or like a finer or coarser label
     example: str
 
     def warning(self) -> str:
@@ -62,7 +62,7 @@ def find_confounds(
     nuisance: Collection[str] = (),
     labelling: Collection[str] = (),
 ) -> list[Confound]:
-    """The strongest first. `groups` are the independent units, such as speakers.
+    """Find confounds, the strongest first. `groups` are independent units, such as speakers.
 
     The `labelling` columns describe the class, and are passed over. So are a speaker's traits, if
     the classes are speakers. A `nuisance` column is listed only if it is inseparable.
@@ -100,7 +100,7 @@ def find_confounds(
 
 
 def confound_warnings(confounds: Sequence[Confound]) -> list[str]:
-    """A line for each, and then one for all that may rightly go with the class."""
+    """A warning for each confound, and a shared one for those that may be labels."""
     lines = [confound.warning() for confound in confounds if not confound.may_be_label]
     doubtful = [confound for confound in confounds if confound.may_be_label]
     if doubtful:
@@ -158,13 +158,13 @@ class _Table:
 
     @property
     def strength(self) -> float:
-        """Cramér's V, less what chance alone gives."""
+        """Cramér's V, corrected for its bias."""
         most = len(self.rows) * (min(self.counts.shape) - 1)
         return float(np.sqrt(max(0, self.chi_square - self.freedom) / (most - self.freedom)))
 
     @property
     def is_implied(self) -> bool:
-        """Whether the value nearly always tells the class."""
+        """Whether the value nearly always determines the class."""
         return self.can_be_tested and _is_pure(self.counts.T)
 
     @property
@@ -173,7 +173,7 @@ class _Table:
         return _is_pure(self.counts) or _is_pure(self.counts.T)
 
     def p_value(self, groups: Sequence[int]) -> float:
-        """By the chi-square test, corrected by Moulton's factor for clips that share a group."""
+        """The chi-square test's p-value, with Moulton's correction for clips in one group."""
         from scipy.stats import chi2  # the workers that read a corpus need no SciPy
 
         seen = self.counts > 0
@@ -181,7 +181,7 @@ class _Table:
         # Where cells are nearly empty, either of the two usual statistics may be too large.
         statistic = min(self.chi_square, 2 * (self.counts[seen] * np.log(ratios)).sum())
         group_of = np.asarray(groups)[self.rows]
-        mates = _pairs_alike(group_of) / len(group_of)  # of a typical clip, in its group
+        mates = _pairs_alike(group_of) / len(group_of)  # a typical clip's group size
         alike = _likeness(self.class_of, group_of) * _likeness(self.value_of, group_of)
         return float(chi2.sf(statistic / (1 + mates * alike), self.freedom))
 

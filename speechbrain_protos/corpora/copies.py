@@ -1,4 +1,4 @@
-"""Clips that are the same recording, in another format or at another level."""
+"""Find clips that are the same recording, in another format or at another level."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.errors import InputError
 
-_NEAR = 0.15  # between the outlines of two copies
+_NEAR = 0.15  # the largest distance between the outlines of two copies
 _NEIGHBOURS = 4
 _MISSES_IN_A_ROW = 100  # the nearest pairs are compared first, so few copies come after these
 
 
 def find_copies(clips: Sequence[Clip], outlines: np.ndarray) -> list[tuple[int, int]]:
-    """Pairs of indices. Their outlines are near, and then their samples correlate."""
+    """Return pairs of indices of clips whose outlines are close and whose samples correlate."""
     from scipy.spatial import KDTree  # the workers that read a corpus need no SciPy
 
     distinct = list({clip.audio_id: index for index, clip in enumerate(clips)}.values())
@@ -41,7 +41,7 @@ def find_copies(clips: Sequence[Clip], outlines: np.ndarray) -> list[tuple[int, 
 
 
 def _sound_alike(*pair: Clip) -> bool:
-    """At some delay, since codecs add one."""
+    """Whether two clips correlate at some delay, since codecs add one."""
     try:
         wavs = [clip.load()[: 10 * SAMPLE_RATE] for clip in pair]
     except InputError:  # the file has gone since it was checked

@@ -1,4 +1,4 @@
-"""Fetching a public corpus, so that its folder appears whole or not at all."""
+"""Download a public corpus atomically, so that its folder is never incomplete."""
 
 import http.client
 import logging

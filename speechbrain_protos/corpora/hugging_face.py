@@ -54,7 +54,7 @@ def read_hugging_face(
 
 
 def _folders(cells: dict[str, str], above: PurePosixPath, label_column: str) -> list[str]:
-    """Those on a file's path, less one that has its label's name: a class may be called "train"."""
+    """The folders on a file's path, except one named as its label, which may be "train"."""
     name = cells.get(file_name_column(list(cells)) or "", "").replace("\\", "/")
     label = cells.get(find_label(list(cells), label_column) or "")
     return [part for part in (above / name).parent.parts if part != label] if name else []

@@ -27,7 +27,8 @@ def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpu
         if file.is_file() and not file.suffix and file.name not in ("spk2utt", "utt2dur")
     }
     speakers = tables.pop("utt2spk", {})
-    if any(utterance != speaker for utterance, speaker in speakers.items()):  # else: unknown
+    # Kaldi makes each utterance its own speaker when the speakers are unknown.
+    if any(utterance != speaker for utterance, speaker in speakers.items()):
         tables["utt2speaker"] = speakers
 
     has_segments = (folder / "segments").is_file()
@@ -84,7 +85,7 @@ def _segment(
 
 
 def _entries(file: Path) -> dict[str, tuple[str, str]]:
-    """For each line's first word, where it stands and the rest of the line."""
+    """Map each line's first word to the line's location and the rest of its text."""
     entries: dict[str, tuple[str, str]] = {}
     for number, line in read_lines(file):
         key, *rest = line.split(maxsplit=1)

@@ -116,7 +116,7 @@ def read_label_files(
 ) -> Corpus:
     """Read a folder's `label_files`, each given with the recordings that it is named after."""
     parts = []
-    versions = defaultdict[Path, dict[frozenset, str]](dict)  # of each recording's labels
+    versions = defaultdict[Path, dict[frozenset, str]](dict)  # the versions of each file's labels
     for path, named_after in label_files.items():
         root = data_root
         if data_root and _named_after(path, data_root / path.parent.relative_to(folder)):

@@ -1,4 +1,4 @@
-"""Manifests: any table with a row for each clip, be it ours, SpeechBrain's, NeMo's or another's."""
+"""Read a manifest: any table with a row for each clip, such as ours, SpeechBrain's or NeMo's."""
 
 import os
 import re
@@ -26,8 +26,8 @@ from speechbrain_protos.files import unescaped
 
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/+")
 _FILES_SAMPLED = 9
-SLACK_SECONDS = 0.1  # between two programs' lengths for the same file
-UNLABELLED = "no_label"  # as the label column, it reads a table that needs none, as of negatives
+SLACK_SECONDS = 0.1  # how far two programs may disagree on a file's length
+UNLABELLED = "no_label"  # the label column for a table that needs no labels, such as negatives
 
 
 def read_table(path: Path, label_column: str) -> list[Row]:
@@ -70,7 +70,7 @@ def manifest_corpus(
 
 
 def in_seconds(clip: Clip) -> Clip:
-    """With its start and end in seconds, however they were listed. It may open the file."""
+    """Convert the clip's start and end to seconds. This may open the file."""
     if clip.stated_seconds and is_longer_than(clip.path, clip.stated_seconds + SLACK_SECONDS):
         clip = replace(clip, end=clip.stated_seconds)
     if not (clip.in_samples and (clip.start or clip.end)):
@@ -83,7 +83,7 @@ def in_seconds(clip: Clip) -> Clip:
 
 
 def _audio_folders(table: Path, columns: Columns, data_root: Path | None) -> list[Path]:
-    """Where a relative path may start."""
+    """The folders against which a relative path may be resolved."""
     root = Path(os.path.abspath(data_root or table.parent))
     folders = [root]
     if {"wav", "audio_filepath", "probability"} & set(columns.names):
@@ -144,7 +144,7 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
 
 
 def _with_groups_spelt_alike(clips: list[Clip]) -> list[Clip]:
-    """A speaker who was typed in two ways must not end up on both sides of a split."""
+    """Unify the spellings of each speaker, so that none ends up on both sides of a split."""
     first: dict[str, str] = {}
     spelt: dict[str | None, str | None] = {None: None}
     for group in dict.fromkeys(clip.group for clip in clips if clip.group):
@@ -174,7 +174,7 @@ def locate(names: Sequence[str], folders: Sequence[Path]) -> Path:
 
 
 def _are_already_cut(clips: list[Clip]) -> bool:
-    """Whether the times say where each file came from: the files are just as long as the spans."""
+    """Whether each file is as long as its span, so that the times only give its origin."""
     if len({clip.path for clip in clips}) < len(clips):
         return False
     late = [clip for clip in clips if clip.start > 0.25 and not clip.in_samples]

@@ -55,14 +55,14 @@ def read_labels(corpus: Corpus, separator: str | None = None) -> Corpus:
 
 
 def without_unlabelled(corpus: Corpus) -> Corpus:
-    """Where each clip needs a label, a row without one is a bad row."""
+    """Report rows without a label as bad rows, for data in which each clip needs one."""
     bad_rows = [f"{clip.row}: the label is empty" for clip in corpus.clips if not clip.label]
     clips = [clip for clip in corpus.clips if clip.label]
     return replace(corpus, clips=clips, bad_rows=bad_rows + corpus.bad_rows)
 
 
 def describe_labels(corpus: Corpus) -> str:
-    """How a multi-label corpus was taken, for `check` and `train` to say."""
+    """Describe how a multi-label corpus was read, for the output of `check` and `train`."""
     sizes = [len(clip.classes) for clip in corpus.clips]
     several, none = sum(size > 1 for size in sizes), sizes.count(0)
     return (

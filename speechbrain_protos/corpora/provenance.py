@@ -25,7 +25,7 @@ class Provenance:
     format: int = PROVENANCE_FORMAT
 
     def is_for(self, recording: Path) -> bool:
-        """A recording that has not been touched since is not read again."""
+        """Whether this record is for `recording`. An untouched file is not read again."""
         if os.path.abspath(recording) == self.paths[-1] and list(stamp_of(recording)) == self.stamp:
             return True
         return recording.is_file() and file_digest(recording) == self.sha256

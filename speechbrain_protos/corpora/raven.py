@@ -33,7 +33,8 @@ def read_raven(
             f"{table} spans several files, so its times run on from one to the next. In Raven, "
             "add the measurement 'File Offset (s)'."
         )
-    # A table travels with its recordings, so a path from another machine yields to the bare name.
+    # Tables are moved with their recordings, so the bare file name comes before a path from another
+    # machine.
     folders = [(data_root or table.parent).absolute(), Path.cwd()]
     paths = {name: locate([name, name.rpartition("/")[2]], folders) for name in files}
     if not files:

@@ -1,4 +1,4 @@
-"""What every reader returns."""
+"""`Clip` and `Corpus`, which every reader returns."""
 
 import logging
 import os
@@ -51,11 +51,11 @@ class Clip:
     # The check before training fills these in.
     seconds: float = 0.0
     sample_rate: int = 0
-    digest: str = ""  # of the file's bytes
+    digest: str = ""  # a digest of the file's bytes
     # A stated length, perhaps rounded. The check ends the clip there if its file is longer.
     stated_seconds: float | None = None
     channel: int | None = None  # from 1 up; by default they are mixed down
-    overshoot: float = 0.0  # an end this far past the file's is taken for the file's
+    overshoot: float = 0.0  # an end up to this far past the file's end is moved to it
     # Only in a multi-label corpus: the clip's classes, which `label` joins with semicolons.
     labels: tuple[str, ...] | None = None
     # The file as the check found it, and the samples that it kept, by `audio_id`.
@@ -70,11 +70,11 @@ class Clip:
 
     @property
     def strata(self) -> tuple[str, ...]:
-        """What splits and samples balance: each of its classes, or having none."""
+        """The classes that splits and samples balance. Having no class counts as one."""
         return self.classes or (NO_CLASS,)
 
     def with_labels(self, labels: Iterable[str]) -> "Clip":
-        """As a clip of a multi-label corpus."""
+        """Return the clip with these labels, for a multi-label corpus."""
         names = tuple(sorted(set(labels)))
         return replace(self, label=";".join(names), labels=names)
 
@@ -84,12 +84,12 @@ class Clip:
 
     @property
     def audio_id(self) -> tuple:
-        """The same for the same audio, whatever its file is called."""
+        """An ID of the clip's audio that does not depend on its file name."""
         span = self.digest, self.start, self.end
         return (*span, self.channel) if self.channel else span
 
     def load(self) -> np.ndarray:
-        """The samples at 16 kHz. For a clip that has been checked, never any others than then."""
+        """Load the samples at 16 kHz. A checked clip never gives other audio than was checked."""
         wav = self.kept(self.audio_id) if self.kept else None
         if wav is not None:
             return wav * np.float32(2**-15) if wav.dtype == np.int16 else wav
@@ -128,9 +128,9 @@ class Corpus:
     bad_rows: list[str] = field(default_factory=list)  # the check lists these with the bad files
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # how the data was read, which `check` prints
-    official_splits: bool = False  # their leaks are not the user's to mend, and get no warning
+    official_splits: bool = False  # leaks in official splits get no warning
     reviewed: list[Path] = field(default_factory=list)  # recordings with a label file, even empty
-    # Why some recording's labels may be stale or incomplete. Training only warns of these.
+    # Reasons why a recording's labels may be stale or incomplete. Training only warns of these.
     ambiguities: list[str] = field(default_factory=list)
     marks_events: bool = False  # its clips are sounds that were marked in longer recordings
 

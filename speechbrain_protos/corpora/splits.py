@@ -13,8 +13,8 @@ from speechbrain_protos.errors import InputError
 
 STRETCH = "a stretch of "  # starts the name of a group that we cut from a recording by time
 TINY_CLASS = 5  # with fewer training clips than this, a class has none to spare for validation
-_STRETCHES = 10  # for each class of a recording, about
-_MOST_DRAWS, _CLIPS_IN_ALL_DRAWS = 50, 200_000  # a large corpus is balanced by its size
+_STRETCHES = 10  # about this many for each class of a recording
+_MOST_DRAWS, _CLIPS_IN_ALL_DRAWS = 50, 200_000  # a large corpus needs fewer draws to be balanced
 
 Copies = Sequence[tuple[int, int]]
 """Pairs of clips that are the same recording, though their files differ."""
@@ -29,7 +29,7 @@ class Splits(NamedTuple):
 
 
 def class_sizes(clips: Iterable[Clip]) -> Counter[str]:
-    """A clip counts for each of its classes. Clips that have none count as one more class."""
+    """Count the clips of each class. Clips that have no class count as one more class."""
     return Counter(name for clip in clips for name in clip.strata)
 
 
@@ -78,7 +78,7 @@ def _deal_folds(
 
 
 def groups_of(clips: Sequence[Clip], copies: Copies = ()) -> list[int]:
-    """A number for each clip. Clips share it if they share a speaker or group, or their audio."""
+    """Number the groups of clips that share a speaker, a group or their audio."""
     parent = list(range(len(clips)))
 
     def root(index: int) -> int:
@@ -98,7 +98,7 @@ def groups_of(clips: Sequence[Clip], copies: Copies = ()) -> list[int]:
 
 
 def copies_to_keep_together(clips: Sequence[Clip], copies: Copies) -> Copies:
-    """All but those that would join a whole class into one group, which could not be split.
+    """Drop the pairs that would join a whole class into one group, which could not be split.
 
     The clips of a beep or an alarm may all be alike. The score then comes with a warning.
     """
@@ -194,7 +194,7 @@ def _hold_out(
     balanced: Sequence[Column],
     spared: Collection[str] = (),
 ) -> tuple[list[int], list[int]]:
-    """The clips that stay and those that are held out, by the best balanced of several draws."""
+    """Split `pool` into kept and held-out clips, by the best balanced of several draws."""
     if not (balanced and pool):
         return _draw_groups(clips, groups, pool, fraction, draw, spared)
     labels: Column = [clip.label for clip in clips]
@@ -233,7 +233,7 @@ def _draw_groups(
             members[groups[index]][name] += 1
     left = class_sizes(clips[index] for index in pool)
     wanted = {label: max(1.0, fraction * count) for label, count in left.items()}
-    # Where clips have several labels, a common class would take a rare one's clips along.
+    # With several labels a clip, weight rare classes more, or common ones would decide the split.
     multi_label = any(clip.labels is not None for clip in clips[:1])
     weight = {label: 1 / count**2 if multi_label else 1 for label, count in wanted.items()}
     moved: Counter[str] = Counter()

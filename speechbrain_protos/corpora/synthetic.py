@@ -13,7 +13,7 @@ from speechbrain_protos.files import write_csv
 
 
 class Manner(NamedTuple):
-    """Each differs from `calm` in a known way."""
+    """A manner of speaking. Each differs from `calm` in a known way."""
 
     made: str
     pitch: float = 1.0  # times the speaker's own

@@ -1,4 +1,4 @@
-"""Tables as people, spreadsheets and other toolkits save them, as rows of named text cells."""
+"""Read a table, as people, spreadsheets or toolkits save it, into rows of named text cells."""
 
 import csv
 import io
@@ -26,11 +26,11 @@ Row = tuple[str, dict[str, str]]
 
 
 class NoHeader(InputError):
-    """A text file that is no table of clips."""
+    """Raised for a text file that is not a table of clips."""
 
 
 class NoRows(InputError):
-    """A table with a header and nothing more."""
+    """Raised for a table that has only a header."""
 
 
 def read_text(path: Path) -> str:

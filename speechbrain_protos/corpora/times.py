@@ -84,13 +84,13 @@ class Times:
 
 
 def find_times(table: Path, rows: Sequence[Row], names: Sequence[str]) -> Times:
-    """Among the columns `names`. One that looks like a time and is not understood is an error."""
+    """Find the time columns among `names`. An unreadable one that looks like a time is an error."""
     found = {}  # each column by its name without the unit
     for name in sorted(names, key=len, reverse=True):
         plain = _UNIT.sub("", name)
         if plain not in (*_STARTS, *_ENDS, "offset", "duration"):
             continue
-        # Under other names than ours, times may well be dates.
+        # In columns with other names than ours, the values may be dates.
         values = _values(rows, name)
         starts_at_zero = name == "offset" and not values
         if name in ("start", "end") or starts_at_zero or any(map(is_number, values)):

@@ -68,13 +68,13 @@ def clips_named(names: Collection[str], root: Path) -> list[Clip]:
 
 
 def _is_header(cells: list[str]) -> bool:
-    """As in `enrol,test,target`, whose last word would pass for a verdict."""
+    """Whether this is a header such as `enrol,test,target`, which could pass for a trial."""
     names = [folded(cell) for cell in cells]
     return "test" in names and any(name.startswith(("enrol", "model")) for name in names)
 
 
 def _cells(line: str) -> list[str]:
-    """Split at whatever follows the first cell."""
+    """Split a line at the separator that follows its first cell."""
     after_first = re.match(r'(?:"[^"]*"|[^\s,;]*) *([\t,;])', line)
     if after_first:
         return list(filter(None, split_line(line, after_first[1])))

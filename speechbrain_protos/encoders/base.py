@@ -1,4 +1,4 @@
-"""What all encoders share: two steps, freezing, and clips of any length."""
+"""The base class of encoders: a cacheable and a trainable step, freezing, and any clip length."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
@@ -45,15 +45,15 @@ class Encoder(nn.Module):
     min_frames = 1  # the frames that `min_samples` give
     max_frames: int | None = None  # longer clips are encoded in pieces, which are averaged
     pads_to_max_frames = False
-    exact_under_padding = False  # `encode` gives a padded clip the vector that it has alone
+    exact_under_padding = False  # whether padding leaves the result of `encode` unchanged
     mask_value = 0.0  # what SpecAugment writes into the features
-    skips_layers = False  # in training, so that DDP must look for unused parameters
+    skips_layers = False  # if it does in training, DDP must look for unused parameters
     tiny_arguments: ClassVar[dict[str, Any]] = {}  # for a small, randomly initialised version
     _frozen_digest: str | None = None
 
     def __init_subclass__(cls, **options: Any):
         super().__init_subclass__(**options)
-        if "encode" in vars(cls):  # another `encode` makes its own promise
+        if "encode" in vars(cls):  # an overriding `encode` does not inherit that guarantee
             cls.exact_under_padding = vars(cls).get("exact_under_padding", False)
 
     def front_end(self, wavs: Tensor) -> Tensor:
@@ -128,7 +128,7 @@ class Encoder(nn.Module):
         return real.sum(dim=1) / counts[:, None]
 
     def _own_parts(self) -> list[object]:
-        """A user's front end may depend on any of their files, and on data that those load."""
+        """Identify a user's front end, which may depend on their files and on loaded data."""
         kinds = {kind for part in self.modules() for kind in type(part).__mro__}
         modules = sorted({kind.__module__ for kind in kinds})
         files = [own_digest(module) for module in modules if own_files(module)]
@@ -142,7 +142,7 @@ class Encoder(nn.Module):
         return [files, f"{size:.4g}"]
 
     def _front_end(self, wavs: Tensor) -> Tensor:
-        """Always in fp32, and not TF32: a logarithm of small powers needs the bits."""
+        """Run the front end in fp32, not TF32, since the logarithm of small powers needs it."""
         missing: Any = torch.sym_max(0, self.min_samples - wavs.shape[1])  # stays symbolic in ONNX
         wavs = pad(wavs.float(), (0, missing))
         with torch.autocast(wavs.device.type, enabled=False), _without_tf32(wavs):
@@ -174,7 +174,7 @@ class Encoder(nn.Module):
 
 @contextmanager
 def _without_tf32(wavs: Tensor) -> Iterator[None]:
-    """Importing SpeechBrain lets a GPU's matrix products and convolutions round to TF32."""
+    """Turn off TF32, which importing SpeechBrain enables for a GPU's products and convolutions."""
     backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn] if wavs.is_cuda else []
     allowed = [backend.allow_tf32 for backend in backends]
     for backend in backends:

@@ -24,7 +24,8 @@ from speechbrain_protos.encoders.weights import loading
 from speechbrain_protos.errors import InputError
 
 _WEIGHTS, _HPARAMS = "embedding_model.ckpt", "hyperparams.yaml"
-_HARMLESS = ("n_mels", "left_frames", "right_frames")  # the weights give one; the others are unused
+# The weights give n_mels; the rest are unused.
+_HARMLESS = ("n_mels", "left_frames", "right_frames")
 _ADVICE = (
     f"ECAPA takes a Hub name or a folder with SpeechBrain's {_WEIGHTS}, such as "
     "speechbrain/spkrec-ecapa-voxceleb."

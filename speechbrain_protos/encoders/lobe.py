@@ -35,7 +35,7 @@ def load_modules(yaml: str, trust: bool) -> dict[str, Any]:
 
 
 def load_classifier(yaml: str, trust: bool) -> nn.Module:
-    """From the YAML of that one module."""
+    """Build a classifier module from its YAML."""
     return load_modules("classifier:\n" + textwrap.indent(yaml.removesuffix("...\n"), "  "), trust)[
         "classifier"
     ]
@@ -65,7 +65,7 @@ class LobeEncoder(Encoder):
 
     mean: Tensor
     std: Tensor
-    yaml = ""  # that made it; the trainer fills it in, and a saved model keeps it
+    yaml = ""  # the YAML that built it; the trainer fills it in, and a saved model keeps it
 
     def __init__(
         self,

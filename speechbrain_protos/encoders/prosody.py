@@ -83,7 +83,7 @@ class ProsodyEncoder(Encoder):
         """The median and the log variance, from two passes: the first finds the clip's range."""
         levels = bands.logsumexp(dim=2)
         levels = (levels - levels.amax(dim=1, keepdim=True)).clamp(min=-12) / 8
-        # A multiple of the period correlates as well as the period, so lean to the higher pitch.
+        # A multiple of the period correlates as well as the period, so prefer the higher pitch.
         scores = correlations + 0.05 * self.octaves + 0.01 * correlations @ self.salience
         rough = self._histogram(scores, correlations, levels, real)
         lowest = self._quantile(rough, 0.25)[:, None] - self.margins[0]

@@ -13,7 +13,7 @@ from speechbrain_protos.errors import InputError, first_line
 
 @contextmanager
 def loading(source: object, advice: str) -> Iterator[None]:
-    """Turn whatever goes wrong with someone's files, or with the Hub, into one message."""
+    """Turn any error from reading the files or the Hub into one message."""
     try:
         yield
     except Exception as error:

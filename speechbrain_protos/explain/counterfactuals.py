@@ -1,4 +1,4 @@
-"""Changing the audio and asking the model again, which explains a model of any kind."""
+"""Explain any kind of model by editing the audio and predicting again."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,11 +16,11 @@ from speechbrain_protos.runtime.listener import Excerpt
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
 
 _MOST_SPANS, _SHORTEST_SPAN = 10, 0.1  # seconds
-_FADE = 80  # samples; a sudden cut would be a click, and the model would answer to that
+_FADE = 80  # samples; a sudden cut would click, and the model would react to that
 
 
 def _faster(wav: np.ndarray, factor: float) -> np.ndarray:
-    """At the same pitch, by FFmpeg's overlap-add, which needs no voice."""
+    """Speed up at the same pitch, with FFmpeg's overlap-add, which works on any sound."""
     graph = av.filter.Graph()
     source = graph.add_abuffer(sample_rate=SAMPLE_RATE, format="flt", layout="mono")
     graph.link_nodes(source, graph.add("atempo", str(factor)), graph.add("abuffersink")).configure()
@@ -36,7 +36,7 @@ def _faster(wav: np.ndarray, factor: float) -> np.ndarray:
 
 
 def _higher(wav: np.ndarray, factor: float) -> np.ndarray:
-    """At the same speed. The whole spectrum moves, as for a smaller speaker or source."""
+    """Raise the pitch at the same speed. The whole spectrum moves, as for a smaller source."""
     return _faster(resample(wav, round(SAMPLE_RATE * factor)), 1 / factor)
 
 
@@ -107,7 +107,7 @@ def try_edits(predictor: Predictor, wav: np.ndarray, stem: Path | None) -> list[
 def try_silences(
     predictor: Predictor, wav: np.ndarray, prediction: Prediction
 ) -> list[dict[str, float]]:
-    """Each span, in the recording's time, with the log odds that the answer loses without it."""
+    """Silence each span in turn, and return the log odds that the prediction loses."""
     spans, seconds = equal_spans(len(wav)), len(wav) / SAMPLE_RATE
     changed = (Excerpt(0, seconds, silenced(wav, *span)) for span in spans)
     whole, *others = (
@@ -141,7 +141,7 @@ def edits_in_words(label: str, edits: list[dict[str, Any]]) -> str:
 
 
 def _log_odds(predictor: Predictor, answer: Prediction, label: str) -> float:
-    """From the logits, since a probability near 1 has no digits left."""
+    """Compute log odds from the logits, since a probability near 1 has lost its precision."""
     (logits,), _ = predictor.backend.decide(answer.embedding[None])
     index = predictor.spec.labels.index(label)
     return float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))

@@ -214,7 +214,7 @@ def _offsets(value: float | None, support: float, usual: Any, rival: Any) -> boo
 
 
 def reading(factor: dict[str, Any]) -> str:
-    """One of an explanation's `factors`, as the model has it."""
+    """Format the model's value for one of an explanation's `factors`."""
     if factor["read"] is None:
         return "missing"
     if "read_value" in factor:

@@ -13,7 +13,7 @@ HIGHEST_FREQUENCY = 8_000  # so that a measure means the same at any higher samp
 
 
 class Unmeasurable(Exception):
-    """The clip lacks what a measure needs, such as a voiced frame."""
+    """Raised if the clip lacks what a measure needs, such as a voiced frame."""
 
 
 def at_least(count: int, values: np.ndarray) -> np.ndarray:
@@ -23,7 +23,7 @@ def at_least(count: int, values: np.ndarray) -> np.ndarray:
 
 
 class Analysis:
-    """One clip. Each analysis is made when a measure first asks for it."""
+    """The analyses of one clip, each of which is computed when a measure first needs it."""
 
     def __init__(
         self, samples: np.ndarray, sample_rate: int, fit_range: bool, ceiling: float | None
@@ -77,7 +77,7 @@ class Analysis:
 
     @cached_property
     def pulses(self) -> Any:
-        """Praat's mark on each period of the voice."""
+        """Praat's glottal pulses, one for each period of the voice."""
         from parselmouth.praat import call
 
         at_least(2, self.voiced)
@@ -92,13 +92,13 @@ class Analysis:
 
     @cached_property
     def times(self) -> np.ndarray:
-        """Of the frames' centres, in seconds."""
+        """The times of the frames' centres, in seconds."""
         hop = round(HOP * self.sample_rate) / self.sample_rate
         return np.arange(len(self.frames)) * hop + WINDOW / 2
 
     @cached_property
     def frequencies(self) -> np.ndarray:
-        """Of the spectrogram's columns, in Hz."""
+        """The frequencies of the spectrogram's columns, in Hz."""
         frequencies = np.fft.rfftfreq(self.frames.shape[1], 1 / self.sample_rate)
         return frequencies[frequencies <= HIGHEST_FREQUENCY]
 
@@ -154,7 +154,7 @@ def _lies_above(pitch: Any) -> bool:
 def analysed(
     samples: np.ndarray, sample_rate: int, fit_range: bool, ceiling: float | None
 ) -> Analysis:
-    """The same `Analysis` for every measure that asks about the same samples in turn."""
+    """Return a cached `Analysis`, so that consecutive measures of the same samples share it."""
     return _analysed(np.asarray(samples, np.float64).tobytes(), sample_rate, fit_range, ceiling)
 
 

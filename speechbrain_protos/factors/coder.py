@@ -1,4 +1,4 @@
-"""From a SpeechBrain recipe's batches to coded factors."""
+"""Compute the coded factors of a SpeechBrain recipe's batches."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -81,7 +81,7 @@ class FactorCoder:
         return sum(factor.width for factor in self._fitted())
 
     def fit(self, train_data: Iterable[Item]) -> "FactorCoder":
-        """Cut the levels on these clips, which must be training clips."""
+        """Fit the level boundaries on these clips, which must be training clips."""
         self._fit([self._values(clip, Stage.TRAIN) for clip in train_data])
         return self
 
@@ -156,7 +156,7 @@ class FactorCoder:
 
 
 def items_of(batch: Any) -> list[dict[str, Any]]:
-    """A `PaddedBatch`, or a dict of stacked values, as its clips with their padding cut off."""
+    """Split a `PaddedBatch`, or a dict of stacked values, into clips without padding."""
     if isinstance(batch, tuple | list):
         raise InputError("Factors need batches with named entries, as a PaddedBatch has.")
     columns = {}

@@ -83,6 +83,6 @@ def _steps(clip: Analysis) -> np.ndarray:
 def _movement(clip: Analysis) -> np.ndarray:
     """Each frame's amplitude, less their mean."""
     amplitude = 10 ** (clip.levels / 20)
-    if amplitude.std() < 1e-3:  # steady: all that moves is the ripple of the windows
+    if amplitude.std() < 1e-3:  # steady: the only variation is the windows' ripple
         raise Unmeasurable
     return amplitude - amplitude.mean()

@@ -65,7 +65,7 @@ class LayoutPrototypes(nn.Module):
         return factors, torch.cat([places, classes.codes], dim=1)
 
     def forward(self, targets: Tensor, *, factors: Tensor | None = None) -> Tensor:
-        """With NaN where one of a target's classes is free."""
+        """Return the prototypes, with NaN where the layout leaves a target's class free."""
         shares = as_shares(targets, len(self._placed[1]))
         codes = self._placed[1].to(shares)
         self._placed = self._placed[0], codes

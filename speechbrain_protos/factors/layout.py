@@ -1,4 +1,4 @@
-"""Targets that a person typed: a manifest's column, by clip, and a layout, by class."""
+"""Read targets that a user wrote: a manifest's column for clips, or a layout for classes."""
 
 import logging
 import math
@@ -129,7 +129,7 @@ class Layout:
         return digest(list(self.columns.items()))[:12]
 
     def as_mapping(self) -> dict[str, dict[str, Value]]:
-        """As a YAML file gives it."""
+        """Return the layout as the mapping that a YAML file would give."""
         return {c: {n: column[c] for n, column in self.columns.items()} for c in self.places}
 
     def factors(self, names: Sequence[str], ratings: Ratings = lambda name: []) -> list[Factor]:
@@ -170,7 +170,7 @@ class Layout:
     def _column(
         self, name: str, numeric: bool | None = None, spelt: Sequence[Value] = ()
     ) -> dict[str, Value]:
-        """By label. Groups that differ only in letter case are one, under its first spelling."""
+        """Read a column by label. Groups that differ only in case take their first spelling."""
         values = read_column(name, self.cells[name], list(self.places.values()), numeric)
         first = {folded(str(value)): value for value in reversed([*spelt, *values]) if value}
         values = [first[folded(v)] if isinstance(v, str) else v for v in values]
@@ -221,7 +221,7 @@ class Layout:
         return rows
 
     def _axis(self, name: str, places: list[Any], ratings: list[Any]) -> Factor:
-        """Its scale follows from the layout where it can, so that runs on other data share it."""
+        """Make an axis. Where possible its scale comes from the layout, so that runs share it."""
         if not (varies(places) or varies(ratings)):
             raise InputError(
                 f"{self.name}: the axis {name!r} has {'only one' if places else 'no'} value. Place "
@@ -246,7 +246,7 @@ def class_codes(factors: Sequence[Factor], names: Sequence[str]) -> np.ndarray:
 
 
 def stretched(factors: Sequence[Factor], length: float, nonnegative: bool) -> list[Factor]:
-    """For an embedding that is someone else's: half as long, in all, as its class prototypes."""
+    """Rescale a layout for a recipe's embedding, to half the length of its class prototypes."""
     return [f.stretched(length / 2 / math.sqrt(len(factors)), nonnegative) for f in factors]
 
 

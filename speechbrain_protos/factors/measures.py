@@ -1,4 +1,4 @@
-"""Taking measures. A measure takes (samples, sample_rate), and gives NaN if it can't tell."""
+"""Compute measures. Each takes (samples, sample_rate), and gives NaN if it is undefined."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""A nuisance: something that goes with the class in the training clips, but must not decide it."""
+"""Nuisances: attributes that correlate with the class in training, but must not decide it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,9 +13,9 @@ from speechbrain_protos.factors.layout import read_column
 from speechbrain_protos.prototypes.shapes import as_rows, as_shares
 from speechbrain_protos.runtime.factors import Factor, Value, encode, varies
 
-_MOST_NUMBERED = 12  # a column of so few numbers names its values, as site numbers or rates do
+_MOST_NUMBERED = 12  # a column with at most this many numbers is categorical
 _MOST_VALUES = 256  # each takes a dimension
-_MOST_WEIGHT = 10.0  # of a clip, so that a single rare one can't steer a batch
+_MOST_WEIGHT = 10.0  # the cap on a clip's weight, so that one rare clip can't dominate a batch
 
 Columns = Mapping[str, Sequence[Any]]
 """Each nuisance's value for each clip, by the nuisance's name. None or "" is a blank."""
@@ -45,7 +45,7 @@ class Nuisance(nn.Module):
 
     weight: Tensor  # with `bias`, a logistic regression from the codes to the class
     bias: Tensor
-    mean_code: Tensor  # stands in for a blank
+    mean_code: Tensor  # used for a missing value
 
     def __init__(self, num_classes: int):
         super().__init__()
@@ -55,21 +55,22 @@ class Nuisance(nn.Module):
             self.register_buffer(name, torch.zeros(0), persistent=False)
 
     def fit(self, labels: Tensor | Sequence[int], columns: Columns) -> "Nuisance":
-        """Learn how the nuisances go with the class, from the training clips alone."""
+        """Fit how the nuisances predict the class. Pass training clips only."""
         self.factors = [nuisance_factor(name, cells) for name, cells in columns.items()]
         return self.fit_codes(torch.as_tensor(labels).reshape(-1), self.code(columns))
 
     def fit_codes(self, labels: Tensor, codes: Tensor) -> "Nuisance":
-        """The same, from values that are coded already."""
+        """Like `fit`, for values that are already coded."""
         from sklearn.linear_model import LogisticRegression
 
         device = self.weight.device
         self.mean_code = codes.nanmean(dim=0).cpu()
         inputs = codes.cpu().where(codes.cpu().isfinite(), self.mean_code)
-        # With the classes weighted alike, it gives the nuisance's evidence, and not their sizes.
+        # Balanced class weights make it model the nuisance's evidence, and not the class priors.
         model = LogisticRegression(C=3.0, class_weight="balanced", max_iter=500)
         model.fit(inputs.numpy(), labels.cpu().numpy())
-        seen = torch.as_tensor(model.classes_[-len(model.coef_) :])  # of two, it scores the second
+        # A binary model scores class two.
+        seen = torch.as_tensor(model.classes_[-len(model.coef_) :])
         self.weight = torch.zeros(self.num_classes, codes.shape[1])
         self.bias = torch.zeros(self.num_classes)
         self.weight[seen] = torch.tensor(model.coef_, dtype=torch.float32)
@@ -96,7 +97,7 @@ class Nuisance(nn.Module):
         return scores.log_softmax(dim=1) + math.log(self.num_classes)
 
     def clip_weights(self, targets: Tensor, codes: Tensor) -> Tensor:
-        """The `weights` for `PrototypeLoss`, under which each pairing counts alike.
+        """The `weights` for `PrototypeLoss` that balance the (class, nuisance) pairs.
 
         A pull that went by the usual pairings alone would teach the shortcut again.
         """
@@ -106,7 +107,7 @@ class Nuisance(nn.Module):
 
 
 def nuisance_factor(name: str, cells: Sequence[Any]) -> Factor:
-    """Its coding: a dimension for each value, or one standardised number."""
+    """Make a nuisance's `Factor`: one-hot for categories, or one standardised number."""
     values = _read(name, cells)
     if not varies(values):
         raise InputError(

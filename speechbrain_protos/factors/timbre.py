@@ -1,4 +1,4 @@
-"""Measures of the spectrum. Each frame that is no pause counts the same, whatever its level."""
+"""Measures of the spectrum. Every frame outside a pause has the same weight, whatever its level."""
 
 import numpy as np
 

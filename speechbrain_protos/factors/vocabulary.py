@@ -87,7 +87,7 @@ SETS = {
 
 
 def in_figures(*values: float, unit: str | None = None) -> str:
-    """A value or a range, as exact as a reader needs.
+    """Format a value or a range, with as many digits as a reader needs.
 
     >>> in_figures(1234.5, unit="Hz"), in_figures(-0.12345, 2.0, unit="%")
     ('1,234 Hz', '−0.12 to 2%')

@@ -24,7 +24,7 @@ MODEL_FORMAT, EXPORT_FORMAT = 4, 2
 
 def upgraded_description(content: dict[str, Any]) -> dict[str, Any]:
     """The content of any release's `model.json`, as this release would have written it."""
-    if content["format"] == 1:  # of its training clips, it kept only the median length
+    if content["format"] == 1:  # format 1 kept only the training clips' median length
         typical = content["window_seconds"]
         hearing = {"least": typical, "longest": 2 * typical, "untouched": 1.75 * typical}
         content = content | {"hearing": hearing}
@@ -39,7 +39,7 @@ def upgraded_weights(weights: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
     added = {"head.temperature": like.new_ones(())}
     if "novelty.mean" in weights:
         added["novelty.floors"] = like.new_full((2,), -math.inf)
-    if "detector.weight" in weights:  # it took its inputs as they came, and knew no overlaps
+    if "detector.weight" in weights:  # old detectors did not normalise or detect overlaps
         added["detector.length_power"] = like.new_zeros(())
         added["detector.overlap_weight"] = like.new_zeros(len(weights["detector.weight"]), 1)
     return added | weights

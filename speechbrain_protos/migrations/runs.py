@@ -21,7 +21,7 @@ Stored = TypeVar("Stored")
 RUN_FORMAT, RECIPE_FORMAT = 4, 2
 CHECKPOINT_FORMAT, SPLITS_FORMAT, CLIPS_FORMAT = 1, 1, 1
 
-# What a setting was in a run that does not name it.
+# The value that each setting had in runs that did not store it.
 _FORMER_DEFAULTS: dict[str, Any] = {
     "find_sound": False,
     "views": 0,
@@ -78,7 +78,7 @@ def read_recipe(path: Path, kind: Callable[..., Stored]) -> Stored:
 
 
 def _settings_of(stored: Mapping[str, Any], written: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The values that now mean what these meant."""
+    """Translate stored settings into today's values with the same meaning."""
     settings = _FORMER_DEFAULTS | dict(stored)
     settings["compute_cost"] = settings.pop("loss", None)
     objective = settings.get("objective")
@@ -93,7 +93,7 @@ def _settings_of(stored: Mapping[str, Any], written: Mapping[str, Any] | None) -
 
 
 def _defaults(settings: Mapping[str, Any], written: Mapping[str, Any] | None) -> dict[str, Any]:
-    """These runs did not note which settings were stated, so all that are plain stand in."""
+    """These runs did not record which settings were stated, so use all the plain ones."""
     defaults = {
         name: value
         for name, value in settings.items()
@@ -132,7 +132,7 @@ def former_recipe_file(folder: Path, hparams_file: Path) -> Path | None:
 
 
 def former_readings(clips: list[Any]) -> Iterator[list[Any]]:
-    """The clips as the releases that stored no table of them may have read the same data."""
+    """Yield the clips as each release that stored no table of them may have read them."""
     yield [replace(clip, split=None) for clip in clips]  # the Hub's split names
     yield [replace(clip, channel=None, overshoot=0.0) for clip in clips]  # Kaldi's channels
     yield [replace(clip, stated_seconds=None) for clip in clips]  # a null offset
@@ -148,7 +148,7 @@ def _group_as_typed(clip: Any) -> str | None:
 
 
 def _by_other_path_column(clip: Any) -> Any:
-    """An audiofolder's `file_name` gave way to any other column of paths."""
+    """Read a clip as when any other path column took precedence over `file_name`."""
     name = clip.columns.get("file_name", "")
     others = [clip.columns[k] for k in ("path", "wav", "file", "filename") if clip.columns.get(k)]
     if not (name and others):

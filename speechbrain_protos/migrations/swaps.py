@@ -22,7 +22,7 @@ _FORMER_SETTINGS: dict[str, Any] = {
 
 
 def read_swap_record(path: Path) -> dict[str, Any]:
-    """In today's form."""
+    """Read a swap's record, in today's form."""
     remedy = "Restore it, or choose another output_folder."
     record: dict[str, Any] = read_versioned(path, dict, SWAP_FORMAT, remedy)
     if record["format"] >= 4:

@@ -1,4 +1,4 @@
-"""Prototypes that belong to class names: another run's, or a mapping from class to row."""
+"""Prototypes that are keyed by class name: another run's, or a mapping from class to row."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -64,7 +64,7 @@ def is_named(codebook: Any) -> bool:
 
 
 def read_codebook(source: Mapping[Any, Sequence[float]] | str | PathLike) -> NamedCodebook:
-    """From a mapping, a model's folder, a run's, or the output folder of a swapped recipe."""
+    """Read a codebook from a mapping, or the folder of a model, a run or a swapped recipe."""
     try:
         if isinstance(source, Mapping):
             names, values = list(source), list(source.values())

@@ -1,4 +1,4 @@
-"""One fixed prototype a class."""
+"""One fixed prototype for each class."""
 
 import math
 from collections.abc import Sequence
@@ -102,7 +102,7 @@ class ClassPrototypes(nn.Module):
 
 def multiplier(codebook: Any, scale: float | str | None, dim: int) -> float:
     """What the codebook's rows are multiplied by."""
-    if is_run(codebook):  # at another length, the two runs would share no space
+    if is_run(codebook):  # rescaling would stop the two runs from sharing a space
         return 1.0
     if scale is None:
         return math.sqrt(dim) if is_built_in(codebook) else 1.0
@@ -110,7 +110,7 @@ def multiplier(codebook: Any, scale: float | str | None, dim: int) -> float:
 
 
 def is_built_in(codebook: Any) -> bool:
-    """Whether it is the name of one of ours. Raises if it names nothing at all."""
+    """Whether it names a built-in codebook. Raises for a name that matches nothing."""
     is_name = isinstance(codebook, str) and not (codebook.endswith(".npy") or is_named(codebook))
     if is_name and codebook not in CODEBOOKS:
         misspelt = unknown_name("codebook", codebook, CODEBOOKS)
@@ -135,7 +135,7 @@ def own_rows(codebook: Any) -> Tensor:
 
 
 def codebook_identity(codebook: Any) -> str:
-    """A built-in codebook's name, or a digest of one's own values, for a resumed run to match."""
+    """Identify a codebook for resuming: its built-in name, or a digest of the user's values."""
     if is_built_in(codebook):
         return codebook
     names = [read_codebook(codebook).names] if is_named(codebook) else []

@@ -1,4 +1,4 @@
-"""The shapes that extractors and losses accept, brought to one form."""
+"""Normalise the tensor shapes that extractors and losses accept."""
 
 import torch
 from torch import Tensor

@@ -1,1 +1,1 @@
-"""Pages, plots, tables and the model card: results in, files out."""
+"""Write results as HTML pages, plots, tables and a model card."""

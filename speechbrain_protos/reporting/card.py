@@ -101,7 +101,7 @@ def taught_card(description: Description, lessons: list[str], keep_sums: bool) -
 
 
 def _labels(description: Description) -> str:
-    """With their places, if there is a layout."""
+    """List the labels, with their places in the layout if there is one."""
     labels = description.labels
     layout = layout_of(description.factors)
     if not layout:

@@ -1,4 +1,4 @@
-"""What `evaluate` leaves: the files of a run, for labelled clips, trials or events."""
+"""Write the output files of `evaluate`, for labelled clips, trials or events."""
 
 from dataclasses import astuple
 from pathlib import Path

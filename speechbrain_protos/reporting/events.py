@@ -21,7 +21,7 @@ class Format(NamedTuple):
     suffix: str  # under which `train` finds the file beside its recording
     header: str
     line: Callable[[EventRow], str]
-    times_run_on: bool = False  # from one recording to the next
+    times_run_on: bool = False  # whether times continue from one recording to the next
 
 
 def _csv(row: EventRow) -> str:

@@ -19,7 +19,7 @@ from speechbrain_protos.scoring.scored import Scored
 
 _UNUSED_SHARE = 0.01
 _CLASSES_SHOWN = 20
-_TRAITS = 3  # said of each class
+_TRAITS = 3  # the factors that are listed for each class
 _MOST_LEVEL_TABLES, _MOST_DIMENSIONS = 6, 32
 
 
@@ -48,7 +48,7 @@ def factor_sections(
 
 
 def what_is_named(results: dict[str, Any]) -> str:
-    """What the free dimensions buy."""
+    """Describe how much accuracy the free dimensions add to the named ones."""
     figures, accuracy = results["explanation"], results["test"]["accuracy"]
     if figures["named_share"] > 1 - 1e-5:
         return "The named factors give every answer by themselves."

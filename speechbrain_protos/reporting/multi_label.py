@@ -45,7 +45,7 @@ def classes_and_mistakes(page: Page, results: dict[str, Any], scored: Scored) ->
 
 
 def _mistakes(scored: Scored, column: int) -> list[tuple[int, str, float]]:
-    """The row, the kind and the probability of each."""
+    """List the class's worst mistakes, each as its row, its kind and its probability."""
     probabilities, present = scored.confidence[:, column], scored.labels[:, column].bool()
     is_wrong, found = scored.guesses[:, column] != present, []
     for kind, is_present in (("missed", True), ("false alarm", False)):

@@ -26,7 +26,7 @@ class Player(NamedTuple):
 
     @classmethod
     def of(cls, clip: Clip) -> "Player":
-        if clip.digest:  # it has been checked, and so is short, and perhaps in the cache
+        if clip.digest:  # a checked clip is short, and perhaps in the cache
             return cls.of_samples(clip.load())
         last = clip.start + PLAYED_SECONDS
         return cls.of_samples(load_audio(clip.path, clip.start, min(clip.end or last, last)))
@@ -39,7 +39,7 @@ class Player(NamedTuple):
 
 
 class Page:
-    """Blocks from top to bottom."""
+    """An HTML page that is built by appending blocks."""
 
     def __init__(self, title: str, subtitle: str):
         self.title, self.subtitle = title, subtitle
@@ -55,7 +55,7 @@ class Page:
 
     @contextmanager
     def folded(self, summary: str) -> Iterator[None]:
-        """The blocks added within are a click away."""
+        """Put the blocks that are added in this context into a collapsed section."""
         self.blocks.append({"kind": "fold", "text": summary})
         yield
         self.blocks.append({"kind": "unfold"})
@@ -78,14 +78,14 @@ class Page:
         self.blocks.append({"kind": "table", "header": header, "rows": list(rows)})
 
     def bars(self, rows: Sequence[tuple[str, str, float]]) -> None:
-        """A statement and a note, beside a bar that runs left or right of zero."""
+        """Add rows of a statement, a note, and a value that is drawn as a signed bar."""
         values = [0.0, *(value for *_, value in rows)]
         low, unit = min(values), 100 / max(1, max(values) - min(values))
         bars = [(*row, (min(row[2], 0) - low) * unit, abs(row[2]) * unit) for row in rows]
         self.blocks.append({"kind": "bars", "rows": bars})
 
     def cards(self, cards: Iterable[tuple[str, str, Player, bool]]) -> None:
-        """Sounds side by side, each with a title and a note, and marked or not."""
+        """Add audio players side by side, each as (title, note, player, is highlighted)."""
         self.blocks.append({"kind": "cards", "cards": list(cards)})
 
     def write(self, path: Path) -> None:

@@ -153,7 +153,7 @@ def det_curve(false_alarms: np.ndarray, misses: np.ndarray, eer: float) -> Figur
 def misses_and_false_alarms(
     curve: Sequence[Mapping], at_threshold: Mapping, chosen: Mapping
 ) -> Figure:
-    """Each point is a threshold."""
+    """Plot misses against false alarms, with a point for each threshold."""
     figure = Figure(figsize=(5.6, 3.6))
     axes = figure.subplots()
 

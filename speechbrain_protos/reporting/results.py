@@ -14,7 +14,7 @@ from speechbrain_protos.scoring.scored import Scored
 
 
 class Doubt(NamedTuple):
-    """How much a clip sounds like another class than its own."""
+    """A clip whose label may be wrong, since it sounds more like another class."""
 
     clip: Clip
     split: str

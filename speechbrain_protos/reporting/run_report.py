@@ -1,4 +1,4 @@
-"""What a run learnt and where it goes wrong: `report.html`, and the few lines that end the run."""
+"""Write a run's `report.html`, and the summary that is printed at its end."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from speechbrain_protos.reporting.page import Page, Player
 from speechbrain_protos.reporting.results import Doubt
 from speechbrain_protos.scoring.scored import Scored
 
-_WORTH_SAYING = 0.1  # below the overall accuracy
+_WORTH_SAYING = 0.1  # mention a score that is this far below the overall accuracy
 
 
 def write_report(

@@ -45,13 +45,13 @@ def around_prototypes(
 
 
 def own_plane(prototypes: np.ndarray) -> list[int]:
-    """The first two dimensions of prototypes that differ in so few that someone has placed them."""
+    """Choose the two dimensions to plot, if the prototypes differ in only a few."""
     varied = np.flatnonzero(np.ptp(prototypes, axis=0)).tolist()
     return varied[:2] if 2 <= len(varied) <= 3 else []
 
 
 def on_a_circle(embeddings: np.ndarray, prototypes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both, in the linear view that puts the prototypes on a circle.
+    """Project embeddings and prototypes onto the plane that puts the prototypes on a circle.
 
     Principal components would pile most of a set of orthogonal prototypes into one heap.
     """

@@ -52,7 +52,7 @@ def interval(scores: dict[str, float]) -> str:
 
 
 def in_words(results: dict[str, Any]) -> list[str]:
-    """The score, and what must be read with it."""
+    """Describe the score, with any cautions about it."""
     test = results["test"]
     if "map" in test:
         text = (

@@ -24,9 +24,7 @@ class Graph(BaseModel):
     file: str
     sha256: str
     most_samples: int | None = None  # the longest window that the graph accepts
-    data_sha256: str | None = (
-        None  # of the weights, if they are too large to be in the graph's file
-    )
+    data_sha256: str | None = None  # of the weights' file, if they are stored apart
 
 
 class ExportSpec(ModelSpec):

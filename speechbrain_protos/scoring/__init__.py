@@ -1,1 +1,1 @@
-"""Scores and the parts of an explanation, as numbers."""
+"""Compute scores, and the numbers behind an explanation."""

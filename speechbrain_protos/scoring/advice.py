@@ -1,4 +1,4 @@
-"""What is most likely to help, going by a run's own figures."""
+"""Suggest what is most likely to improve a run, from its results."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import Any
 
 _GOOD_ACCURACY = 0.85
 _WIDE_INTERVAL = 0.25
-_MANY_DOUBTS = 0.1  # of the labels
-_FAR_BELOW = 0.2  # the overall accuracy
+_MANY_DOUBTS = 0.1  # the share of doubtful labels that is worth a mention
+_FAR_BELOW = 0.2  # a gap to the overall accuracy that is worth a mention
 _ENOUGH_CLIPS = 10  # to judge one speaker or site by
 _FEW_CLIPS_A_CLASS = 30
 
@@ -44,7 +44,7 @@ def _most_useful_first(results: dict[str, Any]) -> Iterator[str]:
 def _for_a_poor_score(results: dict[str, Any]) -> Iterator[str]:
     accuracy, data = results["test"]["accuracy"], results["data"]
     doubts = results.get("labels_to_check")
-    # A model that is little better than chance doubts right labels too.
+    # A model that is little better than chance flags correct labels too.
     if doubts and _MANY_DOUBTS < doubts["doubted"] / doubts["count"] < 3 * _MANY_DOUBTS:
         yield (
             f"Listen to the first clips in labels_to_check.csv: {doubts['doubted']} of "

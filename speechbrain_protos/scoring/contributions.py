@@ -36,7 +36,7 @@ def dimension_shares(relevances: Tensor) -> Tensor:
 
 
 def support_for(relevances: Tensor, answer: int) -> Tensor:
-    """What each dimension of one Γ, [k, C], adds to a class over its rivals, the likelier the more.
+    """Each dimension's support for a class over its rivals, weighted by their probability.
 
     To first order, this is what the class's log odds would lose without that dimension.
 

@@ -1,4 +1,4 @@
-"""Detected events against labelled ones."""
+"""Score detected events against labelled ones."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

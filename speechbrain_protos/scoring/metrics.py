@@ -48,7 +48,7 @@ def interval(correct: np.ndarray, groups: np.ndarray) -> dict[str, float]:
     members = np.unique(groups, return_inverse=True)[1]
     count, clusters, accuracy = len(correct), members.max() + 1, correct.mean()
     residuals = np.square(np.bincount(members, correct - accuracy)).sum()
-    mates = np.square(np.bincount(members)).sum() / count - 1  # of a typical clip, in its group
+    mates = np.square(np.bincount(members)).sum() / count - 1  # others in a typical clip's group
     effect, seen = 1 + _PRIOR_CORRELATION * mates, clusters - 1
     if seen and 0 < accuracy < 1:
         observed = (
@@ -193,7 +193,7 @@ def pair_eer(embeddings: Tensor, labels: Tensor) -> float | None:
 
 
 def pair_errors(embeddings: Tensor, labels: Tensor) -> np.ndarray | None:
-    """Each clip's part in the pair EER, as its correctness is its part in the accuracy.
+    """Each clip's contribution to the pair EER, so that their mean is the EER.
 
     Their mean is the EER, and they vary as it would over new clips: they are its influence values.
     """
@@ -235,7 +235,7 @@ def error_rates(same: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def verification_scores(same: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    """`min_dcf` is SpeechBrain's. Papers divide it by the prior, as `min_dcf_normalised` does.
+    """Compute the EER and SpeechBrain's minDCF. `min_dcf_normalised` divides by the prior.
 
     >>> verification_scores(np.array([1, 1, 0, 0]), np.array([0.9, 0.4, 0.6, 0.1]))["eer"]
     0.5

@@ -1,4 +1,4 @@
-"""What a model made of labelled clips. Every score, file and report follows from this table."""
+"""A model's predictions on labelled clips, from which every score, file and report is made."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class Grouped(NamedTuple):
 
     groups: list[str]
     counts: np.ndarray  # by true group and the answer's, with a last column for an answer in none
-    mistakes: int  # of class
+    mistakes: int  # the number of wrong class predictions
 
     def scores(self) -> dict[str, float | None]:
         count, right = int(self.counts.sum()), int(self.counts.trace())
@@ -39,7 +39,7 @@ class Grouped(NamedTuple):
 
 @dataclass
 class Scored:
-    """A row for each clip, on the CPU, with a few numbers however many classes there are.
+    """The predictions, on the CPU. Each clip's row has a few numbers, whatever the class count.
 
     >>> clips, labels = [Clip(f"{n}.wav", "") for n in range(4)], torch.tensor([0, 0, 1, 1])
     >>> scored = Scored(["a", "b"], clips, labels, labels, torch.ones(4), torch.eye(2)[labels])
@@ -51,16 +51,16 @@ class Scored:
     clips: Sequence[Clip]
     labels: Tensor
     guesses: Tensor
-    confidence: Tensor  # the probability of the guess
+    confidence: Tensor  # the probability of the predicted class
     embeddings: Tensor
     embedded: Tensor | None = None  # the rows that `embeddings` are of, if they are only a sample
     groups: np.ndarray | None = None  # a number for each speaker; by default from the clips
-    indices: Sequence[int] = ()  # in a run's corpus
+    indices: Sequence[int] = ()  # the clips' indices in a run's corpus
     factors: Sequence[Factor] = ()  # of the embedding's first dimensions
     codes: Tensor | None = None  # their targets, for the rows of `embeddings`
 
     def only(self, rows: Tensor) -> "Scored":
-        """The rows where a mask is true."""
+        """Keep the rows where a mask is true."""
         clips = [clip for clip, kept in zip(self.clips, rows.tolist(), strict=True) if kept]
         columns = ("labels", "guesses", "confidence", "embeddings")
         kept = {name: getattr(self, name)[rows] for name in columns}
@@ -78,7 +78,7 @@ class Scored:
         return list(zip(names, self.confidence.tolist(), strict=True))
 
     def columns(self, for_comparing: bool) -> dict[str, list[float]]:
-        """What else `predictions.csv` says of each clip."""
+        """The extra columns of `predictions.csv`."""
         columns, errors = {}, self.pair_errors() if for_comparing else None
         if errors is not None:
             columns["pair_error"] = errors.tolist()
@@ -92,7 +92,7 @@ class Scored:
         return self.labels if self.embedded is None else self.labels[self.embedded]
 
     def pair_errors(self) -> np.ndarray | None:
-        """For each clip, with the pair EER as their mean."""
+        """Each clip's contribution to the pair EER, so that their mean is the EER."""
         parts = metrics.pair_errors(self.embeddings, self.embedded_labels)
         if parts is None or self.embedded is None:
             return parts
@@ -128,7 +128,7 @@ class Scored:
         return {name: metrics.regression_scores(*values) for name, values in self.axes().items()}
 
     def grouped(self) -> dict[str, Grouped]:
-        """For each of a layout's columns of groups."""
+        """The predictions at the level of groups, for each of a layout's group columns."""
         levels, labels, guesses = {}, self.labels.numpy(), self.guesses.numpy()
         for factor in (factor for factor in layout_of(self.factors) if not factor.continuous):
             class_groups = factor.values_for(self.names)
