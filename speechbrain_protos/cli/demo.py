@@ -20,7 +20,7 @@ from speechbrain_protos.files import read_json, write_csv
 
 _SETTINGS = {"output_folder": "results/demo", "encoder": "ecapa", "number_of_epochs": "12"}
 _RECIPE = RECIPES / "PlainSpeechBrain"
-_SMALL = "--weight 0 --n_classes 4 --channels 32 --batch_size 16 --lr 0.003"
+_SMALL = "--weight 0 --channels 32 --batch_size 16 --lr 0.003"
 _ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 _PITCHES = 1.0, 1.3, 1.6, 1.9  # only the first and the last are trained on
 
@@ -63,8 +63,8 @@ def run(options: argparse.Namespace) -> None:
         for name, swap in swaps.items():
             test = swap.result()
             print(f"   {name:12}  accuracy {test['accuracy']:.0%}, pair EER {test['pair_eer']:.1%}")
-        print("\n3. The class and not the recorder. In training, each manner is mostly heard with")
-        print("   one of two recorders. Every test clip has the other one.")
+        print("\n3. The class and not the recorder. In training, each of two manners is mostly")
+        print("   heard with one of two recorders. Every test clip has the other one.")
         print(f"   the default          accuracy {misled.result()['accuracy']:.0%}")
         print(f"   --nuisance recorder  accuracy {guarded['accuracy']:.0%}")
     _show_export(folder)
@@ -76,7 +76,10 @@ def _swapped(data: Path, output: Path, flags: tuple[str, ...], epochs: int) -> d
     """The test scores of the plain recipe, under `swap` with these flags."""
     script = [_RECIPE / "train.py", _RECIPE / "hparams/xvector.yaml", *_SMALL.split()]
     places = ["--data_folder", data, "--output_folder", output]
-    _command("swap", *flags, *script, *places, "--number_of_epochs", epochs)
+    with (data / "train.csv").open(encoding="utf-8", newline="") as file:
+        labels = {row["label"] for row in csv.DictReader(file)}
+    sizes = ["--n_classes", len(labels), "--number_of_epochs", epochs]
+    _command("swap", *flags, *script, *places, *sizes)
     return read_json(output / "protos/results.json")["test"]
 
 

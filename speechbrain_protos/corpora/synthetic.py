@@ -54,21 +54,22 @@ def synthesise_corpus(folder: Path, speakers: int = 16, takes: int = 5) -> Path:
 
 
 def synthesise_confound(folder: Path) -> Path:
-    """Write a plain recipe's manifests, in which one of two recorders is noisy.
+    """Write a plain recipe's manifests, for two manners that are alike and two recorders.
 
     In training, nine clips in ten have their manner's usual recorder. No test clip has.
     """
     draw = np.random.default_rng(3)
+    manners = {"calm": MANNERS["calm"], "raised": Manner("at a higher pitch", pitch=1.25)}
     folder.mkdir(parents=True, exist_ok=True)
-    for split, count in zip(SPLITS, (200, 40, 80), strict=True):
+    for split, count in zip(SPLITS, (160, 16, 80), strict=True):
         rows = []
         for number in range(count):
-            label = list(MANNERS)[number % len(MANNERS)]
+            label = list(manners)[number % 2]
             is_usual = split != "test" and draw.random() < 0.9
-            is_noisy = (label in ("calm", "hushed")) == is_usual
-            speech = _babble(MANNERS[label], draw.uniform(115, 165), draw.uniform(0.92, 1.12), draw)
+            is_noisy = (label == "calm") == is_usual
+            speech = _babble(manners[label], draw.uniform(125, 155), draw.uniform(0.92, 1.12), draw)
             if is_noisy:
-                speech += draw.normal(0, speech.std() / 30, len(speech))
+                speech += draw.normal(0, speech.std() / 10, len(speech))
             name = f"{split}{number}.wav"
             soundfile.write(folder / name, speech, SAMPLE_RATE)
             recorder = "noisy" if is_noisy else "clean"
