@@ -121,7 +121,7 @@ def progress_bar(doing: str, clips: int, shown: bool) -> tqdm:
     return tqdm(desc=doing, total=clips, unit="clip", disable=hidden, leave=False)
 
 
-def own_share() -> slice:
+def rank_share() -> slice:
     """This process's share of work that is done once."""
     return slice(rank(), None, world_size())
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from speechbrain_protos.files import code_digest, digest, file_digest
 
-LIBRARIES = ("speechbrain_protos", "speechbrain", "torch", "transformers")  # even in a clone
+LIBRARIES = ("speechbrain_protos", "speechbrain", "torch", "transformers")  # never user code
 _OURS = "speechbrain_protos."
 
 
@@ -42,20 +42,20 @@ def own_files(*modules: str) -> dict[Path, Path]:
 
 
 def own_digest(module: str) -> str:
-    """Changes with the code of `own_files`, but not with its comments or layout."""
+    """A digest of the code of `own_files`, which ignores comments and formatting."""
     return digest(list(map(_code, own_files(module).values())))
 
 
 @cache
 def package_digest(*parts: str) -> str:
-    """Changes with any of our own source in these packages or files, such as "audio"."""
+    """A digest of our source in these packages or files, such as "audio"."""
     paths = [Path(__file__).parent / part for part in parts]
     files = [f for path in paths for f in (sorted(path.glob("*.py")) if path.is_dir() else [path])]
     return digest(list(map(file_digest, files)))
 
 
 def measure_digest(measure: Any) -> str:
-    """Changes with a factor measure, its bound arguments, and any helper that it calls."""
+    """A digest of a factor measure, its bound arguments, and any helper that it calls."""
     function = measure.func if isinstance(measure, partial) else measure
     # By its file and not by its module's name, since it may be in a script.
     module: Any = inspect.getmodule(function)

@@ -133,11 +133,11 @@ def hparams_and_overrides(options: argparse.Namespace) -> tuple[Path, dict[str, 
         )
     overrides["data_folder"] = str(options.data)
     if overrides.get("init_from"):
-        return _like(overrides["init_from"], overrides)
+        return _settings_like(overrides["init_from"], overrides)
     return bundled_hparams(str(overrides.pop("encoder", "whisper"))), overrides
 
 
-def _like(model: str, overrides: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
+def _settings_like(model: str, overrides: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
     """Settings for the network that a trained model has, unless the command says otherwise."""
     from speechbrain_protos.config.hparams import bundled_hparams
     from speechbrain_protos.encoders import ENCODERS

@@ -109,9 +109,9 @@ class RunGrid:
         parts = [cell.objective] if cell.fold is None else [cell.objective, f"fold{cell.fold}"]
         parts.append(f"seed{cell.seed}")
         if self.varied:
-            parts.append(self.spell(cell.value))
+            parts.append(self.value_name(cell.value))
         return self.output_folder / "runs" / "_".join(parts)
 
-    def spell(self, value: Any) -> str:
+    def value_name(self, value: Any) -> str:
         """The varied value, as a part of a folder's name."""
         return quote(f"{self.varied}={value}", safe="=")

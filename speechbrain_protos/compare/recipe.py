@@ -50,14 +50,14 @@ class RecipeComparison(RunGrid):
         self.digests = {path.name: file_digest(path)[:12] for path in files}
         self.warned = False
 
-    def spell(self, value: Any) -> str:
-        return super().spell(value).replace("=", "-")  # SpeechBrain reads = in a value as a space
+    def value_name(self, value: Any) -> str:
+        return super().value_name(value).replace("=", "-")  # SpeechBrain reads = as a space
 
     def run(self, cell: Cell) -> None:
         folder = self.folder(cell)
         if any(folder.rglob("CKPT*")):
             self.confirm(cell)
-        self._note(cell, finished=False)
+        self._write_launch(cell, finished=False)
         log = folder / "output.txt"
         if launch(self._arguments(cell), log, self.ranks):
             cause = _cause(log)
@@ -77,8 +77,8 @@ class RecipeComparison(RunGrid):
             )
         if self.varied and not read_json(folder / "protos/results.json")["valid"]:
             raise OtherRun("--vary needs a recipe with both a validation and a test stage.")
-        self._note(cell, finished=True)
-        obstacle = "" if self.warned else _obstacle(self.finished_runs())
+        self._write_launch(cell, finished=True)
+        obstacle = "" if self.warned else _why_no_verdict(self.finished_runs())
         if obstacle:
             self.warned = True
             logger.warning("%s", obstacle)
@@ -98,32 +98,33 @@ class RecipeComparison(RunGrid):
         words = {"the swap's options": flags, "the recipe's arguments": self._recipe(cell)[2:]}
         return {name: " ".join(value) for name, value in words.items()} | self.digests
 
-    def _note(self, cell: Cell, finished: bool) -> None:
+    def _write_launch(self, cell: Cell, finished: bool) -> None:
         content = {"format": LAUNCH_FORMAT, "identity": self._identity(cell), "finished": finished}
         write_json(self.folder(cell) / "launch.json", content)
 
-    def _noted(self, cell: Cell) -> dict[str, Any]:
+    def _read_launch(self, cell: Cell) -> dict[str, Any]:
         path = self.folder(cell) / "launch.json"
-        noted = read_json(path) if path.exists() else {}
-        check_format(path, noted.get("format", 0), LAUNCH_FORMAT)
-        return noted
+        launch_record = read_json(path) if path.exists() else {}
+        check_format(path, launch_record.get("format", 0), LAUNCH_FORMAT)
+        return launch_record
 
     def confirm(self, cell: Cell) -> None:
         now = self._identity(cell)
-        before = dict.fromkeys(now) | self._noted(cell).get("identity", {})
+        before = dict.fromkeys(now) | self._read_launch(cell).get("identity", {})
         refuse_changes(self.folder(cell), before, now)
 
     def results(self, cell: Cell) -> dict[str, Any] | None:
         path = self.folder(cell) / "protos/results.json"
-        return read_json(path) if self._noted(cell).get("finished") and path.exists() else None
+        is_finished = self._read_launch(cell).get("finished")
+        return read_json(path) if is_finished and path.exists() else None
 
     def summary(self, finished: Finished, metric: str) -> Summary:
         outcomes, groups = [], np.array([])
         for cell, results in finished.items():
-            scores, groups = _answers(self.folder(cell) / "protos/predictions.csv")
+            scores, groups = _read_predictions(self.folder(cell) / "protos/predictions.csv")
             outcomes.append(Outcome(cell, results, scores))
         summary = Summary(
-            outcomes, self.cells, {None: groups}, self.varied, metric, _obstacle(finished)
+            outcomes, self.cells, {None: groups}, self.varied, metric, _why_no_verdict(finished)
         )
         if any(results["stage"] == "valid" for results in finished.values()):
             summary.notes.append("The recipe has no test stage: its last validation stands in.")
@@ -163,7 +164,7 @@ def _cause(log: Path) -> str:
     return last
 
 
-def _obstacle(finished: Finished) -> str:
+def _why_no_verdict(finished: Finished) -> str:
     """Explain why these runs can't be compared, if they can't."""
     if len({results["data"]["fingerprint"] for results in finished.values()}) > 1:
         return (
@@ -179,7 +180,7 @@ def _obstacle(finished: Finished) -> str:
     return ""
 
 
-def _answers(path: Path) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _read_predictions(path: Path) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each clip's scores and group, in an order that doesn't depend on the recipe's loader."""
 
     def order(row: dict[str, str]) -> tuple:

@@ -26,7 +26,7 @@ from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.experiment import train_and_score
 from speechbrain_protos.training.ignored_settings import overruled
-from speechbrain_protos.training.output_folder import begun, occupied
+from speechbrain_protos.training.output_folder import locked_folder, started_run_record
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.stored_clips import data_for_run
 
@@ -97,13 +97,13 @@ class Comparison(RunGrid):
             for objective in self.objectives:
                 Plan(self._settings(objective)).check_multi_label()
         self.title = self.data.corpus.name
-        # One held-out fifth seldom has enough speakers to tell two objectives apart.
+        # Cross-validate: one test split seldom has enough speakers to tell two objectives apart.
         was_folded = record and record.identity.get("num_folds") and not self.settings.num_folds
-        is_open = is_undivided(self.data.clips) and "test_fraction" not in hparams.stated
-        if is_open or was_folded:
+        needs_folds = is_undivided(self.data.clips) and "test_fraction" not in hparams.stated
+        if needs_folds or was_folded:
             self.overrides = self.overrides | {"num_folds": _DEFAULT_FOLDS}
             self.settings = self._load().settings
-        if is_open:
+        if needs_folds:
             self.data.make_folds(self.settings)
         folds: list[Any] = self.folds or folds_of(self.data.clips) or [None]
         if not self.folds and "test_fold" in self.overrides:
@@ -120,16 +120,16 @@ class Comparison(RunGrid):
         if has_encoder and not self.settings.init_from:  # missing weights would fail every run
             build_encoder(self._load(), longest, self.shared)
         seeds = range(self.settings.seed, self.settings.seed + self.seeds)
-        heeding = [name for name in self.objectives if self._heeds_varied(name)]
+        affected = [name for name in self.objectives if self._uses_varied(name)]
         self.cells = [
             Cell(objective, fold, seed, value)
             for fold, seed, value, objective in product(folds, seeds, self.values, self.objectives)
-            if objective in heeding or value is self.values[0]
+            if objective in affected or value is self.values[0]
         ]
 
     def _first_run_begun(self) -> tuple[Path, RunRecord | None]:
         for folder in sorted(self.output_folder.glob("runs/*")):
-            record = begun(folder)
+            record = started_run_record(folder)
             if record:
                 return folder, record
         return self.output_folder, None
@@ -144,7 +144,7 @@ class Comparison(RunGrid):
             objective="ridge" if objective == LOGISTIC else objective, **changes
         ).settings
 
-    def _heeds_varied(self, objective: str) -> bool:
+    def _uses_varied(self, objective: str) -> bool:
         if not self.varied or (
             objective == LOGISTIC and self.varied in ObjectiveSettings.model_fields
         ):
@@ -156,7 +156,7 @@ class Comparison(RunGrid):
         )
 
     def run(self, cell: Cell) -> None:
-        with occupied(self.folder(cell)):
+        with locked_folder(self.folder(cell)):
             run = Run(self._hparams(cell), self.data, self.shared)
             if cell.objective == LOGISTIC:
                 examples = run.examples([run.encoder])  # every rank takes part in this

@@ -102,13 +102,13 @@ class Summary:
             row |= _scores(grid.values())
             if self.varied and grid:
                 values = {fold: str(run.cell.value) for (fold, _), run in grid.items()}
-                row["chosen"] = " ".join(values.values()) if self._heeds(name) else "any"
+                row["chosen"] = " ".join(values.values()) if self._uses_varied(name) else "any"
             if name == self.names[0]:
                 row |= {"difference": 0.0, "verdict": "the reference"}
+            elif self.obstacle:
+                row["verdict"] = "no verdict"
             else:
-                row |= (
-                    {"verdict": "no verdict"} if self.obstacle else self._against(grid, reference)
-                )
+                row |= self._paired_test(grid, reference)
             rows.append(row | {"metric": self.metric, "format": COMPARISON_FORMAT})
         return rows
 
@@ -136,14 +136,14 @@ class Summary:
                     run
                     for run in self.outcomes
                     if run.cell.objective == name
-                    and (str(run.cell.value) == value or not self._heeds(name))
+                    and (str(run.cell.value) == value or not self._uses_varied(name))
                 )
                 for value in values
             }
             for name in self.names
         }
 
-    def _heeds(self, objective: str) -> bool:
+    def _uses_varied(self, objective: str) -> bool:
         """Whether the objective uses the varied setting. If not, it ran only the first value."""
         planned_values = {str(cell.value) for cell in self.planned if cell.objective == objective}
         return len(planned_values) == len({str(cell.value) for cell in self.planned})
@@ -159,15 +159,13 @@ class Summary:
             objective, fold, _, value = outcome.cell
             candidates[objective, fold][repr(value)].append(outcome)
 
-        def merit(runs: list[Outcome]) -> float:
+        def mean_score(runs: list[Outcome]) -> float:
             score = _valid(runs, self.metric)
             return -np.inf if score is None else round(METRICS[self.metric].sign * score, 9)
 
-        return [
-            run for by_value in candidates.values() for run in max(by_value.values(), key=merit)
-        ]
+        return [run for tried in candidates.values() for run in max(tried.values(), key=mean_score)]
 
-    def _against(self, grid: Grid, reference: Grid) -> dict[str, Any]:
+    def _paired_test(self, grid: Grid, reference: Grid) -> dict[str, Any]:
         """The paired test, over the seeds that both finished on all their common folds."""
         differences = {
             key: grid[key].by_clip[self.metric] - reference[key].by_clip[self.metric]

@@ -44,9 +44,8 @@ def portable(hparams: Hparams) -> nodes.Nodes:
                 node.tag, node.value = "!ref", f"<{name}>"
                 lifted[name] = yaml.ScalarNode(PLACEHOLDER, "")
     if isinstance(settings.layout, str):  # written out, so that it travels with the recipe
-        rows = json.dumps(
-            Layout(settings.layout).as_mapping(), ensure_ascii=False
-        )  # JSON quotes every word
+        # JSON quotes every word, so that YAML reads each as text.
+        rows = json.dumps(Layout(settings.layout).as_mapping(), ensure_ascii=False)
         entries["layout"] = table = nodes.read(rows)
         table.flow_style = False
     folders = {name: entries[name] for name in _FOLDERS}

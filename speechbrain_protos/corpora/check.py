@@ -135,7 +135,7 @@ def lookalike_labels(labels: Sequence[str]) -> Iterator[str]:
             yield f"the classes {other!r} and {label!r} may be one; if so, spell them alike"
 
 
-def unheard_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[str]:
+def ultrasonic_classes(clips: Sequence[Clip], unheard: Sequence[Clip]) -> Iterator[str]:
     sizes, high = class_sizes(clips), class_sizes(unheard)
     labels = sorted(label for label, count in high.items() if label and 2 * count >= sizes[label])
     if labels:

@@ -182,7 +182,7 @@ class _Table:
         statistic = min(self.chi_square, 2 * (self.counts[seen] * np.log(ratios)).sum())
         group_of = np.asarray(groups)[self.rows]
         mates = _pairs_alike(group_of) / len(group_of)  # a typical clip's group size
-        alike = _likeness(self.class_of, group_of) * _likeness(self.value_of, group_of)
+        alike = _icc(self.class_of, group_of) * _icc(self.value_of, group_of)
         return float(chi2.sf(statistic / (1 + mates * alike), self.freedom))
 
     def example(self) -> str:
@@ -214,7 +214,7 @@ def _pairs_alike(*keys: np.ndarray) -> int:
     return int((sizes * (sizes - 1)).sum())
 
 
-def _likeness(values: np.ndarray, groups: np.ndarray) -> float:
+def _icc(values: np.ndarray, groups: np.ndarray) -> float:
     """The intraclass correlation: 1 if a group's clips share their value, 0 if only by chance."""
     within = _pairs_alike(groups)
     between = len(groups) * (len(groups) - 1) - within

@@ -57,11 +57,11 @@ def read_speech_commands(folder: Path, classes: int = 35, download: bool = False
 
 def _twelve_classes(clips: list[Clip], noise_folder: Path, split: str) -> list[Clip]:
     """The commands, with a tenth as many other words and a tenth as many seconds of noise."""
-    draw = random.Random(split)
+    rng = random.Random(split)
     commands = [clip for clip in clips if clip.split == split and clip.label in COMMANDS]
     others = [clip for clip in clips if clip.split == split and clip.label not in COMMANDS]
     count = len(commands) // len(COMMANDS)
-    unknown = draw.sample(others, min(count, len(others)))
+    unknown = rng.sample(others, min(count, len(others)))
 
     # There are only a few noise recordings, so each split takes its own stretch of every one.
     stretches = []
@@ -72,7 +72,7 @@ def _twelve_classes(clips: list[Clip], noise_folder: Path, split: str) -> list[C
         if last - first >= 1:
             stretches.append((path, first, last - 1))
     silence = []
-    for path, earliest, latest in draw.choices(stretches, k=count) if stretches else []:
-        start = round(draw.uniform(earliest, latest), 3)
+    for path, earliest, latest in rng.choices(stretches, k=count) if stretches else []:
+        start = round(rng.uniform(earliest, latest), 3)
         silence.append(Clip(path, "silence", start, start + 1, split=split))
     return [*commands, *(replace(clip, label="unknown") for clip in unknown), *silence]

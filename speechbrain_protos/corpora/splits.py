@@ -57,21 +57,21 @@ def with_folds(
     """The clips in up to `count` stratified folds. The other arguments are as in `make_splits`."""
     if not is_undivided(clips):
         raise InputError("num_folds is only for data with no folds or splits of its own.")
-    folded = _deal_folds(clips, count, seed, copies, balanced)
+    folded = _assign_folds(clips, count, seed, copies, balanced)
     stuck = class_sizes(folded).keys() - class_sizes(c for c in folded if c.fold != 1).keys()
     if stuck:
-        return _deal_folds(_in_stretches(clips, stuck), count, seed, copies, balanced)
+        return _assign_folds(_in_stretches(clips, stuck), count, seed, copies, balanced)
     return folded
 
 
-def _deal_folds(
+def _assign_folds(
     clips: Sequence[Clip], count: int, seed: int, copies: Copies, balanced: Sequence[Column]
 ) -> list[Clip]:
-    groups, pool, draw = groups_of(clips, copies), list(range(len(clips))), random.Random(seed)
+    groups, pool, rng = groups_of(clips, copies), list(range(len(clips))), random.Random(seed)
     fold_of: dict[int, int] = {}
     fold = 1
     for left in range(min(count, len(set(groups))), 1, -1):
-        pool, held = _hold_out(clips, groups, pool, 1 / left, draw, balanced)
+        pool, held = _hold_out(clips, groups, pool, 1 / left, rng, balanced)
         fold_of |= dict.fromkeys(held, fold)
         fold += bool(held)
     return [replace(clip, fold=fold_of.get(index, fold)) for index, clip in enumerate(clips)]
@@ -180,8 +180,8 @@ def make_splits(
     sizes = class_sizes(clips[index] for index in train)
     tiny = {label for label, size in sizes.items() if spare_tiny_classes and size < TINY_CLASS}
     if not valid and valid_fraction > 0 and 2 * len(tiny) < len(sizes):
-        draw = random.Random(f"{seed} {test_fold}")
-        train, valid = _hold_out(clips, groups, train, valid_fraction, draw, balanced, tiny)
+        rng = random.Random(f"{seed} {test_fold}")
+        train, valid = _hold_out(clips, groups, train, valid_fraction, rng, balanced, tiny)
     return Splits(train, valid, test)
 
 
@@ -190,13 +190,13 @@ def _hold_out(
     groups: list[int],
     pool: list[int],
     fraction: float,
-    draw: random.Random,
+    rng: random.Random,
     balanced: Sequence[Column],
     spared: Collection[str] = (),
 ) -> tuple[list[int], list[int]]:
     """Split `pool` into kept and held-out clips, by the best balanced of several draws."""
     if not (balanced and pool):
-        return _draw_groups(clips, groups, pool, fraction, draw, spared)
+        return _draw_groups(clips, groups, pool, fraction, rng, spared)
     labels: Column = [clip.label for clip in clips]
 
     def imbalance(sides: tuple[list[int], list[int]]) -> tuple[int, float]:
@@ -205,7 +205,7 @@ def _hold_out(
         return -classes_held, sum(_share_gap(c, held, pool) for c in (labels, *balanced))
 
     count = max(1, min(_MOST_DRAWS, _CLIPS_IN_ALL_DRAWS // len(pool)))
-    draws = (_draw_groups(clips, groups, pool, fraction, draw, spared) for _ in range(count))
+    draws = (_draw_groups(clips, groups, pool, fraction, rng, spared) for _ in range(count))
     return min(draws, key=imbalance)
 
 
@@ -220,7 +220,7 @@ def _draw_groups(
     groups: list[int],
     pool: list[int],
     fraction: float,
-    draw: random.Random,
+    rng: random.Random,
     spared: Collection[str],
 ) -> tuple[list[int], list[int]]:
     """Move whole groups out of `pool` while that brings each class nearer its share.
@@ -240,7 +240,7 @@ def _draw_groups(
     chosen = set()
 
     order = [group for group in members if members[group].keys().isdisjoint(spared)]
-    draw.shuffle(order)
+    rng.shuffle(order)
     # Groups may be too large to help. A second pass still gives each class one, where it can.
     for must_help in (True, False):
         for group in order if must_help or len(moved) < len(left) else ():

@@ -19,7 +19,7 @@ from speechbrain_protos.corpora.check import longest_trained
 from speechbrain_protos.data.batch import BatchTensors, ClipBatch, clip_ids
 from speechbrain_protos.data.cache import FeatureCache, by_length
 from speechbrain_protos.data.segments import Segment
-from speechbrain_protos.distributed import own_share, world_size
+from speechbrain_protos.distributed import rank_share, world_size
 from speechbrain_protos.encoders.base import Encoder, Features, padded
 from speechbrain_protos.errors import InputError
 
@@ -121,7 +121,7 @@ class Examples:
         self._seconds = np.array([segment.seconds for segment in self.segments])
         # A frozen encoder's vectors need no padding, so its clips need no sorting.
         frozen = self.caches[0].frozen and not self.settings.trains_on_waveforms
-        self._lengths = self._seconds * (not frozen)
+        self._lengths = np.zeros_like(self._seconds) if frozen else self._seconds
         clips = [segment.clip for segment in self.segments]
         self.ids, self._longest = clip_ids(clips), longest_trained(clips)
         self._workers: DataLoader | None = None
@@ -151,7 +151,7 @@ class Examples:
         size, seed = settings.batch_size * world_size(), [settings.seed, epoch]
         joint = epoch_batches(indices, lengths, size, count, seed)
         chances = np.random.default_rng([*seed, 1]).random(joint.shape)
-        shares = (part[done:, own_share()].tolist() for part in (joint, chances))
+        shares = (part[done:, rank_share()].tolist() for part in (joint, chances))
         return Batches(self, list(map(Draw, *shares)))
 
     @contextmanager
@@ -168,7 +168,7 @@ class Examples:
             persistent_workers=count > 0,
             collate_fn=_as_it_is,
             pin_memory=self.device.startswith("cuda"),
-            worker_init_fn=_outlive_signals,
+            worker_init_fn=_ignore_signals,
         )
         try:
             yield
@@ -260,7 +260,7 @@ def _as_it_is(tensors: Any) -> Any:
     return tensors
 
 
-def _outlive_signals(worker: int) -> None:
+def _ignore_signals(worker: int) -> None:
     """Make a worker ignore stop signals, so that the main process has time to save."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 

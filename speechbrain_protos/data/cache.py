@@ -16,8 +16,8 @@ from speechbrain_protos.data.store import Store
 from speechbrain_protos.distributed import (
     gather,
     local_share,
-    own_share,
     progress_bar,
+    rank_share,
     workers,
     world_size,
 )
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 MEMORY_BYTES = 256 << 20  # features that take more are read from disk each time
 _BATCH_SECONDS = 48
-_WORTH_SAYING = 1e9  # report the cache's size from this many bytes up
+_LARGE_CACHE_BYTES = 1e9  # report the cache's size from this many bytes up
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -85,7 +85,7 @@ class FeatureCache:
         missing = set().union(*gather(self._missing()))
         if missing:
             batches = _batches(segments[index] for index in sorted(missing))
-            self._compute(batches[own_share()], progress)
+            self._compute(batches[rank_share()], progress)
             ddp_barrier()
             # Something is left only if each node has a cache folder of its own.
             left = {segments[index].key for index in self._missing()}
@@ -153,7 +153,7 @@ class FeatureCache:
                 f"{free / 1e9:.2g} GB free. Make room, choose another --cache_folder, or lower "
                 "--views. All that is in the cache folder may be deleted."
             )
-        if needed > _WORTH_SAYING:
+        if needed > _LARGE_CACHE_BYTES:
             logger.info("The features will take %.1f GB in %s.", needed / 1e9, folder)
 
 

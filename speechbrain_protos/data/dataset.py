@@ -165,10 +165,8 @@ class Data:
         """Find the columns that are confounded with the class, apart from a layout's."""
         if self.multi_label:  # the search needs one class a clip
             return []
-        nuisance, layout = (
-            list(map(column_name, settings.nuisance)),
-            getattr(settings, "layout", None),
-        )
+        nuisance = list(map(column_name, settings.nuisance))
+        layout = getattr(settings, "layout", None)
         labelling = list(map(column_name, Layout(layout).columns)) if layout else []
         key = digest(nuisance, labelling)
         if key not in self._confounds:  # a comparison asks once for each run

@@ -16,7 +16,7 @@ from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.segments import Segment, samples_digest
 from speechbrain_protos.data.store import Store
-from speechbrain_protos.distributed import gather, own_share, progress_bar, workers
+from speechbrain_protos.distributed import gather, progress_bar, rank_share, workers
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.layout import column_of, targets_of
@@ -147,7 +147,7 @@ def _measured(
         return {}
     kind = [(name, measure_digest(code)) for name, code in measures.items()], samples_digest()
     store, rows = Store(folder, kind), dict[object, Any]()
-    rank_segments = {segment.key: segment for segment in segments[own_share()]}
+    rank_segments = {segment.key: segment for segment in segments[rank_share()]}
     for key, size in zip(rank_segments, store.sizes(rank_segments), strict=True):
         rows[key] = store.get(key) if size else None
     missing = [segment for key, segment in rank_segments.items() if rows[key] is None]

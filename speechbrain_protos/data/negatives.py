@@ -36,7 +36,7 @@ _CLEARANCE = 0.25  # seconds on each side of a labelled clip, whose sound may ou
 
 
 def read_negatives(source: Path) -> list[Clip]:
-    """Whole recordings, or the rows of a manifest, of label files or of `detect`'s output."""
+    """Read negatives from audio files, a manifest, label files or the output of `detect`."""
     source = source.absolute()
     if not source.exists():
         raise InputError(f"The negatives {source} do not exist. Give a folder or a manifest.")
@@ -76,8 +76,8 @@ def negatives_for(settings: Settings, data: "Data", splits: Splits) -> Backgroun
     kept = [c for c in listed if c.split != "test" and not {c.path, c.group} & unseen]
     kept = [clip for clip in kept if fold is None or clip.fold != fold]
     test = set(splits.test)
-    taken = [clip for index, clip in enumerate(data.clips) if clip.classes or index in test]
-    stretches = stretches_of(kept, taken, settings.skip_bad_files)
+    excluded = [clip for index, clip in enumerate(data.clips) if clip.classes or index in test]
+    stretches = stretches_of(kept, excluded, settings.skip_bad_files)
     minutes = sum((clip.end or 0) - clip.start for clip in stretches) / 60
     left_out = f", without {len(listed) - len(kept)} from the test side" if kept != listed else ""
     logger.info("Negatives: %.1f min in %d stretches%s.", minutes, len(stretches), left_out)
@@ -86,9 +86,11 @@ def negatives_for(settings: Settings, data: "Data", splits: Splits) -> Backgroun
 
 def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: bool) -> list[Clip]:
     """Sample stretches of the negatives, with any labelled clip cut out of them."""
-    taken, stretches, problems = defaultdict(list), [], []
+    excluded, stretches, problems = defaultdict(list), [], []
     for clip in labelled:
-        taken[clip.path].append((clip.start - _CLEARANCE, clip.start + clip.seconds + _CLEARANCE))
+        excluded[clip.path].append(
+            (clip.start - _CLEARANCE, clip.start + clip.seconds + _CLEARANCE)
+        )
     for clip in random.Random(0).sample(negatives, min(len(negatives), _MOST_LISTED)):
         try:
             clip = checked_span(clip)
@@ -96,11 +98,11 @@ def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: 
             problems.append(str(error).removesuffix("."))
             continue
         start, end = clip.start, clip.end or 0.0
-        for first, last in sorted([*taken[clip.path], (end, end)]):
+        for first, last in sorted([*excluded[clip.path], (end, end)]):
             # `seconds` is set where the stretch can't be widened, since a class lies beside it.
             stop = min(first, end)
             if stop > start + 0.01:
-                seconds = stop - start if taken[clip.path] else 0.0
+                seconds = stop - start if excluded[clip.path] else 0.0
                 stretches.append(replace(clip, start=start, end=stop, seconds=seconds))
             start = max(start, last)
     if problems and not skip_bad:
@@ -118,12 +120,12 @@ def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: 
 
 
 def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
-    """A bounded sample, in pieces of a few windows. A short file counts as much as a piece."""
-    pieces, groups, room = [], dict[object, int](), float(_MOST_SECONDS)
+    """Load a bounded sample, in pieces of a few windows. A short file counts as one piece."""
+    pieces, groups, seconds_left = [], dict[object, int](), float(_MOST_SECONDS)
     spans = [(clip, span) for clip in stretches for span in _spans(clip, window)]
     for clip, (start, end) in random.Random(0).sample(spans, len(spans)):
-        room -= end - start
-        if room < 0:
+        seconds_left -= end - start
+        if seconds_left < 0:
             break
         # Each minute of a long recording counts as a separate source.
         group = groups.setdefault(clip.group or (clip.path, start // 60), len(groups))

@@ -14,33 +14,33 @@ from speechbrain_protos.audio.samples import to_mono
 
 
 def random_view(
-    wav: np.ndarray, samples: int, draw: Generator, background: np.ndarray | None
+    wav: np.ndarray, samples: int, rng: Generator, background: np.ndarray | None
 ) -> np.ndarray:
-    """The clip as some other equipment might have recorded it, in a length of `samples`."""
+    """Make an augmented copy, `samples` long, with random noise, reverb, filters and gain."""
     wav, extra = wav.astype(np.float32), samples - len(wav)  # float32 halves the FFTs' time
     if extra:  # add room around a tightly cut clip, as a real recording has
-        before = draw.integers(extra + 1)
+        before = rng.integers(extra + 1)
         wav = np.pad(wav, (before, extra - before))
     else:  # what falls off one end returns at the other, so that no sound is lost
-        wav = np.roll(wav, round(draw.uniform(-0.15, 0.15) * len(wav)))
-    if draw.random() < 0.35:
-        wav = reverberant(wav, draw.uniform(0.15, 0.9), draw, direct_db=draw.uniform(-12, 6))
-    if background is not None and draw.random() < 0.5:
-        wav = mixed(wav, background, draw.uniform(5, 30))
-    elif draw.random() < 0.8:
-        wav = mixed(wav, noise(len(wav), draw.uniform(-0.5, 2), draw), draw.uniform(3, 45))
-    if draw.random() < 0.4:
-        wav = filtered(wav, draw.choice([0, 100, 300]), draw.choice([3_400, 4_000, 4_000, 6_000]))
-    if draw.random() < 0.5:
-        wav = _coloured(wav, draw)
-    wav = wav * min(10 ** (draw.uniform(-36, 6) / 20), 1 / max(np.abs(wav).max(), 1e-9))
-    return np.round(wav * 2**15) / 2**15 if draw.random() < 0.5 else wav
+        wav = np.roll(wav, round(rng.uniform(-0.15, 0.15) * len(wav)))
+    if rng.random() < 0.35:
+        wav = reverberant(wav, rng.uniform(0.15, 0.9), rng, direct_db=rng.uniform(-12, 6))
+    if background is not None and rng.random() < 0.5:
+        wav = mixed(wav, background, rng.uniform(5, 30))
+    elif rng.random() < 0.8:
+        wav = mixed(wav, noise(len(wav), rng.uniform(-0.5, 2), rng), rng.uniform(3, 45))
+    if rng.random() < 0.4:
+        wav = filtered(wav, rng.choice([0, 100, 300]), rng.choice([3_400, 4_000, 4_000, 6_000]))
+    if rng.random() < 0.5:
+        wav = _coloured(wav, rng)
+    wav = wav * min(10 ** (rng.uniform(-36, 6) / 20), 1 / max(np.abs(wav).max(), 1e-9))
+    return np.round(wav * 2**15) / 2**15 if rng.random() < 0.5 else wav
 
 
-def noise(samples: int, slope: float, draw: Generator) -> np.ndarray:
+def noise(samples: int, slope: float, rng: Generator) -> np.ndarray:
     """Make coloured noise, with power ∝ 1 / f^`slope`: 0 is white, 1 pink and 2 brown."""
     log_hz = np.log(np.maximum(_frequencies(samples), 20))
-    return _shaped(draw.normal(size=samples), np.exp(-float(slope) / 2 * log_hz))
+    return _shaped(rng.normal(size=samples), np.exp(-float(slope) / 2 * log_hz))
 
 
 def mixed(wav: np.ndarray, other: np.ndarray, snr_db: float) -> np.ndarray:
@@ -48,12 +48,12 @@ def mixed(wav: np.ndarray, other: np.ndarray, snr_db: float) -> np.ndarray:
 
 
 def reverberant(
-    wav: np.ndarray, seconds: float, draw: Generator, direct_db: float = -6.0
+    wav: np.ndarray, seconds: float, rng: Generator, direct_db: float = -6.0
 ) -> np.ndarray:
     """Add reverberation with an RT60 of `seconds`, and keep the level."""
     time = np.arange(round(seconds * SAMPLE_RATE), dtype=np.float32) / SAMPLE_RATE
     decay = np.exp(time * float(np.log(1e-3) / seconds))
-    response = draw.normal(size=len(time)).astype(np.float32) * decay
+    response = rng.normal(size=len(time)).astype(np.float32) * decay
     response[0] = np.linalg.norm(response) * 10 ** (direct_db / 20)
     wet = signal.fftconvolve(wav, response[: len(wav)])[: len(wav)]
     return wet * _rms(wav) / _rms(wet)
@@ -70,11 +70,11 @@ def _band_pass(samples: int, low: float, high: float) -> np.ndarray:
     return ((1 + (low / (hz + 1)) ** 8 + (hz / high) ** 120) ** -0.5).astype(np.float32)
 
 
-def in_room(wav: np.ndarray, seconds: float, draw: Generator, snr_db: float = 40) -> np.ndarray:
+def in_room(wav: np.ndarray, seconds: float, rng: Generator, snr_db: float = 40) -> np.ndarray:
     """Place the clip at random in pink noise that is `seconds` longer than it."""
     extra = round(seconds * SAMPLE_RATE)
-    room = noise(len(wav) + extra, 1, draw)
-    before = draw.integers(extra + 1)
+    room = noise(len(wav) + extra, 1, rng)
+    before = rng.integers(extra + 1)
     room *= _rms(wav) / _rms(room) / 10 ** (snr_db / 20)
     return np.pad(wav, (before, extra - before)) + room
 
@@ -100,22 +100,22 @@ def compressed(wav: np.ndarray) -> np.ndarray:
 
 # The perturbations of the report's robustness test. Training views never use the last two.
 TEST_PERTURBATIONS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
-    "unchanged": lambda wav, draw: wav,
-    "30 dB quieter": lambda wav, draw: wav / 10**1.5,
-    "white noise at 10 dB SNR": lambda wav, draw: mixed(wav, noise(len(wav), 0, draw), 10),
-    "8 kHz sample rate": lambda wav, draw: signal.resample_poly(
+    "unchanged": lambda wav, rng: wav,
+    "30 dB quieter": lambda wav, rng: wav / 10**1.5,
+    "white noise at 10 dB SNR": lambda wav, rng: mixed(wav, noise(len(wav), 0, rng), 10),
+    "8 kHz sample rate": lambda wav, rng: signal.resample_poly(
         signal.resample_poly(wav, 1, 2), 2, 1
     ),
-    "0.5 s of reverberation": lambda wav, draw: reverberant(wav, 0.5, draw),
-    "4 s of room noise around it": lambda wav, draw: in_room(wav, 4, draw),
-    "clipping": lambda wav, draw: clipped(wav),
-    "Opus at 12 kbit/s": lambda wav, draw: compressed(wav),
+    "0.5 s of reverberation": lambda wav, rng: reverberant(wav, 0.5, rng),
+    "4 s of room noise around it": lambda wav, rng: in_room(wav, 4, rng),
+    "clipping": lambda wav, rng: clipped(wav),
+    "Opus at 12 kbit/s": lambda wav, rng: compressed(wav),
 }
 
 
-def _coloured(wav: np.ndarray, draw: Generator) -> np.ndarray:
+def _coloured(wav: np.ndarray, rng: Generator) -> np.ndarray:
     """Apply a random frequency response, of a few dB in each octave."""
-    octaves, gains = np.log2([100, 250, 500, 1_000, 2_000, 4_000, 8_000]), draw.normal(0, 4, 7)
+    octaves, gains = np.log2([100, 250, 500, 1_000, 2_000, 4_000, 8_000]), rng.normal(0, 4, 7)
     decibels = np.interp(np.log2(_frequencies(len(wav)) + 1), octaves, gains)
     return _shaped(wav, np.exp(np.log(10) / 20 * decibels, dtype=np.float32))
 

@@ -70,13 +70,13 @@ class Vectors(NamedTuple):
             # Leaving out a class's only speaker would leave out the class.
             alone = any(len(groups_with[label]) == 1 for label in self._classes_of(index))
             members[self.groups[index], index if alone else None].append(index)
-        part, room = list[int](), _HELD_OUT_CLIPS
+        part, clips_left = list[int](), _HELD_OUT_CLIPS
         for group in random.Random(0).sample(list(members.values()), len(members)):
             part += group[:: 1 + len(group) // _LEFT_OUT_AT_ONCE[1]]
             if len(part) >= least:
                 yield part
-                part, room = [], room - len(part)
-            if room <= 0:
+                part, clips_left = [], clips_left - len(part)
+            if clips_left <= 0:
                 return
         if part:
             yield part

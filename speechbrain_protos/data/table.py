@@ -16,7 +16,7 @@ from speechbrain_protos.corpora.check import Findings
 from speechbrain_protos.corpora.check_file import ROW, Checked, Sound, check_clips
 from speechbrain_protos.corpora.records import Stamp, stamp_of
 from speechbrain_protos.data.store import Store, name_of
-from speechbrain_protos.distributed import gather, own_share, progress_bar, workers, world_size
+from speechbrain_protos.distributed import gather, progress_bar, rank_share, workers, world_size
 from speechbrain_protos.own_code import package_digest
 from speechbrain_protos.parallel import map_ahead, processes
 
@@ -43,7 +43,7 @@ class ClipTable:
         listed = corpus.clips
         rows = np.zeros(len(listed), ROW)
         outcomes: list[Stamp | str] = [()] * len(listed)
-        for rank, part in enumerate(gather(self._look_up(listed[own_share()], progress))):
+        for rank, part in enumerate(gather(self._look_up(listed[rank_share()], progress))):
             rows[rank :: world_size()], outcomes[rank :: world_size()] = part
 
         if self._samples:  # or they would be dropped while their rows, which are read, stay
@@ -142,7 +142,7 @@ class ClipTable:
             *listed.ambiguities,
             *check.doubtful_labels(listed.clips),
             *check.lookalike_labels(listed.labels),
-            *check.unheard_classes(clips, unheard),
+            *check.ultrasonic_classes(clips, unheard),
             *check.conflicting_labels(clips),
             *{clip.path: f"{clip.where}: {CUT_OFF}" for clip in cut_off[::-1]}.values(),
         ]

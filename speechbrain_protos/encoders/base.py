@@ -100,7 +100,7 @@ class Encoder(nn.Module):
         """A name that changes whenever `features` would."""
         weights = self.weights_digest() if self.frozen else None
         code = code_digest(type(self)), package_digest("encoders")
-        return digest(*code, self.arguments(), weights, *self._own_parts())
+        return digest(*code, self.arguments(), weights, *self._user_code_digests())
 
     def prepare(self, batches: Iterable[Features]) -> None:
         """Take any statistics of the training clips' frames, before training starts."""
@@ -127,7 +127,7 @@ class Encoder(nn.Module):
         real = frames.masked_fill(~Encoder.mask(frames, counts)[:, :, None], 0.0)
         return real.sum(dim=1) / counts[:, None]
 
-    def _own_parts(self) -> list[object]:
+    def _user_code_digests(self) -> list[object]:
         """Identify a user's front end, which may depend on their files and on loaded data."""
         kinds = {kind for part in self.modules() for kind in type(part).__mro__}
         modules = sorted({kind.__module__ for kind in kinds})

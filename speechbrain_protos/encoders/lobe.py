@@ -24,7 +24,7 @@ _HARMLESS_TAG = re.compile(
 
 
 def load_modules(yaml: str, trust: bool) -> dict[str, Any]:
-    """Make the modules of a saved model's YAML. Only `trust` lets it name any but plain ones."""
+    """Build the modules of a saved model's YAML. Classes that may run code need `trust`."""
     others = [tag for tag in re.findall(r"!\S*", yaml) if not _HARMLESS_TAG.fullmatch(tag)]
     if others and not trust:
         raise InputError(
@@ -36,9 +36,8 @@ def load_modules(yaml: str, trust: bool) -> dict[str, Any]:
 
 def load_classifier(yaml: str, trust: bool) -> nn.Module:
     """Build a classifier module from its YAML."""
-    return load_modules("classifier:\n" + textwrap.indent(yaml.removesuffix("...\n"), "  "), trust)[
-        "classifier"
-    ]
+    document = "classifier:\n" + textwrap.indent(yaml.removesuffix("...\n"), "  ")
+    return load_modules(document, trust)["classifier"]
 
 
 class LobeEncoder(Encoder):
@@ -85,7 +84,7 @@ class LobeEncoder(Encoder):
         self._takes_lengths = len(inspect.signature(embedding_model.forward).parameters) > 1
         self.register_buffer("mean", torch.zeros(()))
         self.register_buffer("std", torch.ones(()))
-        self._measure()
+        self._probe_sizes()
 
     @classmethod
     def from_yaml(cls, yaml: str, trust: bool) -> "LobeEncoder":
@@ -101,7 +100,8 @@ class LobeEncoder(Encoder):
         if self._learns_features:
             frames = self._frames(frames[:, :, 0], lengths)
         frames = (frames - self.mean) / self.std
-        output = self.embedding_model(*(frames, lengths)[: 1 + self._takes_lengths])
+        arguments = (frames, lengths) if self._takes_lengths else (frames,)
+        output = self.embedding_model(*arguments)
         output = output[0] if isinstance(output, tuple) else output
         output = output[:, None] if output.ndim == 2 else output.flatten(2)
         real = None if lengths is None else (lengths * output.shape[1]).ceil()
@@ -153,7 +153,7 @@ class LobeEncoder(Encoder):
         return self.mean_var_norm(frames, wavs.new_ones(len(wavs)) if lengths is None else lengths)
 
     @torch.no_grad()
-    def _measure(self) -> None:
+    def _probe_sizes(self) -> None:
         """Find the shortest clip that the modules take, and the size of their vector."""
         noise = torch.randn(2, 4 * SAMPLE_RATE, generator=torch.Generator().manual_seed(0)) / 10
         self.eval()

@@ -94,10 +94,8 @@ def evaluate(
     scored = Scored(names, clips, labels, guesses, confidence, torch.tensor(np.array(embeddings)))
     factors = predictor.spec.factors
     if factors:
-        scored.factors, scored.codes = (
-            factors,
-            torch.tensor(encode(factors, targets_of(factors, clips))),
-        )
+        scored.factors = factors
+        scored.codes = torch.tensor(encode(factors, targets_of(factors, clips)))
     known = scored.only(is_known)
     results["robustness"] = robustness(predictor, known.clips)
     axes = scored.axis_scores()

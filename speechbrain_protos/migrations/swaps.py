@@ -36,7 +36,7 @@ def read_swap_record(path: Path) -> dict[str, Any]:
     if weight is None and settings.get("weight") != "chosen":
         weight = settings.get("weight")
 
-    # The strength is now stored whole, so the options need not be given again.
+    # Today's record stores both weights, so the options need not be given again.
     factor_weight = settings.get("factor_weight")
     if factor_weight is None:
         factor_weight = 1.0 if weight is None else weight
@@ -44,6 +44,6 @@ def read_swap_record(path: Path) -> dict[str, Any]:
         weight = "1/k"
     strength = {"weight": weight, "factor_weight": factor_weight}
     settings |= {name: None for name in ("scale", "weight") if settings.get(name) == "chosen"}
-    if settings.get("scale") == 1:  # whether it was given or left out
+    if settings.get("scale") == 1:  # old records had 1 for a default scale too
         del settings["scale"]
     return record | {"settings": settings, "strength": strength, "marks_checkpoints": False}

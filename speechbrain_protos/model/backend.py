@@ -8,7 +8,7 @@ import torch
 from speechbrain_protos.encoders.base import padded
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.runtime.backend import Decided, EncoderOutput
+from speechbrain_protos.runtime.backend import DecisionOutput, EncoderOutput
 
 
 class TorchBackend:
@@ -31,6 +31,6 @@ class TorchBackend:
         return EncoderOutput(*(part.numpy(force=True) for part in scores))
 
     @torch.no_grad()
-    def decide(self, embeddings: np.ndarray) -> Decided:
-        scores = self.network.decided(torch.tensor(embeddings, device=self.network.device))
-        return Decided(*(part.numpy(force=True) for part in scores))
+    def decide(self, embeddings: np.ndarray) -> DecisionOutput:
+        scores = self.network.decision_output(torch.tensor(embeddings, device=self.network.device))
+        return DecisionOutput(*(part.numpy(force=True) for part in scores))

@@ -24,7 +24,7 @@ from speechbrain_protos.model import tracing
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.tracing import probe_signal
-from speechbrain_protos.runtime.backend import Decided, EncoderOutput
+from speechbrain_protos.runtime.backend import DecisionOutput, EncoderOutput
 from speechbrain_protos.runtime.exported import DECIDE, SPEC, ExportSpec, Graph, data_file
 from speechbrain_protos.runtime.spec import ModelSpec
 
@@ -68,9 +68,9 @@ def export_folder(network: Network, description: Description, folder: Path, int8
         hear[-1].most_samples = None
 
         points = network.encode_waveform(probe_signal(5, SAMPLE_RATE)).embeddings
-        names, path = ["embeddings", *Decided._fields], partial / DECIDE
-        tracing.save(tracing.trace(network, Network.decided, points[:2], names), path)
-        tracing.check(path, network, Network.decided, [points[:1], points])
+        names, path = ["embeddings", *DecisionOutput._fields], partial / DECIDE
+        tracing.save(tracing.trace(network, Network.decision_output, points[:2], names), path)
+        tracing.check(path, network, Network.decision_output, [points[:1], points])
 
         spec = ExportSpec(
             **description.model_dump(include={*ModelSpec.model_fields} - {"format", "written_by"}),

@@ -45,7 +45,7 @@ class Projection(nn.Module):
         self.mean.copy_(vectors.mean(dim=0))
         self.std.copy_(vectors.std(dim=0, correction=0) + 1e-5)
 
-    def stress_relevant(self, vectors: Tensor, labels: Tensor) -> None:
+    def scale_by_relevance(self, vectors: Tensor, labels: Tensor) -> None:
         """Scale each input by its best correlation with a column of the label matrix.
 
         In a mixture, most of a vector is about the other sounds.
@@ -189,8 +189,8 @@ class Network(nn.Module):
         absence = 0 if self.detector is None else self.detector.absence(presence)
         return (self.novelty(vectors, embeddings) + absence).maximum(self.novelty.floors[0])
 
-    def decided(self, embeddings: Tensor) -> tuple[Tensor, ...]:
-        """The fields of the runtime's `Decided`."""
+    def decision_output(self, embeddings: Tensor) -> tuple[Tensor, ...]:
+        """The fields of the runtime's `DecisionOutput`."""
         nearest = self.distances(embeddings).amin(dim=1)
         if self.novelty is not None:
             nearest = nearest.maximum(self.novelty.floors[1])

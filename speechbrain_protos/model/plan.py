@@ -12,7 +12,7 @@ from speechbrain_protos.losses.from_speechbrain import as_loss
 from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.objectives import CODEBOOK, OBJECTIVES, Shape, objective_named, sized
 from speechbrain_protos.prototypes.by_name import is_run
-from speechbrain_protos.prototypes.classes import is_built_in, multiplier, own_rows
+from speechbrain_protos.prototypes.classes import is_built_in, multiplier, user_rows
 from speechbrain_protos.runtime.factors import Factor
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class Plan:
         if self.has_free_dim:
             dim = factor_dim + (settings.free_dim or 0)
         elif dim == "auto" and self.has_own_codebook:
-            dim = factor_dim + own_rows(settings.codebook).shape[1]
+            dim = factor_dim + user_rows(settings.codebook).shape[1]
         elif dim == "auto":
             dim = factor_dim + self.objective.free_dim(len(names))
             if multi_label:  # a sum shows its classes only if each has a direction of its own

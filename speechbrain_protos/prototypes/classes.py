@@ -77,7 +77,7 @@ class ClassPrototypes(nn.Module):
         elif is_named(self.codebook) and labels:
             codes = read_codebook(self.codebook).rows_for(labels, dim)
         else:
-            codes = own_rows(self.codebook)
+            codes = user_rows(self.codebook)
         if codes.shape != (num_classes, dim):
             raise InputError(
                 f"The codebook must have shape [num_classes, dim] = [{num_classes}, {dim}], "
@@ -118,7 +118,7 @@ def is_built_in(codebook: Any) -> bool:
     return is_name
 
 
-def own_rows(codebook: Any) -> Tensor:
+def user_rows(codebook: Any) -> Tensor:
     """The rows of any codebook but a built-in one, in its own order."""
     if is_named(codebook):
         return read_codebook(codebook).rows
@@ -139,4 +139,4 @@ def codebook_identity(codebook: Any) -> str:
     if is_built_in(codebook):
         return codebook
     names = [read_codebook(codebook).names] if is_named(codebook) else []
-    return digest(*names, own_rows(codebook).tolist())[:12]
+    return digest(*names, user_rows(codebook).tolist())[:12]

@@ -8,7 +8,7 @@ from tabulate import tabulate
 from speechbrain_protos.files import markdown_text
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.measured import MEASURES
-from speechbrain_protos.reporting.factor_sections import what_is_named
+from speechbrain_protos.reporting.factor_sections import describe_named_accuracy
 from speechbrain_protos.reporting.sections import interval, layout_in_words
 from speechbrain_protos.reporting.trust import cautions_to_share, pairing_in_words
 from speechbrain_protos.runtime.factors import layout_of
@@ -79,7 +79,7 @@ def model_card(
     if factors:
         factors.insert(0, "\nHow often the model reads each factor's level rightly, on test:\n")
     if "explanation" in results:
-        factors.insert(0, f"\n{what_is_named(results)}")
+        factors.insert(0, f"\n{describe_named_accuracy(results)}")
     scores = [
         f"Data: {markdown_text(name)}, with {results['data']['train']} training clips. The scores "
         "come from one run on one split, and say little about audio from other conditions.\n",

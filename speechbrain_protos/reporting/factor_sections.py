@@ -32,7 +32,7 @@ def factor_sections(
     joint: Mapping[str, np.ndarray],
 ) -> None:
     description, figures = model.description, results["explanation"]
-    page.section("How much do the named factors explain?", what_is_named(results))
+    page.section("How much do the named factors explain?", describe_named_accuracy(results))
     page.headline(
         {
             "accuracy of the named part": percent(figures["named_only"]),
@@ -47,7 +47,7 @@ def factor_sections(
     _relevance(page, model, test)
 
 
-def what_is_named(results: dict[str, Any]) -> str:
+def describe_named_accuracy(results: dict[str, Any]) -> str:
     """Describe how much accuracy the free dimensions add to the named ones."""
     figures, accuracy = results["explanation"], results["test"]["accuracy"]
     if figures["named_share"] > 1 - 1e-5:

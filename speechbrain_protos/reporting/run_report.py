@@ -12,13 +12,13 @@ from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.heads import MetricHead
 from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting import plots, scatter, sections, trust
-from speechbrain_protos.reporting.factor_sections import factor_sections, what_is_named
+from speechbrain_protos.reporting.factor_sections import describe_named_accuracy, factor_sections
 from speechbrain_protos.reporting.multi_label import classes_and_mistakes
 from speechbrain_protos.reporting.page import Page, Player
 from speechbrain_protos.reporting.results import Doubt
 from speechbrain_protos.scoring.scored import Scored
 
-_WORTH_SAYING = 0.1  # mention a score that is this far below the overall accuracy
+_NOTABLE_GAP = 0.1  # mention a score that is this far below the overall accuracy
 
 
 def write_report(
@@ -120,14 +120,14 @@ def summary(folder: Path, results: dict[str, Any]) -> str:
     if untested:
         lines.append(f"Untested, since no test clip has them: {some(sorted(untested))}.")
     worst = min(recalls, key=recalls.__getitem__, default=None)
-    if worst and recalls[worst] < accuracy - _WORTH_SAYING:
+    if worst and recalls[worst] < accuracy - _NOTABLE_GAP:
         lines.append(f"The weakest class is {worst}, with a recall of {recalls[worst]:.0%}.")
     lines += sections.layout_in_words(results)
     if "explanation" in results:
-        lines.append(what_is_named(results))
+        lines.append(describe_named_accuracy(results))
     changed = results.get("robustness", {}).get("accuracy", {})
     worst = min(changed, key=changed.__getitem__, default=None)
-    if worst and changed[worst] < changed["unchanged"] - _WORTH_SAYING:
+    if worst and changed[worst] < changed["unchanged"] - _NOTABLE_GAP:
         lines.append(
             f"The hardest change is {worst}: a sample of the test clips falls from "
             f"{changed['unchanged']:.0%} to {changed[worst]:.0%}."

@@ -25,7 +25,7 @@ def around_prototypes(
     """The embeddings in a plane, beside their true distances."""
     figure = Figure(figsize=(9.0, 4.4))
     scatter, histogram = figure.subplots(1, 2, width_ratios=[3, 2])
-    plane = own_plane(prototypes)
+    plane = varying_plane(prototypes)
     if plane:
         points, stars = embeddings[:, plane], prototypes[:, plane]
         scatter.set(xlabel=f"dimension {plane[0] + 1}", ylabel=f"dimension {plane[1] + 1}")
@@ -44,7 +44,7 @@ def around_prototypes(
     return figure
 
 
-def own_plane(prototypes: np.ndarray) -> list[int]:
+def varying_plane(prototypes: np.ndarray) -> list[int]:
     """Choose the two dimensions to plot, if the prototypes differ in only a few."""
     varied = np.flatnonzero(np.ptp(prototypes, axis=0)).tolist()
     return varied[:2] if 2 <= len(varied) <= 3 else []

@@ -135,7 +135,7 @@ def embeddings(
     """`distances` are from each point to each class, and `stars` says what the `centres` are."""
     arrays = [tensor.numpy(force=True) for tensor in (points, labels, centres, distances)]
     view = f"in the linear view that puts {stars} (stars) on a circle"
-    if scatter.own_plane(arrays[2]):
+    if scatter.varying_plane(arrays[2]):
         view = f"on the dimensions in which {stars} (stars) differ"
     page.section(
         f"Embeddings around {stars}",

@@ -12,7 +12,7 @@ class EncoderOutput(NamedTuple):
     presence: np.ndarray  # [B, C], near 1 for a class that is there; [B, 0] with no detector
 
 
-class Decided(NamedTuple):
+class DecisionOutput(NamedTuple):
     logits: np.ndarray  # [B, C]
     distances: np.ndarray  # [B], to the nearest prototype
 
@@ -25,4 +25,4 @@ class Backend(Protocol):
     def encode_waveform(self, windows: Sequence[np.ndarray]) -> EncoderOutput:
         """Encode 16 kHz windows of any lengths. No window's result depends on the others."""
 
-    def decide(self, embeddings: np.ndarray) -> Decided: ...
+    def decide(self, embeddings: np.ndarray) -> DecisionOutput: ...

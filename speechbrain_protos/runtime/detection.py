@@ -16,7 +16,7 @@ from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE, Pre
 HOPS = 5  # a window is this many hops long
 _AROUND = 4  # windows of context on each side of the one that is scored
 _MIDDLE = _AROUND - 1  # its row in the smoothed scores, which lack the outermost windows
-_BLUR = 0.2  # each neighbour's weight when a window's scores are smoothed
+_SMOOTHING = 0.2  # each neighbour's weight when a window's scores are smoothed
 _REACH = 0.35  # a window scores the sound within this fraction of its length from its middle
 _PAUSE = 0.15  # a pause longer than this fraction of a window separates two sounds
 _LONGEST = 1.4  # the longest event, in windows, that takes its label from a single window
@@ -75,7 +75,7 @@ class EventFinder:
             near.append(window)
             if len(near) == near.maxlen:
                 raw = np.array([each.scores for each in near])
-                scores = (1 - 2 * _BLUR) * raw[1:-1] + _BLUR * (raw[:-2] + raw[2:])
+                scores = (1 - 2 * _SMOOTHING) * raw[1:-1] + _SMOOTHING * (raw[:-2] + raw[2:])
                 for label, score, span in find(near, scores, least):
                     yield Guess(*span, self.spec.labels[label], min(1.0, score), -score)
                 yield near[1].start

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.migrations.models import EXPORT_FORMAT
-from speechbrain_protos.runtime.backend import Decided, EncoderOutput
+from speechbrain_protos.runtime.backend import DecisionOutput, EncoderOutput
 from speechbrain_protos.runtime.spec import ModelSpec
 
 SPEC, DECIDE = "export.json", "decide.onnx"
@@ -82,8 +82,9 @@ class OnnxBackend:
             *(np.concatenate(part)[np.argsort(order)] for part in zip(*parts, strict=True))
         )
 
-    def decide(self, embeddings: np.ndarray) -> Decided:
-        return Decided(*self._session(self.spec.decide.file).run(None, {"embeddings": embeddings}))
+    def decide(self, embeddings: np.ndarray) -> DecisionOutput:
+        outputs = self._session(self.spec.decide.file).run(None, {"embeddings": embeddings})
+        return DecisionOutput(*outputs)
 
 
 def session(path: Path) -> Any:

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 UNKNOWN = "unknown"
 USUAL_FALSE_REJECTION_RATE = 0.05
 _BATCH_SECONDS = 48  # of audio in memory at once
-_NEARLY_ALL = 0.8  # warn of a long sound if more than this fraction of its windows have a warning
+_WARNING_SHARE = 0.8  # a long sound gets a warning if more than this share of its windows do
 _NAMES_SILENCE = re.compile("silen(ce|t)", re.IGNORECASE)
 
 
@@ -95,7 +95,7 @@ class Predictor:
         sounds = self.listener.sounds(source)
         if sounds.long:
             return self._averaged(source, sounds), None
-        return self._most_familiar(self.predictions(sounds.candidates), sounds)
+        return self._lowest_ood(self.predictions(sounds.candidates), sounds)
 
     def predict_all(
         self, sources: Iterable[Source | AudioError]
@@ -106,7 +106,7 @@ class Predictor:
         def flush() -> Iterator[Prediction]:
             answers = iter(self.predictions([e for sounds in waiting for e in sounds.candidates]))
             for sounds in waiting:
-                yield self._most_familiar(islice(answers, len(sounds.candidates)), sounds)[0]
+                yield self._lowest_ood(islice(answers, len(sounds.candidates)), sounds)[0]
             waiting.clear()
 
         for source in sources:
@@ -149,7 +149,7 @@ class Predictor:
         output = self.backend.encode_waveform([excerpt.wav for excerpt in excerpts])
         return self._answers(output.embeddings, output.ood, [excerpt[:2] for excerpt in excerpts])
 
-    def _most_familiar(
+    def _lowest_ood(
         self, answers: Iterable[Prediction], sounds: Sounds
     ) -> tuple[Prediction, np.ndarray]:
         """Return the prediction with the lowest out-of-distribution score, and its samples."""
@@ -159,7 +159,7 @@ class Predictor:
             start, end = min(e.start for _, e in pairs), max(e.end for _, e in pairs)
             best = np.max([list(answer.probabilities.values()) for answer, _ in pairs], axis=0)
             prediction = self._with_classes(replace(prediction, start=start, end=end), best)
-        return self._judged(prediction, self.listener.warning(excerpt.wav), sounds), excerpt.wav
+        return self._finish(prediction, self.listener.warning(excerpt.wav), sounds), excerpt.wav
 
     def _averaged(self, source: Source, sounds: Sounds) -> Prediction:
         """A long sound is read in windows, whose embeddings are averaged."""
@@ -183,10 +183,10 @@ class Predictor:
         (prediction,) = self._answers(mean[None, :-1], mean[-1:], [(start, end)])
         if self.spec.multi_label:
             prediction = self._with_classes(prediction, best)
-        is_empty = warnings.pop(None, 0) < (1 - _NEARLY_ALL) * warnings.total()
-        return self._judged(prediction, warnings.most_common()[0][0] if is_empty else None, sounds)
+        is_empty = warnings.pop(None, 0) < (1 - _WARNING_SHARE) * warnings.total()
+        return self._finish(prediction, warnings.most_common()[0][0] if is_empty else None, sounds)
 
-    def _judged(self, prediction: Prediction, warning: str | None, sounds: Sounds) -> Prediction:
+    def _finish(self, prediction: Prediction, warning: str | None, sounds: Sounds) -> Prediction:
         """Add any warning about the audio or the score, and reject a silent clip."""
         rejection = self.spec.rejection
         if warning == SILENT and self._is_silence(prediction.likeliest):

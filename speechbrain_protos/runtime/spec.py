@@ -14,7 +14,7 @@ from speechbrain_protos.runtime.factors import Factor
 
 Stored = TypeVar("Stored", bound="ModelSpec")
 
-_SURE_ENOUGH = 0.8
+_MAX_PROBABILITY_THRESHOLD = 0.8
 
 
 class InputPolicy(BaseModel):
@@ -52,7 +52,7 @@ class Rejection(BaseModel):
     def least_probability(self, false_rejection_rate: float) -> float:
         """The probability threshold of `detect`, for a model that has no detector."""
         share = min(1, 2 * false_rejection_rate)
-        return min(_SURE_ENOUGH, float(np.quantile(self.probabilities or [0], share)))
+        return min(_MAX_PROBABILITY_THRESHOLD, float(np.quantile(self.probabilities or [0], share)))
 
     def threshold(self, false_rejection_rate: float) -> float:
         """The score that a new known clip exceeds at most this often, on average.

@@ -9,7 +9,7 @@ _GOOD_ACCURACY = 0.85
 _WIDE_INTERVAL = 0.25
 _MANY_DOUBTS = 0.1  # the share of doubtful labels that is worth a mention
 _FAR_BELOW = 0.2  # a gap to the overall accuracy that is worth a mention
-_ENOUGH_CLIPS = 10  # to judge one speaker or site by
+_ENOUGH_CLIPS = 10  # the fewest from which one speaker's or site's accuracy is used
 _FEW_CLIPS_A_CLASS = 30
 
 

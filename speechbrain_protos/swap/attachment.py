@@ -24,7 +24,7 @@ from speechbrain_protos.swap.record import (
 )
 from speechbrain_protos.swap.results import Results
 from speechbrain_protos.swap.splits import RecipeSplit
-from speechbrain_protos.swap.tally import Seen, Tally
+from speechbrain_protos.swap.tally import BatchOutputs, Tally
 
 TRAIN, VALID, TEST = sb.Stage.TRAIN, sb.Stage.VALID, sb.Stage.TEST
 _WRAPPED = (
@@ -145,7 +145,9 @@ class Attachment:
         self.used = self.has_trained = True
 
     @torch.no_grad()
-    def _note(self, stage: sb.Stage, seen: Seen, loss: Tensor, terms: dict[str, Tensor]) -> None:
+    def _note(
+        self, stage: sb.Stage, seen: BatchOutputs, loss: Tensor, terms: dict[str, Tensor]
+    ) -> None:
         """Add the batch to the stage's sums, on the device, so that the step need not wait."""
         figures = {"recipe loss": loss.float().mean()}
         figures |= {f"{name} term": value for name, value in terms.items()}

@@ -65,15 +65,12 @@ class RecipeFactors(FactorCoder):
                 rows.append(self._values(train.with_columns(item), Stage.TRAIN))
                 labels.append(int(item[label_key]))
         self._fit(rows)
-        codes = self._code(rows).numpy()
-        return [
-            joint_probability(
-                np.array(labels), f.read(codes[:, span]), (num_classes, len(f.levels))
-            )
-            .argmax(1)
-            .tolist()
-            for f, span in spans(self.factors)
-        ]
+        codes, commonest = self._code(rows).numpy(), []
+        for factor, span in spans(self.factors):
+            levels = factor.read(codes[:, span])
+            joint = joint_probability(np.array(labels), levels, (num_classes, len(factor.levels)))
+            commonest.append(joint.argmax(1).tolist())
+        return commonest
 
     def _measure(self, names: list[str], samples: np.ndarray) -> tuple[float, ...]:
         key = [names, self.sample_rate, hashlib.sha256(samples.tobytes()).hexdigest()]
@@ -85,13 +82,11 @@ class RecipeFactors(FactorCoder):
 
 
 class RecipeLayout:
-    """Gives a batch its classes' places, and the ratings that the recipe's manifest has."""
+    """Gives each clip's layout target: its rating in the manifest, or else its class's place."""
 
     def __init__(self, factors: list[Factor], names: list[str], device: torch.device):
-        self.factors, self.places = (
-            factors,
-            torch.tensor(class_codes(factors, names), device=device),
-        )
+        self.factors = factors
+        self.places = torch.tensor(class_codes(factors, names), device=device)
 
     def codes(self, labels: Tensor, ids: list[Any] | None, split: RecipeSplit) -> Tensor:
         places = self.places[labels]

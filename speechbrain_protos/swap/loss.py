@@ -23,8 +23,8 @@ from speechbrain_protos.swap.nuisance import RecipeNuisance
 from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
-from speechbrain_protos.swap.tally import Seen
-from speechbrain_protos.swap.tap import Captured, Tap, are_probabilities, are_sigmoids
+from speechbrain_protos.swap.tally import BatchOutputs
+from speechbrain_protos.swap.tap import Captured, ClassifierHooks, are_probabilities, are_sigmoids
 
 
 class _Terms(nn.Module):
@@ -40,7 +40,7 @@ class _Terms(nn.Module):
 
 class SwappedLoss:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
-        self.brain, self.tap = brain, Tap(brain, options.classifier)
+        self.brain, self.tap = brain, ClassifierHooks(brain, options.classifier)
         self.record = stored_record(brain, options.objective)
         self.options, self.settings = options, objective.identity(options, self.tap.name)
         if self.record:
@@ -86,7 +86,7 @@ class SwappedLoss:
 
     def see(
         self, captured: Captured, predictions: Any, batch: Any, stage: sb.Stage, recipe_loss: Tensor
-    ) -> Seen:
+    ) -> BatchOutputs:
         """Collect the batch's outputs and labels. The first call builds the loss."""
         embeddings, scores = self.tap.embeddings_and_scores(captured, predictions)
         if self.factors:
@@ -119,9 +119,10 @@ class SwappedLoss:
         ids = ids and [ids[row] for row in rows.tolist()]
         codes = [self.layout.codes(labels, ids, self.splits[stage])] if self.layout else []
         codes += [self.factors.codes()[rows].to(scores.device)] if self.factors else []
-        return Seen(ids, labels, embeddings, logits, torch.cat(codes, dim=1) if codes else None)
+        all_codes = torch.cat(codes, dim=1) if codes else None
+        return BatchOutputs(ids, labels, embeddings, logits, all_codes)
 
-    def terms(self, seen: Seen, training: bool) -> dict[str, Tensor]:
+    def terms(self, seen: BatchOutputs, training: bool) -> dict[str, Tensor]:
         """Return the named terms that are added to the recipe's loss, or that replace it."""
         if self.loss is None:
             return {}

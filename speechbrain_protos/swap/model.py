@@ -51,7 +51,7 @@ def write_model(
     try:
         with random_state_kept():
             network = _network(swapped, len(scored.names))
-            seconds = _check_answers(swapped, stage, network)
+            seconds = _check_outputs(swapped, stage, network)
         description = _describe(swapped, network, scored, seconds)
         description.thresholds = thresholds
         description.detect_by_classifier()
@@ -99,14 +99,14 @@ def _network(swapped: SwappedLoss, num_classes: int) -> Network:
     return network.eval()
 
 
-def _check_answers(swapped: SwappedLoss, stage: sb.Stage, network: Network) -> list[float]:
+def _check_outputs(swapped: SwappedLoss, stage: sb.Stage, network: Network) -> list[float]:
     """Compare the network with the recipe, clip by clip, and return the clips' durations."""
     seconds, different = [], 0
     with _as_plain_modules(swapped.brain):
         for item in swapped.splits[stage].sample(_CLIPS_CHECKED):
             wav = _samples(swapped, stage, item)
             ours = network.encode_waveform(wav[None])
-            embedding, probabilities = _recipes_answer(swapped, stage, item)
+            embedding, probabilities = _recipe_output(swapped, stage, item)
             gap = (ours.embeddings - embedding).norm() / embedding.norm()
             gap = gap.maximum((network.probabilities(ours.logits) - probabilities).abs().max())
             different += not gap <= _TOLERANCE
@@ -130,7 +130,7 @@ def _samples(swapped: SwappedLoss, stage: sb.Stage, item: Mapping[str, Any]) -> 
     return read if abs(len(read) - len(given)) < 0.01 * len(given) else given
 
 
-def _recipes_answer(
+def _recipe_output(
     swapped: SwappedLoss, stage: sb.Stage, item: Mapping[str, Any]
 ) -> tuple[Tensor, Tensor]:
     """The clip's embedding and probabilities, by the recipe's own `compute_forward`."""

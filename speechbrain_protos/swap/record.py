@@ -142,22 +142,22 @@ def ignore_torn_checkpoints(brain: sb.Brain) -> None:
     checkpointer = brain.checkpointer
     if checkpointer is None:
         return
-    list_all, torn = checkpointer.list_checkpoints, set[Path]()
+    list_all, incomplete = checkpointer.list_checkpoints, set[Path]()
     earlier = {checkpoint.path for checkpoint in list_all()}
 
     def list_whole() -> list[Checkpoint]:
         # Each time anew, since the optimiser joins the recoverables only when training starts.
         found = list_all()
         for checkpoint in found:
-            if checkpoint.path in earlier - torn and _is_torn(checkpoint, checkpointer):
-                torn.add(checkpoint.path)
+            if checkpoint.path in earlier - incomplete and _is_incomplete(checkpoint, checkpointer):
+                incomplete.add(checkpoint.path)
                 say(brain, f"{checkpoint.path} was not saved whole, so it is passed over.")
-        return [checkpoint for checkpoint in found if checkpoint.path not in torn]
+        return [checkpoint for checkpoint in found if checkpoint.path not in incomplete]
 
     checkpointer.list_checkpoints = list_whole
 
 
-def _is_torn(checkpoint: Checkpoint, checkpointer: Checkpointer) -> bool:
+def _is_incomplete(checkpoint: Checkpoint, checkpointer: Checkpointer) -> bool:
     needed = {
         name
         for name in checkpointer.recoverables
@@ -165,10 +165,11 @@ def _is_torn(checkpoint: Checkpoint, checkpointer: Checkpointer) -> bool:
         and "dataloader" not in name  # SpeechBrain goes on without one
     }
     files = checkpoint.paramfiles
-    return not (checkpoint.meta and needed <= files.keys()) or any(map(_is_cut, files.values()))
+    has_all_files = checkpoint.meta and needed <= files.keys()
+    return not has_all_files or any(map(_is_truncated, files.values()))
 
 
-def _is_cut(path: Path) -> bool:
+def _is_truncated(path: Path) -> bool:
     """Whether a file is truncated. Torch's files are zip archives, whose index comes last."""
     with path.open("rb") as file:
         return b"PK".startswith(file.read(2)) and not zipfile.is_zipfile(file)

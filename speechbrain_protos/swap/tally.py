@@ -13,7 +13,7 @@ from speechbrain_protos.scoring.metrics import GEOMETRY_CLASSES
 _MOST_EMBEDDINGS = 20_000
 
 
-class Seen(NamedTuple):
+class BatchOutputs(NamedTuple):
     """A batch's labels and model outputs, with a row for each embedding."""
 
     ids: list[Any] | None
@@ -33,7 +33,7 @@ class Tally:
         self.stride = 1
         self.matrices: list[Tensor] = []  # in a multi-label recipe: labels and probabilities
 
-    def add(self, seen: Seen) -> None:
+    def add(self, seen: BatchOutputs) -> None:
         """Add a batch. Clips without ids are numbered."""
         first, self.dim = len(self.ids), seen.embeddings.shape[1]
         self.ids += seen.ids or range(first, first + len(seen.labels))

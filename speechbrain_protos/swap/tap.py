@@ -28,7 +28,7 @@ class Captured(NamedTuple):
     margin_scales: list[float]  # of the angular margins in the recipe's loss
 
 
-class Tap:
+class ClassifierHooks:
     def __init__(self, brain: sb.Brain, classifier: str | None):
         self.name, self.classifier = find_classifier(brain, classifier)
         self.captured, self.is_chosen = Captured([], [], []), classifier is not None

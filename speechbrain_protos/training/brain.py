@@ -13,7 +13,7 @@ from torch import Tensor
 
 from speechbrain_protos.data.batch import ClipBatch
 from speechbrain_protos.data.batches import ClipDataset
-from speechbrain_protos.distributed import gather, on_main, own_share
+from speechbrain_protos.distributed import gather, on_main, rank_share
 from speechbrain_protos.encoders.base import lengths_if_padded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.scoring.multi_label import mean_average_precision
@@ -62,9 +62,9 @@ class PrototypeBrain(ResumableBrain):
         parts = list(self.modules.values())
         self._cost = next((part for part in parts if isinstance(part, Cost)), None)
         self._encoder = next((p.encoder for p in parts if isinstance(p, EmbeddingModel)), None)
-        self._answers: list[Tensor] = []  # the stage's labels and predictions
+        self._predictions: list[Tensor] = []  # the stage's labels and predictions
         self.tested_epoch: int | None = None
-        self._note_what_is_logged()
+        self._capture_logged_stats()
 
     def compute_forward(self, batch: ClipBatch, stage: sb.Stage) -> Any:
         """From a batch's features to embeddings and logits."""
@@ -156,7 +156,7 @@ class PrototypeBrain(ResumableBrain):
         if stage == TRAIN:
             return dataset
         # A subclass's own metrics expect every rank to see every clip, as in SpeechBrain.
-        share = own_share() if type(self) is PrototypeBrain else slice(None)
+        share = rank_share() if type(self) is PrototypeBrain else slice(None)
         return dataset.examples.loader(dataset.indices[share])
 
     def on_evaluate_start(self, max_key: str | None = None, min_key: str | None = None) -> None:
@@ -209,21 +209,21 @@ class PrototypeBrain(ResumableBrain):
         if counter.current < counter.limit and not self.optimizer.state:
             logger.info("The optimiser has no stored moments, so it starts afresh.")
 
-    def _figures_of(self, batch: Any, stage: sb.Stage) -> dict[str, Tensor]:
+    def _batch_stats(self, batch: Any, stage: sb.Stage) -> dict[str, Tensor]:
         last = {} if self._cost is None else self._cost.last
         terms, logits = last.pop("terms", {}), last.pop("logits", None)
         if stage != TRAIN and logits is not None and len(logits) == len(batch):
             answers = logits.flatten(1)
             if batch.labels.ndim == 1:
                 answers = answers.argmax(dim=1)
-            self._answers.append(torch.stack([batch.labels, answers.to(batch.labels)]))
+            self._predictions.append(torch.stack([batch.labels, answers.to(batch.labels)]))
         return terms | self.terms
 
     def _summarise(self, totals: Totals, stage: sb.Stage) -> dict[str, float]:
         stats = totals.means()
         if stage == TRAIN or self._cost is None:
             return stats
-        parts, self._answers = gather([answers.cpu() for answers in self._answers]), []
+        parts, self._predictions = gather([answers.cpu() for answers in self._predictions]), []
         if any(parts):
             labels, guesses = torch.cat([answers for part in parts for answers in part], dim=1)
             if labels.ndim == 2:  # multi-label: `guesses` holds each class's logit
@@ -239,7 +239,7 @@ class PrototypeBrain(ResumableBrain):
             return []
         return [valid.get("accuracy", valid.get("map", 0)), -valid.get("loss", math.nan)]
 
-    def _note_what_is_logged(self) -> None:
+    def _capture_logged_stats(self) -> None:
         """Copy what the recipe passes to its train logger into `self.stats`, for the report."""
         train_logger = getattr(self.hparams, "train_logger", None)
         if train_logger is None:

@@ -88,12 +88,12 @@ def build_learner(
         if prototypes is not None:
             point_at_prototypes(network.head, prototypes)
             if shape.multi_label and isinstance(network.head, LinearHead):
-                _cut_halfway(network.head, prototypes)
+                _set_halfway_bias(network.head, prototypes)
     return learner
 
 
 @torch.no_grad()
-def _cut_halfway(head: LinearHead, prototypes: Tensor) -> None:
+def _set_halfway_bias(head: LinearHead, prototypes: Tensor) -> None:
     """Start each class's logit at 0 halfway from the origin to its prototype."""
     if head.bias is not None:
         head.bias.copy_(-(head.weight * prototypes).sum(dim=1) / 2)
@@ -141,7 +141,7 @@ def initialise(
     if standardise:
         network.projection.standardise(main)
         if network.architecture.multi_label and network.architecture.num_classes > 1:
-            network.projection.stress_relevant(main, torch.cat(labels))
+            network.projection.scale_by_relevance(main, torch.cat(labels))
     if network.prosody_coder is not None and "prosody_coder" not in loaded:
         network.prosody_coder.place_steps(readings[0])
     if "head" not in loaded:

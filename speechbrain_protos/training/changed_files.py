@@ -4,7 +4,7 @@ import logging
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import Splits
-from speechbrain_protos.distributed import gather, on_main, own_share
+from speechbrain_protos.distributed import gather, on_main, rank_share
 from speechbrain_protos.errors import counted, some
 
 logger = logging.getLogger(__name__)
@@ -12,8 +12,8 @@ logger = logging.getLogger(__name__)
 
 def without_lost_clips(clips: list[Clip], splits: Splits) -> Splits:
     """Name the files that have changed since the check, and test without any that are lost."""
-    on_this_rank = [index for index in range(len(clips))[own_share()] if clips[index].has_changed()]
-    changed = sorted(index for part in gather(on_this_rank) for index in part)
+    found = [index for index in range(len(clips))[rank_share()] if clips[index].has_changed()]
+    changed = sorted(index for part in gather(found) for index in part)
     if not changed:
         return splits
     paths = dict.fromkeys(clips[index].path for index in changed)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from speechbrain_protos.corpora.multi_label import describe_labels
 from speechbrain_protos.data.batches import ClipDataset
-from speechbrain_protos.distributed import gather, on_main, own_share, world_size
+from speechbrain_protos.distributed import gather, on_main, rank_share, world_size
 from speechbrain_protos.model.description import Prototypes
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.training.brain import PrototypeBrain
@@ -165,7 +165,7 @@ class Experiment:
     @torch.no_grad()
     def _embed(self, indices: list[int], vectors: dict[int, Tensor] | None = None) -> Tensor:
         """The clips' embeddings, in order and on every rank. `vectors` gets the encoder's own."""
-        loader, network = self.examples.loader(indices[own_share()]), self.learner.network.eval()
+        loader, network = self.examples.loader(indices[rank_share()]), self.learner.network.eval()
         order, embeddings = [], []
         for part, batch in zip(loader.sampler, loader, strict=True):
             output = network(batch.encoder_inputs)

@@ -153,7 +153,7 @@ class NewClips:
         self._widen_input_length()
         return sums, lessons
 
-    def make_familiar(self) -> None:
+    def extend_novelty(self) -> None:
         """Add principal components of these clips until rejection accepts nearly all of them."""
         network, rejection = self.network, self.description.rejection
         novelty = network.novelty

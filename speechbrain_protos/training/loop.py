@@ -205,7 +205,7 @@ class ResumableBrain(UpdatingBrain):
             with torch.set_grad_enabled(training):
                 loss = self._train_on(batch) if training else self.evaluate_batch(batch, stage)
             weight = loss.isfinite().all().long() if training else size_of(batch)
-            totals.add({"loss": loss, **self._figures_of(batch, stage)}, weight)
+            totals.add({"loss": loss, **self._batch_stats(batch, stage)}, weight)
             if training:
                 self._save_within_epoch()
             if self.debug and self.step == self.debug_batches:
@@ -230,7 +230,7 @@ class ResumableBrain(UpdatingBrain):
         with self.evaluation_ctx:
             return self.compute_objectives(self.compute_forward(batch, stage), batch, stage)
 
-    def _figures_of(self, batch: Any, stage: sb.Stage) -> dict[str, torch.Tensor]:
+    def _batch_stats(self, batch: Any, stage: sb.Stage) -> dict[str, torch.Tensor]:
         """Return the batch's values that are averaged over the stage, apart from the loss."""
         return self.terms
 

@@ -67,10 +67,8 @@ def solve_nuisance(
     gram = centred.T @ centred + torch.eye(centred.shape[1])
     shifts = torch.linalg.solve(gram, centred.T @ targets[sample, :classes])
     held, (answers,) = vectors.held_out(ridge, [penalty])
-    scores, bias_of_nuisance = (
-        answers[:, :classes],
-        (answers[:, classes:] - nuisance.mean_code) @ shifts,
-    )
+    scores = answers[:, :classes]
+    bias_of_nuisance = (answers[:, classes:] - nuisance.mean_code) @ shifts
     weights = (
         nuisance.clip_weights(labels[held], codes[held]) / labels[held].bincount()[labels[held]]
     )

@@ -50,7 +50,7 @@ class _Log(logging.FileHandler):
 
 
 @contextmanager
-def occupied(folder: Path) -> Iterator[None]:
+def locked_folder(folder: Path) -> Iterator[None]:
     """Lock the folder and log to it. The system releases a dead process's lock."""
     lock = FolderLock(folder / ".lock")
 
@@ -92,7 +92,7 @@ def _check_all_ranks_see(folder: Path) -> None:
         )
 
 
-def begun(folder: Path) -> RunRecord | None:
+def started_run_record(folder: Path) -> RunRecord | None:
     """The record of the run in this folder, if that has made any progress."""
     has_results = (folder / "results.json").exists()
     if not (folder / RUN_RECORD).exists():
@@ -125,11 +125,11 @@ def claim(hparams: Hparams, contents: dict[str, Any], record: RunRecord | None) 
     folder, checkpoints = settings.output_folder, checkpoints_folder(settings)
     if record:
         # A run can be tested on any number of ranks, and at any epoch that it kept.
-        free = {"processes", "test_epoch"} if settings.test_only else set()
+        may_change = {"processes", "test_epoch"} if settings.test_only else set()
         if hparams.path == folder / "hyperparams.yaml":
-            free.add("your own code")  # it may have begun before its recipe had a Brain
+            may_change.add("your own code")  # the run may predate its recipe's Brain class
         refuse_changes(
-            folder, {k: v for k, v in record.identity.items() if k not in free}, identity
+            folder, {k: v for k, v in record.identity.items() if k not in may_change}, identity
         )
     elif settings.test_only and not settings.init_from:
         raise InputError(f"test_only needs a checkpoint, and the output_folder {folder} has none.")
@@ -172,12 +172,12 @@ def _plain_settings(hparams: Hparams) -> dict[str, Any]:
     folder = str(hparams.settings.output_folder)
     user_keys = {} if hparams.script_words is None else hparams.user_keys
     user_keys = {name: value for name, value in user_keys.items() if folder not in str(value)}
-    binding = Settings.model_fields.keys() - Settings.names(FREE) | user_keys.keys()
-    objects = {k: " ".join(text.split()) for k, text in hparams.objects.items() if k in binding}
+    fixed = Settings.model_fields.keys() - Settings.names(FREE) | user_keys.keys()
+    objects = {k: " ".join(text.split()) for k, text in hparams.objects.items() if k in fixed}
     if not isinstance(hparams.settings.encoder, str | None):
         objects.setdefault("encoder", "the embedding_model")
-    else:  # one of ours is in the short settings, without its source, which may move
+    else:  # the plain settings describe a built-in encoder, without its source, which may move
         objects.pop("encoder", None)
         objects |= {"embedding_model": "the encoder"} if "embedding_model" in objects else {}
-    plain = hparams.settings.model_dump(mode="json", include=binding - objects.keys())
+    plain = hparams.settings.model_dump(mode="json", include=fixed - objects.keys())
     return plain | {name: repr(value) for name, value in user_keys.items()} | objects

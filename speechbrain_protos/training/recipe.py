@@ -14,7 +14,7 @@ from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.experiment import Experiment
 from speechbrain_protos.training.ignored_settings import warn_of_ignored
-from speechbrain_protos.training.output_folder import begun, occupied, resumed
+from speechbrain_protos.training.output_folder import locked_folder, resumed, started_run_record
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe
 from speechbrain_protos.training.stored_clips import data_for_run
@@ -27,10 +27,10 @@ def experiment_of(
     """Lock the output folder, check the data, and build what the Brain needs."""
     settings, folder = hparams.settings, hparams.settings.output_folder
     objective_named(settings.objective)
-    with process_group(settings.device, settings.distributed_backend), occupied(folder):
+    with process_group(settings.device, settings.distributed_backend), locked_folder(folder):
         try:
             warn_of_ignored(hparams)
-            record = on_main(lambda: begun(folder))
+            record = on_main(lambda: started_run_record(folder))
             as_begun = resumed(hparams, record).settings
             data = data_for_run(as_begun, folder, record, not settings.noprogressbar)
             run = Run(hparams, data, {}, brain_class)

@@ -25,11 +25,11 @@ from speechbrain_protos.training import detector as fitting
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 
-_MOST_ROWS, _MOST_HELD_OUT, _MOST_STAGED = 4_096, 1_000, 1_200
+_MOST_ROWS, _MOST_HELD_OUT, _MOST_CLIPS = 4_096, 1_000, 1_200
 _WEIGHTS_OF_ABSENCE = 2.0, 4.0  # the detector's weight in the OOD score: without negatives, with
-_FLOORED = 0.65  # held-out scores are floored at this quantile, to hide which clips were trained on
+_FLOOR_QUANTILE = 0.65  # of held-out scores; the floor hides which clips were trained on
 _LEAST_ALONE = 4  # single-label clips that each class needs for a detector
-_JUDGES = -1  # the group of clips that set the detector's threshold, and are not fitted
+_THRESHOLD_GROUP = -1  # the group of clips that set the detector's threshold, and are not fitted
 _TOO_FEW = "it had too few held-out clips; add clips, or set --valid_fraction"
 
 
@@ -59,12 +59,12 @@ class OpenSet:
         if not run.can_detect or not (views or run.negatives):
             return None
         # A fine-tuned encoder overfits its training clips, so held-out clips set the threshold.
-        judges = [] if network.encoder.frozen else [i for i in self.held if self.labels[i] >= 0]
+        unseen = [] if network.encoder.frozen else [i for i in self.held if self.labels[i] >= 0]
         alone = [index for index in self.trained.train.indices if self.labels[index] >= 0]
         if description.multi_label and not _has_each_class(alone, run):
             return None
-        indices = run.data.sample(alone, _MOST_STAGED) + judges
-        groups = {i: self.groups[i] for i in indices} | dict.fromkeys(judges, _JUDGES)
+        indices = run.data.sample(alone, _MOST_CLIPS) + unseen
+        groups = {i: self.groups[i] for i in indices} | dict.fromkeys(unseen, _THRESHOLD_GROUP)
         labels, order = self.labels, np.random.default_rng(0).permutation(indices)
         seconds = min(description.window_seconds, fitting.LONGEST_WINDOW)
         clips = (Audio(run.segments[i].load(), groups[i], labels[i]) for i in order.tolist())
@@ -75,12 +75,13 @@ class OpenSet:
         windows = fitting.windows_for(synthesiser, overlaps=True)
         rows = fitting.Rows.of([*cached, *fitting.encoded(network, windows, run.progress)])
 
-        detector, is_judge = fitting.new_detector(rows, len(run.data.names)), rows.groups == _JUDGES
-        fit = fitting.fit(detector, rows, run.data.names, (~is_judge).float())
-        judged = is_judge if judges else ~is_judge
+        detector = fitting.new_detector(rows, len(run.data.names))
+        is_unseen = rows.groups == _THRESHOLD_GROUP
+        fit = fitting.fit(detector, rows, run.data.names, (~is_unseen).float())
+        judged = is_unseen if unseen else ~is_unseen
         description.detection = fitting.detection_for(rows, fit.scores, judged, synthesiser)
         network.detector, network.architecture.detector = detector.to(network.device), True
-        if {*self.held} & {*indices} - {*judges}:
+        if {*self.held} & {*indices} - {*unseen}:
             self.fold_weights = fit.fold_weights
         return fit.sums
 
@@ -108,14 +109,14 @@ class OpenSet:
         vectors = torch.stack([self.vectors[index] for index in held])
         embeddings = self.trained.valid.embeddings[self.rows].clone()
         if self.run.settings.views:  # even where they could not be used
-            _put_in_rooms(self.trained, held, vectors, embeddings)
+            _add_room_noise(self.trained, held, vectors, embeddings)
         novelty.standardise(vectors, embeddings)
         network.novelty = novelty.to(network.device)
         network.architecture.novelty_rank = len(novelty.components)
         vectors, embeddings = vectors.to(network.device), embeddings.to(network.device)
         ood = network.ood(vectors, embeddings, self._held_out_presence(vectors))
         nearest = network.distances(embeddings).amin(dim=1)
-        novelty.floors = torch.stack([ood, nearest]).quantile(_FLOORED, dim=1)
+        novelty.floors = torch.stack([ood, nearest]).quantile(_FLOOR_QUANTILE, dim=1)
         ood = ood.maximum(novelty.floors[0])
         confidence = network.head(embeddings).softmax(dim=1).amax(dim=1)
         return Rejection.fit(ood.tolist(), confidence.tolist())
@@ -159,7 +160,9 @@ def _held_out_rows(trained: Trained) -> list[int]:
     return sample_by_class(only_labels(valid.labels[:count]), _MOST_HELD_OUT)
 
 
-def _put_in_rooms(trained: Trained, held: Sequence[int], rows: Tensor, embeddings: Tensor) -> None:
+def _add_room_noise(
+    trained: Trained, held: Sequence[int], rows: Tensor, embeddings: Tensor
+) -> None:
     """Add quiet room noise to every second held-out clip, so the threshold suits real rooms."""
     network, examples, draw = trained.network, trained.examples, np.random.default_rng(0)
     chosen = sorted(range(1, len(held), 2), key=lambda row: examples.segments[held[row]].seconds)

@@ -46,7 +46,7 @@ from speechbrain_protos.training.build import build_learner, initialise, measure
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.label_checks import views_hurt
 from speechbrain_protos.training.modules import Learner
-from speechbrain_protos.training.output_folder import begun, claim, own_code, resumed
+from speechbrain_protos.training.output_folder import claim, own_code, resumed, started_run_record
 from speechbrain_protos.training.schedules import check_scheduler
 from speechbrain_protos.training.stored_clips import CLIPS, record_clips, splits_of_run
 from speechbrain_protos.training.warm_start import WarmStart
@@ -68,7 +68,7 @@ class Run:
         brain_class: type[PrototypeBrain] = PrototypeBrain,
     ):
         folder = hparams.settings.output_folder
-        self.record = on_main(lambda: begun(folder))
+        self.record = on_main(lambda: started_run_record(folder))
         self.hparams = resumed(hparams, self.record)
         self.settings = settings = self.hparams.settings
         self.data, self.shared, self.brain_class = data, shared, brain_class

@@ -79,7 +79,8 @@ class KeptRecipe:
                 (partial / file).parent.mkdir(parents=True, exist_ok=True)
                 (partial / file).write_bytes(content)
             write_json(partial / RECIPE_RECORD, self.record.model_dump(mode="json"))
-        if not (ignore := self.folder.with_name(".gitignore")).exists():
+        ignore = self.folder.with_name(".gitignore")
+        if not ignore.exists():
             write_text(ignore, _PRIVATE)
 
     def add_scores(self, results: dict[str, Any]) -> None:
@@ -108,9 +109,10 @@ class KeptRecipe:
                 for name in was | now
                 if was.get(name) != now.get(name) and was.get(name) != PLACEHOLDER
             ]
-            same = "the same" + ", and so are the weights" * (part == "scores")
+            same = "the same, and so are the weights" if part == "scores" else "the same"
             lines += [f"  {part}: {'different' if changes else same}", *changes[:_MOST_SHOWN]]
-            lines += [f"    and {len(changes) - _MOST_SHOWN} more"] * (len(changes) > _MOST_SHOWN)
+            if len(changes) > _MOST_SHOWN:
+                lines.append(f"    and {len(changes) - _MOST_SHOWN} more")
         logger.info("Against the author's run:\n%s", "\n".join(lines))
 
 

@@ -81,7 +81,7 @@ def teach(
         detector_sums = teach_detector(taught, detector_sums, sounds, stretches)
         taught.network.cpu()
     if new:
-        new.make_familiar()
+        new.extend_novelty()
 
     notes = [str(lesson) for lesson in lessons]
     if negatives:

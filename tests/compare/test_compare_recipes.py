@@ -50,7 +50,7 @@ def test_clips_are_paired_whatever_order_they_were_tested_in(tmp_path):
         rows = read_csv(path)
         by_id = [int(row["correct"]) for row in sorted(rows, key=lambda row: row["id"])]
         assert (
-            recipe._answers(path)[0]["accuracy"].tolist()
+            recipe._read_predictions(path)[0]["accuracy"].tolist()
             == by_id
             != [int(row["correct"]) for row in rows]
         )

@@ -12,7 +12,7 @@ from training.test_recipes import lay_out_speech_commands
 from speechbrain_protos import Classifier, PrototypeBrain
 from speechbrain_protos.config.hparams import load_hparams
 from speechbrain_protos.encoders import ASTEncoder
-from speechbrain_protos.training.output_folder import begun, resumed
+from speechbrain_protos.training.output_folder import resumed, started_run_record
 
 COMMANDS = ROOT / "recipes/SpeechCommands/hparams/ast.yaml"
 MEAN, STD = -6.845978, 5.5654526
@@ -72,7 +72,7 @@ def test_a_run_from_before_the_recipe_had_objects_keeps_its_own_file(tmp_path):
     (tmp_path / "results.json").touch()
 
     hparams = load_hparams(COMMANDS, {"data_folder": "d", "output_folder": tmp_path})
-    settings = resumed(hparams, begun(tmp_path)).settings
+    settings = resumed(hparams, started_run_record(tmp_path)).settings
     assert settings.encoder_source == audioset != hparams.settings.encoder_source
     assert (settings.lr, settings.betas, settings.views) == (0.5, (0.9, 0.999), 0)
     assert settings.encoder_options == {"centre_crop": True} and settings.wav_augment is None
