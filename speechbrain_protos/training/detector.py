@@ -207,6 +207,8 @@ def detection_for(
     percentiles = np.quantile(clips.numpy(), np.linspace(0, 1, 101)).clip(0.01, 1)
     low, usual, high = np.quantile(percentiles, _MISSED)
     low, threshold = min(low, _MAX_THRESHOLDS[0]), min(usual, _MAX_THRESHOLDS[1])
+    if scores.shape[1] == 1:  # a lone class is defined against its negatives, so they are trusted
+        threshold = low
     rare = _rare_score(scores[rows.are(GIVEN)].amax(dim=1), synthesiser.negative_seconds)
     if rare > low:  # negatives that are all easy say nothing about other sounds
         reach = float(amid.quantile(_MISSED_AMID)) if len(amid) else high
