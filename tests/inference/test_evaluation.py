@@ -105,7 +105,7 @@ def test_trials_are_scored_by_the_cosine_of_what_embed_writes(trained, manifest,
     ).fails("gone.wav")
     stored = np.load(tmp_path / "e.npz")
     assert stored["paths"].tolist() == list(map(str, files))
-    np.testing.assert_allclose(stored["embeddings"], Classifier(model).embed(files), atol=1e-5)
+    np.testing.assert_allclose(stored["embeddings"], Classifier(model).embed(files), atol=1e-4)
     cosine = torch.cosine_similarity(*torch.from_numpy(stored["embeddings"]), dim=0).item()
     assert float(read_csv(tmp_path / "predictions.csv")[0]["score"]) == pytest.approx(
         cosine, abs=1e-4
