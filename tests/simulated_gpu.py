@@ -20,7 +20,8 @@ MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "expand_as",
 
 
 def on_gpu(value):
-    return isinstance(value, Tensor) and hasattr(value.untyped_storage(), "on_gpu")
+    is_dense = isinstance(value, Tensor) and not value.is_sparse  # a sparse one has no storage
+    return is_dense and hasattr(value.untyped_storage(), "on_gpu")
 
 
 def marked(result):
