@@ -1,5 +1,6 @@
 """Marked spans of recordings, such as true events and negatives, checked against their files."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,8 +20,12 @@ def read_events(
     label_column: str = "label",
     data_root: Path | None = None,
     label_separator: str | None = None,
+    classes: Collection[str] = (),
 ) -> dict[Path, list[Clip]]:
-    """Each labelled recording's events. One whose label file is empty has none, and is listed."""
+    """Each labelled recording's events. One whose label file is empty has none, and is listed.
+
+    A cell with several labels gives an event for each, unless it is the name of one of `classes`.
+    """
     corpus = without_unlabelled(read_any_layout(source, label_column, data_root, one_class=True))
     events: dict[Path, list[Clip]] = {path: [] for path in corpus.reviewed}
     seen: dict[tuple, Clip] = {}
@@ -35,7 +40,8 @@ def read_events(
         first = seen.setdefault(key, event)
         if first is not event:
             raise InputError(f"{clip.row} gives an event a second time, after {first.row}.")
-        for label in labels_in(event.label, label_separator):
+        is_class = event.label in classes
+        for label in [event.label] if is_class else labels_in(event.label, label_separator):
             events.setdefault(event.path, []).append(replace(event, label=label))
     if not events:
         raise InputError(f"{source} labels no recording.")

@@ -84,7 +84,7 @@ def _labelled(
 ) -> tuple[dict[Path, list[Event]], list[str]]:
     """Each recording's true events, and the labels that are no class of the model."""
     spelt, recordings, others = speller(labels), {}, set()
-    for path, clips in read_events(source, **reading).items():
+    for path, clips in read_events(source, classes=labels, **reading).items():
         events = [Event(clip.start, clip.end or 0.0, spelt(clip.label), 0.0) for clip in clips]
         recordings[path] = [event for event in events if event.label in labels]
         others |= {event.label for event in events if event.label not in labels}

@@ -50,6 +50,10 @@ def detecting(events):
         yield patch
 
 
+def span_of(clip):
+    return clip.path, clip.start, clip.end
+
+
 def spans(clips):
     return sorted((clip.path, clip.start, clip.end, clip.label) for clip in clips)
 
@@ -73,10 +77,15 @@ def test_whatever_detect_writes_is_read_back(tmp_path_factory, tree, form, outpu
         run_cli("detect", "model", "audio", "--format", form, "--output_folder", output).succeeds()
     expected = sorted((p, e.start, e.end, e.label) for p in events for e in events[p])
 
-    for_evaluate = read_events(root / output)
+    for_evaluate = read_events(root / output, classes=ODD)
     assert set(for_evaluate) == set(events)
     assert spans(clip for clips in for_evaluate.values() for clip in clips) == expected
-    assert spans(read_audio_folder(root / output).accepted_clips()) == expected
+    for_train = sorted(read_audio_folder(root / output).accepted_clips(), key=span_of)
+    assert list(map(span_of, for_train)) == [event[:3] for event in expected]
+    for clip, (path, start, end, label) in zip(for_train, expected, strict=True):
+        # In training a `;` separates labels, and a span also gets those of the spans it overlaps.
+        during = [e[3] for e in expected if e[0] == path and e[1] < end and e[2] > start]
+        assert {*label.split(";")} <= {*clip.classes} <= {*";".join(during).split(";")}
     if expected:
         for_teach = spans(read_negatives(root / output))
         assert [span[:3] for span in for_teach] == [span[:3] for span in expected]

@@ -232,5 +232,5 @@ def test_a_real_word_in_silence_and_a_dog(real_data, tmp_path):
     assert classifier.predict(np.pad(stop, 16_000)).label == "stop"
     dogs = [load_audio(path, 0, 1) for path in sorted((real_data / "esc10/dog").iterdir())[:9]]
     assert sum(classifier.predict(dog).label == "unknown" for dog in dogs) > 5
-    events = classifier.detect(placed(room(9), (1, dogs[0]), (5, stop)))
+    events = Classifier(tmp_path / "run/model").detect(placed(room(9), (1, dogs[0]), (5, stop)))
     assert [(event.label, int(event.start)) for event in events] == [("stop", 5)]
