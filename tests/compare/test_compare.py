@@ -190,7 +190,7 @@ def test_a_failed_run_spares_the_rest(manifest, unbroken, tmp_path, monkeypatch)
 
 def test_a_varied_setting_is_chosen_on_validation(manifest, tmp_path):
     arguments = ("--objectives", "logistic,prototypes", "--vary", "lr=1e-9,0.003", "--seeds", 1)
-    run_cli(*compare(manifest, tmp_path, *arguments)).succeeds()
+    run_cli(*compare(manifest, tmp_path, *arguments, "--min_batches", 30)).succeeds()
     logistic, prototypes = read_csv(tmp_path / "comparison.csv")
     assert float(logistic["accuracy"]) > 0.9 and prototypes["chosen"] == "0.003 0.003"
     assert logistic["chosen"] == "any" and len(list(tmp_path.glob("runs/logistic*"))) == 2

@@ -48,7 +48,9 @@ def run_for(manifest, folder, **overrides):
 
 @pytest.mark.parametrize("seconds", [3, 45])
 @pytest.mark.parametrize("level", [0, 1e-3])
-def test_the_sound_is_found_whatever_surrounds_it(classifier, tmp_path, seconds, level):
+def test_the_sound_is_found_whatever_surrounds_it(trained, tmp_path, seconds, level):
+    # The tiny encoder is not pretrained, and needs a second view with margins to bear silence.
+    classifier = Classifier(trained("--views", 4) / "model")
     for label, pitch in PITCHES.items():
         wav = placed(room(seconds, level), (seconds - 1.3, buzz(pitch)))
         answer = classifier.predict(write_audio(tmp_path / "a.wav", wav))
