@@ -71,7 +71,7 @@ def _code(path: Path) -> str:
 
 @contextmanager
 def importing_from(folder: Path) -> Iterator[None]:
-    """Import from `folder`, apart from any other modules of the same names, and write nothing."""
+    """Import from `folder`, hiding loaded modules of the same names and writing no bytecode."""
     names = {path.relative_to(folder).parts[0].removesuffix(".py") for path in folder.rglob("*.py")}
 
     def take_out() -> dict[str, ModuleType]:

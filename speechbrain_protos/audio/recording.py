@@ -27,7 +27,7 @@ from speechbrain_protos.errors import InputError, counted
 STANDARD_INPUT = Path("<standard input>")
 
 _LOCAL_ONLY = {"protocol_whitelist": "none"}  # a playlist can open no other file, and no URL
-# By default, FFmpeg's look at a short WAV takes many times as long as decoding it.
+# By default, FFmpeg takes many times longer to probe a short WAV than to decode it.
 _HEADER_ONLY = {**_LOCAL_ONLY, "max_probe_packets": "1", "analyzeduration": "1"}
 # Before version 19, which dropped this option, PyAV fails on a tag that is not UTF-8.
 _ANY_TAGS: dict = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}

@@ -48,17 +48,17 @@ class Clip:
     columns: Mapping[str, str] = field(default_factory=dict)  # candidates for factors
     row: str = ""  # where the clip is listed, for messages
     in_samples: bool = False  # start and end count samples, as in SpeechBrain's manifests
-    # The check before training fills these in.
+    # Filled in when the clip is decoded and checked, before training.
     seconds: float = 0.0
     sample_rate: int = 0
     digest: str = ""  # a digest of the file's bytes
-    # A stated length, perhaps rounded. The check ends the clip there if its file is longer.
+    # The duration that the manifest gives, perhaps rounded. A longer file is cut to it.
     stated_seconds: float | None = None
     channel: int | None = None  # from 1 up; by default they are mixed down
     overshoot: float = 0.0  # an end up to this far past the file's end is moved to it
     # Only in a multi-label corpus: the clip's classes, which `label` joins with semicolons.
     labels: tuple[str, ...] | None = None
-    # The file as the check found it, and the samples that it kept, by `audio_id`.
+    # The file's size and times when it was checked, and a lookup of cached samples by `audio_id`.
     stamp: Stamp = field(default=(), compare=False, repr=False)
     kept: Callable[[object], np.ndarray | None] | None = field(
         default=None, compare=False, repr=False
@@ -89,7 +89,7 @@ class Clip:
         return (*span, self.channel) if self.channel else span
 
     def load(self) -> np.ndarray:
-        """Load the samples at 16 kHz. A checked clip never gives other audio than was checked."""
+        """Load the samples at 16 kHz. Raises if they must be read from a file that has changed."""
         wav = self.kept(self.audio_id) if self.kept else None
         if wav is not None:
             return wav * np.float32(2**-15) if wav.dtype == np.int16 else wav
@@ -145,7 +145,7 @@ class Corpus:
         return any(clip.labels is not None for clip in self.clips[:1])
 
     def accepted_clips(self) -> list[Clip]:
-        """The clips, for a command that runs no check: it raises bad rows and logs warnings."""
+        """Return the clips without decoding them. Raises if any row is bad, and logs warnings."""
         problems = self.bad_rows + self.ambiguities
         if problems:
             listed = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_SHOWN])

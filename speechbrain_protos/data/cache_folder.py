@@ -8,7 +8,7 @@ from pathlib import Path
 from speechbrain_protos.errors import InputError
 
 SIZE_VARIABLE, USUAL_GIGABYTES = "SPEECHBRAIN_PROTOS_CACHE_GB", 20
-_IN_USE_SECONDS = 24 * 3_600  # a shard that was used since may belong to a run that is still going
+_IN_USE_SECONDS = 24 * 3_600  # a shard used more recently may belong to a run in progress
 _STORE = "[0-9a-f]" * 32
 # The cache's sub-folders, with where each has its stores. Nothing else in it is ever touched.
 _SECTIONS = {"clips": f"*/*/{_STORE}", "features": _STORE, "factors": _STORE, "codebooks": _STORE}

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 class FactorTable:
     """The factors, fitted on the training split, with every clip's codes.
 
-    The nuisances come first. Then come a layout's columns, as factors whose values go by class.
+    The nuisances come first. Then come a layout's columns, as factors with a value per class.
     """
 
     def __init__(

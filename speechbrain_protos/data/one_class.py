@@ -54,7 +54,7 @@ def _pieces(stretches: Sequence[Clip], seconds: float) -> Iterator[Clip]:
     for _, number, count, stretch in sorted(turns, key=lambda entry: entry[0]):
         start = stretch.start + number * seconds
         end, group = min(start + seconds, stretch.end or 0.0), stretch.group
-        if group is None and count > _CLIPS_A_GROUP:  # or it would all be on one side of a split
+        if group is None and count > _CLIPS_A_GROUP:  # or it would all fall into one split
             group = f"{STRETCH}{stretch.path.name}, number {number // _CLIPS_A_GROUP}"
         piece = replace(stretch, start=start, end=end, group=group, stated_seconds=None)
         if end - start >= seconds / 2 and not is_silent(piece.load()):

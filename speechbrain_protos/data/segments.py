@@ -18,7 +18,7 @@ from speechbrain_protos.runtime import vad
 from speechbrain_protos.runtime.spec import InputPolicy
 from speechbrain_protos.runtime.vad import Span
 
-MARGINS = 0.2  # seconds that every other view adds around its clip
+MARGINS = 0.2  # seconds of padding that odd-numbered views add around their clip
 
 
 class Backgrounds:
@@ -100,6 +100,7 @@ def samples_digest() -> str:
 def fit_input_policy(
     clips: Sequence[Clip], sounds: list[Sound], train: list[int], find_sound: bool
 ) -> InputPolicy:
+    """Choose how recordings are trimmed at inference, from the sounds in the clips."""
     trained_sounds = [sounds[index] for index in train]
     trained = [clips[index] for index in train]
     lengths = [clip.seconds for clip in trained]
@@ -121,6 +122,7 @@ def fit_input_policy(
 
 
 def common_in_a_class(flags: Sequence[float], clips: Sequence[Clip]) -> bool:
+    """Whether, in some class, more than a fifth of the clips are flagged."""
     classes = np.unique([clip.label for clip in clips], return_inverse=True)[1]
     return bool((np.bincount(classes, flags) / np.bincount(classes)).max() > 0.2)
 
@@ -128,6 +130,7 @@ def common_in_a_class(flags: Sequence[float], clips: Sequence[Clip]) -> bool:
 def segments_of(
     clips: Sequence[Clip], sounds: list[Sound] | None, hearing: InputPolicy
 ) -> list[Segment]:
+    """Trim each clip to its sound, keeping at least `hearing.least` seconds."""
     if sounds is None:
         return [Segment(clip) for clip in clips]
     segments = []

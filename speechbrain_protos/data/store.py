@@ -37,7 +37,7 @@ def name_of(key: object) -> bytes:
 
 
 class Store:
-    """A key-value store of arrays. `kind` names all that they depend on, apart from the key.
+    """A key-value store of arrays. `kind` identifies all else that the values depend on.
 
     >>> store = Store(getfixture("tmp_path"), kind="squares")
     >>> store.put(3, np.array([9]))

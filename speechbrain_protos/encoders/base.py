@@ -97,7 +97,7 @@ class Encoder(nn.Module):
         return super().train(mode and not self.frozen)
 
     def fingerprint(self) -> str:
-        """A name that changes whenever `features` would."""
+        """Return a cache key that changes whenever the output of `features` would."""
         weights = self.weights_digest() if self.frozen else None
         code = code_digest(type(self)), package_digest("encoders")
         return digest(*code, self.arguments(), weights, *self._user_code_digests())
@@ -191,7 +191,7 @@ def padded(clips: list[Tensor]) -> Features:
     counts = [clip.shape[0] for clip in clips]
     if min(counts) == max(counts):
         return torch.stack(clips), None
-    # Only minutes of samples need float64 to be counted exactly.
+    # For minutes of samples, float32 relative lengths would not give back the exact counts.
     exact = torch.float32 if max(counts) < 2**22 else torch.float64
     return pad_sequence(clips, batch_first=True), torch.tensor(counts, dtype=exact) / max(counts)
 

@@ -71,7 +71,7 @@ def sized(extractor: nn.Module, shape: Shape) -> nn.Module:
     if isinstance(extractor, FactorPrototypes) and not extractor.dim:
         return FactorPrototypes(shape.factor_dim, shape.dim)
     if isinstance(extractor, ClassPrototypes) and not extractor.dim:
-        # As a module does, it goes by the labels' numbers, unless its rows have names.
+        # Rows are matched to label indices, unless the codebook is keyed by class name.
         labels = shape.names if is_named(extractor.codebook) else ()
         return _beside_factors(extractor.build(shape.num_classes, shape.class_dim, labels), shape)
     return extractor
@@ -101,7 +101,7 @@ def _one_weight(given: Any, shape: Shape, default: float) -> float:
 
 
 def _factor_weight(shape: Shape, given: Any) -> float | None:
-    """A layout keeps its own weight, however weak the pull on the classes is."""
+    """Return the factors' loss weight. A layout's default does not depend on `weight`."""
     if given.factor_weight is None and shape.layout_dim:
         return FACTOR_WEIGHT
     return given.factor_weight

@@ -1,4 +1,4 @@
-"""A network as ONNX graphs, each of which is checked against torch before it is kept."""
+"""Export a network to ONNX graphs, and check each graph's outputs against torch's."""
 
 import contextlib
 import io
@@ -122,7 +122,7 @@ def with_fast_spectra(model: "ModelProto") -> "ModelProto":
             nodes.append(node)
             continue
         hop, window = (numpy_helper.to_array(constants[name]) for name in node.input[1:3])
-        waves = np.fft.rfft(np.diag(window.astype(float))).view(float)  # real and imaginary in turn
+        waves = np.fft.rfft(np.diag(window.astype(float))).view(float)  # real, imaginary, real, ...
         values = {"waves": waves.T[:, None].astype(np.float32), "mono": [0, 1, -1]}
         values["pairs"] = [0, 0, -1, 2]
         at = f"{node.name}.".__add__

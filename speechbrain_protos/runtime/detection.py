@@ -21,13 +21,13 @@ _REACH = 0.35  # a window scores the sound within this fraction of its length fr
 _PAUSE = 0.15  # a pause longer than this fraction of a window separates two sounds
 _LONGEST = 1.4  # the longest event, in windows, that takes its label from a single window
 _SUSTAINED = 0.75  # a class is sustained if nearby windows keep this fraction of its score
-_CUT_A_LEAD, _MAX_CUT = 2.0, 0.4  # shorten a shared span by lead × 2.0, and by at most 40%
+_CUT_A_LEAD, _MAX_CUT = 2.0, 0.4  # cut a shared span by 2 × the sounds' offset, at most 40%
 _MAX_RISE = 1.5  # a class's score is capped at this multiple of its score at a rival's peak
 _QUIET_DB = -45.0
 _DEPTH_DB = 30  # a sound ends this far below its loudest frame
 
 Threshold = float | Mapping[str, float] | None
-"""For all classes, or for some by name. The others keep the model's own."""
+"""One threshold for all classes, or some by class name. Other classes use the model's default."""
 
 
 class _Window(NamedTuple):

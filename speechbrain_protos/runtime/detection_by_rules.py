@@ -1,7 +1,7 @@
 """Event detection for a model that has no detector, such as one trained without views.
 
-It has never heard a sound that is none of its classes. So it is shown only sounds that stand out
-from the noise floor, and its out-of-distribution score turns away the unknown ones.
+Such a model was trained on no negatives. So only sounds that stand out from the noise floor are
+classified, and those with a high out-of-distribution (OOD) score are dropped.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from speechbrain_protos.runtime.vad import FRAME, FRAME_SECONDS
 
 _HOPS = 4  # a window is this many hops long
 _FLOOR_SECONDS = 10  # the noise floor is estimated from this much of the preceding audio
-_WEIGHT_OF_SURROUNDINGS = 0.75
+_WEIGHT_OF_SURROUNDINGS = 0.75  # how far a low OOD score is raised towards its neighbours' mean
 _DEPTH_DB = 25  # an event ends this far below its loudest frame
 
 
@@ -37,7 +37,7 @@ def guesses(blocks: Iterable[np.ndarray], predictor: Predictor) -> Guesses:
 def _windows(
     blocks: Iterable[np.ndarray], spec: ModelSpec
 ) -> Iterator[tuple[float, list[Excerpt]]]:
-    """For each block, yield the windows worth classifying, each with the span of its sound."""
+    """For each block, yield the earliest start of any later sound, and the windows to classify."""
     size, past = (round(s / FRAME_SECONDS) for s in (spec.window_seconds, _FLOOR_SECONDS))
     hop = max(1, size // _HOPS)
     hearing = spec.hearing

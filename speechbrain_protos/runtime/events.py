@@ -28,7 +28,7 @@ class Guess(NamedTuple):
 
 
 Guesses = Iterable[Guess | float]
-"""Guesses in order, and between them the time before which no later one can start."""
+"""Guesses in time order, mixed with floats. No later guess starts before such a float's time."""
 
 
 def merged_by_class(guesses: Guesses, gap: float) -> Iterator[Event]:

@@ -46,7 +46,7 @@ class Factor(BaseModel):
     # second dimension lets a medium value count as evidence for a class.
     extremeness: float | None = None
     log: bool = False  # then `mean` and `std` are of the logarithm
-    by_class: dict[str, float | str | None] | None = None  # in a layout; None leaves a class free
+    by_class: dict[str, float | str | None] | None = None  # in a layout; None means no target
     length: float = 1.0  # the norm of a level's code
     is_nuisance: bool = False  # the model reads it, and decides the class without it
 

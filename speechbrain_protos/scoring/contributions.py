@@ -26,7 +26,7 @@ def relevance(embeddings: Tensor, weight: Tensor) -> Tensor:
 
 
 def centred(relevances: Tensor) -> Tensor:
-    """Γ less its mean over the classes: a constant added to every logit changes nothing."""
+    """Γ minus its mean over the classes: a constant added to every logit changes nothing."""
     return relevances - relevances.mean(dim=-1, keepdim=True)
 
 

@@ -195,7 +195,7 @@ def pair_eer(embeddings: Tensor, labels: Tensor) -> float | None:
 def pair_errors(embeddings: Tensor, labels: Tensor) -> np.ndarray | None:
     """Each clip's contribution to the pair EER, so that their mean is the EER.
 
-    Their mean is the EER, and they vary as it would over new clips: they are its influence values.
+    These are the EER's influence values, so their variance gives its standard error.
     """
     first, second, same, cosines = _pairs(embeddings, labels)
     if not 0 < same.sum() < len(same):

@@ -46,7 +46,7 @@ def mean_average_precision(probabilities: Tensor, labels: Tensor) -> float:
 
 
 def _map_parts(probabilities: Tensor, labels: Tensor) -> np.ndarray:
-    """Over the classes that some clip has."""
+    """Average `precision_parts` over the classes that occur in the labels."""
     columns = zip(probabilities.T.numpy(), labels.T.numpy(), strict=True)
     parts = [precision_parts(scores, present) for scores, present in columns if present.any()]
     return np.mean(parts, axis=0) if parts else np.full(len(labels), np.nan)

@@ -1,4 +1,4 @@
-"""Do the named dimensions really hold their factors? Levels are integers, and -1 is missing."""
+"""Score how well the named dimensions encode their factors. A level of -1 means missing."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -25,7 +25,7 @@ _RESPONSE_CLIPS, _RESPONSE_SECONDS = 24, 10
 def readouts(
     usual: Mapping[str, Sequence[int]], split: Scored
 ) -> dict[str, dict[str, float | None]]:
-    """For each learnt factor, how often it is read rightly, and guessed rightly from the class.
+    """Return each learnt factor's accuracy, and that of guessing its level from the class.
 
     `usual` has each class's commonest level in training. An axis is also scored as a number.
     """
@@ -53,7 +53,7 @@ def factor_figures(
     """Each factor's share of the evidence, readout, leakage and response on the test clips."""
     network, description = model
     shares = _shares(model, test.embeddings)
-    if description.measures:  # what is measured can't be misread
+    if description.measures:  # measured factors are exact, so need no such scores
         return {name: {"share": share} for name, share in shares.items()}
     seen, free = (network.class_part(split.embeddings).numpy() for split in (train, test))
     trained, tested = _levels(train), _levels(test)

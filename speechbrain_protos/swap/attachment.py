@@ -73,7 +73,7 @@ class Attachment:
         self.steps_before = 0
         self.collapse = CollapseCheck()
         self.tallies: dict[sb.Stage, Tally] = {}
-        self.sums: dict[sb.Stage, tuple[int, dict[str, Tensor]]] = {}  # over so many batches
+        self.sums: dict[sb.Stage, tuple[int, dict[str, Tensor]]] = {}  # batch count, and sums
         self.unscored: set[sb.Stage] = set()
         for name in _WRAPPED:
             original = getattr(brain, name)
@@ -154,9 +154,9 @@ class Attachment:
         multi_label, prototypes = self.swapped.multi_label, self.swapped.prototypes
         if prototypes is not None:
             prototypes = seen.labels @ prototypes if multi_label else prototypes[seen.labels]
-            embeddings = seen.embeddings.masked_fill(prototypes.isnan(), 0)  # NaN is left free
+            embeddings = seen.embeddings.masked_fill(prototypes.isnan(), 0)  # NaN means no target
             prototypes = prototypes.nan_to_num()
-            with_direction = prototypes.any(dim=1).sum().clamp(min=1)  # the origin has none
+            with_direction = prototypes.any(dim=1).sum().clamp(min=1)  # skip zero prototypes
             figures["cosine"] = cosine_similarity(embeddings, prototypes).sum() / with_direction
             figures["distance"] = (embeddings - prototypes).norm(dim=1).mean()
         if not multi_label:

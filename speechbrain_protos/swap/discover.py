@@ -91,7 +91,8 @@ def find_label_key(batch: Any, num_classes: int) -> str:
 def find_label_matrix(batch: Any, logits: Tensor, loss: Tensor, key: str | None) -> str | None:
     """The key of a multi-label recipe's labels: a 0 or a 1 for each clip and class.
 
-    If each of this batch's clips has one class, only a binary cross-entropy tells it from one-hot.
+    If each clip in the batch has one class, the labels could be one-hot. They then count as
+    multi-label only if the recipe's loss is a binary cross-entropy.
     """
     found = []
     for name, value in _entries(batch).items():

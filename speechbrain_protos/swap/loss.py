@@ -57,7 +57,7 @@ class SwappedLoss:
         self.multi_label = False
         self.loss: nn.Module | None = None
         self.is_added = options.objective in ADDED  # if false, it replaces the recipe's loss
-        self.prototypes: Tensor | None = None  # [C, k], with NaN where the class doesn't decide
+        self.prototypes: Tensor | None = None  # [C, k], NaN in dimensions with no class target
         self.starts_classifier = False
         self.logit_scale = 1.0  # what the recipe's loss multiplies the classifier's scores by
         # A checkpoint is loaded before any batch has shown the loss's size.
@@ -79,7 +79,7 @@ class SwappedLoss:
             optimizer.param_groups[0]["params"] += left_out  # a new group would upset schedulers
 
     def start_classifier(self) -> None:
-        """Point the classifier at the prototypes, once, after a new run's first step."""
+        """Align the classifier's weights with the prototypes, after a new run's first step."""
         if self.starts_classifier and self.prototypes is not None:
             self.starts_classifier = False
             point_at_prototypes(self.tap.classifier, self.prototypes)

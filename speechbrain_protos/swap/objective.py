@@ -57,7 +57,7 @@ def uses_factors(options: SwapOptions) -> bool:
 
 
 def reads(options: SwapOptions) -> list[str]:
-    """The options that this swap's training depends on."""
+    """Return the names of the options that affect this swap's training."""
     if options.objective == NONE:
         return []
     names = plan_of(options).reads - {"objective"} | {"loss", "nuisance"}
@@ -88,13 +88,13 @@ def identity(options: SwapOptions, classifier: str) -> dict[str, Any]:
 def make_loss(
     options: SwapOptions, shape: Shape, prototypes: list[list[float]], strength: dict[str, Any]
 ) -> nn.Module:
-    """Build the loss from scaled `prototypes`, and any weights that `strength` fixes."""
+    """Build the loss from already scaled `prototypes`. `strength` overrides its loss weights."""
     scale = None if options.scale is None else 1.0
     return plan_of(options, codebook=prototypes or "auto", scale=scale, **strength).loss(shape)
 
 
 def make_codebook(options: SwapOptions, shape: Shape) -> Tensor:
-    """The class prototypes, in the order of the recipe's labels, which may have no names."""
+    """Return the class prototypes, with a row for each of the recipe's label indices."""
     if shape.class_dim < 1:
         raise InputError(
             f"The factors take {shape.factor_dim} dimensions, and the embedding has only "

@@ -39,7 +39,7 @@ class SwapRecord(BaseModel):
     settings: dict[str, Any]
     label_key: str
     first_batch: str | None = None  # a digest, which shows whether two runs started alike
-    strength: dict[str, Any] = {}  # weights that are fixed for this run
+    strength: dict[str, Any] = {}  # loss weights, such as `factor_weight`, that the swap chose
     marks_checkpoints: bool = True
     factors: list[Factor] = []  # the layout's come first
     usual_levels: list[list[int]] = []  # for each factor, each class's commonest level in training
@@ -146,7 +146,7 @@ def ignore_torn_checkpoints(brain: sb.Brain) -> None:
     earlier = {checkpoint.path for checkpoint in list_all()}
 
     def list_whole() -> list[Checkpoint]:
-        # Each time anew, since the optimiser joins the recoverables only when training starts.
+        # Check on every call, since the optimiser joins the recoverables only when training starts.
         found = list_all()
         for checkpoint in found:
             if checkpoint.path in earlier - incomplete and _is_incomplete(checkpoint, checkpointer):

@@ -32,7 +32,7 @@ from speechbrain_protos.swap.model import write_model
 from speechbrain_protos.swap.options import NONE
 from speechbrain_protos.swap.splits import RecipeSplit, audit_of
 
-# Warn below this training cosine to the prototypes; healthy runs reach twice it.
+# Warn if the training embeddings' cosine to their prototypes is lower. Good runs reach twice this.
 _LEAST_COSINE = 0.3
 
 
@@ -47,7 +47,7 @@ class Results:
     def __init__(self, swapped: SwappedLoss):
         self.swapped, self.brain = swapped, swapped.brain
         self.folder = results_folder(self.brain)
-        # The last validation waits here, in case the recipe is killed after its last checkpoint.
+        # Stores the last validation, in case the recipe is killed after its last checkpoint.
         self.waiting, path = self.folder / LAST_VALIDATION, self.folder / "history.json"
         self.history = History()
         if path.exists():

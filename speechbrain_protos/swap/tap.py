@@ -1,7 +1,7 @@
 """Capture the inputs and outputs of a recipe's classifier.
 
 Hooks catch what goes in and out. A wrapper module would change the checkpoint's keys, and
-SpeechBrain would then load nothing, without a word.
+SpeechBrain would then silently load nothing.
 """
 
 from collections.abc import Iterator, Mapping

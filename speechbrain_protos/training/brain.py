@@ -29,7 +29,7 @@ class Predictions(NamedTuple):
     embeddings: Tensor  # [B, k]
     logits: Tensor  # [B, C]
     # Unlike the batch's, these targets and factors are repeated or mixed to match the augmentation.
-    targets: Tensor  # labels [B] or, under mixup, shares [B, C]; for multi-label data, [B, C]
+    targets: Tensor  # labels [B] or, under mixup or for multi-label data, a matrix [B, C]
     factors: Tensor | None
 
 

@@ -112,7 +112,7 @@ def _opt_class(settings: Settings, learner: Learner) -> Callable[[Iterable[Tenso
     }
 
     def make(parameters: Iterable[Tensor]) -> Optimizer:
-        # In the learner's order, which stored checkpoints have. A recipe may have added modules.
+        # Keep the parameter order of stored checkpoints. A recipe may have added modules.
         names: dict[Tensor, str] = {p: name for name, p in learner.named_parameters()}
         groups: dict[float, list[Tensor]] = {usual: []}
         for parameter in dict.fromkeys([*names, *parameters]):

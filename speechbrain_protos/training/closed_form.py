@@ -58,7 +58,7 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
         solve_nuisance(run, network, sample, examples.vectors, network.class_part(prototypes))
         held_out = torch.cat([examples.vectors(index)[:1] for index in indices])
         _, embeddings = network.nuisance(held_out, embeddings)
-    embeddings = pad(embeddings, (shape.layout_dim, 0))  # nothing reads their held-out values
+    embeddings = pad(embeddings, (shape.layout_dim, 0))  # the layout's values are unused
     ridge.sums = ridge.sums.remembering([labelled_digest(data.clips[i]) for i in splits.train])
     set_solution(network, ridge, penalty)
     run.calibrate(indices, embeddings, network.head)

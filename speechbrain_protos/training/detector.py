@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 LONGEST_WINDOW = 2.0  # seconds; a brief sound would be lost in a longer one
 FOLDS = 4
-_WINDOWS_A_CLASS = 5, 36  # single-sound windows: the minimum, and the usual number
+_WINDOWS_A_CLASS = 5, 36  # single-sound windows per class: the minimum, and the usual number
 _WINDOWS_A_CLIP = 0.4  # single-sound windows for each clip, if that gives more
 _WINDOWS_WITH_NEGATIVES = 1_000  # the minimum over all classes, if there are negatives
 _MAX_SECONDS = 2_400  # the total length of the single-sound windows
@@ -148,8 +148,9 @@ def fit(
 ) -> Fit:
     """Set the detector's weights from these rows and any `earlier` sums.
 
-    A first, cross-validated solution shows which synthetic negatives are really their class, and
-    which given ones fool it. Those that still score over `ceiling` then count ever more.
+    A first, cross-validated fit drops synthetic negatives that still sound like their class, and
+    gives more weight to the user's hard negatives. While any of the user's scores above `ceiling`,
+    its weight is raised again, up to eight times.
     """
     weights = weights.clone()
     weights[rows.are(VIEW)] *= _VIEW_WEIGHT
@@ -207,7 +208,7 @@ def detection_for(
     percentiles = np.quantile(clips.numpy(), np.linspace(0, 1, 101)).clip(0.01, 1)
     low, usual, high = np.quantile(percentiles, _MISSED)
     low, threshold = min(low, _MAX_THRESHOLDS[0]), min(usual, _MAX_THRESHOLDS[1])
-    if scores.shape[1] == 1:  # a lone class is defined against its negatives, so they are trusted
+    if scores.shape[1] == 1:  # with one class, the user's negatives are taken as representative
         threshold = low
     rare = _rare_score(scores[rows.are(GIVEN)].amax(dim=1), synthesiser.negative_seconds)
     if rare > low:  # negatives that are all easy say nothing about other sounds

@@ -21,7 +21,9 @@ from speechbrain_protos.training.detector import Rows, encoded, fit, windows_for
 logger = logging.getLogger(__name__)
 
 _CEILING = 0.7  # a taught negative should score below this fraction of the threshold
-_MAX_GAIN, _LEAST_KEPT = 1.5, 0.75  # of a taught class's scores, and of an old one's
+# A new class's scores are scaled up by at most the first. Warn if an old class's scores fall below
+# the second, as a share of what they were.
+_MAX_GAIN, _LEAST_KEPT = 1.5, 0.75
 
 
 def teach_detector(

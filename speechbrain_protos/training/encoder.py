@@ -1,4 +1,4 @@
-"""From settings to an encoder."""
+"""Build a run's encoder from its settings."""
 
 import inspect
 import logging
@@ -47,7 +47,7 @@ def build_encoder(
         return _built(settings.encoder, arguments, settings.seed)
     key = digest(settings.encoder, arguments)
     if key not in shared:
-        # A frozen random encoder is one set of features, whatever the seed.
+        # A fixed seed gives a frozen random encoder the same features in every run.
         shared[key] = _built(settings.encoder, arguments, seed=0).freeze()
     if not (shared[key].pretrained or settings.tiny):
         raise InputError(

@@ -19,7 +19,7 @@ _STATISTICS_SUFFICE = 0.8  # the check of an untrained encoder counts only from 
 def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
     """Whether views lower accuracy, as when classes differ in level, noise or bandwidth.
 
-    An encoder that is yet to be trained has no vectors, so its frames' statistics stand in.
+    An encoder that is yet to be trained has no vectors, so statistics of its frames are used.
     """
     sample = [i for i in data.sample(train, 200) if data.labels[i].max() < _MOST_CLASSES]
     cache = examples.caches[0]

@@ -11,14 +11,14 @@ from speechbrain_protos.data.ridge_cv import Vectors
 from speechbrain_protos.reporting.results import Doubt
 
 _MOST_FITTED, _MOST_RANKED = 2_000, 50_000
-_AT_ONCE = 256  # clips; `Vectors.held_out` answers for all of so few
+_AT_ONCE = 256  # clips; up to this many, `Vectors.held_out` scores all and takes no sample
 _PENALTY = 1.0  # times the vector's size; a strong penalty keeps wrong labels from being fitted
 
 
 def rank_labels(data: Data, splits: Splits, embed: Callable[[list[int]], Tensor]) -> list[Doubt]:
     """Every clip, the most doubtful first. `embed` gives the encoder's vectors of some clips.
 
-    The model is fitted on training clips, and judges each of those without its speaker or source.
+    The model is fitted on training clips, and cross-validated by speaker or source.
     """
     labels = data.labels
     sample = sample_by_class(labels[splits.train].tolist(), max(_MOST_FITTED, len(data.names)))

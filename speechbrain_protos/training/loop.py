@@ -32,7 +32,7 @@ _SECONDS_BETWEEN_SAVES = 2  # an epoch on cached features can take less time tha
 
 
 class ResumableBrain(UpdatingBrain):
-    """The loop of `PrototypeBrain`. Each step is seeded by its place in the run.
+    """The loop of `PrototypeBrain`. Each step is seeded by its position in the run.
 
     None of this is done in SpeechBrain's hooks, so a recipe is free to replace those.
     """
@@ -175,7 +175,7 @@ class ResumableBrain(UpdatingBrain):
         """Yield the epoch's remaining batches, as an uninterrupted run would have drawn them."""
         if hasattr(self.train_sampler, "set_epoch"):
             self.train_sampler.set_epoch(self.epoch)
-        # The batches that are done are loaded again, since a worker's draws follow from them.
+        # Load the finished batches again, to bring each worker's random state up to date.
         done = 0 if isinstance(loader, LoopedLoader) else self.step
         self._seed(0, for_loading=True)
         batches = iter(loader)

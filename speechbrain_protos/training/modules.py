@@ -88,7 +88,7 @@ class EmbeddingModel(nn.Module):
 
 
 class FactorBranch(nn.Module):
-    """A branch's features to the named dimensions that it fills."""
+    """Maps the prosody branch's features to the factor dimensions that it predicts."""
 
     def __init__(self, network: Network):
         super().__init__()

@@ -1,9 +1,9 @@
-"""Solving a trained network's `NuisanceReader`.
+"""Fit a trained network's `NuisanceReader`.
 
 A model that has learnt the class from a nuisance moves its embedding towards the classes that go
-with each value. So the network reads the nuisance, by ridge regression, and moves the embedding
-back. How far is chosen on held-out speakers, with each pairing of class and nuisance counting
-alike.
+with each value. So the network estimates the nuisance by ridge regression, and undoes that shift.
+The size of the correction is chosen on held-out speakers, with equal weight for each combination of
+class and nuisance value.
 """
 
 import logging

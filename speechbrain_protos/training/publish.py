@@ -80,7 +80,7 @@ def _describe(run: Run, trained: Trained) -> Description:
             penalty=trained.ridge[1], views=views, seed=run.settings.split_seed, **how
         )
     loss, objective = run.settings.compute_cost, run.settings.objective
-    if loss is not None and type(loss) is not PrototypeLoss:  # our recipes spell that one out
+    if loss is not None and type(loss) is not PrototypeLoss:  # that is a built-in objective
         objective = getattr(loss, "__name__", type(loss).__name__)
     return Description(
         labels=run.data.names,
@@ -105,7 +105,7 @@ def _describe(run: Run, trained: Trained) -> Description:
 
 
 def _vectors(trained: Trained, known: Mapping[int, Tensor], indices: list[int]) -> Tensor:
-    """The encoder's vector of each clip. Those that are `known` are not computed again."""
+    """Return each clip's encoder vector. Those that are `known` are not computed again."""
     vectors = {index: known[index] for index in indices if index in known}
     loader = trained.examples.loader([index for index in indices if index not in known])
     for part, batch in zip(loader.sampler, loader, strict=True):

@@ -1,4 +1,4 @@
-"""The one way from hyperparameters to a finished run."""
+"""The entry point of all training: from hyperparameters to a finished run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

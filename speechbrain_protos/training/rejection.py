@@ -108,7 +108,7 @@ class OpenSet:
 
         vectors = torch.stack([self.vectors[index] for index in held])
         embeddings = self.trained.valid.embeddings[self.rows].clone()
-        if self.run.settings.views:  # even where they could not be used
+        if self.run.settings.views:  # even if the views were dropped from training
             _add_room_noise(self.trained, held, vectors, embeddings)
         novelty.standardise(vectors, embeddings)
         network.novelty = novelty.to(network.device)

@@ -306,7 +306,7 @@ class Run:
             contents["nuisance values"] = digest(codes.tolist())[:12]
         if self.plan.measures:  # they depend on whether `factors` was set at all
             contents["measures"] = ", ".join(self.factors.built_in)
-        elif factor_values.keys() - self.factors.built_in:  # ours follow from the data
+        elif factor_values.keys() - self.factors.built_in:  # built-in ones depend on the audio only
             contents["factor values"] = digest(factor_values)[:12]
         return contents
 

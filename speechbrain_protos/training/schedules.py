@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from speechbrain_protos.errors import InputError
 
-# SpeechBrain's schedulers share no interface, so each is called as its arguments' names ask.
+# SpeechBrain's schedulers share no interface, so their parameter names decide how each is called.
 _BY_STEP = {"opt", "num_updates"}
 _LOSSES = {"metric_value", "current_loss"}
 _BY_EPOCH = {"current_epoch", "optim_list", *_LOSSES}

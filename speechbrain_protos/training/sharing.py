@@ -157,7 +157,7 @@ def _data(run: Run) -> dict[str, Any]:
 
 
 def _versions(run: Run, imported: Iterable[str]) -> dict[str, Any]:
-    """With the rest that can change the arithmetic."""
+    """Return the libraries' versions, and anything else that can change numerical results."""
     versions = {"python": platform.python_version(), "speechbrain-protos": __version__}
     others = {name.partition(".")[0] for name in imported} - {"speechbrain_protos"}
     for name in (*_LIBRARIES.split(), *sorted(others)):

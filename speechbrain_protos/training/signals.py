@@ -15,7 +15,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class StopRequest:
-    """Within the context, a signal only sets `number`. A third Ctrl-C leaves at once.
+    """Within the context, a signal only sets `number`. A third Ctrl-C exits at once.
 
     Under torchrun one Ctrl-C arrives twice: from the terminal, and passed on by the launcher.
     """

@@ -23,7 +23,7 @@ class WarmStart:
         self.weights = read_weights(self.folder, self.description)
 
     def encoder(self, wanted: Any) -> Encoder:
-        """The model's encoder, or its weights in the one that the YAML file has made."""
+        """Load the earlier model's encoder weights, into `wanted` if that is an `Encoder`."""
         spec = self.description.architecture.encoder
         if isinstance(wanted, Encoder):
             encoder = wanted
@@ -42,7 +42,7 @@ class WarmStart:
         return encoder
 
     def with_layout(self, plan: Plan, names: list[str]) -> tuple[Plan, list[Factor]]:
-        """The model's layout for the classes that remain, and a plan that has room for it."""
+        """Return a plan that uses the earlier model's layout, and that layout for `names`."""
         layout = layout_of(self.description.factors)
         if not (plan.takes_layout and layout):
             return plan, []
@@ -56,12 +56,13 @@ class WarmStart:
         return Plan(plan.settings.model_copy(update={"layout": self.source})), kept
 
     def with_prototypes(self, plan: Plan, shape: Shape) -> Plan:
-        """The plan with the model's prototypes as its codebook, unless it asks for others."""
+        """Reuse the earlier model's prototypes, unless the settings choose another codebook."""
         settings, before = plan.settings, self.description
         is_open = "codebook" in plan.reads and str(settings.codebook) == "auto"
         if not (is_open and before.prototypes == "fixed" and {*shape.names} & {*before.labels}):
             return plan
         width = before.architecture.dim - before.architecture.factor_dim
+        # With these settings the embedding size is taken from the codebook, so any width fits.
         follows = settings.embedding_dim == "auto" and before.own_scale and not plan.has_free_dim
         if not follows and width != shape.class_dim:
             logger.info(
@@ -76,7 +77,7 @@ class WarmStart:
         same_head = labels == self.description.labels and before.head == now.head
         loaded, fresh = ["encoder"], list[str]()
         for name, module in network.named_children():
-            # A nuisance is refitted.
+            # The nuisance module is not loaded, since it is fitted again after training.
             if name not in ("encoder", "nuisance") and module.state_dict():
                 state = self._part(name)
                 if name == "head":  # it is calibrated again after training
