@@ -79,7 +79,7 @@ def _share(text: str) -> tuple[slice, bool]:
         index, count = map(int, shard.groups())
         if index < count:
             return slice(index, None, count), count > 1
-        # Slurm counts only the tasks that were resubmitted, so the first count is lost.
+        # Slurm counts only the tasks that were resubmitted, so the original N is unknown.
         if count == 1 or "SLURM_ARRAY_TASK_ID" in os.environ:
             return slice(None), True
     raise InputError(f"--shard takes I/N, with I from 0 to N - 1, not {text!r}.")

@@ -22,7 +22,7 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def console() -> Iterator[None]:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal can't spell is no error
+    if isinstance(sys.stdout, io.TextIOWrapper):  # escape what the terminal can't encode
         sys.stdout.reconfigure(errors="backslashreplace")
     # SpeechBrain warns on import about torchvision, which we don't use.
     logging.getLogger("speechbrain.utils.train_logger").addFilter(_is_not_about_torchvision)

@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _clips(name: str, options: argparse.Namespace) -> list["Clip"]:
-    """A folder's whole files keep their order and the paths as typed, with or without labels."""
+    """List the clips of one argument. Whole files in a folder keep their order and typed paths."""
     from speechbrain_protos.audio import find_audio, is_audio
     from speechbrain_protos.corpora import Clip, read_audio_folder
     from speechbrain_protos.corpora.times import UnknownTimes

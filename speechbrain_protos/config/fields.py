@@ -41,6 +41,8 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 class Trait(Enum):
+    """Marks a setting, in its `Annotated` type."""
+
     FREE = "may differ between a run and its continuation"
     SHARED = "is the same in all the runs of a comparison"
 

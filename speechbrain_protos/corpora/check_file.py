@@ -22,7 +22,7 @@ _STEPS = 8  # the time steps of a clip's outline, which is used to find copies
 
 ROW = np.dtype(
     [
-        ("listing", "V16"),  # names the clip as it was listed, and its file's stamp
+        ("listing", "V16"),  # a hash of the listed clip, and its file's size and times
         ("digest", "S64"),
         ("start", "f8"),
         ("end", "f8"),  # NaN means the end of the file
@@ -52,7 +52,7 @@ class Sound(NamedTuple):
 
 class Checked(NamedTuple):
     stamp: Stamp
-    row: tuple  # of `ROW`, less its listing
+    row: tuple  # the fields of `ROW`, without "listing"
     samples: np.ndarray | None
 
 
@@ -112,7 +112,7 @@ def _spectrum(samples: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
 def _bandwidth(wav: np.ndarray, rate: int) -> int:
     """4 kHz if the sound ends there, as when it was once stored at 8 kHz, and otherwise 8 kHz.
 
-    Only a cliff counts, since a gentle slope may belong to the class.
+    Only a sharp cutoff counts, since a gentle slope may belong to the class.
     """
     frequencies, power = _spectrum(wav, SAMPLE_RATE)
     below = np.median(power[(frequencies >= 2_500) & (frequencies <= 3_250)])

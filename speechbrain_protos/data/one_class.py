@@ -17,7 +17,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.runtime.listener import is_silent
 
 _NEGATIVES_A_CLIP, _LEAST_NEGATIVES = 3, 300
-_CLIPS_A_GROUP = 10  # at most, of a long recording that has no speaker or source
+_CLIPS_A_GROUP = 10  # pieces per group, in a long recording with no speaker or source
 
 
 def with_negative_clips(corpus: Corpus, source: Path, settings: DataSettings) -> Corpus:
@@ -45,7 +45,7 @@ def with_negative_clips(corpus: Corpus, source: Path, settings: DataSettings) ->
 
 
 def _pieces(stretches: Sequence[Clip], seconds: float) -> Iterator[Clip]:
-    """A piece of each stretch in turn, without any that are silent."""
+    """Cut the stretches into pieces, and yield one from each in turn, skipping silent ones."""
     draw, turns = random.Random(0), []
     for stretch in stretches:
         count = max(1, int(((stretch.end or 0.0) - stretch.start) / seconds))
@@ -64,7 +64,7 @@ def _pieces(stretches: Sequence[Clip], seconds: float) -> Iterator[Clip]:
 def _divided_like(clips: Sequence[Clip], negatives: list[Clip]) -> Iterator[Clip]:
     """Give the negatives folds and splits in the same proportions as the class's clips.
 
-    A speaker or a recording that has clips of the class stays on their side.
+    A negative gets the fold and split of any clip with the same speaker or recording.
     """
     side_of = {clip.group or clip.path: clip for clip in clips}
     folds, splits = {clip.fold for clip in clips}, {clip.split for clip in clips}
@@ -75,6 +75,6 @@ def _divided_like(clips: Sequence[Clip], negatives: list[Clip]) -> Iterator[Clip
             if negative.fold in folds and negative.split in splits:
                 yield negative
                 continue
-            # Steps of the golden ratio give each side its share, however few sources there are.
+            # Steps of the golden ratio keep the proportions, however few sources there are.
             side_of[source] = sides[int(len(side_of) * 0.618 % 1 * len(sides))]
         yield replace(negative, fold=side_of[source].fold, split=side_of[source].split)

@@ -18,7 +18,7 @@ def random_view(
 ) -> np.ndarray:
     """Make an augmented copy, `samples` long, with random noise, reverb, filters and gain."""
     wav, extra = wav.astype(np.float32), samples - len(wav)  # float32 halves the FFTs' time
-    if extra:  # add room around a tightly cut clip, as a real recording has
+    if extra:  # add margins around a tightly cut clip, as a real recording has
         before = rng.integers(extra + 1)
         wav = np.pad(wav, (before, extra - before))
     else:  # what falls off one end returns at the other, so that no sound is lost

@@ -23,7 +23,7 @@ def flatness(clip: Analysis) -> float:
 
 
 def tonality(clip: Analysis) -> float:
-    """Ten columns of the spectrogram hold two or three pure tones."""
+    """The percentage of power in the ten strongest bins, enough for two or three pure tones."""
     return 100 * np.sort(clip.spectra, axis=1)[:, -10:].sum(axis=1).mean()
 
 

@@ -8,7 +8,8 @@ from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.sections import clip_name, player
 from speechbrain_protos.scoring.scored import Scored
 
-_MISTAKES_A_CLASS, _CLASSES_PLAYED = 2, 12  # of each kind of mistake, and of the worst classes
+# Play this many misses, and as many false alarms, for this many of the worst classes.
+_MISTAKES_A_CLASS, _CLASSES_PLAYED = 2, 12
 
 
 def classes_and_mistakes(page: Page, results: dict[str, Any], scored: Scored) -> None:

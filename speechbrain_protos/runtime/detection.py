@@ -23,7 +23,7 @@ _LONGEST = 1.4  # the longest event, in windows, that takes its label from a sin
 _SUSTAINED = 0.75  # a class is sustained if nearby windows keep this fraction of its score
 _CUT_A_LEAD, _MAX_CUT = 2.0, 0.4  # cut a shared span by 2 × the sounds' offset, at most 40%
 _MAX_RISE = 1.5  # a class's score is capped at this multiple of its score at a rival's peak
-_QUIET_DB = -45.0
+_QUIET_DB = -45.0  # a quieter window is skipped, unless a sound stands out in it
 _DEPTH_DB = 30  # a sound ends this far below its loudest frame
 
 Threshold = float | Mapping[str, float] | None
@@ -127,7 +127,7 @@ def _best_guess(near: Sequence[_Window], scores: np.ndarray, least: float) -> _F
 
 
 def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float) -> _Found:
-    """Every class that peaks or lasts in the middle window."""
+    """Yield every class whose score peaks, or stays high, in the middle window."""
     size = len(near[0].wav) / SAMPLE_RATE
     times = np.array([window.start + size / 2 for window in near])[1:-1]
     for label in np.flatnonzero(scores[_MIDDLE] >= least).tolist():
@@ -147,7 +147,7 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float)
             # The span may belong to a louder sound, so extend it to keep this event in one piece.
             start, end = min(start, times[1]), max(end, times[-2])
         elif track[[0, -1]].max() < _SUSTAINED * score < rivals.max():
-            # Two brief sounds share the span. The one whose scores come first starts it.
+            # Two brief sounds share the span. Give its start to the one that peaks first.
             lead = _centroid(times, rivals) - _centroid(times, track)
             cut = np.clip(_CUT_A_LEAD * lead, -_MAX_CUT * (end - start), _MAX_CUT * (end - start))
             start, end = start + max(0, -cut), end - max(0, cut)

@@ -54,7 +54,7 @@ class Results:
             self.history = read_versioned(path, History, HISTORY_FORMAT, "Delete it to go on.")
 
     def note_epoch(self, epoch: int, means: dict[str, float], columns: dict | None) -> None:
-        """Store an epoch's training statistics or, given a tally's `columns`, its validation."""
+        """Store an epoch's statistics: of validation if given `Tally.columns`, else of training."""
         epochs = {n: entry for n, entry in self.history.epochs.items() if n <= epoch}
         if columns is None:
             epochs[epoch] = {"train": _finite(means), "valid": {}}
@@ -217,7 +217,7 @@ class Results:
             if centres is None:
                 centres = class_means(scored.embeddings, labels, len(scored.names))
             points = scored.embeddings[:, -centres.shape[1] :]
-            if self.swapped.options.has_default_pull:  # which may have left the lengths alone
+            if self.swapped.options.has_default_pull:  # it may align only the directions
                 points, centres = normalize(points), normalize(centres)
             distances = torch.cdist(points, centres)
             sections.embeddings(page, points, labels, centres, distances, scored.names, stars)

@@ -28,7 +28,7 @@ def warn_of_ignored(hparams: Hparams) -> None:
     if not hparams.path.resolve().is_relative_to(RECIPES.resolve()):
         usual = {name: field.default for name, field in Settings.model_fields.items()}
         chosen |= {name for name, value in settings if repr(value) != repr(usual[name])}
-    chosen &= hparams.stated - set(hparams.referenced)  # these act through their !ref
+    chosen &= hparams.stated - set(hparams.referenced)  # a !ref may give them an effect
     for cause, names in overruled(settings):
         ignored = sorted(names & chosen)
         if ignored:
@@ -37,7 +37,7 @@ def warn_of_ignored(hparams: Hparams) -> None:
 
 
 def overruled(settings: Settings) -> Iterator[tuple[str, set[str]]]:
-    """Each cause, with the settings that it leaves without effect."""
+    """Yield each overruling choice, in words, with the settings that it makes ineffective."""
     plan, cause = Plan(settings), f"the objective {settings.objective}"
     if plan.closed_form:
         kept = {"views", "backgrounds", "negatives", "balance"}

@@ -14,7 +14,7 @@ from speechbrain_protos.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_LEAST_SCALE = 1.0  # an overflow below this loss scale is not the scaler's doing
+_LEAST_SCALE = 1.0  # below this loss scale, an overflow can't be blamed on loss scaling
 
 
 class UpdatingBrain(sb.Brain):
@@ -35,7 +35,7 @@ class UpdatingBrain(sb.Brain):
 
     @property
     def _active_optimizers(self) -> list[torch.optim.Optimizer]:
-        """Those that are to be stepped now."""
+        """Return the optimisers that the recipe has not frozen."""
         if self.optimizers_dict is not None:
             return list(self.freeze_optimizers(self.optimizers_dict).values())
         return [self.optimizer] if hasattr(self, "optimizer") else []
