@@ -26,6 +26,8 @@ from speechbrain_protos.corpora.records import Clip, Corpus, join
 from speechbrain_protos.corpora.table import NoRows
 from speechbrain_protos.errors import InputError, some
 
+# The settings that say how to read data, which the commands that use a model take too.
+READING = ("label_column", "label_separator", "data_root", "skip_bad_files", "test_fold")
 _TABLES = (".csv", ".tsv", ".json", ".jsonl")
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip, Corpus, check, read_audio_folder
 from speechbrain_protos.corpora.attributes import speaker_attributes
+from speechbrain_protos.corpora.audio_folder import READING
 from speechbrain_protos.corpora.audit import Audit, speakers_in
 from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.check import Findings, check_splits
@@ -40,7 +41,6 @@ from speechbrain_protos.files import check_writable, digest
 
 logger = logging.getLogger(__name__)
 
-READING = ("label_column", "label_separator", "data_root", "skip_bad_files", "test_fold")
 _HOW = {"label_column", "label_separator", "data_root"}
 _PROBLEMS_SHOWN = 200
 _WARNINGS_SHOWN = 10
