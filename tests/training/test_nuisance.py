@@ -17,7 +17,7 @@ def confounded(tmp_path_factory):
     for number in range(200):
         is_high, is_test = number % 2, number >= 160
         hisses = is_high != (is_test or number % 20 < 2)
-        wav = buzz((180 + 25 * is_high) * draw.uniform(0.95, 1.05), 0.3, seed=number)
+        wav = buzz((180 + 12 * is_high) * draw.uniform(0.95, 1.05), 0.3, seed=number)
         path = write_audio(folder / f"{number}.wav", wav + hisses * draw.normal(0, 0.02, len(wav)))
         row = {
             "path": path,
@@ -44,7 +44,8 @@ def test_the_class_is_decided_without_the_recorder(confounded, tmp_path, options
     train(confounded, tmp_path / "plain", *options).succeeds()
     train(confounded, tmp_path / "run", *options, "--nuisance", "Recorder").succeeds()
     plain, corrected = (results(tmp_path / name)["test"]["accuracy"] for name in ("plain", "run"))
-    assert plain < 0.8 and corrected >= plain + (1 - plain) / 2
+    best = 5 / 6  # a third of each class has a pitch that the other class has too
+    assert plain < 0.6 and corrected >= plain + (best - plain) / 3
 
     clips = read_csv(confounded)[-2:]
     answers = run_cli("predict", tmp_path / "run/model", *(clip["path"] for clip in clips)).rows

@@ -42,7 +42,7 @@ def test_a_run_keeps_its_clips_when_a_later_version_reads_otherwise(
     trained, own, tmp_path, monkeypatch
 ):
     run = shutil.copytree(trained(), tmp_path / "run")
-    monkeypatch.setattr(stored_clips, "package_digest", lambda _: "a later version")
+    monkeypatch.setattr(stored_clips, "package_digest", lambda *_: "a later version")
     monkeypatch.delattr(dataset, "read_audio_folder")
     run_cli("train", own, "--output_folder", run, *TINY).succeeds()  # and the data has moved
     assert_same_weights(run, trained())
