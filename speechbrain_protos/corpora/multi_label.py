@@ -8,7 +8,7 @@ from pathlib import Path
 from speechbrain_protos.corpora.records import Clip, Corpus
 
 # A list as Python, NumPy or JSON prints it. "[noise]" is no list, and may name a class.
-_ITEM = r"""'([^']*)'|"([^"]*)"|(\d++)"""
+_ITEM = r"""'([^']*)'|"([^"]*)"|(\d+)(?!\d)"""
 _LIST = re.compile(rf"""(\[|[({{](?=['"]))\s*((?:{_ITEM})[,\s]*)*[\])}}]""")
 _LEAST_OVERLAP = 0.25  # of the shorter sound; less is taken for loosely drawn edges
 
