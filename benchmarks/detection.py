@@ -258,7 +258,7 @@ def speed() -> None:
     classifier = Classifier(folder)
     backend = classifier._predictor.backend
     assert isinstance(backend, OnnxBackend)
-    session = backend._session("hear.onnx")
+    session = backend._session("encode.onnx")
     run = session.run
 
     def timed(*arguments: object) -> list:

@@ -16,7 +16,7 @@ from common import data, rows, run_named, scratch
 
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.data.cache import augmented_precision
-from speechbrain_protos.encoders.base import padded
+from speechbrain_protos.encoders.batching import padded
 from speechbrain_protos.encoders.whisper import WhisperEncoder
 
 BATCH_SIZE = 32

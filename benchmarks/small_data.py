@@ -15,7 +15,7 @@ from speechbrain_protos import teach
 from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.encoders.base import padded
+from speechbrain_protos.encoders.batching import padded
 from speechbrain_protos.files import read_json, write_csv
 from speechbrain_protos.inference import robustness
 from speechbrain_protos.model.folder import load_model

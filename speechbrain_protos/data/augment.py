@@ -7,7 +7,7 @@ from speechbrain.augment.augmenter import Augmenter
 from speechbrain.augment.freq_domain import SpectrogramDrop
 from torch import Tensor, nn
 
-from speechbrain_protos.encoders.base import Features, frame_counts, lengths_if_padded
+from speechbrain_protos.encoders.batching import Features, frame_counts, lengths_if_padded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.prototypes.shapes import as_shares
 

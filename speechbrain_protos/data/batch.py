@@ -10,7 +10,8 @@ from speechbrain.dataio.batch import PaddedBatch, PaddedData
 from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.encoders.base import Encoder, Features
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.batching import Features
 
 _KEYS = ("id", "sig", "features", "label_encoded", "factors")
 

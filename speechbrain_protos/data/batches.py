@@ -17,10 +17,11 @@ from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora.check import longest_trained
 from speechbrain_protos.data.batch import BatchTensors, ClipBatch, clip_ids
-from speechbrain_protos.data.cache import FeatureCache, by_length
+from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.distributed import rank_share, world_size
-from speechbrain_protos.encoders.base import Encoder, Features, padded
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.batching import Features, by_length, padded
 from speechbrain_protos.errors import InputError
 
 _LENGTH_JITTER = 0.2  # randomises sorting by length, so that batches differ between epochs

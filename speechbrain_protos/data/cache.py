@@ -1,7 +1,7 @@
 """An encoder's features, computed once for each clip's audio."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,20 @@ from speechbrain_protos.distributed import (
     workers,
     world_size,
 )
-from speechbrain_protos.encoders.base import Encoder, Features, padded, unpadded
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.batching import (
+    Features,
+    batch_seconds,
+    by_length,
+    padded,
+    unpadded,
+)
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.parallel import map_ahead
 
 logger = logging.getLogger(__name__)
 
 MEMORY_BYTES = 256 << 20  # features that take more are read from disk each time
-_BATCH_SECONDS = 48
 _LARGE_CACHE_BYTES = 1e9  # report the cache's size from this many bytes up
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -84,7 +90,7 @@ class FeatureCache:
         self._segments, self._encoder, self._device = segments, encoder, device
         missing = set().union(*gather(self._missing()))
         if missing:
-            batches = _batches(segments[index] for index in sorted(missing))
+            batches = _batches([segments[index] for index in sorted(missing)], device)
             self._compute(batches[rank_share()], progress)
             ddp_barrier()
             # Something is left only if each node has a cache folder of its own.
@@ -120,7 +126,7 @@ class FeatureCache:
         """Recompute a damaged or missing entry, in the batch that an empty cache would give it."""
         if get_worker_info():
             raise InputError("Only the trainer has the encoder.")  # which then reads this batch
-        batches = _batches([*self._segments, segment])
+        batches = _batches([*self._segments, segment], self._device)
         batch = next(b for b in batches if segment.key in (other.key for other in b))
         keys = (other.key for other in batch)
         features = dict(zip(keys, self._features(batch, _samples(batch)), strict=True))
@@ -161,7 +167,7 @@ def _samples(batch: list[Segment]) -> Features:
     return padded([torch.from_numpy(segment.load()) for segment in batch])
 
 
-def _batches(segments: Iterable[Segment]) -> list[list[Segment]]:
+def _batches(segments: Iterable[Segment], device: str) -> list[list[Segment]]:
     """Batch by length, longest first. An interrupted pass resumes with the same batches.
 
     A clip's last bits depend on its batch, and a resumed run must get the very same ones.
@@ -170,23 +176,5 @@ def _batches(segments: Iterable[Segment]) -> list[list[Segment]]:
     batches: list[list[Segment]] = []
     for are_views in (False, True):  # apart, since views may be encoded in lower precision
         part = [segment for segment in distinct if bool(segment.view) == are_views]
-        batches += by_length(part, [segment.seconds for segment in part], _BATCH_SECONDS)
+        batches += by_length(part, [segment.seconds for segment in part], batch_seconds(device))
     return batches
-
-
-def by_length(
-    items: list[Any], seconds: Sequence[float], most_seconds: float, most: int = 192
-) -> Iterator[list[Any]]:
-    """Consecutive items, as many at a time as fit in `most_seconds` with their padding.
-
-    >>> list(by_length(list("abcde"), [9, 3, 3, 1, 1], most_seconds=6))
-    [['a'], ['b', 'c'], ['d', 'e']]
-    """
-    first, longest = 0, 0.0
-    for index, length in enumerate(seconds):
-        count, longest = index - first, max(longest, length)
-        if count and (count == most or (count + 1) * longest > most_seconds):
-            yield items[first:index]
-            first, longest = index, length
-    if items:
-        yield items[first:]

@@ -104,20 +104,24 @@ def fit_input_policy(
     trained_sounds = [sounds[index] for index in train]
     trained = [clips[index] for index in train]
     lengths = [clip.seconds for clip in trained]
-    noise = common_in_a_class([sound.is_noise for sound in trained_sounds], trained)
+    has_noise_class = common_in_a_class([sound.is_noise for sound in trained_sounds], trained)
     if not find_sound:  # `predict` then leaves the corpus's clips untrimmed, as the run did
-        longest, least = max(clip.seconds for clip in clips) + 0.1, np.quantile(lengths, 0.25)
+        longest = max(clip.seconds for clip in clips) + 0.1
         return InputPolicy(
-            least=round(float(least), 1), longest=longest, untouched=longest, noise=noise
+            min_input=round(float(np.quantile(lengths, 0.25)), 1),
+            longest_sound=longest,
+            max_untrimmed=longest,
+            has_noise_class=has_noise_class,
         )
+    spans = [(sound.start, sound.end) for sound in trained_sounds]
+    steady_levels = [sound.level for sound in trained_sounds if sound.is_steady]
     return InputPolicy(
-        least=vad.min_input_seconds(lengths, [(s.start, s.end) for s in trained_sounds]),
-        longest=max(s.end - s.start for s in sounds) + 0.1,
-        shortest=float(np.quantile([s.end - s.start for s in trained_sounds], 0.05)) / 2.5,
-        steady=common_in_a_class([s.is_steady for s in trained_sounds], trained),
-        noise=noise,
-        room_db=float(np.quantile([s.level for s in trained_sounds if s.is_steady] or [0], 0.05))
-        - 10,
+        min_input=vad.min_input_seconds(lengths, spans),
+        longest_sound=max(sound.end - sound.start for sound in sounds) + 0.1,
+        shortest_sound=float(np.quantile([end - start for start, end in spans], 0.05)) / 2.5,
+        has_steady_class=common_in_a_class([sound.is_steady for sound in trained_sounds], trained),
+        has_noise_class=has_noise_class,
+        room_db=float(np.quantile(steady_levels or [0], 0.05)) - 10,
     )
 
 
@@ -128,13 +132,13 @@ def common_in_a_class(flags: Sequence[float], clips: Sequence[Clip]) -> bool:
 
 
 def segments_of(
-    clips: Sequence[Clip], sounds: list[Sound] | None, hearing: InputPolicy
+    clips: Sequence[Clip], sounds: list[Sound] | None, policy: InputPolicy
 ) -> list[Segment]:
-    """Trim each clip to its sound, keeping at least `hearing.least` seconds."""
+    """Trim each clip to its sound, keeping at least `policy.min_input` seconds."""
     if sounds is None:
         return [Segment(clip) for clip in clips]
     segments = []
     for clip, sound in zip(clips, sounds, strict=True):
-        span = vad.widened((sound.start, sound.end), clip.seconds, hearing.least)
+        span = vad.widened((sound.start, sound.end), clip.seconds, policy.min_input)
         segments.append(Segment(clip, None if span == (0, clip.seconds) else span))
     return segments

@@ -8,17 +8,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
-from torch.nn.utils.rnn import pad_sequence
 
+from speechbrain_protos.encoders.batching import Features, frame_counts, padded, unpadded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import code_digest, digest
 from speechbrain_protos.own_code import own_digest, own_files, package_digest
-
-Features = tuple[Tensor, Tensor | None]
-"""Padded frames [B, T, F] with their relative lengths [B], or None if nothing is padding.
-
-The lengths are on the CPU, as `pack_padded_sequence`'s are: reading them never waits for a GPU.
-"""
 
 
 class Encoder(nn.Module):
@@ -184,35 +178,6 @@ def _without_tf32(wavs: Tensor) -> Iterator[None]:
     finally:
         for backend, before in zip(backends, allowed, strict=True):
             backend.allow_tf32 = before
-
-
-def padded(clips: list[Tensor]) -> Features:
-    """Stack clips whose first dimension is time, padding them if their lengths differ."""
-    counts = [clip.shape[0] for clip in clips]
-    if min(counts) == max(counts):
-        return torch.stack(clips), None
-    # For minutes of samples, float32 relative lengths would not give back the exact counts.
-    exact = torch.float32 if max(counts) < 2**22 else torch.float64
-    return pad_sequence(clips, batch_first=True), torch.tensor(counts, dtype=exact) / max(counts)
-
-
-def lengths_if_padded(lengths: Tensor | None) -> Tensor | None:
-    """SpeechBrain's relative lengths as an encoder takes them: on the CPU, or None if all are 1."""
-    if lengths is None:
-        return None
-    lengths = lengths.cpu_copy if hasattr(lengths, "cpu_copy") else lengths.cpu()
-    return None if lengths.min() >= 1 else lengths
-
-
-def unpadded(batch: Tensor, lengths: Tensor | None) -> list[Tensor]:
-    if lengths is None:
-        return list(batch)
-    counts = frame_counts(batch, lengths).tolist()
-    return [clip[:count] for clip, count in zip(batch, counts, strict=True)]
-
-
-def frame_counts(batch: Tensor, lengths: Tensor) -> Tensor:
-    return (lengths * batch.shape[1]).round().long().clamp(1, batch.shape[1])
 
 
 def _each_length(apply: Callable[[Tensor], Tensor], batch: Tensor, lengths: Tensor) -> list[Tensor]:

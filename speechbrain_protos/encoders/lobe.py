@@ -12,7 +12,8 @@ from speechbrain.processing.features import InputNormalization
 from torch import Tensor, nn
 
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.encoders.base import Encoder, Features
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.batching import Features
 from speechbrain_protos.errors import InputError, first_line
 
 # Classes that read no file and fetch nothing, so that a stranger's model may name them.

@@ -5,12 +5,13 @@
 3. Adds the detector.
 4. Detection may report overlapping sounds, and out-of-distribution scores have a floor. The sums
    that `teach` needs lie beside the folder, and the detector's have the form of a ridge model's.
-   A model may be multi-label.
+   A model may be multi-label. `hearing` becomes `input_policy`, and its keys are renamed.
 
 Exported folders:
 
 1. The first.
-2. It may be multi-label, and its detection may report overlapping sounds.
+2. It may be multi-label, and its detection may report overlapping sounds. It has `input_policy`
+   too, and `hear` becomes `encode`.
 """
 
 import math
@@ -21,6 +22,15 @@ if TYPE_CHECKING:
 
 MODEL_FORMAT, EXPORT_FORMAT = 4, 2
 
+_POLICY_KEYS = {
+    "least": "min_input",
+    "longest": "longest_sound",
+    "shortest": "shortest_sound",
+    "untouched": "max_untrimmed",
+    "steady": "has_steady_class",
+    "noise": "has_noise_class",
+}
+
 
 def upgraded_description(content: dict[str, Any]) -> dict[str, Any]:
     """The content of any release's `model.json`, as this release would have written it."""
@@ -30,7 +40,21 @@ def upgraded_description(content: dict[str, Any]) -> dict[str, Any]:
         content = content | {"hearing": hearing}
     if content["format"] == 3:
         content = content | {"detector_sums_sha256": content.get("equations_sha256", "")}
+    if content["format"] <= 3:
+        content = _with_input_policy(content)
     return content | {"format": MODEL_FORMAT}
+
+
+def upgraded_export(content: dict[str, Any]) -> dict[str, Any]:
+    """The content of any release's `export.json`, as this release would have written it."""
+    if content["format"] == 1:
+        content = _with_input_policy(content) | {"encode": content["hear"]}
+    return content | {"format": EXPORT_FORMAT}
+
+
+def _with_input_policy(content: dict[str, Any]) -> dict[str, Any]:
+    policy = {_POLICY_KEYS.get(key, key): value for key, value in content["hearing"].items()}
+    return content | {"input_policy": policy}
 
 
 def upgraded_weights(weights: dict[str, "Tensor"]) -> dict[str, "Tensor"]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from speechbrain_protos.encoders.base import padded
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.encoders.batching import batch_seconds, by_length, padded
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.runtime.backend import DecisionOutput, EncoderOutput
@@ -26,9 +27,13 @@ class TorchBackend:
 
     @torch.no_grad()
     def encode_waveform(self, windows: Sequence[np.ndarray]) -> EncoderOutput:
-        wavs, lengths = padded([torch.tensor(wav, dtype=torch.float32) for wav in windows])
-        scores = self.network.encoder_output(wavs.to(self.network.device), lengths)
-        return EncoderOutput(*(part.numpy(force=True) for part in scores))
+        device, outputs = self.network.device, []
+        seconds = [len(wav) / SAMPLE_RATE for wav in windows]
+        for batch in by_length(list(windows), seconds, batch_seconds(device)):
+            wavs, lengths = padded([torch.tensor(wav, dtype=torch.float32) for wav in batch])
+            outputs.append(self.network.encoder_output(wavs.to(device), lengths))
+        fields = zip(*outputs, strict=True)
+        return EncoderOutput(*(torch.cat(parts).numpy(force=True) for parts in fields))
 
     @torch.no_grad()
     def decide(self, embeddings: np.ndarray) -> DecisionOutput:

@@ -28,7 +28,7 @@ from speechbrain_protos.runtime.backend import DecisionOutput, EncoderOutput
 from speechbrain_protos.runtime.exported import DECIDE, SPEC, ExportSpec, Graph, data_file
 from speechbrain_protos.runtime.spec import ModelSpec
 
-_ENCODER_FILES = "hear.onnx", "hear_long.onnx"
+_ENCODER_FILES = "encode.onnx", "encode_long.onnx"
 FILES = {*_ENCODER_FILES, DECIDE, SPEC, "requirements.txt", "README.md"}
 FILES |= {data_file(Path(name)).name for name in _ENCODER_FILES}
 _LONGEST_SECONDS = 30  # the longest input of a single-file export
@@ -61,11 +61,11 @@ def export_folder(network: Network, description: Description, folder: Path, int8
         # An encoder takes another path for a window that it must cut in pieces.
         longest = math.ceil(description.whole_seconds * SAMPLE_RATE)
         in_one_piece = _most_in_one_piece(network, longest)
-        hear = [_encoder_graph(network, partial / _ENCODER_FILES[0], int8, 0, in_one_piece)]
+        encoders = [_encoder_graph(network, partial / _ENCODER_FILES[0], int8, 0, in_one_piece)]
         if in_one_piece < longest:
             path = partial / _ENCODER_FILES[1]
-            hear.append(_encoder_graph(network, path, int8, in_one_piece + 1, longest))
-        hear[-1].most_samples = None
+            encoders.append(_encoder_graph(network, path, int8, in_one_piece + 1, longest))
+        encoders[-1].most_samples = None
 
         points = network.encode_waveform(probe_signal(5, SAMPLE_RATE)).embeddings
         names, path = ["embeddings", *DecisionOutput._fields], partial / DECIDE
@@ -76,7 +76,7 @@ def export_folder(network: Network, description: Description, folder: Path, int8
             **description.model_dump(include={*ModelSpec.model_fields} - {"format", "written_by"}),
             dim=network.architecture.dim,
             int8=int8,
-            hear=hear,
+            encode=encoders,
             decide=Graph(file=DECIDE, sha256=file_digest(path)),
         )
         write_json(partial / SPEC, spec.model_dump())

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from speechbrain_protos.encoders.base import Encoder, Features
+from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.batching import Features
 from speechbrain_protos.encoders.prosody import ProsodyCoder, ProsodyEncoder
 from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.detector import Detector

@@ -9,7 +9,7 @@ import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.runtime import detection_by_rules, vad
+from speechbrain_protos.runtime import detection_by_classifier, vad
 from speechbrain_protos.runtime.events import Event, Guess, Guesses, merged, merged_by_class
 from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE, Predictor
 
@@ -63,11 +63,11 @@ class EventFinder:
             raise InputError(f"A threshold is above 0 and at most 1, and {wrong[0]:g} is not.")
         return {**dict.fromkeys(labels, self.threshold), **given, **dict.fromkeys(ignored, np.inf)}
 
-    def guesses(self, blocks: Iterable[np.ndarray], least: float) -> Guesses:
-        """Yield candidates that score at least `least`, however the audio is cut into blocks."""
+    def guesses(self, blocks: Iterable[np.ndarray], min_score: float) -> Guesses:
+        """Yield candidates that reach `min_score`, however the audio is cut into blocks."""
         detection = self.spec.detection
         if detection is None:
-            yield from detection_by_rules.guesses(blocks, self.predictor)
+            yield from detection_by_classifier.guesses(blocks, self.predictor)
             return
         near = deque[_Window](maxlen=2 * _AROUND + 1)
         find = _guesses_by_class if detection.overlaps else _best_guess
@@ -76,7 +76,7 @@ class EventFinder:
             if len(near) == near.maxlen:
                 raw = np.array([each.scores for each in near])
                 scores = (1 - 2 * _SMOOTHING) * raw[1:-1] + _SMOOTHING * (raw[:-2] + raw[2:])
-                for label, score, span in find(near, scores, least):
+                for label, score, span in find(near, scores, min_score):
                     yield Guess(*span, self.spec.labels[label], min(1.0, score), -score)
                 yield near[1].start
 
@@ -90,7 +90,8 @@ class EventFinder:
             merge = merged_by_class if detection.overlaps else merged
             return merge(passed, gap=detection.window_seconds / 10)
         found = filter(passes, merged(guesses, gap=self.spec.window_seconds / 8))
-        return (event for event in found if event.end - event.start >= self.spec.hearing.shortest)
+        shortest = self.spec.input_policy.shortest_sound
+        return (event for event in found if event.end - event.start >= shortest)
 
     def _scored(self, blocks: Iterable[np.ndarray], size: int) -> Iterator[_Window]:
         """Score each window. The audio is padded, so that its ends reach a window's middle."""
@@ -110,7 +111,7 @@ class EventFinder:
 
     def _has_sound(self, wav: np.ndarray) -> bool:
         """Whether the window is worth encoding. Skipping quiet windows saves much time."""
-        powers, quiet = vad.band_powers([wav]), min(_QUIET_DB, self.spec.hearing.room_db)
+        powers, quiet = vad.band_powers([wav]), min(_QUIET_DB, self.spec.input_policy.room_db)
         return bool(vad.decibels(powers.sum() / len(powers)) > quiet) or vad.stands_out(powers)
 
 
@@ -118,19 +119,19 @@ _Found = Iterator[tuple[int, float, vad.Span]]
 """Classes in the middle window, each with its score and its span."""
 
 
-def _best_guess(near: Sequence[_Window], scores: np.ndarray, least: float) -> _Found:
+def _best_guess(near: Sequence[_Window], scores: np.ndarray, min_score: float) -> _Found:
     """Yield the best class unless a nearby window beats it, for a detector without overlaps."""
     best = int(scores[_MIDDLE].argmax())
     score = _middle_score(scores[:, best], peak=scores[1:-1].max())
-    if score >= least:
+    if score >= min_score:
         yield best, score, _span(near)
 
 
-def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float) -> _Found:
+def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, min_score: float) -> _Found:
     """Yield every class whose score peaks, or stays high, in the middle window."""
     size = len(near[0].wav) / SAMPLE_RATE
     times = np.array([window.start + size / 2 for window in near])[1:-1]
-    for label in np.flatnonzero(scores[_MIDDLE] >= least).tolist():
+    for label in np.flatnonzero(scores[_MIDDLE] >= min_score).tolist():
         track = scores[:, label]
         score = _middle_score(track, peak=track[1:-1].max())
         rivals = np.delete(scores, label, axis=1).max(axis=1, initial=0)
@@ -139,7 +140,7 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, least: float)
             # The edge of a stronger sound can pass for another class. A real second sound is
             # still there at the stronger one's peak.
             score = min(score, _MAX_RISE * float(track[strongest]))
-        if score < least:
+        if score < min_score:
             continue
         start, end = _span(near)
         is_peak = track[_MIDDLE] >= track[1:-1].max()

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.errors import InputError, first_line
-from speechbrain_protos.migrations.models import EXPORT_FORMAT
+from speechbrain_protos.migrations.models import EXPORT_FORMAT, upgraded_export
 from speechbrain_protos.runtime.backend import DecisionOutput, EncoderOutput
 from speechbrain_protos.runtime.spec import ModelSpec
 
@@ -35,8 +35,12 @@ class ExportSpec(ModelSpec):
     format: int = EXPORT_FORMAT
     dim: int
     int8: bool
-    hear: list[Graph]  # the encoder graphs: for short windows, and then any for longer ones
+    encode: list[Graph]  # for short windows, and then any for longer ones
     decide: Graph
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
+        return upgraded_export(content)
 
 
 def is_exported(folder: Path) -> bool:
@@ -52,7 +56,7 @@ def data_file(graph: Path) -> Path:
 class OnnxBackend:
     def __init__(self, folder: Path, spec: ExportSpec):
         self.spec, self.dim = spec, spec.dim
-        graphs = [*spec.hear, spec.decide]
+        graphs = [*spec.encode, spec.decide]
         paths = {g.file: spec.checked(folder / Path(g.file).name, g.sha256) for g in graphs}
         for graph in graphs:
             if graph.data_sha256:
@@ -72,7 +76,7 @@ class OnnxBackend:
             alike[len(wav)].append(row)
         order, parts = [], []
         for length, rows in alike.items():
-            graph = next(g for g in self.spec.hear if length <= (g.most_samples or length))
+            graph = next(g for g in self.spec.encode if length <= (g.most_samples or length))
             size = max(1, _BATCH_SAMPLES // max(1, length))
             for first in range(0, len(rows), size):
                 batch = np.array([windows[row] for row in rows[first : first + size]], np.float32)

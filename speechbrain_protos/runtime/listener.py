@@ -44,12 +44,12 @@ class Listener:
     """Chooses the parts of a recording that the model is given."""
 
     def __init__(self, spec: ModelSpec):
-        self.hearing, self.most = spec.hearing, spec.whole_seconds
+        self.input_policy, self.whole_seconds = spec.input_policy, spec.whole_seconds
         self.multi_label = spec.multi_label
 
     def sounds(self, source: Source) -> Sounds:
         sounds = self._sounds(source)
-        trained = max(self.hearing.longest, self.hearing.least)
+        trained = max(self.input_policy.longest_sound, self.input_policy.min_input)
         if self.multi_label and any(
             end - start > 2 * trained for start, end, _ in sounds.candidates
         ):
@@ -59,13 +59,13 @@ class Listener:
         return sounds
 
     def _sounds(self, source: Source) -> Sounds:
-        wav = load_if_within(source, self.most)
+        wav = load_if_within(source, self.whole_seconds)
         if wav is None:
             return self._in_long_recording(source)
         seconds = len(wav) / SAMPLE_RATE
         spans = [(0.0, seconds)]
-        if vad.can_be_cut(seconds, self.hearing):
-            spans = vad.candidates(vad.band_powers([wav]), seconds, self.hearing)
+        if vad.can_be_cut(seconds, self.input_policy):
+            spans = vad.candidates(vad.band_powers([wav]), seconds, self.input_policy)
         return Sounds(seconds, [Excerpt(*span, vad.cut(wav, span)) for span in spans])
 
     def windows(
@@ -78,18 +78,20 @@ class Listener:
 
     def warning(self, wav: np.ndarray) -> str | None:
         """Return a warning if the audio is silent, too short or steady noise."""
-        least = self.hearing.least
+        min_input = self.input_policy.min_input
         if is_silent(wav):
             return SILENT
-        if len(wav) < SAMPLE_RATE * min(max(_SHORTEST, least / 8), least / 2):
+        if len(wav) < SAMPLE_RATE * min(max(_SHORTEST, min_input / 8), min_input / 2):
             return f"it lasts only {len(wav) / SAMPLE_RATE:.2g} s"
-        return "it is steady noise" if not self.hearing.noise and vad.is_noise(wav) else None
+        if not self.input_policy.has_noise_class and vad.is_noise(wav):
+            return "it is steady noise"
+        return None
 
     def _in_long_recording(self, source: Source) -> Sounds:
         """Read the recording once for its levels, and then load only the parts with sound."""
         powers, seconds = vad.band_powers(read_blocks(source)), duration(source)
-        spans = vad.candidates(powers, seconds, self.hearing)
-        if len(spans) == 1 and spans[0][1] - spans[0][0] > self.most:
+        spans = vad.candidates(powers, seconds, self.input_policy)
+        if len(spans) == 1 and spans[0][1] - spans[0][0] > self.whole_seconds:
             return Sounds(seconds, [], spans[0])
-        spans = [(start, min(end, start + self.most)) for start, end in spans]
+        spans = [(start, min(end, start + self.whole_seconds)) for start, end in spans]
         return Sounds(seconds, [Excerpt(*span, load_audio(source, *span)) for span in spans])

@@ -201,8 +201,8 @@ class Predictor:
 
     def _is_silence(self, label: str) -> bool:
         """Whether a class is called silence, or some class's training clips were silent."""
-        hearing = self.spec.hearing
-        has_silent_class = hearing.steady and hearing.room_db < SILENT_DB
+        policy = self.spec.input_policy
+        has_silent_class = policy.has_steady_class and policy.room_db < SILENT_DB
         return bool(has_silent_class or _NAMES_SILENCE.search(label))
 
     def _answers(

@@ -20,12 +20,12 @@ _MAX_PROBABILITY_THRESHOLD = 0.8
 class InputPolicy(BaseModel):
     """How much of a recording the model is given. Lengths are in seconds."""
 
-    least: float  # a shorter sound is padded with the audio around it, up to this length
-    longest: float  # sounds spread over more than this may be separate events
-    shortest: float = 0.0  # shorter events are dropped as clicks
-    untouched: float = 0.0  # a recording up to this long is never trimmed
-    steady: bool | None = None  # whether some class is a steady sound, such as rain; None: unknown
-    noise: bool = False  # whether some class is featureless noise
+    min_input: float  # a shorter sound is padded with the audio around it, up to this length
+    longest_sound: float  # sounds spread over more than this may be separate events
+    shortest_sound: float = 0.0  # shorter events are dropped as clicks
+    max_untrimmed: float = 0.0  # a recording up to this long is never trimmed
+    has_steady_class: bool | None = None  # a steady sound, such as rain; None if it is not known
+    has_noise_class: bool = False  # one that is featureless noise
     room_db: float = -50.0  # a steady sound below this level is taken as background
 
 
@@ -92,7 +92,7 @@ class ModelSpec(BaseModel):
     objective: str
     whole_seconds: float  # a longer recording is read in windows
     window_seconds: float
-    hearing: InputPolicy
+    input_policy: InputPolicy
     rejection: Rejection
     factors: list[Factor] = []  # those in the embedding's first dimensions, layout first
     detection: Detection | None = None
@@ -120,7 +120,7 @@ class ModelSpec(BaseModel):
     @classmethod
     def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
         """Convert the content of a file in an earlier format to the current one."""
-        return content
+        raise NotImplementedError
 
     @classmethod
     def checked(cls, path: Path, sha256: str) -> Path:

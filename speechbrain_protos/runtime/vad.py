@@ -89,24 +89,24 @@ def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) 
     return [(float(part[0]), float(part[-1]) + FRAME_SECONDS) for part in parts]
 
 
-def can_be_cut(seconds: float, hearing: InputPolicy) -> bool:
-    return seconds > hearing.untouched and _WORTH_CUTTING * seconds >= hearing.least
+def can_be_cut(seconds: float, policy: InputPolicy) -> bool:
+    return seconds > policy.max_untrimmed and _WORTH_CUTTING * seconds >= policy.min_input
 
 
-def candidates(powers: np.ndarray, seconds: float, hearing: InputPolicy) -> list[Span]:
+def candidates(powers: np.ndarray, seconds: float, policy: InputPolicy) -> list[Span]:
     """Return the span of a recording to classify, or a few for the model to choose among."""
-    found = sounds(powers) if can_be_cut(seconds, hearing) else []
+    found = sounds(powers) if can_be_cut(seconds, policy) else []
     if not found:
         return [(0.0, seconds)]
-    ((first, last),), gap = found, 0.3 * hearing.least
+    ((first, last),), gap = found, 0.3 * policy.min_input
     strong = sounds(powers, gap, _STRONG_DB)
     sparse = sum(end - start for start, end in strong) < (last - first) / 2
-    if last - first > hearing.longest and sparse:
-        found = [span for span in sounds(powers, gap) if span[1] - span[0] <= hearing.longest]
+    if last - first > policy.longest_sound and sparse:
+        found = [span for span in sounds(powers, gap) if span[1] - span[0] <= policy.longest_sound]
         found += [span for span in strong if not any(a <= span[0] <= b for a, b in found)]
         found.sort(key=lambda s: -powers[slice(*(round(t / FRAME_SECONDS) for t in s))].sum())
     spans = found[:_MOST_CANDIDATES] or [(first, last)]  # near-silence has no strong part
-    return [widened(span, seconds, hearing.least) for span in spans]
+    return [widened(span, seconds, policy.min_input) for span in spans]
 
 
 def widened(span: Span, seconds: float, least: float) -> Span:

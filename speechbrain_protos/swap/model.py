@@ -160,7 +160,9 @@ def _describe(
         whole_seconds=whole,
         window_seconds=max(0.5, round(statistics.median(seconds), 1)),
         # The recipe takes each clip whole, so the model does too.
-        hearing=InputPolicy(least=round(min(seconds), 1), longest=whole, untouched=whole),
+        input_policy=InputPolicy(
+            min_input=round(min(seconds), 1), longest_sound=whole, max_untrimmed=whole
+        ),
         rejection=Rejection(problem="it comes from a swapped recipe"),
     )
 

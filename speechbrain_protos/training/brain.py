@@ -14,7 +14,7 @@ from torch import Tensor
 from speechbrain_protos.data.batch import ClipBatch
 from speechbrain_protos.data.batches import ClipDataset
 from speechbrain_protos.distributed import gather, on_main, rank_share
-from speechbrain_protos.encoders.base import lengths_if_padded
+from speechbrain_protos.encoders.batching import lengths_if_padded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.scoring.multi_label import mean_average_precision
 from speechbrain_protos.training.loop import TEST, TRAIN, VALID, ResumableBrain

@@ -27,6 +27,7 @@ from speechbrain_protos.data.windows import (
     Audio,
     WindowSynthesiser,
 )
+from speechbrain_protos.encoders.batching import batch_seconds
 from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Ridge, Sums
@@ -42,7 +43,6 @@ _WINDOWS_WITH_NEGATIVES = 1_000  # the minimum over all classes, if there are ne
 _MAX_SECONDS = 2_400  # the total length of the single-sound windows
 _PAIRS_A_WINDOW, _SYNTHETIC_A_WINDOW = 1.5, 0.85  # for each single-sound window
 _LEAST_SYNTHETIC = 270  # the minimum of synthetic negatives over all classes
-_BATCH_SECONDS = 32
 _MAX_AXES = 768  # principal axes; the penalty leaves little weight on any further ones
 _MAX_ALIKE = 0.5  # drop a kind of synthetic negative if more than this share passes as its class
 _NEARLY = 0.9  # it passes if it scores this fraction of the class's lower quartile
@@ -115,7 +115,8 @@ def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Itera
     )
     half, remaining = augmented_precision(network.encoder, network.device), iter(shown)
     for first in remaining:
-        batch = [first, *islice(remaining, _BATCH_SECONDS * SAMPLE_RATE // len(first.wav))]
+        size = int(batch_seconds(network.device) * SAMPLE_RATE / len(first.wav))
+        batch = [first, *islice(remaining, size - 1)]
         wavs = torch.from_numpy(np.array([window.wav for window in batch], np.float32))
         with torch.autocast("cpu", half, enabled=half is not None):
             vectors = network.encoder(wavs.to(network.device)).float().numpy(force=True)

@@ -95,7 +95,7 @@ class NewClips:
         self.labels = labels_of(clips, self.names, self.description.multi_label)
         self.sounds = data.table.sounds(clips)
         cut_to = self.sounds if spec.find_sound else None
-        whole = segments_of(clips, cut_to, self.description.hearing)
+        whole = segments_of(clips, cut_to, self.description.input_policy)
         self.segments = [[cut, *cut.views(spec.views, spec.seed, None)] for cut in whole]
         everything = [segment for copies in self.segments for segment in copies]
         self.cache = FeatureCache(cache_folder, self.network.encoder)
@@ -172,12 +172,12 @@ class NewClips:
         self.description.architecture.novelty_rank = len(novelty.components)
 
     def _widen_input_length(self) -> None:
-        description, hearing = self.description, self.description.hearing
+        description, policy = self.description, self.description.input_policy
         longest = max(copies[0].seconds for copies in self.segments) + 0.1
         description.whole_seconds = max(description.whole_seconds, longest)
-        hearing.longest = max(hearing.longest, longest)
-        hearing.shortest = min(hearing.shortest, *(s.end - s.start for s in self.sounds))
-        hearing.noise |= common_in_a_class([s.is_noise for s in self.sounds], self.clips)
+        policy.longest_sound = max(policy.longest_sound, longest)
+        policy.shortest_sound = min(policy.shortest_sound, *(s.end - s.start for s in self.sounds))
+        policy.has_noise_class |= common_in_a_class([s.is_noise for s in self.sounds], self.clips)
 
 
 def _new_labels(labels: list[str], old: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ import torch
 from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
 from torch import Tensor, nn
 
-from speechbrain_protos.encoders.base import lengths_if_padded
+from speechbrain_protos.encoders.batching import lengths_if_padded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.nuisance import Nuisance
 from speechbrain_protos.losses.base import named_terms

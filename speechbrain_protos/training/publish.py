@@ -91,7 +91,7 @@ def _describe(run: Run, trained: Trained) -> Description:
         # `predict` then leaves every clip of the corpus untrimmed, as the run did.
         whole_seconds=max(_WHOLE_SECONDS, max(clip.seconds for clip in clips) + 0.1),
         window_seconds=max(0.5, round(typical, 1)),
-        hearing=run.hearing,
+        input_policy=run.input_policy,
         rejection=Rejection(),
         thresholds=run.thresholds,
         ridge=ridge,

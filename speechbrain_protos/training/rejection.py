@@ -10,12 +10,11 @@ from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import sample_by_class
-from speechbrain_protos.data.cache import by_length
 from speechbrain_protos.data.negatives import load_pieces
 from speechbrain_protos.data.perturbations import in_room
 from speechbrain_protos.data.segments import MARGINS
 from speechbrain_protos.data.windows import Audio, WindowSynthesiser, with_vectors
-from speechbrain_protos.encoders.base import padded
+from speechbrain_protos.encoders.batching import batch_seconds, by_length, padded
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.novelty import Novelty
 from speechbrain_protos.model.ridge import Sums, only_labels
@@ -167,7 +166,7 @@ def _add_room_noise(
     network, examples, draw = trained.network, trained.examples, np.random.default_rng(0)
     chosen = sorted(range(1, len(held), 2), key=lambda row: examples.segments[held[row]].seconds)
     lengths = [examples.segments[held[row]].seconds for row in chosen]
-    for batch in by_length(chosen, lengths, most_seconds=32):
+    for batch in by_length(chosen, lengths, batch_seconds(examples.device)):
         indices = [held[row] for row in batch]
         noisy = []
         for index in indices:

@@ -92,8 +92,9 @@ class Run:
         """Choose the part of each clip to train on, and the backgrounds to mix into its views."""
         settings, clips = self.settings, self.data.clips
         sounds = self.data.table.sounds(clips)
-        self.hearing = fit_input_policy(clips, sounds, self.splits.train, settings.find_sound)
-        self.segments = segments_of(clips, sounds if settings.find_sound else None, self.hearing)
+        self.input_policy = fit_input_policy(clips, sounds, self.splits.train, settings.find_sound)
+        trim_to = sounds if settings.find_sound else None
+        self.segments = segments_of(clips, trim_to, self.input_policy)
         self.negatives = negatives_for(settings, self.data, self.splits)
         rooms = settings.backgrounds and Backgrounds.read(settings.backgrounds)
         self.backgrounds = rooms or self.negatives

@@ -186,7 +186,7 @@ def test_uneven_clips_share_a_batch_and_keep_their_features(tmp_path, monkeypatc
     heard, encode = list(map(Segment, checked(data, tmp_path).clips)), encoder.encode
     monkeypatch.setattr(encoder, "encode", lambda x, n: (sizes.append(len(x)), encode(x, n))[1])
     (cache := FeatureCache(tmp_path, encoder)).fill(heard, encoder, "cpu", progress=False)
-    assert (len(sizes) == 1) == (name in ("whisper", "beats", "ast"))
+    assert (max(sizes) > 5) == (name in ("whisper", "beats", "ast"))
     for segment in heard:
         alone = encoder(torch.from_numpy(segment.load())[None])
         torch.testing.assert_close(cache[segment], alone, atol=1e-4, rtol=1e-4)

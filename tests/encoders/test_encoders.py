@@ -22,7 +22,7 @@ from speechbrain_protos.encoders import (
     WhisperEncoder,
     encoder_class,
 )
-from speechbrain_protos.encoders.base import padded
+from speechbrain_protos.encoders.batching import padded
 from speechbrain_protos.encoders.prosody import ProsodyEncoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")

@@ -77,7 +77,7 @@ def assert_same_answers(model, folder, recordings):
 
 def test_the_folder_gives_the_models_answers_and_events(model, folder, recordings):
     assert len(assert_same_answers(model, folder, recordings)) >= 9
-    assert str(ROOT).encode() not in (folder / "hear.onnx").read_bytes()
+    assert str(ROOT).encode() not in (folder / "encode.onnx").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_model_of_long_clips_gets_a_second_graph(model, recordings, tmp_path):
     ours, theirs = (Classifier(f).predict(buzz(200, 33)) for f in (tmp_path / "out", copy))
     assert (ours.label, ours.end) == (theirs.label, 33)
     assert 0 < np.abs(ours.embedding - theirs.embedding).max() < 0.2
-    assert b"MatMulNBits" in (tmp_path / "out/hear_long.onnx").read_bytes()
+    assert b"MatMulNBits" in (tmp_path / "out/encode_long.onnx").read_bytes()
     alone = Classifier(tmp_path / "out").embed([path := recordings / "clips/clean.wav"])
     loud = write_audio(tmp_path / "loud.wav", buzz(300, level=0.4))
     np.testing.assert_allclose(
@@ -157,7 +157,7 @@ def test_standard_input_gives_each_event_while_it_is_still_open(folder, recordin
 @pytest.mark.parametrize(
     ("harm", "phrase"),
     [
-        (lambda f: (f / "hear.onnx").write_bytes(b"cut"), "hear.onnx: its checksum"),
+        (lambda f: (f / "encode.onnx").write_bytes(b"cut"), "encode.onnx: its checksum"),
         (lambda f: (f / "decide.onnx").unlink(), "decide.onnx: it is missing"),
         (lambda f: (f / "export.json").unlink(), "is damaged"),
         (lambda f: (f / "export.json").write_text('{"format": 1}'), "labels is missing"),
@@ -188,8 +188,8 @@ def test_large_weights_go_into_a_file_of_their_own(model, recordings, tmp_path, 
     monkeypatch.setattr(tracing, "_LARGEST_INLINE", 50_000)
     run_cli("export", model, "--output_folder", tmp_path / "out").succeeds()
     assert_same_answers(model, tmp_path / "out", recordings)
-    (tmp_path / "out/hear.onnx.data").write_bytes(b"")
-    run_cli("predict", tmp_path / "out", recordings / "clips").fails("damaged", "hear.onnx.data")
+    (tmp_path / "out/encode.onnx.data").write_bytes(b"")
+    run_cli("predict", tmp_path / "out", recordings / "clips").fails("damaged", "encode.onnx.data")
 
 
 def test_an_older_torch_is_named(model, tmp_path, monkeypatch):
@@ -204,7 +204,7 @@ import os, pathlib
 os.environ.pop("OMP_NUM_THREADS")
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 from speechbrain_protos.runtime.exported import session
-graph = session(pathlib.Path({str(folder / "hear.onnx")!r}))
+graph = session(pathlib.Path({str(folder / "encode.onnx")!r}))
 cores = set().union(*(os.sched_getaffinity(int(n)) for n in os.listdir("/proc/self/task")))
 print(len(cores), graph.get_session_options().intra_op_num_threads)
 """

@@ -48,7 +48,7 @@ def test_each_event_has_its_start_and_end(spans):
 
     spec = SimpleNamespace(
         labels=list(TONES),
-        hearing=InputPolicy(least=1, longest=1),
+        input_policy=InputPolicy(min_input=1, longest_sound=1),
         detection=Detection(window_seconds=1, threshold=0.5, scores=[], overlaps=True),
     )
     finder = EventFinder(SimpleNamespace(spec=spec, backend=ToneBackend(), rate=None))

@@ -40,9 +40,10 @@ def _windows(
     """For each block, yield the earliest start of any later sound, and the windows to classify."""
     size, past = (round(s / FRAME_SECONDS) for s in (spec.window_seconds, _FLOOR_SECONDS))
     hop = max(1, size // _HOPS)
-    hearing = spec.hearing
-    steady = spec.window_seconds >= 2 if hearing.steady is None else hearing.steady
-    room_db = hearing.room_db if steady else np.inf
+    has_steady_class = spec.input_policy.has_steady_class
+    if has_steady_class is None:  # long clips are usually of steady sounds
+        has_steady_class = spec.window_seconds >= 2
+    room_db = spec.input_policy.room_db if has_steady_class else np.inf
     wav, origin, first = np.empty(0, np.float32), 0, 0  # `wav` starts at the frame `origin`
     powers = vad.band_powers([])
 
