@@ -13,7 +13,7 @@ from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.encoders.prosody import READINGS, ProsodyEncoder
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.factors.vocabulary import SETS
-from speechbrain_protos.runtime.factors import Factor
+from speechbrain_protos.runtime.factor_coding import Factor
 
 
 def moments() -> None:

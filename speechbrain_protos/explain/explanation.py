@@ -16,7 +16,7 @@ from speechbrain_protos.migrations.results import EXPLANATION_FORMAT
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.runtime.factors import Factor, dimension_names, layout_of, spans
+from speechbrain_protos.runtime.factor_coding import Factor, dimension_names, layout_of, spans
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
 from speechbrain_protos.scoring.contributions import dimension_shares, relevance, support_for
 

@@ -18,7 +18,7 @@ from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_meas
 from speechbrain_protos.factors.vocabulary import expand_sets
 from speechbrain_protos.files import read_json, write_json
 from speechbrain_protos.migrations.swaps import CODER_FORMAT
-from speechbrain_protos.runtime.factors import Factor, Value, encode
+from speechbrain_protos.runtime.factor_coding import Factor, Value, encode
 
 Item = Mapping[str, Any]
 """One clip, as a `DynamicItemDataset` gives it."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from speechbrain_protos.factors.layout import Layout, check_room, class_codes, stretched
 from speechbrain_protos.prototypes import ClassPrototypes
 from speechbrain_protos.prototypes.shapes import as_rows, as_shares
-from speechbrain_protos.runtime.factors import Factor, read_axes
+from speechbrain_protos.runtime.factor_coding import Factor, read_axes
 
 
 class LayoutPrototypes(nn.Module):

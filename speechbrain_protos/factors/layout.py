@@ -24,7 +24,7 @@ from speechbrain_protos.corpora.cells import (
 from speechbrain_protos.corpora.table import NoHeader, Row, read_rows
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.files import digest
-from speechbrain_protos.runtime.factors import RESERVED, Factor, Value, encode, varies
+from speechbrain_protos.runtime.factor_coding import RESERVED, Factor, Value, encode, varies
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from speechbrain_protos.corpora.cells import is_blank, is_number
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.layout import read_column
 from speechbrain_protos.prototypes.shapes import as_rows, as_shares
-from speechbrain_protos.runtime.factors import Factor, Value, encode, varies
+from speechbrain_protos.runtime.factor_coding import Factor, Value, encode, varies
 
 _MOST_NUMBERED = 12  # a column with at most this many numbers is categorical
 _MOST_VALUES = 256  # each takes a dimension

@@ -22,7 +22,7 @@ from speechbrain_protos.factors.layout import targets_of
 from speechbrain_protos.inference.held_out import clips_to_test, trained_on
 from speechbrain_protos.inference.robustness import robustness
 from speechbrain_protos.model.folder import Model
-from speechbrain_protos.runtime.factors import encode
+from speechbrain_protos.runtime.factor_coding import encode
 from speechbrain_protos.runtime.predictor import UNKNOWN, Prediction, Predictor
 from speechbrain_protos.scoring.metrics import verification_scores
 from speechbrain_protos.scoring.multi_label import MultiLabelScored

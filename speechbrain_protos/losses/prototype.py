@@ -9,7 +9,7 @@ from torch.nn.functional import cosine_similarity, normalize
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step
-from speechbrain_protos.prototypes.factors import FactorPrototypes
+from speechbrain_protos.prototypes.factor_prototypes import FactorPrototypes
 from speechbrain_protos.prototypes.shapes import as_rows
 
 Weight = float | Sequence[float] | Tensor | str | None

@@ -8,7 +8,7 @@ from torch import Tensor
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.factors.measures import measure
-from speechbrain_protos.runtime.factors import Factor
+from speechbrain_protos.runtime.factor_coding import Factor
 
 MEASURES = "measures"  # the encoder's name in a model that uses only measured factors
 

@@ -14,7 +14,7 @@ from speechbrain_protos.losses.prototype import FACTOR_WEIGHT, PAPER_WEIGHT
 from speechbrain_protos.lvq.head import METRICS
 from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
 from speechbrain_protos.prototypes.by_name import is_named
-from speechbrain_protos.runtime.factors import Factor
+from speechbrain_protos.runtime.factor_coding import Factor
 
 CODEBOOK = ("codebook", "scale", "seed")
 _SMOOTHED = ("label_smoothing",)

@@ -13,7 +13,7 @@ from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.objectives import CODEBOOK, OBJECTIVES, Shape, objective_named, sized
 from speechbrain_protos.prototypes.by_name import is_run
 from speechbrain_protos.prototypes.classes import is_built_in, multiplier, user_rows
-from speechbrain_protos.runtime.factors import Factor
+from speechbrain_protos.runtime.factor_coding import Factor
 
 if TYPE_CHECKING:
     from speechbrain_protos.config.settings import Settings

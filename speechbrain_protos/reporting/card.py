@@ -11,7 +11,7 @@ from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting.factor_sections import describe_named_accuracy
 from speechbrain_protos.reporting.sections import interval, layout_in_words
 from speechbrain_protos.reporting.trust import cautions_to_share, pairing_in_words
-from speechbrain_protos.runtime.factors import layout_of
+from speechbrain_protos.runtime.factor_coding import layout_of
 
 _USAGE = """\
 With speechbrain-protos installed, give this folder or its Hub name as MODEL:

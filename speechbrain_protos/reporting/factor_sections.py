@@ -11,7 +11,7 @@ from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, Player, percent
-from speechbrain_protos.runtime.factors import dimension_names, spans
+from speechbrain_protos.runtime.factor_coding import dimension_names, spans
 from speechbrain_protos.scoring.contributions import centred, dimension_shares, relevance
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.readout import CHANGES

@@ -15,7 +15,7 @@ import numpy as np
 from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.runtime.backend import Backend
-from speechbrain_protos.runtime.factors import Value, read_axes, read_nuisances
+from speechbrain_protos.runtime.factor_coding import Value, read_axes, read_nuisances
 from speechbrain_protos.runtime.listener import SILENT, Excerpt, Listener, Sounds, is_silent
 from speechbrain_protos.runtime.spec import ModelSpec
 from speechbrain_protos.runtime.vad import SILENT_DB

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from speechbrain_protos import __version__
 from speechbrain_protos.errors import InputError, check_format, first_line
 from speechbrain_protos.files import file_digest, read_json
-from speechbrain_protos.runtime.factors import Factor
+from speechbrain_protos.runtime.factor_coding import Factor
 
 Stored = TypeVar("Stored", bound="ModelSpec")
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from speechbrain_protos.audio import SAMPLE_RATE, resample
 from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.folder import Model
-from speechbrain_protos.runtime.factors import Factor, spans
+from speechbrain_protos.runtime.factor_coding import Factor, spans
 from speechbrain_protos.scoring.contributions import dimension_shares, relevance
 from speechbrain_protos.scoring.scored import Scored
 

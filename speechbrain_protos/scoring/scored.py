@@ -13,7 +13,7 @@ from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.attributes import attributes
 from speechbrain_protos.corpora.audit import Audit
 from speechbrain_protos.corpora.splits import groups_of
-from speechbrain_protos.runtime.factors import Factor, layout_of, read_axes
+from speechbrain_protos.runtime.factor_coding import Factor, layout_of, read_axes
 from speechbrain_protos.scoring import metrics
 from speechbrain_protos.scoring.advice import advice
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from speechbrain_protos.factors.layout import stretched
 from speechbrain_protos.losses.prototype import FACTOR_WEIGHT, look_rectified
-from speechbrain_protos.runtime.factors import Factor
+from speechbrain_protos.runtime.factor_coding import Factor
 
 
 def fitted_layout(

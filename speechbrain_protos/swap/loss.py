@@ -15,16 +15,16 @@ from speechbrain_protos.files import digest
 from speechbrain_protos.losses.base import named_terms
 from speechbrain_protos.losses.prototype import fixed_prototypes, point_at_prototypes
 from speechbrain_protos.model.objectives import Shape
-from speechbrain_protos.runtime.factors import layout_of, spans
+from speechbrain_protos.runtime.factor_coding import layout_of, spans
 from speechbrain_protos.swap import discover, objective
 from speechbrain_protos.swap.embedding_stats import fitted_layout, mean_length
-from speechbrain_protos.swap.factors import RecipeFactors, RecipeLayout, read_layout
 from speechbrain_protos.swap.nuisance import RecipeNuisance
 from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
 from speechbrain_protos.swap.tally import BatchOutputs
 from speechbrain_protos.swap.tap import Captured, ClassifierHooks, are_probabilities, are_sigmoids
+from speechbrain_protos.swap.targets import RecipeFactors, RecipeLayout, read_layout
 
 
 class _Terms(nn.Module):

@@ -17,7 +17,7 @@ from speechbrain_protos.files import write_json, write_text
 from speechbrain_protos.migrations.swaps import SWAP_FORMAT, read_swap_record
 from speechbrain_protos.prototypes.by_name import describe_codebook
 from speechbrain_protos.prototypes.classes import is_built_in, multiplier
-from speechbrain_protos.runtime.factors import Factor, layout_of, spans
+from speechbrain_protos.runtime.factor_coding import Factor, layout_of, spans
 from speechbrain_protos.swap.discover import (
     LAST_VALIDATION,
     numbered,

@@ -21,7 +21,7 @@ from speechbrain_protos.reporting import factor_sections, plots, sections, trust
 from speechbrain_protos.reporting.multi_label import classes_and_mistakes
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
-from speechbrain_protos.runtime.factors import spans
+from speechbrain_protos.runtime.factor_coding import spans
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.multi_label import MultiLabelScored, fit_thresholds, joined_labels
 from speechbrain_protos.scoring.readout import readouts

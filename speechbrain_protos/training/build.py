@@ -8,7 +8,7 @@ from torch import Tensor
 
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.batch import ClipBatch
-from speechbrain_protos.data.factors import FactorTable
+from speechbrain_protos.data.run_factors import FactorTable
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
@@ -22,7 +22,7 @@ from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.objectives import Shape, class_prototypes
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.prototypes.by_name import describe_codebook
-from speechbrain_protos.runtime.factors import spans
+from speechbrain_protos.runtime.factor_coding import spans
 from speechbrain_protos.training.modules import Learner
 
 logger = logging.getLogger(__name__)

@@ -24,7 +24,7 @@ from speechbrain_protos.model.heads import LinearHead
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Ridge, Sums, label_matrix, only_labels, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes
-from speechbrain_protos.runtime.factors import encode, layout_of
+from speechbrain_protos.runtime.factor_coding import encode, layout_of
 from speechbrain_protos.training.detector import groups_for
 
 logger = logging.getLogger(__name__)

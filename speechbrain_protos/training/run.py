@@ -13,8 +13,8 @@ from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.factors import FactorTable, factor_values
 from speechbrain_protos.data.negatives import negatives_for
+from speechbrain_protos.data.run_factors import FactorTable, factor_values
 from speechbrain_protos.data.segments import (
     Backgrounds,
     Segment,
@@ -37,7 +37,7 @@ from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
-from speechbrain_protos.runtime.factors import Factor, layout_of
+from speechbrain_protos.runtime.factor_coding import Factor, layout_of
 from speechbrain_protos.scoring.multi_label import MultiLabelScored, fit_thresholds
 from speechbrain_protos.scoring.scored import Scored, answers
 from speechbrain_protos.training.brain import PrototypeBrain

@@ -11,7 +11,7 @@ from speechbrain_protos.model.folder import locate, read_description, read_weigh
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.objectives import Shape
 from speechbrain_protos.model.plan import Plan
-from speechbrain_protos.runtime.factors import Factor, layout_of
+from speechbrain_protos.runtime.factor_coding import Factor, layout_of
 
 logger = logging.getLogger(__name__)
 

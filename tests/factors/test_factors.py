@@ -7,7 +7,7 @@ from helpers import buzz
 from speechbrain_protos import InputError
 from speechbrain_protos.factors.measures import loudness, pitch_median, pitch_std
 from speechbrain_protos.files import code_digest
-from speechbrain_protos.runtime.factors import Factor
+from speechbrain_protos.runtime.factor_coding import Factor
 from speechbrain_protos.scoring import readout
 
 

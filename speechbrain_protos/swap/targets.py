@@ -16,7 +16,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import FactorCoder, items_of
 from speechbrain_protos.factors.layout import Layout, class_codes, read_column
 from speechbrain_protos.own_code import measure_digest
-from speechbrain_protos.runtime.factors import Factor, Value, encode, spans
+from speechbrain_protos.runtime.factor_coding import Factor, Value, encode, spans
 from speechbrain_protos.scoring.readout import joint_probability
 from speechbrain_protos.swap.discover import numbered
 from speechbrain_protos.swap.objective import cache_folder

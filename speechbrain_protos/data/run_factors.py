@@ -26,7 +26,7 @@ from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import measure_digest
 from speechbrain_protos.parallel import map_ahead, processes
-from speechbrain_protos.runtime.factors import Factor, Value, encode, varies
+from speechbrain_protos.runtime.factor_coding import Factor, Value, encode, varies
 from speechbrain_protos.scoring.readout import class_profile, joint_probability
 
 logger = logging.getLogger(__name__)
