@@ -1,14 +1,14 @@
-"""Each clip's value of each factor: from a manifest column, or measured and cached."""
+"""A run's factors. Each clip's values come from the manifest, or are measured and cached."""
 
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.corpora import Clip
@@ -19,23 +19,24 @@ from speechbrain_protos.data.store import Store
 from speechbrain_protos.distributed import gather, progress_bar, rank_share, workers
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.factors.layout import column_of, targets_of
 from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
-from speechbrain_protos.factors.nuisance import nuisance_factor, nuisance_values
+from speechbrain_protos.factors.nuisance import Nuisance
+from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import measure_digest
 from speechbrain_protos.parallel import map_ahead, processes
-from speechbrain_protos.runtime.factor_coding import Factor, Value, encode, varies
+from speechbrain_protos.runtime.factor_coding import Factor, Value, varies
 from speechbrain_protos.scoring.readout import class_profile, joint_probability
 
 logger = logging.getLogger(__name__)
 
 
-class FactorTable:
-    """The factors, fitted on the training split, with every clip's codes.
+class RunFactors:
+    """A run's factors, fitted on its training split, with every clip's codes.
 
     The nuisances come first. Then come a layout's columns, as factors with a value per class.
+    `values` are from `factor_values`.
     """
 
     def __init__(
@@ -44,23 +45,27 @@ class FactorTable:
         data: Data,
         train: list[int],
         plan: Plan,
-        layout: Sequence[Factor] = (),
+        layout: Sequence[Factor],
     ):
+        table = replace(FactorTable.of_clips(data.clips), parsed=values)
         seen = {name: [column[i] for i in train] for name, column in values.items()}
+        self.train = replace(FactorTable.of_clips([data.clips[i] for i in train]), parsed=seen)
         # A named set may drop the factors that can't be measured, as long as one remains.
         flat = [name for name in seen if name not in plan.factor_names and not varies(seen[name])]
         if 0 < len(flat) < len(seen):
             logger.info("Left out, as missing or constant in training: %s.", ", ".join(flat))
             seen = {name: column for name, column in seen.items() if name not in flat}
-        fitted = [_fitted(name, column, plan) for name, column in seen.items()]
-        nuisances = _nuisances(plan.settings.nuisance, data.clips, train)
-        self.factors = [*(factor for factor, _ in nuisances), *layout, *fitted]
-        values = values | targets_of(layout, data.clips) | {f.name: v for f, v in nuisances}
+        fitted = [_fitted(self.train, name, plan) for name in seen]
+        labels, classes = data.labels[train].numpy(), len(data.names)
+        self.nuisance = Nuisance(classes)
+        if plan.settings.nuisance:
+            names = list(map(column_name, plan.settings.nuisance))
+            self.nuisance.fit_table(data.labels[train], self.train, names)
+        self.factors = [*self.nuisance.factors, *layout, *fitted]
+        self.codes = table.codes(self.factors) if self.factors else None
         self.built_in = [n for n in built_in_factors(plan, data.clips) if n in seen]
-        self.codes = torch.tensor(encode(self.factors, values)) if self.factors else None
         levels = {f.name: f.level_of(values[f.name]) for f in fitted}
         self.missing = {name: int((indices < 0).sum()) for name, indices in levels.items()}
-        labels, classes = data.labels[train].numpy(), len(data.names)
         self.joint = {
             f.name: joint_probability(labels, levels[f.name][train], (classes, len(f.levels)))
             for f in fitted
@@ -74,20 +79,6 @@ class FactorTable:
         for name, count in self.missing.items():
             if count and name in plan.factor_names:
                 logger.warning("%s is missing for %d clips, which do without it.", name, count)
-
-
-def _nuisances(
-    names: Sequence[str], clips: Sequence[Clip], train: list[int]
-) -> list[tuple[Factor, list[Value]]]:
-    """Return each nuisance with every clip's value of it."""
-    columns, nuisances = dict.fromkeys(name for clip in clips for name in clip.columns), []
-    for name in map(column_name, names):
-        if name not in columns:
-            raise unknown_name("column for --nuisance", name, columns or ["(the data has none)"])
-        cells = [clip.columns.get(name) for clip in clips]
-        factor = nuisance_factor(name, [cells[index] for index in train])
-        nuisances.append((factor, nuisance_values(factor, cells)))
-    return nuisances
 
 
 def built_in_factors(plan: Plan, clips: Sequence[Clip]) -> list[str]:
@@ -121,7 +112,7 @@ def factor_values(plan: Plan, segments: Sequence[Segment]) -> dict[str, list[Val
         if name in settings.factor_measures:
             measures[name] = settings.factor_measures[name]
         elif is_column:
-            columns[name] = column_of(clips, column_name(name))
+            columns[name] = FactorTable.of_clips(clips).read(column_name(name))
         else:
             raise unknown_name("factor", name, [*SETS, *ours, *sorted(user_names)])
     if not measures and not columns:
@@ -134,10 +125,10 @@ def _user_names(plan: Plan, clips: Sequence[Clip]) -> set[str]:
     return set() if plan.measures else {*plan.settings.factor_measures, *clips[0].columns}
 
 
-def _fitted(name: str, values: list[Value], plan: Plan) -> Factor:
+def _fitted(train: FactorTable, name: str, plan: Plan) -> Factor:
     continuous = plan.settings.factor_coding == "continuous"
-    factor = Factor.fit(name, values, plan.settings.factor_levels, continuous)
-    return factor.as_measured(values, VOCABULARY[name].log) if plan.measures else factor
+    factor = train.fit(name, plan.settings.factor_levels, continuous)
+    return factor.as_measured(train.parsed[name], VOCABULARY[name].log) if plan.measures else factor
 
 
 def _measured(

@@ -1,6 +1,5 @@
 """Compute the coded factors of a SpeechBrain recipe's batches."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,13 @@ from speechbrain.dataio.batch import PaddedData
 from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
 from torch import Tensor
 
-from speechbrain_protos.errors import InputError, check_format, unknown_name
-from speechbrain_protos.factors.layout import read_column
+from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.measures import BUILT_IN, Measure, built_in_measures, measure_all
+from speechbrain_protos.factors.table import FactorTable, as_scalar
 from speechbrain_protos.factors.vocabulary import expand_sets
-from speechbrain_protos.files import read_json, write_json
+from speechbrain_protos.files import read_versioned, write_json
 from speechbrain_protos.migrations.swaps import CODER_FORMAT
-from speechbrain_protos.runtime.factor_coding import Factor, Value, encode
+from speechbrain_protos.runtime.factor_coding import Factor
 
 Item = Mapping[str, Any]
 """One clip, as a `DynamicItemDataset` gives it."""
@@ -82,25 +81,26 @@ class FactorCoder:
 
     def fit(self, train_data: Iterable[Item]) -> "FactorCoder":
         """Fit the level boundaries on these clips, which must be training clips."""
-        self._fit([self._values(clip, Stage.TRAIN) for clip in train_data])
+        self._fit([self._row(clip, Stage.TRAIN) for clip in train_data])
         return self
 
     def __call__(self, batch: Any, stage: Stage) -> Tensor:
         """[B, dim] on the CPU, with NaN where a factor is missing."""
-        return self._code([self._values(clip, stage) for clip in items_of(batch)])
+        rows = [self._row(clip, stage) for clip in items_of(batch)]
+        return FactorTable.of_items(rows).codes(self._fitted())
 
-    def _values(self, clip: Item, stage: Stage) -> list[Any]:
-        """The clip's id, and its cell for each factor."""
+    def _row(self, clip: Item, stage: Stage) -> Item:
+        """The clip's id, and its cell or its measurement for each factor."""
         wanted = [name for name in self.names if name not in clip]
         known = self._measured[stage]  # splits may number their clips alike
-        key = _plain(clip.get("id"))
+        key = as_scalar(clip.get("id"))
         values = known.get(key)
         if values is None:
             values = self._measure(wanted, self._samples(clip, wanted)) if wanted else ()
             if key is not None:
                 known[key] = values
-        measured = dict(zip(wanted, values, strict=True))
-        return [key, *(_plain(clip[n]) if n in clip else measured[n] for n in self.names)]
+        given = {name: as_scalar(clip[name]) for name in self.names if name in clip}
+        return {"id": key, **given, **dict(zip(wanted, values, strict=True))}
 
     def _samples(self, clip: Item, wanted: list[str]) -> np.ndarray:
         unknown = [name for name in wanted if name not in self._measures]
@@ -118,25 +118,12 @@ class FactorCoder:
         measures = {name: self._measures[name] for name in names}
         return tuple(measure_all(measures, samples, self.sample_rate).values())
 
-    def _fit(self, rows: list[list[Any]]) -> None:
+    def _fit(self, rows: list[Item]) -> FactorTable:
         if not rows:
             raise InputError("There are no training clips to cut the factors' levels on.")
-        self.factors = [
-            Factor.fit(name, values, self.levels, self.continuous)
-            for name, values in self._columns(rows, {}).items()
-        ]
-
-    def _code(self, rows: list[list[Any]]) -> Tensor:
-        numeric = {factor.name: factor.cuts is not None for factor in self._fitted()}
-        return torch.tensor(encode(self.factors, self._columns(rows, numeric)))
-
-    def _columns(self, rows: list[list[Any]], numeric: dict[str, bool]) -> dict[str, list[Value]]:
-        ids, *columns = zip(*rows, strict=True)
-        places = [f"Clip {name}" for name in ids]
-        return {
-            name: read_column(name, cells, places, numeric.get(name))
-            for name, cells in zip(self.names, columns, strict=True)
-        }
+        table = FactorTable.of_items(rows)
+        self.factors = [table.fit(name, self.levels, self.continuous) for name in self.names]
+        return table
 
     def _fitted(self) -> list[Factor]:
         if not self.factors:
@@ -150,8 +137,7 @@ class FactorCoder:
 
     @mark_as_loader
     def _recover(self, path: Path, end_of_epoch: bool) -> None:
-        stored = read_json(path)
-        check_format(path, stored["format"], CODER_FORMAT)
+        stored: dict = read_versioned(path, dict, CODER_FORMAT, "Delete its checkpoint.")
         self.factors = [Factor(**factor) for factor in stored["factors"]]
 
 
@@ -173,11 +159,3 @@ def _unpadded(rows: Tensor, lengths: Tensor) -> list[Tensor]:
         return list(rows)
     ends = (lengths * rows.shape[1]).round().long().tolist()
     return [row[:end] for row, end in zip(rows, ends, strict=True)]
-
-
-def _plain(value: Any) -> Any:
-    if not isinstance(value, Tensor | np.ndarray | np.generic):
-        return value
-    if math.prod(value.shape) != 1:
-        raise InputError(f"A factor is one number or word a clip, not {list(value.shape)} numbers.")
-    return value.item()

@@ -57,7 +57,7 @@ class LayoutPrototypes(nn.Module):
         factors = self.layout.factors(names)
         if self.scale is not None:
             factors = stretched(factors, self.scale, nonnegative=False)
-        places = torch.tensor(class_codes(factors, names))
+        places = class_codes(factors, names)
         self.factor_dim = places.shape[1]
         class_dim = self.dim - self.factor_dim
         check_room(factors, class_dim)

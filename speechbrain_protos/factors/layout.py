@@ -1,4 +1,4 @@
-"""Read targets that a user wrote: a manifest's column for clips, or a layout for classes."""
+"""A layout: the user's table that places each class on axes and in groups."""
 
 import logging
 import math
@@ -10,21 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.cells import (
     column_name,
-    decimal_mark,
     folded,
-    is_blank,
-    is_number,
-    parse_number,
     speller,
 )
 from speechbrain_protos.corpora.table import NoHeader, Row, read_rows
 from speechbrain_protos.errors import InputError, some
+from speechbrain_protos.factors.table import FactorTable, read_column
 from speechbrain_protos.files import digest
-from speechbrain_protos.runtime.factor_coding import RESERVED, Factor, Value, encode, varies
+from speechbrain_protos.runtime.factor_coding import RESERVED, Factor, Value, varies
 
 logger = logging.getLogger(__name__)
 
@@ -34,56 +31,6 @@ _NOTES = re.compile(r"(note|remark|comment|description)s?")
 
 Ratings = Callable[[str], list[Value]]
 """From an axis's name to the training clips' own ratings on it."""
-
-
-def read_column(
-    name: str, cells: Sequence[Any], rows: Sequence[str], numeric: bool | None = None
-) -> list[Value]:
-    """Numbers, or categories if most cells are words. `rows` says where each cell stands.
-
-    >>> read_column("size", ["1,5", "n/a", 2], "abc"), read_column("sex", ["F", ""], "ab")
-    ([1.5, None, 2.0], ['F', None])
-    """
-    texts = ["" if cell is None else str(cell).strip() for cell in cells]
-    mark = decimal_mark(texts)
-    numbers: list[Value] = []
-    words = []
-    for row, cell, text in zip(rows, cells, texts, strict=True):
-        if isinstance(cell, int | float):
-            numbers.append(float(cell) if math.isfinite(cell) else None)
-        elif is_blank(text) or folded(text) == "none":  # among words, "none" is a category
-            numbers.append(None)
-        elif not is_number(text):
-            words.append(f"{row}: {text!r}")
-        else:
-            try:
-                numbers.append(parse_number(text, mark))
-            except ValueError as error:
-                raise InputError(f"{row}: in the column {name}, {error}.") from None
-    if numeric is None:
-        numeric = len(words) <= sum(number is not None for number in numbers)
-    if numeric and words:
-        raise InputError(
-            f"{words[0]} is not a number, but other cells of the column {name} are. Mend the "
-            "cell, or leave it empty."
-        )
-    if numeric:
-        return numbers
-    return [None if is_blank(text) else unicodedata.normalize("NFC", text) for text in texts]
-
-
-def column_of(clips: Sequence[Clip], name: str, numeric: bool | None = None) -> list[Value]:
-    cells = [clip.columns.get(name) for clip in clips]
-    return read_column(name, cells, [clip.row for clip in clips], numeric)
-
-
-def targets_of(factors: Sequence[Factor], clips: Sequence[Clip]) -> dict[str, list[Value]]:
-    """Each clip's value of each factor, as far as its manifest or its class tells."""
-    labels = [clip.label for clip in clips]
-    return {
-        f.name: f.values_for(labels, column_of(clips, f.name, True) if f.is_axis else ())
-        for f in factors
-    }
 
 
 class Layout:
@@ -240,9 +187,9 @@ class Layout:
         return Factor.fit(name, places if varies(places) else ratings, 3, continuous=True)
 
 
-def class_codes(factors: Sequence[Factor], names: Sequence[str]) -> np.ndarray:
+def class_codes(factors: Sequence[Factor], names: Sequence[str]) -> Tensor:
     """Each class's place, [C, the layout's dimensions], with NaN where it is free."""
-    return encode(factors, {f.name: f.values_for(names) for f in factors})
+    return FactorTable([{}] * len(names), places=names, labels=names).codes(factors)
 
 
 def stretched(factors: Sequence[Factor], length: float, nonnegative: bool) -> list[Factor]:

@@ -7,14 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from speechbrain_protos.corpora.cells import is_blank, is_number
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.factors.layout import read_column
+from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.prototypes.shapes import as_rows, as_shares
-from speechbrain_protos.runtime.factor_coding import Factor, Value, encode, varies
+from speechbrain_protos.runtime.factor_coding import Factor
 
-_MOST_NUMBERED = 12  # a column with at most this many numbers is categorical
-_MOST_VALUES = 256  # each takes a dimension
 _MOST_WEIGHT = 10.0  # the cap on a clip's weight, so that one rare clip can't dominate a batch
 
 Columns = Mapping[str, Sequence[Any]]
@@ -56,19 +53,21 @@ class Nuisance(nn.Module):
 
     def fit(self, labels: Tensor | Sequence[int], columns: Columns) -> "Nuisance":
         """Fit how the nuisances predict the class. Pass training clips only."""
-        self.factors = [nuisance_factor(name, cells) for name, cells in columns.items()]
-        return self.fit_codes(torch.as_tensor(labels).reshape(-1), self.code(columns))
+        return self.fit_table(labels, _table(columns), list(columns))
 
-    def fit_codes(self, labels: Tensor, codes: Tensor) -> "Nuisance":
-        """Like `fit`, for values that are already coded."""
+    def fit_table(
+        self, labels: Tensor | Sequence[int], table: FactorTable, names: Sequence[str]
+    ) -> "Nuisance":
+        """Like `fit`, for these columns of a table."""
         from sklearn.linear_model import LogisticRegression
 
-        device = self.weight.device
-        self.mean_code = codes.nanmean(dim=0).cpu()
-        inputs = codes.cpu().where(codes.cpu().isfinite(), self.mean_code)
+        self.factors = [table.fit_nuisance(name) for name in names]
+        codes, device = table.codes(self.factors), self.weight.device
+        self.mean_code = codes.nanmean(dim=0)
+        inputs = codes.where(codes.isfinite(), self.mean_code)
         # Balanced class weights make it model the nuisance's evidence, and not the class priors.
         model = LogisticRegression(C=3.0, class_weight="balanced", max_iter=500)
-        model.fit(inputs.numpy(), labels.cpu().numpy())
+        model.fit(inputs.numpy(), torch.as_tensor(labels).reshape(-1).cpu().numpy())
         # A binary model scores class two.
         seen = torch.as_tensor(model.classes_[-len(model.coef_) :])
         self.weight = torch.zeros(self.num_classes, codes.shape[1])
@@ -81,8 +80,7 @@ class Nuisance(nn.Module):
         """[B, n] on the CPU, with NaN for a blank or a new value. Replicate it like the labels."""
         if not self.factors:
             raise InputError("Call the Nuisance's fit first, on the training clips.")
-        values = {f.name: nuisance_values(f, columns[f.name]) for f in self.factors}
-        return torch.tensor(encode(self.factors, values))
+        return _table({f.name: columns[f.name] for f in self.factors}).codes(self.factors)
 
     def forward(self, logits: Tensor, codes: Tensor) -> Tensor:
         """The logits to train on. In evaluation they are returned as they are."""
@@ -106,40 +104,7 @@ class Nuisance(nn.Module):
         return 1 / (shares * ratios).sum(dim=1).clamp(min=1 / _MOST_WEIGHT)
 
 
-def nuisance_factor(name: str, cells: Sequence[Any]) -> Factor:
-    """Make a nuisance's `Factor`: one-hot for categories, or one standardised number."""
-    values = _read(name, cells)
-    if not varies(values):
-        raise InputError(
-            f"The nuisance {name!r} is blank or the same throughout the training split, so it "
-            "can't mislead the model. Leave it out."
-        )
-    if len(set(values) - {None}) <= _MOST_NUMBERED:
-        values = _as_words(values)
-    factor = Factor.fit(name, values, levels=3, continuous=True)
-    if factor.width > _MOST_VALUES:
-        raise InputError(
-            f"The nuisance {name!r} has {factor.width} values, and the most is {_MOST_VALUES}. "
-            "Give a coarser column, such as the site in place of the recording."
-        )
-    return factor.model_copy(update={"is_nuisance": True})
-
-
-def nuisance_values(factor: Factor, cells: Sequence[Any]) -> list[Value]:
-    """The cells of its column, as the factor codes them."""
-    if factor.continuous:
-        return _read(factor.name, cells, numeric=True)
-    if all(map(is_number, factor.levels)):
-        return _as_words(_read(factor.name, cells, numeric=True))
-    return _read(factor.name, cells, numeric=False)
-
-
-def _read(name: str, cells: Sequence[Any], numeric: bool | None = None) -> list[Value]:
-    cells = cells.tolist() if hasattr(cells, "tolist") else cells
-    if numeric is None and not all(is_blank(str(c or "")) or is_number(str(c)) for c in cells):
-        numeric = False  # names such as 1, 2 and 2b
-    return read_column(name, cells, [f"The value {cell!r}" for cell in cells], numeric)
-
-
-def _as_words(values: list[Value]) -> list[Value]:
-    return [f"{value:.12g}" if isinstance(value, float) else value for value in values]
+def _table(columns: Columns) -> FactorTable:
+    cells = (c.tolist() if hasattr(c, "tolist") else c for c in columns.values())
+    rows = zip(*cells, strict=True)
+    return FactorTable.of_items([dict(zip(columns, row, strict=True)) for row in rows])

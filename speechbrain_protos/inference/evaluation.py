@@ -18,11 +18,10 @@ from speechbrain_protos.corpora.cells import speller
 from speechbrain_protos.corpora.trials import Trial, clips_named, read_trials
 from speechbrain_protos.data.dataset import Data, data_settings, labels_of, refuse_multi_label
 from speechbrain_protos.errors import InputError, some
-from speechbrain_protos.factors.layout import targets_of
+from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.inference.held_out import clips_to_test, trained_on
 from speechbrain_protos.inference.robustness import robustness
 from speechbrain_protos.model.folder import Model
-from speechbrain_protos.runtime.factor_coding import encode
 from speechbrain_protos.runtime.predictor import UNKNOWN, Prediction, Predictor
 from speechbrain_protos.scoring.metrics import verification_scores
 from speechbrain_protos.scoring.multi_label import MultiLabelScored
@@ -92,10 +91,12 @@ def evaluate(
         embeddings.append(answer.embedding)
     guesses, confidence, refused = map(torch.tensor, zip(*rows, strict=True))
     scored = Scored(names, clips, labels, guesses, confidence, torch.tensor(np.array(embeddings)))
-    factors = predictor.spec.factors
-    if factors:
-        scored.factors = factors
-        scored.codes = torch.tensor(encode(factors, targets_of(factors, clips)))
+    if spec.factors:  # only the axes are scored, so no other column need make sense
+        ratings = [
+            {f.name: c.columns.get(f.name) for f in spec.factors if f.is_axis} for c in clips
+        ]
+        scored.factors = spec.factors
+        scored.codes = replace(FactorTable.of_clips(clips), rows=ratings).codes(spec.factors)
     known = scored.only(is_known)
     results["robustness"] = robustness(predictor, known.clips)
     axes = scored.axis_scores()

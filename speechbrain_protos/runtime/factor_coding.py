@@ -4,7 +4,7 @@ A factor has its value for a clip from a measure or a manifest, or, as a layout'
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from pydantic import BaseModel
@@ -179,11 +179,6 @@ class Factor(BaseModel):
     def _scaled(self, values: Sequence[Value]) -> np.ndarray:
         numbers = np.array(values, dtype=float)
         return np.log(numbers.clip(min=_SMALLEST)) if self.log else numbers
-
-
-def encode(factors: Sequence[Factor], values: Mapping[str, Sequence[Value]]) -> np.ndarray:
-    """The targets of the embedding's first dimensions, from each factor's value for each clip."""
-    return np.hstack([factor.code(values[factor.name]) for factor in factors]).astype(np.float32)
 
 
 def varies(values: Sequence[Value]) -> bool:

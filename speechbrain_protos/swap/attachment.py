@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.swap.collapse import CollapseCheck
 from speechbrain_protos.swap.discover import log, option
-from speechbrain_protos.swap.embedding_stats import CollapseCheck
 from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.options import NONE, SwapOptions
 from speechbrain_protos.swap.record import (

@@ -11,20 +11,28 @@ from torch.nn.functional import cross_entropy
 
 from speechbrain_protos.distributed import on_main, wrapped
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.factors.coder import items_of
+from speechbrain_protos.factors.layout import class_codes
+from speechbrain_protos.factors.nuisance import Nuisance
+from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.files import digest
 from speechbrain_protos.losses.base import named_terms
 from speechbrain_protos.losses.prototype import fixed_prototypes, point_at_prototypes
 from speechbrain_protos.model.objectives import Shape
-from speechbrain_protos.runtime.factor_coding import layout_of, spans
+from speechbrain_protos.runtime.factor_coding import Factor, layout_of, spans
 from speechbrain_protos.swap import discover, objective
-from speechbrain_protos.swap.embedding_stats import fitted_layout, mean_length
-from speechbrain_protos.swap.nuisance import RecipeNuisance
 from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
 from speechbrain_protos.swap.tally import BatchOutputs
 from speechbrain_protos.swap.tap import Captured, ClassifierHooks, are_probabilities, are_sigmoids
-from speechbrain_protos.swap.targets import RecipeFactors, RecipeLayout, read_layout
+from speechbrain_protos.swap.targets import (
+    RecipeFactors,
+    fit_nuisance,
+    fitted_layout,
+    layout_codes,
+    read_layout,
+)
 
 
 class _Terms(nn.Module):
@@ -50,8 +58,8 @@ class SwappedLoss:
         self.factors = RecipeFactors(options, rate) if objective.uses_factors(options) else None
         read = [name for name in OWN_PARTS if name in self.settings]
         self.own_parts = nn.ModuleList(filter(None, (getattr(options, name) for name in read)))
-        self.layout: RecipeLayout | None = None
-        self.nuisance: RecipeNuisance | None = None
+        self.layout: list[Factor] = []
+        self.nuisance: Nuisance | None = None
         self.nuisance_codes: Tensor | None = None  # of the last batch, if it was for training
         self.label_key = ""  # found at the first batch
         self.multi_label = False
@@ -115,10 +123,13 @@ class SwappedLoss:
             self._build(embeddings, logits, labels)
         self.nuisance_codes = None
         if self.settings.get("nuisance") and stage == sb.Stage.TRAIN:
-            self.nuisance_codes = self._nuisance(logits).codes(batch)[rows]
-        ids = ids and [ids[row] for row in rows.tolist()]
-        codes = [self.layout.codes(labels, ids, self.splits[stage])] if self.layout else []
-        codes += [self.factors.codes()[rows].to(scores.device)] if self.factors else []
+            self.nuisance_codes = self._nuisance_codes(batch, logits)[rows]
+        ids, codes = ids and [ids[row] for row in rows.tolist()], []
+        if self.layout:
+            table = self.splits[stage].table(ids or [None] * len(labels))
+            codes.append(layout_codes(self.layout, self.class_places[labels], table))
+        if self.factors:
+            codes.append(self.factors.codes()[rows].to(scores.device))
         all_codes = torch.cat(codes, dim=1) if codes else None
         return BatchOutputs(ids, labels, embeddings, logits, all_codes)
 
@@ -129,8 +140,8 @@ class SwappedLoss:
         self.loss.train(training)
         logits, weights, codes = seen.logits, None, self.nuisance_codes
         if self.nuisance and codes is not None:
-            logits = self.nuisance.module(logits, codes)
-            weights = self.nuisance.module.clip_weights(seen.labels, codes)
+            logits = self.nuisance(logits, codes)
+            weights = self.nuisance.clip_weights(seen.labels, codes)
         terms = self.named_terms(seen.embeddings, logits, seen.labels, seen.codes, None, weights)
         self.is_added = "ce" in terms and len(terms) > 1
         if self.is_added:
@@ -141,12 +152,14 @@ class SwappedLoss:
                 terms["nuisance"] = cross_entropy(logits, seen.labels) - plain
         return terms
 
-    def _nuisance(self, logits: Tensor) -> RecipeNuisance:
+    def _nuisance_codes(self, batch: Any, logits: Tensor) -> Tensor:
+        """The codes of a training batch, on the CPU. The first call fits the nuisance."""
+        train, classes = self.splits[sb.Stage.TRAIN], logits.shape[1]
         if self.nuisance is None:
-            train, classes = self.splits[sb.Stage.TRAIN], logits.shape[1]
-            self.nuisance = RecipeNuisance(self.options.nuisance, train, self.label_key, classes)
-            self.nuisance.module.to(logits.device)
-        return self.nuisance
+            self.nuisance = fit_nuisance(self.options.nuisance, train, self.label_key, classes)
+            self.nuisance.to(logits.device)
+        rows = [train.with_columns(item) for item in items_of(batch)]
+        return FactorTable.of_items(rows).codes(self.nuisance.factors)
 
     def _find_labels(self, batch: Any, scores: Tensor, recipe_loss: Tensor) -> None:
         record, key = self.record, self.options.label_key
@@ -190,9 +203,9 @@ class SwappedLoss:
         record.num_classes, record.labels = shape.num_classes, record.labels or names
         if self.factors:
             self.factors.factors = [factor for factor, _ in spans(record.factors)]
-        layout = layout_of(record.factors)
-        if layout:
-            self.layout = RecipeLayout(layout, record.names, device)
+        self.layout = layout_of(record.factors)
+        if self.layout:
+            self.class_places = class_codes(self.layout, record.names).to(device)
         shape = shape.with_factors(record.factors)
         if options.objective != NONE:
             self.loss = objective.make_loss(options, shape, record.prototypes, record.strength)
@@ -243,8 +256,8 @@ class SwappedLoss:
             rows = self._class_rows(objective.make_loss(options, shape, [], {}), shape)
             rows = None if rows is None else rows[:, shape.factor_dim :]
         if layout:
-            length = None if rows is None or options.scale is None else mean_length(rows)
-            layout, strength = fitted_layout(layout, embeddings, length)
+            scaled = None if options.scale is None else rows
+            layout, strength = fitted_layout(layout, embeddings, scaled)
             record.factors = [*layout, *record.factors]
             record.strength = strength if options.factor_weight is None else {}
         if rows is not None:

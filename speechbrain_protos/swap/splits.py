@@ -20,6 +20,7 @@ from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.confounds import find_confounds
 from speechbrain_protos.corpora.splits import Splits, groups_of
 from speechbrain_protos.factors.coder import items_of
+from speechbrain_protos.factors.table import FactorTable
 
 _PATHS = ("wav", "path", "file_path", "audio", "file")
 _SPEAKERS = ("spk_id", "speaker", "speaker_id", "spk", "client_id", "group")
@@ -38,6 +39,10 @@ class RecipeSplit:
 
     def with_columns(self, item: Mapping[str, Any]) -> dict[str, Any]:
         return {**self.rows.get(item.get("id"), {}), **item}
+
+    def table(self, ids: Sequence[Any]) -> FactorTable:
+        """The manifest's rows for these clips."""
+        return FactorTable([self.rows.get(i, {}) for i in ids], [f"Clip {i}" for i in ids])
 
     def sample(self, most: int) -> Iterator[Any]:
         """Yield up to `most` items: a random sample, or the first items of a stream."""

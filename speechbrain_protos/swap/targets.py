@@ -1,11 +1,12 @@
-"""The factors of a swapped recipe's clips, and their places in a layout."""
+"""The factors, the layout and the nuisances of a swapped recipe, from its own datasets."""
 
 import hashlib
-from collections.abc import Iterable
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-import torch
 from speechbrain import Stage
 from torch import Tensor
 from tqdm import tqdm
@@ -13,17 +14,20 @@ from tqdm import tqdm
 from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.factors.coder import FactorCoder, items_of
-from speechbrain_protos.factors.layout import Layout, class_codes, read_column
+from speechbrain_protos.factors.coder import FactorCoder, Item, items_of
+from speechbrain_protos.factors.layout import Layout, stretched
+from speechbrain_protos.factors.nuisance import Nuisance
+from speechbrain_protos.factors.table import FactorTable
+from speechbrain_protos.losses.prototype import FACTOR_WEIGHT, look_rectified
 from speechbrain_protos.own_code import measure_digest
-from speechbrain_protos.runtime.factor_coding import Factor, Value, encode, spans
+from speechbrain_protos.runtime.factor_coding import Factor
 from speechbrain_protos.scoring.readout import joint_probability
 from speechbrain_protos.swap.discover import numbered
 from speechbrain_protos.swap.objective import cache_folder
 from speechbrain_protos.swap.options import SwapOptions
 from speechbrain_protos.swap.splits import RecipeSplit, random_state_kept
 
-_CLIPS_FOR_LEVELS = 5_000
+_CLIPS_FOR_LEVELS, _CLIPS_FOR_NUISANCES = 5_000, 20_000
 
 
 class RecipeFactors(FactorCoder):
@@ -38,18 +42,18 @@ class RecipeFactors(FactorCoder):
         )
         kind = [(name, measure_digest(code)) for name, code in self._measures.items()]
         self.store = Store(cache_folder(options) / "factors", kind)
-        self.last: tuple[Any, list[list[Any]]] = (None, [])
+        self.last: tuple[Any, list[Item]] = (None, [])
 
     def read_batch(self, batch: Any, stage: Stage, split: RecipeSplit) -> None:
         """Take the batch's values, before the recipe can augment its audio."""
         if self.last[0] is not batch:
             clips = map(split.with_columns, items_of(batch))
-            self.last = batch, [self._values(clip, stage) for clip in clips]
+            self.last = batch, [self._row(clip, stage) for clip in clips]
 
     def codes(self) -> Tensor:
         """Return the codes of the batch that `read_batch` saw last."""
         rows, self.last = self.last[1], (None, [])
-        return self._code(rows)
+        return FactorTable.of_items(rows).codes(self.factors)
 
     def fit_to(
         self, train: RecipeSplit, label_key: str, num_classes: int, progress: bool
@@ -62,12 +66,11 @@ class RecipeFactors(FactorCoder):
         with random_state_kept():
             items = train.sample(_CLIPS_FOR_LEVELS)
             for item in tqdm(items, "Measuring factors", total, leave=False, disable=not progress):
-                rows.append(self._values(train.with_columns(item), Stage.TRAIN))
+                rows.append(self._row(train.with_columns(item), Stage.TRAIN))
                 labels.append(int(item[label_key]))
-        self._fit(rows)
-        codes, commonest = self._code(rows).numpy(), []
-        for factor, span in spans(self.factors):
-            levels = factor.read(codes[:, span])
+        table, commonest = self._fit(rows), []
+        for factor in self.factors:
+            levels = factor.level_of(table.values(factor))
             joint = joint_probability(np.array(labels), levels, (num_classes, len(factor.levels)))
             commonest.append(joint.argmax(1).tolist())
         return commonest
@@ -81,23 +84,34 @@ class RecipeFactors(FactorCoder):
         return tuple(values.tolist())
 
 
-class RecipeLayout:
-    """Gives each clip's layout target: its rating in the manifest, or else its class's place."""
+def fit_nuisance(
+    columns: Sequence[str], train: RecipeSplit, label_key: str, num_classes: int
+) -> Nuisance:
+    if train.dataset is None:
+        raise InputError("--nuisance is fitted on the training set that Brain.fit gets.")
+    names = [column_name(name) for name in columns]
+    # If the manifest has the columns, no audio need be read.
+    first_row = next(iter(train.rows.values()), {})
+    is_listed = set(names) <= set(map(column_name, first_row))
+    only_labels = train.dataset.output_keys_as(["id", label_key]) if is_listed else nullcontext()
+    labels, rows = [], []
+    with random_state_kept(), only_labels:
+        for item in train.sample(_CLIPS_FOR_NUISANCES):
+            labels.append(int(item[label_key]))
+            # The other keys stay for an error's message, but their audio would fill the memory.
+            rows.append(
+                {
+                    k: v if column_name(k) in (*names, "id") else None
+                    for k, v in train.with_columns(item).items()
+                }
+            )
+    return Nuisance(num_classes).fit_table(labels, FactorTable.of_items(rows), names)
 
-    def __init__(self, factors: list[Factor], names: list[str], device: torch.device):
-        self.factors = factors
-        self.places = torch.tensor(class_codes(factors, names), device=device)
 
-    def codes(self, labels: Tensor, ids: list[Any] | None, split: RecipeSplit) -> Tensor:
-        places = self.places[labels]
-        if not (ids and any(_column(split, f.name) for f in self.factors if f.is_axis)):
-            return places
-        unrated: list[Value] = [None] * len(ids)
-        ratings = {
-            f.name: _ratings(split, ids, f.name) if f.is_axis else unrated for f in self.factors
-        }
-        rated = torch.tensor(encode(self.factors, ratings)).to(places.device, non_blocking=True)
-        return rated.where(rated.isfinite(), places)
+def layout_codes(layout: list[Factor], places: Tensor, table: FactorTable) -> Tensor:
+    """Each clip's own rating, or else its class's place, without waiting for the device."""
+    rated = table.codes(layout).to(places.device, non_blocking=True)
+    return rated.where(rated.isfinite(), places)
 
 
 def read_layout(
@@ -111,18 +125,26 @@ def read_layout(
             f"has {len(layout.places)} rows for {num_classes} classes."
         )
     used = [name for name in names if name not in numbers] or list(layout.places)
-    factors = layout.factors(used, lambda name: _ratings(train, train.rows, name))
-    for factor in factors if not names else ():
-        factor.by_class = dict(zip(numbers, factor.values_for(used), strict=True))
+    factors = layout.factors(used, train.table(list(train.rows)).ratings)
+    if not names:
+        for factor in factors:
+            factor.by_class = dict(zip(numbers, factor.values_for(used), strict=True))
     return factors
 
 
-def _column(split: RecipeSplit, name: str) -> str | None:
-    first = next(iter(split.rows.values()), {})
-    return next((key for key in first if column_name(key) == name), None)
+def fitted_layout(
+    layout: list[Factor], embeddings: Tensor, scaled_prototypes: Tensor | None
+) -> tuple[list[Factor], dict[str, Any]]:
+    """Fit the layout to the range of the first batch's embeddings, and return its weight too.
 
-
-def _ratings(split: RecipeSplit, ids: Iterable[Any], name: str) -> list[Value]:
-    key = _column(split, name) or ""
-    cells = [split.rows.get(clip, {}).get(key) for clip in ids]
-    return read_column(name, cells, [f"Clip {clip}" for clip in ids], numeric=True)
+    `scaled_prototypes` set its size instead. Give them if the user chose their scale.
+    """
+    embeddings = embeddings.detach().nan_to_num(0.0, 0.0, 0.0)
+    lengths = embeddings.norm(dim=1)
+    is_normalised = len(embeddings.unique(dim=0)) > 1 and lengths.std() < 2e-3 * lengths.mean()
+    usual = 2 * math.sqrt(len(layout))  # at which each axis has a standard deviation of 1
+    length = float(lengths.mean()) if is_normalised else usual
+    if scaled_prototypes is not None:
+        length = float(scaled_prototypes.nan_to_num().norm(dim=1).mean()) or length
+    layout = stretched(layout, length, nonnegative=bool(look_rectified(embeddings)))
+    return layout, {"factor_weight": FACTOR_WEIGHT * (usual / length) ** 2}

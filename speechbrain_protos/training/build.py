@@ -8,7 +8,7 @@ from torch import Tensor
 
 from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.data.batch import ClipBatch
-from speechbrain_protos.data.run_factors import FactorTable
+from speechbrain_protos.data.run_factors import RunFactors
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
@@ -34,15 +34,15 @@ def build_learner(
     plan: Plan,
     encoder: Encoder,
     shape: Shape,
-    table: FactorTable,
+    factors: RunFactors,
     objects: Mapping[str, str],
     loss_chooses_head: bool = True,
 ) -> Learner:
     """Build the network and its loss. `objects` has the YAML that a saved model rebuilds."""
     settings = plan.settings
     has_prosody = "prosody_branch" in plan.reads and settings.prosody_branch
-    read = set(table.built_in) & set(READINGS) if has_prosody else set()
-    prosody = {f.name: f.width for f, _ in spans(table.factors) if f.name in read}
+    read = set(factors.built_in) & set(READINGS) if has_prosody else set()
+    prosody = {f.name: f.width for f, _ in spans(factors.factors) if f.name in read}
     measures = plan.measures and plan.has_encoder
     if shape.class_dim < bool(prosody or measures or "codebook" in plan.reads):
         raise InputError(
@@ -62,7 +62,7 @@ def build_learner(
         "projected": bool(resized or prosody or measures),
         "prosody": prosody,
         "classifier_yaml": objects.get("classifier"),
-        "measures": measured_factors(settings, table).arguments() if measures else None,
+        "measures": measured_factors(settings, factors).arguments() if measures else None,
         **plan.network(loss.needs if loss_chooses_head and isinstance(loss, Loss) else {}),
     }
     torch.manual_seed(settings.seed + 1)
@@ -111,9 +111,9 @@ def _check_classifier(network: Network) -> None:
     network.head.train()
 
 
-def measured_factors(settings: Settings, table: FactorTable) -> MeasuredFactors:
-    factors = [factor.model_dump() for factor, _ in spans(table.factors)]
-    return MeasuredFactors(factors, settings.fit_pitch_range, settings.pitch_ceiling)
+def measured_factors(settings: Settings, factors: RunFactors) -> MeasuredFactors:
+    stored = [factor.model_dump() for factor, _ in spans(factors.factors)]
+    return MeasuredFactors(stored, settings.fit_pitch_range, settings.pitch_ceiling)
 
 
 @torch.no_grad()

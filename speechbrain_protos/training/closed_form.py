@@ -16,7 +16,7 @@ from speechbrain_protos.model.ridge import Ridge, presence_layer, set_solution
 from speechbrain_protos.scoring.metrics import class_means
 from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.training.modules import Learner
-from speechbrain_protos.training.nuisance import solve_nuisance
+from speechbrain_protos.training.nuisance_reader import solve_nuisance
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 

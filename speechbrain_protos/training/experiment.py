@@ -1,5 +1,6 @@
 """`Experiment`, which gives a recipe its Brain's arguments and datasets, and writes results."""
 
+import copy
 import logging
 from typing import Any
 
@@ -15,7 +16,7 @@ from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.brain_arguments import brain_hparams, run_options
 from speechbrain_protos.training.changed_files import without_lost_clips
 from speechbrain_protos.training.closed_form import as_glass_box, by_ridge
-from speechbrain_protos.training.nuisance import nuisance_of, solve_nuisance
+from speechbrain_protos.training.nuisance_reader import solve_nuisance
 from speechbrain_protos.training.output_folder import mark_unfinished
 from speechbrain_protos.training.progress import numbers
 from speechbrain_protos.training.publish import publish
@@ -54,7 +55,9 @@ class Experiment:
             self._solve()
 
         epochs = settings.epochs if run.plan.has_epochs else 0
-        nuisance = None if run.encoder.frozen else nuisance_of(run)
+        nuisance = None
+        if run.shape.nuisance_dim and not run.encoder.frozen:
+            nuisance = copy.deepcopy(run.factors.nuisance)  # the Brain moves it to its device
         self.hparams = brain_hparams(run.hparams, self.learner, epochs, nuisance)
         self.run_opts = run_options(settings, run.device, self.learner.network.encoder.skips_layers)
         self.labels = run.data.names

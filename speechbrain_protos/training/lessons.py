@@ -17,14 +17,15 @@ from speechbrain_protos.data.ridge_cv import Vectors
 from speechbrain_protos.data.segments import common_in_a_class, labelled_digest, segments_of
 from speechbrain_protos.data.windows import Audio
 from speechbrain_protos.errors import InputError, counted, some
-from speechbrain_protos.factors.layout import Layout, targets_of
+from speechbrain_protos.factors.layout import Layout
+from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.heads import LinearHead
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Ridge, Sums, label_matrix, only_labels, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes
-from speechbrain_protos.runtime.factor_coding import encode, layout_of
+from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.training.detector import groups_for
 
 logger = logging.getLogger(__name__)
@@ -132,8 +133,8 @@ class NewClips:
         sums = sums.joined(vectors.batches(), len(names))
         sums = sums.remembering([labelled_digest(clip) for clip in self.clips])
         if self.places:
-            targets = encode(self.places, targets_of(self.places, self.clips))
-            sums = sums.placed(vectors.of, labels, torch.tensor(targets))
+            targets = FactorTable.of_clips(self.clips).codes(self.places)
+            sums = sums.placed(vectors.of, labels, targets)
         ridge = Ridge(sums, prototypes, spec.balance, 1 + spec.views, torch.float64)
         indices, embeddings = vectors.held_out(ridge, [spec.penalty], at_once=1)
         _grow(network, self.description, names, ridge)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -14,7 +13,7 @@ from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.negatives import negatives_for
-from speechbrain_protos.data.run_factors import FactorTable, factor_values
+from speechbrain_protos.data.run_factors import RunFactors, factor_values
 from speechbrain_protos.data.segments import (
     Backgrounds,
     Segment,
@@ -28,7 +27,8 @@ from speechbrain_protos.distributed import (
 )
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.factors.layout import Layout, column_of, describe_layout, targets_of
+from speechbrain_protos.factors.layout import Layout, describe_layout
+from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.files import digest
 from speechbrain_protos.migrations.runs import loss_chooses_the_head, restore_former_pull
 from speechbrain_protos.model.detector import MOST_CLASSES
@@ -108,7 +108,7 @@ class Run:
             longest = max(self.segments[index].seconds for index in train)
             encoder = build_encoder(self.hparams, longest, self.shared, self.initial)
         self._values = factor_values(self.plan, self.segments) if self.plan.has_factors else {}
-        self.factors = FactorTable(self._values, self.data, train, self.plan, layout)
+        self.factors = RunFactors(self._values, self.data, train, self.plan, layout)
         self.encoder = measured_factors(settings, self.factors) if encoder is None else encoder
         sizes = self.data.names, self.encoder.dim, self.factors.factors, self.data.multi_label
         if self.initial and not {"codebook", "scale"} & self.hparams.overrides.keys():
@@ -116,10 +116,10 @@ class Run:
         self.shape = self.plan.shape(*sizes)
 
     def _layout(self) -> list[Factor]:
-        layout, clips = list[Factor](), [self.data.clips[index] for index in self.splits.train]
+        layout: list[Factor] = []
         if self.plan.has_layout:
-            ratings = partial(column_of, clips, numeric=True)
-            layout = Layout(self.settings.layout).factors(self.data.names, ratings)
+            train = FactorTable.of_clips([self.data.clips[index] for index in self.splits.train])
+            layout = Layout(self.settings.layout).factors(self.data.names, train.ratings)
         elif self.initial and not self.data.multi_label:
             self.plan, layout = self.initial.with_layout(self.plan, self.data.names)
         if layout:
@@ -300,10 +300,10 @@ class Run:
         }
         layout = layout_of(self.factors.factors)
         if layout:  # with the training clips' own ratings
-            clips = [data.clips[index] for index in self.splits.train]
-            contents["layout"] = digest(list(targets_of(layout, clips).items()))[:12]
-        if self.shape.nuisance_dim and self.factors.codes is not None:
-            codes = self.factors.codes[self.splits.train, : self.shape.nuisance_dim]
+            targets = [(factor.name, self.factors.train.values(factor)) for factor in layout]
+            contents["layout"] = digest(targets)[:12]
+        if self.shape.nuisance_dim:
+            codes = self.factors.train.codes(self.factors.nuisance.factors)
             contents["nuisance values"] = digest(codes.tolist())[:12]
         if self.plan.measures:  # they depend on whether `factors` was set at all
             contents["measures"] = ", ".join(self.factors.built_in)

@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from speechbrain_protos.data.ridge_cv import Vectors
-from speechbrain_protos.factors.nuisance import Nuisance
 from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.training.run import Run
@@ -23,14 +22,6 @@ logger = logging.getLogger(__name__)
 
 _PENALTY = 0.3  # times the size of the encoder's vector, and the rows of each clip
 _STRENGTHS = torch.linspace(0, 2.5, 26)
-
-
-def nuisance_of(run: Run) -> Nuisance | None:
-    """Fit how the run's nuisances are associated with its classes in the training split."""
-    if not run.shape.nuisance_dim:
-        return None
-    train = run.splits.train
-    return Nuisance(run.shape.num_classes).fit_codes(run.data.labels[train], _codes(run)[train])
 
 
 @torch.no_grad()
@@ -42,10 +33,11 @@ def solve_nuisance(
     centres: Tensor,
 ) -> None:
     """Fit the `NuisanceReader`. `vectors_of` gives the vectors of a clip and its views."""
-    nuisance, reader = nuisance_of(run), network.nuisance
-    assert nuisance is not None and reader is not None
+    nuisance, reader = run.factors.nuisance, network.nuisance
+    assert reader is not None and run.factors.codes is not None
     labels, classes = run.data.labels, run.shape.num_classes
-    codes = _codes(run).where(_codes(run).isfinite(), nuisance.mean_code)
+    codes = run.factors.codes[:, : run.shape.nuisance_dim]
+    codes = codes.where(codes.isfinite(), nuisance.mean_code)
 
     rows = torch.cat([vectors_of(index) for index in sample])
     mean, std = rows.mean(dim=0), rows.std(dim=0, correction=0) + 1e-5
@@ -83,8 +75,3 @@ def _loss(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """The weighted cross-entropy, at the best temperature."""
     temperature = fit_temperature(-scores, labels, weights)
     return weights @ cross_entropy(scores / temperature, labels, reduction="none")
-
-
-def _codes(run: Run) -> Tensor:
-    assert run.factors.codes is not None
-    return run.factors.codes[:, : run.shape.nuisance_dim]

@@ -1,30 +1,7 @@
-"""Statistics of a recipe's embeddings, to place a layout in them and to detect collapse."""
-
-import math
-from typing import Any
+"""Detect that a recipe's embeddings have collapsed."""
 
 import torch
 from torch import Tensor
-
-from speechbrain_protos.factors.layout import stretched
-from speechbrain_protos.losses.prototype import FACTOR_WEIGHT, look_rectified
-from speechbrain_protos.runtime.factor_coding import Factor
-
-
-def fitted_layout(
-    layout: list[Factor], embeddings: Tensor, scaled_length: float | None
-) -> tuple[list[Factor], dict[str, Any]]:
-    """Fit the layout to the range of the first batch's embeddings, and return its weight too.
-
-    `scaled_length` is that of the prototypes, if the user gave them a scale.
-    """
-    embeddings = embeddings.detach().nan_to_num(0.0, 0.0, 0.0)
-    lengths = embeddings.norm(dim=1)
-    is_normalised = len(embeddings.unique(dim=0)) > 1 and lengths.std() < 2e-3 * lengths.mean()
-    usual = 2 * math.sqrt(len(layout))  # at which each axis has a standard deviation of 1
-    length = scaled_length or (float(lengths.mean()) if is_normalised else usual)
-    layout = stretched(layout, length, nonnegative=bool(look_rectified(embeddings)))
-    return layout, {"factor_weight": FACTOR_WEIGHT * (usual / length) ** 2}
 
 
 class CollapseCheck:
@@ -55,7 +32,3 @@ class CollapseCheck:
             f"epoch, and the training accuracy is {accuracy:.0%}. Start again in another "
             "output_folder, without --scale and --weight, or with a lower learning rate."
         )
-
-
-def mean_length(prototypes: Tensor) -> float:
-    return float(prototypes.nan_to_num().norm(dim=1).mean())

@@ -1,0 +1,159 @@
+"""From clips' values to targets. `train`, `teach`, `evaluate` and `swap` all go through here."""
+
+import math
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.cells import (
+    column_name,
+    decimal_mark,
+    folded,
+    is_blank,
+    is_number,
+    parse_number,
+)
+from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.runtime.factor_coding import Factor, Value, varies
+
+_MOST_NUMBERED = 12  # a nuisance with at most this many numbers is categorical
+_MOST_NUISANCE_VALUES = 256  # each takes a dimension
+
+
+@dataclass
+class FactorTable:
+    """A row of cells for each clip. Fit factors on the training clips' table, and code any other.
+
+    >>> table = FactorTable([{"Size": "1"}, {"Size": "3"}, {"Size": ""}], places="abc")
+    >>> table.codes([table.fit("size", levels=2)]).tolist()
+    [[1.0, 0.0], [0.0, 1.0], [nan, nan]]
+    """
+
+    rows: Sequence[Mapping[str, Any]]
+    places: Sequence[str]  # where each clip is listed, for messages
+    labels: Sequence[str] = ()  # without them, a layout codes only the clips' own ratings
+    parsed: Mapping[str, list[Value]] = field(default_factory=dict)  # such as measured columns
+
+    @classmethod
+    def of_clips(cls, clips: Sequence[Clip]) -> "FactorTable":
+        return cls([c.columns for c in clips], [c.row for c in clips], [c.label for c in clips])
+
+    @classmethod
+    def of_items(cls, items: Sequence[Mapping[str, Any]]) -> "FactorTable":
+        """The table of a SpeechBrain dataset's items."""
+        return cls(items, [f"Clip {item.get('id', n)}" for n, item in enumerate(items)])
+
+    def fit(self, name: str, levels: int, continuous: bool = False) -> Factor:
+        return Factor.fit(name, self._column(name), levels, continuous)
+
+    def fit_nuisance(self, name: str) -> Factor:
+        """Fit a nuisance's coding: one-hot for categories, or one standardised number."""
+        if name not in self._keys:
+            known = dict.fromkeys(map(column_name, self._keys))
+            raise unknown_name("column for --nuisance", name, known or ["(the data has none)"])
+        texts = (str(cell or "") for cell in self._cells(name))
+        # A single word makes names of all the cells, as in 1, 2 and 2b.
+        values = self.read(name, numeric=all(is_blank(t) or is_number(t) for t in texts))
+        if not varies(values):
+            raise InputError(
+                f"The nuisance {name!r} is blank or the same throughout the training split, so it "
+                "can't mislead the model. Leave it out."
+            )
+        if len(set(values) - {None}) <= _MOST_NUMBERED:
+            values = _as_words(values)
+        factor = Factor.fit(name, values, levels=3, continuous=True)
+        if factor.width > _MOST_NUISANCE_VALUES:
+            raise InputError(
+                f"The nuisance {name!r} has {factor.width} values, and the most is "
+                f"{_MOST_NUISANCE_VALUES}. Give a coarser column, such as the site in place of the "
+                "recording."
+            )
+        return factor.model_copy(update={"is_nuisance": True})
+
+    def codes(self, factors: Iterable[Factor]) -> Tensor:
+        """The targets, [clips, the factors' dimensions], with NaN where a value is missing."""
+        return torch.tensor(np.hstack([f.code(self.values(f)) for f in factors])).float()
+
+    def values(self, factor: Factor) -> list[Value]:
+        """Each clip's value. In a layout, that is its own rating or else its class's place."""
+        name = factor.name
+        if factor.by_class is not None:
+            ratings = self.ratings(name) if factor.is_axis else ()
+            return factor.values_for(self.labels or [""] * len(self.rows), ratings)
+        if factor.is_nuisance and not factor.continuous and all(map(is_number, factor.levels)):
+            return _as_words(self.ratings(name))
+        return self._column(name, numeric=factor.cuts is not None)
+
+    def ratings(self, name: str) -> list[Value]:
+        return self.read(name, numeric=True)
+
+    def read(self, name: str, numeric: bool | None = None) -> list[Value]:
+        return read_column(name, self._cells(name), self.places, numeric)
+
+    def _column(self, name: str, numeric: bool | None = None) -> list[Value]:
+        return self.parsed[name] if name in self.parsed else self.read(name, numeric)
+
+    def _cells(self, name: str) -> list[Any]:
+        return [as_scalar(row.get(self._keys.get(name, name))) for row in self.rows]
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        """The rows' keys, each by its own spelling and by its normalised one."""
+        keys = {key: key for row in self.rows for key in row}
+        return {column_name(key): key for key in keys} | keys
+
+
+def read_column(
+    name: str, cells: Sequence[Any], places: Sequence[str], numeric: bool | None = None
+) -> list[Value]:
+    """Numbers, or categories if most cells are words. `places` says where each cell stands.
+
+    >>> read_column("size", ["1,5", "n/a", 2], "abc"), read_column("sex", ["F", ""], "ab")
+    ([1.5, None, 2.0], ['F', None])
+    """
+    texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    mark = decimal_mark(texts)
+    numbers: list[Value] = []
+    words = []
+    for place, cell, text in zip(places, cells, texts, strict=True):
+        if isinstance(cell, int | float):
+            numbers.append(float(cell) if math.isfinite(cell) else None)
+        elif is_blank(text) or folded(text) == "none":  # among words, "none" is a category
+            numbers.append(None)
+        elif not is_number(text):
+            words.append(f"{place}: {text!r}")
+        else:
+            try:
+                numbers.append(parse_number(text, mark))
+            except ValueError as error:
+                raise InputError(f"{place}: in the column {name}, {error}.") from None
+    if numeric is None:
+        numeric = len(words) <= sum(number is not None for number in numbers)
+    if numeric and words:
+        raise InputError(
+            f"{words[0]} is not a number, but other cells of the column {name} are. Mend the "
+            "cell, or leave it empty."
+        )
+    if numeric:
+        return numbers
+    return [None if is_blank(text) else unicodedata.normalize("NFC", text) for text in texts]
+
+
+def as_scalar(cell: Any) -> Any:
+    """Take the number out of a tensor or an array."""
+    if not isinstance(cell, Tensor | np.ndarray | np.generic):
+        return cell
+    if math.prod(cell.shape) != 1:
+        raise InputError(f"A factor is one number or word a clip, not {list(cell.shape)} numbers.")
+    return cell.item()
+
+
+def _as_words(values: list[Value]) -> list[Value]:
+    return [f"{value:.12g}" if isinstance(value, float) else value for value in values]
