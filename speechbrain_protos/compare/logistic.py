@@ -1,16 +1,18 @@
 """An outside baseline: scikit-learn's logistic regression on the same frozen features."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch.nn.functional import pad
+from torch.nn.utils import skip_init
 
 from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.reporting.results import write_predictions, write_results
-from speechbrain_protos.scoring.multi_label import MultiLabelScored, fit_thresholds
-from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.training.run import Run
 
 
@@ -29,26 +31,22 @@ def fit_logistic(run: Run, examples: Examples) -> None:
     copies = len(rows) // len(splits.train)
     model.fit(rows, data.labels[splits.train].numpy().repeat(copies, axis=0))
 
-    def probabilities(indices: list[int]) -> torch.Tensor:
-        answers = torch.from_numpy(np.array(model.predict_proba(features(indices))))
-        return answers[:, :, 1].T if data.multi_label else answers
+    def vectors(indices: list[int]) -> torch.Tensor:
+        return torch.from_numpy(model[0].transform(features(indices))).float()
 
-    thresholds = run.thresholds
-    if thresholds and splits.valid:
-        thresholds = fit_thresholds(probabilities(splits.valid), data.labels[splits.valid])
-
-    def scored(indices: list[int]) -> Scored:
-        vectors = torch.from_numpy(model[0].transform(features(indices)))
-        clips = [data.clips[index] for index in indices]
-        fields = {"names": data.names, "clips": clips, "labels": data.labels[indices]}
-        if thresholds:
-            return MultiLabelScored.at_thresholds(
-                thresholds, probabilities(indices), embeddings=vectors, **fields
-            )
-        confidence, guesses = probabilities(indices).max(dim=1)
-        return Scored(data.names, clips, data.labels[indices], guesses, confidence, vectors)
-
-    test, valid = scored(splits.test), scored(splits.valid).scores() if splits.valid else None
+    head, valid = _as_layer(model[-1], len(data.names)), None
+    if splits.valid:
+        run.fit_thresholds(splits.valid, vectors(splits.valid), head)
+        valid = run.scored(splits.valid, vectors(splits.valid), head)
+    test = run.scored(splits.test, vectors(splits.test), head)
     write_predictions(folder, test, for_comparing=True)
-    audit, counts = data.audit(run.settings, splits), data.counts(run.settings, splits)
-    write_results(folder, test.results(None, audit, counts, objective="logistic", valid=valid))
+    write_results(folder, run.results(test, valid, None, objective="logistic"))
+
+
+def _as_layer(regression: Any, num_classes: int) -> torch.nn.Linear:
+    parts = getattr(regression, "estimators_", [regression])
+    rows = torch.tensor(np.vstack([np.c_[part.coef_, part.intercept_] for part in parts]))
+    rows = pad(rows, (0, 0, num_classes - len(rows), 0))  # of two classes, it scores the second
+    layer = skip_init(torch.nn.Linear, rows.shape[1] - 1, num_classes)
+    layer.load_state_dict({"weight": rows[:, :-1], "bias": rows[:, -1]})
+    return layer

@@ -1,6 +1,6 @@
 """Scores where a clip has any number of the classes. Labels and probabilities are [N, C]."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from statistics import fmean
@@ -10,8 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechbrain_protos.corpora.audit import Audit
-from speechbrain_protos.corpora.splits import groups_of
 from speechbrain_protos.scoring import metrics
 from speechbrain_protos.scoring.scored import Scored
 
@@ -106,7 +104,6 @@ class MultiLabelScored(Scored):
         return columns
 
     def scores(self, prototypes: Tensor | None = None) -> dict[str, Any]:
-        groups = np.asarray(groups_of(self.clips) if self.groups is None else self.groups)
         tested = [row for row in self.by_class().values() if row["count"]]
         hits, possible = (self.guesses * self.labels).sum(), (self.guesses + self.labels).sum()
         return {
@@ -116,7 +113,7 @@ class MultiLabelScored(Scored):
             "macro_f1": fmean([row["f1"] for row in tested] or [np.nan]),
             "uar": fmean([row["recall"] for row in tested] or [np.nan]),
             "accuracy": self.correct.double().mean().item(),
-            **metrics.interval(self.correct.numpy(), groups),
+            **metrics.interval(self.correct.numpy(), self.speakers),
         }
 
     def by_class(self) -> dict[str, dict[str, Any]]:
@@ -133,23 +130,3 @@ class MultiLabelScored(Scored):
                 "f1": 2 * hits / (count + said) if count else None,
             }
         return rows
-
-    def results(
-        self,
-        prototypes: Tensor | None = None,
-        audit: Audit | None = None,
-        data: Mapping[str, Any] = {},
-        **details: Any,
-    ) -> dict[str, Any]:
-        audit = audit or Audit()
-        return {
-            "test": self.scores(),
-            "leaks": list(audit.leaks),
-            "confounds": [],
-            "pairings": {},
-            "classes": self.by_class(),
-            "columns": {},
-            "data": self._about_data(audit) | {"multi_label": True, **data},
-            "advice": [],
-            **details,
-        }

@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
@@ -59,6 +58,10 @@ class Scored:
     factors: Sequence[Factor] = ()  # of the embedding's first dimensions
     codes: Tensor | None = None  # their targets, for the rows of `embeddings`
 
+    @property
+    def speakers(self) -> np.ndarray:
+        return np.asarray(groups_of(self.clips) if self.groups is None else self.groups)
+
     def only(self, rows: Tensor) -> "Scored":
         """Keep the rows where a mask is true."""
         clips = [clip for clip, kept in zip(self.clips, rows.tolist(), strict=True) if kept]
@@ -103,12 +106,11 @@ class Scored:
 
     def scores(self, prototypes: Tensor | None = None) -> dict[str, Any]:
         """Fixed `prototypes` are those of the last dimensions, whose geometry is then scored."""
-        groups = np.asarray(groups_of(self.clips) if self.groups is None else self.groups)
         labels = self.embedded_labels
         part = self.embeddings if prototypes is None else self.embeddings[:, -prototypes.shape[1] :]
         return {
             **metrics.scores(self.guesses, self.confidence, self.labels),
-            **metrics.interval(self.correct.numpy(), groups),
+            **metrics.interval(self.correct.numpy(), self.speakers),
             "pair_eer": metrics.pair_eer(self.embeddings, labels),
             **metrics.geometry(part, labels, prototypes),
         }
@@ -150,44 +152,37 @@ class Scored:
         **details: Any,
     ) -> dict[str, Any]:
         """All of `results.json`. `data` says more of the corpus, and `details` of the model."""
-        audit, columns = audit or Audit(), attributes(self.clips)
-        correct, labels = self.correct.numpy(), self.labels.numpy()
-        pairings = {
-            name: metrics.pairing_scores(correct, labels, columns[name])
-            for name in audit.paired_columns
-            if name in columns
+        audit = audit or Audit()
+        results: dict[str, Any] = {
+            "test": self.scores(prototypes),
+            "leaks": list(audit.leaks),
+            "confounds": [],
+            "pairings": {},
+            "classes": self.by_class(),
+            "columns": {},
+            "data": {
+                "labels": list(self.names),
+                "test": len(self.clips),
+                "test_speakers": dict(audit.test_speakers),
+                **data,
+            },
         }
-        test = self.scores(prototypes)
+        if self.labels.ndim == 2:  # the rest needs one class a clip
+            results["data"]["multi_label"] = True
+            return results | details | {"advice": []}
+
+        results["confounds"] = [confound._asdict() for confound in audit.confounds]
+        columns, correct, labels = attributes(self.clips), self.correct.numpy(), self.labels.numpy()
+        for name, column in columns.items():
+            by_value = metrics.by_value(correct, labels, column)
+            results["columns"][name] = dict(islice(by_value.items(), _MOST_VALUES))
+        pairings = results["pairings"]
+        for name in audit.paired_columns:
+            if name in columns:
+                pairings[name] = metrics.pairing_scores(correct, labels, columns[name])
         if pairings:
-            test["pairing_accuracy"] = min(row["accuracy"] for row in pairings.values())
+            results["test"]["pairing_accuracy"] = min(row["accuracy"] for row in pairings.values())
         groups = {name: level.scores() for name, level in self.grouped().items()}
         layout = {"axes": self.axis_scores(), "groups": groups}
-        results = {
-            "test": test,
-            "leaks": list(audit.leaks),
-            "confounds": [confound._asdict() for confound in audit.confounds],
-            "pairings": pairings,
-            **{name: figures for name, figures in layout.items() if figures},
-            "classes": self.by_class(),
-            "columns": {
-                name: dict(islice(metrics.by_value(correct, labels, column).items(), _MOST_VALUES))
-                for name, column in columns.items()
-            },
-            "data": self._about_data(audit) | dict(data),
-            **details,
-        }
+        results |= {name: figures for name, figures in layout.items() if figures} | details
         return results | {"advice": advice(results)}
-
-    def _about_data(self, audit: Audit) -> dict[str, Any]:
-        speakers = dict(audit.test_speakers)
-        return {"labels": list(self.names), "test": len(self.clips), "test_speakers": speakers}
-
-
-@torch.no_grad()
-def answers(head: torch.nn.Module, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-    """A head's guess for each embedding, and its probability."""
-    device = next(iter(head.state_dict().values())).device
-    best = [
-        head(rows.to(device)).softmax(dim=1).cpu().max(dim=1) for rows in embeddings.split(1_024)
-    ]
-    return torch.cat([rows.indices for rows in best]), torch.cat([rows.values for rows in best])

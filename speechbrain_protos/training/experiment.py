@@ -19,7 +19,7 @@ from speechbrain_protos.training.closed_form import as_glass_box, by_ridge
 from speechbrain_protos.training.nuisance_reader import solve_nuisance
 from speechbrain_protos.training.output_folder import mark_unfinished
 from speechbrain_protos.training.progress import numbers
-from speechbrain_protos.training.publish import publish
+from speechbrain_protos.training.publish import publish, write_scores
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe
 from speechbrain_protos.training.trained import Trained
@@ -84,10 +84,10 @@ class Experiment:
             brain.evaluate(self.datasets["test"])
         return brain
 
-    def publish(self, brain: PrototypeBrain, scores_only: bool = False) -> dict[str, Any]:
+    def publish(self, brain: PrototypeBrain) -> dict[str, Any]:
         """Score the Brain's model, and write it with its report. Returns `results.json`."""
         trained = self.trained(brain)
-        results = on_main(lambda: publish(self._run, trained, scores_only))
+        results = on_main(lambda: publish(self._run, trained))
         recipe = self._kept_recipe
         if recipe is not None:
             on_main(lambda: recipe.add_scores(results))
@@ -185,7 +185,8 @@ class Experiment:
 def train_and_score(run: Run) -> dict[str, Any]:
     """Train and score one run of a comparison, without writing a model or a report."""
     experiment = Experiment(run)
-    return experiment.publish(experiment.train(), scores_only=True)
+    trained = experiment.trained(experiment.train())
+    return on_main(lambda: write_scores(run, trained))
 
 
 def _log_start(run: Run) -> None:

@@ -33,18 +33,17 @@ _WHOLE_SECONDS = 30.0
 
 
 @torch.no_grad()
-def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, Any]:
+def publish(run: Run, trained: Trained) -> dict[str, Any]:
     """Write the run's outputs. `results.json` comes last, so it marks a finished run."""
     settings, folder = run.settings, run.settings.output_folder
     model = Model(trained.network.eval(), _describe(run, trained))
     details = _details(run, trained, model)
-    write_predictions(folder, trained.test, for_comparing=scores_only)
+    write_predictions(folder, trained.test)
+    open_set = OpenSet(run, trained)
+    detector_sums = open_set.fit_detector(model.description)
+    model.description.rejection = open_set.fit_rejection()
     doubted = []
-    if not scores_only:
-        open_set = OpenSet(run, trained)
-        detector_sums = open_set.fit_detector(model.description)
-        model.description.rejection = open_set.fit_rejection()
-    if not (scores_only or run.data.multi_label):
+    if not run.data.multi_label:
         details["robustness"] = robustness(
             Predictor(model.description, TorchBackend(model.network)), trained.test.clips
         )
@@ -53,18 +52,25 @@ def publish(run: Run, trained: Trained, scores_only: bool = False) -> dict[str, 
         doubted = [doubt for doubt in doubts if doubt.is_doubted]
         details["labels_to_check"] = {"count": len(doubts), "doubted": len(doubted)}
     results = _results(run, trained, details)
-    if not scores_only:
-        # Keep a local path to the encoder's weights out of a model that may be shared.
-        source = settings.encoder_source if model.network.encoder.pretrained else None
-        base_model = source if source and not Path(source).exists() else None
-        card = model_card(model.description, results, base_model, settings.keep_sums)
-        sums = ModelSums(trained.ridge[0] if trained.ridge else None, detector_sums)
-        save_model(folder / "model", model, card, sums, settings.keep_sums)
-        splits = trained.train, trained.test
-        write_report(folder, model, results, *splits, run.factors.joint, doubted)
+    # Keep a local path to the encoder's weights out of a model that may be shared.
+    source = settings.encoder_source if model.network.encoder.pretrained else None
+    base_model = source if source and not Path(source).exists() else None
+    card = model_card(model.description, results, base_model, settings.keep_sums)
+    sums = ModelSums(trained.ridge[0] if trained.ridge else None, detector_sums)
+    save_model(folder / "model", model, card, sums, settings.keep_sums)
+    write_report(folder, model, results, trained.train, trained.test, run.factors.joint, doubted)
     write_results(folder, results)
-    if not scores_only:
-        logger.info("%s", summary(folder, results))
+    logger.info("%s", summary(folder, results))
+    return results
+
+
+@torch.no_grad()
+def write_scores(run: Run, trained: Trained) -> dict[str, Any]:
+    """Write only what a comparison reads."""
+    model = Model(trained.network.eval(), _describe(run, trained))
+    results = _results(run, trained, _details(run, trained, model))
+    write_predictions(run.settings.output_folder, trained.test, for_comparing=True)
+    write_results(run.settings.output_folder, results)
     return results
 
 
@@ -115,11 +121,9 @@ def _vectors(trained: Trained, known: Mapping[int, Tensor], indices: list[int]) 
 
 
 def _results(run: Run, trained: Trained, details: dict[str, Any]) -> dict[str, Any]:
-    network, data = trained.network, run.data
+    network = trained.network
     fixed = network.class_part(network.prototypes.cpu()) if trained.prototypes == "fixed" else None
-    audit, counts = data.audit(run.settings, run.splits), data.counts(run.settings, run.splits)
-    valid = trained.valid.scores(fixed) if trained.valid else None
-    results = trained.test.results(fixed, audit, counts, valid=valid, **details)
+    results = run.results(trained.test, trained.valid, fixed, **details)
     added = {k: v for k, v in trained.test_stats.items() if k not in results["test"]}
     if added:
         results["test_stage"] = added

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from speechbrain_protos.config.hparams import Hparams
 from speechbrain_protos.config.settings import Settings
@@ -39,7 +40,7 @@ from speechbrain_protos.own_code import own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.runtime.factor_coding import Factor, layout_of
 from speechbrain_protos.scoring.multi_label import MultiLabelScored, fit_thresholds
-from speechbrain_protos.scoring.scored import Scored, answers
+from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.brain_arguments import checkpoints_folder
 from speechbrain_protos.training.build import build_learner, initialise, measured_factors
@@ -225,33 +226,48 @@ class Run:
 
     def calibrate(self, indices: list[int], embeddings: Tensor, head: Head) -> None:
         """Fit the head's temperature, and any thresholds, on these held-out clips."""
-        labels = self.data.labels[indices]
-        head.calibrate(embeddings, labels)
-        if self.data.multi_label:
-            self.thresholds = fit_thresholds(_sigmoids(head, embeddings), labels)
+        head.calibrate(embeddings, self.data.labels[indices])
+        self.fit_thresholds(indices, embeddings, head)
 
-    def scored(self, indices: list[int], embeddings: Tensor, head: Head) -> Scored:
-        clips = [self.data.clips[index] for index in indices]
+    def fit_thresholds(self, indices: list[int], embeddings: Tensor, head: nn.Module) -> None:
+        if self.data.multi_label:
+            scored = self.scored(indices, embeddings, head)
+            self.thresholds = fit_thresholds(scored.confidence, scored.labels)
+
+    @torch.no_grad()
+    def scored(self, indices: list[int], embeddings: Tensor, head: nn.Module) -> Scored:
+        """The head's answers for these clips."""
+        fields: dict[str, Any] = {
+            "names": self.data.names,
+            "clips": [self.data.clips[index] for index in indices],
+            "labels": self.data.labels[indices],
+            "embeddings": embeddings,
+            "indices": indices,
+        }
+        device = next(iter(head.state_dict().values())).device
+        logits = (head(part.to(device)) for part in embeddings.split(1_024))  # C may be large
         if self.thresholds is not None:
-            return MultiLabelScored.at_thresholds(
-                self.thresholds,
-                _sigmoids(head, embeddings),
-                names=self.data.names,
-                clips=clips,
-                labels=self.data.labels[indices],
-                embeddings=embeddings,
-                indices=indices,
-            )
+            probabilities = torch.cat(list(logits)).sigmoid().cpu()
+            return MultiLabelScored.at_thresholds(self.thresholds, probabilities, **fields)
+        best = [part.softmax(dim=1).cpu().max(dim=1) for part in logits]
+        confidence, guesses = map(torch.cat, zip(*best, strict=True))
+        codes = None if self.factors.codes is None else self.factors.codes[indices]
         return Scored(
-            self.data.names,
-            clips,
-            self.data.labels[indices],
-            *answers(head, embeddings),
-            embeddings,
-            indices=indices,
+            guesses=guesses,
+            confidence=confidence,
             factors=self.factors.factors,
-            codes=None if self.factors.codes is None else self.factors.codes[indices],
+            codes=codes,
+            **fields,
         )
+
+    def results(
+        self, test: Scored, valid: Scored | None, prototypes: Tensor | None, **details: Any
+    ) -> dict[str, Any]:
+        """The content of `results.json`. `prototypes` are the fixed ones, if there are any."""
+        audit = self.data.audit(self.settings, self.splits)
+        counts = self.data.counts(self.settings, self.splits)
+        valid_scores = valid.scores(prototypes) if valid else None
+        return test.results(prototypes, audit, counts, valid=valid_scores, **details)
 
     def _checked_splits(self) -> Splits:
         """The splits, once the settings are known to work with them and with each other."""
@@ -310,7 +326,3 @@ class Run:
         elif factor_values.keys() - self.factors.built_in:  # built-in ones depend on the audio only
             contents["factor values"] = digest(factor_values)[:12]
         return contents
-
-
-def _sigmoids(head: Head, embeddings: Tensor) -> Tensor:
-    return head(embeddings.to(head.temperature.device)).detach().sigmoid().cpu()
