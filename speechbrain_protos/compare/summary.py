@@ -11,7 +11,7 @@ import numpy as np
 from speechbrain_protos.compare.significance import ALPHA, paired_difference
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.migrations.results import COMPARISON_FORMAT
-from speechbrain_protos.reporting.trust import cautions
+from speechbrain_protos.reporting.cautions import cautions
 
 FIGURES = (
     "uar",

@@ -46,8 +46,7 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     page = Page(corpus, "A comparison of objectives, with everything else equal.")
     if summary.unfinished:
         page.warn(f"{summary.unfinished} runs are not finished, and are left out.")
-    for caution in summary.cautions:
-        page.warn(caution)
+    page.warn(*summary.cautions)
     ends = ("ci_low", "difference", "ci_high")
     tested = {
         r["objective"]: tuple(100 * r[k] for k in ends) for r in rows if r["p_value"] is not None

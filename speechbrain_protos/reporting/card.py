@@ -8,9 +8,9 @@ from tabulate import tabulate
 from speechbrain_protos.files import markdown_text
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.measured import MEASURES
+from speechbrain_protos.reporting.cautions import cautions_to_share, pairing_in_words
 from speechbrain_protos.reporting.factor_sections import describe_named_accuracy
 from speechbrain_protos.reporting.sections import interval, layout_in_words
-from speechbrain_protos.reporting.trust import cautions_to_share, pairing_in_words
 from speechbrain_protos.runtime.factor_coding import layout_of
 
 _USAGE = """\

@@ -11,8 +11,7 @@ from speechbrain_protos.errors import counted, some
 from speechbrain_protos.files import csv_line, write_csv, write_text
 from speechbrain_protos.inference.evaluation import Evaluation, Verification
 from speechbrain_protos.inference.event_evaluation import EventEvaluation, Outcome
-from speechbrain_protos.reporting import plots, sections, trust
-from speechbrain_protos.reporting.multi_label import classes_and_mistakes
+from speechbrain_protos.reporting import plots, sections
 from speechbrain_protos.reporting.page import Page, Player, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.scoring.metrics import TARGET_PRIOR, error_rates
@@ -35,13 +34,8 @@ def write_evaluation(folder: Path, model: str, evaluation: Evaluation) -> str:
             "the known ones. The other scores are of the known clips, with none rejected."
         )
         page.section("Unknown sounds", lines[-1])
-    if "map" in results["test"]:
-        classes_and_mistakes(page, results, known)
-    else:
-        sections.classes(page, known)
-        sections.confusion(page, known)
-        trust.columns(page, results)
-        sections.layout(page, known, results.get("axes"))
+    sections.breakdown(page, results, known)
+    if "map" not in results["test"]:
         sections.robustness(page, results["robustness"])
         sections.mistakes(page, known)
     page.write(folder / "report.html")
@@ -88,11 +82,13 @@ def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation
         f"At the model's threshold, {_in_words(events)} "
         f"There are {events['count']} events in {extent}."
     ]
-    wish = f"at most {chosen['asked']:g} false alarms an hour"
+    limit = f"at most {chosen['asked']:g} false alarms an hour"
     if chosen["threshold"] is None:
-        lines.append(f"No threshold gives {wish}. Teach the model these false alarms as negatives.")
+        lines.append(
+            f"No threshold gives {limit}. Teach the model these false alarms as negatives."
+        )
     else:
-        lines.append(f"For {wish}, use --threshold {_in_words(chosen)}")
+        lines.append(f"For {limit}, use --threshold {_in_words(chosen)}")
     if chosen["asked"] * events["hours"] < 3:
         lines.append(
             "That rate allows under three false alarms in this audio, so it is a rough guide."

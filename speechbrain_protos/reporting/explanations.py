@@ -51,8 +51,7 @@ def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> N
     for explanation in explanations:
         file, span = Path(explanation["path"]), (explanation["start"], explanation["end"])
         page.section(str(Path(file.parent.name, file.name)), explanation["sentence"])
-        for warning in explanation["warnings"]:
-            page.warn(warning)
+        page.warn(*explanation["warnings"])
         wav = load_audio(file, *span) if explanation["moments"] else None
         note = f"Heard from {span[0]:.2f} to {span[1]:.2f} s"
         player = Player.of(Clip(file, "", *span))

@@ -69,7 +69,7 @@ def _profiles(page: Page, description: Description, train: Scored) -> None:
     ]
     scores = np.array([f.scores(row) for f, row in zip(factors, medians, strict=True)])
     scores = np.nan_to_num(scores).reshape(-1, len(labels))
-    cut = f" These are the first {len(labels)}." * (len(labels) < len(description.labels))
+    cut = f" These are the first {len(labels)}." if len(labels) < len(description.labels) else ""
     page.section(
         "Each class's profile",
         "The training clip nearest each class's mean over the factors, and where the class stands "

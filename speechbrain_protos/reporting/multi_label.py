@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from speechbrain_protos.errors import some
 from speechbrain_protos.reporting import plots
-from speechbrain_protos.reporting.page import Page, percent
-from speechbrain_protos.reporting.sections import clip_name, player
+from speechbrain_protos.reporting.cautions import untested_in_words
+from speechbrain_protos.reporting.page import Page, clip_name, percent, player
 from speechbrain_protos.scoring.scored import Scored
 
 # Play this many misses, and as many false alarms, for this many of the worst classes.
@@ -21,9 +20,7 @@ def classes_and_mistakes(page: Page, results: dict[str, Any], scored: Scored) ->
         "probabilities rank the clips that have the class above the others, and mAP is its mean. "
         "The other figures depend on the class's threshold, which the test clips had no part in.",
     )
-    untested = [name for name in scored.names if name not in rows]
-    if untested:
-        page.warn(f"Untested, since no test clip has them: {some(untested)}.")
+    page.warn(*untested_in_words(results))
     figures = ("average_precision", "recall", "precision", "f1")
     page.table(
         ["class", "clips", "average precision", "recall", "precision", "F1"],

@@ -14,6 +14,7 @@ import soundfile
 from speechbrain_protos import __version__
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import write_text
 
 PLAYED_SECONDS = 10
@@ -64,8 +65,8 @@ class Page:
         if text:
             self.blocks.append({"kind": "text", "text": text})
 
-    def warn(self, text: str) -> None:
-        self.blocks.append({"kind": "warning", "text": text})
+    def warn(self, *texts: str) -> None:
+        self.blocks += [{"kind": "warning", "text": text} for text in texts]
 
     def headline(self, figures: dict[str, str]) -> None:
         self.blocks.append({"kind": "headline", "figures": figures})
@@ -92,6 +93,17 @@ class Page:
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
         render = jinja2.Template(template, autoescape=True, trim_blocks=True).render
         write_text(path, render(page=self, version=__version__))
+
+
+def clip_name(clip: Clip) -> str:
+    return clip.path.name + (f" at {clip.start:g} s" if clip.start else "")
+
+
+def player(clip: Clip) -> Player | str:
+    try:
+        return Player.of(clip)
+    except InputError:  # a swapped recipe's clips need not be files
+        return "–"
 
 
 def percent(fraction: float | None, decimals: int = 1) -> str:

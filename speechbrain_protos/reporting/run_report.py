@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from speechbrain_protos.errors import some
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.model.heads import MetricHead
 from speechbrain_protos.model.measured import MEASURES
-from speechbrain_protos.reporting import plots, scatter, sections, trust
+from speechbrain_protos.reporting import plots, scatter, sections
+from speechbrain_protos.reporting.cautions import untested_in_words
 from speechbrain_protos.reporting.factor_sections import describe_named_accuracy, factor_sections
-from speechbrain_protos.reporting.multi_label import classes_and_mistakes
 from speechbrain_protos.reporting.page import Page, Player
 from speechbrain_protos.reporting.results import Doubt
 from speechbrain_protos.scoring.scored import Scored
@@ -43,19 +42,12 @@ def write_report(
         f"{data['valid']} validation and {data['test']} test clips{fold}.",
     )
     sections.scores(page, results)
-    if shape.multi_label:
-        classes_and_mistakes(page, results, test)
-    else:
-        sections.classes(page, test)
-        sections.confusion(page, test)
-        trust.columns(page, results)
-        sections.layout(page, test)
+    sections.breakdown(page, results, test)
+    if not shape.multi_label:
         if model.description.has_factors:
             factor_sections(page, model, results, train, test, joint)
         sections.robustness(page, results["robustness"])
-    if results["history"]:
-        page.section("Learning curves")
-        page.figure(plots.learning_curves(results["history"]), "Learning curves")
+    sections.learning_curves(page, results)
     if "test_stage" in results:
         page.section("The recipe's own test stage")
         figures = results["test_stage"].items()
@@ -116,9 +108,7 @@ def summary(folder: Path, results: dict[str, Any]) -> str:
     """What was learnt, and what to try next."""
     lines, accuracy = sections.in_words(results), results["test"]["accuracy"]
     recalls = {name: row["recall"] for name, row in results["classes"].items() if row["count"]}
-    untested = results["classes"].keys() - recalls.keys()
-    if untested:
-        lines.append(f"Untested, since no test clip has them: {some(sorted(untested))}.")
+    lines += untested_in_words(results)
     worst = min(recalls, key=recalls.__getitem__, default=None)
     if worst and recalls[worst] < accuracy - _NOTABLE_GAP:
         lines.append(f"The weakest class is {worst}, with a recall of {recalls[worst]:.0%}.")

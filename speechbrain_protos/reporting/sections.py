@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from speechbrain_protos.corpora import Clip
-from speechbrain_protos.errors import InputError, some
-from speechbrain_protos.reporting import plots, scatter, trust
-from speechbrain_protos.reporting.page import Page, Player, percent
+from speechbrain_protos.reporting import cautions, plots, scatter
+from speechbrain_protos.reporting.multi_label import classes_and_mistakes
+from speechbrain_protos.reporting.page import Page, clip_name, percent, player
 from speechbrain_protos.reporting.results import Doubt
 from speechbrain_protos.scoring.scored import Scored
 
@@ -44,7 +43,7 @@ def scores(page: Page, results: dict[str, Any]) -> None:
         page.warn(f"{len(skipped)} bad clips were skipped; results.json lists them.")
     if "warning" in results:
         page.warn(results["warning"])
-    trust.beside_the_score(page, results)
+    cautions.beside_the_score(page, results)
 
 
 def interval(scores: dict[str, float]) -> str:
@@ -66,21 +65,37 @@ def in_words(results: dict[str, Any]) -> list[str]:
         )
     if test["ci_high"] - test["ci_low"] > 0.3:
         text += " With so few test clips or speakers, the score means little."
-    return [text, *trust.pairing_in_words(results), *trust.cautions(results)]
+    return [text, *cautions.pairing_in_words(results), *cautions.cautions(results)]
 
 
-def classes(page: Page, scored: Scored) -> None:
-    rows = sorted(scored.by_class().items(), key=lambda row: row[1]["recall"] or 0)
-    untested = [name for name, row in rows if not row["count"]]
-    rows = [(name, row) for name, row in rows if row["count"]]
-    cut = f" Only the {plots.MOST_NAMES} worst are shown." * (len(rows) > plots.MOST_NAMES)
+def breakdown(page: Page, results: dict[str, Any], scored: Scored) -> None:
+    """The scores by class and, with one label a clip, by column and in the layout."""
+    if "map" in results["test"]:
+        classes_and_mistakes(page, results, scored)
+    else:
+        _classes(page, results)
+        _confusion(page, scored)
+        cautions.by_column(page, results)
+        _axes(page, results.get("axes", {}), scored)
+        _groups(page, scored)
+
+
+def learning_curves(page: Page, results: dict[str, Any]) -> None:
+    if results["history"]:
+        page.section("Learning curves")
+        page.figure(plots.learning_curves(results["history"]), "Learning curves")
+
+
+def _classes(page: Page, results: dict[str, Any]) -> None:
+    rows = [(name, row) for name, row in results["classes"].items() if row["count"]]
+    rows.sort(key=lambda row: row[1]["recall"])
+    cut = f" Only the {plots.MOST_NAMES} worst are shown." if len(rows) > plots.MOST_NAMES else ""
     page.section(
         "Each class",
         "Recall is the share of a class's clips that were found. Precision is the share of answers "
         f"with that label that were right.{cut}",
     )
-    if untested:
-        page.warn(f"Untested, since no test clip has them: {some(untested)}.")
+    page.warn(*cautions.untested_in_words(results))
     cells = [[n, r["count"], percent(r["recall"], 0), percent(r["precision"], 0)] for n, r in rows]
     page.table(["class", "clips", "recall", "precision"], cells[: plots.MOST_NAMES])
 
@@ -111,7 +126,7 @@ def doubts(page: Page, doubted: Sequence[Doubt]) -> None:
         page.table(["listen", "its label", "sounds like", "split", "file"], rows)
 
 
-def confusion(page: Page, scored: Scored) -> None:
+def _confusion(page: Page, scored: Scored) -> None:
     names, truth, guess = scored.names, scored.labels.numpy(), scored.guesses.numpy()
     errors = np.bincount(truth[truth != guess], minlength=len(names))
     shown = np.sort(np.argsort(-errors, kind="stable")[: plots.MOST_NAMES])
@@ -144,50 +159,47 @@ def embeddings(
     page.figure(scatter.around_prototypes(names, *arrays), "Embeddings and prototypes")
 
 
-def layout(page: Page, scored: Scored, figures: dict[str, Any] | None = None) -> None:
-    """The axes and the groups, if there are any. `figures` stand in for the axes' own scores."""
+def _axes(page: Page, figures: dict[str, Any], scored: Scored) -> None:
     axes = scored.axes()
-    if axes:
-        page.section(
-            "The axes",
-            "Test clips where the model puts them, in your units, coloured by true class. A star "
-            "is the class's place in the layout, or its mean rating. The scores are against each "
-            "clip's own rating, or else its class's place. Concordance is r, lowered for any shift "
-            "or shrinkage.",
-        )
-        labels, factors = scored.embedded_labels.numpy(), {f.name: f for f in scored.factors}
-        read, places = {name: values for name, (values, _) in axes.items()}, {}
-        for name, (_, true) in axes.items():
-            rated = np.isfinite(true)
-            sums, counts = (
-                np.bincount(labels[rated], w, len(scored.names)) for w in (true[rated], None)
-            )
-            given = np.array(factors[name].values_for(scored.names), dtype=float)
-            places[name] = np.where(np.isnan(given), sums / np.where(counts, counts, np.nan), given)
-        page.figure(scatter.on_axes(read, places, labels, scored.names), "Test clips on the axes")
-        rows = [
-            [name, *(_number(row[key]) for key in ("r", "ccc", "rmse")), row["count"]]
-            for name, row in (figures or scored.axis_scores()).items()
-        ]
-        page.table(["axis", "r", "concordance", "RMSE", "clips"], rows)
-    levels = scored.grouped()
-    if levels:
-        page.section(
-            "The groups", "An answer is right at a level if it lies in the true class's group."
-        )
-        rows = [
-            [
-                name,
-                percent(row["accuracy"]),
-                row["mistakes_within"],
-                row["mistakes_across"],
-                row["count"],
-            ]
-            for name, row in ((name, level.scores()) for name, level in levels.items())
-        ]
-        page.table(["level", "accuracy", "mistakes within a group", "across groups", "clips"], rows)
+    if not axes:
+        return
+    page.section(
+        "The axes",
+        "Test clips where the model puts them, in your units, coloured by true class. A star "
+        "is the class's place in the layout, or its mean rating. The scores are against each "
+        "clip's own rating, or else its class's place. Concordance is r, lowered for any shift "
+        "or shrinkage.",
+    )
+    labels, factors = scored.embedded_labels.numpy(), {f.name: f for f in scored.factors}
+    read, places = {name: values for name, (values, _) in axes.items()}, {}
+    for name, (_, true) in axes.items():
+        rated = np.isfinite(true)
+        sums = np.bincount(labels[rated], true[rated], minlength=len(scored.names))
+        counts = np.bincount(labels[rated], minlength=len(scored.names))
+        given = np.array(factors[name].values_for(scored.names), dtype=float)
+        places[name] = np.where(np.isnan(given), sums / np.where(counts, counts, np.nan), given)
+    page.figure(scatter.on_axes(read, places, labels, scored.names), "Test clips on the axes")
+    rows = [
+        [name, *(_number(row[key]) for key in ("r", "ccc", "rmse")), row["count"]]
+        for name, row in figures.items()
+    ]
+    page.table(["axis", "r", "concordance", "RMSE", "clips"], rows)
+
+
+def _groups(page: Page, scored: Scored) -> None:
+    levels, rows = scored.grouped(), []
+    if not levels:
+        return
+    page.section(
+        "The groups", "An answer is right at a level if it lies in the true class's group."
+    )
+    for name, level in levels.items():
+        row = level.scores()
+        wrong = row["mistakes_within"], row["mistakes_across"]
+        rows.append([name, percent(row["accuracy"]), *wrong, row["count"]])
+    page.table(["level", "accuracy", "mistakes within a group", "across groups", "clips"], rows)
     for name, (groups, counts, _) in levels.items():
-        columns = [*groups, "(no group)"][: len(groups) + counts[:, -1].any()]
+        columns = [*groups, "(no group)"] if counts[:, -1].any() else groups
         table = {name: (counts[:, : len(columns)], columns)}
         page.figure(
             plots.heat_maps(table, groups, ".0f", ("predicted", "true")), "Confusion of groups"
@@ -225,14 +237,3 @@ def mistakes(page: Page, scored: Scored) -> None:
         for i in wrong[:_MISTAKES]
     ]  # fmt: skip
     page.table(["listen", "true", "predicted", "probability", "file"], rows)
-
-
-def clip_name(clip: Clip) -> str:
-    return clip.path.name + (f" at {clip.start:g} s" if clip.start else "")
-
-
-def player(clip: Clip) -> Player | str:
-    try:
-        return Player.of(clip)
-    except InputError:  # a swapped recipe's clips need not be files
-        return "–"

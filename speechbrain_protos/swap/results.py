@@ -17,8 +17,7 @@ from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.files import atomic_file, read_versioned, write_json
 from speechbrain_protos.migrations.swaps import HISTORY_FORMAT
-from speechbrain_protos.reporting import factor_sections, plots, sections, trust
-from speechbrain_protos.reporting.multi_label import classes_and_mistakes
+from speechbrain_protos.reporting import cautions, factor_sections, plots, sections
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.runtime.factor_coding import spans
@@ -125,8 +124,8 @@ class Results:
             )
         print(
             f"swap: {results['stage']} {figures}, on {test['count']} clips. {warning}".strip(),
-            *trust.pairing_in_words(results),
-            *trust.cautions(results),
+            *cautions.pairing_in_words(results),
+            *cautions.cautions(results),
             f"Report: {self.folder / 'report.html'}",
             file=sys.stderr,
         )
@@ -190,25 +189,16 @@ class Results:
         sections.scores(page, results)
         if results["stage"] == "valid":
             page.warn("The recipe ran no test stage, so this page shows its last validation.")
-        if results["history"]:
-            page.section("Learning curves")
-            page.figure(plots.learning_curves(results["history"]), "Learning curves")
-        if swapped.multi_label:
-            classes_and_mistakes(page, results, scored)
-        else:
+        sections.learning_curves(page, results)
+        sections.breakdown(page, results, scored)
+        if not swapped.multi_label:
             self._one_label_sections(page, results, scored)
         page.section("Repeating this run", results["command"])
-        page.text(
-            " ".join(f"{c[0].upper()}{c[1:]}." for c in swapped.record.choices(swapped.options))
-        )
+        page.text(" ".join(cautions.sentences(swapped.record.choices(swapped.options))))
         page.text("One run can't show whether an objective helps; speechbrain-protos compare can.")
         return page
 
     def _one_label_sections(self, page: Page, results: dict[str, Any], scored: Scored) -> None:
-        sections.classes(page, scored)
-        sections.confusion(page, scored)
-        trust.columns(page, results)
-        sections.layout(page, scored)
         if "factors" in results:
             factor_sections.readouts(page, results["factors"])
         if len(scored.names) <= plots.MOST_NAMES and scored.embeddings.isfinite().all():

@@ -1,9 +1,10 @@
 """How far a score can be trusted, in the same words for the report, the card and the log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from speechbrain_protos.corpora.confounds import Confound, confound_warnings
+from speechbrain_protos.errors import some
 from speechbrain_protos.reporting.page import Page, percent
 
 _SPEAKERS_SHOWN, _VALUES_SHOWN = 10, 12
@@ -12,7 +13,7 @@ _SPEAKERS_SHOWN, _VALUES_SHOWN = 10, 12
 def cautions(results: dict[str, Any]) -> list[str]:
     """The reasons why the score may be too high."""
     confounds = [Confound(**found) for found in results["confounds"] if not found["may_be_label"]]
-    return _sentences([*results["leaks"], *confound_warnings(confounds)])
+    return sentences([*results["leaks"], *confound_warnings(confounds)])
 
 
 def cautions_to_share(results: dict[str, Any]) -> list[str]:
@@ -27,7 +28,7 @@ def cautions_to_share(results: dict[str, Any]) -> list[str]:
             "some speakers or recordings are in both training and test, so expect a lower score "
             "on new ones"
         )
-    return _sentences(lines)
+    return sentences(lines)
 
 
 def pairing_in_words(results: dict[str, Any]) -> list[str]:
@@ -43,6 +44,11 @@ def pairing_in_words(results: dict[str, Any]) -> list[str]:
     return lines
 
 
+def untested_in_words(results: dict[str, Any]) -> list[str]:
+    untested = [name for name, row in results["classes"].items() if not row["count"]]
+    return [f"Untested, since no test clip has them: {some(untested)}."] if untested else []
+
+
 def speakers_in_words(results: dict[str, Any]) -> str:
     names = [
         f"{name} ({', '.join(attributes.values())})" if attributes else name
@@ -54,8 +60,7 @@ def speakers_in_words(results: dict[str, Any]) -> str:
 
 
 def beside_the_score(page: Page, results: dict[str, Any]) -> None:
-    for line in cautions(results):
-        page.warn(line)
+    page.warn(*cautions(results))
     page.text(" ".join(pairing_in_words(results)))
     page.text(speakers_in_words(results))
     if results["advice"]:
@@ -64,12 +69,12 @@ def beside_the_score(page: Page, results: dict[str, Any]) -> None:
             page.text(line)
 
 
-def columns(page: Page, results: dict[str, Any]) -> None:
+def by_column(page: Page, results: dict[str, Any]) -> None:
     if not results["columns"]:
         return
     page.section("Scores by column", f"Up to {_VALUES_SHOWN} values of each, the worst first.")
     doubtful = [Confound(**found) for found in results["confounds"] if found["may_be_label"]]
-    page.text(" ".join(_sentences(confound_warnings(doubtful))))
+    page.text(" ".join(sentences(confound_warnings(doubtful))))
     for name, column in results["columns"].items():
         rows = [
             [value, row["count"], percent(row["accuracy"], 0), percent(row["uar"], 0)]
@@ -78,5 +83,5 @@ def columns(page: Page, results: dict[str, Any]) -> None:
         page.table([name, "clips", "accuracy", "unweighted average recall"], rows[:_VALUES_SHOWN])
 
 
-def _sentences(lines: Sequence[str]) -> list[str]:
+def sentences(lines: Iterable[str]) -> list[str]:
     return [f"{line[0].upper()}{line[1:]}." for line in lines]
