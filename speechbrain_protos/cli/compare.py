@@ -67,6 +67,10 @@ def run(options: argparse.Namespace) -> None:
     if varied and not _items(values):
         raise InputError("--vary takes a name and its values, such as scale=1,8.")
     is_script = options.script_arguments is not None or options.data.suffix == ".py"
+    usual = "none,prototypes" if is_script else "ce,prototypes"
+    options.objectives = _items(usual if options.objectives is None else options.objectives)
+    if not options.objectives or options.seeds < 1:
+        raise InputError("A comparison needs at least one objective and one seed.")
     comparison = (_of_script if is_script else _of_data)(options, varied, _items(values))
     comparison.train(share)
     print(comparison.conclude(is_shard, options.metric))
@@ -96,7 +100,7 @@ def _of_data(options: argparse.Namespace, varied: str, values: list[str]) -> "Ru
         raise InputError("--nproc_per_node is for a script. Start this comparison with torchrun.")
     return Comparison(
         *hparams_and_overrides(options),
-        objectives=_items("ce,prototypes" if options.objectives is None else options.objectives),
+        objectives=options.objectives,
         seeds=options.seeds,
         folds=list(map(int, folds)),
         varied=varied,
@@ -113,11 +117,8 @@ def _of_script(options: argparse.Namespace, varied: str, values: list[str]) -> "
     from speechbrain_protos.compare.recipe import RecipeComparison
     from speechbrain_protos.swap.objective import checked, has_effect
 
-    names = _items(options.objectives or "none,prototypes")
-    if not names or options.seeds < 1:
-        raise InputError("A comparison needs at least one objective and one seed.")
     swaps: dict[tuple[str, Any], SwapOptions] = {}
-    for value, name in product(values or [""], names):
+    for value, name in product(values or [""], options.objectives):
         changed = {varied: value} if varied in FLAGS else {}
         swap = checked(SwapOptions.of(**given | changed, objective=name))
         if not changed or has_effect(varied, swap) or value == values[0]:

@@ -16,7 +16,7 @@ from speechbrain_protos.cli.overrides import add_overrides
 from speechbrain_protos.cli.train import hparams_and_overrides
 from speechbrain_protos.config.fields import RECIPES
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import read_json, write_csv
+from speechbrain_protos.files import read_csv, read_json, write_csv
 
 _SETTINGS = {"output_folder": "results/demo", "encoder": "ecapa", "number_of_epochs": "12"}
 _RECIPE = RECIPES / "PlainSpeechBrain"
@@ -76,8 +76,7 @@ def _swapped(data: Path, output: Path, flags: tuple[str, ...], epochs: int) -> d
     """The test scores of the plain recipe, under `swap` with these flags."""
     script = [_RECIPE / "train.py", _RECIPE / "hparams/xvector.yaml", *_SMALL.split()]
     places = ["--data_folder", data, "--output_folder", output]
-    with (data / "train.csv").open(encoding="utf-8", newline="") as file:
-        labels = {row["label"] for row in csv.DictReader(file)}
+    labels = {row["label"] for row in read_csv(data / "train.csv")}
     sizes = ["--n_classes", len(labels), "--number_of_epochs", epochs]
     _command("swap", *flags, *script, *places, *sizes)
     return read_json(output / "protos/results.json")["test"]
@@ -104,8 +103,7 @@ def _show_axis(options: argparse.Namespace, folder: Path) -> None:
         answer = classifier.predict(synthesise_pitch(folder / f"pitch_{pitch}.wav", pitch))
         reading = ", ".join(f"{name} {value:.2f}" for name, value in answer.axes.items())
         print(f"   A new voice at {pitch} times its usual pitch: {answer.label}, {reading}")
-    with (folder / "predictions.csv").open(encoding="utf-8", newline="") as file:
-        examples = {row["label"]: row["path"] for row in csv.DictReader(file)}
+    examples = {row["label"]: row["path"] for row in read_csv(folder / "predictions.csv")}
     explanations = [{"path": path, **classifier.explain(path)} for path in examples.values()]
     write_page(explanations, str(folder / "model"), folder / "explanations.html")
 

@@ -1,6 +1,5 @@
 """Comparing objectives in someone else's recipe: each run is a `swap` in a process of its own."""
 
-import csv
 import logging
 import re
 import signal
@@ -13,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.compare.grid import Finished, RunGrid
-from speechbrain_protos.compare.summary import Cell, Outcome, Summary, by_clip
-from speechbrain_protos.errors import InputError, check_format
-from speechbrain_protos.files import file_digest, read_json, write_json
+from speechbrain_protos.compare.summary import Cell, FinishedRun, Summary, by_clip
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import file_digest, read_csv, read_json, read_versioned, write_json
 from speechbrain_protos.migrations.swaps import LAUNCH_FORMAT
 from speechbrain_protos.swap.options import FLAGS, SwapOptions, no_such_key
 from speechbrain_protos.swap.record import RECORD
@@ -104,9 +103,7 @@ class RecipeComparison(RunGrid):
 
     def _read_launch(self, cell: Cell) -> dict[str, Any]:
         path = self.folder(cell) / "launch.json"
-        launch_record = read_json(path) if path.exists() else {}
-        check_format(path, launch_record.get("format", 0), LAUNCH_FORMAT)
-        return launch_record
+        return read_versioned(path, dict, LAUNCH_FORMAT, "Delete it.") if path.exists() else {}
 
     def confirm(self, cell: Cell) -> None:
         now = self._identity(cell)
@@ -122,7 +119,7 @@ class RecipeComparison(RunGrid):
         outcomes, groups = [], np.array([])
         for cell, results in finished.items():
             scores, groups = _read_predictions(self.folder(cell) / "protos/predictions.csv")
-            outcomes.append(Outcome(cell, results, scores))
+            outcomes.append(FinishedRun(cell, results, scores))
         summary = Summary(
             outcomes, self.cells, {None: groups}, self.varied, metric, _why_no_verdict(finished)
         )
@@ -187,7 +184,6 @@ def _read_predictions(path: Path) -> tuple[dict[str, np.ndarray], np.ndarray]:
         key = clip_key(Path(row["path"]), float(row.get("start", 0)), row["label"])
         return key, row["path"], row["id"]
 
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = sorted(csv.DictReader(file), key=order)
+    rows = sorted(read_csv(path), key=order)
     groups = [row["group"] or f"clip {row['id']}" for row in rows]
     return by_clip(rows), np.unique(groups, return_inverse=True)[1]

@@ -1,6 +1,5 @@
 """Training objectives × folds × seeds, each in a run folder of its own."""
 
-import csv
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import numpy as np
 
 from speechbrain_protos.compare.grid import Finished, RunGrid
 from speechbrain_protos.compare.logistic import fit_logistic
-from speechbrain_protos.compare.summary import Cell, Outcome, Summary, by_clip
+from speechbrain_protos.compare.summary import Cell, FinishedRun, Summary, by_clip
 from speechbrain_protos.config import nodes
 from speechbrain_protos.config.hparams import Hparams, load_hparams
 from speechbrain_protos.config.record import RunRecord
@@ -20,7 +19,7 @@ from speechbrain_protos.config.settings import SHARED, ObjectiveSettings, Settin
 from speechbrain_protos.corpora.splits import folds_of, is_undivided
 from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.files import read_json
+from speechbrain_protos.files import read_csv, read_json
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.training.encoder import build_encoder
@@ -57,8 +56,6 @@ class Comparison(RunGrid):
         self._check_request()
 
     def _check_request(self) -> None:
-        if not self.objectives or self.seeds < 1:
-            raise InputError("A comparison needs at least one objective and one seed.")
         for name in set(self.objectives) - {LOGISTIC}:
             objective_named(name)
         if LOGISTIC in self.objectives and not self.settings.freeze:
@@ -81,7 +78,10 @@ class Comparison(RunGrid):
         Run(self._hparams(cell), self.data, self.shared)
 
     def summary(self, finished: Finished, metric: str) -> Summary:
-        outcomes = [Outcome(cell, found, self._by_clip(cell)) for cell, found in finished.items()]
+        outcomes = [
+            FinishedRun(cell, results, by_clip(read_csv(self.folder(cell) / "predictions.csv")))
+            for cell, results in finished.items()
+        ]
         return Summary(outcomes, self.cells, self.test_groups, self.varied, metric)
 
     def _plan(self) -> None:
@@ -182,10 +182,6 @@ class Comparison(RunGrid):
         results = read_json(path)
         epochs = cell.value if self.varied == "number_of_epochs" else self.settings.epochs
         return results if len(results.get("history", ())) in (0, epochs) else None
-
-    def _by_clip(self, cell: Cell) -> dict[str, np.ndarray]:
-        with (self.folder(cell) / "predictions.csv").open(encoding="utf-8", newline="") as file:
-            return by_clip(list(csv.DictReader(file)))
 
 
 @contextmanager

@@ -46,7 +46,7 @@ class Cell(NamedTuple):
     value: Any  # of the varied hyperparameter
 
 
-class Outcome(NamedTuple):
+class FinishedRun(NamedTuple):
     cell: Cell
     results: dict[str, Any]
     by_clip: dict[str, np.ndarray]  # each metric's value for each test clip
@@ -61,13 +61,13 @@ def by_clip(rows: Sequence[Mapping[str, str]]) -> dict[str, np.ndarray]:
     }
 
 
-Grid = dict[tuple[int | None, int], Outcome]
+Grid = dict[tuple[int | None, int], FinishedRun]
 """One objective's runs, by fold and seed."""
 
 
 @dataclass
 class Summary:
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[FinishedRun]
     planned: Sequence[Cell]
     test_groups: Mapping[int | None, np.ndarray]  # each test clip's group, by fold
     varied: str
@@ -148,18 +148,20 @@ class Summary:
         planned_values = {str(cell.value) for cell in self.planned if cell.objective == objective}
         return len(planned_values) == len({str(cell.value) for cell in self.planned})
 
-    def _chosen_on_validation(self) -> list[Outcome]:
+    def _chosen_on_validation(self) -> list[FinishedRun]:
         """For each objective and fold, the runs of the value with the best validation score.
 
         Each fold chooses for itself, since its validation clips are another fold's test clips. Ties
         go to the value listed first.
         """
-        candidates: dict[tuple, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
+        candidates: dict[tuple, dict[str, list[FinishedRun]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for outcome in self.outcomes:
             objective, fold, _, value = outcome.cell
             candidates[objective, fold][repr(value)].append(outcome)
 
-        def mean_score(runs: list[Outcome]) -> float:
+        def mean_score(runs: list[FinishedRun]) -> float:
             score = _valid(runs, self.metric)
             return -np.inf if score is None else round(METRICS[self.metric].sign * score, 9)
 
@@ -191,7 +193,7 @@ class Summary:
         return {**dict(figures), "verdict": verdict}
 
 
-def _grid(outcomes: Sequence[Outcome], objective: str) -> Grid:
+def _grid(outcomes: Sequence[FinishedRun], objective: str) -> Grid:
     return {(o.cell.fold, o.cell.seed): o for o in outcomes if o.cell.objective == objective}
 
 
@@ -207,12 +209,12 @@ def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
     }
 
 
-def _valid(runs: Sequence[Outcome], metric: str) -> float | None:
+def _valid(runs: Sequence[FinishedRun], metric: str) -> float | None:
     scores: list[Any] = [(run.results["valid"] or {}).get(metric) for run in runs]
     return None if None in scores else fmean(scores)
 
 
-def _scores(outcomes: Iterable[Outcome]) -> dict[str, Any]:
+def _scores(outcomes: Iterable[FinishedRun]) -> dict[str, Any]:
     """Each metric over all the folds' test clips, with its spread over seeds."""
     runs = list(outcomes)
     if not runs:

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.cells import speller
 from speechbrain_protos.corpora.trials import Trial, clips_named, read_trials
 from speechbrain_protos.data.dataset import Data, data_settings, labels_of, refuse_multi_label
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.factors.table import FactorTable
+from speechbrain_protos.inference.clips import sources_of
 from speechbrain_protos.inference.held_out import clips_to_test, trained_on
 from speechbrain_protos.inference.robustness import robustness
 from speechbrain_protos.model.folder import Model
@@ -72,8 +72,8 @@ def evaluate(
         )
         logger.warning("%s", results["warning"])
     if spec.multi_label:
-        table, refused = _multi_label_answers(predictor, clips)
-        return Evaluation(table.results(None, audit, about, **results), table, table, refused)
+        table, is_rejected = _multi_label_answers(predictor, clips)
+        return Evaluation(table.results(None, audit, about, **results), table, table, is_rejected)
 
     number_of = {name: number for number, name in enumerate(names)}
     labels = torch.tensor([number_of.get(clip.label, len(names)) for clip in clips])
@@ -85,11 +85,11 @@ def evaluate(
         )
 
     rows, embeddings = [], []  # a few numbers a clip, however many classes there are
-    for answer in _predictions(predictor, map(_source, clips), len(clips)):
+    for answer in _predictions(predictor, clips):
         rejected = bool(answer.warning) or answer.strangeness > predictor.usual_threshold
         rows.append((number_of[answer.likeliest], answer.probability, rejected))
         embeddings.append(answer.embedding)
-    guesses, confidence, refused = map(torch.tensor, zip(*rows, strict=True))
+    guesses, confidence, is_rejected = map(torch.tensor, zip(*rows, strict=True))
     scored = Scored(names, clips, labels, guesses, confidence, torch.tensor(np.array(embeddings)))
     if spec.factors:  # only the axes are scored, so no other column need make sense
         ratings = [
@@ -109,13 +109,13 @@ def evaluate(
         results["unknown"] = {
             "labels": others,
             "count": int((~is_known).sum()),
-            "rejected": refused[~is_known].double().mean().item(),
-            "known_rejected": refused[is_known].double().mean().item(),
+            "rejected": is_rejected[~is_known].double().mean().item(),
+            "known_rejected": is_rejected[is_known].double().mean().item(),
         }
     if others or predictor.rate is not None:
-        guesses = guesses.masked_fill(refused, len(names))
+        guesses = guesses.masked_fill(is_rejected, len(names))
     everything = replace(scored, names=[*names, UNKNOWN], guesses=guesses)
-    return Evaluation(known.results(None, audit, about, **results), known, everything, refused)
+    return Evaluation(known.results(None, audit, about, **results), known, everything, is_rejected)
 
 
 def _multi_label_answers(predictor: Predictor, clips: list[Clip]) -> tuple[Scored, Tensor]:
@@ -129,26 +129,28 @@ def _multi_label_answers(predictor: Predictor, clips: list[Clip]) -> tuple[Score
         logger.warning("The model lacks %s, which count as none of its classes.", some(others))
     rows = [
         (np.array([*answer.probabilities.values()], np.float32), answer.embedding, answer.rejected)
-        for answer in _predictions(predictor, map(_source, clips), len(clips))
+        for answer in _predictions(predictor, clips)
     ]
-    confidence, embeddings, refused = (torch.tensor(np.array(c)) for c in zip(*rows, strict=True))
+    confidence, embeddings, is_rejected = (
+        torch.tensor(np.array(c)) for c in zip(*rows, strict=True)
+    )
     scored = MultiLabelScored.at_thresholds(
         thresholds, confidence, names=names, clips=clips, labels=labels, embeddings=embeddings
     )
-    return scored, refused
+    return scored, is_rejected
 
 
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:
     """Score trials by the cosine between embeddings. Each file is embedded once."""
     trials, root = read_trials(path), root or path.parent
     row_of = {name: n for n, name in enumerate(sorted({name for t in trials for name in t[1:]}))}
-    files, embeddings, doubts = clips_named(row_of, root), [], defaultdict(list)
-    answers = _predictions(predictor, map(_source, files), len(files))
+    files, embeddings, warned = clips_named(row_of, root), [], defaultdict(list)
+    answers = _predictions(predictor, files)
     for name, answer in zip(row_of, answers, strict=True):
         embeddings.append(answer.embedding)
         if answer.warning:
-            doubts[answer.warning].append(name)
-    for warning, names in doubts.items():
+            warned[answer.warning].append(name)
+    for warning, names in warned.items():
         logger.warning("The trials of %s mean little: %s.", some(names, 20), warning)
     vectors = np.stack(embeddings)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
@@ -157,17 +159,9 @@ def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verific
     return Verification({"trials": figures | {"files": len(files)}}, trials, scores)
 
 
-def _source(clip: Clip) -> Source:
-    if clip.start or clip.end is not None or clip.channel:
-        return Samples(clip.load(), SAMPLE_RATE)
-    return clip.path
-
-
-def _predictions(
-    predictor: Predictor, recordings: Iterator[Source], count: int
-) -> Iterator[Prediction]:
-    answers = predictor.predict_all(recordings)
-    for answer in tqdm(answers, "Predicting", count, unit="clip", disable=None, leave=False):
+def _predictions(predictor: Predictor, clips: list[Clip]) -> Iterator[Prediction]:
+    answers = predictor.predict_all(sources_of(clips))
+    for answer in tqdm(answers, "Predicting", len(clips), unit="clip", disable=None, leave=False):
         if isinstance(answer, InputError):
             raise answer
         yield answer
