@@ -5,8 +5,7 @@ import statistics
 import sys
 from collections import Counter
 
-from speechbrain_protos.cli.overrides import add_overrides
-from speechbrain_protos.cli.train import add_data_argument, hparams_and_overrides
+from speechbrain_protos.cli.overrides import add_data_argument, add_overrides, hparams_and_overrides
 from speechbrain_protos.errors import counted
 
 _NOTES_SHOWN = 10

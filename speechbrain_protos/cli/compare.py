@@ -12,8 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from speechbrain_protos.cli.overrides import add_overrides
-from speechbrain_protos.cli.train import add_data_argument, hparams_and_overrides
+from speechbrain_protos.cli.overrides import add_data_argument, add_overrides, hparams_and_overrides
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.swap.options import FLAGS, SwapOptions
 

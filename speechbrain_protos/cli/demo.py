@@ -12,8 +12,7 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from speechbrain_protos.cli.overrides import add_overrides
-from speechbrain_protos.cli.train import hparams_and_overrides
+from speechbrain_protos.cli.overrides import add_overrides, hparams_and_overrides
 from speechbrain_protos.config.fields import RECIPES
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import read_csv, read_json, write_csv

@@ -14,7 +14,12 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from speechbrain_protos.cli.models import Batch, add_model_arguments, audio_files, load_classifier
+from speechbrain_protos.cli.models import (
+    FileLoop,
+    add_model_arguments,
+    audio_files,
+    load_classifier,
+)
 from speechbrain_protos.errors import InputError, counted
 from speechbrain_protos.files import check_writable, digest, write_text
 
@@ -105,8 +110,8 @@ def _print_rows(files: list[Path], detect: Detect, form: "Format", channel: int)
             elapsed += duration(path)
 
     print(form.header, end="", flush=True)
-    with Batch("Detecting", prints_rows=True) as batch:
-        for _, line in batch.each(files, lines):
+    with FileLoop("Detecting", prints_rows=True) as loop:
+        for _, line in loop.each(files, lines):
             print(line, end="", flush=True)
 
 
@@ -137,8 +142,8 @@ def _write_files(
         raise AudioError(path, f"{targets[path]} exists, and {cause}. {advice}")
 
     skipped: list[Path] = []
-    with Batch("Detecting", prints_rows=False) as batch:
-        for path, text in batch.each(list(targets), new_text):
+    with FileLoop("Detecting", prints_rows=False) as loop:
+        for path, text in loop.each(list(targets), new_text):
             # In this order, a kill never leaves a label file without its record.
             write_provenance(targets[path], path, detector)
             write_text(targets[path], text)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from speechbrain_protos.cli.models import (
-    Batch,
+    FileLoop,
     add_model_arguments,
     add_reading_arguments,
     audio_files,
@@ -45,10 +45,10 @@ def run(options: argparse.Namespace) -> None:
     predictor, _ = load_predictor(options.model, None, options.device, options.trust)
     answers, done = predictor.predict_all(sources_of(clips)), []
     with (
-        Batch("Embedding", prints_rows=False) as batch,
+        FileLoop("Embedding", prints_rows=False) as loop,
         tempfile.TemporaryFile(dir=output.parent) as rows,  # so that memory stays bounded
     ):
-        for clip, answer in batch.each(clips, lambda _: [next(answers)]):
+        for clip, answer in loop.each(clips, lambda _: [next(answers)]):
             warn_of(clip.path, answer)
             done.append(in_seconds(clip))
             rows.write(answer.embedding.tobytes())

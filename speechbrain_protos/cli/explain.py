@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from speechbrain_protos.cli.models import (
-    Batch,
+    FileLoop,
     add_model_arguments,
     audio_files,
     check_output,
@@ -42,9 +42,9 @@ def run(options: argparse.Namespace) -> None:
             edits = edits / str(number)
         return [{"path": str(path), **classifier.explain(path, edits=edits)}]
 
-    with Batch("Explaining", prints_rows=True) as batch:
+    with FileLoop("Explaining", prints_rows=True) as loop:
         explanations = []
-        for _, explanation in batch.each(files, explained):
+        for _, explanation in loop.each(files, explained):
             explanations.append(explanation)
             print(as_text(explanation))
         if options.json and explanations:

@@ -74,7 +74,7 @@ def check_output(path: Path | None, option: str) -> None:
     check_writable(path.parent, option)
 
 
-class Batch:
+class FileLoop:
     """Processes many recordings. A bad one is reported, and fails the command only at its end."""
 
     def __init__(self, doing: str, prints_rows: bool):
@@ -82,7 +82,7 @@ class Batch:
         # A bar would only garble rows that go to the same terminal.
         self.hidden = (prints_rows and sys.stdout.isatty()) or None
 
-    def __enter__(self) -> "Batch":
+    def __enter__(self) -> "FileLoop":
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:

@@ -7,7 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speechbrain_protos.cli.models import Batch, add_model_arguments, audio_files, load_classifier
+from speechbrain_protos.cli.models import (
+    FileLoop,
+    add_model_arguments,
+    audio_files,
+    load_classifier,
+)
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import csv_line
 
@@ -63,8 +68,8 @@ def run(options: argparse.Namespace) -> None:
     def answers(path: Path) -> Iterable["Prediction | InputError"]:
         return classifier.timeline(path, options.window) if timeline else [next(predictions)]
 
-    with Batch("Predicting", prints_rows=True) as batch:
-        for path, answer in batch.each(files, answers):
+    with FileLoop("Predicting", prints_rows=True) as loop:
+        for path, answer in loop.each(files, answers):
             cells = (getattr(answer, name) for name in columns)
             readings = *answer.axes.values(), *answer.nuisances.values()
             sys.stdout.write(csv_line([str(path), *cells, *readings]))

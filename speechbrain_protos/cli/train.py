@@ -7,10 +7,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from speechbrain_protos.cli.console import console
-from speechbrain_protos.cli.overrides import add_overrides, parse_arguments
+from speechbrain_protos.cli.overrides import (
+    add_data_argument,
+    add_overrides,
+    hparams_and_overrides,
+    parse_arguments,
+)
 from speechbrain_protos.errors import InputError
 
 if TYPE_CHECKING:
@@ -108,48 +113,3 @@ def _words_in(brain_class: type, script: Path | None) -> set[str]:
             with suppress(OSError):  # it was typed at a prompt
                 sources.append(inspect.getsource(method))
     return set(re.findall(r"""[."'](\w+)""", "\n".join(sources)))
-
-
-def add_data_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        type=Path,
-        help="a folder with a sub-folder for each class; a manifest with the columns path and "
-        "label; or a recipe's YAML file, with --data_folder",
-    )
-
-
-def hparams_and_overrides(options: argparse.Namespace) -> tuple[Path, dict[str, Any]]:
-    """The YAML file that DATA and --encoder stand for, and the values to put into it."""
-    from speechbrain_protos.config.hparams import bundled_hparams, parse_value
-
-    overrides = {name: parse_value(name, text) for name, text in options.overrides.items()}
-    if options.data.suffix.lower() in (".yaml", ".yml"):
-        return options.data, overrides
-    if "data_folder" in overrides:
-        raise InputError(
-            f"--data_folder goes with a recipe's YAML file, and {options.data} is none."
-        )
-    overrides["data_folder"] = str(options.data)
-    if overrides.get("init_from"):
-        return _settings_like(overrides["init_from"], overrides)
-    return bundled_hparams(str(overrides.pop("encoder", "whisper"))), overrides
-
-
-def _settings_like(model: str, overrides: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
-    """Settings for the network that a trained model has, unless the command says otherwise."""
-    from speechbrain_protos.config.hparams import bundled_hparams
-    from speechbrain_protos.encoders import ENCODERS
-    from speechbrain_protos.model.folder import locate, read_description
-
-    shape = read_description(locate(model)).architecture
-    name = shape.encoder.name
-    like: dict[str, Any] = {"freeze": shape.encoder.frozen}
-    if name not in ENCODERS:
-        like["encoder"] = None  # the model's own
-    like["hidden_dim"] = shape.hidden_dim
-    if shape.factor_dim == shape.layout_dim and not {"objective", "layout"} & overrides.keys():
-        dim = shape.dim - shape.nuisance_dim
-        like["embedding_dim"] = dim if shape.projected else None
-    return bundled_hparams(name if name in ENCODERS else "ecapa"), like | overrides

@@ -24,8 +24,9 @@ from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.experiment import train_and_score
+from speechbrain_protos.training.folder_lock import locked_folder
 from speechbrain_protos.training.ignored_settings import overruled
-from speechbrain_protos.training.output_folder import locked_folder, started_run_record
+from speechbrain_protos.training.output_folder import started_run_record
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.stored_clips import data_for_run
 

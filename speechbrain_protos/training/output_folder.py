@@ -1,10 +1,7 @@
-"""Lock an output folder for one run, and refuse to reuse it with other settings or data."""
+"""Record which run an output folder holds, and refuse to reuse it with other settings or data."""
 
-import logging
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +11,11 @@ from speechbrain_protos.config.fields import FREE, RECIPES
 from speechbrain_protos.config.hparams import Hparams, load_hparams
 from speechbrain_protos.config.record import RUN_RECORD, RunRecord, read_run_record
 from speechbrain_protos.config.settings import Settings
-from speechbrain_protos.distributed import gather, on_main, rank, world_size
 from speechbrain_protos.errors import InputError, differences
-from speechbrain_protos.files import (
-    check_writable,
-    code_digest,
-    read_json,
-    write_json,
-    write_text,
-    writing,
-)
+from speechbrain_protos.files import code_digest, read_json, write_json, write_text
 from speechbrain_protos.migrations.runs import former_recipe_file
 from speechbrain_protos.own_code import LIBRARIES
 from speechbrain_protos.training.brain_arguments import checkpoints_folder
-from speechbrain_protos.training.folder_lock import FolderLock
 from speechbrain_protos.training.stored_clips import reader_digest
 
 
@@ -41,54 +29,6 @@ def refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) ->
         raise OtherRun(
             f"{folder} holds a run with other settings or data. Choose another output_folder, or "
             f"restore these:{changes}"
-        )
-
-
-class _Log(logging.FileHandler):
-    def handleError(self, record: logging.LogRecord) -> None:
-        """Ignore a failed write. The next checkpoint will report a full disk."""
-
-
-@contextmanager
-def locked_folder(folder: Path) -> Iterator[None]:
-    """Lock the folder and log to it. The system releases a dead process's lock."""
-    lock = FolderLock(folder / ".lock")
-
-    def acquire() -> None:
-        check_writable(folder, "output_folder")
-        if not lock.acquire():
-            raise InputError(
-                f"Another run is using {folder}. Wait for it, or choose another output_folder."
-            )
-
-    on_main(acquire)
-    log = _Log(folder / "log.txt", encoding="utf-8", errors="replace", delay=True)
-    log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    if rank() == 0:
-        logging.getLogger("speechbrain_protos").addHandler(log)
-    try:
-        with writing(folder):
-            _check_all_ranks_see(folder)
-            yield
-    finally:
-        logging.getLogger("speechbrain_protos").removeHandler(log)
-        with suppress(OSError):
-            log.close()
-        lock.release()
-
-
-def _check_all_ranks_see(folder: Path) -> None:
-    """Only the first rank writes checkpoints, and every rank must load the same ones."""
-    if world_size() == 1:
-        return
-    marker = folder / on_main(lambda: f".{uuid.uuid4().hex}")
-    on_main(marker.touch)
-    seen = gather(marker.exists())
-    on_main(marker.unlink)
-    if not all(seen):
-        raise InputError(
-            f"Rank {seen.index(False)} does not see the first rank's {folder}. Choose an "
-            "output_folder on a disk that all the nodes share."
         )
 
 

@@ -13,8 +13,9 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.objectives import objective_named
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.experiment import Experiment
+from speechbrain_protos.training.folder_lock import locked_folder
 from speechbrain_protos.training.ignored_settings import warn_of_ignored
-from speechbrain_protos.training.output_folder import locked_folder, resumed, started_run_record
+from speechbrain_protos.training.output_folder import resumed, started_run_record
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe
 from speechbrain_protos.training.stored_clips import data_for_run
