@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.corpora.multi_label import describe_labels
+from speechbrain_protos.data.batch import ClipBatch
 from speechbrain_protos.data.batches import ClipDataset
 from speechbrain_protos.distributed import gather, on_main, rank_share, world_size
 from speechbrain_protos.model.description import Prototypes
 from speechbrain_protos.scoring.metrics import class_means
+from speechbrain_protos.training import own_forward
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.brain_arguments import brain_hparams, run_options
 from speechbrain_protos.training.changed_files import without_lost_clips
@@ -19,7 +21,7 @@ from speechbrain_protos.training.closed_form import as_glass_box, by_ridge
 from speechbrain_protos.training.nuisance_reader import solve_nuisance
 from speechbrain_protos.training.output_folder import mark_unfinished
 from speechbrain_protos.training.progress import numbers
-from speechbrain_protos.training.publish import publish, write_scores
+from speechbrain_protos.training.publish import publish, publish_without_model, write_scores
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe
 from speechbrain_protos.training.trained import Trained
@@ -47,6 +49,7 @@ class Experiment:
         _log_start(run)
         self._solved: Trained | None = None
         self._has_checked_files = False
+        self._differing_brain: PrototypeBrain | None = None  # see `own_forward`
         if run.plan.has_epochs:
             if not settings.test_only:
                 on_main(lambda: mark_unfinished(settings))
@@ -87,6 +90,8 @@ class Experiment:
     def publish(self, brain: PrototypeBrain) -> dict[str, Any]:
         """Score the Brain's model, and write it with its report. Returns `results.json`."""
         trained = self.trained(brain)
+        if self._differing_brain is not None:
+            return on_main(lambda: publish_without_model(self._run, trained))
         results = on_main(lambda: publish(self._run, trained))
         recipe = self._kept_recipe
         if recipe is not None:
@@ -104,6 +109,7 @@ class Experiment:
 
         sample, valid, test = run.data.sample(run.splits.train), run.splits.valid, run.splits.test
         vectors: dict[int, Tensor] = {}  # of the training sample, which rejection needs too
+        self._differing_brain = brain if self._forward_differs(brain, sample) else None
         if network.nuisance is not None:
             self._solve_nuisance(sample)
         with brain.evaluation_ctx:
@@ -139,6 +145,20 @@ class Experiment:
             test_stats=numbers(brain.stats.get("test", {})),
         )
 
+    @torch.no_grad()
+    def _forward_differs(self, brain: PrototypeBrain, indices: list[int]) -> bool:
+        if type(brain).compute_forward is PrototypeBrain.compute_forward:
+            return False
+        batch = next(iter(self.examples.loader(indices[: self._run.settings.batch_size])))
+        with brain.evaluation_ctx:
+            saved = self.learner.eval().network(batch.encoder_inputs).embeddings
+            own = self._own_embeddings(brain, batch)
+        return any(gather(own_forward.differ(own, saved)))
+
+    def _own_embeddings(self, brain: PrototypeBrain, batch: ClipBatch) -> Tensor:
+        embeddings = own_forward.embeddings_of(brain, self.hparams["classifier"], batch)
+        return embeddings[:, : self._run.shape.dim]  # a variational model's log σ² follows them
+
     def _solve(self) -> None:
         run = self._run
         self.learner, self.examples = run.learner()
@@ -172,6 +192,9 @@ class Experiment:
         order, embeddings = [], []
         for part, batch in zip(loader.sampler, loader, strict=True):
             output = network(batch.encoder_inputs)
+            if self._differing_brain is not None:
+                own = self._own_embeddings(self._differing_brain, batch)
+                output = output._replace(embeddings=own)
             order += part
             embeddings.append(output.embeddings.float().cpu())
             if vectors is not None:

@@ -19,10 +19,12 @@ from speechbrain_protos.model.stored_sums import ModelSums
 from speechbrain_protos.reporting.card import model_card
 from speechbrain_protos.reporting.results import write_doubts, write_predictions, write_results
 from speechbrain_protos.reporting.run_report import summary, write_report
+from speechbrain_protos.reporting.sections import in_words
 from speechbrain_protos.runtime.predictor import Predictor
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring import readout
 from speechbrain_protos.training.label_doubts import rank_labels
+from speechbrain_protos.training.own_forward import NO_MODEL
 from speechbrain_protos.training.rejection import OpenSet
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
@@ -74,6 +76,14 @@ def write_scores(run: Run, trained: Trained) -> dict[str, Any]:
     return results
 
 
+def publish_without_model(run: Run, trained: Trained) -> dict[str, Any]:
+    """Write the scores of a Brain whose answers the network alone would not give."""
+    results = write_scores(run, trained)
+    logger.warning(NO_MODEL)
+    logger.info("%s", "\n".join(in_words(results)))
+    return results
+
+
 def _describe(run: Run, trained: Trained) -> Description:
     network, clips, valid, factors = trained.network, run.data.clips, trained.valid, run.factors
     typical = statistics.median(run.segments[index].seconds for index in run.splits.train)
@@ -81,7 +91,7 @@ def _describe(run: Run, trained: Trained) -> Description:
     if trained.ridge:
         how = run.settings.model_dump(include={"balance", "find_sound"})
         how["balance"] &= not run.data.multi_label
-        views = run.settings.views if trained.examples.views else 0
+        views = run.num_views if trained.examples.views else 0
         ridge = RidgeSpec(
             penalty=trained.ridge[1], views=views, seed=run.settings.split_seed, **how
         )

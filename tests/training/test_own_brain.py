@@ -121,6 +121,23 @@ def test_a_runs_scores_are_those_of_the_saved_model(recipe, tmp_path):
         assert classifier.predict(row["path"]).label == row["predicted"]
 
 
+def test_a_step_before_the_classifier_is_scored_and_leaves_no_model(recipe, tmp_path, capsys):
+    tested = {}
+
+    class Mine(PrototypeBrain):
+        def compute_forward(self, batch, stage):
+            predictions = super().compute_forward(batch, stage)
+            return predictions._replace(logits=self.modules.classifier(-predictions.embeddings))
+
+        def on_stage_end(self, stage, stage_loss, epoch=None):
+            tested.update(self.stats.get("test", {}))
+
+    run_recipe(recipe(), brain_class=Mine)
+    assert "No model is written" in capsys.readouterr().err
+    assert not (tmp_path / "run/model").exists()
+    assert results(tmp_path / "run")["test"]["accuracy"] == pytest.approx(tested["accuracy"])
+
+
 def test_a_recipes_own_on_stage_end_picks_the_checkpoint(recipe, tmp_path):
     class Mine(PrototypeBrain):
         def on_stage_end(self, stage, stage_loss, epoch=None):
