@@ -173,8 +173,9 @@ class FactorSettings(Group):
 class AugmentSettings(Group):
     """augmentation"""
 
-    views: Annotated[int, Field(ge=0, le=100)] = 3
-    """also train on this many cached copies of each clip, with other gain, noise, room and band"""
+    views: Annotated[int, Field(ge=0, le=100)] | Literal["auto"] = "auto"
+    """also train on this many cached copies of each clip, with other gain, noise, room and band;
+    auto is 3, or down to 1 for a frozen encoder and large classes"""
     backgrounds: Annotated[Path | None, FREE] = None
     """a folder of your own background recordings, to mix into the views"""
     negatives: Annotated[Path | None, FREE] = None

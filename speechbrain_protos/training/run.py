@@ -54,6 +54,8 @@ from speechbrain_protos.training.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
+_VIEWS_PER_CLASS, _MAX_AUTO_VIEWS = 80, 3
+
 
 class Run:
     """A run that has claimed its output folder, and is ready to train.
@@ -143,6 +145,19 @@ class Run:
         return self.settings
 
     @property
+    def num_views(self) -> int:
+        """The number of augmented views of each training clip."""
+        if self.settings.views != "auto":
+            return self.settings.views
+        if not self.settings.freeze:
+            return _MAX_AUTO_VIEWS
+        # Each view costs a pass of the frozen encoder, and a large class gains little from more.
+        labels = self.data.labels[self.splits.train]
+        sizes = labels.sum(dim=0) if self.data.multi_label else labels.bincount()
+        wanted = round(_VIEWS_PER_CLASS / max(1, sizes.median().item()))
+        return min(max(1, wanted), _MAX_AUTO_VIEWS)
+
+    @property
     def can_detect(self) -> bool:
         return not self.plan.measures and len(self.data.names) <= MOST_CLASSES
 
@@ -164,7 +179,7 @@ class Run:
     def examples(self, encoders: list[Encoder], with_views: bool = True) -> Examples:
         """The clips with their cached features, and views of the training clips."""
         settings, (main, *branches) = self.settings, encoders
-        count = settings.views * with_views
+        count = self.num_views if with_views else 0
         seed = settings.split_seed  # so that a comparison's seeds share their features
         views = {
             i: self.segments[i].views(count, seed, self.backgrounds) for i in self.splits.train
