@@ -18,7 +18,7 @@ from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.data import perturbations as change
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.scoring.metrics import scores
-from speechbrain_protos.training.experiment import Experiment
+from speechbrain_protos.training.experiment import train_and_score
 from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 
@@ -71,8 +71,7 @@ def calibration() -> None:
         checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
         for fold in range(1, 6):
             chosen = hparams(data(f"{corpus}.csv"), objective=objective, test_fold=fold)
-            experiment = Experiment(Run(chosen, checked, shared))
-            experiment.publish(experiment.train(), scores_only=True)
+            train_and_score(Run(chosen, checked, shared))
             answers = rows(chosen.settings.output_folder / "predictions.csv")
             sure = torch.tensor([float(row["probability"]) for row in answers])
             real = torch.tensor([int(row["correct"]) for row in answers])

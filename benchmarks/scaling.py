@@ -14,13 +14,13 @@ import soundfile
 from common import data, model, rows, run_named, scratch
 
 COMMAND = ["-m", "speechbrain_protos"]
-MOST_BYTES = 3 << 30
+MAX_BYTES = 3 << 30
 
 
 def measure(name: str, *arguments: object) -> float:
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    resource.prlimit(process.pid, resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.prlimit(process.pid, resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, name
     seconds = time.perf_counter() - start

@@ -67,15 +67,15 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def some(names: Iterable[object], most: int = 10) -> str:
+def some(names: Iterable[object], limit: int = 10) -> str:
     """The first few names.
 
     >>> some("abc", 2)
     "'a', 'b' and 1 more"
     """
     quoted = [repr(str(name)) for name in names]
-    listed = ", ".join(quoted[:most])
-    return f"{listed} and {len(quoted) - most} more" if len(quoted) > most else listed
+    listed = ", ".join(quoted[:limit])
+    return f"{listed} and {len(quoted) - limit} more" if len(quoted) > limit else listed
 
 
 def first_line(error: BaseException) -> str:

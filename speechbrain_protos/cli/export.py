@@ -12,7 +12,7 @@ from speechbrain_protos.files import check_writable
 if TYPE_CHECKING:
     from speechbrain_protos.corpora import Clip
 
-_MOST_COMPARED = 500  # clips
+_MAX_COMPARED = 500  # clips
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,4 +86,4 @@ def _clips(table: Path) -> list["Clip"]:
 
     clips = read_audio_folder(table).clips if table.is_file() else []
     clips = [clip for clip in clips if clip.path.is_file()]
-    return clips[:: 1 + len(clips) // _MOST_COMPARED]
+    return clips[:: 1 + len(clips) // _MAX_COMPARED]

@@ -17,7 +17,7 @@ _NO_ATTRIBUTES = {
     *("id", "label", "split", "fold", "start", "end", "stop", "duration", "onset", "offset"),
     *("start_time", "end_time", "start_ms", "end_ms"),
 }
-_MOST_NUMBERS = 12  # a column with more distinct numbers is a quantity, not a category
+_MAX_NUMBERS = 12  # a column with more distinct numbers is a quantity, not a category
 _NUMBERED = re.compile(r"(^|_)(id|speaker|group|site|recorder|device|session)$")  # these are names
 
 Column = list[str | None]
@@ -90,7 +90,7 @@ def _categories(cells: Sequence[str]) -> Column:
 def _thirds(column: Column) -> Column | None:
     """The range that each number lies in, or None if the column is not a quantity."""
     texts = {text for text in column if text is not None}
-    if len(texts) <= _MOST_NUMBERS:
+    if len(texts) <= _MAX_NUMBERS:
         return None
     mark = decimal_mark(texts)
     try:

@@ -152,13 +152,14 @@ def longest_trained(clips: Sequence[Clip]) -> float:
 
 
 def long_clips(clips: Sequence[Clip]) -> Iterator[str]:
-    most = longest_trained(clips)
-    long = sorted((c for c in clips if c.seconds > most), key=lambda clip: -clip.seconds)
+    max_seconds = longest_trained(clips)
+    long = sorted((c for c in clips if c.seconds > max_seconds), key=lambda clip: -clip.seconds)
     if long:
-        others = f"; {len(long) - 1} more last over {most} s" if len(long) > 1 else ""
+        others = f"; {len(long) - 1} more last over {max_seconds} s" if len(long) > 1 else ""
         yield (
             f"{long[0].where}: it lasts {long[0].seconds:.0f} s, far longer than most clips{others}"
-            f"; an encoder that is trained gets a random {most} s at a time, or --sentence_len"
+            f"; an encoder that is trained gets a random {max_seconds} s at a time, or "
+            "--sentence_len"
         )
 
 

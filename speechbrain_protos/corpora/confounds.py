@@ -14,10 +14,10 @@ from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.errors import some
 
 _FALSE_ALARMS = 0.02  # the chance of any false finding, if there is no confound
-_LEAST_STRENGTH = 0.25  # Cramér's V; in a large corpus, even a harmless link is significant
+_MIN_STRENGTH = 0.25  # Cramér's V; in a large corpus, even a harmless link is significant
 _NEARLY_ALL = 0.98
 _CLIPS_A_VALUE = 4  # with fewer on average, a column is an ID and not a category
-_MOST_CELLS = 5_000_000
+_MAX_CELLS = 5_000_000
 # Words in a column's name that say it is about the recording, the speaker, or the sound itself.
 _CONDITIONS = re.compile(
     r"\b(recorder|recording|recordist|device|mic|microphone|phone|sensor|channel|site|location"
@@ -84,7 +84,7 @@ def find_confounds(
         if name in nuisance:
             is_found = table.is_nested
         else:
-            is_found = table.strength >= _LEAST_STRENGTH
+            is_found = table.strength >= _MIN_STRENGTH
             is_found = is_found and table.p_value(groups) < _FALSE_ALARMS / len(columns)
         if name in FILE_PROPERTIES and name not in nuisance:  # one recorder may show in several
             named = [*nuisance, *(other.column for other in found if not other.may_be_label)]
@@ -147,7 +147,7 @@ class _Table:
         self.can_be_tested = (
             min(shape) > 1
             and _CLIPS_A_VALUE * shape[1] <= len(self.rows)
-            and shape[0] * shape[1] <= _MOST_CELLS
+            and shape[0] * shape[1] <= _MAX_CELLS
         )
         if self.can_be_tested:
             self.counts = np.zeros(shape)
@@ -159,8 +159,10 @@ class _Table:
     @property
     def strength(self) -> float:
         """Cramér's V, corrected for its bias."""
-        most = len(self.rows) * (min(self.counts.shape) - 1)
-        return float(np.sqrt(max(0, self.chi_square - self.freedom) / (most - self.freedom)))
+        max_chi_square = len(self.rows) * (min(self.counts.shape) - 1)
+        return float(
+            np.sqrt(max(0, self.chi_square - self.freedom) / (max_chi_square - self.freedom))
+        )
 
     @property
     def is_implied(self) -> bool:

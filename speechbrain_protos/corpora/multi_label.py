@@ -10,7 +10,7 @@ from speechbrain_protos.corpora.records import Clip, Corpus
 # A list as Python, NumPy or JSON prints it. "[noise]" is no list, and may name a class.
 _ITEM = r"""'([^']*)'|"([^"]*)"|(\d+)(?!\d)"""
 _LIST = re.compile(rf"""(\[|[({{](?=['"]))\s*((?:{_ITEM})[,\s]*)*[\])}}]""")
-_LEAST_OVERLAP = 0.25  # of the shorter sound; less is taken for loosely drawn edges
+_MIN_OVERLAP = 0.25  # of the shorter sound; less is taken for loosely drawn edges
 
 
 def labels_in(cell: str, separator: str | None = None) -> list[str]:
@@ -80,7 +80,7 @@ def _overlapping_labels(clips: list[Clip], labels: list[list[str]]) -> dict[int,
         earlier = [span for span in ongoing[clips[index].path] if span[2] > start]
         for other, other_start, other_end in earlier:
             shorter = min(end - start, other_end - other_start)
-            overlaps = min(end, other_end) - start >= _LEAST_OVERLAP * shorter
+            overlaps = min(end, other_end) - start >= _MIN_OVERLAP * shorter
             if overlaps and set(labels[index]) != set(labels[other]):
                 gained[index].update(labels[other])
                 gained[other].update(labels[index])

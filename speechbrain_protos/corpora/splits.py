@@ -14,7 +14,7 @@ from speechbrain_protos.errors import InputError
 STRETCH = "a stretch of "  # starts the name of a group that we cut from a recording by time
 TINY_CLASS = 5  # with fewer training clips than this, a class has none to spare for validation
 _STRETCHES = 10  # about this many for each class of a recording
-_MOST_DRAWS, _CLIPS_IN_ALL_DRAWS = 50, 200_000  # a large corpus needs fewer draws to be balanced
+_MAX_DRAWS, _CLIPS_IN_ALL_DRAWS = 50, 200_000  # a large corpus needs fewer draws to be balanced
 
 Copies = Sequence[tuple[int, int]]
 """Pairs of clips that are the same recording, though their files differ."""
@@ -204,7 +204,7 @@ def _hold_out(
         classes_held = len(class_sizes(clips[index] for index in held))
         return -classes_held, sum(_share_gap(c, held, pool) for c in (labels, *balanced))
 
-    count = max(1, min(_MOST_DRAWS, _CLIPS_IN_ALL_DRAWS // len(pool)))
+    count = max(1, min(_MAX_DRAWS, _CLIPS_IN_ALL_DRAWS // len(pool)))
     draws = (_draw_groups(clips, groups, pool, fraction, rng, spared) for _ in range(count))
     return min(draws, key=imbalance)
 
@@ -255,8 +255,8 @@ def _draw_groups(
     return [i for i in pool if groups[i] not in chosen], [i for i in pool if groups[i] in chosen]
 
 
-def sample_by_class(labels: Sequence[object], most: int) -> list[int]:
-    """Up to `most` positions, in order, taken from each class in turn.
+def sample_by_class(labels: Sequence[object], limit: int) -> list[int]:
+    """Up to `limit` positions, in order, taken from each class in turn.
 
     >>> sample_by_class("aaabbbc", 4)
     [0, 1, 3, 6]
@@ -265,4 +265,4 @@ def sample_by_class(labels: Sequence[object], most: int) -> list[int]:
     for label in labels:
         turns.append(seen[label])
         seen[label] += 1
-    return sorted(sorted(range(len(turns)), key=turns.__getitem__)[:most])
+    return sorted(sorted(range(len(turns)), key=turns.__getitem__)[:limit])

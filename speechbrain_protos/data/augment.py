@@ -161,12 +161,12 @@ def _mask(frames: Tensor, dim: int, widest: int) -> Tensor:
     return drop(torch.ones(shape)).to(frames.device, non_blocking=True)
 
 
-def _rolled(frames: Tensor, lengths: Tensor | None, most: int) -> Tensor:
+def _rolled(frames: Tensor, lengths: Tensor | None, max_shift: int) -> Tensor:
     """Roll each clip within its own length. SpeechBrain's RandomShift rolls padding into it."""
     clips, total, _ = frames.shape
     steps = torch.arange(total, device=frames.device)
     counts = torch.full((clips,), total) if lengths is None else frame_counts(frames, lengths)
     counts = counts[:, None].to(frames.device, non_blocking=True)
-    shifts = torch.randint(-most, most + 1, (clips, 1), device=frames.device)
+    shifts = torch.randint(-max_shift, max_shift + 1, (clips, 1), device=frames.device)
     sources = torch.where(steps < counts, (steps - shifts) % counts, steps)
     return frames.take_along_dim(sources[:, :, None], dim=1)

@@ -208,11 +208,11 @@ class Data:
         """All of `indices` or, if they are more than `size`, an equal number from each class."""
         if len(indices) <= size:
             return indices
-        most, taken, sample = max(4, size // len(self.names)), Counter[str](), []
+        limit, taken, sample = max(4, size // len(self.names)), Counter[str](), []
         for index in random.Random(0).sample(indices, len(indices)):
             strata = self.clips[index].strata
             taken.update(strata)
-            if any(taken[name] <= most for name in strata):
+            if any(taken[name] <= limit for name in strata):
                 sample.append(index)
         return sorted(sample)
 
@@ -249,6 +249,8 @@ def _report(found: Findings, settings: DataSettings) -> None:
         logger.warning("In the data:%s", _listed(found.warnings, _WARNINGS_SHOWN))
 
 
-def _listed(lines: list[str], most: int) -> str:
-    rest = [f"and {len(lines) - most} more, which `speechbrain-protos check` lists"]
-    return "".join(f"\n  {line}" for line in lines[:most] + rest * (len(lines) > most))
+def _listed(lines: list[str], limit: int) -> str:
+    shown = lines[:limit]
+    if len(lines) > limit:
+        shown.append(f"and {len(lines) - limit} more, which `speechbrain-protos check` lists")
+    return "".join(f"\n  {line}" for line in shown)

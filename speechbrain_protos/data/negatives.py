@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MOST_LISTED = 3_000  # the most files or rows that are opened
-_MOST_SECONDS = 2_400  # the most audio that is held in memory
+_MAX_LISTED = 3_000  # the most files or rows that are opened
+_MAX_SECONDS = 2_400  # the most audio that is held in memory
 _PIECE = 5  # the length of a piece, in windows
 _CLEARANCE = 0.25  # seconds on each side of a labelled clip, whose sound may outlast its label
 
@@ -91,7 +91,7 @@ def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: 
         excluded[clip.path].append(
             (clip.start - _CLEARANCE, clip.start + clip.seconds + _CLEARANCE)
         )
-    for clip in random.Random(0).sample(negatives, min(len(negatives), _MOST_LISTED)):
+    for clip in random.Random(0).sample(negatives, min(len(negatives), _MAX_LISTED)):
         try:
             clip = checked_span(clip)
         except InputError as error:
@@ -121,7 +121,7 @@ def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: 
 
 def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
     """Load a bounded sample, in pieces of a few windows. A short file counts as one piece."""
-    pieces, groups, seconds_left = [], dict[object, int](), float(_MOST_SECONDS)
+    pieces, groups, seconds_left = [], dict[object, int](), float(_MAX_SECONDS)
     spans = [(clip, span) for clip in stretches for span in _spans(clip, window)]
     for clip, (start, end) in random.Random(0).sample(spans, len(spans)):
         seconds_left -= end - start

@@ -16,7 +16,7 @@ from speechbrain_protos.data.negatives import listed_negatives, stretches_of
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.runtime.listener import is_silent
 
-_NEGATIVES_A_CLIP, _LEAST_NEGATIVES = 3, 300
+_NEGATIVES_A_CLIP, _MIN_NEGATIVES = 3, 300
 _CLIPS_A_GROUP = 10  # pieces per group, in a long recording with no speaker or source
 
 
@@ -35,8 +35,8 @@ def with_negative_clips(corpus: Corpus, source: Path, settings: DataSettings) ->
     listed = listed_negatives(source, settings.data_folder, corpus.clips)
     stretches = stretches_of(listed, spans, settings.skip_bad_files)
     seconds = round(max(0.1, statistics.median(span.seconds for span in spans)), 2)
-    most = max(_LEAST_NEGATIVES, _NEGATIVES_A_CLIP * len(spans))
-    negatives = list(islice(_pieces(stretches, seconds), most))
+    limit = max(_MIN_NEGATIVES, _NEGATIVES_A_CLIP * len(spans))
+    negatives = list(islice(_pieces(stretches, seconds), limit))
     if not negatives:
         raise InputError(f"The negatives {source} hold no sound.")
     clips = [clip.with_labels(clip.classes) for clip in corpus.clips]

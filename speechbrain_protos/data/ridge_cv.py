@@ -61,7 +61,7 @@ class Vectors(NamedTuple):
             indices += part
         return indices, torch.cat(embeddings, dim=1)
 
-    def _parts(self, least: int) -> Iterator[list[int]]:
+    def _parts(self, min_size: int) -> Iterator[list[int]]:
         members, groups_with = defaultdict(list), defaultdict(set)
         for index in self.indices:
             for label in self._classes_of(index):
@@ -73,7 +73,7 @@ class Vectors(NamedTuple):
         part, clips_left = list[int](), _HELD_OUT_CLIPS
         for group in random.Random(0).sample(list(members.values()), len(members)):
             part += group[:: 1 + len(group) // _LEFT_OUT_AT_ONCE[1]]
-            if len(part) >= least:
+            if len(part) >= min_size:
                 yield part
                 part, clips_left = [], clips_left - len(part)
             if clips_left <= 0:

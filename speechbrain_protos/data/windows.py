@@ -57,8 +57,10 @@ class WindowSynthesiser:
     ):
         self.negatives, self.views = negatives, views
         self.size, self.draw = round(seconds * SAMPLE_RATE), np.random.default_rng(0)
-        most = _MAX_CLIP_WINDOWS * self.size
-        self.clips = [c._replace(wav=_around_a_peak(c.wav, most, self.draw).copy()) for c in clips]
+        max_samples = _MAX_CLIP_WINDOWS * self.size
+        self.clips = [
+            c._replace(wav=_around_a_peak(c.wav, max_samples, self.draw).copy()) for c in clips
+        ]
         self.negative_seconds = sum(len(stretch.wav) for stretch in negatives) / SAMPLE_RATE
         self._by_class = defaultdict(list)
         for clip in self.clips:
@@ -100,8 +102,12 @@ class WindowSynthesiser:
                 window = wav[start : start + self.size]
                 if window.any():
                     yield stretch._replace(wav=window, kind=GIVEN)
-            most = self.size * (1 if len(wav) < 1.5 * self.size else self.draw.uniform(0.4, 1))
-            yield stretch._replace(wav=self._placed(self._sound_in(wav, int(most))), kind=CUT)
+            max_samples = self.size * (
+                1 if len(wav) < 1.5 * self.size else self.draw.uniform(0.4, 1)
+            )
+            yield stretch._replace(
+                wav=self._placed(self._sound_in(wav, int(max_samples))), kind=CUT
+            )
 
     def _sounds(self, count: int) -> Iterator[tuple[Audio, np.ndarray]]:
         """The next `count` clips of each class, with their sounds."""
@@ -195,11 +201,11 @@ class WindowSynthesiser:
             total += len(piece)
         return np.concatenate(pieces)
 
-    def _sound_in(self, wav: np.ndarray, most: int) -> np.ndarray:
-        """Trim the quiet around the sound, and keep at most `most` samples."""
+    def _sound_in(self, wav: np.ndarray, max_samples: int) -> np.ndarray:
+        """Trim the quiet around the sound, and keep at most `max_samples` samples."""
         ((start, end),) = vad.sounds(vad.band_powers([wav])) or [(0, len(wav) / SAMPLE_RATE)]
         sound = wav[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)]
-        return _around_a_peak(sound, most, self.draw)
+        return _around_a_peak(sound, max_samples, self.draw)
 
 
 def _tone(samples: int, draw: np.random.Generator) -> np.ndarray:
@@ -217,12 +223,12 @@ def with_vectors(clip: Audio, vectors: np.ndarray) -> Iterator[Audio]:
     return (clip._replace(wav=v, kind=VIEW if n else CLIP) for n, v in enumerate(vectors))
 
 
-def _around_a_peak(wav: np.ndarray, most: int, draw: np.random.Generator) -> np.ndarray:
-    """Cut `most` samples around a random moment, with louder moments more likely."""
-    if len(wav) <= most:
+def _around_a_peak(wav: np.ndarray, max_samples: int, draw: np.random.Generator) -> np.ndarray:
+    """Cut `max_samples` samples around a random moment, with louder moments more likely."""
+    if len(wav) <= max_samples:
         return wav
     middle = _loudness_quantile(wav, draw.random())
-    return wav[np.clip(middle - most // 2, 0, len(wav) - most) :][:most]
+    return wav[np.clip(middle - max_samples // 2, 0, len(wav) - max_samples) :][:max_samples]
 
 
 def _loudness_quantile(wav: np.ndarray, share: float) -> int:

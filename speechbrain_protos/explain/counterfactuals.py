@@ -15,7 +15,7 @@ from speechbrain_protos.files import atomic_file
 from speechbrain_protos.runtime.listener import Excerpt
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
 
-_MOST_SPANS, _SHORTEST_SPAN = 10, 0.1  # seconds
+_MAX_SPANS, _SHORTEST_SPAN = 10, 0.1  # seconds
 _FADE = 80  # samples; a sudden cut would click, and the model would react to that
 
 
@@ -73,7 +73,7 @@ def equal_spans(samples: int) -> list[tuple[int, int]]:
     >>> equal_spans(4_000)
     [(0, 2000), (2000, 4000)]
     """
-    count = min(_MOST_SPANS, max(1, int(samples / SAMPLE_RATE / _SHORTEST_SPAN)))
+    count = min(_MAX_SPANS, max(1, int(samples / SAMPLE_RATE / _SHORTEST_SPAN)))
     return list(pairwise(n * samples // count for n in range(count + 1)))
 
 

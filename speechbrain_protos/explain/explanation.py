@@ -21,10 +21,10 @@ from speechbrain_protos.runtime.predictor import Prediction, Predictor
 from speechbrain_protos.scoring.contributions import dimension_shares, relevance, support_for
 
 RELIABLE_READOUT = 0.7
-MOST_FOR, MOST_AGAINST = 4, 2  # factors that a table shows, and the sentence chooses from
+MAX_SHOWN_FOR, MAX_SHOWN_AGAINST = 4, 2  # factors that a table shows, and the sentence chooses from
 _NEAREST = 5
 _UNSURE = 0.5
-_LEAST_SUPPORT = 0.02  # in log odds; less moves a probability by under half a point
+_MIN_SUPPORT = 0.02  # in log odds; less moves a probability by under half a point
 
 
 @torch.no_grad()
@@ -227,15 +227,17 @@ def reading(factor: dict[str, Any]) -> str:
 
 def _reasons(factors: dict[str, dict[str, Any]]) -> list[str]:
     strongest = sorted(factors.values(), key=lambda factor: -abs(factor["support"]))
-    least, clauses = max(_LEAST_SUPPORT, abs(strongest[0]["support"]) / 5), []
-    for sign, lead, shown, most in (
-        (1, "In favour", MOST_FOR, 3),
-        (-1, "Against", MOST_AGAINST, 1),
+    min_support, clauses = max(_MIN_SUPPORT, abs(strongest[0]["support"]) / 5), []
+    for sign, lead, shown, max_words in (
+        (1, "In favour", MAX_SHOWN_FOR, 3),
+        (-1, "Against", MAX_SHOWN_AGAINST, 1),
     ):
-        supporting = [factor for factor in strongest if sign * factor["support"] > least][:shown]
+        supporting = [factor for factor in strongest if sign * factor["support"] > min_support][
+            :shown
+        ]
         words = [f"{f['words']} {reading(f)}" for f in supporting if not f.get("offsets")]
         if words:
-            clauses.append(f"{lead}: {', '.join(words[:most])}.")
+            clauses.append(f"{lead}: {', '.join(words[:max_words])}.")
     return clauses
 
 

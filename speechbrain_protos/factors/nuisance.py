@@ -12,7 +12,7 @@ from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.prototypes.shapes import as_rows, as_shares
 from speechbrain_protos.runtime.factor_coding import Factor
 
-_MOST_WEIGHT = 10.0  # the cap on a clip's weight, so that one rare clip can't dominate a batch
+_MAX_WEIGHT = 10.0  # the cap on a clip's weight, so that one rare clip can't dominate a batch
 
 Columns = Mapping[str, Sequence[Any]]
 """Each nuisance's value for each clip, by the nuisance's name. None or "" is a blank."""
@@ -101,7 +101,7 @@ class Nuisance(nn.Module):
         """
         ratios = self.evidence(codes).exp()
         shares = as_shares(targets, self.num_classes).to(ratios)
-        return 1 / (shares * ratios).sum(dim=1).clamp(min=1 / _MOST_WEIGHT)
+        return 1 / (shares * ratios).sum(dim=1).clamp(min=1 / _MAX_WEIGHT)
 
 
 def _table(columns: Columns) -> FactorTable:

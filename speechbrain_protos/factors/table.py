@@ -23,8 +23,8 @@ from speechbrain_protos.corpora.cells import (
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.runtime.factor_coding import Factor, Value, varies
 
-_MOST_NUMBERED = 12  # a nuisance with at most this many numbers is categorical
-_MOST_NUISANCE_VALUES = 256  # each takes a dimension
+_MAX_NUMBERED = 12  # a nuisance with at most this many numbers is categorical
+_MAX_NUISANCE_VALUES = 256  # each takes a dimension
 
 
 @dataclass
@@ -66,13 +66,13 @@ class FactorTable:
                 f"The nuisance {name!r} is blank or the same throughout the training split, so it "
                 "can't mislead the model. Leave it out."
             )
-        if len(set(values) - {None}) <= _MOST_NUMBERED:
+        if len(set(values) - {None}) <= _MAX_NUMBERED:
             values = _as_words(values)
         factor = Factor.fit(name, values, levels=3, continuous=True)
-        if factor.width > _MOST_NUISANCE_VALUES:
+        if factor.width > _MAX_NUISANCE_VALUES:
             raise InputError(
                 f"The nuisance {name!r} has {factor.width} values, and the most is "
-                f"{_MOST_NUISANCE_VALUES}. Give a coarser column, such as the site in place of the "
+                f"{_MAX_NUISANCE_VALUES}. Give a coarser column, such as the site in place of the "
                 "recording."
             )
         return factor.model_copy(update={"is_nuisance": True})

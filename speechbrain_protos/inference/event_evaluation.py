@@ -66,8 +66,8 @@ def evaluate_events(
         {"threshold": t} | scores(row.sum(axis=0)) for t, row in zip(tried, counts, strict=True)
     ]
     allowed = [point for point in curve if point["false_alarms_an_hour"] <= rate]
-    most = max((point["recall"] or 0 for point in allowed), default=0)
-    best = [point for point in allowed if (point["recall"] or 0) == most]
+    best_recall = max((point["recall"] or 0 for point in allowed), default=0)
+    best = [point for point in allowed if (point["recall"] or 0) == best_recall]
     default = tried.index(finder.threshold)
     results = {
         "events": curve[default] | {"hours": hours, "recordings": len(recordings)},

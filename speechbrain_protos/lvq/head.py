@@ -87,7 +87,7 @@ class LVQHead(nn.Module):
         q = q.repeat(count, 1, 1) if metric == "local" else q.contiguous()
         self.q = nn.Parameter(q, requires_grad=metric != "identity")
         self.register_buffer("temperature", torch.tensor(1.0))
-        # Each class's prototypes, [C, most], where a class with fewer repeats its last.
+        # Each class's prototypes, [C, max count], where a class with fewer repeats its last.
         sizes = torch.tensor(self.counts)[:, None]
         members = sizes.cumsum(0) - sizes + torch.arange(max(self.counts)).minimum(sizes - 1)
         self.register_buffer("members", members, persistent=False)

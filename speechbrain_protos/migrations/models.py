@@ -48,7 +48,8 @@ def upgraded_description(content: dict[str, Any]) -> dict[str, Any]:
 def upgraded_export(content: dict[str, Any]) -> dict[str, Any]:
     """The content of any release's `export.json`, as this release would have written it."""
     if content["format"] == 1:
-        content = _with_input_policy(content) | {"encode": content["hear"]}
+        graphs = [g | {"max_samples": g.get("most_samples")} for g in content["hear"]]
+        content = _with_input_policy(content) | {"encode": graphs}
     return content | {"format": EXPORT_FORMAT}
 
 

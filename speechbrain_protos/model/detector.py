@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from speechbrain_protos.model.ridge import with_bias_input
 
-MOST_CLASSES = 500  # each needs its own windows, and its own column of targets
+MAX_CLASSES = 500  # each needs its own windows, and its own column of targets
 _OVERLAP_BONUS = 0.45  # added to the second class's score where two sounds surely overlap
 _MAX_OVERLAP_GAIN = 3.0  # so that a class that is barely there gets no full bonus
 

@@ -65,7 +65,7 @@ def export_folder(network: Network, description: Description, folder: Path, int8
         if in_one_piece < longest:
             path = partial / _ENCODER_FILES[1]
             encoders.append(_encoder_graph(network, path, int8, in_one_piece + 1, longest))
-        encoders[-1].most_samples = None
+        encoders[-1].max_samples = None
 
         points = network.encode_waveform(probe_signal(5, SAMPLE_RATE)).embeddings
         names, path = ["embeddings", *DecisionOutput._fields], partial / DECIDE
@@ -97,8 +97,10 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
     scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent)
     with scratch, tracing.exporting(network), writing(path.parent):
         partial = Path(scratch.name, path.name)  # a graph names its data file after itself
-        names, most = ["waveform", "probabilities"], _LONGEST_SECONDS * SAMPLE_RATE
-        model = tracing.trace(network, probabilities, probe_signal(2, 24_000), names, max=most)
+        names, max_samples = ["waveform", "probabilities"], _LONGEST_SECONDS * SAMPLE_RATE
+        model = tracing.trace(
+            network, probabilities, probe_signal(2, 24_000), names, max=max_samples
+        )
         model.metadata_props.add(key="labels", value=json.dumps(description.labels))
         if description.thresholds:
             model.metadata_props.add(key="thresholds", value=json.dumps(description.thresholds))
@@ -110,24 +112,32 @@ def export_onnx(network: Network, description: Description, path: Path) -> None:
         partial.replace(path)
 
 
-def _encoder_graph(network: Network, path: Path, int8: bool, least: int, most: int) -> Graph:
-    """Export the encoder graph for windows of `least` to `most` samples."""
-    example = probe_signal(2, min(most, least + 24_000))
+def _encoder_graph(
+    network: Network, path: Path, int8: bool, min_samples: int, max_samples: int
+) -> Graph:
+    """Export the encoder graph for windows of `min_samples` to `max_samples` samples."""
+    example = probe_signal(2, min(max_samples, min_samples + 24_000))
     names = ["waveform", *EncoderOutput._fields]
-    widths = {"max": most} | ({"min": least} if least else {})
+    widths = {"max": max_samples} | ({"min": min_samples} if min_samples else {})
     model = tracing.with_fast_spectra(
         tracing.trace(network, Network.encoder_output, example, names, **widths)
     )
     tracing.save(model, path)
     sizes = [
-        (1, most),
-        *((clips, n) for clips, n in [(1, least), *_TRIED] if least <= n <= most and n),
+        (1, max_samples),
+        *(
+            (clips, n)
+            for clips, n in [(1, min_samples), *_TRIED]
+            if min_samples <= n <= max_samples and n
+        ),
     ]
     tracing.check(path, network, Network.encoder_output, (probe_signal(*size) for size in sizes))
     if int8:
         tracing.save(tracing.in_int8(path, network), path)
     data = file_digest(data_file(path)) if data_file(path).exists() else None
-    return Graph(file=path.name, sha256=file_digest(path), most_samples=most, data_sha256=data)
+    return Graph(
+        file=path.name, sha256=file_digest(path), max_samples=max_samples, data_sha256=data
+    )
 
 
 def _most_in_one_piece(network: Network, longest: int) -> int:

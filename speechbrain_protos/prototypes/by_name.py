@@ -13,7 +13,7 @@ from speechbrain_protos.files import read_json
 from speechbrain_protos.migrations.swaps import read_swap_record
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS, more_prototypes
 
-_MOST_LISTED = 50
+_MAX_LISTED = 50
 
 
 class NamedCodebook(NamedTuple):
@@ -92,9 +92,9 @@ def describe_codebook(codebook: Any, names: Sequence[str], times: float) -> str:
         if new:
             text += f", and {some(new)} got new ones"
     else:
-        rows = [f"row {row} to {name!r}" for row, name in enumerate(names[:_MOST_LISTED])]
+        rows = [f"row {row} to {name!r}" for row, name in enumerate(names[:_MAX_LISTED])]
         text = "the codebook has no class names, so its rows go in order: " + ", ".join(rows)
-        if len(names) > _MOST_LISTED:
+        if len(names) > _MAX_LISTED:
             text += ", and so on"
     if times != 1:
         text += f". They are multiplied by {times:.3g}"

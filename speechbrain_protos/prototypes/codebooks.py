@@ -15,7 +15,7 @@ _NEARLY_ZERO = 1e-6  # so that a row with no positive entry still has a directio
 
 def orthogonal(num_classes: int, dim: int, generator: Generator) -> Tensor:
     """Orthonormal rows, from the SVD of a Gaussian matrix."""
-    _require("orthogonal", num_classes, dim, least=num_classes)
+    _require("orthogonal", num_classes, dim, min_dim=num_classes)
     return torch.linalg.svd(_gaussian(num_classes, dim, generator), full_matrices=False).Vh
 
 
@@ -29,7 +29,7 @@ def jlt(num_classes: int, dim: int, generator: Generator) -> Tensor:
 
 def simplex(num_classes: int, dim: int, generator: Generator) -> Tensor:
     """Every pair at cosine -1/(C - 1), the widest possible."""
-    _require("simplex", num_classes, dim, least=num_classes - 1)
+    _require("simplex", num_classes, dim, min_dim=num_classes - 1)
     centred = torch.eye(num_classes, dtype=torch.float64) - 1 / num_classes
     # The centred corners span C - 1 dimensions, and any C - 1 of them are a basis.
     corners = torch.linalg.qr(centred[:, :-1]).Q
@@ -38,7 +38,7 @@ def simplex(num_classes: int, dim: int, generator: Generator) -> Tensor:
 
 def spread(num_classes: int, dim: int, generator: Generator) -> Tensor:
     """Rows pushed apart until the largest pairwise cosine stops falling."""
-    _require("spread", num_classes, dim, least=2)
+    _require("spread", num_classes, dim, min_dim=2)
     if dim >= num_classes - 1:
         return simplex(num_classes, dim, generator)
     if dim == 2:
@@ -107,10 +107,10 @@ def _gaussian(rows: int, columns: int, generator: Generator) -> Tensor:
     return torch.randn(rows, columns, generator=generator, dtype=torch.float64)
 
 
-def _require(name: str, num_classes: int, dim: int, least: int) -> None:
-    if dim < least:
+def _require(name: str, num_classes: int, dim: int, min_dim: int) -> None:
+    if dim < min_dim:
         other = "" if name == "spread" else ", or use codebook 'spread'"
         raise InputError(
-            f"The {name} codebook for {num_classes} classes needs dim >= {least}, but dim is "
+            f"The {name} codebook for {num_classes} classes needs dim >= {min_dim}, but dim is "
             f"{dim}. Raise the embedding size{other}."
         )

@@ -11,7 +11,7 @@ from tabulate import tabulate
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.explain.counterfactuals import EDITS, edited
-from speechbrain_protos.explain.explanation import MOST_AGAINST, MOST_FOR, reading
+from speechbrain_protos.explain.explanation import MAX_SHOWN_AGAINST, MAX_SHOWN_FOR, reading
 from speechbrain_protos.factors.measures import pitch_contour
 from speechbrain_protos.factors.vocabulary import in_figures
 from speechbrain_protos.reporting import plots
@@ -107,11 +107,12 @@ def _edits(explanation: Explanation, wav: np.ndarray) -> Iterator[tuple[str, str
 def _strongest(explanation: Explanation) -> dict[str, dict[str, Any]]:
     """The few factors that speak most for the answer, and then those most against it."""
     ranked = sorted(explanation["factors"].items(), key=lambda item: -item[1]["support"])
-    if len(ranked) <= MOST_FOR + MOST_AGAINST:
+    if len(ranked) <= MAX_SHOWN_FOR + MAX_SHOWN_AGAINST:
         return dict(ranked)
-    against = [item for item in ranked[-MOST_AGAINST:] if item[1]["support"] < -_FAINT]
+    against = [item for item in ranked[-MAX_SHOWN_AGAINST:] if item[1]["support"] < -_FAINT]
     return dict(
-        [item for item in ranked[:MOST_FOR] if item[1]["support"] > _FAINT] + against or ranked[:1]
+        [item for item in ranked[:MAX_SHOWN_FOR] if item[1]["support"] > _FAINT] + against
+        or ranked[:1]
     )
 
 

@@ -20,7 +20,7 @@ from speechbrain_protos.scoring.scored import Scored
 _UNUSED_SHARE = 0.01
 _CLASSES_SHOWN = 20
 _TRAITS = 3  # the factors that are listed for each class
-_MOST_LEVEL_TABLES, _MOST_DIMENSIONS = 6, 32
+_MAX_LEVEL_TABLES, _MAX_DIMENSIONS = 6, 32
 
 
 def factor_sections(
@@ -124,7 +124,7 @@ def readouts(page: Page, figures: dict[str, Any]) -> None:
 
 
 def _levels(page: Page, description: Description, joint: Mapping[str, np.ndarray]) -> None:
-    factors = [factor for factor, _ in spans(description.factors)][:_MOST_LEVEL_TABLES]
+    factors = [factor for factor, _ in spans(description.factors)][:_MAX_LEVEL_TABLES]
     cuts = [
         f"{f.name} at {', '.join(f'{cut:.3g}' for cut in f.cuts)} "
         f"{description.words(f.name)[1]}".strip()
@@ -147,7 +147,7 @@ def _relevance(page: Page, model: Model, test: Scored) -> None:
     # Γ is linear in the embedding, so the mean embedding gives the mean relevance.
     means = (class_means(test.embeddings, test.labels, len(names)) * centred(weight.T).T).T
     rows, note = dimension_names(description.factors, shape.dim), ""
-    if shape.dim > _MOST_DIMENSIONS or description.measures:
+    if shape.dim > _MAX_DIMENSIONS or description.measures:
         parts = {description.words(f.name)[0]: span for f, span in spans(description.factors)}
         if shape.dim > shape.factor_dim:
             parts["the free dimensions"] = slice(shape.factor_dim, None)

@@ -16,7 +16,7 @@ def classes_and_mistakes(page: Page, results: dict[str, Any], scored: Scored) ->
     worst_first = sorted(rows, key=lambda name: rows[name]["average_precision"])
     page.section(
         "Each class",
-        f"Up to {plots.MOST_NAMES}, the worst first. Average precision says how well the "
+        f"Up to {plots.MAX_NAMES}, the worst first. Average precision says how well the "
         "probabilities rank the clips that have the class above the others, and mAP is its mean. "
         "The other figures depend on the class's threshold, which the test clips had no part in.",
     )
@@ -26,7 +26,7 @@ def classes_and_mistakes(page: Page, results: dict[str, Any], scored: Scored) ->
         ["class", "clips", "average precision", "recall", "precision", "F1"],
         (
             [name, rows[name]["count"], *(percent(rows[name][key], 0) for key in figures)]
-            for name in worst_first[: plots.MOST_NAMES]
+            for name in worst_first[: plots.MAX_NAMES]
         ),
     )
     if scored.correct.all():

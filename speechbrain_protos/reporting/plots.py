@@ -19,8 +19,8 @@ Arguments = ParamSpec("Arguments")
 
 BLUE, ORANGE = "#2563a8", "#d9772b"
 _PITCH = "#0a8f6b"
-MOST_NAMES = 64  # more ticks or names than this can't be read
-_MOST_ROWS = 72  # of a heat map, which may grow downwards
+MAX_NAMES = 64  # more ticks or names than this can't be read
+_MAX_ROWS = 72  # of a heat map, which may grow downwards
 _STYLE = {
     "text.parse_math": False,  # a label such as $x$ is text
     "svg.fonttype": "none",  # the browser has fonts for every script
@@ -80,17 +80,17 @@ def heat_maps(
     limit = max(np.abs(values).max() for values, _ in tables.values()) or 1.0
     for axes, (title, (values, columns)) in zip(panels, tables.items(), strict=True):
         image = axes.imshow(values, "RdBu", vmin=-limit, vmax=limit, aspect="auto")
-        if 0 < len(columns) <= MOST_NAMES:
+        if 0 < len(columns) <= MAX_NAMES:
             names = list(map(short, columns))
             slant = 40 if len(names) <= 30 else 90
             axes.set_xticks(
                 range(len(names)), names, rotation=slant, ha="right", rotation_mode="anchor"
             )
-        if len(rows) <= _MOST_ROWS and any(rows):
+        if len(rows) <= _MAX_ROWS and any(rows):
             axes.set_yticks(range(len(rows)), [short(row, 32) for row in rows])
         axes.set(title=short(title, 40), xlabel=axis_titles[0])
         axes.spines[:].set_visible(False)
-        if sum(widths) <= 20 and len(rows) <= _MOST_ROWS:
+        if sum(widths) <= 20 and len(rows) <= _MAX_ROWS:
             for (row, column), value in np.ndenumerate(values):
                 text = format(value, number_format)
                 if float(text):
@@ -213,6 +213,6 @@ def spectrogram(
     return figure
 
 
-def short(text: str, most: int = 22) -> str:
+def short(text: str, max_length: int = 22) -> str:
     text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return text if len(text) <= max_length else text[: max_length - 1] + "…"

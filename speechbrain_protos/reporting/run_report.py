@@ -96,7 +96,7 @@ def _learnt_metric(
     page.section("The training clip nearest each prototype")
     distances, nearest = head.distances(train.embeddings.to(head.q.device)).min(dim=0)
     rows, each = [], head.counts[0]
-    for index, row in enumerate(nearest.tolist()[: plots.MOST_NAMES]):
+    for index, row in enumerate(nearest.tolist()[: plots.MAX_NAMES]):
         clip = train.clips[row]
         prototype = f"{names[index // each]} {index % each + 1}"
         distance = f"{distances[index].sqrt():.3g}"

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from speechbrain_protos.reporting.plots import BLUE, MOST_NAMES, ORANGE, short, svg
+from speechbrain_protos.reporting.plots import BLUE, MAX_NAMES, ORANGE, short, svg
 
-_MOST_POINTS, _MOST_PANELS = 1_500, 3
+_MAX_POINTS, _MAX_PANELS = 1_500, 3
 
 
 @svg
@@ -82,7 +82,7 @@ def leading_directions(
     view = (vectors * np.sqrt(values))[:, [0, min(1, len(values) - 1)]]
     figure = Figure(figsize=(9.0, 4.2))
     spectrum, scatter = figure.subplots(1, 2, width_ratios=[2, 3])
-    spectrum.bar(np.arange(1, len(values) + 1)[:MOST_NAMES], values[:MOST_NAMES], color=BLUE)
+    spectrum.bar(np.arange(1, len(values) + 1)[:MAX_NAMES], values[:MAX_NAMES], color=BLUE)
     spectrum.set(xlabel="direction", ylabel="eigenvalue")
     spectrum.xaxis.set_major_locator(MaxNLocator(integer=True))
     owners = np.arange(len(prototypes)) // (len(prototypes) // len(names))
@@ -109,7 +109,7 @@ def on_axes(
         if len(axes) <= 3
         else zip(axes[::2], [*axes[1::2], axes[0]], strict=False)
     )
-    rows, columns = -(-len(pairs) // _MOST_PANELS), min(len(pairs), _MOST_PANELS)
+    rows, columns = -(-len(pairs) // _MAX_PANELS), min(len(pairs), _MAX_PANELS)
     figure = Figure(figsize=(min(9.5, 6.0 * columns), rows * (4.6 if columns == 1 else 3.4)))
     for number, pair in enumerate(pairs, 1):
         panel = figure.add_subplot(rows, columns, number)
@@ -131,10 +131,10 @@ def _scatter(
 ) -> None:
     palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
     colours = palette(np.arange(len(names)) % palette.N)
-    every = slice(None, None, 1 + len(points) // _MOST_POINTS)
+    every = slice(None, None, 1 + len(points) // _MAX_POINTS)
     x, y = points[every].T
     axes.scatter(x, y, s=14, c=colours[labels[every]], alpha=0.65, linewidths=0)
-    if len(prototypes) <= MOST_NAMES:
+    if len(prototypes) <= MAX_NAMES:
         x, y = prototypes.T
         axes.scatter(x, y, s=130, c=colours[list(owners)], marker="*", edgecolors="black")
         room = np.ptp(np.nan_to_num(np.vstack([points, prototypes])), axis=0) * np.array(

@@ -89,7 +89,7 @@ def learning_curves(page: Page, results: dict[str, Any]) -> None:
 def _classes(page: Page, results: dict[str, Any]) -> None:
     rows = [(name, row) for name, row in results["classes"].items() if row["count"]]
     rows.sort(key=lambda row: row[1]["recall"])
-    cut = f" Only the {plots.MOST_NAMES} worst are shown." if len(rows) > plots.MOST_NAMES else ""
+    cut = f" Only the {plots.MAX_NAMES} worst are shown." if len(rows) > plots.MAX_NAMES else ""
     page.section(
         "Each class",
         "Recall is the share of a class's clips that were found. Precision is the share of answers "
@@ -97,7 +97,7 @@ def _classes(page: Page, results: dict[str, Any]) -> None:
     )
     page.warn(*cautions.untested_in_words(results))
     cells = [[n, r["count"], percent(r["recall"], 0), percent(r["precision"], 0)] for n, r in rows]
-    page.table(["class", "clips", "recall", "precision"], cells[: plots.MOST_NAMES])
+    page.table(["class", "clips", "recall", "precision"], cells[: plots.MAX_NAMES])
 
 
 def robustness(page: Page, figures: dict[str, Any]) -> None:
@@ -129,7 +129,7 @@ def doubts(page: Page, doubted: Sequence[Doubt]) -> None:
 def _confusion(page: Page, scored: Scored) -> None:
     names, truth, guess = scored.names, scored.labels.numpy(), scored.guesses.numpy()
     errors = np.bincount(truth[truth != guess], minlength=len(names))
-    shown = np.sort(np.argsort(-errors, kind="stable")[: plots.MOST_NAMES])
+    shown = np.sort(np.argsort(-errors, kind="stable")[: plots.MAX_NAMES])
     counts = np.stack([np.bincount(guess[truth == c], minlength=len(names))[shown] for c in shown])
     cut = f"The {len(shown)} classes with the most mistakes." if len(shown) < len(names) else ""
     page.section("Confusion matrix", cut)

@@ -47,7 +47,7 @@ class EventFinder:
         """The model's threshold, or the one that gives the predictor's false-rejection rate."""
         detection, rate = self.spec.detection, self.predictor.rate
         if detection is None:
-            return self.spec.rejection.least_probability(rate or USUAL_FALSE_REJECTION_RATE)
+            return self.spec.rejection.min_probability(rate or USUAL_FALSE_REJECTION_RATE)
         return detection.threshold if rate is None else float(np.quantile(detection.scores, rate))
 
     def thresholds(self, given: Threshold, ignored: Collection[str] = ()) -> dict[str, float]:

@@ -23,7 +23,7 @@ _BATCH_SAMPLES = 8 * SAMPLE_RATE  # larger batches are no faster, and take more 
 class Graph(BaseModel):
     file: str
     sha256: str
-    most_samples: int | None = None  # the longest window that the graph accepts
+    max_samples: int | None = None  # the longest window that the graph accepts
     data_sha256: str | None = None  # of the weights' file, if they are stored apart
 
 
@@ -76,7 +76,7 @@ class OnnxBackend:
             alike[len(wav)].append(row)
         order, parts = [], []
         for length, rows in alike.items():
-            graph = next(g for g in self.spec.encode if length <= (g.most_samples or length))
+            graph = next(g for g in self.spec.encode if length <= (g.max_samples or length))
             size = max(1, _BATCH_SAMPLES // max(1, length))
             for first in range(0, len(rows), size):
                 batch = np.array([windows[row] for row in rows[first : first + size]], np.float32)

@@ -49,7 +49,7 @@ class Rejection(BaseModel):
         """How many held-out clips reach this rate's threshold. If none do, it can't be set."""
         return math.floor(false_rejection_rate * (len(self.distances) + 1) + 1e-9)
 
-    def least_probability(self, false_rejection_rate: float) -> float:
+    def min_probability(self, false_rejection_rate: float) -> float:
         """The probability threshold of `detect`, for a model that has no detector."""
         share = min(1, 2 * false_rejection_rate)
         return min(_MAX_PROBABILITY_THRESHOLD, float(np.quantile(self.probabilities or [0], share)))

@@ -16,7 +16,7 @@ _BAND_EDGES = [2, 7, 25, 70]  # in bins of 50 Hz; the last band runs to 8 kHz
 _FAINT_DB, _STRONG_DB = 35.0, 20.0  # two limits, in dB below the loudest frame
 _MARGIN = 0.1  # seconds kept on each side, for soft onsets and decays
 _WORTH_CUTTING = 0.75  # a span longer than this share of a recording is taken as all of it
-_MOST_CANDIDATES = 8
+_MAX_CANDIDATES = 8
 _WINDOW = np.hanning(FRAME + 1)[:-1].astype(np.float32)
 
 Span = tuple[float, float]
@@ -105,17 +105,19 @@ def candidates(powers: np.ndarray, seconds: float, policy: InputPolicy) -> list[
         found = [span for span in sounds(powers, gap) if span[1] - span[0] <= policy.longest_sound]
         found += [span for span in strong if not any(a <= span[0] <= b for a, b in found)]
         found.sort(key=lambda s: -powers[slice(*(round(t / FRAME_SECONDS) for t in s))].sum())
-    spans = found[:_MOST_CANDIDATES] or [(first, last)]  # near-silence has no strong part
+    spans = found[:_MAX_CANDIDATES] or [(first, last)]  # near-silence has no strong part
     return [widened(span, seconds, policy.min_input) for span in spans]
 
 
-def widened(span: Span, seconds: float, least: float) -> Span:
-    """Add margins, and extend the span to `least`. Lengths are rounded to tenths, for batching.
+def widened(span: Span, seconds: float, min_seconds: float) -> Span:
+    """Add margins, and extend the span to `min_seconds`, rounded up to tenths for batching.
 
-    >>> widened((2.0, 2.4), seconds=5.0, least=1.0), widened((0.1, 0.5), seconds=1.2, least=1.0)
-    ((1.7, 2.7), (0.0, 1.2))
+    >>> widened((2.0, 2.4), seconds=5.0, min_seconds=1.0)
+    (1.7, 2.7)
+    >>> widened((0.1, 0.5), seconds=1.2, min_seconds=1.0)
+    (0.0, 1.2)
     """
-    length = math.ceil(10 * max(span[1] - span[0] + 2 * _MARGIN, least) - 1e-6) / 10
+    length = math.ceil(10 * max(span[1] - span[0] + 2 * _MARGIN, min_seconds) - 1e-6) / 10
     if length > _WORTH_CUTTING * seconds:
         return 0.0, seconds
     start = math.floor(100 * min(max(0, sum(span) / 2 - length / 2), seconds - length) + 1e-6) / 100

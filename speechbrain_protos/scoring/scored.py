@@ -16,7 +16,7 @@ from speechbrain_protos.runtime.factor_coding import Factor, layout_of, read_axe
 from speechbrain_protos.scoring import metrics
 from speechbrain_protos.scoring.advice import advice
 
-_MOST_VALUES = 200  # of one column, in results.json
+_MAX_VALUES = 200  # of one column, in results.json
 
 
 class Grouped(NamedTuple):
@@ -175,7 +175,7 @@ class Scored:
         columns, correct, labels = attributes(self.clips), self.correct.numpy(), self.labels.numpy()
         for name, column in columns.items():
             by_value = metrics.by_value(correct, labels, column)
-            results["columns"][name] = dict(islice(by_value.items(), _MOST_VALUES))
+            results["columns"][name] = dict(islice(by_value.items(), _MAX_VALUES))
         pairings = results["pairings"]
         for name in audit.paired_columns:
             if name in columns:

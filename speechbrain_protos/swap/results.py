@@ -32,7 +32,7 @@ from speechbrain_protos.swap.options import NONE
 from speechbrain_protos.swap.splits import RecipeSplit, audit_of
 
 # Warn if the training embeddings' cosine to their prototypes is lower. Good runs reach twice this.
-_LEAST_COSINE = 0.3
+_MIN_COSINE = 0.3
 
 
 class History(BaseModel):
@@ -165,7 +165,7 @@ class Results:
         """Warn if the training embeddings stay far from their prototypes."""
         epochs = self.history.epochs
         cosine = epochs[max(epochs)]["train"].get("cosine", 1) if epochs else 1
-        if cosine >= _LEAST_COSINE:
+        if cosine >= _MIN_COSINE:
             return ""
         remedy = "Train for longer."
         if not self.swapped.options.has_default_pull:
@@ -201,7 +201,7 @@ class Results:
     def _one_label_sections(self, page: Page, results: dict[str, Any], scored: Scored) -> None:
         if "factors" in results:
             factor_sections.readouts(page, results["factors"])
-        if len(scored.names) <= plots.MOST_NAMES and scored.embeddings.isfinite().all():
+        if len(scored.names) <= plots.MAX_NAMES and scored.embeddings.isfinite().all():
             labels, centres = scored.embedded_labels, self._prototypes()
             stars = "the classes' means" if centres is None else "the prototypes"
             if centres is None:

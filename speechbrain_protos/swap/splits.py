@@ -25,7 +25,7 @@ from speechbrain_protos.factors.table import FactorTable
 _PATHS = ("wav", "path", "file_path", "audio", "file")
 _SPEAKERS = ("spk_id", "speaker", "speaker_id", "spk", "client_id", "group")
 _CELLS = (str, int, float)
-_MOST_AUDITED = 20_000  # clips of each split
+_MAX_AUDITED = 20_000  # clips of each split
 
 
 class RecipeSplit:
@@ -44,12 +44,12 @@ class RecipeSplit:
         """The manifest's rows for these clips."""
         return FactorTable([self.rows.get(i, {}) for i in ids], [f"Clip {i}" for i in ids])
 
-    def sample(self, most: int) -> Iterator[Any]:
-        """Yield up to `most` items: a random sample, or the first items of a stream."""
+    def sample(self, limit: int) -> Iterator[Any]:
+        """Yield up to `limit` items: a random sample, or the first items of a stream."""
         if isinstance(self.dataset, IterableDataset):
             batches = (items_of(i) if isinstance(i, PaddedBatch) else [i] for i in self.dataset)
-            return islice((item for batch in batches for item in batch), most)
-        chosen = np.random.default_rng(0).permutation(len(self.dataset))[:most]
+            return islice((item for batch in batches for item in batch), limit)
+        chosen = np.random.default_rng(0).permutation(len(self.dataset))[:limit]
         return (self.dataset[index] for index in sorted(chosen.tolist()))
 
     def clip(self, name: Any, label: str, sample_rate: int) -> Clip:
@@ -103,7 +103,7 @@ def audit_of(
 
 
 def _sample(items: Sequence[Any]) -> Sequence[Any]:
-    return items if len(items) <= _MOST_AUDITED else random.Random(0).sample(items, _MOST_AUDITED)
+    return items if len(items) <= _MAX_AUDITED else random.Random(0).sample(items, _MAX_AUDITED)
 
 
 def _names_the_class(values: Sequence[str | None], clips: Sequence[Clip]) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from speechbrain_protos.scoring.metrics import GEOMETRY_CLASSES
 
-_MOST_EMBEDDINGS = 20_000
+_MAX_EMBEDDINGS = 20_000
 
 
 class BatchOutputs(NamedTuple):
@@ -51,7 +51,7 @@ class Tally:
             key = zlib.crc32(str(self.ids[row]).encode(errors="replace"))
             if key % self.stride == 0 and self.labels[row] < GEOMETRY_CLASSES:
                 self.sample.append((key, row, vector.copy()))
-        if len(self.sample) > _MOST_EMBEDDINGS:
+        if len(self.sample) > _MAX_EMBEDDINGS:
             self.stride *= 2
             self.sample = [entry for entry in self.sample if entry[0] % self.stride == 0]
 

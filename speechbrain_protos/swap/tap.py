@@ -17,7 +17,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.prototypes.shapes import as_rows
 from speechbrain_protos.swap.discover import find_classifier, find_parts, option
 
-_MOST_COSINE = 1.05  # half precision overshoots a little
+_MAX_COSINE = 1.05  # half precision overshoots a little
 
 
 class Captured(NamedTuple):
@@ -80,7 +80,7 @@ class ClassifierHooks:
     @torch.no_grad()
     def gives_cosines(self, captured: Captured, scores: Tensor) -> bool:
         """Whether the scores stay within ±1 however long the embedding is."""
-        if scores.abs().max() > _MOST_COSINE:
+        if scores.abs().max() > _MAX_COSINE:
             return False
         ((given, _),) = captured.calls
         modes = {module: module.training for module in self.classifier.modules()}
@@ -92,7 +92,7 @@ class ClassifierHooks:
         finally:
             for module, training in modes.items():
                 module.training = training
-        return bool(next(_tensors(output)).abs().max() <= _MOST_COSINE)
+        return bool(next(_tensors(output)).abs().max() <= _MAX_COSINE)
 
 
 def are_probabilities(scores: Tensor) -> bool:

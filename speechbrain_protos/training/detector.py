@@ -42,7 +42,7 @@ _WINDOWS_A_CLIP = 0.4  # single-sound windows for each clip, if that gives more
 _WINDOWS_WITH_NEGATIVES = 1_000  # the minimum over all classes, if there are negatives
 _MAX_SECONDS = 2_400  # the total length of the single-sound windows
 _PAIRS_A_WINDOW, _SYNTHETIC_A_WINDOW = 1.5, 0.85  # for each single-sound window
-_LEAST_SYNTHETIC = 270  # the minimum of synthetic negatives over all classes
+_MIN_SYNTHETIC = 270  # the minimum of synthetic negatives over all classes
 _MAX_AXES = 768  # principal axes; the penalty leaves little weight on any further ones
 _MAX_ALIKE = 0.5  # drop a kind of synthetic negative if more than this share passes as its class
 _NEARLY = 0.9  # it passes if it scores this fraction of the class's lower quartile
@@ -93,15 +93,15 @@ def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audi
     """Yield the training windows: as few as will do, since each must be encoded."""
     clips, seconds = synthesiser.clips, synthesiser.size / SAMPLE_RATE
     classes = max(1, len({clip.label for clip in clips}))
-    most = max(_WINDOWS_A_CLASS[0], _MAX_SECONDS / seconds / classes)
-    usual = min(most, max(_WINDOWS_A_CLASS[1], _WINDOWS_A_CLIP * len(clips) / classes))
+    limit = max(_WINDOWS_A_CLASS[0], _MAX_SECONDS / seconds / classes)
+    usual = min(limit, max(_WINDOWS_A_CLASS[1], _WINDOWS_A_CLIP * len(clips) / classes))
     singles = usual
     if synthesiser.negatives:  # even with few classes, many negatives must serve as background
-        singles = min(most, max(usual, _WINDOWS_WITH_NEGATIVES / classes))
+        singles = min(limit, max(usual, _WINDOWS_WITH_NEGATIVES / classes))
     yield from synthesiser.single_sounds(round(singles))
     if overlaps:
         yield from synthesiser.pairs(round(_PAIRS_A_WINDOW * usual))
-    synthetic = max(_SYNTHETIC_A_WINDOW * usual, min(_LEAST_SYNTHETIC / classes, 3 * usual))
+    synthetic = max(_SYNTHETIC_A_WINDOW * usual, min(_MIN_SYNTHETIC / classes, 3 * usual))
     yield from synthesiser.synthetic_negatives(round(synthetic))
     yield from synthesiser.given_negatives()
 

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 _CEILING = 0.7  # a taught negative should score below this fraction of the threshold
 # A new class's scores are scaled up by at most the first. Warn if an old class's scores fall below
 # the second, as a share of what they were.
-_MAX_GAIN, _LEAST_KEPT = 1.5, 0.75
+_MAX_GAIN, _MIN_KEPT = 1.5, 0.75
 
 
 def teach_detector(
@@ -73,7 +73,7 @@ def teach_detector(
             "Of the negatives' %d windows, %d passed for a class before, and %d do now.",
             *(rows.are(GIVEN).sum(), fooled_before, fooled()),
         )
-        fallen = (old_class_scores() < _LEAST_KEPT * scores_before).tolist()
+        fallen = (old_class_scores() < _MIN_KEPT * scores_before).tolist()
         if any(fallen):
             names = some(list(compress(description.labels, fallen)))
             logger.warning("The scores of %s fell a lot. Do the negatives hold it?", names)

@@ -23,7 +23,7 @@ from speechbrain_protos.training.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
-_MOST_AST_FRAMES = 1_024
+_MAX_AST_FRAMES = 1_024
 
 
 def build_encoder(
@@ -78,7 +78,7 @@ def _arguments(settings: ModelSettings, longest_seconds: float) -> dict[str, Any
     if settings.encoder_source is not None:
         arguments["source"] = settings.encoder_source
     if arguments.get("frames") == "auto":
-        arguments["frames"] = min(_MOST_AST_FRAMES, 64 * math.ceil(100 * longest_seconds / 64))
+        arguments["frames"] = min(_MAX_AST_FRAMES, 64 * math.ceil(100 * longest_seconds / 64))
     if settings.tiny:
         config = (arguments.get("config") or {}) | kind.tiny_arguments["config"]
         arguments |= kind.tiny_arguments | {"config": config}

@@ -12,7 +12,7 @@ from speechbrain_protos.model.ridge import label_matrix
 
 logger = logging.getLogger(__name__)
 
-_MOST_CLASSES = 100  # the check uses only this many classes
+_MAX_CLASSES = 100  # the check uses only this many classes
 _STATISTICS_SUFFICE = 0.8  # the check of an untrained encoder counts only from this accuracy up
 
 
@@ -21,7 +21,7 @@ def views_hurt(examples: Examples, data: Data, train: list[int]) -> bool:
 
     An encoder that is yet to be trained has no vectors, so statistics of its frames are used.
     """
-    sample = [i for i in data.sample(train, 200) if data.labels[i].max() < _MOST_CLASSES]
+    sample = [i for i in data.sample(train, 200) if data.labels[i].max() < _MAX_CLASSES]
     cache = examples.caches[0]
 
     def vectors_of(index: int) -> Tensor:

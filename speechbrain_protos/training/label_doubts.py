@@ -10,7 +10,7 @@ from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.ridge_cv import Vectors
 from speechbrain_protos.reporting.results import Doubt
 
-_MOST_FITTED, _MOST_RANKED = 2_000, 50_000
+_MAX_FITTED, _MAX_RANKED = 2_000, 50_000
 _AT_ONCE = 256  # clips; up to this many, `Vectors.held_out` scores all and takes no sample
 _PENALTY = 1.0  # times the vector's size; a strong penalty keeps wrong labels from being fitted
 
@@ -21,7 +21,7 @@ def rank_labels(data: Data, splits: Splits, embed: Callable[[list[int]], Tensor]
     The model is fitted on training clips, and cross-validated by speaker or source.
     """
     labels = data.labels
-    sample = sample_by_class(labels[splits.train].tolist(), max(_MOST_FITTED, len(data.names)))
+    sample = sample_by_class(labels[splits.train].tolist(), max(_MAX_FITTED, len(data.names)))
     fitted = sorted((splits.train[row] for row in sample), key=data.groups.__getitem__)
     rows = embed(fitted)
     mean, std = rows.mean(dim=0), rows.std(dim=0, correction=0) + 1e-5
@@ -43,7 +43,7 @@ def rank_labels(data: Data, splits: Splits, embed: Callable[[list[int]], Tensor]
         ranked += doubts(indices, scores[0])
     weight, bias = ridge.solve(penalty)
     rest = [index for index in range(len(labels)) if index not in scaled]
-    for part in _parts(rest[:: 1 + len(rest) // _MOST_RANKED]):
+    for part in _parts(rest[:: 1 + len(rest) // _MAX_RANKED]):
         ranked += doubts(part, (embed(part) - mean) / std @ weight.T + bias)
     return sorted(ranked, key=lambda row: -row.doubt)
 

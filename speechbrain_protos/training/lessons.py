@@ -30,7 +30,7 @@ from speechbrain_protos.training.detector import groups_for
 
 logger = logging.getLogger(__name__)
 
-_MOST_SAMPLED = 1_000  # clips, for rejection and the detector
+_MAX_SAMPLED = 1_000  # clips, for rejection and the detector
 _COMPONENTS_A_CLASS = 10  # principal components that may be added to `Novelty` for each class
 
 
@@ -102,7 +102,7 @@ class NewClips:
         self.cache = FeatureCache(cache_folder, self.network.encoder)
         self.cache.fill(everything, self.network.encoder, device, progress=True)
         self.network.cpu()
-        self.sample = sample_by_class([clip.label for clip in clips], _MOST_SAMPLED)
+        self.sample = sample_by_class([clip.label for clip in clips], _MAX_SAMPLED)
 
     def raw(self, index: int) -> Tensor:
         """The encoder's vectors of a clip, and then of its views."""
@@ -165,9 +165,9 @@ class NewClips:
         presence = network.detector(output.vectors) if network.detector else output.vectors[:, :0]
         count = _COMPONENTS_A_CLASS * len(self.labels.unique())
         limit = np.quantile(rejection.distances, 0.9)
-        most = min(rows.shape[1] // 2, len(novelty.components) + len(rows))
-        while len(novelty.components) < most:
-            novelty.admit(rows, min(count, most - len(novelty.components)))
+        max_rank = min(rows.shape[1] // 2, len(novelty.components) + len(rows))
+        while len(novelty.components) < max_rank:
+            novelty.admit(rows, min(count, max_rank - len(novelty.components)))
             if network.ood(output.vectors, output.embeddings, presence).quantile(0.95) <= limit:
                 break
         self.description.architecture.novelty_rank = len(novelty.components)

@@ -24,10 +24,10 @@ from speechbrain_protos.training import detector as fitting
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.trained import Trained
 
-_MOST_ROWS, _MOST_HELD_OUT, _MOST_CLIPS = 4_096, 1_000, 1_200
+_MAX_ROWS, _MAX_HELD_OUT, _MAX_CLIPS = 4_096, 1_000, 1_200
 _WEIGHTS_OF_ABSENCE = 2.0, 4.0  # the detector's weight in the OOD score: without negatives, with
 _FLOOR_QUANTILE = 0.65  # of held-out scores; the floor hides which clips were trained on
-_LEAST_ALONE = 4  # single-label clips that each class needs for a detector
+_MIN_ALONE = 4  # single-label clips that each class needs for a detector
 _THRESHOLD_GROUP = -1  # the group of clips that set the detector's threshold, and are not fitted
 _TOO_FEW = "it had too few held-out clips; add clips, or set --valid_fraction"
 
@@ -62,7 +62,7 @@ class OpenSet:
         alone = [index for index in self.trained.train.indices if self.labels[index] >= 0]
         if description.multi_label and not _has_each_class(alone, run):
             return None
-        indices = run.data.sample(alone, _MOST_CLIPS) + unseen
+        indices = run.data.sample(alone, _MAX_CLIPS) + unseen
         groups = {i: self.groups[i] for i in indices} | dict.fromkeys(unseen, _THRESHOLD_GROUP)
         labels, order = self.labels, np.random.default_rng(0).permutation(indices)
         seconds = min(description.window_seconds, fitting.LONGEST_WINDOW)
@@ -103,7 +103,7 @@ class OpenSet:
         known = [copies[:1] for copies in known] + [copies[1:] for copies in known]
         identities = train.embeddings[:, network.architecture.layout_dim :]
         centres = class_means(identities, train.labels, network.architecture.num_classes)
-        novelty = Novelty.fit(torch.cat(known)[:_MOST_ROWS], len(fitted), centres)
+        novelty = Novelty.fit(torch.cat(known)[:_MAX_ROWS], len(fitted), centres)
 
         vectors = torch.stack([self.vectors[index] for index in held])
         embeddings = self.trained.valid.embeddings[self.rows].clone()
@@ -144,7 +144,7 @@ class OpenSet:
 def _has_each_class(indices: list[int], run: Run) -> bool:
     """Whether each class has enough single-label clips to make the detector's windows from."""
     sizes = run.data.labels[indices].sum(dim=0)
-    return bool(sizes.min() >= _LEAST_ALONE)
+    return bool(sizes.min() >= _MIN_ALONE)
 
 
 def _held_out_rows(trained: Trained) -> list[int]:
@@ -156,7 +156,7 @@ def _held_out_rows(trained: Trained) -> list[int]:
     count = len(valid.indices)
     if set(valid.indices) & set(trained.train.indices):
         count = max(count // 3, min(count // 2, 20))
-    return sample_by_class(only_labels(valid.labels[:count]), _MOST_HELD_OUT)
+    return sample_by_class(only_labels(valid.labels[:count]), _MAX_HELD_OUT)
 
 
 def _add_room_noise(

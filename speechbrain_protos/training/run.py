@@ -32,7 +32,7 @@ from speechbrain_protos.factors.layout import Layout, describe_layout
 from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.files import digest
 from speechbrain_protos.migrations.runs import loss_chooses_the_head, restore_former_pull
-from speechbrain_protos.model.detector import MOST_CLASSES
+from speechbrain_protos.model.detector import MAX_CLASSES
 from speechbrain_protos.model.heads import Head, NamedHead
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.plan import Plan
@@ -159,7 +159,7 @@ class Run:
 
     @property
     def can_detect(self) -> bool:
-        return not self.plan.measures and len(self.data.names) <= MOST_CLASSES
+        return not self.plan.measures and len(self.data.names) <= MAX_CLASSES
 
     @property
     def codes(self) -> Tensor:
@@ -291,7 +291,7 @@ class Run:
             raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
         if settings.negatives and not self.can_detect:
             raise InputError(
-                f"Negatives train a detector, which a named model, or one of over {MOST_CLASSES} "
+                f"Negatives train a detector, which a named model, or one of over {MAX_CLASSES} "
                 "classes, does not have. Leave out --negatives."
             )
         if self.plan.closed_form:

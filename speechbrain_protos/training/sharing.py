@@ -44,7 +44,7 @@ _PRIVATE = """# These hold audio or this machine's paths, or serve only to resum
 """
 _PATH_IN_CODE = re.compile(rb"""["'](/(?!dev/)[\w.-]+/[\w.-]|[A-Z]:[\\/]+\w)""")
 _EMPTY_VALUE = re.compile(r"(: !\S+) ''$", re.MULTILINE)  # as PyYAML writes a bare tag
-_MOST_SHOWN = 12
+_MAX_SHOWN = 12
 
 
 class KeptRecipe:
@@ -110,9 +110,9 @@ class KeptRecipe:
                 if was.get(name) != now.get(name) and was.get(name) != PLACEHOLDER
             ]
             same = "the same, and so are the weights" if part == "scores" else "the same"
-            lines += [f"  {part}: {'different' if changes else same}", *changes[:_MOST_SHOWN]]
-            if len(changes) > _MOST_SHOWN:
-                lines.append(f"    and {len(changes) - _MOST_SHOWN} more")
+            lines += [f"  {part}: {'different' if changes else same}", *changes[:_MAX_SHOWN]]
+            if len(changes) > _MAX_SHOWN:
+                lines.append(f"    and {len(changes) - _MAX_SHOWN} more")
         logger.info("Against the author's run:\n%s", "\n".join(lines))
 
 

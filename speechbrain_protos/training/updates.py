@@ -14,7 +14,7 @@ from speechbrain_protos.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-_LEAST_SCALE = 1.0  # below this loss scale, an overflow can't be blamed on loss scaling
+_MIN_SCALE = 1.0  # below this loss scale, an overflow can't be blamed on loss scaling
 
 
 class UpdatingBrain(sb.Brain):
@@ -107,7 +107,7 @@ class UpdatingBrain(sb.Brain):
             optimizer.state for optimizer in self._active_optimizers
         )
         is_stuck = is_last_epoch and not has_updated
-        if overflowed and (is_stuck or self.scaler.get_scale() < _LEAST_SCALE):
+        if overflowed and (is_stuck or self.scaler.get_scale() < _MIN_SCALE):
             raise InputError(
                 f"The gradient overflowed fp16 in {overflowed} updates of this epoch, and scaling "
                 "the loss has not helped. Train again with --precision bf16 or fp32."
