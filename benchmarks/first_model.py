@@ -20,11 +20,17 @@ from speechbrain_protos.encoders.batching import padded
 from speechbrain_protos.encoders.whisper import WhisperEncoder
 
 BATCH_SIZE = 32
+AS_IF_NO_BF16 = """
+import runpy, torch
+torch.cpu._is_avx512_bf16_supported = lambda: False
+runpy.run_module("speechbrain_protos", run_name="__main__")
+"""
 
 
-def train_seconds(corpus: str, threads: int) -> tuple[float, float]:
+def train_seconds(corpus: str, threads: int, allow_bf16: bool = True) -> tuple[float, float]:
     """CPU seconds, and wall seconds."""
-    command = [sys.executable, "-m", "speechbrain_protos", "train", data(f"{corpus}.csv")]
+    program = ["-m", "speechbrain_protos"] if allow_bf16 else ["-c", AS_IF_NO_BF16]
+    command = [sys.executable, *program, "train", data(f"{corpus}.csv")]
     command += ["--output_folder", scratch(), "--cache_folder", scratch(), "--device", "cpu"]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
     cpu_before, start = children_cpu_seconds(), time.perf_counter()
@@ -50,13 +56,14 @@ def pass_seconds(encoder: WhisperEncoder, corpus: str) -> float:
 def in_passes(corpus: str) -> None:
     torch.set_num_threads(1)
     encoder = WhisperEncoder().freeze()
-    one_pass, (training, _) = pass_seconds(encoder, corpus), train_seconds(corpus, threads=1)
-    precision = "bf16" if augmented_precision(encoder, "cpu") else "fp32"
-    print(
-        f"{corpus}: train {training:.0f} CPU s, one pass {one_pass:.1f} s: "
-        f"{training / one_pass:.2f} passes, with augmented copies in {precision}",
-        flush=True,
-    )
+    one_pass = pass_seconds(encoder, corpus)
+    for allow_bf16 in (True, False) if augmented_precision(encoder, "cpu") else (False,):
+        training, _ = train_seconds(corpus, threads=1, allow_bf16=allow_bf16)
+        print(
+            f"{corpus}: train {training:.0f} CPU s, one pass {one_pass:.1f} s: "
+            f"{training / one_pass:.2f} passes, {'with' if allow_bf16 else 'without'} bf16",
+            flush=True,
+        )
 
 
 def commands() -> None:

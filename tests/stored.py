@@ -138,7 +138,7 @@ def answers_of(model, recordings):
 
     def rows(*arguments):
         table = run_cli(*arguments).succeeds().rows
-        return [{k: _number(v) for k, v in row.items() if k != "path"} for row in table]
+        return [with_numbers({k: v for k, v in row.items() if k != "path"}) for row in table]
 
     clips, rate = recordings / "clips", ("--false_rejection_rate", 0.1)
     run_cli("embed", model, clips, "--output", model.parent / "embeddings.npz").succeeds()
@@ -150,5 +150,6 @@ def answers_of(model, recordings):
     }
 
 
-def _number(cell):
-    return float(cell) if cell[0].isdigit() else cell
+def with_numbers(row):
+    """Numbers are compared within a tolerance, since their last digit depends on the CPU."""
+    return {k: float(v) if str(v).lstrip("-")[0].isdigit() else v for k, v in row.items()}

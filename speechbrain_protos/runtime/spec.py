@@ -114,7 +114,9 @@ class ModelSpec(BaseModel):
         except ValidationError as error:
             field = ".".join(map(str, error.errors()[0]["loc"]))
             raise cls.damaged(path, f"{field} is missing or wrong") from None
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except KeyError as error:
+            raise cls.damaged(path, f"{error.args[0]} is missing") from None
+        except (OSError, ValueError, TypeError) as error:
             raise cls.damaged(path, first_line(error)) from None
 
     @classmethod

@@ -40,6 +40,7 @@ class Grouped(NamedTuple):
 class Scored:
     """The predictions, on the CPU. Each clip's row has a few numbers, whatever the class count.
 
+    >>> import torch
     >>> clips, labels = [Clip(f"{n}.wav", "") for n in range(4)], torch.tensor([0, 0, 1, 1])
     >>> scored = Scored(["a", "b"], clips, labels, labels, torch.ones(4), torch.eye(2)[labels])
     >>> scored.scores()["accuracy"], scored.scores()["pair_eer"]

@@ -27,7 +27,7 @@ def test_an_encoder_as_an_object_has_the_defaults_of_its_name(tmp_path):
     path.write_text("encoder: !new:speechbrain_protos.encoders.WhisperEncoder")
     by_name = load_hparams(ROOT / "recipes/AudioFolder/hparams/whisper.yaml", PLACES).settings
     assert load_hparams(path, PLACES).settings == by_name
-    assert by_name.freeze and by_name.views == 3
+    assert by_name.freeze and by_name.views == "auto"
 
     path.write_text("embedding_model: !new:speechbrain_protos.encoders.ASTEncoder {frames: 128}")
     settings = load_hparams(path, PLACES | {"centre_crop": True}).settings

@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers import ROOT, buzz, run_cli
 from speechbrain.inference import EncoderClassifier
-from stored import answers_of, stored, write_export, write_model, write_recordings
+from stored import answers_of, stored, with_numbers, write_export, write_model, write_recordings
 
 from speechbrain_protos import Classifier
 
@@ -47,7 +47,8 @@ def assert_same_answers(found, expected):
     np.testing.assert_allclose(found["embed"], expected["embed"], atol=2e-3)
     expected["predict"][SILENT_CLIP]["label"] = "unknown"  # these releases gave it a class
     for command in ("predict", "reject", "detect"):
-        assert found[command] == [pytest.approx(row, abs=2e-3) for row in expected[command]]
+        rows = [with_numbers(row) for row in expected[command]]
+        assert found[command] == [pytest.approx(row, abs=2e-3) for row in rows]
 
 
 @pytest.mark.parametrize("name", MODELS)
