@@ -1,5 +1,6 @@
 """Batches of cached features, in an order that depends only on the seed and the epoch."""
 
+import logging
 import math
 import signal
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,11 +19,14 @@ from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora.check import longest_trained
 from speechbrain_protos.data.batch import BatchTensors, ClipBatch, clip_ids
 from speechbrain_protos.data.cache import FeatureCache
+from speechbrain_protos.data.nuisance_shift import NuisanceShift
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.distributed import rank_share, world_size
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.batching import Features, by_length, padded
 from speechbrain_protos.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _LENGTH_JITTER = 0.2  # randomises sorting by length, so that batches differ between epochs
 
@@ -117,6 +121,7 @@ class Examples:
     settings: Settings
     device: str
     encoder: Encoder | None = None  # the main one, for features that are not cached
+    nuisance_shift: NuisanceShift | None = None  # subtracted from the vectors that are trained on
 
     def __post_init__(self) -> None:
         self._seconds = np.array([segment.seconds for segment in self.segments])
@@ -136,6 +141,12 @@ class Examples:
         return torch.cat(
             [self.caches[0][t] for t in (self.segments[index], *self.views.get(index, ()))]
         )
+
+    def training_vectors(self, index: int) -> Tensor:
+        """`vectors`, without the effect of any nuisance."""
+        if self.nuisance_shift is None:
+            return self.vectors(index)
+        return self.vectors(index) - self.nuisance_shift.of([index])
 
     def loader(self, indices: Sequence[int]) -> "Batches":
         """Batches to evaluate, of clips of similar length. Very long ones make a batch smaller."""
@@ -191,12 +202,19 @@ class Examples:
 
     def _batch(self, key: Key, tensors: BatchTensors | None) -> ClipBatch:
         def read_wavs() -> Features:
+            if isinstance(key, Draw) and self.nuisance_shift and not self._wavs_are_read:
+                logger.warning("--nuisance corrects batch.features, and not batch.sig.")
             self._wavs_are_read = True
             return self._reader().wavs(key)
 
         indices = key.indices if isinstance(key, Draw) else key
         clips = [self.segments[index].clip for index in indices]
         tensors = tensors or self._reader().read(key, with_wavs=False)
+        if isinstance(key, Draw) and self.nuisance_shift is not None:
+            assert tensors.features is not None
+            vectors, lengths = tensors.features
+            shifted = vectors - self.nuisance_shift.of(indices)[:, None]
+            tensors = tensors._replace(features=(shifted, lengths))
         return ClipBatch([self.ids[i] for i in indices], clips, tensors, read_wavs, self.encoder)
 
 

@@ -15,7 +15,6 @@ from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.model.heads import HEADS
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.novelty import Novelty
-from speechbrain_protos.model.nuisance_reader import NuisanceReader
 
 
 class Output(NamedTuple):
@@ -104,8 +103,10 @@ class Network(nn.Module):
             for parameter in self.layout.parameters():  # small data sets can't undo a random start
                 nn.init.zeros_(parameter)
         self.nuisance = None
-        if architecture.nuisance_dim:
-            self.nuisance = NuisanceReader(encoder.dim, architecture.nuisance_dim, rest)
+        if architecture.nuisance_dim:  # it is solved after training
+            self.nuisance = nn.Linear(encoder.dim, architecture.nuisance_dim).requires_grad_(False)
+            for parameter in self.nuisance.parameters():
+                nn.init.zeros_(parameter)
         self.novelty: Novelty | None = None  # fitted after training
         rank = architecture.novelty_rank
         if rank is not None:
@@ -158,8 +159,7 @@ class Network(nn.Module):
         if readings is not None:
             named.append(readings)
         if self.nuisance is not None:
-            codes, embeddings = self.nuisance(vectors, embeddings)
-            named.insert(0, codes)
+            named.insert(0, self.nuisance(vectors))
         return torch.cat([*named, embeddings], dim=1) if named else embeddings, log_variance
 
     def classify(self, embeddings: Tensor, log_variance: Tensor | None = None) -> Tensor:

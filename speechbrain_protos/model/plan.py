@@ -72,6 +72,12 @@ class Plan:
                 f"--nuisance does not work with the objective {self.settings.objective}, or with "
                 "this loss. Choose from prototypes, ridge, ce, focal, opl and center."
             )
+        if self.settings.nuisance and self.settings.freeze and self.settings.trains_on_waveforms:
+            raise InputError(
+                "With a frozen encoder, --nuisance corrects the cached vectors, so it can't train "
+                "on changed waveforms. Leave out wav_augment, sentence_len and mixup_waveforms "
+                "(views augment the audio already), or train the encoder with --freeze False."
+            )
 
     def check_multi_label(self) -> None:
         """Refuse settings that only work with one label a clip."""

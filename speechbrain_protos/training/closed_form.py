@@ -34,7 +34,7 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
     projection.standardise(torch.cat([examples.vectors(index) for index in sample]))
 
     def scaled(index: int) -> Tensor:
-        return projection.scaled(examples.vectors(index))
+        return projection.scaled(examples.training_vectors(index))
 
     def embedded(indices: list[int]) -> Scored:
         parts = (indices[first : first + 1_024] for first in range(0, len(indices), 1_024))
@@ -54,13 +54,14 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
         ridge.sums = ridge.sums.placed(
             lambda row: scaled(train[row]), data.labels[train], places[train]
         )
-    if network.nuisance is not None:
-        solve_nuisance(run, network, sample, examples.vectors, network.class_part(prototypes))
-        held_out = torch.cat([examples.vectors(index)[:1] for index in indices])
-        _, embeddings = network.nuisance(held_out, embeddings)
-    embeddings = pad(embeddings, (shape.layout_dim, 0))  # the layout's values are unused
     ridge.sums = ridge.sums.remembering([labelled_digest(data.clips[i]) for i in splits.train])
     set_solution(network, ridge, penalty)
+    if network.nuisance is not None and examples.nuisance_shift is not None:
+        solve_nuisance(run, network.nuisance, sample, examples.vectors)
+        # The held-out clips must be scored as new clips are, with the nuisance's effect in them.
+        shifts = examples.nuisance_shift.of(indices)
+        embeddings = embeddings + projection(shifts)[0] - projection(torch.zeros_like(shifts))[0]
+    embeddings = pad(embeddings, (shape.layout_dim, 0))  # the layout's values are unused
     run.calibrate(indices, embeddings, network.head)
     valid = (
         embedded(splits.valid) if splits.valid else run.scored(indices, embeddings, network.head)

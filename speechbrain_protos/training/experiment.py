@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from speechbrain_protos.corpora.multi_label import describe_labels
 from speechbrain_protos.data.batch import ClipBatch
@@ -59,7 +59,7 @@ class Experiment:
 
         epochs = settings.epochs if run.plan.has_epochs else 0
         nuisance = None
-        if run.shape.nuisance_dim and not run.encoder.frozen:
+        if run.shape.nuisance_dim and self.examples.nuisance_shift is None:
             nuisance = copy.deepcopy(run.factors.nuisance)  # the Brain moves it to its device
         self.hparams = brain_hparams(run.hparams, self.learner, epochs, nuisance)
         self.run_opts = run_options(settings, run.device, self.learner.network.encoder.skips_layers)
@@ -111,7 +111,7 @@ class Experiment:
         vectors: dict[int, Tensor] = {}  # of the training sample, which rejection needs too
         self._differing_brain = brain if self._forward_differs(brain, sample) else None
         if network.nuisance is not None:
-            self._solve_nuisance(sample)
+            self._solve_nuisance(network.nuisance, sample)
         with brain.evaluation_ctx:
             train_embeddings = self._embed(sample, vectors)
             valid_embeddings = self._embed(valid) if valid else None
@@ -170,15 +170,14 @@ class Experiment:
 
         on_main(solve_and_keep)
 
-    def _solve_nuisance(self, sample: list[int]) -> None:
-        run, network, vectors = self._run, self.learner.network, dict[int, Tensor]()
-        embeddings = network.class_part(self._embed(sample, vectors))
-        centres = class_means(embeddings, run.data.labels[sample], len(run.data.names))
-        if network.encoder.frozen and not run.settings.trains_on_waveforms:
-            solve_nuisance(run, network, sample, self.examples.vectors, centres)
-        else:
-            vectors = {index: v[None] for part in gather(vectors) for index, v in part.items()}
-            solve_nuisance(run, network, sample, vectors.__getitem__, centres)
+    def _solve_nuisance(self, reader: nn.Linear, sample: list[int]) -> None:
+        if self.examples.nuisance_shift is not None:  # the vectors are cached
+            solve_nuisance(self._run, reader, sample, self.examples.vectors)
+            return
+        own: dict[int, Tensor] = {}
+        self._embed(sample, own)
+        vectors = {index: vector[None] for part in gather(own) for index, vector in part.items()}
+        solve_nuisance(self._run, reader, sample, vectors.__getitem__)
 
     def _leave_out_lost_clips(self) -> None:
         if not self._has_checked_files:

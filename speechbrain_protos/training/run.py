@@ -14,6 +14,7 @@ from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.negatives import negatives_for
+from speechbrain_protos.data.nuisance_shift import NuisanceShift
 from speechbrain_protos.data.run_factors import RunFactors, factor_values
 from speechbrain_protos.data.segments import (
     Backgrounds,
@@ -203,6 +204,12 @@ class Run:
                     lambda: views_hurt(examples, self.data, self.splits.train)
                 )
             examples.views = {} if self.shared[key] else views
+        if self.shape.nuisance_dim and main.frozen:
+            assert codes is not None
+            sample = self.data.sample(self.splits.train)
+            vectors = torch.stack([examples.vectors(index).mean(dim=0) for index in sample])
+            nuisances = codes[:, : self.shape.nuisance_dim]
+            examples.nuisance_shift = NuisanceShift.fit(nuisances, labels, sample, vectors)
         return examples
 
     def learner(self) -> tuple[Learner, Examples]:

@@ -71,6 +71,7 @@ def test_a_trained_encoder_resumes_with_numbers_and_a_layout(confounded, tmp_pat
         (("--nuisance", "recoder"), "Did you mean 'recorder'"),
         (("--nuisance", "split"), "the same throughout"),
         (("--nuisance", "recorder", "--objective", "aam"), "does not work with the objective aam"),
+        (("--nuisance", "recorder", "--sentence_len", 0.2), "can't train on changed waveforms"),
     ],
 )
 def test_mendable_errors(confounded, tmp_path, options, message):
