@@ -78,7 +78,10 @@ class Segment:
         return perturbations.random_view(wav, samples, draw, background).astype(np.float32)
 
     def views(self, count: int, seed: int, backgrounds: Backgrounds | None) -> list["Segment"]:
-        return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in range(count)]
+        # Half of all views need margins, or a sound with room around it would look unknown.
+        first = int(digest(self.clip.audio_id), 16) % 2 if count == 1 else 0
+        numbers = range(first, first + count)
+        return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in numbers]
 
 
 def stored_name(clip: Clip, split: str | None, copy: int = 1) -> str:

@@ -157,12 +157,12 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
     assert run_for(manifest, tmp_path / "b", seed=1).learner()[1].views == examples.views
     segment = run.segments[run.splits.train[0]]
     first, second = (view.load() for view in segment.views(2, 0, None))
-    assert np.array_equal(first, segment.views(1, 0, None)[0].load()) and len(first) == len(
-        segment.load()
-    )
-    assert not np.array_equal(first, second) and not np.array_equal(
-        first, segment.views(1, 1, None)[0].load()
-    )
+    assert np.array_equal(first, segment.views(3, 0, None)[0].load())
+    assert len(first) == len(segment.load()) < len(second)
+    assert not np.array_equal(first, segment.views(2, 1, None)[0].load())
+    # With no margins in training, the threshold of `--reject` would let most unknown sounds in.
+    only_views = [(each, *each.views(1, 0, None)) for each in run.segments]
+    assert 0.2 < np.mean([view.seconds > each.seconds for each, view in only_views]) < 0.8
     index = run.splits.train[0]
     drawn = examples[Draw([index] * 4, [0.1, 0.3, 0.6, 0.9])].features.data[:, 0]
     assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 4
