@@ -48,7 +48,7 @@ def changes() -> None:
     }
     for corpus in ("commands10", "esc10"):
         tested = clips(corpus)
-        models = {views: Classifier(model(corpus, FOLD, views=views)) for views in (0, 3)}
+        models = {views: Classifier(model(corpus, FOLD, views=views)) for views in (0, "auto")}
         for name, apply in trials.items():
             draw = np.random.default_rng(0)
             files, line = saved([apply(wav, draw) for wav, _ in tested]), f"{corpus}, {name}:"

@@ -68,6 +68,8 @@ def teaching() -> None:
             pools = [[r for r in lines if r["label"] == n and r["fold"] != str(fold)] for n in new]
             for count in (5, 10):
                 shots = [r for pool in pools for r in random.Random(fold).sample(pool, count)]
+                # With a column of folds, `teach` would leave one of them out for testing.
+                shots = [{"path": r["path"], "label": r["label"]} for r in shots]
                 teach(eight, manifest(shots), ten := scratch())
                 figures[-1] += [accuracy(ten, fold, old), accuracy(ten, fold, new)]
         text = "eight {:.1%}; 5 clips: old {:.1%}, new {:.1%}; 10 clips: old {:.1%}, new {:.1%}"

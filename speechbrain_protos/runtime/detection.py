@@ -23,6 +23,7 @@ _LONGEST = 1.4  # the longest event, in windows, that takes its label from a sin
 _SUSTAINED = 0.75  # a class is sustained if nearby windows keep this fraction of its score
 _CUT_A_LEAD, _MAX_CUT = 2.0, 0.4  # cut a shared span by 2 × the sounds' offset, at most 40%
 _MAX_RISE = 1.5  # a class's score is capped at this multiple of its score at a rival's peak
+_SECOND_MARGIN = 0.1  # beside a stronger class, a class must pass its threshold by this much
 _QUIET_DB = -45.0  # a quieter window is skipped, unless a sound stands out in it
 _DEPTH_DB = 30  # a sound ends this far below its loudest frame
 
@@ -140,6 +141,8 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, min_score: fl
             # The edge of a stronger sound can pass for another class. A real second sound is
             # still there at the stronger one's peak.
             score = min(score, _MAX_RISE * float(track[strongest]))
+        if rivals[_MIDDLE] > score:
+            score -= _SECOND_MARGIN
         if score < min_score:
             continue
         start, end = _span(near)

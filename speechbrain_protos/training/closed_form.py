@@ -32,6 +32,9 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
         raise InputError("ridge needs fixed class prototypes, and takes no loss of your own.")
     sample, projection = data.sample(splits.train), network.projection
     projection.standardise(torch.cat([examples.vectors(index) for index in sample]))
+    if data.multi_label and len(data.names) > 1:
+        unchanged = torch.cat([examples.vectors(index)[:1] for index in sample])
+        projection.scale_by_relevance(unchanged, data.labels[sample])
 
     def scaled(index: int) -> Tensor:
         return projection.scaled(examples.training_vectors(index))
