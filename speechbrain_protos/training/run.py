@@ -150,7 +150,8 @@ class Run:
         """The number of augmented views of each training clip."""
         if self.settings.views != "auto":
             return self.settings.views
-        if not self.settings.freeze:
+        # `teach` adds small classes to a ridge model, with the model's number of views.
+        if not self.settings.freeze or self.plan.closed_form:
             return _MAX_AUTO_VIEWS
         # Each view costs a pass of the frozen encoder, and a large class gains little from more.
         labels = self.data.labels[self.splits.train]

@@ -180,6 +180,16 @@ def test_every_change_and_edit_takes_a_clip_of_any_length(samples, level):
     assert len(perturbations.compressed(wav)) == samples
 
 
+@pytest.mark.parametrize(
+    ("repeats", "overrides", "expected"),
+    [(1, {}, 3), (50, {}, 1), (50, {"objective": "ridge"}, 3), (50, {"freeze": False}, 3)],
+)
+def test_large_classes_get_fewer_views(manifest, tmp_path, repeats, overrides, expected):
+    run = run_for(manifest, tmp_path, **overrides)
+    run.splits = run.splits._replace(train=run.splits.train * repeats)
+    assert run.num_views == expected
+
+
 def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):
     run = run_for(manifest, tmp_path / "branch", objective="factors")
     (_, examples), index = run.learner(), run.splits.train[0]
