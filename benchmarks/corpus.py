@@ -5,6 +5,7 @@
 `mixing` races the checkout that PROTOS_PEER names. Linux only.
 """
 
+import itertools
 import os
 import signal
 import statistics
@@ -19,6 +20,7 @@ from common import run_named, scratch, speech_commands
 ROOT = Path(__file__).parents[1]
 RECIPE = "recipes/SpeechCommands/hparams/{}.yaml"
 TINY = ["--tiny", "--noprogressbar", "--number_of_epochs", 1]
+PORTS = itertools.count(29_517)  # a killed rank's workers hold its port for some seconds
 BRAIN = """
 import sys, time, resource
 from pathlib import Path
@@ -57,7 +59,7 @@ def start(*arguments: object, checkout: Path = ROOT, **environment: object) -> s
 def ranks(count: int, *arguments: object) -> list[subprocess.Popen]:
     """Each on a core of its own."""
     world = {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1"}
-    world["MASTER_PORT"] = 29_517
+    world["MASTER_PORT"] = next(PORTS)
     processes = [start(*arguments, **world, RANK=n, LOCAL_RANK=n) for n in range(count)]
     for process, core in zip(processes, sorted(os.sched_getaffinity(0)), strict=False):
         os.sched_setaffinity(process.pid, {core})
