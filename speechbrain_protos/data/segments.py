@@ -77,9 +77,11 @@ class Segment:
         background = self.backgrounds.excerpt(samples, draw) if self.backgrounds else None
         return perturbations.random_view(wav, samples, draw, background).astype(np.float32)
 
-    def views(self, count: int, seed: int, backgrounds: Backgrounds | None) -> list["Segment"]:
-        # Half of all views need margins, or a sound with room around it would look unknown.
-        first = int(digest(self.clip.audio_id), 16) % 2 if count == 1 else 0
+    def views(
+        self, count: int, seed: int, backgrounds: Backgrounds | None, staggered: bool = False
+    ) -> list["Segment"]:
+        """If `staggered`, half of all clips start from view 1, which has margins."""
+        first = int(digest(self.clip.audio_id), 16) % 2 if staggered else 0
         numbers = range(first, first + count)
         return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in numbers]
 

@@ -160,9 +160,6 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
     assert np.array_equal(first, segment.views(3, 0, None)[0].load())
     assert len(first) == len(segment.load()) < len(second)
     assert not np.array_equal(first, segment.views(2, 1, None)[0].load())
-    # With no margins in training, the threshold of `--reject` would let most unknown sounds in.
-    only_views = [(each, *each.views(1, 0, None)) for each in run.segments]
-    assert 0.2 < np.mean([view.seconds > each.seconds for each, view in only_views]) < 0.8
     index = run.splits.train[0]
     drawn = examples[Draw([index] * 4, [0.1, 0.3, 0.6, 0.9])].features.data[:, 0]
     assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 4
@@ -188,6 +185,15 @@ def test_large_classes_get_fewer_views(manifest, tmp_path, repeats, overrides, e
     run = run_for(manifest, tmp_path, **overrides)
     run.splits = run.splits._replace(train=run.splits.train * repeats)
     assert run.num_views == expected
+
+
+def test_half_of_the_single_views_have_margins(manifest, tmp_path):
+    """With none, the threshold of `--reject` would let most unknown sounds in."""
+    run = run_for(manifest, tmp_path)
+    run.splits = run.splits._replace(train=run.splits.train * 50)
+    views = run.examples([run.encoder]).views
+    is_longer = [view.seconds > run.segments[index].seconds for index, (view,) in views.items()]
+    assert 0.2 < np.mean(is_longer) < 0.8
 
 
 def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):
