@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 _PENALTY = 0.1  # keeps the regression solvable, since one-hot codes sum to 1
-_CONFOUNDED = 0.1  # the R² of a code on the class, from which all of its effect is taken out
+# If the class explains this share of a code's variance, all of the code's effect is removed.
+_CONFOUNDED = 0.1
 
 
 class NuisanceShift(NamedTuple):
@@ -46,7 +47,7 @@ class NuisanceShift(NamedTuple):
 
         gram = within.T @ within + _PENALTY * torch.eye(codes.shape[1])
         directions = torch.linalg.solve(gram, within.T @ (vectors - vectors.mean(dim=0)))
-        # Variation that is unrelated to the class stays in, for the network to learn to ignore.
+        # A nuisance that is unrelated to the class is kept, so the network learns to ignore it.
         total = centred[train].square().sum(dim=0).clamp(min=1e-12)
         explained = 1 - within.square().sum(dim=0) / total
         return cls(centred * (explained / _CONFOUNDED).clamp(0, 1), directions)

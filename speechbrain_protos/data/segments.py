@@ -80,7 +80,7 @@ class Segment:
     def views(
         self, count: int, seed: int, backgrounds: Backgrounds | None, staggered: bool = False
     ) -> list["Segment"]:
-        """If `staggered`, half of all clips start from view 1, which has margins."""
+        """Views are numbered from 0, or if `staggered`, from 1 (padded) for half of the clips."""
         first = int(digest(self.clip.audio_id), 16) % 2 if staggered else 0
         numbers = range(first, first + count)
         return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in numbers]

@@ -103,7 +103,7 @@ class Network(nn.Module):
             for parameter in self.layout.parameters():  # small data sets can't undo a random start
                 nn.init.zeros_(parameter)
         self.nuisance = None
-        if architecture.nuisance_dim:  # it is solved after training
+        if architecture.nuisance_dim:  # `solve_nuisance` sets its weights after training
             self.nuisance = nn.Linear(encoder.dim, architecture.nuisance_dim).requires_grad_(False)
             for parameter in self.nuisance.parameters():
                 nn.init.zeros_(parameter)

@@ -62,8 +62,8 @@ def by_ridge(run: Run, learner: Learner, examples: Examples) -> Trained:
     if network.nuisance is not None and examples.nuisance_shift is not None:
         solve_nuisance(run, network.nuisance, sample, examples.vectors)
         # The held-out clips must be scored as new clips are, with the nuisance's effect in them.
-        shifts = examples.nuisance_shift.of(indices)
-        embeddings = embeddings + projection(shifts)[0] - projection(torch.zeros_like(shifts))[0]
+        shifts = examples.nuisance_shift.of(indices) / projection.std
+        embeddings = embeddings + linear(shifts, ridge.solve(penalty)[0])
     embeddings = pad(embeddings, (shape.layout_dim, 0))  # the layout's values are unused
     run.calibrate(indices, embeddings, network.head)
     valid = (

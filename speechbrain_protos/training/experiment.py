@@ -59,7 +59,7 @@ class Experiment:
 
         epochs = settings.epochs if run.plan.has_epochs else 0
         nuisance = None
-        if run.shape.nuisance_dim and self.examples.nuisance_shift is None:
+        if run.shape.nuisance_dim and not run.encoder.frozen:
             nuisance = copy.deepcopy(run.factors.nuisance)  # the Brain moves it to its device
         self.hparams = brain_hparams(run.hparams, self.learner, epochs, nuisance)
         self.run_opts = run_options(settings, run.device, self.learner.network.encoder.skips_layers)
@@ -171,7 +171,7 @@ class Experiment:
         on_main(solve_and_keep)
 
     def _solve_nuisance(self, reader: nn.Linear, sample: list[int]) -> None:
-        if self.examples.nuisance_shift is not None:  # the vectors are cached
+        if self._run.encoder.frozen:  # the vectors are cached
             solve_nuisance(self._run, reader, sample, self.examples.vectors)
             return
         own: dict[int, Tensor] = {}

@@ -183,7 +183,7 @@ class Run:
         settings, (main, *branches) = self.settings, encoders
         count = self.num_views if with_views else 0
         seed = settings.split_seed  # so that a comparison's seeds share their features
-        # Some views need margins, or `--reject` would find a sound with room around it unknown.
+        # If no view were padded, padded held-out clips would raise the threshold of `--reject`.
         staggered = settings.views == "auto" and count == 1
         views = {
             i: self.segments[i].views(count, seed, self.backgrounds, staggered)

@@ -157,6 +157,7 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
     assert run_for(manifest, tmp_path / "b", seed=1).learner()[1].views == examples.views
     segment = run.segments[run.splits.train[0]]
     first, second = (view.load() for view in segment.views(2, 0, None))
+    assert np.array_equal(first, segment.views(1, 0, None)[0].load())
     assert np.array_equal(first, segment.views(3, 0, None)[0].load())
     assert len(first) == len(segment.load()) < len(second)
     assert not np.array_equal(first, segment.views(2, 1, None)[0].load())
