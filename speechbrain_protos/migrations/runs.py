@@ -117,7 +117,7 @@ def _yaml_keys(path: Path) -> dict[str, Any] | None:
     root: Any = yaml.compose(path.read_text("utf-8-sig"), yaml.SafeLoader)
     for key, node in root.value:
         is_plain = isinstance(node, yaml.ScalarNode) and node.tag.startswith("tag:")
-        keys[key.value] = yaml.safe_load(yaml.serialize(node)) if is_plain else "!"
+        keys[key.value] = yaml.SafeLoader("").construct_object(node) if is_plain else "!"
     return keys
 
 
