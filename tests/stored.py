@@ -2,6 +2,7 @@
 
 A fixture holds the real text files, and the names and shapes of the tensors. Large tensors are
 seeded from their names, as they were when the release gave its answers; `values` holds the rest.
+Where a release wrote an absolute path, a fixture has `WORK` for the folder that its command ran in.
 """
 
 import copy
@@ -10,9 +11,11 @@ import zlib
 
 import numpy as np
 import torch
-from helpers import ROOT, buzz, run_cli, write_audio
+from helpers import ROOT, buzz, run_cli, write_audio, write_corpus
 
 from speechbrain_protos.files import file_digest
+
+WORK = "<work>"
 
 
 def stored(name):
@@ -25,6 +28,10 @@ def seeded_tensor(name, shape):
         values = values + 2
     scale = np.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 1
     return torch.tensor(scale * values, dtype=torch.float32)
+
+
+def typed_tensor(values, dtype):
+    return torch.tensor(values, dtype=getattr(torch, dtype))
 
 
 def tensors_of(fixture):
@@ -44,6 +51,11 @@ def write_model(folder, fixture):
         halves = {k: torch.tensor(v).half() for k, v in fixture["detector_sums"].items()}
         torch.save(halves, folder / "detector_sums.ckpt")
         description["equations_sha256"] = file_digest(folder / "detector_sums.ckpt")
+    for name, parts in fixture.get("model.sums", {}).items():  # beside the model, since format 4
+        path = folder.with_name(f"{folder.name}.sums") / name
+        path.parent.mkdir(exist_ok=True)
+        torch.save({key: typed_tensor(**part) for key, part in parts.items()}, path)
+        description[f"{path.stem}_sha256"] = file_digest(path)
     for name in ("model.json", "description.ckpt"):
         (folder / name).write_text(json.dumps(description))
     (folder / "hyperparams.yaml").write_text(fixture["hyperparams.yaml"])
@@ -57,7 +69,7 @@ def write_export(folder, fixture, model_fixture):
 
     folder.mkdir()
     weights, spec = tensors_of(model_fixture), copy.deepcopy(fixture["export.json"])
-    for graph in [*spec["hear"], spec["decide"]]:
+    for graph in [*spec["hear" if spec["format"] == 1 else "encode"], spec["decide"]]:
         content = fixture[graph["file"]]
         model = ParseDict(content["model"], onnx.ModelProto())
         for name, source in content["initializers"].items():
@@ -83,14 +95,15 @@ def fourier_filters(size):
     return waves.reshape(-1, 1, size).astype(np.float32)
 
 
+def write_texts(folder, texts):
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text.replace(WORK, folder.parent.as_posix()), encoding="utf-8")
+
+
 def write_run(folder, fixture):
-    """A run that was stopped in its second epoch."""
-    checkpoint = folder / fixture["checkpoint"]
-    checkpoint.mkdir(parents=True)
-    for name, text in fixture["files"].items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
-    torch.save(tensors_of(fixture), checkpoint / "learner.ckpt")
+    """A run that was stopped in its second epoch. An earlier checkpoint gets the same tensors."""
+    write_texts(folder, fixture["files"])
     state = {
         int(index): {
             "step": torch.tensor(float(fixture["updates"])),
@@ -99,8 +112,78 @@ def write_run(folder, fixture):
         }
         for index, shape in fixture["moments"].items()
     }
+    # A head's real moments, since seeded ones would move the weights that training leaves at zero.
+    for index, moments in fixture.get("moment_values", {}).items():
+        state[int(index)] |= {name: torch.tensor(rows) for name, rows in moments.items()}
     optimizer = {"state": state, "param_groups": fixture["param_groups"]}
-    torch.save(optimizer, checkpoint / "optimizer.ckpt")
+    for checkpoint in folder.glob("save/CKPT*"):
+        torch.save(tensors_of(fixture), checkpoint / "learner.ckpt")
+        torch.save(optimizer, checkpoint / "optimizer.ckpt")
+
+
+def write_swap(folder, fixture):
+    """A swapped run of the stock recipe, after its first epoch. All its tensors are real."""
+
+    def restored(saved):
+        if not isinstance(saved, dict):
+            return saved
+        if "dtype" in saved:
+            return typed_tensor(**saved)
+        return {int(key) if key.isdigit() else key: restored(part) for key, part in saved.items()}
+
+    write_texts(folder, fixture["files"])
+    for name, saved in fixture["checkpoints"].items():
+        torch.save(restored(saved), folder / name)
+
+
+def write_data(folder):
+    """What the stored runs were trained on. They hold its fingerprints, so it must never change."""
+    header, *lines = write_corpus(folder / "buzzes").read_text().splitlines()
+    rows = [line.split(",") for line in lines]
+
+    def write_table(name, header, rows):
+        (folder / name).write_text("\n".join([header, *map(",".join, rows)]) + "\n")
+
+    # Three in four of the low clips, and one in four of the others, are from the forest.
+    in_forest = [(row[1] == "low") != (n % 16 in (1, 2, 7, 12)) for n, row in enumerate(rows)]
+    sites = [[*row, "forest" if one else "marsh"] for row, one in zip(rows, in_forest, strict=True)]
+    write_table("buzzes/sites.csv", f"{header},site", sites)
+    voices = [["low", "1", "chest"], ["middle", "3", "chest"], ["high", "5", "head"]]
+    write_table("voices.csv", "label,height,register", voices)
+
+    pitches, mixtures = {"low": 110, "middle": 200, "high": 360}, []
+    for n, cell in enumerate(["low", "middle", "high", "low;high", "middle;high", ""] * 8):
+        sounds = [buzz(pitches[name] + n / 4, seed=n) for name in cell.split(";") if name]
+        hiss = 0.01 * np.random.RandomState(n).normal(size=8_000)
+        write_audio(folder / f"mixtures/{n}.wav", sum(sounds) + hiss)
+        mixtures.append([f"{n}.wav", cell, f"s{n // 6}"])
+    write_table("mixtures/mixtures.csv", "path,label,speaker", mixtures)
+
+    for n in range(16):
+        write_audio(folder / f"hum/{n}.wav", buzz(192 + n, seed=n))
+    for n in range(10):
+        hiss = 0.01 * (1 + n) * np.random.RandomState(n).normal(size=24_000)
+        write_audio(folder / f"others/{n}.wav", hiss + n % 2 * buzz(500 + 40 * n, 1.5, seed=n))
+
+    clips = []
+    for n in range(20):
+        target, category = [("0", "dog"), ("41", "chainsaw")][n // 10]
+        write_audio(folder / f"ESC50/audio/{n}.wav", buzz(100 + 9 * n, rate=44_100), 44_100)
+        clips.append([f"{n}.wav", str(n % 5 + 1), target, category, "True", str(n), "A"])
+    (folder / "ESC50/meta").mkdir()
+    write_table("ESC50/meta/esc50.csv", "filename,fold,target,category,esc10,src_file,take", clips)
+
+    for session in range(1, 6):
+        root, dialog = folder / f"IEMOCAP/Session{session}", f"Ses0{session}M_script01_1b"
+        turns = ["% [START_TIME - END_TIME] TURN_NAME"]
+        for n, code in enumerate(["neu", "hap", "exc", "ang", "sad", "xxx", "fru"] * 2):
+            turn = f"{dialog}_{'FM'[n // 7]}{n:03d}"
+            samples = buzz(100 + 15 * n + session, 0.4 + n / 50, level=0.02 + n / 50)
+            write_audio(root / f"sentences/wav/{dialog}/{turn}.wav", samples)
+            turns += [f"[6.2901 - 8.2357]\t{turn}\t{code}\t[2.5, 2.5, 2.5]", "C-E2:\tNeutral;\t()"]
+        (root / "dialog/EmoEvaluation").mkdir(parents=True)
+        (root / f"dialog/EmoEvaluation/{dialog}.txt").write_text("\r\n".join(turns))
+    return folder
 
 
 def write_recordings(folder):
@@ -152,4 +235,4 @@ def answers_of(model, recordings):
 
 def with_numbers(row):
     """Numbers are compared within a tolerance, since their last digit depends on the CPU."""
-    return {k: float(v) if str(v).lstrip("-")[0].isdigit() else v for k, v in row.items()}
+    return {k: float(v) if str(v).lstrip("-")[:1].isdigit() else v for k, v in row.items()}

@@ -10,7 +10,15 @@ import pytest
 import torch
 from helpers import ROOT, buzz, run_cli
 from speechbrain.inference import EncoderClassifier
-from stored import answers_of, stored, with_numbers, write_export, write_model, write_recordings
+from stored import (
+    answers_of,
+    stored,
+    with_numbers,
+    write_data,
+    write_export,
+    write_model,
+    write_recordings,
+)
 
 from speechbrain_protos import Classifier
 
@@ -18,6 +26,7 @@ FIXTURES = sorted(ROOT.glob("tests/formats/model-1-*.json"))
 CLIP = buzz(170, 0.8).astype(np.float32)
 MODELS = ["2-default", "2-ridge", "2-taught", "2-named"]
 MODELS += ["3-default", "3-layout", "3-negatives", "3-ridge", "3-taught"]
+MODELS += ["4-default", "4-several", "4-one-class", "4-nuisance", "4-layout"]
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
@@ -45,7 +54,7 @@ SILENT_CLIP = 6  # among the clips, by name
 
 def assert_same_answers(found, expected):
     np.testing.assert_allclose(found["embed"], expected["embed"], atol=2e-3)
-    expected["predict"][SILENT_CLIP]["label"] = "unknown"  # these releases gave it a class
+    expected["predict"][SILENT_CLIP]["label"] = "unknown"  # before format 4, it got a class
     for command in ("predict", "reject", "detect"):
         rows = [with_numbers(row) for row in expected[command]]
         assert found[command] == [pytest.approx(row, abs=2e-3) for row in rows]
@@ -78,8 +87,17 @@ def test_a_stored_model_with_a_detector_is_taught_as_it_was(recordings, tmp_path
             assert found["predict"][row] == pytest.approx(expected["predict"][row], abs=2e-3)
 
 
-def test_a_stored_exported_folder_gives_its_answers(recordings, tmp_path):
+def test_a_stored_model_is_taught_from_the_sums_beside_it(recordings, tmp_path):
+    model = write_model(tmp_path / "old", fixture := stored("model-4-default"))
+    negatives, new = write_data(tmp_path / "data") / "others", tmp_path / "new"
+    run_cli("teach", model, "--negatives", negatives, "--output_folder", new).succeeds()
+    events = [pytest.approx(row, abs=2e-3) for row in fixture["detect after negatives"]]
+    assert answers_of(new, recordings)["detect"] == events
+
+
+@pytest.mark.parametrize("name", ["1", "2", "2-several"])
+def test_a_stored_exported_folder_gives_its_answers(name, recordings, tmp_path):
     pytest.importorskip("onnx")
-    fixture = stored("export-1")
+    fixture = stored(f"export-{name}")
     folder = write_export(tmp_path / "exported", fixture, stored(fixture["model"]))
     assert_same_answers(answers_of(folder, recordings), fixture["answers"])

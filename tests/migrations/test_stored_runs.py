@@ -5,13 +5,14 @@ Never edit a fixture: a change that fails here needs a migration.
 
 import json
 import runpy
+import shutil
 import sys
 
 import pytest
 import torch
 import transformers
 from helpers import ROOT, read_csv, results, run_cli
-from stored import stored, write_run
+from stored import stored, write_data, write_run, write_swap, write_texts
 
 from speechbrain_protos.files import write_csv
 
@@ -33,6 +34,52 @@ def test_a_stored_run_resumes_to_the_same_figures(name, manifest, tmp_path):
     for found, expected in zip(results(tmp_path)["history"], fixture["history"], strict=True):
         assert found["train"] == pytest.approx(expected["train"], rel=tolerance)
         assert found["valid"]["loss"] == pytest.approx(expected["valid"]["loss"], rel=tolerance)
+
+
+FROZEN_WHISPER = ["4-default", "4-several", "4-one-class", "4-nuisance", "4-layout", "4-joint"]
+FROZEN_WHISPER += ["4-variational", "4-mine"]
+PAPER = [f"{number}-{corpus}" for number in (1, 3, 4) for corpus in ("esc50", "iemocap")]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("data"))
+
+
+def type_command(words, monkeypatch):
+    """Run `speechbrain-protos ...`, or `python recipes/...` with today's recipes."""
+    program, *arguments = words
+    if program == "speechbrain-protos":
+        run_cli(*arguments).succeeds()
+        return
+    arguments = [str(ROOT / word) if word.startswith("recipes/") else word for word in arguments]
+    monkeypatch.setattr(sys, "argv", arguments)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    runpy.run_path(arguments[0], run_name="__main__")
+
+
+def assert_same_epoch(found, expected):
+    """A later release may log more figures."""
+    for stage in ("train", "valid"):
+        figures = {name: found[stage][name] for name in expected[stage]}
+        assert figures == pytest.approx(expected[stage], rel=2e-3)
+
+
+@pytest.mark.parametrize("name", [*FROZEN_WHISPER, "4-nuisance-ecapa", "4-xvector", *PAPER])
+def test_a_stored_run_resumes_as_its_user_would_resume_it(name, data, tmp_path, monkeypatch):
+    fixture, work = stored(f"run-{name}"), shutil.copytree(data, tmp_path / "work")
+    write_texts(work, fixture.get("inputs", {}))
+    write_run(run := work / "run", fixture)
+    monkeypatch.chdir(work)
+    type_command(fixture["command"], monkeypatch)
+
+    assert "Resuming after 1 epochs and 2 batches" in (run / "log.txt").read_text("utf-8")
+    assert fixture["data"].items() <= results(run)["data"].items()
+    assert (run / "model/model.json").is_file()
+    first, second = results(run)["history"]
+    assert_same_epoch(first, fixture["history"][0])
+    if name not in FROZEN_WHISPER or transformers.__version__ >= "5":
+        assert_same_epoch(second, fixture["history"][1])
 
 
 def dropout_of_the_first_release(self, values):
@@ -95,3 +142,19 @@ def test_a_stored_swap_resumes_with_its_prototypes(name, tmp_path, monkeypatch):
     if name != "1":
         first, _ = results(tmp_path / "protos")["history"]
         assert first["train"] == fixture["history.json"]["epochs"]["1"]["train"]
+
+
+@pytest.mark.parametrize("name", ["4-default", "4-center"])
+def test_a_stored_swap_resumes_to_the_same_figures(name, tmp_path):
+    write_swap(tmp_path, fixture := stored(f"swap-{name}"))
+    recipe = ROOT / "tests/stock_recipe"
+    command = [recipe / "train.py", recipe / "hparams.yaml", "--output_folder", tmp_path]
+    run_cli("swap", *fixture["options"], *command, "--epochs", 2).succeeds()
+
+    record = json.loads((tmp_path / "save/prototypes.json").read_text())
+    began_with = json.loads(fixture["files"]["save/prototypes.json"])
+    assert record["prototypes"] == began_with["prototypes"]
+    assert (tmp_path / "prototype_log.txt").read_text().count("swap: train, epoch: 1") == 1
+    history = results(tmp_path / "protos")["history"]
+    for found, expected in zip(history, fixture["history"], strict=True):
+        assert_same_epoch(found, expected)
