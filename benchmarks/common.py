@@ -16,9 +16,12 @@ import soundfile
 import torch
 from scipy.io import wavfile
 
-from speechbrain_protos.config.hparams import Hparams, bundled_hparams, load_hparams
+from speechbrain_protos.config.recipe import Request, compose
 from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.training.experiment import Experiment
+from speechbrain_protos.training.keys import UnreadKeys
+from speechbrain_protos.training.publish import write_scores
 from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 
@@ -68,27 +71,50 @@ def speech_commands(count: int) -> Path:
     return folder
 
 
-def hparams(manifest: Path, encoder: str = "whisper", **overrides: Any) -> Hparams:
+def request(manifest: Path, encoder: str = "whisper", **overrides: Any) -> Request:
+    """`train MANIFEST`, with these flags."""
     own = {"data_folder": manifest, "output_folder": scratch(), "noprogressbar": True}
-    return load_hparams(bundled_hparams(encoder), own | overrides)
+    return Request(None, own | {"encoder": encoder} | overrides)
+
+
+def checked(manifest: Path, **overrides: Any) -> Data:
+    recipe = compose(request(manifest, **overrides))
+    return Data(recipe.settings, recipe.document.value("space") or Space(), progress=False)
+
+
+def run_for(
+    manifest: Path, encoder: str = "whisper", clips: Data | None = None, **overrides: Any
+) -> Run:
+    """`clips` stand in for the manifest's."""
+    recipe = compose(request(manifest, encoder, **overrides))
+    return Run(recipe, clips or checked(manifest, **overrides))
+
+
+def experiment_of(run: Run) -> Experiment:
+    return Experiment(run, UnreadKeys(run.recipe, set()))
+
+
+def scores_of(run: Run) -> dict[str, Any]:
+    """Train, and write the scores with no model or report."""
+    experiment = experiment_of(run)
+    return write_scores(run, experiment.trained(experiment.train()))
 
 
 def model(corpus: str | Path, fold: int = 1, encoder: str = "whisper", **overrides: Any) -> Path:
     """A trained model's folder. With PROTOS_RUNS set, the runs are kept there for the next time."""
     manifest = corpus if isinstance(corpus, Path) else data(f"{corpus}.csv")
-    usual = hparams(manifest, encoder).settings
-    name = [f"{k}={getattr(v, 'stem', v)}" for k, v in overrides.items() if v != getattr(usual, k)]
+    name = [f"{key}={getattr(value, 'stem', value)}" for key, value in overrides.items()]
     runs = os.environ.get("PROTOS_RUNS", SCRATCH.name)
     folder = Path(runs, "_".join([manifest.stem, str(fold), encoder, *name]))
     if not (folder / "results.json").exists():
-        train(hparams(manifest, encoder, test_fold=fold, output_folder=folder, **overrides))
+        train(request(manifest, encoder, test_fold=fold, output_folder=folder, **overrides))
     return folder / "model"
 
 
 def experiment_for(manifest: Path, encoder: str, **overrides: Any) -> Experiment:
     """It gets its clips whole and unchanged, as its peers do."""
-    chosen = hparams(manifest, encoder, views=0, find_sound=False, balance=False, **overrides)
-    return Experiment(Run(chosen, Data(chosen.settings), shared={}))
+    plain = {"views": 0, "find_sound": False, "balance": False}
+    return experiment_of(run_for(manifest, encoder, **plain, **overrides))
 
 
 def seconds(work: Callable[[], object]) -> float:

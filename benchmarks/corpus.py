@@ -2,7 +2,7 @@
 
     python benchmarks/corpus.py [two_ranks] [resume] [mixing] [memory] [whole]
 
-`mixing` races the checkout that PROTOS_PEER names. Linux only.
+Linux only.
 """
 
 import itertools
@@ -21,25 +21,32 @@ ROOT = Path(__file__).parents[1]
 RECIPE = "recipes/SpeechCommands/hparams/{}.yaml"
 TINY = ["--tiny", "--noprogressbar", "--number_of_epochs", 1]
 PORTS = itertools.count(29_517)  # a killed rank's workers hold its port for some seconds
-BRAIN = """
-import sys, time, resource
+PREPARE = """
+import sys, time
 from pathlib import Path
-from speechbrain_protos.config.hparams import load_hparams
-from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.distributed import process_group, rank
-from speechbrain_protos.training.run import Run
-recipe, data, folder = map(Path, sys.argv[1:])
-own = {"data_folder": data, "output_folder": folder, "cache_folder": folder, "num_workers": 0}
-hparams = load_hparams(recipe, own | {"tiny": True, "noprogressbar": True})
-with process_group("cpu", None):
-    wall, cpu = time.perf_counter(), time.process_time()
-    run = Run(hparams, Data(hparams.settings, progress=False), {})
-    _, examples = run.learner()
+import speechbrain_protos.training.recipe
+from speechbrain_protos import open_experiment
+recipe, data, folder = sys.argv[1:]
+sys.path.append(str(Path(recipe).parents[1]))
+from train import prepare_data
+places = ["--data_folder", data, "--output_folder", f"{folder}/run", "--cache_folder", folder]
+flags = [*places, "--tiny", "--noprogressbar", "--num_workers", "0"]
+wall, cpu = time.perf_counter(), time.process_time()
+with open_experiment([recipe, *flags], prepare_data=prepare_data) as experiment:
+    figures = time.perf_counter() - wall, time.process_time() - cpu
+{}
+print(*figures)
 """
-PREPARE = BRAIN + "    print(time.perf_counter() - wall, time.process_time() - cpu)"
-MIX = f"""{BRAIN}    start = time.process_time()
-    clips = sum(len(batch.clips) for batch in examples.epoch(run.splits.train, 1, 60))
-    print(clips / (time.process_time() - start))"""
+MIX = """
+    import itertools, speechbrain
+    hparams = experiment.hparams
+    brain = speechbrain_protos.PrototypeBrain(hparams["modules"], None, hparams)
+    loader = brain.make_dataloader(experiment.datasets["train"], speechbrain.Stage.TRAIN)
+    start, clips = time.process_time(), 0
+    for batch in itertools.islice(loader, 60):
+        clips += len(brain.compute_features(*brain.hparams.wav_augment(*batch.sig)).data)
+    figures = [clips / (time.process_time() - start)]
+"""
 
 
 class Cost(NamedTuple):
@@ -47,12 +54,12 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def start(*arguments: object, checkout: Path = ROOT, **environment: object) -> subprocess.Popen:
-    environment |= {"PYTHONPATH": checkout, "OMP_NUM_THREADS": 1}
+def start(*arguments: object, **environment: object) -> subprocess.Popen:
+    environment |= {"PYTHONPATH": ROOT, "OMP_NUM_THREADS": 1}
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=os.environ | {name: str(value) for name, value in environment.items()},
-        **{"cwd": checkout, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True},
+        **{"cwd": ROOT, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True},
     )
 
 
@@ -92,7 +99,7 @@ def train(*arguments: object, folder: Path) -> list[object]:
 
 def two_ranks() -> None:
     """From listing the clips to a full cache."""
-    arguments = "-c", PREPARE, RECIPE.format("ecapa"), speech_commands(10_583)
+    arguments = "-c", PREPARE.format(""), RECIPE.format("ecapa"), speech_commands(10_583)
     one, two = (list(map(figures, ranks(count, *arguments, scratch()))) for count in (1, 2))
     for column, clock in enumerate(["on the clock", "in the busiest rank's CPU time"]):
         alone, shared = one[0][column], max(own[column] for own in two)
@@ -115,10 +122,9 @@ def resume() -> None:
 
 def mixing() -> None:
     """The input of the AST recipe, which mixes waveforms."""
-    arguments = "-c", MIX, RECIPE.format("ast"), speech_commands(10_583)
-    checkouts = ROOT, Path(os.environ["PROTOS_PEER"])
-    (ours,), (theirs,) = (figures(start(*arguments, scratch(), checkout=c)) for c in checkouts)
-    print(f"{ours:.0f} clips a CPU second against {theirs:.0f}: {ours / theirs:.1f} x faster")
+    arguments = "-c", PREPARE.format(MIX), RECIPE.format("ast"), speech_commands(10_583)
+    (speed,) = figures(start(*arguments, scratch()))
+    print(f"{speed:.0f} clips a CPU second")
 
 
 def whole(count: int = 105_829) -> None:

@@ -9,12 +9,9 @@ from functools import partial
 import numpy as np
 import torch
 import transformers
-from common import DEVICE, data, hparams, race, run_named, scratch
+from common import DEVICE, checked, data, race, run_for, run_named, scores_of, scratch
 
-from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.encoders import ASTEncoder, WhisperEncoder
-from speechbrain_protos.training.experiment import train_and_score
-from speechbrain_protos.training.run import Run
 
 
 def ast() -> None:
@@ -54,21 +51,18 @@ def whisper() -> None:
 
 
 def accuracy_and_cost(corpus: str, encoder: str, source: str) -> None:
-    checked, shared = Data(hparams(data(f"{corpus}.csv")).settings, progress=False), {}
+    clips = checked(manifest := data(f"{corpus}.csv"))
     options = {
         "objective": "ridge",
         "views": 0,
         "encoder_source": source,
         "cache_folder": scratch(),
     }
-    runs = [
-        Run(hparams(data(f"{corpus}.csv"), encoder, test_fold=fold, **options), checked, shared)
-        for fold in range(1, 6)
-    ]
+    runs = [run_for(manifest, encoder, clips, test_fold=fold, **options) for fold in range(1, 6)]
     start = time.process_time()
-    runs[0].cache(runs[0].encoder)
+    assert runs[0].examples  # fills the cache
     cost = time.process_time() - start
-    tests = [train_and_score(run)["test"] for run in runs]
+    tests = [scores_of(run)["test"] for run in runs]
     accuracy = np.average([t["accuracy"] for t in tests], weights=[t["count"] for t in tests])
     print(f"{corpus}, {source}: {accuracy:.1%}; features in {cost:.0f} s of CPU", flush=True)
 

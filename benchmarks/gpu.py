@@ -13,24 +13,23 @@ import numpy as np
 import soundfile
 import speechbrain as sb
 from common import experiment_for, scratch, seconds
+from torch.utils.data import DataLoader
 
 from speechbrain_protos.data import cache
 from speechbrain_protos.data.batch import ClipBatch
-from speechbrain_protos.data.batches import Batches
 
 BEATS = {"deep_norm": True, "relative_position_embedding": True, "gru_rel_pos": True}
 ENCODERS = {"ast": ({"source": None, "frames": 512}, 48), "beats": ({"config": BEATS}, 128)}
 waits: list[float] = []
 
 
-class Timed(Batches):
-    def __iter__(self) -> Iterator[ClipBatch]:
-        """Note how long the loop waits for each batch. The GPU may be busy meanwhile."""
+def timed(loader: DataLoader) -> Iterator[ClipBatch]:
+    """Note how long the loop waits for each batch. The GPU may be busy meanwhile."""
+    start = time.perf_counter()
+    for batch in loader:
+        waits.append(time.perf_counter() - start)
+        yield batch
         start = time.perf_counter()
-        for batch in super().__iter__():
-            waits.append(time.perf_counter() - start)
-            yield batch
-            start = time.perf_counter()
 
 
 if __name__ == "__main__":
@@ -52,13 +51,11 @@ if __name__ == "__main__":
                 precision=precision,
             )
             brain = experiment.train()  # warms up
-            train = experiment.datasets["train"].indices
             waits.clear()
-            keys = experiment.examples.epoch(train, 2, brain.batches_per_epoch).sampler
-            with experiment.examples.reading_ahead():
-                list(experiment.examples.read(keys[:1]))  # starts the workers
-                batches = Timed(experiment.examples, keys)
-                elapsed = seconds(partial(brain._run_stage, sb.Stage.TRAIN, batches))
+            loader = brain.make_dataloader(experiment.datasets["train"], sb.Stage.TRAIN)
+            next(iter(loader))  # starts the workers
+            elapsed = seconds(partial(brain._train_stage, timed(loader)))
+            loader.close()
             print(
                 f"{encoder}, {precision}: {len(waits) * size / elapsed:.0f} clips a second, "
                 f"{sum(waits) / elapsed:.1%} of the time waiting for data",

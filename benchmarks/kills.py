@@ -21,8 +21,6 @@ import torch
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from helpers import ROOT, TINY, run_ranks, start_ranks, weights, write_corpus
 
-from speechbrain_protos.config.hparams import bundled_hparams
-
 NOISY = ("--dropout", 0.2, "--mixup", 0.5, "--noise", 0.1, "--views", 2, "--objective", "center")
 NOISY += ("--number_of_epochs", 4, "--min_batches", 4, "--ckpt_interval_steps", 1)
 SCHEDULER = "lr_annealing: !new:speechbrain.nnet.schedulers.NewBobScheduler [0.01, 0.5, 0.3]\n"
@@ -30,7 +28,7 @@ SCHEDULER = "lr_annealing: !new:speechbrain.nnet.schedulers.NewBobScheduler [0.0
 
 def training(manifest: Path, run: Path) -> list:
     recipe = manifest.with_name("recipe.yaml")
-    recipe.write_text(bundled_hparams("ecapa").read_text() + SCHEDULER)
+    recipe.write_text("encoder: ecapa\n" + SCHEDULER)
     folders = ("--data_folder", manifest, "--output_folder", run, "--cache_folder", run / "cache")
     return ["train", recipe, *folders, *TINY, *NOISY]
 

@@ -13,38 +13,32 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import data, hparams, rows, run_named, scratch
+from common import data, experiment_of, rows, run_for, run_named, scratch
 
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
-from speechbrain_protos.config.hparams import RECIPES
-from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.config.fields import RECIPES
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.files import read_json, write_csv
-from speechbrain_protos.training.experiment import Experiment
 from speechbrain_protos.training.run import Run
 
 EMOTIONS = Layout(RECIPES / "layouts/emotions.csv").as_mapping()
 AXES, OBJECTIVES = ("valence", "arousal"), ("prototypes", "ridge")
-SHARED: dict[str, Any] = {}
 
 
 def fitted(manifest: Path, fold: int, **overrides: Any) -> tuple[Run, Any]:
-    chosen = hparams(manifest, test_fold=fold, data_root=data(""), **overrides)
-    run = Run(chosen, Data(chosen.settings), SHARED)
-    experiment = Experiment(run)
+    run = run_for(manifest, test_fold=fold, data_root=data(""), **overrides)
+    experiment = experiment_of(run)
     return run, experiment.trained(experiment.train())
 
 
 @cache
 def emodb() -> tuple[list[dict[str, str]], torch.Tensor]:
     """The manifest's rows, and the frozen encoder's vector of each."""
-    run, trained = fitted(data("emodb.csv"), 1, objective="ridge")
+    run, _ = fitted(data("emodb.csv"), 1, objective="ridge")
     index = {clip.path.name: number for number, clip in enumerate(run.data.clips)}
     table = rows(data("emodb.csv"))
-    return table, torch.cat(
-        [trained.examples.vectors(index[Path(r["path"]).name])[:1] for r in table]
-    )
+    return table, torch.cat([run.examples.vectors(index[Path(r["path"]).name])[:1] for r in table])
 
 
 def column(name: str) -> np.ndarray:
@@ -62,7 +56,7 @@ def read(without: str | None, objective: str, has_layout: bool) -> tuple[np.ndar
         run, trained = fitted(
             manifest, fold, objective=objective, layout=layout if has_layout else None
         )
-        network, names, tested = trained.network.eval(), run.data.names, column("fold") == str(fold)
+        network, names, tested = run.network.eval(), run.data.names, column("fold") == str(fold)
         output = network([(vectors[tested, None], None)])
         answers[tested] = np.array(names)[output.logits.argmax(dim=1)]
         places = np.array([[layout[name][axis] for axis in AXES] for name in names])

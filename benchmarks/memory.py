@@ -6,8 +6,9 @@ its gradient and Adam's moments. It leaves out CUDA's own context and workspaces
 
 import torch
 
-from speechbrain_protos.config.hparams import RECIPES, load_hparams
-from speechbrain_protos.encoders import encoder_class
+from speechbrain_protos.config.document import Document
+from speechbrain_protos.config.fields import RECIPES
+from speechbrain_protos.config.parts import encoder_key
 
 # The longest clip in seconds, and the hours in all.
 CORPORA = {"ESC50": (5, 2.8), "SpeechCommands": (1, 29.4), "IEMOCAP": (34, 3.5)}
@@ -30,16 +31,18 @@ def kept_bytes(encoder, frames):
 
 for corpus, (seconds, hours) in CORPORA.items():
     for path in sorted((RECIPES / corpus).glob("hparams/*.yaml")):
-        settings = load_hparams(path, {"data_folder": "", "output_folder": ""}).settings
-        options = settings.encoder_options | {"source": None}
-        options |= {"config": BEATS_BASE} if settings.encoder == "beats" else {}
-        encoder = encoder_class(settings.encoder)(**options).train()
-        count = 2 if settings.encoder == "ecapa" else 1  # batch norm needs two
+        recipe = Document.read(path)
+        key = encoder_key(recipe)
+        recipe.set("encoder_source", None)
+        if recipe.class_name(key) == "BEATsEncoder":
+            recipe.set_arguments(key, f"config: {BEATS_BASE}")
+        encoder, batch_size = recipe.value(key).train(), recipe.value("batch_size")
+        count = 2 if recipe.class_name(key) == "ECAPAEncoder" else 1  # batch norm needs two
         frames, _ = encoder.features(torch.randn(count, seconds * 16_000))
         clip = kept_bytes(encoder, frames) / count
         weights = sum(parameter.numel() for parameter in encoder.parameters())
         print(
-            f"{corpus} {path.name}: {(clip * settings.batch_size + 16 * weights) / 1e9:.1f} GB of "
+            f"{corpus} {path.name}: {(clip * batch_size + 16 * weights) / 1e9:.1f} GB of "
             f"memory ({clip / 1e6:.0f} MB a clip), {4 * weights / 1e9:.2f} GB of weights, "
             f"{frames[0].nbytes / seconds * hours * 3_600 / 1e9:.1f} GB of cache",
             flush=True,

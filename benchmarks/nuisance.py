@@ -10,29 +10,24 @@ on the swapped one. `swapped` runs SpeechBrain's x-vector recipe on the commands
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import stock_recipes
-from common import data, hparams, rows, run_named, scratch
+from common import data, experiment_of, rows, run_for, run_named, scratch
 from recorders import confounded, path_at, table
 from sklearn.metrics import balanced_accuracy_score
 
-from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.files import write_csv
 from speechbrain_protos.scoring.scored import Scored
-from speechbrain_protos.training.experiment import Experiment
-from speechbrain_protos.training.run import Run
 
-FOLDS, SHARED = range(1, 6), dict[str, Any]()
+FOLDS = range(1, 6)
 WAYS = {"default": {}, "weighting": {}, "--nuisance": {"nuisance": "site"}}
 
 
 def tested(clips: list[dict], way: str) -> Scored:
     write_csv(manifest := scratch() / "clips.csv", clips)
-    chosen = hparams(manifest, **WAYS[way])
-    run = Run(chosen, Data(chosen.settings, progress=False), SHARED)
-    experiment = Experiment(run)
+    run = run_for(manifest, **WAYS[way])
+    experiment = experiment_of(run)
     if way == "weighting":  # each pairing of a class is drawn equally often
         cells = {
             i: (run.data.clips[i].label, run.data.clips[i].columns["site"])

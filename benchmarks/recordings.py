@@ -11,16 +11,13 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
-from common import data, hparams, model, race, rows, run_named, scratch
+from common import data, model, race, request, rows, run_for, run_named, scores_of, scratch
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.data import perturbations as change
-from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.scoring.metrics import scores
-from speechbrain_protos.training.experiment import train_and_score
 from speechbrain_protos.training.recipe import train
-from speechbrain_protos.training.run import Run
 
 FOLD = int(os.environ.get("PROTOS_FOLD", 1))
 
@@ -67,12 +64,10 @@ def calibration() -> None:
         ("emodb", "factors"),
         ("emodb", "joint"),
     ]:
-        errors, shared = [], {}
-        checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
+        errors, manifest = [], data(f"{corpus}.csv")
         for fold in range(1, 6):
-            chosen = hparams(data(f"{corpus}.csv"), objective=objective, test_fold=fold)
-            train_and_score(Run(chosen, checked, shared))
-            answers = rows(chosen.settings.output_folder / "predictions.csv")
+            scores_of(run := run_for(manifest, objective=objective, test_fold=fold))
+            answers = rows(run.settings.output_folder / "predictions.csv")
             sure = torch.tensor([float(row["probability"]) for row in answers])
             real = torch.tensor([int(row["correct"]) for row in answers])
             ideal = [torch.bernoulli(sure).long() for _ in range(200)]
@@ -90,7 +85,7 @@ def views() -> None:
     """`train` on ESC-10 from an empty cache, against `--views 0`."""
 
     def run(**overrides: int) -> None:
-        train(hparams(data("esc10.csv"), cache_folder=scratch(), **overrides))
+        train(request(data("esc10.csv"), cache_folder=scratch(), **overrides))
 
     race("Training with views", run, lambda: run(views=0), rounds=1, warm=False)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
-from common import data, hparams, model, rows, run_named
+from common import data, experiment_of, model, rows, run_for, run_named
 from detection import FOLDS, KEPT, PAIRS, manifest, others, report, scenes, tally
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score
@@ -21,9 +21,6 @@ from sklearn.preprocessing import StandardScaler
 
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
-from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.training.experiment import Experiment
-from speechbrain_protos.training.run import Run
 
 MIXTURES_A_FOLD = 100
 WORD = "yes"
@@ -50,7 +47,7 @@ def mixed_corpus() -> Path:
 
 def mixtures() -> None:
     """The regressions get the validation clips to train on too, and are cut at 0.5."""
-    corpus, shared, figures = mixed_corpus(), {}, defaultdict(list)
+    corpus, figures = mixed_corpus(), defaultdict(list)
 
     def note(name: str, labels: np.ndarray, scores: np.ndarray, guesses: np.ndarray) -> None:
         f1 = f1_score(labels, guesses, average="micro")
@@ -58,13 +55,12 @@ def mixtures() -> None:
 
     for fold in FOLDS:
         for objective in ("prototypes", "ce", "ridge"):
-            chosen = hparams(corpus, test_fold=fold, objective=objective)
-            run = Run(chosen, Data(chosen.settings), shared)
-            experiment = Experiment(run)
+            run = run_for(corpus, test_fold=fold, objective=objective)
+            experiment = experiment_of(run)
             test = experiment.trained(experiment.train()).test
             note(objective, test.labels.numpy(), test.confidence.numpy(), test.guesses.numpy())
 
-        train, vectors = run.splits.train, experiment.examples.vectors  # ridge holds none out
+        train, vectors = run.splits.train, run.examples.vectors  # ridge holds none out
         tested = torch.cat([vectors(index) for index in run.splits.test]).numpy()
         for name, copies in (("logistic", 1), ("logistic with views", len(vectors(train[0])))):
             features = torch.cat([vectors(index)[:copies] for index in train]).numpy()

@@ -9,7 +9,18 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import data, hparams, race, rows, run_named, scratch
+from common import (
+    checked,
+    data,
+    experiment_of,
+    race,
+    request,
+    rows,
+    run_for,
+    run_named,
+    scores_of,
+    scratch,
+)
 
 from speechbrain_protos import teach
 from speechbrain_protos.compare.logistic import fit_logistic
@@ -19,10 +30,8 @@ from speechbrain_protos.encoders.batching import padded
 from speechbrain_protos.files import read_json, write_csv
 from speechbrain_protos.inference import robustness
 from speechbrain_protos.model.folder import load_model
-from speechbrain_protos.training.closed_form import by_ridge
-from speechbrain_protos.training.experiment import Experiment, train_and_score
+from speechbrain_protos.training.closed_form import solve_ridge
 from speechbrain_protos.training.recipe import train
-from speechbrain_protos.training.run import Run
 
 CORPORA = ("esc10", "emodb", "commands10")
 
@@ -38,9 +47,8 @@ def teaching() -> None:
     for corpus in ("esc10", "commands10"):
         lines, figures = rows(data(f"{corpus}.csv")), []
         names = sorted({row["label"] for row in lines})
-        whole = hparams(data(f"{corpus}.csv"))
-        run = Run(whole, Data(whole.settings, progress=False), {})
-        cache = run.cache(run.encoder)
+        run = run_for(data(f"{corpus}.csv"))
+        cache = run.examples.caches[0]
 
         def accuracy(folder: Path, fold: int, labels: list[str], run=run, cache=cache) -> float:
             network, description = load_model(folder)
@@ -59,11 +67,11 @@ def teaching() -> None:
 
         for fold in range(1, 6):
             new, old = names[2 * fold - 2 : 2 * fold], names[: 2 * fold - 2] + names[2 * fold :]
-            base = hparams(
+            base = request(
                 manifest([r for r in lines if r["label"] in old]), objective="ridge", test_fold=fold
             )
             train(base)
-            eight = base.settings.output_folder / "model"
+            eight = base.output_folder / "model"
             figures.append([accuracy(eight, fold, old)])
             pools = [[r for r in lines if r["label"] == n and r["fold"] != str(fold)] for n in new]
             for count in (5, 10):
@@ -79,19 +87,13 @@ def teaching() -> None:
 def solving() -> None:
     """From cached features to a calibrated network: ridge against `prototypes`."""
     for corpus in CORPORA:
-        shared: dict = {}
-        checked = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
         for views in (0, 3):
             runs = [
-                Run(
-                    hparams(data(f"{corpus}.csv"), objective=objective, views=views),
-                    checked,
-                    shared,
-                )
+                run_for(data(f"{corpus}.csv"), objective=objective, views=views)
                 for objective in ("ridge", *["prototypes"] * 3)
             ]
-            experiments = [Experiment(run) for run in runs[1:]]
-            ours = partial(by_ridge, runs[0], *runs[0].learner())
+            experiments = [experiment_of(run) for run in runs[1:]]
+            ours = partial(solve_ridge, runs[0], runs[0].examples)
             race(
                 f"{corpus}, {views} views",
                 ours,
@@ -115,12 +117,11 @@ def study() -> None:
     """Test UAR over five folds. Every objective gets the same clips and views, and no tuning."""
     objectives = ("ce", "prototypes", "center", "ridge", "logistic")
     for corpus in CORPORA:
-        shared: dict = {}
-        whole = Data(hparams(data(f"{corpus}.csv")).settings, progress=False)
+        whole = checked(data(f"{corpus}.csv"))
         for name, condition in CONDITIONS.items():
             scores = [
                 [
-                    uar(corpus, objective, subset(whole, fold, *condition), shared)
+                    uar(corpus, objective, subset(whole, fold, *condition))
                     for objective in objectives
                 ]
                 for fold in range(1, 6)
@@ -144,15 +145,13 @@ def subset(whole: Data, fold: int, even: int, odd: int, wrong: float) -> Data:
     return part
 
 
-def uar(corpus: str, objective: str, part: Data, shared: dict) -> float:
+def uar(corpus: str, objective: str, part: Data) -> float:
     own = {"ridge": {"objective": "ridge", "penalty": 1_000}, "logistic": {"objective": "ce"}}
-    run = Run(
-        hparams(data(f"{corpus}.csv"), **own.get(objective, {"objective": objective})), part, shared
-    )
+    run = run_for(data(f"{corpus}.csv"), clips=part, **own.get(objective, {"objective": objective}))
     if objective == "logistic":
-        fit_logistic(run, run.examples([run.encoder]))
+        fit_logistic(run, run.examples)
     else:
-        train_and_score(run)
+        scores_of(run)
     return read_json(run.settings.output_folder / "results.json")["test"]["uar"]
 
 

@@ -21,7 +21,7 @@ from speechbrain_protos.training.experiment import Experiment
 
 
 def stock_dataset(experiment: Experiment, read: object) -> DynamicItemDataset:
-    examples, indices = experiment.examples, experiment.datasets["train"].indices
+    examples, indices = experiment.run.examples, experiment.datasets["train"].indices
     clips, labels = [segment.clip for segment in examples.segments], examples.labels
     rows = {str(i): {"path": str(clips[i].path), "label": int(labels[i])} for i in indices}
     dataset = DynamicItemDataset(rows)
@@ -42,17 +42,15 @@ def step() -> None:
             batch_size=size if on_cpu else 128,
         )
         brain = experiment.train()
-        batch = experiment.examples[
-            experiment.datasets["train"].indices[: brain.hparams.batch_size]
-        ]
+        batch = next(iter(brain.make_dataloader(experiment.datasets["train"], sb.Stage.TRAIN)))
         brain.modules.train()
         brain.step = 1
 
         def update(brain: PrototypeBrain, batch: object, loss: nn.Module) -> None:
-            brain.modules.compute_cost.loss = loss
+            brain.modules.compute_cost = loss
             brain.fit_batch(batch)
 
-        losses = experiment.learner.loss, CrossEntropyLoss()
+        losses = experiment.run.loss, CrossEntropyLoss()
         ours, peer = (partial(update, brain, batch, loss) for loss in losses)
         race(f"A step of {encoder}", ours, peer, rounds=30 if on_cpu else 100)
 
@@ -70,7 +68,8 @@ def esc_input() -> None:
         return torchaudio.compliance.kaldi.fbank(wav[None], num_mel_bins=128, window_type="hanning")
 
     stock = make_dataloader(stock_dataset(experiment, read), batch_size=32)
-    ours = experiment.examples.loader(experiment.datasets["train"].indices)
+    brain = PrototypeBrain(experiment.hparams["modules"], run_opts=experiment.run_opts)
+    ours = brain.make_dataloader(experiment.datasets["train"], sb.Stage.TRAIN, batch_size=32)
     race("ESC input", lambda: list(ours), lambda: list(stock), rounds=3)
 
 
@@ -91,7 +90,7 @@ def uneven_epoch() -> None:
     experiment = experiment_for(data("emodb.csv"), "ecapa", **options)
     brain = experiment.train()
     plain = PlainBrain(
-        {"network": copy.deepcopy(experiment.learner.network)},
+        {"network": copy.deepcopy(experiment.run.network)},
         torch.optim.AdamW,
         run_opts={"device": brain.device, "noprogressbar": True},
     )
@@ -101,20 +100,17 @@ def uneven_epoch() -> None:
     def peer() -> None:
         plain.fit(range(1), dataset, train_loader_kwargs=dict(batches))
 
-    race(
-        "An ECAPA epoch on EmoDB",
-        partial(brain._fit_epoch, experiment.datasets["train"], None),
-        peer,
-        rounds=3,
-    )
+    loader = brain.make_dataloader(experiment.datasets["train"], sb.Stage.TRAIN)
+    race("An ECAPA epoch on EmoDB", partial(brain._fit_epoch, loader, None), peer, rounds=3)
 
 
 def uneven_fill() -> None:
     """The default encoder's vectors of EmoDB, from the cache's batches against each clip alone."""
     experiment = experiment_for(data("emodb.csv"), "whisper")
-    examples, segments = experiment.examples, experiment.examples.segments[::3]
+    examples, encoder = experiment.run.examples, experiment.run.network.encoder
+    segments = examples.segments[::3]
     count = len(cache._batches(examples.segments))
-    alone = [examples.encoder(torch.from_numpy(s.load())[None].to(DEVICE)).cpu() for s in segments]
+    alone = [encoder(torch.from_numpy(s.load())[None].to(DEVICE)).cpu() for s in segments]
     worst = (torch.cat(alone) - torch.cat([examples.caches[0][s] for s in segments])).abs().max()
     print(f"{len(examples.segments) / count:.1f} clips a batch; they differ by {worst:.1e}")
 
@@ -126,8 +122,9 @@ def cached() -> None:
     """
     rounds = 3
     experiments = [experiment_for(data("emodb.csv"), "whisper") for _ in range(rounds)]
-    batch = experiments[0].examples[experiments[0].datasets["train"].indices].to(DEVICE)
-    table, labels = batch.features.data[:, 0], batch.labels
+    examples, indices = experiments[0].run.examples, experiments[0].run.splits.train
+    table = torch.cat([examples.vectors(index) for index in indices]).to(DEVICE)
+    labels = examples.labels[indices].to(DEVICE)
 
     def peer() -> None:
         layers = nn.Dropout(0.3), nn.Linear(table.shape[1], 128), nn.GELU(), nn.Linear(128, 64)

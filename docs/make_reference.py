@@ -2,11 +2,9 @@
 
 import importlib
 import inspect
-import json
 from pathlib import Path
 
-from speechbrain_protos.config.defaults import BY_ENCODER, FROM_SCRATCH, MASKS
-from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.config.settings import GROUPS
 from speechbrain_protos.swap.options import SwapOptions
 
 MODULES = ["", ".losses", ".lvq", ".encoders", ".corpora", ".factors"]
@@ -25,10 +23,10 @@ Each is a `--flag` before the script, and an argument of `PrototypeSwap`.
 SETTINGS = """\
 ## Hyperparameters
 
-Each is a YAML key and a `--flag`. These defaults suit a pretrained encoder that stays frozen, and
-the last table has those that depend on the encoder. An `embedding_model` is trained, with no
-projection after it. `opt_class` makes the rate constant and the same for all parts, and
-`fea_augment` turns off the default masks.
+Each is a YAML key and a `--flag`. Their values stand in each recipe's file, and for `train DATA` in
+the [presets](../recipes/AudioFolder/hparams). `--objective` adds the keys that it needs from
+[`parts.yaml`](../speechbrain_protos/config/parts.yaml). The keys of the first and the last table
+are read by the run itself, and have the value shown if the file leaves them out.
 """
 
 
@@ -62,19 +60,13 @@ def reference() -> str:
         f"| `{name}` | {cell(f.description)} |" for name, f in SwapOptions.model_fields.items()
     ]
     lines += ["", SETTINGS]
-    for group in Settings.__bases__:
-        lines += [f"| {group.__doc__} | default | meaning |", "| --- | --- | --- |"]
+    for group in GROUPS:
+        lines += [f"| {group.__doc__} | meaning |", "| --- | --- |"]
         for name, field in group.model_fields.items():
-            given = not (field.is_required() or field.default_factory)
-            default = f"`{'null' if field.default is None else field.default}`" if given else ""
-            lines.append(f"| `{name}` | {default} | {cell(field.description)} |")
+            has_value = not (field.is_required() or field.default_factory)
+            value = f": {'null' if field.default is None else field.default}" if has_value else ""
+            lines.append(f"| `{name}{value}` | {cell(field.description)} |")
         lines.append("")
-    lines += ["| encoder | its own defaults |", "| --- | --- |"]
-    others = {"any other that is not pretrained": FROM_SCRATCH | MASKS}
-    for encoder, defaults in (BY_ENCODER | others).items():
-        values = ", ".join(f"`{name}: {json.dumps(value)}`" for name, value in defaults.items())
-        lines.append(f"| {encoder} | {values} |")
-    lines.append("")
     return "\n".join(lines)
 
 

@@ -37,6 +37,21 @@ def local_share() -> slice:
     return slice(int(os.environ["LOCAL_RANK"]), None, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
+def per_process(total: int) -> int:
+    """Each process's part of a batch size, or of a number of accumulated batches.
+
+    >>> per_process(48)  # 12 under torchrun --nproc_per_node=4
+    48
+    """
+    processes = int(os.environ.get("WORLD_SIZE", 1))
+    if total % processes:
+        raise InputError(
+            f"The recipe shares {total} clips or batches among the processes, and {processes} does "
+            "not divide that. Pass --batch_size and --grad_accumulation_factor, for each process."
+        )
+    return total // processes
+
+
 def device_of(device: str | None) -> str:
     """This process's device, for the setting `device`."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -137,6 +152,13 @@ def wrapped(module: nn.Module, device: str, find_unused_parameters: bool) -> nn.
     sync = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
     options: dict[str, Any] = {sync: False, "find_unused_parameters": find_unused_parameters}
     return nn.parallel.DistributedDataParallel(module, **options)
+
+
+def unwrapped(module: Any) -> Any:
+    """The module inside any wrapper of DDP or `torch.compile`."""
+    if isinstance(module, nn.parallel.DistributedDataParallel):
+        module = module.module
+    return getattr(module, "_orig_mod", module)
 
 
 def share_buffers(module: nn.Module) -> None:

@@ -14,6 +14,7 @@ import soundfile
 import torch
 
 from speechbrain_protos.cli import main
+from speechbrain_protos.config.recipe import Request, compose
 from speechbrain_protos.data import perturbations
 from speechbrain_protos.data.table import ClipTable
 
@@ -145,6 +146,11 @@ def write_corpus(folder, pitches=PITCHES, speakers=8, durations=(0.4, 0.5, 0.7))
     with (folder / "buzzes.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([["path", "label", "speaker", "fold", "size"], *rows])
     return folder / "buzzes.csv"
+
+
+def composed(path=None, **overrides):
+    """The whole recipe that a file, or a preset, stands for with these overrides."""
+    return compose(Request(path, {"data_folder": "d", "output_folder": "o"} | overrides))
 
 
 def check_audio(corpus):

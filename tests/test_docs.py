@@ -12,7 +12,7 @@ from helpers import ROOT, TINY, buzz, placed, results, room, run_cli, write_audi
 from swapping import launch_here
 from training.test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
 
-from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.config.settings import FLAGS
 
 PAGES = [
     *sorted(ROOT.glob("*.md")),
@@ -113,7 +113,7 @@ def test_the_listed_messages_are_the_real_ones():
 
 def test_help_lists_every_hyperparameter():
     text = run_cli("train", "--help").succeeds().out
-    assert all(f"--{name}" in text and f.description for name, f in Settings.model_fields.items())
+    assert all(f"--{name}" in text and f.description for name, f in FLAGS.items())
 
 
 def test_the_reference_is_up_to_date():

@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import TINY, free_port, read_csv, results, run_cli, torchrun, weights
 
-from speechbrain_protos.model.objectives import OBJECTIVES
+from speechbrain_protos.config.objectives import OBJECTIVES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 AUGMENTED = ("--mixup", 0.5, "--time_mask", 5, "--frequency_mask", 5, "--time_shift", 3)

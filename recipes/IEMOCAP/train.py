@@ -4,7 +4,7 @@
     python train.py hparams/ecapa.yaml --data_folder DATA --output_folder RUN --test_fold 1
     torchrun --nproc_per_node=4 train.py hparams/ecapa.yaml ...
 
-Any hyperparameter can be overridden as --name value, and --help lists them all.
+Any hyperparameter can be overridden as --name value. On several GPUs, the batch is shared out.
 """
 
 import sys
@@ -14,7 +14,7 @@ import speechbrain as sb
 from speechbrain.nnet.losses import classification_error
 from speechbrain.utils.metric_stats import MetricStats
 
-from speechbrain_protos import PrototypeBrain, open_experiment
+from speechbrain_protos import Predictions, PrototypeBrain, open_experiment
 
 
 class EmotionBrain(PrototypeBrain):
@@ -28,24 +28,26 @@ class EmotionBrain(PrototypeBrain):
             features, lengths = self.compute_features(wavs, lengths)
         else:
             features, lengths = batch.features  # the encoder's filter banks, from the cache
-        if stage == sb.Stage.TRAIN:
+        if stage == sb.Stage.TRAIN and self.hparams.fea_augment:
             features, lengths = self.hparams.fea_augment(features, lengths)
 
         # None, unless a small branch of the model reads named factors such as pitch.
         readings = self.factor_readings(batch, stage)
-        embeddings = self.modules.embedding_model(features, lengths, readings)
-        return embeddings, self.modules.classifier(embeddings)
+        embeddings = self.compute_embeddings(features, lengths, readings)
+        logits = self.modules.classifier(embeddings[:, None]).flatten(1)
+
+        # The labels and any coded factors, repeated or mixed as the augmentation has done.
+        targets, factors = self.targets(batch, stage)
+        return Predictions(embeddings, logits, targets, factors)
 
     def compute_objectives(self, predictions, batch, stage):
         """The YAML file's `compute_cost`: cross-entropy, and the pull towards the prototypes."""
-        embeddings, logits = predictions
-        # The labels [B] and any coded factors, repeated or mixed as the augmentation has done.
-        labels, factors = self.targets(batch, stage)
-        loss = self.modules.compute_cost(embeddings, logits, labels, factors=factors)
+        loss = super().compute_objectives(predictions, batch, stage)
         # To log a term of your own that you add to the loss, put it in self.terms["its name"].
 
         if stage != sb.Stage.TRAIN:
-            self.error_metrics.append(batch.id, logits[:, None], batch.label_encoded.data)
+            scores = predictions.logits[:, None]
+            self.error_metrics.append(batch.id, scores, batch.label_encoded.data)
         return loss
 
     def on_stage_start(self, stage, epoch=None):
@@ -65,10 +67,27 @@ class EmotionBrain(PrototypeBrain):
             self.checkpointer.save_and_keep_only(meta=stats, num_to_keep=1, min_keys=["error"])
 
 
+def prepare_data(hparams):
+    """Write the manifests. Only the first rank does this, before the modules are built."""
+    from iemocap_prepare import prepare_iemocap
+
+    prepare_iemocap(
+        data_folder=hparams["data_folder"],
+        save_json_train=hparams["train_annotation"],
+        save_json_valid=hparams["valid_annotation"],
+        save_json_test=hparams["test_annotation"],
+        test_fold=hparams["test_fold"],
+        valid_fraction=hparams["valid_fraction"],
+        split_seed=hparams["split_seed"],
+        women_only=hparams["women_only"],
+        skip_prep=hparams["skip_prep"],
+    )
+
+
 if __name__ == "__main__":
-    # This loads the YAML file with its overrides, reads and checks the corpus, and caches its
-    # features. The session `test_fold` is tested, and the other four are trained on.
-    with open_experiment(sys.argv[1:], EmotionBrain) as experiment:
+    # This loads the YAML file with its overrides, checks the clips, and caches their features.
+    with open_experiment(sys.argv[1:], EmotionBrain, prepare_data) as experiment:
+        # The datasets are DynamicItemDatasets, to which you can add items.
         hparams, datasets = experiment.hparams, experiment.datasets
 
         brain = EmotionBrain(
@@ -78,8 +97,20 @@ if __name__ == "__main__":
             run_opts=experiment.run_opts,
             checkpointer=hparams["checkpointer"],
         )
-        brain.fit(hparams["epoch_counter"], datasets["train"], datasets["valid"])
-        brain.evaluate(datasets["test"])  # the epoch that `test_epoch` names, or give a min_key
+        brain.fit(
+            hparams["epoch_counter"],
+            datasets["train"],
+            datasets["valid"],
+            train_loader_kwargs=hparams["dataloader_options"],
+            valid_loader_kwargs=hparams["dataloader_options"],
+        )
+        if not hparams["keep_optimizer"]:
+            brain.drop_optimizer_state()
+        brain.evaluate(
+            datasets["test"],
+            min_key="error" if hparams["test_epoch"] == "best" else None,
+            test_loader_kwargs=hparams["dataloader_options"],
+        )
 
-        # Writes model/, report.html and results.json in the output folder.
+        # Writes model/, report.html and results.json, with the answers of that test stage.
         experiment.publish(brain)

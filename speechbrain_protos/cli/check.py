@@ -3,10 +3,16 @@
 import argparse
 import statistics
 import sys
+import tempfile
 from collections import Counter
+from typing import TYPE_CHECKING
 
-from speechbrain_protos.cli.overrides import add_data_argument, add_overrides, hparams_and_overrides
+from speechbrain_protos.cli.overrides import add_data_argument, add_overrides, file_and_flags
 from speechbrain_protos.errors import counted
+
+if TYPE_CHECKING:
+    from speechbrain_protos.config.recipe import Request
+    from speechbrain_protos.training.recipe import OwnCode
 
 _NOTES_SHOWN = 10
 
@@ -19,15 +25,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.config.hparams import load_hparams
+    from speechbrain_protos.config.recipe import Request
+    from speechbrain_protos.config.script import run_script, script_of
+    from speechbrain_protos.training.recipe import NO_CODE
+
+    path, flags = file_and_flags(options)
+    script = script_of(path)
+    with tempfile.TemporaryDirectory() as scratch:  # for any manifests that the recipe prepares
+        flags |= {"output_folder": scratch}
+        if path and script:
+            run_script(script, path, flags, instead=_check)
+        else:
+            _check(Request.parse(path, flags), NO_CODE)
+
+
+def _check(request: "Request", code: "OwnCode") -> None:
+    from speechbrain_protos.config.recipe import compose
     from speechbrain_protos.corpora.multi_label import describe_labels
     from speechbrain_protos.corpora.splits import class_sizes
-    from speechbrain_protos.data.dataset import Data
+    from speechbrain_protos.training.recipe import load_data, unread_keys
 
-    path, overrides = hparams_and_overrides(options)
-    settings = load_hparams(path, {"output_folder": "unused", **overrides}).settings
-    data = Data(settings, progress=not settings.noprogressbar, cached=False)
-    splits, found = data.inspect(settings)
+    recipe = compose(request)
+    data = load_data(recipe, code, unread_keys(recipe, request, code), cached=False)
+    splits, found = data.inspect(recipe.settings)
 
     for note in data.corpus.notes[:_NOTES_SHOWN]:
         print(note)

@@ -12,7 +12,12 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from speechbrain_protos.cli.overrides import add_data_argument, add_overrides, hparams_and_overrides
+from speechbrain_protos.cli.overrides import (
+    add_data_argument,
+    add_overrides,
+    file_and_flags,
+    parse_arguments,
+)
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.swap.options import FLAGS, SwapOptions
 
@@ -24,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_argument(parser)
     parser.add_argument(
         "--objectives",
-        help="the first is the reference; `logistic` is logistic regression on a frozen encoder "
-        "(default: ce,prototypes; for a script: none,prototypes)",
+        help="the first is the reference; `logistic` is logistic regression on a frozen encoder, "
+        "and `none` the recipe as it is (default: ce,prototypes; for a script: none,prototypes)",
     )
     parser.add_argument(
         "--metric",
@@ -89,25 +94,54 @@ def _share(text: str) -> tuple[slice, bool]:
 
 
 def _of_data(options: argparse.Namespace, varied: str, values: list[str]) -> "RunGrid":
-    from speechbrain_protos.compare.runner import Comparison
-    from speechbrain_protos.config.hparams import parse_value
+    from speechbrain_protos.config.script import script_of
 
+    path, flags = file_and_flags(options)
+    return _of_recipe(options, path, flags, script_of(path), _folds(options), varied, values)
+
+
+def _of_our_script(options: argparse.Namespace, varied: str, values: list[str]) -> "RunGrid":
+    """A recipe of ours takes --objective itself, so it needs no swap."""
+    parser = argparse.ArgumentParser(prog=str(options.data), allow_abbrev=False)
+    add_data_argument(parser)
+    add_overrides(parser, shown=[])
+    path, flags = file_and_flags(parse_arguments(parser, options.script_arguments))
+    if path is None:
+        raise InputError(f"Give {options.data} its YAML file.")
+    flags |= options.overrides
+    return _of_recipe(options, path, flags, options.data, _folds(options) or None, varied, values)
+
+
+def _of_recipe(
+    options: argparse.Namespace,
+    path: Path | None,
+    flags: dict[str, str],
+    script: Path | None,
+    folds: list[int] | None,
+    varied: str,
+    values: list[str],
+) -> "RunGrid":
+    if options.nproc_per_node != 1:
+        raise InputError(
+            "--nproc_per_node is for a stock recipe. Start this comparison with torchrun."
+        )
+    from speechbrain_protos.compare.runner import Comparison
+
+    return Comparison(path, flags, script, options.objectives, options.seeds, folds, varied, values)
+
+
+def _folds(options: argparse.Namespace) -> list[int]:
     folds = _items(options.folds or "")
     if not all(re.fullmatch(r"-?\d+", fold) for fold in folds):
         raise InputError(f"--folds takes numbers, such as 1,2,3, not {options.folds!r}.")
-    if options.nproc_per_node != 1:
-        raise InputError("--nproc_per_node is for a script. Start this comparison with torchrun.")
-    return Comparison(
-        *hparams_and_overrides(options),
-        objectives=options.objectives,
-        seeds=options.seeds,
-        folds=list(map(int, folds)),
-        varied=varied,
-        values=[parse_value(varied, value) for value in values],
-    )
+    return list(map(int, folds))
 
 
 def _of_script(options: argparse.Namespace, varied: str, values: list[str]) -> "RunGrid":
+    from speechbrain_protos.config.script import opens_experiment
+
+    if options.script_arguments is not None and opens_experiment(options.data):
+        return _of_our_script(options, varied, values)
     given = dict(options.overrides)
     folder = given.pop("output_folder", None)
     first_seed = SwapOptions.of(seed=given.pop("seed", 0)).seed

@@ -12,7 +12,7 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from speechbrain_protos.cli.overrides import add_overrides, hparams_and_overrides
+from speechbrain_protos.cli.overrides import add_overrides, file_and_flags
 from speechbrain_protos.config.fields import RECIPES
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import read_csv, read_json, write_csv
@@ -82,7 +82,7 @@ def _swapped(data: Path, output: Path, flags: tuple[str, ...], epochs: int) -> d
 
 
 def _show_axis(options: argparse.Namespace, folder: Path) -> None:
-    from speechbrain_protos.config.hparams import load_hparams
+    from speechbrain_protos.config.recipe import Request
     from speechbrain_protos.corpora.synthetic import MANNERS, synthesise_pitch
     from speechbrain_protos.inference.classifier import Classifier
     from speechbrain_protos.reporting.explanations import write_page
@@ -95,7 +95,7 @@ def _show_axis(options: argparse.Namespace, folder: Path) -> None:
         usual["layout"] = str(layout)
         write_csv(layout, ({"label": name, "pitch": m.pitch} for name, m in MANNERS.items()))
     options.overrides = usual | options.overrides
-    train(load_hparams(*hparams_and_overrides(options)))
+    train(Request.parse(*file_and_flags(options)))
 
     classifier = Classifier(folder / "model")
     for pitch in _PITCHES if classifier.axes else ():

@@ -14,17 +14,17 @@ def add_overrides(
     parser: argparse.ArgumentParser, shown: Collection[str], list_the_rest: bool = False
 ) -> None:
     """Accept every setting. --help leads with those in `shown`, and may list the rest by group."""
-    from speechbrain_protos.config.settings import Settings
+    from speechbrain_protos.config.settings import FLAGS, GROUPS
 
     parser.set_defaults(overrides={})
     advice = "The YAML file sets the defaults, and each name there or in `train --help` is a flag."
     first = parser.add_argument_group("the usual settings", advice)
     homes = dict.fromkeys(shown, first)
-    for group in Settings.__bases__:
+    for group in GROUPS:
         home = parser.add_argument_group(group.__doc__) if list_the_rest else first
-        homes |= {name: home for name in group.model_fields if name not in shown}  # type: ignore[attr-defined]
+        homes |= {name: home for name in group.model_fields if name not in shown}
     for name, home in homes.items():
-        field = Settings.model_fields[name]
+        field = FLAGS[name]
         flag: dict[str, Any] = {"nargs": "?", "const": "True"} if field.annotation is bool else {}
         home.add_argument(
             f"--{name}",
@@ -74,36 +74,12 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def hparams_and_overrides(options: argparse.Namespace) -> tuple[Path, dict[str, Any]]:
-    """The YAML file that DATA and --encoder stand for, and the values to put into it."""
-    from speechbrain_protos.config.hparams import bundled_hparams, parse_value
-
-    overrides = {name: parse_value(name, text) for name, text in options.overrides.items()}
+def file_and_flags(options: argparse.Namespace) -> tuple[Path | None, dict[str, str]]:
+    """The YAML file that DATA is, or else None for a preset, and the text of each override."""
     if options.data.suffix.lower() in (".yaml", ".yml"):
-        return options.data, overrides
-    if "data_folder" in overrides:
+        return options.data, options.overrides
+    if "data_folder" in options.overrides:
         raise InputError(
             f"--data_folder goes with a recipe's YAML file, and {options.data} is none."
         )
-    overrides["data_folder"] = str(options.data)
-    if overrides.get("init_from"):
-        return _settings_like(overrides["init_from"], overrides)
-    return bundled_hparams(str(overrides.pop("encoder", "whisper"))), overrides
-
-
-def _settings_like(model: str, overrides: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
-    """Settings for the network that a trained model has, unless the command says otherwise."""
-    from speechbrain_protos.config.hparams import bundled_hparams
-    from speechbrain_protos.encoders import ENCODERS
-    from speechbrain_protos.model.folder import locate, read_description
-
-    shape = read_description(locate(model)).architecture
-    name = shape.encoder.name
-    like: dict[str, Any] = {"freeze": shape.encoder.frozen}
-    if name not in ENCODERS:
-        like["encoder"] = None  # the model's own
-    like["hidden_dim"] = shape.hidden_dim
-    if shape.factor_dim == shape.layout_dim and not {"objective", "layout"} & overrides.keys():
-        dim = shape.dim - shape.nuisance_dim
-        like["embedding_dim"] = dim if shape.projected else None
-    return bundled_hparams(name if name in ENCODERS else "ecapa"), like | overrides
+    return None, options.overrides | {"data_folder": str(options.data)}

@@ -1,22 +1,20 @@
 """Train a classifier on a folder of class sub-folders, or on a CSV manifest."""
 
 import argparse
-import inspect
-import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import copy_context
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from speechbrain_protos.cli.console import console
 from speechbrain_protos.cli.overrides import (
     add_data_argument,
     add_overrides,
-    hparams_and_overrides,
+    file_and_flags,
     parse_arguments,
 )
-from speechbrain_protos.errors import InputError
 
 if TYPE_CHECKING:
     from speechbrain_protos.training.brain import PrototypeBrain
@@ -43,43 +41,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.config.hparams import load_hparams
+    # An exported model's machine has no YAML library, and `--help` imports every command.
+    from speechbrain_protos.config.recipe import Request
+    from speechbrain_protos.config.script import run_script, script_of
 
-    hparams = load_hparams(*hparams_and_overrides(options))
+    path, flags = file_and_flags(options)
+    request, script = Request.parse(path, flags), script_of(path)
+    if path and script:
+        return run_script(script, path, flags)
 
-    # This takes seconds to import, so it comes after any quick refusal.
+    # This takes seconds to import, so it comes after the quick refusals above.
     from speechbrain_protos.training.recipe import train
 
-    train(hparams)
+    train(request)
 
 
 @contextmanager
 def open_experiment(
-    arguments: Sequence[str] | None = None, brain_class: "type[PrototypeBrain] | None" = None
+    arguments: Sequence[str] | None = None,
+    brain_class: "type[PrototypeBrain] | None" = None,
+    prepare_data: Callable[[Mapping[str, Any]], None] | None = None,
 ) -> "Iterator[Experiment]":
-    """Load a recipe's YAML file, check its data, and build what its Brain needs.
+    """Load a recipe's YAML file with its overrides, and check its data.
 
-    `arguments` are `HPARAMS.yaml [--name value ...]`, by default from the command line. The keys
-    that `brain_class` or the script reads may be in the file too. Within the context, the output
-    folder is held, DDP is set up, and a mendable error ends the script with one message. Each of
-    our recipes' `train.py` is an example.
+    `arguments` are `HPARAMS.yaml [--name value ...]`, by default from the command line.
+    `prepare_data` writes the manifests that the file names: the first rank calls it with the
+    file's plain keys. Within the context, the output folder is held, DDP is set up, and a mendable
+    error ends the script with one message. Each of our recipes' `train.py` is an example.
     """
-    parser = argparse.ArgumentParser(description="Run a recipe.", allow_abbrev=False)
-    parser.add_argument("data", metavar="HPARAMS", type=Path, help="the recipe's YAML file")
-    parser.usage = "%(prog)s HPARAMS [--name value ...]"
-    add_overrides(parser, ["data_folder", *_USUAL], list_the_rest=True)
-    with console():
-        options = parse_arguments(parser, arguments)
-
-        from speechbrain_protos.config.hparams import load_hparams
-        from speechbrain_protos.training.brain import PrototypeBrain
-        from speechbrain_protos.training.recipe import experiment_of
-
-        script = _recipe_script(arguments, brain_class)
-        words = None if brain_class is None else _words_in(brain_class, script)
-        hparams = load_hparams(*hparams_and_overrides(options), words)
-        with experiment_of(hparams, brain_class or PrototypeBrain, script) as experiment:
-            yield experiment
+    with _opened(arguments, brain_class, prepare_data, reads_keys=True) as experiment:
+        yield experiment
 
 
 def run_recipe(
@@ -89,27 +80,50 @@ def run_recipe(
 
     `brain_class` is a subclass of `PrototypeBrain`. `docs/extending.md` has examples that run.
     """
-    with open_experiment(arguments, brain_class) as experiment:
+    with _opened(arguments, brain_class, None, reads_keys=brain_class is not None) as experiment:
         experiment.publish(experiment.train())
+
+
+@contextmanager
+def _opened(
+    arguments: Sequence[str] | None, brain_class: Any, prepare_data: Any, reads_keys: bool
+) -> "Iterator[Experiment]":
+    from speechbrain_protos.config.recipe import Request
+    from speechbrain_protos.config.script import Done, launched
+
+    parser = argparse.ArgumentParser(description="Run a recipe.", allow_abbrev=False)
+    parser.add_argument("data", metavar="HPARAMS", type=Path, help="the recipe's YAML file")
+    parser.usage = "%(prog)s HPARAMS [--name value ...]"
+    add_overrides(parser, ["data_folder", *_USUAL], list_the_rest=True)
+    # A command that runs the script has a console already, and handles its errors.
+    with nullcontext() if launched in copy_context() else console():
+        options = parse_arguments(parser, arguments)
+
+        from speechbrain_protos.training.brain import PrototypeBrain
+        from speechbrain_protos.training.recipe import OwnCode, experiment_of
+
+        request, script = (
+            Request.parse(*file_and_flags(options)),
+            _recipe_script(arguments, brain_class),
+        )
+        if script and str(script.parent) not in sys.path:
+            sys.path.append(str(script.parent))  # for the modules beside it
+        code = OwnCode(brain_class or PrototypeBrain, prepare_data, script, reads_keys)
+        instead = launched.get(None)
+        if instead:
+            instead(request, code)
+            raise Done
+        with experiment_of(request, code) as experiment:
+            yield experiment
 
 
 def _recipe_script(arguments: Sequence[str] | None, brain_class: type | None) -> Path | None:
     """The run keeps the script, unless that is only a caller with a command line of its own."""
     main = vars(sys.modules["__main__"])
-    is_recipe = arguments is None or getattr(brain_class, "__module__", "") == "__main__"
+    is_recipe = (
+        arguments is None
+        or arguments == sys.argv[1:]
+        or getattr(brain_class, "__module__", "") == "__main__"
+    )
     script = Path(main.get("__file__") or "").resolve()
     return script if is_recipe and script.is_file() and not main.get("__package__") else None
-
-
-def _words_in(brain_class: type, script: Path | None) -> set[str]:
-    """Collect the attributes and strings in a user's code, which include its YAML keys."""
-    from speechbrain_protos.training.brain import PrototypeBrain
-
-    if not (isinstance(brain_class, type) and issubclass(brain_class, PrototypeBrain)):
-        raise InputError("brain_class must be a subclass of speechbrain_protos.PrototypeBrain.")
-    sources = [script.read_text("utf-8")] if script else []
-    for kind in set(brain_class.__mro__) - set(PrototypeBrain.__mro__):
-        for method in filter(inspect.isfunction, vars(kind).values()):
-            with suppress(OSError):  # it was typed at a prompt
-                sources.append(inspect.getsource(method))
-    return set(re.findall(r"""[."'](\w+)""", "\n".join(sources)))

@@ -11,9 +11,10 @@ from sklearn.preprocessing import StandardScaler
 from torch.nn.functional import pad
 from torch.nn.utils import skip_init
 
-from speechbrain_protos.data.batches import Examples
+from speechbrain_protos.data.examples import Examples
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.scoring import Scorer, results_of
 
 
 def fit_logistic(run: Run, examples: Examples) -> None:
@@ -35,12 +36,13 @@ def fit_logistic(run: Run, examples: Examples) -> None:
         return torch.from_numpy(model[0].transform(features(indices))).float()
 
     head, valid = _as_layer(model[-1], len(data.names)), None
+    scorer = Scorer(run)
     if splits.valid:
-        run.fit_thresholds(splits.valid, vectors(splits.valid), head)
-        valid = run.scored(splits.valid, vectors(splits.valid), head)
-    test = run.scored(splits.test, vectors(splits.test), head)
+        scorer.fit_thresholds(splits.valid, vectors(splits.valid), head)
+        valid = scorer.scored(splits.valid, vectors(splits.valid), head)
+    test = scorer.scored(splits.test, vectors(splits.test), head)
     write_predictions(folder, test, for_comparing=True)
-    write_results(folder, run.results(test, valid, None, objective="logistic"))
+    write_results(folder, results_of(run, test, valid, None, objective="logistic"))
 
 
 def _as_layer(regression: Any, num_classes: int) -> torch.nn.Linear:

@@ -1,7 +1,9 @@
 """Training objectives × folds × seeds, each in a run folder of its own."""
 
+import gc
 import logging
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
@@ -12,71 +14,93 @@ import numpy as np
 from speechbrain_protos.compare.grid import Finished, RunGrid
 from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.compare.summary import Cell, FinishedRun, Summary, by_clip
-from speechbrain_protos.config import nodes
-from speechbrain_protos.config.hparams import Hparams, load_hparams
+from speechbrain_protos.config import parts
+from speechbrain_protos.config.fields import SHARED
+from speechbrain_protos.config.recipe import Recipe, Request, compose, parse_value
 from speechbrain_protos.config.record import RunRecord
-from speechbrain_protos.config.settings import SHARED, ObjectiveSettings, Settings
+from speechbrain_protos.config.script import run_script
+from speechbrain_protos.config.settings import FLAGS, ObjectiveKeys, flags_that_are
 from speechbrain_protos.corpora.splits import folds_of, is_undivided
 from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import read_csv, read_json
-from speechbrain_protos.model.objectives import objective_named
-from speechbrain_protos.model.plan import Plan
-from speechbrain_protos.training.encoder import build_encoder
-from speechbrain_protos.training.experiment import train_and_score
-from speechbrain_protos.training.folder_lock import locked_folder
-from speechbrain_protos.training.ignored_settings import overruled
+from speechbrain_protos.training.checks import check_multi_label
 from speechbrain_protos.training.output_folder import started_run_record
-from speechbrain_protos.training.run import Run
-from speechbrain_protos.training.stored_clips import data_for_run
+from speechbrain_protos.training.recipe import (
+    NO_CODE,
+    OwnCode,
+    claimed_run,
+    load_data,
+    train,
+    unread_keys,
+)
 
-LOGISTIC = "logistic"
+LOGISTIC, AS_IT_IS = "logistic", "none"
 _DEFAULT_FOLDS = 5
 
 
 class Comparison(RunGrid):
-    """The runs share their splits and, seed by seed, their initial weights and batch order."""
+    """Each run is the recipe's `script`, if it has one, with the flags of its cell.
+
+    The runs share their splits and, seed by seed, their initial weights and batch order. `flags`
+    and `values` are text, as on the command line.
+    """
 
     def __init__(
         self,
-        path: Path,
-        overrides: dict[str, Any],
+        path: Path | None,
+        flags: Mapping[str, str],
+        script: Path | None,
         objectives: list[str],
         seeds: int,
-        folds: list[int],
+        folds: list[int] | None,
         varied: str,
-        values: list[Any],
+        values: list[str],
     ):
-        self.path, self.overrides = path, overrides
-        self.settings = load_hparams(path, overrides).settings
+        """With no `folds` every fold is tested, and with None only the recipe's own."""
+        self.path, self.flags, self.script = path, dict(flags), script
+        self.settings = self._recipe(AS_IT_IS).settings
         super().__init__(self.settings.output_folder, varied, self.settings.noprogressbar)
         self.objectives, self.seeds, self.folds = objectives, seeds, folds
-        self.values = values or [None]
-        self.shared: dict[str, Any] = {}
-        self.defaults: dict[str, Any] | None = None
-        self._check_request()
-
-    def _check_request(self) -> None:
-        for name in set(self.objectives) - {LOGISTIC}:
-            objective_named(name)
-        if LOGISTIC in self.objectives and not self.settings.freeze:
+        self.texts = {str(parse_value(varied, text)): text for text in values}
+        self.values = [parse_value(varied, text) for text in values] or [None]
+        self.recipes = {
+            (objective, str(value)): self._recipe(objective, **self._varied_flag(value))
+            for objective, value in product(objectives, self.values)
+        }
+        if LOGISTIC in objectives and not self._recipe(LOGISTIC).document.value("freeze"):
             raise InputError("The logistic baseline needs a frozen encoder: pass --freeze True.")
-        if self.varied:
-            for value in self.values:
-                load_hparams(self.path, {**self.overrides, self.varied: value})
-            if self.varied in Settings.names(SHARED) or self.varied not in Settings.model_fields:
-                raise InputError(
-                    f"{self.varied} cannot be varied: the runs share their data and encoder."
-                )
 
     def train(self, share: slice) -> None:
         with process_group(self.settings.device, self.settings.distributed_backend):
-            self._plan()
+            with tempfile.TemporaryDirectory() as scratch:  # for any manifests
+                flags = self.flags | {"output_folder": on_main(lambda: scratch)}
+                self._with_own_code(flags, self._plan)
             with _quiet_runs():
                 super().train(share)
 
+    def run(self, cell: Cell) -> None:
+        flags = self._flags(cell)
+        if cell.objective == LOGISTIC:
+            self._with_own_code(flags, _fit_logistic)
+        elif self.script and self.path:
+            run_script(self.script, self.path, flags)
+        else:
+            train(Request.parse(self.path, flags))
+        gc.collect()  # a Brain's parts refer to each other, and hold the network
+
     def confirm(self, cell: Cell) -> None:
-        Run(self._hparams(cell), self.data, self.shared)
+        self._with_own_code(self._flags(cell), _claim)
+
+    def results(self, cell: Cell) -> dict[str, Any] | None:
+        path = self.folder(cell) / "results.json"
+        if not path.exists():
+            return None
+        results = read_json(path)
+        counter = self.recipes[cell.objective, str(cell.value)].document.value("epoch_counter")
+        epochs = len(results.get("history", ()))
+        may_stop_early = hasattr(counter, "should_stop")
+        return results if not epochs or may_stop_early or epochs == counter.limit else None
 
     def summary(self, finished: Finished, metric: str) -> Summary:
         outcomes = [
@@ -85,48 +109,58 @@ class Comparison(RunGrid):
         ]
         return Summary(outcomes, self.cells, self.test_groups, self.varied, metric)
 
-    def _plan(self) -> None:
+    def _plan(self, request: Request, code: OwnCode) -> None:
+        """Read the data, and list the runs."""
         # All the runs share their data, so the record of the first that has begun applies to all.
         folder, record = on_main(self._first_run_begun)
-        hparams = load_hparams(self.path, self.overrides)
-        if record:
-            varying = {"factors", "num_folds", "test_fold"}  # these differ from run to run
-            self.defaults = {k: v for k, v in record.defaults.items() if k not in varying}
-            self.settings = self._load().settings
-        self.data = data_for_run(self.settings, folder, record, not self.quiet)
-        if self.data.multi_label:
-            for objective in self.objectives:
-                Plan(self._settings(objective)).check_multi_label()
-        self.title = self.data.corpus.name
+        if self.settings.train_annotation:  # so that each fold's clips stay in their order
+            request = request.replace(valid_fraction=0)
+        recipe = compose(request)
+        with _quiet_runs("speechbrain_protos.training.keys"):
+            unread = unread_keys(recipe, request, code)
+        data = load_data(recipe, code, unread, record, folder)
+        self.title, settings = data.corpus.name, self.settings
+        self._check_runs(data.multi_label, {*recipe.document.referenced(), *unread.keys})
+
         # Cross-validate: one test split seldom has enough speakers to tell two objectives apart.
-        was_folded = record and record.identity.get("num_folds") and not self.settings.num_folds
-        needs_folds = is_undivided(self.data.clips) and "test_fraction" not in hparams.stated
+        was_folded = record and record.identity.get("num_folds") and not settings.num_folds
+        wants_split = self.folds is None or "test_fraction" in self.flags or _sets_fraction(request)
+        needs_folds = is_undivided(data.clips) and not wants_split
         if needs_folds or was_folded:
-            self.overrides = self.overrides | {"num_folds": _DEFAULT_FOLDS}
-            self.settings = self._load().settings
+            self.flags["num_folds"] = str(_DEFAULT_FOLDS)
+            settings = settings.model_copy(update={"num_folds": _DEFAULT_FOLDS})
         if needs_folds:
-            self.data.make_folds(self.settings)
-        folds: list[Any] = self.folds or folds_of(self.data.clips) or [None]
-        if not self.folds and "test_fold" in self.overrides:
-            folds = [self.settings.test_fold]
-        groups = np.array(self.data.groups)
-        self.test_groups = {}
+            data.make_folds(settings)
+        folds: list[Any] = self.folds or folds_of(data.clips) or [None]
+        if not self.folds and (self.folds is None or "test_fold" in self.flags):
+            folds = [data.test_fold(settings)]
+        groups, self.test_groups = np.array(data.groups), {}
         for fold in folds:
-            splits = self.data.splits(self.settings.model_copy(update={"test_fold": fold}))
+            splits = data.splits(
+                settings.model_copy(update={"test_fold": fold, "train_annotation": None})
+            )
             if self.varied and not splits.valid:
                 raise InputError("--vary chooses on validation data: set --valid_fraction.")
             self.test_groups[fold] = groups[splits.test]
-        longest = max(self.data.clips[index].seconds for index in splits.train)
-        has_encoder = any(Plan(self._settings(name)).has_encoder for name in self.objectives)
-        if has_encoder and not self.settings.init_from:  # missing weights would fail every run
-            build_encoder(self._load(), longest, self.shared)
-        seeds = range(self.settings.seed, self.settings.seed + self.seeds)
+        seeds = range(settings.seed, settings.seed + self.seeds)
         affected = [name for name in self.objectives if self._uses_varied(name)]
         self.cells = [
             Cell(objective, fold, seed, value)
             for fold, seed, value, objective in product(folds, seeds, self.values, self.objectives)
             if objective in affected or value is self.values[0]
         ]
+
+    def _check_runs(self, multi_label: bool, own_keys: set[str]) -> None:
+        """Refuse now what would fail every run of an objective."""
+        is_known = self.varied in FLAGS or self.varied in own_keys
+        if self.varied and (self.varied in flags_that_are(SHARED) or not is_known):
+            raise InputError(
+                f"{self.varied} cannot be varied: the runs share their data and encoder."
+            )
+        for recipe in self.recipes.values() if multi_label else ():
+            check_multi_label(recipe.document)
+        document = next(iter(self.recipes.values())).document
+        document.value(parts.encoder_key(document))  # its weights may be missing
 
     def _first_run_begun(self) -> tuple[Path, RunRecord | None]:
         for folder in sorted(self.output_folder.glob("runs/*")):
@@ -135,67 +169,70 @@ class Comparison(RunGrid):
                 return folder, record
         return self.output_folder, None
 
-    def _load(self, **changes: Any) -> Hparams:
-        """Load the hyperparameters with the defaults that the comparison began with."""
-        return load_hparams(self.path, self.overrides | changes, defaults=self.defaults)
-
-    def _settings(self, objective: str, **changes: Any) -> Settings:
-        # The logistic regression reads the same features as ridge.
-        return self._load(
-            objective="ridge" if objective == LOGISTIC else objective, **changes
-        ).settings
-
     def _uses_varied(self, objective: str) -> bool:
-        if not self.varied or (
-            objective == LOGISTIC and self.varied in ObjectiveSettings.model_fields
-        ):
+        if not self.varied or (objective == LOGISTIC and self.varied in ObjectiveKeys.model_fields):
             return False
-        written = nodes.top_level(self.path.read_text(encoding="utf-8-sig"))
-        tried = (self._settings(objective, **{self.varied: value}) for value in self.values)
-        return self.varied in nodes.referenced(written) or not all(
-            any(self.varied in names for _, names in overruled(settings)) for settings in tried
-        )
+        # The logistic regression reads the same features as ridge.
+        name = "ridge" if objective == LOGISTIC else objective
+        tried = (self._recipe(name, **self._varied_flag(value)) for value in self.values)
+        return self.varied not in FLAGS or not all(self.varied in one.unused for one in tried)
 
-    def run(self, cell: Cell) -> None:
-        with locked_folder(self.folder(cell)):
-            run = Run(self._hparams(cell), self.data, self.shared)
-            if cell.objective == LOGISTIC:
-                examples = run.examples([run.encoder])  # every rank takes part in this
-                on_main(lambda: fit_logistic(run, examples))
-            else:
-                train_and_score(run)
+    def _recipe(self, objective: str, **more: str) -> Recipe:
+        return compose(Request.parse(self.path, self.flags | _objective_flag(objective) | more))
 
-    def _hparams(self, cell: Cell) -> Hparams:
-        changes = {
-            "objective": "ce" if cell.objective == LOGISTIC else cell.objective,
-            "test_fold": cell.fold,
-            "seed": cell.seed,
-            "noprogressbar": True,
-            "output_folder": self.folder(cell),
-            **({self.varied: cell.value} if self.varied else {}),
-        }
-        return self._load(**changes)
+    def _varied_flag(self, value: Any) -> dict[str, str]:
+        return {self.varied: self.texts[str(value)]} if self.varied else {}
 
-    def results(self, cell: Cell) -> dict[str, Any] | None:
-        path = self.folder(cell) / "results.json"
-        if not path.exists():
-            return None
-        results = read_json(path)
-        epochs = cell.value if self.varied == "number_of_epochs" else self.settings.epochs
-        return results if len(results.get("history", ())) in (0, epochs) else None
+    def _flags(self, cell: Cell) -> dict[str, str]:
+        flags = self.flags | _objective_flag(cell.objective) | self._varied_flag(cell.value)
+        flags |= {} if cell.fold is None else {"test_fold": str(cell.fold)}
+        flags |= {"seed": str(cell.seed), "output_folder": str(self.folder(cell))}
+        return flags | {"noprogressbar": "True", "scores_only": "True"}
+
+    def _with_own_code(
+        self, flags: Mapping[str, str], work: Callable[[Request, OwnCode], None]
+    ) -> None:
+        if self.script and self.path:
+            run_script(self.script, self.path, flags, instead=work)
+        else:
+            work(Request.parse(self.path, flags), NO_CODE)
+
+
+def _objective_flag(objective: str) -> dict[str, str]:
+    return (
+        {} if objective == AS_IT_IS else {"objective": "ce" if objective == LOGISTIC else objective}
+    )
+
+
+def _sets_fraction(request: Request) -> bool:
+    """Whether a file asks for one test split. A preset's own `test_fraction` does not."""
+    return request.file.value("test_fraction") not in (None, FLAGS["test_fraction"].default)
+
+
+def _claim(request: Request, code: OwnCode) -> None:
+    with claimed_run(request, code):
+        pass
+
+
+def _fit_logistic(request: Request, code: OwnCode) -> None:
+    with claimed_run(request, code) as (run, _):
+        examples = run.examples  # every rank takes part in this
+        on_main(lambda: fit_logistic(run, examples))
 
 
 @contextmanager
-def _quiet_runs() -> Iterator[None]:
-    """Hide each run's epoch log, and repeated warnings about the data."""
+def _quiet_runs(*only: str) -> Iterator[None]:
+    """Hide each run's epoch log, and repeated warnings about the data and about unused keys."""
     levels = {
         "speechbrain.utils.train_logger": logging.WARNING,
         "speechbrain_protos.training": logging.WARNING,
+        "speechbrain_protos.training.keys": logging.ERROR,
+        "speechbrain_protos.corpora": logging.ERROR,
         "speechbrain_protos.data": logging.ERROR,
     }
-    before = {name: logging.getLogger(name).level for name in levels}
-    for name, level in levels.items():
-        logging.getLogger(name).setLevel(level)
+    before = {name: logging.getLogger(name).level for name in only or levels}
+    for name in before:
+        logging.getLogger(name).setLevel(levels[name])
     try:
         yield
     finally:

@@ -1,1 +1,1 @@
-"""Turn a YAML file and its overrides into settings."""
+"""From a YAML file and flags to the one whole file that a run loads."""

@@ -1,10 +1,9 @@
 """The building blocks of the settings: their types, properties and groups."""
 
 import os
-from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -14,6 +13,7 @@ RECIPES = next(p for p in (_PACKAGE / "recipes", _PACKAGE.parent / "recipes") if
 
 # These settings describe a machine or one launch, so neither a run nor a shared recipe keeps them.
 MACHINE = {"cache_folder", "device", "distributed_backend", "noprogressbar", "test_only"}
+MACHINE |= {"scores_only"}
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[
@@ -25,19 +25,6 @@ Precision = Literal["fp32", "bf16", "fp16"]
 
 def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "speechbrain-protos")
-
-
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested mappings are merged too, as HyperPyYAML does with an override.
-
-    >>> merged({"bands": 64, "config": {"a": 1, "b": 2}}, {"config": {"b": 3}})
-    {'bands': 64, 'config': {'a': 1, 'b': 3}}
-    """
-    result = dict(base)
-    for name, value in changes.items():
-        both_nest = isinstance(value, Mapping) and isinstance(result.get(name), Mapping)
-        result[name] = merged(result[name], value) if both_nest else value
-    return result
 
 
 class Trait(Enum):

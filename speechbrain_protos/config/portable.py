@@ -1,61 +1,66 @@
 """Remove from a run's YAML the paths and settings of its author's machine."""
 
-import json
+import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 import yaml
 
-from speechbrain_protos.config import nodes
-from speechbrain_protos.config.fields import MACHINE
-from speechbrain_protos.config.hparams import Hparams
-from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.config.document import PLACEHOLDER, Document, as_yaml
+from speechbrain_protos.config.recipe import Recipe
+from speechbrain_protos.config.settings import FLAGS
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 
-PLACEHOLDER = "!PLACEHOLDER"
 _FOLDERS = ("data_folder", "output_folder")
+_MANIFESTS = ("train_annotation", "valid_annotation", "test_annotation")
 _MAY_BE_PATHS = ("data_root", "backgrounds", "negatives", "encoder_source", "init_from", "codebook")
+_COMMENT_WITH_PATH = re.compile(r"(?m)(^| +)#.*(?<![\w:/>])(~?/[\w.-]+/|[A-Z]:\\).*$")
 
 
-def portable(hparams: Hparams) -> nodes.Nodes:
+def portable(recipe: Recipe) -> Document:
     """Each local path becomes a placeholder, which the next user fills on the command line."""
-    settings, entries = hparams.settings, nodes.top_level(hparams.text)
-    for name in MACHINE - set(nodes.referenced(entries)):
-        entries.pop(name, None)
-    for name in (*_FOLDERS, *_MAY_BE_PATHS):
-        value = getattr(settings, name)
-        is_file = isinstance(value, str) and (name != "codebook" or value not in CODEBOOKS)
-        if isinstance(value, Path) or (is_file and Path(value).exists()):
-            entries[name] = yaml.ScalarNode(PLACEHOLDER, "")
-    lifted: nodes.Nodes = {}
-    for top, entry in entries.items():
-        for name, node in _absolute_paths(top, entry):
-            path, node.style = Path(node.value), None
-            home = next((f for f in _FOLDERS if path.is_relative_to(getattr(settings, f))), "")
-            if home:
-                rest = path.relative_to(getattr(settings, home))
-                node.tag, node.value = "!ref", Path(f"<{home}>", rest).as_posix()
-            elif node is entry:
-                node.tag, node.value = PLACEHOLDER, ""
-            else:
-                if name in entries or name in Settings.model_fields:
-                    name += "_path"
-                node.tag, node.value = "!ref", f"<{name}>"
-                lifted[name] = yaml.ScalarNode(PLACEHOLDER, "")
-    if isinstance(settings.layout, str):  # written out, so that it travels with the recipe
-        # JSON quotes every word, so that YAML reads each as text.
-        rows = json.dumps(Layout(settings.layout).as_mapping(), ensure_ascii=False)
-        entries["layout"] = table = nodes.read(rows)
-        table.flow_style = False
-    folders = {name: entries[name] for name in _FOLDERS}
+    document = Document(_COMMENT_WITH_PATH.sub("", recipe.text), recipe.document.path)
+    helpers = document.referenced() - FLAGS.keys()
+    homes = {name: getattr(recipe.settings, name) for name in _FOLDERS}
+    for name in (*_FOLDERS, *_MAY_BE_PATHS, *_MANIFESTS):
+        if _is_local(recipe.document, name):
+            document.put(f"{name}: {PLACEHOLDER}")
+    layout = recipe.document.value("layout")
+    if isinstance(layout, str) and Path(layout).is_file():  # so that it travels with the recipe
+        document.set("layout", Layout(layout).as_mapping())
+    for key in document:
+        _replace_absolute_paths(document, key, homes)
     # A key that only a replaced value referred to would be refused as misspelt.
-    helpers = {*nodes.referenced(nodes.top_level(hparams.path.read_text("utf-8-sig"))), *lifted}
-    helpers -= {*Settings.model_fields, *(hparams.script_words or ())}
-    entries = folders | lifted | entries
-    while orphans := (helpers & entries.keys()) - set(nodes.referenced(entries)):
-        entries = {name: node for name, node in entries.items() if name not in orphans}
-    return entries
+    while orphans := (helpers & set(document)) - document.referenced():
+        document.remove(*orphans)
+    return document
+
+
+def _is_local(document: Document, name: str) -> bool:
+    if name in _MANIFESTS:  # those that the recipe prepares lie in the output folder
+        return not document.is_null(name) and "output_folder" not in document.needed_by([name])
+    value = document.value(name)
+    is_file = isinstance(value, str) and (name != "codebook" or value not in CODEBOOKS)
+    return name in _FOLDERS or (is_file and Path(value).exists())
+
+
+def _replace_absolute_paths(document: Document, key: str, homes: dict[str, Path]) -> None:
+    entry, top = document.entry(key), document.node(key)
+    for name, node in reversed(list(_absolute_paths(key, top))):
+        path = Path(node.value)
+        home = next((home for home, folder in homes.items() if path.is_relative_to(folder)), "")
+        if home:
+            inside = Path(f"<{home}>", path.relative_to(homes[home]))
+            text = f"!ref {as_yaml(inside.as_posix())}"
+        elif node is top:
+            text = PLACEHOLDER
+        else:
+            name += "_path" if name in document or name in FLAGS else ""
+            document.put(f"{name}: {PLACEHOLDER}")
+            text = f"!ref <{name}>"
+        entry = entry[: node.start_mark.index] + text + entry[node.end_mark.index :]
+    document.put(entry)
 
 
 def _absolute_paths(name: str, node: yaml.Node) -> Iterator[tuple[str, yaml.ScalarNode]]:

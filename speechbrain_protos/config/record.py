@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from speechbrain_protos.files import read_versioned
 from speechbrain_protos.migrations import runs
 
 RUN_RECORD, RECIPE_RECORD = "run.json", "recipe.json"
@@ -14,8 +15,9 @@ class RunRecord(BaseModel):
     """What a resumed run must match, and what it keeps whatever a later release would choose."""
 
     format: int = runs.RUN_FORMAT
-    identity: dict[str, Any]  # the settings that must not change, and digests of what they name
-    defaults: dict[str, Any]  # the value of each setting that nobody stated
+    recipe: str = ""  # the whole YAML file; a run from before format 5 has none
+    request: dict[str, Any] = {}  # the command that it was composed from
+    identity: dict[str, Any]  # the keys that must not change, and digests of what they name
     checkpoints: str = "save"  # their folder, relative to the output folder
     reader: str | None = None  # a digest of the code that read the data
 
@@ -28,7 +30,6 @@ class RecipeRecord(BaseModel):
     data: dict[str, Any]
     versions: dict[str, Any]
     settings: dict[str, Any]
-    defaults: dict[str, Any]
     code: dict[str, Any]
     scores: dict[str, Any] = {}  # empty until the run is finished
 
@@ -39,20 +40,13 @@ def recipe_in(folder: Path) -> Path:
 
 
 def read_run_record(folder: Path) -> RunRecord:
-    return runs.read_run(folder / RUN_RECORD, RunRecord)
+    remedy = "Choose another output_folder."
+    return read_versioned(folder / RUN_RECORD, RunRecord, runs.RUN_FORMAT, remedy)
 
 
 def read_recipe_record(folder: Path) -> RecipeRecord | None:
     path = folder / RECIPE_RECORD
-    return runs.read_recipe(path, RecipeRecord) if path.is_file() else None
-
-
-def defaults_beside(hparams_file: Path) -> dict[str, Any]:
-    """The defaults of the run that wrote this YAML file, so that the file repeats that run."""
-    folder = hparams_file.parent
-    if hparams_file.name != "hyperparams.yaml":
-        return {}
-    if (folder / RUN_RECORD).is_file():
-        return read_run_record(folder).defaults
-    recipe = read_recipe_record(folder)
-    return recipe.defaults if recipe else {}
+    remedy = "Copy the recipe again, or delete it."
+    return (
+        read_versioned(path, RecipeRecord, runs.RECIPE_FORMAT, remedy) if path.is_file() else None
+    )

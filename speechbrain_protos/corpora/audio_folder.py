@@ -32,9 +32,9 @@ _TABLES = (".csv", ".tsv", ".json", ".jsonl")
 
 
 def read_audio_folder(
-    folder: Path,
+    folder: str | Path,
     label_column: str = "label",
-    data_root: Path | None = None,
+    data_root: str | Path | None = None,
     *,
     label_separator: str | None = None,
     one_class: bool = False,
@@ -44,7 +44,9 @@ def read_audio_folder(
     `label_separator` parts a cell's labels, as ";" and "|" always do.
     With `one_class`, a lone folder of recordings is taken for a class.
     """
-    listed = read_any_layout(folder, label_column, data_root, one_class)
+    folder = Path(folder)
+    root = None if data_root is None else Path(data_root)
+    listed = read_any_layout(folder, label_column, root, one_class)
     corpus = read_labels(listed, label_separator)
     if any(clip.row or clip.split for clip in corpus.clips):  # sibling folders differ on purpose
         _refuse_mixed_case(folder, corpus.labels)

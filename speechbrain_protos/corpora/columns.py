@@ -15,7 +15,7 @@ OTHER_PATHS = """audio_filepath file_name audio_file_name filename filepath file
     wav_path relative_path audio_file audio_filename wav_file wav_filename slice_file_name fname
     file audio sound_file recording""".split()  # noqa: SIM905
 OTHER_LABELS = """labels class class_name classname class_label category annotation event_label
-    scene_label species common_name command tag target class_id""".split()  # noqa: SIM905
+    scene_label species common_name command tag target class_string emo class_id""".split()  # noqa: SIM905
 GROUPS = ["group", "speaker", "speaker_id", "spk_id"]
 SPEAKERS = [*GROUPS[1:], "client_id", "speakerid", "speaker_name", "spk", "spkid", "talker"]
 _SOURCES = ["group_id", "src_file", "fsid"]

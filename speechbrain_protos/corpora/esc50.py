@@ -10,8 +10,9 @@ from speechbrain_protos.errors import InputError
 URL = "https://github.com/karolpiczak/ESC-50/archive/master.zip"  # published with no checksum
 
 
-def read_esc50(folder: Path, download: bool = False) -> Corpus:
+def read_esc50(folder: str | Path, download: bool = False) -> Corpus:
     """Read the release, with its official folds. `download` fetches it into an empty folder."""
+    folder = Path(folder).absolute()
     if download:
         download_corpus(URL, folder)
     require(folder, ["meta/esc50.csv", "audio"], "ESC-50", "--download True fetches it (0.6 GB).")

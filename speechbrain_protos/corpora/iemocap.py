@@ -22,11 +22,12 @@ _TURN = re.compile(
 )
 
 
-def read_iemocap(folder: Path, women_only: bool = False) -> Corpus:
+def read_iemocap(folder: str | Path, women_only: bool = False) -> Corpus:
     """Read the neutral, happy (with excited), angry and sad utterances of the full release.
 
     Each has the columns sex, valence, activation and dominance.
     """
+    folder = Path(folder).absolute()
     label_folders = [f"Session{session}/dialog/EmoEvaluation" for session in range(1, 6)]
     wav_folders = [f"Session{session}/sentences/wav" for session in range(1, 6)]
     require(folder, label_folders + wav_folders, "IEMOCAP_full_release", _ADVICE)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -63,6 +64,10 @@ class Clip:
     kept: Callable[[object], np.ndarray | None] | None = field(
         default=None, compare=False, repr=False
     )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.path, str):
+            object.__setattr__(self, "path", Path(self.path))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -133,6 +138,7 @@ class Corpus:
     # Reasons why a recording's labels may be stale or incomplete. Training only warns of these.
     ambiguities: list[str] = field(default_factory=list)
     marks_events: bool = False  # its clips are sounds that were marked in longer recordings
+    test_fold: int | None = None  # the fold that its test split was made from, if any
 
     def __post_init__(self) -> None:
         found = {name for clip in self.clips for name in clip.classes}
@@ -153,6 +159,26 @@ class Corpus:
         for warning in self.warnings:
             logger.warning("%s.", warning)
         return self.clips
+
+
+def clip_ids(clips: Sequence[Clip]) -> list[str]:
+    """Each clip's ID in its manifest, or else its file's name with whatever tells it apart.
+
+    >>> clip_ids([Clip(Path(name), "") for name in ("yes/1.wav", "no/1.wav", "2.wav", "2.wav")])
+    ['yes/1', 'no/1', '2', '2#2']
+    """
+    files_named = Counter(path.stem for path in {clip.path for clip in clips})
+    ids, uses = [], Counter[str]()
+    for clip in clips:
+        name = clip.path.stem
+        if files_named[name] > 1:
+            name = f"{clip.path.parent.name}/{name}"
+        if clip.start:
+            name = f"{name}_{clip.start:.3f}"
+        name = clip.columns.get("id") or name
+        uses[name] += 1
+        ids.append(name if uses[name] == 1 else f"{name}#{uses[name]}")
+    return ids
 
 
 def join(name: str, parts: Sequence[Corpus]) -> Corpus:

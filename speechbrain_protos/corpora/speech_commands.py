@@ -20,8 +20,9 @@ _NOISE_SHARES = {"train": (0.0, 0.7), "valid": (0.7, 0.85), "test": (0.85, 1.0)}
 _ADVICE = "--download True fetches it (2.3 GB)."
 
 
-def read_speech_commands(folder: Path, classes: int = 35, download: bool = False) -> Corpus:
+def read_speech_commands(folder: str | Path, classes: int = 35, download: bool = False) -> Corpus:
     """Read the release as 35 words, or as 12 classes: ten commands, unknown and silence."""
+    folder = Path(folder).absolute()
     if classes not in (12, 35):
         raise InputError(f"Speech Commands has a 35-class and a 12-class task, not {classes}.")
     if download:

@@ -175,7 +175,7 @@ def _json_entries(text: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, list):
             yield from ((f"entry {number}", entry) for number, entry in enumerate(value, start=1))
         elif isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values()):
-            yield from ((f"entry {name!r}", entry) for name, entry in value.items())
+            yield from ((f"entry {name!r}", {"id": name} | entry) for name, entry in value.items())
         else:
             yield f"line {line}", value
 

@@ -17,12 +17,13 @@ class Mixup(nn.Module):
 
     Arguments
     ---------
-    probability : float
-        The share of clips that are mixed.
+    probability : float or None
+        The share of clips that are mixed. None is half of them if a clip may have several of
+        several classes, which shows the model combinations that the data lacks, and otherwise 0.
     alpha : float
         The mixing ratios are drawn from Beta(alpha, alpha).
     num_classes : int, optional
-        Lets `replicate_labels` take class numbers. A run fills it in.
+        Lets `replicate_labels` take class numbers.
     multi_label : bool
         A mixed clip then has the classes of both, in full if their clip is a third of the mix.
 
@@ -36,12 +37,14 @@ class Mixup(nn.Module):
 
     def __init__(
         self,
-        probability: float,
+        probability: float | None,
         alpha: float = 10.0,
         num_classes: int | None = None,
         multi_label: bool = False,
     ):
         super().__init__()
+        if probability is None:
+            probability = 0.5 if multi_label and num_classes != 1 else 0.0
         self.multi_label = multi_label
         self.probability, self.alpha, self.num_classes = probability, alpha, num_classes
 
@@ -93,6 +96,8 @@ class SpecAugment(nn.Module):
         The most frames that a clip is rolled by.
     noise : float
         The highest level of the uniform noise that is added.
+    mask_value : float
+        What the masks write. An encoder's own is its `mask_value`.
 
     Example
     -------
@@ -101,14 +106,18 @@ class SpecAugment(nn.Module):
     True
     """
 
-    mask_value = 0.0  # a run takes it from its encoder
-
     def __init__(
-        self, frequency_mask: int = 0, time_mask: int = 0, time_shift: int = 0, noise: float = 0.0
+        self,
+        frequency_mask: int = 0,
+        time_mask: int = 0,
+        time_shift: int = 0,
+        noise: float = 0.0,
+        mask_value: float = 0.0,
     ):
         super().__init__()
         self.frequency_mask, self.time_mask = frequency_mask, time_mask
         self.time_shift, self.noise = time_shift, noise
+        self.mask_value = mask_value
 
     def forward(self, frames: Tensor, lengths: Tensor) -> Features:
         if min(frames.shape[1:]) > 1:

@@ -1,52 +1,19 @@
 """The batch that a run's Brain gets."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from speechbrain.dataio.batch import PaddedBatch, PaddedData
 from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.encoders.base import Encoder
-from speechbrain_protos.encoders.batching import Features
-
-_KEYS = ("id", "sig", "features", "label_encoded", "factors")
-
-
-class BatchTensors(NamedTuple):
-    """The tensors that a worker prefetches. A field that is None is computed on demand."""
-
-    wavs: Features | None
-    features: Features | None  # the main encoder's
-    branch_features: Features | None
-    labels: Tensor
-    factors: Tensor | None
-
-
-def clip_ids(clips: Sequence[Clip]) -> list[str]:
-    """Each clip's ID in its manifest, or else its file's name with whatever tells it apart.
-
-    >>> from pathlib import Path
-    >>> clip_ids([Clip(Path(name), "") for name in ("yes/1.wav", "no/1.wav", "no/2.wav")])
-    ['yes/1', 'no/1', '2']
-    """
-    files_named = Counter(path.stem for path in {clip.path for clip in clips})
-    ids = []
-    for clip in clips:
-        name = clip.path.stem
-        if files_named[name] > 1:
-            name = f"{clip.path.parent.name}/{name}"
-        if clip.start:
-            name = f"{name}_{clip.start:.3f}"
-        ids.append(clip.columns.get("id") or name)
-    return ids
+from speechbrain_protos.data.items import ClipDataset, Draw
+from speechbrain_protos.encoders.batching import padded
 
 
 class ClipBatch(PaddedBatch):
-    """A `PaddedBatch` that reads its waveforms only when they are asked for.
+    """A `PaddedBatch` that can also give the items that were not loaded with it, such as `sig`.
 
     Attributes
     ----------
@@ -54,7 +21,7 @@ class ClipBatch(PaddedBatch):
     sig : PaddedData
         The waveforms at 16 kHz, and their relative lengths.
     features : PaddedData
-        The encoder's features of `sig`, usually from the cache. Their lengths stay on the CPU.
+        The encoder's features of `sig`, usually from the cache.
     label_encoded : PaddedData
         The classes' numbers, [B, 1]. `labels` has them as [B]. For multi-label data both are
         [B, C], with a 1 for each class that is present.
@@ -63,85 +30,80 @@ class ClipBatch(PaddedBatch):
     clips : list of Clip
     """
 
-    def __init__(
-        self,
-        ids: list[str],
-        clips: list[Clip],
-        tensors: BatchTensors,
-        read_wavs: Callable[[], Features],
-        encoder: Encoder | None,
-    ):
-        super().__init__([{"id": name} for name in ids])
-        self.clips, self._tensors = clips, tensors
-        self._read_wavs, self._encoder = read_wavs, encoder
+    def __init__(self, items: list[dict[str, Any]], draws: list[Draw]):
+        super().__init__(items, padding_func=_padded)
+        self._names, self._draws, self._device = list(items[0]), draws, torch.device("cpu")
+
+    def attach(self, dataset: ClipDataset, compute_features: Callable[..., Any] | None) -> None:
+        """Give the batch its source. With `compute_features`, `features` come from `sig`."""
+        self._dataset, self._compute_features = dataset, compute_features
+
+    @property
+    def indices(self) -> list[int]:
+        """The clips' indices in the run's corpus."""
+        names = (self._dataset.data_ids[draw.position] for draw in self._draws)
+        return [self._dataset.data.index_of[name] for name in names]
+
+    @property
+    def clips(self) -> list[Clip]:
+        return [self._dataset.examples.segments[index].clip for index in self.indices]
 
     @property
     def labels(self) -> Tensor:
-        return self._tensors.labels
+        return labels_in(self)
 
     @property
     def factors(self) -> Tensor | None:
-        return self._tensors.factors
+        return factors_in(self)
 
-    @property
-    def branch_features(self) -> Features | None:
-        return self._tensors.branch_features
-
-    @cached_property
-    def label_encoded(self) -> PaddedData:
-        lengths = torch.ones(len(self), device=self.labels.device)
-        return PaddedData(self.labels.reshape(len(self), -1), lengths)
-
-    @cached_property
-    def sig(self) -> PaddedData:
-        wavs, lengths = self._wavs
-        on_cpu = torch.ones(len(self)) if lengths is None else lengths
-        on_device: Any = on_cpu.to(wavs.device, torch.float32, non_blocking=True, copy=True)
-        on_device.cpu_copy = on_cpu  # so that an encoder need not wait to get them back
-        return PaddedData(wavs, on_device)
-
-    @cached_property
-    def features(self) -> PaddedData:
-        features = self._tensors.features
-        if features is None:  # of a random crop
-            assert self._encoder is not None
-            features = self._encoder.features(*self._wavs)
-        frames, lengths = features
-        return PaddedData(frames, torch.ones(len(self)) if lengths is None else lengths)
-
-    @property
-    def encoder_inputs(self) -> list[Features]:
-        """The cached features, as a `Network` takes them."""
-        inputs = self._tensors.features, self.branch_features
-        return [features for features in inputs if features is not None]
-
-    @cached_property
-    def _wavs(self) -> Features:
-        wavs, lengths = self._tensors.wavs or self._read_wavs()
-        return wavs.to(self.labels.device, non_blocking=True), lengths
-
-    def to(self, device: Any, **options: Any) -> "ClipBatch":
-        """Move the tensors, in place as SpeechBrain's batches do."""
-        if torch.device(device) == self.labels.device:
-            return self
-
-        def moved(part: Any) -> Any:
-            if isinstance(part, Tensor):
-                return part.to(device, non_blocking=True)
-            return part and (moved(part[0]), part[1])
-
-        self._tensors = BatchTensors(*map(moved, self._tensors))
-        for name in ("label_encoded", "sig", "features", "_wavs"):
-            self.__dict__.pop(name, None)
-        return self
+    def __getattr__(self, name: str) -> Any:
+        dataset = vars(self).get("_dataset")
+        if dataset is None or name not in dataset.pipeline.key_to_node:
+            raise AttributeError(f"The batch has no item {name!r}.")
+        if name == "features" and self._compute_features:
+            value = self._compute_features(*self.sig)
+        else:
+            rows = map(dataset.static_items, self._draws)
+            items = [dataset.pipeline.compute_specific([name], row) for row in rows]
+            value = _moved(PaddedBatch(items, padding_func=_padded)[name], self._device)
+        setattr(self, name, value)
+        self._names.append(name)
+        return value
 
     def __getitem__(self, key: str) -> Any:
-        if key not in _KEYS:
+        if not hasattr(self, key):
             raise KeyError(f"Batch doesn't have key: {key}")
         return getattr(self, key)
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, _KEYS)
+    def to(self, device: Any, **options: Any) -> "ClipBatch":
+        """Move the tensors, in place as SpeechBrain's batches do."""
+        if torch.device(device) != self._device:
+            self._device = torch.device(device)
+            for name in self._names:
+                setattr(self, name, _moved(getattr(self, name), self._device))
+        return self
 
-    def at_position(self, position: int) -> Any:
-        return self[_KEYS[position]]
+
+def labels_in(batch: PaddedBatch) -> Tensor:
+    """The classes' numbers [B], or for multi-label data a matrix [B, C]."""
+    labels = batch.label_encoded.data
+    return labels if labels.is_floating_point() else labels[:, 0]
+
+
+def factors_in(batch: PaddedBatch) -> Tensor | None:
+    return batch.factor_codes.data if hasattr(batch, "factor_codes") else None
+
+
+def _padded(values: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """As SpeechBrain's `batch_pad_right`, in one call to torch."""
+    data, lengths = padded(values)
+    return data, torch.ones(len(values)) if lengths is None else lengths
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if not isinstance(value, PaddedData):
+        return value.to(device, non_blocking=True) if isinstance(value, Tensor) else value
+    on_cpu = getattr(value.lengths, "cpu_copy", value.lengths)
+    lengths: Any = on_cpu.to(device, torch.float32, non_blocking=True, copy=True)
+    lengths.cpu_copy = on_cpu  # so that an encoder need not wait to get them back
+    return PaddedData(value.data.to(device, non_blocking=True), lengths)

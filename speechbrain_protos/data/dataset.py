@@ -3,7 +3,7 @@
 import logging
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.check import Findings, check_splits
 from speechbrain_protos.corpora.confounds import Confound, confound_warnings, find_confounds
 from speechbrain_protos.corpora.copies import find_copies
+from speechbrain_protos.corpora.prepared import read_manifests
 from speechbrain_protos.corpora.splits import (
     Copies,
     Splits,
@@ -37,6 +38,7 @@ from speechbrain_protos.data.table import ClipTable
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, counted, unknown_name
 from speechbrain_protos.factors.layout import Layout
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.files import check_writable, digest
 
 logger = logging.getLogger(__name__)
@@ -47,8 +49,18 @@ _WARNINGS_SHOWN = 10
 
 
 def read_corpus(settings: DataSettings) -> Corpus:
-    folder, negatives = settings.data_folder.absolute(), getattr(settings, "negatives", None)
-    if callable(settings.corpus):
+    folder, negatives = settings.data_folder.absolute(), settings.negatives
+    if settings.train_annotation:
+        manifests = settings.train_annotation, settings.valid_annotation, settings.test_annotation
+        corpus = read_manifests(
+            *manifests,
+            settings.data_root or folder,
+            settings.label_column,
+            settings.label_separator,
+        )
+        if settings.test_fold not in (None, corpus.test_fold):
+            logger.warning("test_fold has no effect: the manifests give the splits.")
+    elif callable(settings.corpus):
         corpus = settings.corpus(folder)
     elif settings.corpus is None:
         corpus = read_audio_folder(
@@ -78,6 +90,7 @@ class Data:
     """The usable clips of a corpus. Unless `cached`, every file is read and nothing is written.
 
     `corpus` stands in for reading `data_folder`. A run that `is_resumed` is past some checks.
+    `space` names the columns that are a nuisance or a layout's.
     """
 
     def __init__(
@@ -88,7 +101,9 @@ class Data:
         *,
         is_resumed: bool = False,
         cached: bool = True,
+        space: Space | None = None,
     ):
+        self.space = space or Space()
         self.source, self.is_resumed, folder = settings.data_folder.absolute(), is_resumed, None
         listed = corpus or on_main(lambda: read_corpus(settings))
         if cached:
@@ -97,7 +112,6 @@ class Data:
             folder = settings.cache_folder / "clips" / f"{place.stem[:40]}-{digest(place)[:8]}"
         # An earlier version may have begun this run, and drawn folds without copies or balance.
         self._splits_plainly = is_resumed and corpus is not None
-        self._confounds: dict[str, list[Confound]] = {}
         self.table = ClipTable(listed, folder, progress)
         self.corpus, self.findings = self.table.corpus, self.table.findings
         self.clips, self.names = self.corpus.clips, self.corpus.labels
@@ -142,6 +156,8 @@ class Data:
         return {"copies": copies_to_keep_together(self.clips, self.copies), "balanced": balanced}
 
     def test_fold(self, settings: DataSettings) -> int | None:
+        if settings.train_annotation:
+            return self.corpus.test_fold
         return default_test_fold(self.clips) if settings.test_fold is None else settings.test_fold
 
     def inspect(self, settings: DataSettings) -> tuple[Splits, Findings]:
@@ -151,33 +167,37 @@ class Data:
             fractions = settings.test_fraction, settings.valid_fraction
             seed = settings.split_seed
             splits = make_splits(
-                self.clips, fold, *fractions, seed, spare_tiny_classes=True, **self._split_options
+                self.clips,
+                None if settings.train_annotation else fold,
+                *fractions,
+                seed,
+                spare_tiny_classes=True,
+                **self._split_options,
             )
         found = check_splits(self.corpus, splits, fold, self.copies)
         if not self.is_resumed:
             found.errors = list(check.unusable_labels(self.clips)) or found.errors
-        found.warnings = confound_warnings(self.confounds(settings)) + found.warnings
+        found.warnings = confound_warnings(self.confounds) + found.warnings
         found.bad_clips = self.findings.bad_clips
         found.warnings += self.findings.warnings  # these may be many, and only the first are shown
         return splits, found
 
-    def confounds(self, settings: DataSettings) -> list[Confound]:
+    @cached_property
+    def confounds(self) -> list[Confound]:
         """Find the columns that are confounded with the class, apart from a layout's."""
         if self.multi_label:  # the search needs one class a clip
             return []
-        nuisance = list(map(column_name, settings.nuisance))
-        layout = getattr(settings, "layout", None)
-        labelling = list(map(column_name, Layout(layout).columns)) if layout else []
-        key = digest(nuisance, labelling)
-        if key not in self._confounds:  # a comparison asks once for each run
-            self._confounds[key] = find_confounds(self.clips, self.groups, nuisance, labelling)
-        return self._confounds[key]
+        nuisance, layout = list(map(column_name, self.space.nuisance)), self.space.layout
+        # The layout of `init_from` is given as that model's folder or name.
+        is_table = isinstance(layout, Mapping) or (layout and Path(layout).is_file())
+        labelling = list(map(column_name, Layout(layout).columns)) if is_table else []
+        return find_confounds(self.clips, self.groups, nuisance, labelling)
 
     def audit(self, settings: DataSettings, splits: Splits) -> Audit:
         """Find the leaks and confounds to report with a score on these splits."""
         return Audit(
-            self.confounds(settings),
-            list(map(column_name, settings.nuisance)),
+            self.confounds,
+            list(map(column_name, self.space.nuisance)),
             check_splits(self.corpus, splits, self.test_fold(settings), self.copies).leaks,
             speakers_in(self.clips, splits.test),
         )

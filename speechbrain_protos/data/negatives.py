@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from speechbrain_protos.audio import AudioError, find_files, is_audio, load_audio
-from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.manifest import UNLABELLED
@@ -57,7 +57,7 @@ def listed_negatives(source: Path, data_folder: Path, clips: Sequence[Clip]) -> 
     return [Clip(path, "") for path in dict.fromkeys(clip.path for clip in clips)]
 
 
-def negatives_for(settings: Settings, data: "Data", splits: Splits) -> Backgrounds | None:
+def negatives_for(settings: DataSettings, data: "Data", splits: Splits) -> Backgrounds | None:
     """Select the negatives for training, leaving out test folds, speakers and recordings."""
     if settings.negatives is None:
         if any("Audacity" in note or "Raven" in note for note in data.corpus.notes):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.config.settings import Settings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.data.dataset import Data
@@ -21,9 +22,9 @@ from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.measures import Measure, built_in_measures, measure_all
 from speechbrain_protos.factors.nuisance import Nuisance
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.factors.vocabulary import SETS, VOCABULARY, expand_sets
-from speechbrain_protos.model.plan import Plan
 from speechbrain_protos.own_code import measure_digest
 from speechbrain_protos.parallel import map_ahead, processes
 from speechbrain_protos.runtime.factor_coding import Factor, Value, varies
@@ -44,26 +45,26 @@ class RunFactors:
         values: dict[str, list[Value]],
         data: Data,
         train: list[int],
-        plan: Plan,
+        space: Space,
         layout: Sequence[Factor],
     ):
         table = replace(FactorTable.of_clips(data.clips), parsed=values)
         seen = {name: [column[i] for i in train] for name, column in values.items()}
         self.train = replace(FactorTable.of_clips([data.clips[i] for i in train]), parsed=seen)
         # A named set may drop the factors that can't be measured, as long as one remains.
-        flat = [name for name in seen if name not in plan.factor_names and not varies(seen[name])]
+        flat = [name for name in seen if name not in space.factors and not varies(seen[name])]
         if 0 < len(flat) < len(seen):
             logger.info("Left out, as missing or constant in training: %s.", ", ".join(flat))
             seen = {name: column for name, column in seen.items() if name not in flat}
-        fitted = [_fitted(self.train, name, plan) for name in seen]
+        fitted = [_fitted(self.train, name, space) for name in seen]
         labels, classes = data.labels[train].numpy(), len(data.names)
         self.nuisance = Nuisance(classes)
-        if plan.settings.nuisance:
-            names = list(map(column_name, plan.settings.nuisance))
+        if space.nuisance:
+            names = list(map(column_name, space.nuisance))
             self.nuisance.fit_table(data.labels[train], self.train, names)
         self.factors = [*self.nuisance.factors, *layout, *fitted]
         self.codes = table.codes(self.factors) if self.factors else None
-        self.built_in = [n for n in built_in_factors(plan, data.clips) if n in seen]
+        self.built_in = [n for n in built_in_factors(space, data.clips) if n in seen]
         levels = {f.name: f.level_of(values[f.name]) for f in fitted}
         self.missing = {name: int((indices < 0).sum()) for name, indices in levels.items()}
         self.joint = {
@@ -77,58 +78,62 @@ class RunFactors:
             if f.cuts is not None
         }
         for name, count in self.missing.items():
-            if count and name in plan.factor_names:
+            if count and name in space.factors:
                 logger.warning("%s is missing for %d clips, which do without it.", name, count)
 
 
-def built_in_factors(plan: Plan, clips: Sequence[Clip]) -> list[str]:
+def built_in_factors(space: Space, clips: Sequence[Clip]) -> list[str]:
     """The factors that our own measures give: no column or user's measure has their name.
 
     Those that the prosody branch reads come first, since it fills the first dimensions.
     """
-    user_names = _user_names(plan, clips)
+    user_names = _user_names(space, clips)
     names = [
-        n for n in expand_sets(plan.factor_names, user_names) if n in VOCABULARY.keys() - user_names
+        n for n in expand_sets(space.factors, user_names) if n in VOCABULARY.keys() - user_names
     ]
-    return names if plan.measures else sorted(names, key=lambda name: name not in READINGS)
+    return names if space.measured else sorted(names, key=lambda name: name not in READINGS)
 
 
-def factor_values(plan: Plan, segments: Sequence[Segment]) -> dict[str, list[Value]]:
+def factor_values(
+    space: Space, segments: Sequence[Segment], settings: Settings
+) -> dict[str, list[Value]]:
     """The values by factor, with the built-in ones first."""
-    settings, clips = plan.settings, [segment.clip for segment in segments]
-    ours = built_in_measures(settings.fit_pitch_range, settings.pitch_ceiling)
-    measures = {name: ours[name] for name in built_in_factors(plan, clips)}
+    if not space.factors:
+        return {}
+    clips = [segment.clip for segment in segments]
+    ours = built_in_measures(space.fit_pitch_range, space.pitch_ceiling)
+    measures = {name: ours[name] for name in built_in_factors(space, clips)}
     columns = {}
-    user_names = _user_names(plan, clips)
-    for name in expand_sets(plan.factor_names, user_names):
+    user_names = _user_names(space, clips)
+    for name in expand_sets(space.factors, user_names):
         is_column = bool(name) and column_name(name) in clips[0].columns
         if name in measures:
             continue
-        if plan.measures and (is_column or name in settings.factor_measures):
+        if space.measured and (is_column or name in space.factor_measures):
             raise InputError(
                 f"A named model measures its factors in every new recording, and {name!r} is not "
                 "a built-in measure. Leave it out, or learn it with --objective joint."
             )
-        if name in settings.factor_measures:
-            measures[name] = settings.factor_measures[name]
+        if name in space.factor_measures:
+            measures[name] = space.factor_measures[name]
         elif is_column:
             columns[name] = FactorTable.of_clips(clips).read(column_name(name))
         else:
             raise unknown_name("factor", name, [*SETS, *ours, *sorted(user_names)])
-    if not measures and not columns:
-        raise InputError("Name at least one factor with --factors.")
     folder = settings.cache_folder / "factors"
     return _measured(segments, measures, folder, progress=not settings.noprogressbar) | columns
 
 
-def _user_names(plan: Plan, clips: Sequence[Clip]) -> set[str]:
-    return set() if plan.measures else {*plan.settings.factor_measures, *clips[0].columns}
+def _user_names(space: Space, clips: Sequence[Clip]) -> set[str]:
+    return set() if space.measured else {*space.factor_measures, *clips[0].columns}
 
 
-def _fitted(train: FactorTable, name: str, plan: Plan) -> Factor:
-    continuous = plan.settings.factor_coding == "continuous"
-    factor = train.fit(name, plan.settings.factor_levels, continuous)
-    return factor.as_measured(train.parsed[name], VOCABULARY[name].log) if plan.measures else factor
+def _fitted(train: FactorTable, name: str, space: Space) -> Factor:
+    continuous = space.factor_coding == "continuous"
+    factor = train.fit(name, space.factor_levels, continuous)
+    return (
+        factor.as_measured(train.parsed[name], VOCABULARY[name].log) if space.measured else factor
+    )
 
 
 def _measured(

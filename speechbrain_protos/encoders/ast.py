@@ -1,7 +1,7 @@
 """The Audio Spectrogram Transformer (Gong, Chung and Glass, 2021), on transformers."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -46,7 +46,7 @@ class ASTEncoder(Encoder):
         starts from random weights.
     frames : int, optional
         Shorter clips are padded to this many 10 ms frames, and longer ones encoded in pieces.
-        By default the checkpoint's.
+        By default the checkpoint's. A run replaces "auto" by the length of its clips.
     mean, std : float, optional
         Of the log filter bank. By default the checkpoint's, or else AudioSet's.
     config : dict, optional
@@ -58,10 +58,12 @@ class ASTEncoder(Encoder):
     mask_before_norm : bool
         True makes SpecAugment's masks zero before the filter bank is normalised, as in AST's own
         code.
+    tiny : bool
+        A small, random encoder of this architecture in place of `source`, to try a recipe.
 
     Example
     -------
-    >>> encoder = ASTEncoder(**ASTEncoder.tiny_arguments, frames=128)
+    >>> encoder = ASTEncoder(frames=128, tiny=True)
     >>> encoder(torch.zeros(2, 16_000)).shape
     torch.Size([2, 64])
     """
@@ -80,15 +82,20 @@ class ASTEncoder(Encoder):
     def __init__(
         self,
         source: str | None = AUDIOSET_WEIGHTS,
-        frames: int | None = None,
+        frames: int | Literal["auto"] | None = None,
         mean: float | None = None,
         std: float | None = None,
         config: dict[str, Any] | None = None,
         centre_crop: bool = False,
         mask_before_norm: bool = False,
+        tiny: bool = False,
     ):
         super().__init__()
+        if tiny:
+            source, config = None, (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
+        if frames == "auto":
+            frames = None
         if frames is not None and frames < 16:
             raise InputError(f"AST needs at least 16 frames, one patch, not {frames}.")
         length = {} if frames is None else {"max_length": frames}

@@ -9,7 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from speechbrain_protos.encoders.batching import Features, frame_counts, padded, unpadded
+from speechbrain_protos.encoders.batching import (
+    Features,
+    frame_counts,
+    lengths_if_padded,
+    padded,
+    unpadded,
+)
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import code_digest, digest
 from speechbrain_protos.own_code import own_digest, own_files, package_digest
@@ -62,8 +68,11 @@ class Encoder(nn.Module):
         """JSON-like arguments that build this architecture again without reading any file."""
         return {}
 
-    def forward(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
-        return self.embed(*self.features(wavs, lengths))
+    def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """Waveforms [B, samples], or their `features` [B, T, F], to vectors [B, dim]."""
+        if inputs.ndim == 3:
+            return self.embed(inputs, lengths_if_padded(lengths))
+        return self.embed(*self.features(inputs, lengths_if_padded(lengths)))
 
     @torch.no_grad()
     def features(self, wavs: Tensor, lengths: Tensor | None = None) -> Features:

@@ -33,10 +33,12 @@ class BEATsEncoder(Encoder):
     config : dict, optional
         Replaces entries of the checkpoint's `cfg`. Without a `source`, it describes a randomly
         initialised model.
+    tiny : bool
+        A small, random encoder of this architecture in place of `source`, to try a recipe.
 
     Example
     -------
-    >>> BEATsEncoder(**BEATsEncoder.tiny_arguments)(torch.zeros(2, 16_000)).shape
+    >>> BEATsEncoder(tiny=True)(torch.zeros(2, 16_000)).shape
     torch.Size([2, 64])
     """
 
@@ -57,8 +59,12 @@ class BEATsEncoder(Encoder):
         },
     }
 
-    def __init__(self, source: str | None = None, config: dict[str, Any] | None = None):
+    def __init__(
+        self, source: str | None = None, config: dict[str, Any] | None = None, tiny: bool = False
+    ):
         super().__init__()
+        if tiny:
+            source, config = None, (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is not None:
             with loading(source, _ADVICE):

@@ -46,10 +46,12 @@ class ECAPAEncoder(Encoder):
         learnt. False gives SpeechBrain's `Fbank` less each clip's mean, as its own models use.
     config : dict, optional
         `ECAPA_TDNN` arguments.
+    tiny : bool
+        A small, random encoder of this architecture in place of `source`, to try a recipe.
 
     Example
     -------
-    >>> ECAPAEncoder(**ECAPAEncoder.tiny_arguments)(torch.rand(2, 16_000)).shape
+    >>> ECAPAEncoder(tiny=True)(torch.rand(2, 16_000)).shape
     torch.Size([2, 64])
     """
 
@@ -71,8 +73,11 @@ class ECAPAEncoder(Encoder):
         bands: int = 80,
         keep_level: bool = True,
         config: dict[str, Any] | None = None,
+        tiny: bool = False,
     ):
         super().__init__()
+        if tiny:
+            source, config = None, (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is None:
             self._build(bands, keep_level, config or {})

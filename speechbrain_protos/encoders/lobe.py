@@ -12,8 +12,11 @@ from speechbrain.processing.features import InputNormalization
 from torch import Tensor, nn
 
 from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.distributed import unwrapped
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.batching import Features
+from speechbrain_protos.encoders.ecapa import weights_file
+from speechbrain_protos.encoders.weights import loading
 from speechbrain_protos.errors import InputError, first_line
 
 # Classes that read no file and fetch nothing, so that a stranger's model may name them.
@@ -41,6 +44,16 @@ def load_classifier(yaml: str, trust: bool) -> nn.Module:
     return load_modules(document, trust)["classifier"]
 
 
+def embed_with_lobe(model: nn.Module, features: Tensor, lengths: Tensor | None) -> Tensor:
+    """Call one of SpeechBrain's embedding models, and average its output over time to [B, D]."""
+    takes_lengths = len(inspect.signature(unwrapped(model).forward).parameters) > 1
+    output = model(features, lengths) if takes_lengths else model(features)
+    output = output[0] if isinstance(output, tuple) else output
+    output = output[:, None] if output.ndim == 2 else output.flatten(2)
+    real = None if lengths is None else (lengths * output.shape[1]).ceil()
+    return Encoder.masked_mean(output, real)
+
+
 class LobeEncoder(Encoder):
     """The three modules of a SpeechBrain classification recipe, in their usual order.
 
@@ -54,6 +67,8 @@ class LobeEncoder(Encoder):
     mean_var_norm : torch.nn.Module, optional
         Called with features and lengths. A global `InputNormalization` takes its statistics once,
         from the training clips.
+    source : str, optional
+        A Hub name or a folder with the `embedding_model.ckpt` to start from.
 
     Example
     -------
@@ -72,6 +87,7 @@ class LobeEncoder(Encoder):
         compute_features: nn.Module,
         embedding_model: nn.Module,
         mean_var_norm: nn.Module | None = None,
+        source: str | None = None,
     ):
         super().__init__()
         self.compute_features, self.embedding_model = compute_features, embedding_model
@@ -82,10 +98,19 @@ class LobeEncoder(Encoder):
         self._scales = getattr(mean_var_norm, "std_norm", True)
         self.mean_var_norm = None if self._global else mean_var_norm
         self._learns_features = any(p.requires_grad for p in compute_features.parameters())
-        self._takes_lengths = len(inspect.signature(embedding_model.forward).parameters) > 1
         self.register_buffer("mean", torch.zeros(()))
         self.register_buffer("std", torch.ones(()))
+        self.pretrained = source is not None
+        if source is not None:
+            with loading(source, "The source must hold the embedding_model.ckpt of this model."):
+                state = torch.load(weights_file(source), map_location="cpu", weights_only=True)
+                embedding_model.load_state_dict(state)
         self._probe_sizes()
+
+    @property
+    def has_fixed_features(self) -> bool:
+        """Whether `front_end` is all of `compute_features` and `mean_var_norm`."""
+        return not (self._global or self._learns_features)
 
     @classmethod
     def from_yaml(cls, yaml: str, trust: bool) -> "LobeEncoder":
@@ -101,12 +126,7 @@ class LobeEncoder(Encoder):
         if self._learns_features:
             frames = self._frames(frames[:, :, 0], lengths)
         frames = (frames - self.mean) / self.std
-        arguments = (frames, lengths) if self._takes_lengths else (frames,)
-        output = self.embedding_model(*arguments)
-        output = output[0] if isinstance(output, tuple) else output
-        output = output[:, None] if output.ndim == 2 else output.flatten(2)
-        real = None if lengths is None else (lengths * output.shape[1]).ceil()
-        return self.masked_mean(output, real)
+        return embed_with_lobe(self.embedding_model, frames, lengths)
 
     def prepare(self, batches: Iterable[Features]) -> None:
         if not self._global:

@@ -37,10 +37,12 @@ class Wav2Vec2Encoder(Encoder):
     normalise : bool, optional
         Whether each clip is brought to mean 0 and variance 1. By default it is, unless the
         feature extractor of a HuBERT or WavLM checkpoint says otherwise.
+    tiny : bool
+        A small, random encoder of this architecture in place of `source`, to try a recipe.
 
     Example
     -------
-    >>> Wav2Vec2Encoder(**Wav2Vec2Encoder.tiny_arguments)(torch.zeros(2, 16_000)).shape
+    >>> Wav2Vec2Encoder(tiny=True)(torch.zeros(2, 16_000)).shape
     torch.Size([2, 64])
     """
 
@@ -64,8 +66,11 @@ class Wav2Vec2Encoder(Encoder):
         source: str | None = DEFAULT_WEIGHTS,
         config: dict[str, Any] | None = None,
         normalise: bool | None = None,
+        tiny: bool = False,
     ):
         super().__init__()
+        if tiny:
+            source, config = None, (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is None:
             config = {**(config or {}), **_STEADY}

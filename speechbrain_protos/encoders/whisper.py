@@ -28,10 +28,12 @@ class WhisperEncoder(Encoder):
         A Hub name or a folder. None starts from random weights.
     config : dict, optional
         `WhisperConfig` arguments, when `source` is None.
+    tiny : bool
+        A small, random encoder of this architecture in place of `source`, to try a recipe.
 
     Example
     -------
-    >>> WhisperEncoder(**WhisperEncoder.tiny_arguments)(torch.zeros(2, 16_000)).shape
+    >>> WhisperEncoder(tiny=True)(torch.zeros(2, 16_000)).shape
     torch.Size([2, 128])
     """
 
@@ -51,9 +53,14 @@ class WhisperEncoder(Encoder):
     }
 
     def __init__(
-        self, source: str | None = "openai/whisper-tiny", config: dict[str, Any] | None = None
+        self,
+        source: str | None = "openai/whisper-tiny",
+        config: dict[str, Any] | None = None,
+        tiny: bool = False,
     ):
         super().__init__()
+        if tiny:
+            source, config = None, (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is None:
             self.model = modeling_whisper.WhisperEncoder(WhisperConfig(**(config or {})))

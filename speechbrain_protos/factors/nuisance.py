@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.table import FactorTable
+from speechbrain_protos.losses.base import Loss, Step, named_terms
 from speechbrain_protos.prototypes.shapes import as_rows, as_shares
 from speechbrain_protos.runtime.factor_coding import Factor
 
@@ -102,6 +103,35 @@ class Nuisance(nn.Module):
         ratios = self.evidence(codes).exp()
         shares = as_shares(targets, self.num_classes).to(ratios)
         return 1 / (shares * ratios).sum(dim=1).clamp(min=1 / _MAX_WEIGHT)
+
+
+class NuisanceLoss(Loss):
+    """Another loss, on logits and with weights that a `Nuisance` has adjusted.
+
+    It keeps an encoder that is trained from learning the nuisance. The first `nuisance_dim`
+    columns of `factors` are the nuisance's codes. A run fits `nuisance` before training.
+
+    >>> from speechbrain_protos.losses import CrossEntropyLoss
+    >>> loss = NuisanceLoss(CrossEntropyLoss(), num_classes=2, nuisance_dim=2).eval()
+    >>> loss(torch.zeros(1, 4), torch.zeros(1, 2), torch.tensor([0]), factors=torch.eye(2)[:1])
+    tensor(0.6931)
+    """
+
+    def __init__(self, loss: nn.Module, num_classes: int, nuisance_dim: int):
+        super().__init__()
+        self.loss, self.nuisance_dim = loss, nuisance_dim
+        self.nuisance = Nuisance(num_classes)
+
+    def compute(self, step: Step) -> dict[str, Tensor]:
+        assert step.factors is not None
+        codes, others = step.factors.tensor_split([self.nuisance_dim], dim=1)
+        # The nuisance's own dimensions are solved after training, so nothing pulls on them.
+        factors = torch.cat([torch.full_like(codes, torch.nan), others], dim=1)
+        logits, weights = step.logits, None
+        if self.training:
+            logits = self.nuisance(logits, codes)
+            weights = self.nuisance.clip_weights(step.targets, codes)
+        return named_terms(self.loss, step.embeddings, logits, step.targets, factors, weights)
 
 
 def _table(columns: Columns) -> FactorTable:

@@ -65,4 +65,4 @@ def clips_to_test(
     else:
         others = sorted(set(everything) - set(tested)) if trained is None else trained
         found = leaks(clips, Splits(others, [], tested), data.copies)[0]
-    return tested, Audit(data.confounds(settings), (), found, speakers_in(clips, tested))
+    return tested, Audit(data.confounds, (), found, speakers_in(clips, tested))

@@ -1,7 +1,5 @@
 """Additive angular margin softmax (Deng et al., 2019), on SpeechBrain's margin."""
 
-from typing import Any
-
 from torch import Tensor
 
 from speechbrain_protos.errors import InputError
@@ -21,6 +19,7 @@ class AngularMarginLoss(Loss):
     """
 
     reads_embeddings = False
+    needs_classifier = "CosineHead"
 
     def __init__(
         self, margin: float = 0.2, scale: float = COSINE_SCALE, label_smoothing: float = 0.0
@@ -31,10 +30,6 @@ class AngularMarginLoss(Loss):
         super().__init__(label_smoothing)
         self.scale = scale
         self.margin = AdditiveAngularMargin(margin, scale)
-
-    @property
-    def needs(self) -> dict[str, Any]:
-        return {"head": "cosine", "cosine_scale": self.scale}
 
     def logits_of(self, predictions: Tensor) -> Tensor:
         if predictions.abs().max() > 1.05:  # half precision overshoots a little

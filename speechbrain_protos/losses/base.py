@@ -1,6 +1,6 @@
 """What all losses share: the shapes they accept, full precision, and named terms."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.prototypes.shapes import are_multi_label, as_rows, as_shares
+
+PAPER_WEIGHT = "1/k"
 
 
 class Step(NamedTuple):
@@ -27,16 +29,12 @@ class Loss(nn.Module):
 
     reads_embeddings = True  # a loss that does not is also a recipe's `compute_cost`
     takes_multi_label = False
+    needs_classifier = ""  # the name of the one class of classifier that it works with, if any
 
-    def __init__(self, label_smoothing: float = 0.0, multi_label: bool | None = None):
+    def __init__(self, label_smoothing: float = 0.0, multi_label: bool = False):
         super().__init__()
         self.label_smoothing, self.multi_label = label_smoothing, multi_label
-        self._has_seen_multi_label: Tensor | bool = False
-
-    @property
-    def needs(self) -> dict[str, Any]:
-        """What the network must be like, as fields of its `Architecture`."""
-        return {}
+        self.last_terms: dict[str, Tensor] = {}  # of the last call, for a Brain to log
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         raise NotImplementedError
@@ -59,11 +57,13 @@ class Loss(nn.Module):
                 f"Got {len(embeddings)} embeddings, {len(logits)} rows of logits and "
                 f"{len(shares)} targets. If augmentation enlarged the batch, replicate the labels."
             )
-        if self.multi_label is None and targets.ndim > 1 and targets.shape[-1] == logits.shape[1]:
-            self._note_multi_label(shares)
+        if not self.multi_label and targets.ndim > 1 and targets.shape[-1] == logits.shape[1]:
+            self._refuse_several_labels(shares)
         with torch.autocast(logits.device.type, enabled=False):
             step = Step(embeddings, logits, targets, shares, factors, log_variance, weights)
-            return self.compute(step)
+            terms = self.compute(step)
+        self.last_terms = {name: term.detach() for name, term in terms.items()}
+        return terms
 
     def forward(
         self,
@@ -101,26 +101,32 @@ class Loss(nn.Module):
         """Over the classes or, for multi-label targets, the sum of each class's binary one."""
         if self.multi_label:
             return self._binary_cross_entropy(step)
-        loss = cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)
-        if self.multi_label is None and isinstance(self._has_seen_multi_label, Tensor):
-            return torch.where(self._has_seen_multi_label, self._binary_cross_entropy(step), loss)
-        return loss
+        return cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)
 
     def _binary_cross_entropy(self, step: Step) -> Tensor:
         targets = step.shares * (1 - self.label_smoothing) + self.label_smoothing / 2
         total = binary_cross_entropy_with_logits(step.logits, targets, reduction="sum")
         return total / len(targets)
 
-    def _note_multi_label(self, shares: Tensor) -> None:
-        """It is remembered, since a later batch may happen to have one label in every row."""
-        is_multi_label = are_multi_label(shares)
-        if self.takes_multi_label:
-            self._has_seen_multi_label = is_multi_label | self._has_seen_multi_label
-        elif shares.is_cpu and not torch.compiler.is_compiling() and is_multi_label:
-            raise InputError(
-                f"{type(self).__name__} takes one label a clip, and these targets have several or "
-                "none. Use PrototypeLoss."
-            )
+    def _refuse_several_labels(self, shares: Tensor) -> None:
+        remedy = "pass multi_label=True" if self.takes_multi_label else "use PrototypeLoss"
+        message = (
+            f"{type(self).__name__} takes one label a clip, or a mix that sums to 1, and a row of "
+            f"these targets does not. For several labels a clip, {remedy}."
+        )
+        if not shares.is_cpu or torch.compiler.is_compiling():
+            torch._assert_async(~are_multi_label(shares), message)  # without waiting for the GPU
+        elif are_multi_label(shares):
+            raise InputError(message)
+
+
+def one_weight(weight: float | str, dim: int) -> float:
+    """A term's weight, given as a number or as "1/k"."""
+    if weight == PAPER_WEIGHT:
+        return 1 / dim
+    if not isinstance(weight, int | float):
+        raise InputError(f"This loss takes one weight, a number or 1/k, and not {weight}.")
+    return weight
 
 
 def named_terms(
@@ -129,12 +135,11 @@ def named_terms(
     logits: Tensor,
     targets: Tensor,
     factors: Tensor | None = None,
-    log_variance: Tensor | None = None,
     weights: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """The terms of one of our losses, or the whole of a user's as one term."""
     if isinstance(loss, Loss):
-        return loss.terms(
-            embeddings, logits, targets, factors=factors, log_variance=log_variance, weights=weights
-        )
-    return {"own": loss(embeddings, logits, targets, factors=factors)}
+        return loss.terms(embeddings, logits, targets, factors=factors, weights=weights)
+    from speechbrain_protos.losses.from_speechbrain import call_cost  # it imports SpeechBrain
+
+    return {"own": call_cost(loss, embeddings, logits, targets, factors)}

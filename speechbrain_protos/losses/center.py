@@ -5,7 +5,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.losses.base import Loss, Step
+from speechbrain_protos.losses.base import Loss, Step, one_weight
 
 CENTER_RATE = 0.5  # Wen et al.'s α
 
@@ -28,14 +28,15 @@ class CenterLoss(Loss):
         self,
         num_classes: int,
         dim: int,
-        weight: float | None = None,
+        weight: float | str | None = None,
         label_smoothing: float = 0.0,
         rate: float | None = CENTER_RATE,
     ):
         super().__init__(label_smoothing)
         if rate is not None and not 0 < rate <= 1:
             raise InputError(f"rate must be above 0 and at most 1, not {rate}.")
-        self.weight, self.rate = 1 / dim if weight is None else weight, rate
+        self.weight = 1 / dim if weight is None else one_weight(weight, dim)
+        self.rate = rate
         self.centers = nn.Parameter(torch.zeros(num_classes, dim), requires_grad=rate is None)
 
     def compute(self, step: Step) -> dict[str, Tensor]:

@@ -20,7 +20,7 @@ class CrossEntropyLoss(Loss):
     takes_multi_label = True
 
     def __init__(
-        self, label_smoothing: float = 0.0, scale: float = 1.0, *, multi_label: bool | None = None
+        self, label_smoothing: float = 0.0, scale: float = 1.0, *, multi_label: bool = False
     ):
         super().__init__(label_smoothing, multi_label)
         self.scale = scale

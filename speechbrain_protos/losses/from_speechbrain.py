@@ -1,52 +1,51 @@
-"""One of SpeechBrain's own losses, as a run's `compute_cost`."""
+"""Calling any `compute_cost`: ours, a user's, or one of SpeechBrain's own."""
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from functools import cache
 
 from speechbrain.nnet.losses import AngularMargin
 from torch import Tensor, nn
 
+from speechbrain_protos.distributed import unwrapped
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.losses.base import Loss, Step
 
 
-class SpeechBrainLoss(Loss):
-    """Calls `cost(predictions, labels)`, in the shapes that a stock recipe gives it.
+def call_cost(
+    cost: Callable[..., Tensor],
+    embeddings: Tensor,
+    logits: Tensor,
+    targets: Tensor,
+    factors: Tensor | None = None,
+) -> Tensor:
+    """SpeechBrain's losses get `(predictions, labels)`, in the shapes of a stock recipe.
 
-    An angular margin gets cosines, and any other loss gets log-probabilities.
+    An angular margin gets the classifier's cosines, and any other gets log-probabilities.
 
     >>> import torch
     >>> from speechbrain.nnet.losses import nll_loss
-    >>> SpeechBrainLoss(nll_loss)(torch.zeros(1, 8), torch.zeros(1, 2), torch.tensor([0]))
+    >>> call_cost(nll_loss, torch.zeros(1, 8), torch.zeros(1, 2), torch.tensor([0]))
     tensor(0.6931)
     """
-
-    def __init__(self, cost: Callable[..., Tensor]):
-        super().__init__()
-        self.cost = cost
-        self.takes_cosines = isinstance(getattr(cost, "loss_fn", None), AngularMargin)
-
-    @property
-    def needs(self) -> dict[str, Any]:
-        return {"head": "cosine", "cosine_scale": 1.0} if self.takes_cosines else {}
-
-    def compute(self, step: Step) -> dict[str, Tensor]:
-        if step.targets.is_floating_point():
-            raise InputError(
-                "SpeechBrain's losses take one label a clip. For mixup or several labels, choose a "
-                "compute_cost from speechbrain_protos.losses."
-            )
-        predictions = step.logits if self.takes_cosines else step.logits.log_softmax(dim=1)
-        return {"cost": self.cost(predictions[:, None], step.targets.reshape(-1, 1))}
+    plain = unwrapped(cost)
+    if takes_embeddings(plain):
+        return cost(embeddings, logits, targets, factors=factors)
+    if targets.is_floating_point():
+        raise InputError(
+            "SpeechBrain's losses take one label a clip. For mixup or several labels, choose a "
+            "compute_cost from speechbrain_protos.losses."
+        )
+    takes_cosines = isinstance(getattr(plain, "loss_fn", None), AngularMargin)
+    predictions = logits if takes_cosines else logits.log_softmax(dim=1)
+    return cost(predictions[:, None], targets.reshape(-1, 1))
 
 
-def as_loss(cost: Any) -> nn.Module:
-    """A YAML file's `compute_cost` as a module that takes embeddings, logits and targets."""
-    if not callable(cost):
-        raise InputError("Your loss must be a torch module, made with !new: in the YAML file.")
-    if isinstance(cost, nn.Module):
-        arguments = inspect.getfullargspec(cost.forward)
-        if "factors" in arguments.args + arguments.kwonlyargs or arguments.varkw:
-            return cost
-    return SpeechBrainLoss(cost)
+def takes_embeddings(cost: object) -> bool:
+    """Whether it is a module that is called as ours are."""
+    return isinstance(cost, nn.Module) and _takes_factors(type(cost).forward)
+
+
+@cache
+def _takes_factors(forward: Callable[..., Tensor]) -> bool:
+    arguments = inspect.getfullargspec(forward)
+    return "factors" in arguments.args + arguments.kwonlyargs or bool(arguments.varkw)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from speechbrain_protos.losses.base import Loss, Step
+from speechbrain_protos.losses.base import Loss, Step, one_weight
 
 
 class OrthogonalProjectionLoss(Loss):
@@ -18,9 +18,11 @@ class OrthogonalProjectionLoss(Loss):
     {'ce': tensor(0.6931), 'opl': tensor(1.)}
     """
 
-    def __init__(self, weight: float = 1.0, gamma: float = 0.5, label_smoothing: float = 0.0):
+    def __init__(
+        self, weight: float | str | None = 1.0, gamma: float = 0.5, label_smoothing: float = 0.0
+    ):
         super().__init__(label_smoothing)
-        self.weight, self.gamma = weight, gamma
+        self.weight, self.gamma = 1.0 if weight is None else weight, gamma
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         directions = normalize(step.embeddings)
@@ -29,9 +31,10 @@ class OrthogonalProjectionLoss(Loss):
         same = step.shares @ step.shares.T
         within = _weighted_mean(1 - cosines, same * others)
         between = _weighted_mean(cosines, (1 - same) * others)
+        weight = one_weight(self.weight, step.embeddings.shape[1])
         return {
             "ce": self.cross_entropy(step),
-            "opl": self.weight * (within + self.gamma * between),
+            "opl": weight * (within + self.gamma * between),
         }
 
 

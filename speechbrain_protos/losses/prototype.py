@@ -8,13 +8,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, normalize
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.losses.base import Loss, Step
+from speechbrain_protos.losses.base import PAPER_WEIGHT, Loss, Step
 from speechbrain_protos.prototypes.factor_prototypes import FactorPrototypes
 from speechbrain_protos.prototypes.shapes import as_rows
 
 Weight = float | Sequence[float] | Tensor | str | None
 
-PAPER_WEIGHT = "1/k"
 # The default pull. `benchmarks/optimisers.py` tries it with several optimisers and activations.
 COSINE_WEIGHT = 5.0
 FACTOR_WEIGHT = 1.0  # at 1/k, a few dimensions among hundreds would learn nothing
@@ -27,7 +26,7 @@ class PrototypeTerm(nn.Module):
     The arguments are those of `PrototypeLoss`.
 
     >>> from speechbrain_protos import ClassPrototypes
-    >>> term = PrototypeTerm(ClassPrototypes(num_classes=3, dim=4, scale=1.0))
+    >>> term = PrototypeTerm(ClassPrototypes(num_classes=3, dim=4, scale=1.0), weight="1/k")
     >>> term(torch.zeros(2, 4), torch.tensor([0, 1]))
     tensor(0.2500)
     """
@@ -42,7 +41,7 @@ class PrototypeTerm(nn.Module):
     ):
         super().__init__()
         self.prototypes = prototypes
-        self.is_default = weight is None and getattr(prototypes, "scale", None) is None
+        self.is_default = weight is None
         self.weight, self.factor_weight, self.free_weight = weight, factor_weight, free_weight
         self._weights = torch.empty(0)  # one a dimension, once the size is known
         _as_tensor(weight, getattr(prototypes, "dim", None))  # refuse a bad one now
@@ -81,8 +80,8 @@ class PrototypeTerm(nn.Module):
         embeddings, prototypes = embeddings[:, first:], prototypes[:, first:]
         # A ReLU's output can't reach a negative value, and a pull on its length kills its units. So
         # it is only turned, towards the positive part of its prototype.
-        is_rectified = look_rectified(embeddings) & (prototypes.min() < 0)
-        prototypes = torch.where(is_rectified, prototypes.clamp(min=0), prototypes)
+        is_rectified = look_rectified(embeddings) & (prototypes < 0).any(dim=1)
+        prototypes = torch.where(is_rectified[:, None], prototypes.clamp(min=0), prototypes)
         distances = errors[:, :first].sum(dim=1) + ~is_rectified * errors[:, first:].sum(dim=1)
         has_direction = prototypes.any(dim=1)
         angles = has_direction * (1 - cosine_similarity(embeddings, prototypes, eps=1e-4))
@@ -118,7 +117,7 @@ class PrototypeLoss(Loss):
     """Cross-entropy, plus a pull of each embedding z towards its prototype p.
 
     By default the pull is ‖z − p‖² / ‖p‖² + 5·(1 − cos(z, p)), which needs no tuning. Give
-    `weight`, or give the prototypes a `scale`, and it is the paper's λ·‖z − p‖².
+    `weight`, and it is the paper's λ·‖z − p‖².
 
     Arguments
     ---------
@@ -126,17 +125,17 @@ class PrototypeLoss(Loss):
         The extractor, called as `prototypes(targets, factors=factors)`. Dimensions where it
         gives NaN are left out of that clip's loss.
     weight : float, sequence or "1/k", optional
-        λ: a number, or one a dimension. If only the prototypes' `scale` is given, it is 1/k.
+        λ: a number, one a dimension, or the paper's 1/k.
     label_smoothing : float
         For the cross-entropy only.
     factor_weight : float, optional
         λ on the dimensions of named factors. By default `weight`, or 1 if that is not given.
     free_weight : float, optional
         λ on the other dimensions of `FactorPrototypes`. By default `weight`, or else 0.005.
-    multi_label : bool, optional
+    multi_label : bool
         The targets are [B, C], with a 1 for each class that is present. The cross-entropy is then
-        binary, and p is the sum of those classes' prototypes. By default, this is so from the
-        first batch in which a row of targets does not sum to 1.
+        binary, and p is the sum of those classes' prototypes. Without it, a row of targets
+        that does not sum to 1 is an error.
 
     Example
     -------
@@ -145,7 +144,7 @@ class PrototypeLoss(Loss):
     >>> logits, targets = torch.zeros(1, 2), torch.tensor([1])
     >>> PrototypeLoss(prototypes)(prototypes(targets), logits, targets)
     tensor(0.6931)
-    >>> papers = PrototypeLoss(ClassPrototypes(num_classes=2, dim=4, scale=1.0))
+    >>> papers = PrototypeLoss(ClassPrototypes(num_classes=2, dim=4, scale=1.0), weight="1/k")
     >>> papers.terms(torch.zeros(1, 4), logits, targets)
     {'ce': tensor(0.6931), 'prototype': tensor(0.2500)}
     """
@@ -160,7 +159,7 @@ class PrototypeLoss(Loss):
         *,
         factor_weight: Weight = None,
         free_weight: float | None = None,
-        multi_label: bool | None = None,
+        multi_label: bool = False,
     ):
         super().__init__(label_smoothing, multi_label)
         self.term = PrototypeTerm(
@@ -208,10 +207,10 @@ def point_at_prototypes(classifier: nn.Module, prototypes: Tensor) -> None:
 
 
 def look_rectified(embeddings: Tensor) -> Tensor:
-    """Whether they come out of a ReLU, a leaky ReLU or the like. The answer stays on the device."""
-    is_mostly_positive = embeddings.clamp(max=0).norm() < 0.1 * embeddings.norm()
+    """Whether each of [B, k] comes out of a ReLU, a leaky ReLU or the like."""
+    is_mostly_positive = embeddings.clamp(max=0).norm(dim=1) < 0.1 * embeddings.norm(dim=1)
     # A few dimensions may all be positive by chance, but then none is exactly 0.
-    return is_mostly_positive & ((embeddings == 0).any() | (embeddings.shape[1] >= 16))
+    return is_mostly_positive & ((embeddings == 0).any(dim=1) | (embeddings.shape[1] >= 16))
 
 
 def _as_tensor(weight: Weight, dim: int | None) -> Tensor:

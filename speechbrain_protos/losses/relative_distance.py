@@ -1,7 +1,6 @@
 """The loss of the GLVQ family."""
 
 import warnings
-from typing import Any
 
 from torch import Tensor
 
@@ -29,14 +28,11 @@ class RelativeDistanceLoss(Loss):
     """
 
     reads_embeddings = False
+    needs_classifier = "LVQHead"
 
     def __init__(self, activation: str = "identity", slope: float = 1.0):
         super().__init__()
         self.activation, self.slope = activation_named(activation), slope
-
-    @property
-    def needs(self) -> dict[str, Any]:
-        return {"head": "gmlvq"}  # or any of its family
 
     def logits_of(self, predictions: Tensor) -> Tensor:
         if predictions.max() > 0:

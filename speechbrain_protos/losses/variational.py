@@ -1,18 +1,16 @@
 """A Gaussian embedding, pulled towards a Gaussian around its prototype."""
 
-from typing import Any
-
 from torch import Tensor, nn
 
-from speechbrain_protos.losses.base import Step
-from speechbrain_protos.losses.prototype import PAPER_WEIGHT, PrototypeLoss, Weight
+from speechbrain_protos.losses.base import PAPER_WEIGHT, Step
+from speechbrain_protos.losses.prototype import PrototypeLoss, Weight
 
 
 class VariationalLoss(PrototypeLoss):
     """CE + λ·KL(N(z, σ²) ‖ N(P(y), I)), where `weight` is λ, and by default 1/k.
 
     Pass the mean as `embeddings`, log σ² as `log_variance` (0 if left out), and the logits of a
-    sample.
+    sample. `embeddings` may also be the two side by side, as a `ProjectedEncoder` gives them.
 
     >>> import torch
     >>> from speechbrain_protos import ClassPrototypes
@@ -21,14 +19,15 @@ class VariationalLoss(PrototypeLoss):
     tensor(0.5000)
     """
 
+    takes_multi_label = False
+
     def __init__(self, prototypes: nn.Module, weight: Weight = None, label_smoothing: float = 0.0):
         super().__init__(prototypes, PAPER_WEIGHT if weight is None else weight, label_smoothing)
 
-    @property
-    def needs(self) -> dict[str, Any]:
-        return {"variational": True}
-
     def compute(self, step: Step) -> dict[str, Tensor]:
+        if step.embeddings.shape[1] == 2 * getattr(self.prototypes, "dim", 0):
+            means, log_variance = step.embeddings.chunk(2, dim=1)
+            step = step._replace(embeddings=means, log_variance=log_variance)
         terms = super().compute(step)
         divergence = terms.pop("prototype")
         if step.log_variance is not None:

@@ -74,6 +74,7 @@ class LVQHead(nn.Module):
         if codes is not None and codes.shape != (count, dim):
             raise InputError(f"codes must have shape [{count}, {dim}], not {list(codes.shape)}.")
         self.num_classes, self.per_class, self.seed = num_classes, prototypes_per_class, seed
+        self.metric, self.rank = metric, rank
 
         generator = torch.Generator().manual_seed(seed)
         start = torch.randn(count, dim, generator=generator) if codes is None else codes.clone()

@@ -20,19 +20,24 @@ class EncoderSpec(BaseModel):
     frozen: bool
 
 
-class Architecture(BaseModel):
-    """What a network is built from."""
+class Layers(BaseModel):
+    """The layers from an encoder's vector to the embedding."""
 
-    encoder: EncoderSpec
-    num_classes: int
     dim: int
     projected: bool  # if not, the embedding is the encoder's own vector
     hidden_dim: int = 0
     dropout: float = 0.0
     variational: bool = False
-    factor_dim: int = 0
     layout_dim: int = 0  # the leading factor dimensions, which the classifier ignores
     nuisance_dim: int = 0  # the leading dimensions of `layout_dim` that hold nuisances
+
+
+class Architecture(Layers):
+    """What a network is built from."""
+
+    encoder: EncoderSpec
+    num_classes: int
+    factor_dim: int = 0
     prosody: dict[str, int] = {}  # the leading factors that the prosody branch reads, with widths
     measures: dict[str, Any] | None = None  # the arguments of a `MeasuredFactors` branch
     head: str = "linear"

@@ -96,6 +96,28 @@ def load_model(source: str | Path, trust: bool = False) -> Model:
     return Model(load_network(description, folder, trust), description)
 
 
+def load_encoder(source: str | Path) -> Encoder:
+    """A trained model's encoder with its weights, as a recipe's `encoder`."""
+    folder = locate(source)
+    description = read_description(folder)
+    spec = description.architecture.encoder
+    if ":" in spec.name:
+        raise InputError(
+            f"The encoder of {source} is its author's own code, {spec.name}. Make it with !new: in "
+            "your YAML file."
+        )
+    encoder = stored_encoder(spec, folder, trust=False)
+    encoder.load_state_dict(weights_under("encoder", read_weights(folder, description)))
+    encoder.pretrained = True
+    return encoder
+
+
+def weights_under(name: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The state of one of a network's parts."""
+    prefix = f"{name}."
+    return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
+
+
 def read_description(folder: Path, name: str = DESCRIPTION) -> Description:
     path = folder / name
     description = Description.read(path)

@@ -1,7 +1,6 @@
 """Heads: `embeddings -> logits`, whose softmax (if multi-label, sigmoid) is the probability."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +12,12 @@ from torch.nn.functional import (
     pad,
 )
 
+from speechbrain_protos.factors.space import Space
+from speechbrain_protos.losses.aam import COSINE_SCALE
 from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.lvq.head import METRICS, LVQHead
 from speechbrain_protos.model.description import Architecture
 
-HEADS: dict[str, type["Head"]] = {}
 _SHRINKAGE, _SPARSITY = 0.2, 1.0  # the penalties on a named head's weights
 
 
@@ -40,15 +40,15 @@ def fit_sigmoid_temperature(logits: Tensor, labels: Tensor) -> tuple[float, floa
 
 
 class Head(nn.Module):
-    """Base class of the heads. A subclass lists in `names` the values of `head` that select it."""
+    """Base class of our classifiers. They take embeddings [B, k], or SpeechBrain's [B, 1, k]."""
 
     temperature: Tensor  # divides the logits; a subclass registers it as a buffer
     has_prototypes = False  # whether the head learns its own prototypes
-    reads: ClassVar[tuple[str, ...]] = ()  # the settings that affect this head
 
-    def __init_subclass__(cls, names: Sequence[str] = (), **options: Any):
-        super().__init_subclass__(**options)
-        HEADS.update(dict.fromkeys(names, cls))
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """The fields of an `Architecture` from which `stored_head` builds this head again."""
+        raise NotImplementedError
 
     def initialise(self, embeddings: Tensor, labels: Tensor) -> None:
         """Initialise from a sample of the training split. Called only if `has_prototypes`."""
@@ -72,41 +72,81 @@ class Head(nn.Module):
         return euclidean(points, centres)[:, :, None]
 
 
-class LinearHead(nn.Linear, Head, names=["linear"]):
-    reads = ("classifier_bias", "classifier_norm")
+class LinearHead(nn.Linear, Head):
+    """A linear classifier that can be calibrated, and knows of named dimensions.
 
-    def __init__(self, shape: Architecture):
-        super().__init__(shape.dim, shape.num_classes, bias=shape.bias)
+    Arguments
+    ---------
+    dim, num_classes : int
+        The embedding size k and the number of classes C.
+    bias : bool
+        Without one, each logit is the sum of the dimensions' relevances.
+    space : Space, optional
+        It learns nothing from the dimensions of a layout or a nuisance.
+    variational : bool
+        It then takes the means and log σ² side by side, and in training classifies a sample.
+
+    Example
+    -------
+    >>> LinearHead(dim=8, num_classes=3)(torch.zeros(2, 8)).shape
+    torch.Size([2, 3])
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        num_classes: int,
+        bias: bool = True,
+        space: Space | None = None,
+        variational: bool = False,
+    ):
+        super().__init__(dim, num_classes, bias=bias)
+        space = space or Space()
+        self.ignored_dim, self.variational = space.layout_dim, variational
         # Leftovers of a random initialisation would show up in explanations as relevance.
-        self.weight.data[:, : shape.factor_dim] = 0
+        self.weight.data[:, : space.factor_dim] = 0
         self.register_buffer("temperature", torch.tensor(1.0))
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return {"head": "linear", "bias": self.bias is not None}
 
     @property
     def calibrated_weight(self) -> Tensor:
         return self.weight / self.temperature
 
     def forward(self, embeddings: Tensor) -> Tensor:
+        if self.variational:
+            embeddings = _sample(embeddings, self.in_features, self.training)
+        if self.ignored_dim:
+            embeddings = pad(embeddings[..., self.ignored_dim :], (self.ignored_dim, 0))
         return super().forward(embeddings) / self.temperature
 
 
-class NamedHead(Head, names=["named"]):
+class NamedHead(Head):
     """The sum of two classifiers: one on the measured factors, and one on the free dimensions.
 
     Each is fitted alone. Trained together, the free part would leave the named one nothing to do.
+
+    >>> NamedHead(dim=8, num_classes=3, space=Space(factor_dim=2))(torch.zeros(2, 8)).shape
+    torch.Size([2, 3])
     """
 
     named: Tensor
     free_temperature: Tensor
 
-    def __init__(self, shape: Architecture):
+    def __init__(self, dim: int, num_classes: int, space: Space):
         super().__init__()
-        free = torch.empty(shape.num_classes, shape.dim - shape.factor_dim)
-        self.free = nn.Parameter(free.uniform_(-1, 1) / shape.dim**0.5)
-        self.layout_dim, self.factor_dim = shape.layout_dim, shape.factor_dim
-        measured = shape.factor_dim - shape.layout_dim
-        self.register_buffer("named", torch.zeros(shape.num_classes, measured))
+        free = torch.empty(num_classes, dim - space.factor_dim)
+        self.free = nn.Parameter(free.uniform_(-1, 1) / dim**0.5)
+        self.layout_dim, self.factor_dim = space.layout_dim, space.factor_dim
+        self.register_buffer("named", torch.zeros(num_classes, space.factor_dim - space.layout_dim))
         self.register_buffer("free_temperature", torch.tensor(1.0))
         self.register_buffer("temperature", torch.tensor(1.0))
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return {"head": "named", "bias": False}
 
     @property
     def calibrated_weight(self) -> Tensor:
@@ -147,58 +187,119 @@ class NamedHead(Head, names=["named"]):
         super().calibrate(embeddings, labels)
 
     def _free_logits(self, embeddings: Tensor) -> Tensor:
-        return linear(embeddings[:, self.factor_dim :], self.free)
+        return linear(embeddings[..., self.factor_dim :], self.free)
 
 
-class NormedHead(Head, names=["normed"]):
-    """A LayerNorm followed by a linear layer, as in AST."""
+class NormedHead(Head):
+    """A LayerNorm followed by a linear layer, as in AST. The arguments are `LinearHead`'s.
 
-    def __init__(self, shape: Architecture):
+    >>> NormedHead(dim=8, num_classes=3)(torch.zeros(2, 8)).shape
+    torch.Size([2, 3])
+    """
+
+    def __init__(self, dim: int, num_classes: int, bias: bool = True, variational: bool = False):
         super().__init__()
-        self.norm = nn.LayerNorm(shape.dim)
-        self.linear = nn.Linear(shape.dim, shape.num_classes, bias=shape.bias)
+        self.variational = variational
+        self.norm = nn.LayerNorm(dim)
+        self.linear = nn.Linear(dim, num_classes, bias=bias)
         self.register_buffer("temperature", torch.tensor(1.0))
 
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return {"head": "normed", "bias": self.linear.bias is not None}
+
     def forward(self, embeddings: Tensor) -> Tensor:
+        if self.variational:
+            embeddings = _sample(embeddings, self.linear.in_features, self.training)
         return self.linear(self.norm(embeddings)) / self.temperature
 
 
-class CosineHead(nn.Linear, Head, names=["cosine"]):
-    """Scaled cosines between the embedding and a direction for each class."""
+class CosineHead(nn.Linear, Head):
+    """`scale` times the cosine between the embedding and a direction for each class.
 
-    def __init__(self, shape: Architecture):
-        super().__init__(shape.dim, shape.num_classes, bias=False)
-        self.scale = shape.cosine_scale
+    >>> CosineHead(dim=8, num_classes=3)(torch.ones(2, 8)).shape
+    torch.Size([2, 3])
+    """
+
+    def __init__(self, dim: int, num_classes: int, scale: float = COSINE_SCALE):
+        super().__init__(dim, num_classes, bias=False)
+        self.scale = scale
         self.register_buffer("temperature", torch.tensor(1.0))
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return {"head": "cosine", "cosine_scale": self.scale}
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return self.scale * linear(normalize(embeddings), normalize(self.weight)) / self.temperature
+        cosines = linear(normalize(embeddings, dim=-1), normalize(self.weight))
+        return self.scale * cosines / self.temperature
 
 
-class LobeHead(Head, names=["lobe"]):
-    """A recipe's `classifier` module, which is built from the YAML and passed to the network."""
+class LobeHead(Head):
+    """Any other `classifier`, which a saved model builds from its YAML."""
 
-    classifier: nn.Module
-
-    def __init__(self, shape: Architecture):
+    def __init__(self, classifier: nn.Module):
         super().__init__()
+        self.classifier = classifier
         self.register_buffer("temperature", torch.tensor(1.0))
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return {"head": "lobe"}
 
     def forward(self, embeddings: Tensor) -> Tensor:
         # SpeechBrain's classifiers take [B, 1, k].
-        return self.classifier(embeddings[:, None])[:, 0] / self.temperature
+        return self.classifier(embeddings[:, None]).flatten(1) / self.temperature
 
 
-class MetricHead(LVQHead, Head, names=list(METRICS)):
-    """A head of the GLVQ family, which classifies by distance to learnt prototypes."""
+class MetricHead(LVQHead, Head):
+    """An `LVQHead` in a saved model."""
 
     has_prototypes = True
-    reads = ("prototypes_per_class", "relevance_rank", "learn_prototypes")
 
-    def __init__(self, shape: Architecture):
-        metric = METRICS[shape.head]
-        rank = shape.relevance_rank if metric in ("full", "local") else None
-        super().__init__(shape.num_classes, shape.dim, metric, shape.prototypes_per_class, rank)
+    @property
+    def architecture(self) -> dict[str, Any]:
+        name = next(name for name, metric in METRICS.items() if metric == self.metric)
+        return {"head": name, "prototypes_per_class": self.per_class, "relevance_rank": self.rank}
 
     def prototype_distances(self, points: Tensor, centres: Tensor) -> Tensor:
         return self.distances(points).sqrt().unflatten(1, (self.num_classes, -1))
+
+
+def stored_head(shape: Architecture) -> Head:
+    """The head that a model folder describes, without its weights."""
+    sizes = shape.dim, shape.num_classes
+    if shape.head in METRICS:
+        metric = METRICS[shape.head]
+        rank = shape.relevance_rank if metric in ("full", "local") else None
+        return MetricHead(shape.num_classes, shape.dim, metric, shape.prototypes_per_class, rank)
+    if shape.head == "named":
+        return NamedHead(*sizes, Space(factor_dim=shape.factor_dim, layout_dim=shape.layout_dim))
+    if shape.head == "cosine":
+        return CosineHead(*sizes, shape.cosine_scale)
+    return {"linear": LinearHead, "normed": NormedHead}[shape.head](*sizes, shape.bias)
+
+
+def head_of(classifier: nn.Module) -> Head:
+    """A head that shares its weights with a recipe's `classifier`."""
+    if type(classifier) in (LinearHead, NormedHead, CosineHead, NamedHead):
+        assert isinstance(classifier, Head)
+        return classifier
+    head: Head
+    if type(classifier) is nn.Linear:
+        head = LinearHead(classifier.in_features, classifier.out_features, bias=False)
+    elif type(classifier) is LVQHead and isinstance(classifier.per_class, int):
+        sizes = classifier.num_classes, classifier.prototypes.shape[1]
+        head = MetricHead(*sizes, classifier.metric, classifier.per_class, classifier.rank)
+        head.seed = classifier.seed
+    else:
+        return LobeHead(classifier)
+    for name, parameter in classifier.named_parameters():
+        head.register_parameter(name, parameter)
+    return head
+
+
+def _sample(embeddings: Tensor, dim: int, training: bool) -> Tensor:
+    """From means and log σ² side by side: a sample in training, and otherwise the means."""
+    means, log_variance = embeddings[..., :dim], embeddings[..., dim:]
+    return means + torch.randn_like(means) * (log_variance / 2).exp() if training else means

@@ -14,7 +14,11 @@ MEASURES = "measures"  # the encoder's name in a model that uses only measured f
 
 
 class MeasuredFactors(Encoder):
-    """Maps waveforms to the codes of built-in measures. A measure that fails gives zeros."""
+    """Maps waveforms to the codes of built-in measures. A measure that fails gives zeros.
+
+    >>> MeasuredFactors([], fit_pitch_range=True).dim
+    0
+    """
 
     min_samples = 1
 
@@ -25,10 +29,13 @@ class MeasuredFactors(Encoder):
         pitch_ceiling: float | None = 0,
     ):
         super().__init__()
-        self.factors = [Factor.model_validate(factor) for factor in factors]
         self.fit_pitch_range, self.pitch_ceiling = fit_pitch_range, pitch_ceiling
-        self.dim = sum(factor.width for factor in self.factors)
+        self.use([Factor.model_validate(factor) for factor in factors])
         self.freeze()
+
+    def use(self, factors: list[Factor]) -> None:
+        """Code these factors. A run calls this once it has fitted them on its training split."""
+        self.factors, self.dim = factors, sum(factor.width for factor in factors)
 
     def arguments(self) -> dict[str, Any]:
         factors = [factor.model_dump() for factor in self.factors]

@@ -25,14 +25,13 @@ class ClassPrototypes(nn.Module):
     Arguments
     ---------
     num_classes, dim : int
-        The number of classes C and the embedding size k. The YAML file of one of our recipes may
-        leave both out, and the run then fits them to its corpus and its encoder.
+        The number of classes C and the embedding size k.
     codebook : str or array
         "auto", "orthogonal", "jlt", "simplex", "spread" or "nonnegative"; or your own [C, k] array
         or `.npy` file. With `labels`, also a mapping from class to row, or a run's folder.
     scale : float or "sqrt_k", optional
         The prototypes' length, or what your own rows are multiplied by. By default the length is
-        √k, and your own rows stay as they are. Giving it selects the paper's `PrototypeLoss`.
+        √k, and your own rows stay as they are.
     seed : int
         Fixes the codebook. The global random state is left alone.
     labels : list of str, optional
@@ -50,8 +49,8 @@ class ClassPrototypes(nn.Module):
 
     def __init__(
         self,
-        num_classes: int | None = None,
-        dim: int | None = None,
+        num_classes: int,
+        dim: int,
         codebook: Codebook = "auto",
         scale: float | str | None = None,
         seed: int = 0,
@@ -61,12 +60,6 @@ class ClassPrototypes(nn.Module):
         if scale not in (None, "sqrt_k") and (isinstance(scale, str) or not 0 < scale < math.inf):
             raise InputError(f"scale must be a positive number or sqrt_k, not {scale}.")
         self.codebook, self.scale, self.seed = codebook, scale, seed
-        self.num_classes, self.dim, self.length = 0, 0, 1.0
-        if num_classes is not None and dim is not None:
-            self.build(num_classes, dim, labels)
-
-    def build(self, num_classes: int, dim: int, labels: Sequence[str] = ()) -> "ClassPrototypes":
-        """Make the prototypes, now that their number and size are known."""
         if num_classes < 1 or dim < 1:
             raise InputError(f"Need num_classes >= 1 and dim >= 1, not {num_classes} and {dim}.")
         if is_built_in(self.codebook):
@@ -87,11 +80,8 @@ class ClassPrototypes(nn.Module):
         self.num_classes, self.dim = num_classes, dim
         self.length = float(codes.square().sum(dim=1).mean().sqrt()) or 1.0
         self.register_buffer("codes", codes.float().contiguous())
-        return self
 
     def forward(self, targets: Tensor, *, factors: Tensor | None = None) -> Tensor:
-        if not self.dim:
-            raise InputError("Give ClassPrototypes its num_classes and dim.")
         shares = as_shares(targets, self.num_classes)
         with torch.autocast(shares.device.type, enabled=False):
             return shares @ self.codes.to(shares)
@@ -116,6 +106,11 @@ def is_built_in(codebook: Any) -> bool:
         misspelt = unknown_name("codebook", codebook, CODEBOOKS)
         raise InputError(f"{misspelt} There is no folder of that name either.")
     return is_name
+
+
+def is_opposed(codebook: Any) -> bool:
+    """Whether its prototypes cancel in a sum, so that it can't serve several labels a clip."""
+    return isinstance(codebook, str) and codebook in ("simplex", "spread")
 
 
 def user_rows(codebook: Any) -> Tensor:

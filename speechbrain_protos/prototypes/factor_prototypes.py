@@ -13,17 +13,16 @@ class FactorPrototypes(nn.Module):
     """The coded factors in the first `factor_dim` dimensions and zeros in the rest of `dim`.
 
     NaN marks a factor that is missing for a clip, and the loss leaves those dimensions out.
-    The YAML file of one of our recipes may leave both sizes for the run to fill in.
 
     >>> FactorPrototypes(factor_dim=3, dim=5)(factors=torch.tensor([[0.0, 1.0, 0.0]]))
     tensor([[0., 1., 0., 0., 0.]])
     """
 
-    def __init__(self, factor_dim: int = 0, dim: int = 0):
+    def __init__(self, factor_dim: int, dim: int):
         super().__init__()
-        if dim and not 0 < factor_dim <= dim:
+        if not 0 <= factor_dim <= dim:
             raise InputError(
-                f"The factors take {factor_dim} dimensions, which must be between 1 and the "
+                f"The factors take {factor_dim} dimensions, which is more than the "
                 f"embedding size, {dim}. Raise the embedding size or use fewer factors."
             )
         self.factor_dim, self.dim = factor_dim, dim
@@ -43,7 +42,7 @@ class JointPrototypes(nn.Module):
     def __init__(self, factor_dim: int, classes: ClassPrototypes):
         super().__init__()
         self.factor_dim, self.dim = factor_dim, factor_dim + classes.dim
-        self.classes, self.scale, self.length = classes, classes.scale, classes.length
+        self.classes, self.length = classes, classes.length
 
     def forward(self, targets: Tensor, *, factors: Tensor | None = None) -> Tensor:
         return torch.cat([_checked(factors, self.factor_dim), self.classes(targets)], dim=1)

@@ -1,12 +1,14 @@
 """The sections of a run's report that concern its named factors."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from speechbrain_protos.factors.vocabulary import in_figures
+from speechbrain_protos.files import write_text
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import Model
 from speechbrain_protos.reporting import plots
@@ -18,7 +20,7 @@ from speechbrain_protos.scoring.readout import CHANGES
 from speechbrain_protos.scoring.scored import Scored
 
 _UNUSED_SHARE = 0.01
-_CLASSES_SHOWN = 20
+_CLASSES_SHOWN, _CLIPS_SHOWN = 20, 4
 _TRAITS = 3  # the factors that are listed for each class
 _MAX_LEVEL_TABLES, _MAX_DIMENSIONS = 6, 32
 
@@ -30,7 +32,9 @@ def factor_sections(
     train: Scored,
     test: Scored,
     joint: Mapping[str, np.ndarray],
+    folder: Path,
 ) -> None:
+    """For learnt factors, the paper's two figures are also written into `folder`."""
     description, figures = model.description, results["explanation"]
     page.section("How much do the named factors explain?", describe_named_accuracy(results))
     page.headline(
@@ -43,8 +47,10 @@ def factor_sections(
     _profiles(page, description, train)
     if not description.measures:
         readouts(page, results["factors"])
-        _levels(page, description, joint)
+        _write_figure(folder / "figure1_joint_probability.svg", _levels(page, description, joint))
     _relevance(page, model, test)
+    if not description.measures and model.network.architecture.dim <= _MAX_DIMENSIONS:
+        _write_figure(folder / "figure2_relevance.svg", _relevance_of_clips(page, model, test))
 
 
 def describe_named_accuracy(results: dict[str, Any]) -> str:
@@ -123,7 +129,7 @@ def readouts(page: Page, figures: dict[str, Any]) -> None:
     )  # fmt: skip
 
 
-def _levels(page: Page, description: Description, joint: Mapping[str, np.ndarray]) -> None:
+def _levels(page: Page, description: Description, joint: Mapping[str, np.ndarray]) -> bytes:
     factors = [factor for factor, _ in spans(description.factors)][:_MAX_LEVEL_TABLES]
     cuts = [
         f"{f.name} at {', '.join(f'{cut:.3g}' for cut in f.cuts)} "
@@ -137,7 +143,35 @@ def _levels(page: Page, description: Description, joint: Mapping[str, np.ndarray
         + (f" Levels are cut there: {'; '.join(cuts)}." if cuts else ""),
     )
     tables = {f.name: (joint[f.name], f.levels) for f in factors}
-    page.figure(plots.heat_maps(tables, description.labels), "Joint probability of class and level")
+    figure = plots.heat_maps(tables, description.labels)
+    page.figure(figure, "Joint probability of class and level")
+    return figure
+
+
+def _relevance_of_clips(page: Page, model: Model, test: Scored) -> bytes:
+    network, description = model
+    weight = network.head.calibrated_weight.detach().cpu()
+    tables = {}
+    for label in test.labels.unique().tolist()[:_CLIPS_SHOWN]:
+        row = int((test.labels == label).nonzero()[0])
+        matrix = relevance(test.embeddings[row : row + 1], weight)[0]
+        probabilities = matrix.sum(dim=0).softmax(dim=0).tolist()
+        columns = [f"{n} {p:.0%}" for n, p in zip(description.labels, probabilities, strict=True)]
+        tables[f"truly {description.labels[label]}"] = matrix.numpy(), columns
+    page.section(
+        "Relevance in single clips",
+        "What each dimension adds to each class's logit, in the first test clip of a class. The "
+        "columns have the predicted probabilities.",
+    )
+    figure = plots.heat_maps(
+        tables, dimension_names(description.factors, network.architecture.dim), ".1f"
+    )
+    page.figure(figure, "Relevance in single clips")
+    return figure
+
+
+def _write_figure(path: Path, svg: bytes) -> None:
+    write_text(path, svg.decode())
 
 
 def _relevance(page: Page, model: Model, test: Scored) -> None:

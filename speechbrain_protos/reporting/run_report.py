@@ -45,13 +45,9 @@ def write_report(
     sections.breakdown(page, results, test)
     if not shape.multi_label:
         if model.description.has_factors:
-            factor_sections(page, model, results, train, test, joint)
+            factor_sections(page, model, results, train, test, joint, folder)
         sections.robustness(page, results["robustness"])
-    sections.learning_curves(page, results)
-    if "test_stage" in results:
-        page.section("The recipe's own test stage")
-        figures = results["test_stage"].items()
-        page.table(["statistic", "value"], [(name, f"{value:.4g}") for name, value in figures])
+    _training(page, results)
     if not shape.multi_label:
         if isinstance(model.network.head, MetricHead):
             _learnt_metric(page, model.network.head, model.description.labels, train, test)
@@ -60,6 +56,30 @@ def write_report(
         sections.mistakes(page, test)
         sections.doubts(page, doubted)
     page.write(folder / "report.html")
+
+
+def write_report_without_model(
+    folder: Path, results: dict[str, Any], test: Scored, reason: str
+) -> None:
+    """The sections that need only a Brain's answers."""
+    page = Page(
+        results["data"]["name"], f"Objective {results['objective']}, epoch {results['epoch']}."
+    )
+    page.warn(reason)
+    sections.scores(page, results)
+    sections.breakdown(page, results, test)
+    _training(page, results)
+    if test.labels.ndim == 1:
+        sections.mistakes(page, test)
+    page.write(folder / "report.html")
+
+
+def _training(page: Page, results: dict[str, Any]) -> None:
+    sections.learning_curves(page, results)
+    if "test_stage" in results:
+        page.section("The recipe's own test stage")
+        figures = results["test_stage"].items()
+        page.table(["statistic", "value"], [(name, f"{value:.4g}") for name, value in figures])
 
 
 def _embeddings(page: Page, model: Model, test: Scored) -> None:

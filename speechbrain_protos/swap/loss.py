@@ -18,9 +18,9 @@ from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.files import digest
 from speechbrain_protos.losses.base import named_terms
 from speechbrain_protos.losses.prototype import fixed_prototypes, point_at_prototypes
-from speechbrain_protos.model.objectives import Shape
 from speechbrain_protos.runtime.factor_coding import Factor, layout_of, spans
 from speechbrain_protos.swap import discover, objective
+from speechbrain_protos.swap.objective import Shape
 from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
@@ -117,7 +117,7 @@ class SwappedLoss:
         logits = self.logit_scale * logits
         if is_first:
             if self.multi_label and self.options.objective != NONE:
-                objective.plan_of(self.options).check_multi_label()
+                objective.check_multi_label(self.options)
             elif "cosine_scale" in self.settings and self.record is None and not scale:
                 self._refuse_bare_cosines(captured, logits, labels, recipe_loss)
             self._build(embeddings, logits, labels)
@@ -142,7 +142,7 @@ class SwappedLoss:
         if self.nuisance and codes is not None:
             logits = self.nuisance(logits, codes)
             weights = self.nuisance.clip_weights(seen.labels, codes)
-        terms = self.named_terms(seen.embeddings, logits, seen.labels, seen.codes, None, weights)
+        terms = self.named_terms(seen.embeddings, logits, seen.labels, seen.codes, weights)
         self.is_added = "ce" in terms and len(terms) > 1
         if self.is_added:
             del terms["ce"]  # the recipe computes the cross-entropy

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.config import nodes
-from speechbrain_protos.config.objects import lobe_node
+from speechbrain_protos.distributed import unwrapped
 from speechbrain_protos.encoders.lobe import LobeEncoder, load_classifier
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.model.description import Architecture, Description
@@ -79,12 +79,12 @@ def _network(swapped: SwappedLoss, num_classes: int) -> Network:
     if swapped.tap.name not in entries or not entries.keys() >= set(keys.values()):
         raise InputError("the recipe's modules are not all made at the top level of its YAML.")
 
-    encoder_node = lobe_node({part: entries[name] for part, name in keys.items()})
-    encoder = LobeEncoder.from_yaml(nodes.document({"encoder": encoder_node}), trust=True)
-    encoder.copy_from(**{part: _unwrapped(brain.modules[name]) for part, name in keys.items()})
+    encoder_yaml = nodes.lobe_document({part: entries[name] for part, name in keys.items()})
+    encoder = LobeEncoder.from_yaml(encoder_yaml, trust=True)
+    encoder.copy_from(**{part: unwrapped(brain.modules[name]) for part, name in keys.items()})
     classifier_yaml = nodes.text(entries[swapped.tap.name])
     classifier = load_classifier(classifier_yaml, trust=True)
-    classifier.load_state_dict(_unwrapped(swapped.tap.classifier).state_dict())
+    classifier.load_state_dict(unwrapped(swapped.tap.classifier).state_dict())
     architecture = Architecture(
         encoder=describe_encoder(encoder),
         num_classes=num_classes,
@@ -171,14 +171,8 @@ def _describe(
 def _as_plain_modules(brain: sb.Brain) -> Iterator[None]:
     """Unwrap the modules. Only the first rank runs this, and DDP would wait for the others."""
     modules = brain.modules
-    brain.modules = nn.ModuleDict({name: _unwrapped(m) for name, m in modules.items()}).eval()
+    brain.modules = nn.ModuleDict({name: unwrapped(m) for name, m in modules.items()}).eval()
     try:
         yield
     finally:
         brain.modules = modules
-
-
-def _unwrapped(module: nn.Module) -> nn.Module:
-    if isinstance(module, nn.parallel.DistributedDataParallel):
-        module = module.module
-    return getattr(module, "_orig_mod", module)  # of torch.compile

@@ -1,20 +1,30 @@
 """Set up an objective for a recipe: the options that it uses, its prototypes and its loss."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from speechbrain_protos.config.settings import Settings, user_cache
+from speechbrain_protos import losses
+from speechbrain_protos.config.fields import user_cache
+from speechbrain_protos.config.objectives import OBJECTIVES
 from speechbrain_protos.data.store import Store
-from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.errors import InputError, refuse_for_multi_label, unknown_name
 from speechbrain_protos.factors.layout import Layout
+from speechbrain_protos.factors.space import widths_of
 from speechbrain_protos.files import code_digest, digest
-from speechbrain_protos.model.objectives import OBJECTIVES, Shape, class_prototypes
-from speechbrain_protos.model.plan import Plan
-from speechbrain_protos.prototypes import codebooks
-from speechbrain_protos.prototypes.classes import codebook_identity, is_built_in
+from speechbrain_protos.losses.prototype import FACTOR_WEIGHT
+from speechbrain_protos.prototypes import (
+    ClassPrototypes,
+    FactorPrototypes,
+    JointPrototypes,
+    codebooks,
+)
+from speechbrain_protos.prototypes.by_name import is_run
+from speechbrain_protos.prototypes.classes import codebook_identity, is_built_in, is_opposed
+from speechbrain_protos.runtime.factor_coding import Factor
 from speechbrain_protos.swap.options import (
     NONE,
     OWN_PARTS,
@@ -26,6 +36,36 @@ from speechbrain_protos.swap.options import (
 
 _CACHED_FROM = 256  # classes; smaller codebooks are made in a moment
 _ALWAYS_READ = ("objective", "classifier", "label_key", "cosine_scale")
+_CODEBOOK = {"codebook", "scale", "seed"}
+_PULL = {"prototypes", "weight", "layout"}
+# The options of each objective's own loss.
+_READS = {
+    "prototypes": _PULL | _CODEBOOK,
+    "joint": _PULL | _CODEBOOK | {"factor_weight"},
+    "factors": _PULL | {"factor_weight"},
+    "center": {"weight"},
+    "opl": {"weight"},
+}
+
+
+class Shape(NamedTuple):
+    """The sizes that the recipe's first batch shows."""
+
+    num_classes: int
+    dim: int
+    names: Sequence[str] = ()  # the class names, for a codebook that is keyed by name
+    multi_label: bool = False
+    factor_dim: int = 0
+    layout_dim: int = 0
+
+    @property
+    def class_dim(self) -> int:
+        return self.dim - self.factor_dim
+
+    def with_factors(self, factors: Sequence[Factor]) -> "Shape":
+        """Return the shape with these factors in its first dimensions."""
+        widths = widths_of(factors, self.dim)
+        return self._replace(factor_dim=widths["factor_dim"], layout_dim=widths["layout_dim"])
 
 
 def checked(options: SwapOptions) -> SwapOptions:
@@ -33,7 +73,10 @@ def checked(options: SwapOptions) -> SwapOptions:
     objective = options.objective
     if objective not in (*OBJECTIVES, NONE):
         raise unknown_name("objective", objective, SUPPORTED)
-    if objective not in SUPPORTED or getattr(options.loss, "needs", None):
+    needs_network = getattr(options.loss, "needs_classifier", "") or isinstance(
+        options.loss, losses.VariationalLoss
+    )
+    if objective not in SUPPORTED or needs_network:
         raise InputError(
             f"The objective {class_name(options.loss) or objective!r} needs a network of its own, "
             f"so it cannot be swapped into a recipe. Choose from {', '.join(SUPPORTED)}."
@@ -47,21 +90,38 @@ def checked(options: SwapOptions) -> SwapOptions:
     return options
 
 
-def plan_of(options: SwapOptions, **changes: Any) -> Plan:
-    """Make the `Plan` that `train` would, with its defaults for settings that the swap lacks."""
-    return Plan(Settings.model_construct(**dict(options) | changes, compute_cost=options.loss))
+def check_multi_label(options: SwapOptions) -> None:
+    """Refuse the options that only work with one label a clip."""
+    read = reads(options)
+    refused = {
+        f"The objective {options.objective}": options.objective not in ("prototypes", "ce"),
+        f"The loss {class_name(options.loss)}": not getattr(
+            options.loss, "takes_multi_label", True
+        ),
+        f"The codebook {options.codebook}": "codebook" in read and is_opposed(options.codebook),
+        "--nuisance": options.nuisance,
+        "--layout": "layout" in read and options.layout is not None,
+    }
+    refuse_for_multi_label(refused, "prototypes, ce")
 
 
 def uses_factors(options: SwapOptions) -> bool:
-    return options.objective != NONE and plan_of(options).has_factors
+    return options.objective in ("factors", "joint")
 
 
 def reads(options: SwapOptions) -> list[str]:
     """Return the names of the options that affect this swap's training."""
     if options.objective == NONE:
         return []
-    names = plan_of(options).reads - {"objective"} | {"loss", "nuisance"}
-    names |= {"audio_key"} if uses_factors(options) else set()
+    names = set() if options.loss else set(_READS.get(options.objective, ()))
+    if options.prototypes is not None:
+        names -= {*_CODEBOOK, "layout"}
+    if is_run(options.codebook):
+        names -= {"scale"}
+    if "layout" in names and options.layout is not None:
+        names |= {"factor_weight"}
+    names |= {"loss", "nuisance"}
+    names |= {"factors", "factor_levels", "audio_key"} if uses_factors(options) else set()
     names |= {"cosine_scale"} if options.objective in REPLACING or options.loss else set()
     return [name for name in SwapOptions.model_fields if name in names]
 
@@ -89,8 +149,42 @@ def make_loss(
     options: SwapOptions, shape: Shape, prototypes: list[list[float]], strength: dict[str, Any]
 ) -> nn.Module:
     """Build the loss from already scaled `prototypes`. `strength` overrides its loss weights."""
-    scale = None if options.scale is None else 1.0
-    return plan_of(options, codebook=prototypes or "auto", scale=scale, **strength).loss(shape)
+    if options.loss is not None:
+        if getattr(options.loss, "takes_multi_label", False):
+            options.loss.multi_label |= shape.multi_label
+        return options.loss
+    weight = strength.get("weight", options.weight)
+    if options.objective == "ce":
+        return losses.CrossEntropyLoss(multi_label=shape.multi_label)
+    if options.objective == "focal":
+        return losses.FocalLoss()
+    if options.objective == "opl":
+        return losses.OrthogonalProjectionLoss(weight)
+    if options.objective == "center":
+        return losses.CenterLoss(shape.num_classes, shape.dim, weight)
+
+    factor_weight = strength.get("factor_weight", options.factor_weight)
+    is_scaled = weight is None and options.scale is not None and "scale" in reads(options)
+    if factor_weight is None and (shape.layout_dim or is_scaled):
+        factor_weight = FACTOR_WEIGHT
+    return losses.PrototypeLoss(
+        options.prototypes or _extractor(options, shape, prototypes),
+        "1/k" if is_scaled else weight,  # a scale asks for the paper's loss
+        factor_weight=factor_weight,
+        multi_label=shape.multi_label,
+    )
+
+
+def _extractor(options: SwapOptions, shape: Shape, rows: list[list[float]]) -> nn.Module:
+    if options.objective == "factors":
+        return FactorPrototypes(shape.factor_dim, shape.dim)
+    classes = ClassPrototypes(shape.num_classes, shape.class_dim, rows)
+    return JointPrototypes(shape.factor_dim, classes) if shape.factor_dim else classes
+
+
+def _class_rows(options: SwapOptions, shape: Shape) -> Tensor:
+    how = options.codebook, options.scale, options.seed, shape.names
+    return ClassPrototypes(shape.num_classes, shape.class_dim, *how).codes
 
 
 def make_codebook(options: SwapOptions, shape: Shape) -> Tensor:
@@ -101,13 +195,13 @@ def make_codebook(options: SwapOptions, shape: Shape) -> Tensor:
             f"{shape.dim}, so none is left for the classes. Use fewer factors."
         )
     if not is_built_in(options.codebook) or shape.num_classes < _CACHED_FROM:
-        return class_prototypes(shape, options).codes
+        return _class_rows(options, shape)
     store = Store(cache_folder(options) / "codebooks", code_digest(codebooks))
     sizes = shape.num_classes, shape.class_dim
     key = [options.codebook, *sizes, options.scale, options.seed, digest(shape.names)]
     rows = store.get(key)
     if rows is None:
-        rows = class_prototypes(shape, options).codes.numpy()
+        rows = _class_rows(options, shape).numpy()
         store.put(key, rows)
     return torch.tensor(rows)
 

@@ -146,5 +146,6 @@ def fitted_layout(
     length = float(lengths.mean()) if is_normalised else usual
     if scaled_prototypes is not None:
         length = float(scaled_prototypes.nan_to_num().norm(dim=1).mean()) or length
-    layout = stretched(layout, length, nonnegative=bool(look_rectified(embeddings)))
+    is_rectified = look_rectified(embeddings).float().mean() > 0.5
+    layout = stretched(layout, length, nonnegative=bool(is_rectified))
     return layout, {"factor_weight": FACTOR_WEIGHT * (usual / length) ** 2}

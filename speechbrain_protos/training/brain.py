@@ -1,43 +1,69 @@
 """`PrototypeBrain`, the one Brain that trains every objective."""
 
-import functools
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sized
+from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
 import speechbrain as sb
 import torch
-from speechbrain.dataio.batch import PaddedData
-from torch import Tensor
+from speechbrain.dataio.batch import BatchsizeGuesser, PaddedData
+from speechbrain.dataio.dataloader import LoopedLoader
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
-from speechbrain_protos.data.batch import ClipBatch
-from speechbrain_protos.data.batches import ClipDataset
-from speechbrain_protos.distributed import gather, on_main, rank_share
+from speechbrain_protos.data.batch import ClipBatch, factors_in, labels_in
+from speechbrain_protos.data.items import ClipDataset
+from speechbrain_protos.data.loader import ClipLoader
+from speechbrain_protos.distributed import on_main, share_buffers, unwrapped, wrapped
 from speechbrain_protos.encoders.batching import lengths_if_padded
+from speechbrain_protos.encoders.lobe import embed_with_lobe
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.scoring.multi_label import mean_average_precision
-from speechbrain_protos.training.loop import TEST, TRAIN, VALID, ResumableBrain
-from speechbrain_protos.training.modules import Cost, EmbeddingModel
-from speechbrain_protos.training.progress import Totals, numbers
-from speechbrain_protos.training.schedules import anneal_by_epoch, anneal_by_step
+from speechbrain_protos.losses.base import Loss
+from speechbrain_protos.losses.from_speechbrain import call_cost, takes_embeddings
+from speechbrain_protos.training.answers import AnswerLog, Answers
+from speechbrain_protos.training.batches import clip_loader, remaining_batches, seed_step
+from speechbrain_protos.training.console import show_epoch, training_bar
+from speechbrain_protos.training.keys import Hparams
+from speechbrain_protos.training.optimiser import learning_rates, make_optimizer
+from speechbrain_protos.training.progress import (
+    Epoch,
+    Progress,
+    Totals,
+    add_missing_state,
+    copy_logged_stats,
+)
+from speechbrain_protos.training.saving import Saving
+from speechbrain_protos.training.schedules import Schedule, anneal_by_epoch, anneal_by_step
+from speechbrain_protos.training.updates import Updates
 
 logger = logging.getLogger(__name__)
 
+TRAIN, VALID, TEST = sb.Stage.TRAIN, sb.Stage.VALID, sb.Stage.TEST
+
 
 class Predictions(NamedTuple):
+    """What `PrototypeBrain.compute_forward` returns.
+
+    >>> Predictions(torch.zeros(2, 8), torch.zeros(2, 3), torch.tensor([0, 2])).logits.shape
+    torch.Size([2, 3])
+    """
+
     embeddings: Tensor  # [B, k]
     logits: Tensor  # [B, C]
     # Unlike the batch's, these targets and factors are repeated or mixed to match the augmentation.
     targets: Tensor  # labels [B] or, under mixup or for multi-label data, a matrix [B, C]
-    factors: Tensor | None
+    factors: Tensor | None = None
 
 
-class PrototypeBrain(ResumableBrain):
+class PrototypeBrain(sb.Brain):
     """A `Brain`, with its arguments and hooks, that resumes exactly and runs DDP on CPUs too.
 
     Any recipe can take it as its base class. Its checkpoints then survive a kill, and an update
-    that is not finite is skipped. In a run of ours it also works as it is, with the modules
+    that is not finite is skipped. None of that is done in SpeechBrain's hooks, so a recipe is free
+    to replace those. In a run of ours it also works as it is, with the YAML file's
     `embedding_model`, `classifier` and `compute_cost`.
 
     Whatever a subclass puts in `self.terms` is averaged into `self.stats["train"]`, `["valid"]` or
@@ -49,6 +75,10 @@ class PrototypeBrain(ResumableBrain):
     ...         return super().compute_objectives(predictions, batch, stage) + penalty
     """
 
+    step: int
+    optimizer_step: int
+    batches_per_epoch: float = math.inf  # if the loader has no length
+
     def __init__(
         self,
         modules: Any = None,
@@ -57,202 +87,379 @@ class PrototypeBrain(ResumableBrain):
         run_opts: Any = None,
         checkpointer: Any = None,
     ):
-        super().__init__(modules, opt_class, hparams, run_opts, checkpointer)
-        # Find our modules before DDP wraps them. A stock recipe has none of them.
-        parts = list(self.modules.values())
-        self._cost = next((part for part in parts if isinstance(part, Cost)), None)
-        self._encoder = next((p.encoder for p in parts if isinstance(p, EmbeddingModel)), None)
-        self._predictions: list[Tensor] = []  # the stage's labels and predictions
+        super().__init__(modules, opt_class, hparams or {}, run_opts, checkpointer)
+        self._unread = None
+        if isinstance(hparams, Hparams):
+            self.hparams, self._unread = hparams.as_namespace(), hparams.unread
+        self._unwrapped = nn.ModuleDict(self.modules)  # DDP wraps those in `self.modules`
+        self.terms: dict[str, Tensor] = {}  # of the batch's loss, to be logged
+        self.stats: Epoch = {}  # the means of each stage that has ended, over all the ranks
+        self.progress, self.epoch = Progress(), 0
         self.tested_epoch: int | None = None
-        self._capture_logged_stats()
+        self.test_answers: Answers | None = None
+        self.tested_clips: Any = None  # the dataset that they are of
+        self._updates, self._saving = Updates(self), Saving(self)
+        if checkpointer:
+            checkpointer.add_recoverable("progress", self.progress, optional_load=True)
+            add_missing_state(checkpointer, self._unwrapped, vars(self.hparams), self.device)
+        copy_logged_stats(self._hparam("train_logger"), self.stats)
+
+    # The model and its loss
 
     def compute_forward(self, batch: ClipBatch, stage: sb.Stage) -> Any:
-        """From a batch's features to embeddings and logits."""
+        """From a batch's features to its `Predictions`."""
         batch = batch.to(self.device)
-        if stage == TRAIN and self.hparams.wav_augment:
+        if stage == TRAIN and self._hparam("wav_augment"):
             features, lengths = self.compute_features(*self.hparams.wav_augment(*batch.sig))
         else:
             features, lengths = batch.features
-        if stage == TRAIN:
+        if stage == TRAIN and self._hparam("fea_augment"):
             features, lengths = self.hparams.fea_augment(features, lengths)
-        readings = self.factor_readings(batch, stage)
-        embeddings = self.modules.embedding_model(features, lengths, readings)
-        logits = self.modules.classifier(embeddings)
+        embeddings = self.compute_embeddings(features, lengths, self.factor_readings(batch, stage))
+        logits = self.modules.classifier(embeddings[:, None]).flatten(1)
         return Predictions(embeddings, logits, *self.targets(batch, stage))
 
     def compute_objectives(self, predictions: Any, batch: ClipBatch, stage: sb.Stage) -> Tensor:
-        """The run's `compute_cost`."""
-        embeddings, logits, targets, factors = predictions
-        return self.modules.compute_cost(embeddings, logits, targets, factors=factors)
+        """The file's `compute_cost`, which may be ours, a user's or one of SpeechBrain's."""
+        self.progress.has_used_cost |= stage == TRAIN
+        is_module = "compute_cost" in self.modules
+        cost = self.modules.compute_cost if is_module else self.hparams.compute_cost
+        loss = call_cost(cost, *predictions)
+        if not isinstance(unwrapped(cost), Loss):  # ours name their own terms
+            self.terms["own" if takes_embeddings(unwrapped(cost)) else "cost"] = loss
+        return loss
+
+    def compute_features(self, wavs: Tensor, lengths: Tensor) -> PaddedData:
+        """The encoder's features of waveforms, in the form of `batch.features`."""
+        if "compute_features" in self.modules:
+            features = self.modules.compute_features(wavs)
+            if "mean_var_norm" in self.modules:
+                features = self.modules.mean_var_norm(features, lengths.to(features.device))
+            return PaddedData(features, lengths)
+        model: Any = self._unwrapped.embedding_model
+        encoder = model if hasattr(model, "features") else model.encoder
+        features, new_lengths = encoder.features(wavs, lengths_if_padded(lengths))
+        return PaddedData(features, torch.ones(len(wavs)) if new_lengths is None else new_lengths)
+
+    def compute_embeddings(
+        self, features: Tensor, lengths: Tensor, readings: Tensor | None = None
+    ) -> Tensor:
+        """The `embedding_model`'s output, [B, k], whether it is ours or one of SpeechBrain's."""
+        model = self.modules.embedding_model
+        if readings is not None:
+            return model(features, lengths, readings)
+        if "compute_features" not in self.modules:
+            return model(features, lengths)
+        lengths = lengths.to(features.device, torch.float32, non_blocking=True)
+        return embed_with_lobe(model, features, lengths)
+
+    def targets(self, batch: ClipBatch, stage: sb.Stage) -> tuple[Tensor, Tensor | None]:
+        """The batch's labels and coded factors, repeated or mixed as its last augmentation was."""
+        labels, factors = self._as_augmented(labels_in(batch), stage), factors_in(batch)
+        return labels, None if factors is None else self._as_augmented(factors, stage)
+
+    def factor_readings(self, batch: ClipBatch, stage: sb.Stage) -> Tensor | None:
+        """What the model's branch for named factors reads in each clip, if it has such a branch."""
+        if not hasattr(batch, "branch_features"):
+            return None
+        # Mixed after reading, since a blend of two pitch tracks is not a pitch track.
+        return self._as_augmented(self.modules.factor_branch(*batch.branch_features), stage)
+
+    # SpeechBrain's hooks
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        self._updates.find_batch_norms()
+
+    def init_optimizers(self) -> None:
+        """As SpeechBrain's, but the modules in `hparams.module_lrs` have rates of their own."""
+        if self._unread is None and not self._hparam("module_lrs"):
+            return super().init_optimizers()
+        rates = self._hparam("module_lrs") or {}
+        self.optimizer = make_optimizer(self.opt_class, self._unwrapped, rates)
+        self.optimizers_dict = {"opt_class": self.optimizer}
+        if self.checkpointer is not None:
+            self.checkpointer.add_recoverable("optimizer", self.optimizer)
+        peaks = (f"{name} {rate:g}" for name, rate in learning_rates(self.optimizer).items())
+        logger.info("Training with %s.", ", ".join(peaks))
 
     def on_fit_batch_end(self, batch: Any, outputs: Any, loss: Tensor, should_step: bool) -> None:
         """Step a scheduler of SpeechBrain's that goes by update. A stock recipe does so itself."""
-        if should_step and isinstance(batch, ClipBatch):
-            anneal_by_step(self.hparams.lr_annealing, self.optimizer, self.optimizer_step)
+        if should_step and self._unread is not None:
+            anneal_by_step(self._hparam("lr_annealing"), self.optimizer, self.optimizer_step)
 
     def on_stage_end(self, stage: sb.Stage, stage_loss: float, epoch: int | None = None) -> None:
         """Log `self.stats`, and step a scheduler that goes by epoch."""
-        train_logger = getattr(self.hparams, "train_logger", None)
+        train_logger = self._hparam("train_logger")
         if stage == TEST and train_logger:
             train_logger.log_stats(
                 {"Epoch loaded": self.tested_epoch}, test_stats=self.stats["test"]
             )
         if self.ends_epoch(stage):
             if train_logger:
-                meta = {"epoch": epoch, "lr": self.optimizer.param_groups[0]["lr"]}
+                meta = {"epoch": epoch, **learning_rates(self.optimizer)}
                 train_logger.log_stats(meta, self.stats["train"], self.stats["valid"] or None)
-            scheduler = getattr(self.hparams, "lr_annealing", None)
-            anneal_by_epoch(scheduler, self.optimizer, epoch, stage_loss)
+            anneal_by_epoch(self._hparam("lr_annealing"), self.optimizer, epoch, stage_loss)
 
     def ends_epoch(self, stage: sb.Stage) -> bool:
         """True for validation, or for training in a run that has no validation clips."""
         return stage == VALID or (stage == TRAIN and not self.has_validation)
 
-    def compute_features(self, wavs: Tensor, lengths: Tensor) -> PaddedData:
-        """The encoder's features of waveforms, in the form of `batch.features`."""
-        assert self._encoder is not None
-        features, padded_lengths = self._encoder.features(wavs, lengths_if_padded(lengths))
-        return PaddedData(
-            features, torch.ones(len(wavs)) if padded_lengths is None else padded_lengths
-        )
-
-    def targets(self, batch: ClipBatch, stage: sb.Stage) -> tuple[Tensor, Tensor | None]:
-        """The batch's labels and coded factors, repeated or mixed as its last augmentation was."""
-        labels = self._as_augmented(batch.labels, stage)
-        return labels, None if batch.factors is None else self._as_augmented(batch.factors, stage)
-
-    def factor_readings(self, batch: ClipBatch, stage: sb.Stage) -> Tensor | None:
-        """What the model's branch for named factors reads in each clip, if it has such a branch."""
-        if batch.branch_features is None:
-            return None
-        # Mixed after reading, since a blend of two pitch tracks is not a pitch track.
-        return self._as_augmented(self.modules.factor_branch(*batch.branch_features), stage)
-
-    def fit(
-        self, epoch_counter: Iterable[int], train_set: Any, *arguments: Any, **options: Any
-    ) -> None:
-        """Train, or go on from the latest checkpoint. The arguments are those of `Brain.fit`."""
-        if not isinstance(train_set, ClipDataset):
-            return super().fit(epoch_counter, train_set, *arguments, **options)
-        if self.test_only or not getattr(epoch_counter, "limit", True):
-            return  # an objective that is solved in closed form has no epochs
-        with train_set.examples.reading_ahead():
-            super().fit(epoch_counter, train_set, *arguments, **options)
-        if self.checkpoints and not self.hparams.keep_optimizer:
-            on_main(self.checkpoints.drop_optimizer_state)
-
-    def make_dataloader(
-        self, dataset: Any, stage: sb.Stage, *arguments: Any, **options: Any
-    ) -> Any:
-        """A run's clips come in whole batches from the cache, and any other data as in `Brain`."""
-        if not isinstance(dataset, ClipDataset):
-            return super().make_dataloader(dataset, stage, *arguments, **options)
-        for name in options.keys() - {"ckpt_prefix", "shuffle"}:
-            if options[name] != getattr(dataset.examples.settings, name, None):
-                raise InputError(
-                    f"The loader of a run's clips can't be given {name}={options[name]!r}. It "
-                    "takes batch_size and num_workers from the top level of the YAML file."
-                )
-        if stage == TRAIN:
-            return dataset
-        # A subclass's own metrics expect every rank to see every clip, as in SpeechBrain.
-        share = rank_share() if type(self) is PrototypeBrain else slice(None)
-        return dataset.examples.loader(dataset.indices[share])
-
     def on_evaluate_start(self, max_key: str | None = None, min_key: str | None = None) -> None:
         """Load the best checkpoint by these keys, or else the one that `test_epoch` names."""
-        self.tested_epoch = self.epoch
-        if self.checkpoints is None:
+        best = self._hparam("test_epoch") == "best"
+        self.tested_epoch = self._saving.load_for_test(max_key, min_key, best)
+
+    def make_dataloader(
+        self, dataset: Any, stage: sb.Stage, ckpt_prefix: str | None = "dataloader-", **options: Any
+    ) -> Any:
+        """As SpeechBrain's. For a run's clips, no options at all mean its `dataloader_options`."""
+        if isinstance(dataset, ClipDataset):
+            options = options or dict(self._hparam("dataloader_options") or {})
+            if not options.keys() & {"collate_fn", "looped_nominal_epoch"}:
+                return clip_loader(self, dataset, stage, options)
+        return super().make_dataloader(dataset, stage, ckpt_prefix, **options)
+
+    # The loop
+
+    def fit(
+        self,
+        epoch_counter: Iterable[int] | None,
+        train_set: Any,
+        valid_set: Any = None,
+        progressbar: bool | None = None,
+        train_loader_kwargs: Mapping[str, Any] = {},
+        valid_loader_kwargs: Mapping[str, Any] = {},
+    ) -> None:
+        """Train, or go on from the latest checkpoint. The arguments are those of `Brain.fit`."""
+        if self.test_only or epoch_counter is None:  # a model that is solved has no epochs
             return
-        with self.checkpoints.loading():
-            latest = self.checkpointer.find_checkpoint()
-            chosen = self.checkpointer.find_checkpoint(max_key=max_key, min_key=min_key) or latest
-            if getattr(self.hparams, "test_epoch", "") == "best" and not (max_key or min_key):
-                chosen = self.checkpoints.best()
-            if latest and not chosen:
-                raise InputError(
-                    "This run did not keep its best epoch. Train with --test_epoch best, in "
-                    "another output_folder, or test this run's last epoch."
-                )
-            if latest and not self.progress.history:
-                self.checkpointer.load_checkpoint(latest)
-            history = self.progress.history  # an earlier checkpoint holds only a part
-            if chosen:
-                self.checkpointer.load_checkpoint(chosen)
-                self.tested_epoch = chosen.meta.get("position", [self.epoch])[0]
-        self.progress.history, self.step = history, 0
+        self.epoch_counter: Any = epoch_counter
+        with ExitStack() as stack:
+            train = self._loader(train_set, TRAIN, train_loader_kwargs, stack)
+            valid = self._loader(valid_set, VALID, valid_loader_kwargs, stack)
+            self.has_validation = valid is not None
+            self.batches_per_epoch = _length(train)
+            self._saving.resume()
+            self._check_resumed()
+            stack.enter_context(self._saving.stop)
+            self._bar = stack.enter_context(training_bar(self, progressbar))
+            stack.enter_context(self.profiler or nullcontext())
+            for self.epoch in epoch_counter:
+                self._fit_epoch(train, valid)
+                is_debugged = self.debug and self.epoch == self.debug_epochs
+                if is_debugged or self._optimizer_step_limit_exceeded:
+                    break
 
-    def _as_augmented(self, values: Tensor, stage: sb.Stage) -> Tensor:
-        if stage == TRAIN:
-            for augmentation in filter(None, (self.hparams.wav_augment, self.hparams.fea_augment)):
-                values = augmentation.replicate_labels(values)
-        return values
+    def evaluate(
+        self,
+        test_set: Any,
+        max_key: str | None = None,
+        min_key: str | None = None,
+        progressbar: bool | None = None,
+        test_loader_kwargs: Mapping[str, Any] = {},
+    ) -> float:
+        """Test a checkpoint, and return the mean loss. The arguments are `Brain.evaluate`'s."""
+        with ExitStack() as stack:
+            loader = self._loader(test_set, TEST, test_loader_kwargs, stack)
+            self.on_evaluate_start(max_key=max_key, min_key=min_key)
+            self._evaluate_stage(TEST, loader)
+        return self._end_stage(TEST)
 
-    def _count_batches(self, loader: Any) -> float:
-        if isinstance(loader, ClipDataset):
-            return loader.batches_per_epoch
-        return super()._count_batches(loader)
+    @torch.no_grad()
+    def predict(self, clips: ClipDataset, batch_size: int) -> Answers:
+        """What `compute_forward` answers for a run's clips. No other hook is called."""
+        self.modules.eval()
+        log = AnswerLog(clips.num_classes, keeps_all=True)
+        with log.watching(self, self._unwrapped["classifier"]), self.evaluation_ctx:
+            for batch in clip_loader(self, clips, TEST, {"batch_size": batch_size}):
+                self.compute_forward(batch, TEST)
+                log.add(batch)
+        return log.answers()
 
-    def _training_batches(self, loader: Any) -> Iterator[Any]:
-        if not isinstance(loader, ClipDataset):
-            return super()._training_batches(loader)
-        count = loader.batches_per_epoch
-        return iter(loader.examples.epoch(loader.indices, self.epoch, count, done=self.step))
+    def fit_batch(self, batch: Any) -> Tensor:
+        """As SpeechBrain's, but an epoch's last, short group of batches makes an update too."""
+        first = (self.step - 1) // self.grad_accumulation_factor * self.grad_accumulation_factor
+        group = min(self.grad_accumulation_factor, self.batches_per_epoch - first)
+        should_step = self.step == first + group
+        if self.step == first + 1:
+            self._updates.begin()
+        self.on_fit_batch_start(batch, should_step)
+        with self.no_sync(not should_step):
+            with self.training_ctx:
+                predictions = self.compute_forward(batch, TRAIN)
+                loss = self.compute_objectives(predictions, batch, TRAIN)
+            self.scaler.scale(loss / group).backward()
+        self._updates.note_loss(loss)
+        if should_step:
+            self.optimizers_step()
+        self.on_fit_batch_end(batch, predictions, loss, should_step)
+        return loss.detach()
 
-    def _resume(self) -> None:
-        super()._resume()
+    def optimizers_step(self) -> None:
+        """Clip the gradients of all the groups, and update unless something is not finite."""
+        self._saving.agreed = self._updates.step(self._saving.requests())
+        self.zero_grad(set_to_none=True)
+        self.optimizer_step += 1
+
+    @torch.no_grad()
+    def evaluate_batch(self, batch: Any, stage: sb.Stage) -> Tensor:
+        """As SpeechBrain's, but the loss stays on the device."""
+        with self.evaluation_ctx:
+            return self.compute_objectives(self.compute_forward(batch, stage), batch, stage)
+
+    def drop_optimizer_state(self) -> None:
+        """Drop Adam's moments from the checkpoints of a finished run."""
+        if self._saving.checkpoints and not self.test_only:
+            on_main(self._saving.checkpoints.drop_optimizer_state)
+
+    @property
+    def shares_evaluation(self) -> bool:
+        """A subclass's own metrics expect every rank to see every clip, as in SpeechBrain."""
+        return type(self) is PrototypeBrain
+
+    @property
+    def updates_per_epoch(self) -> float:
+        return float(np.ceil(self.batches_per_epoch / self.grad_accumulation_factor))
+
+    def _fit_epoch(self, train: Any, valid: Any) -> None:
+        is_last = self.epoch == getattr(self.epoch_counter, "limit", None)
+        self._train_stage(train)
+        self._updates.report_skipped(self.updates_per_epoch, is_last)
+        share_buffers(self.modules)  # so that all the ranks validate one model
+        self.stats["valid"] = {}
+        self.progress.history.append({stage: self.stats[stage] for stage in ("train", "valid")})
+        self.progress.totals = Totals()
+        self._saving.note_position()
+        self._end_stage(TRAIN)
+        if valid is not None:
+            self._evaluate_stage(VALID, valid)
+            self.progress.history[-1]["valid"] = self.stats["valid"]
+            self._end_stage(VALID)
+        show_epoch(self, self._bar)
+
+        is_last |= getattr(self.epoch_counter, "should_stop", False)
+        is_last |= self._optimizer_step_limit_exceeded or self.debug
+        stats, score = self.stats["valid"], []
+        if self._hparam("test_epoch") == "best":
+            score = [stats.get("accuracy", stats.get("map", 0)), -stats.get("loss", math.nan)]
+        self._saving.after_epoch(is_last, score)
+
+    def _train_stage(self, loader: Any) -> None:
+        """Unlike in SpeechBrain, every rank gets the same mean loss."""
+        self._start_stage(TRAIN)
+        schedule = self._hparam("lr_annealing")
+        for batch in remaining_batches(self, loader):
+            if self._optimizer_step_limit_exceeded:
+                break
+            self._start_step()
+            if isinstance(schedule, Schedule):
+                updates = (self.epoch - 1) * self.updates_per_epoch
+                updates += (self.step - 1) // self.grad_accumulation_factor
+                schedule(self.optimizer, updates, self.updates_per_epoch, self.epoch_counter.limit)
+            with torch.enable_grad():
+                loss = self.fit_batch(batch)
+            self._bar.update()
+            if self.profiler is not None:
+                self.profiler.step()
+            if self._unread is not None and self._unread.keys and self.step == 1:
+                self._unread.check(may_be_read_later=True)
+            terms = self._cost_terms()
+            self.progress.has_used_cost |= bool(terms)
+            self.progress.totals.add(
+                {"loss": loss, **terms, **self.terms}, loss.isfinite().all().long()
+            )
+            self._saving.after_batch()
+            if self.debug and self.step == self.debug_batches:
+                break
+        self.stats["train"] = self.progress.totals.means()
+
+    def _evaluate_stage(self, stage: sb.Stage, loader: Any) -> None:
+        self.step, totals, size_of = 0, Totals(), BatchsizeGuesser()
+        self._start_stage(stage)
+        log = None
+        if isinstance(loader, ClipLoader):
+            log = AnswerLog(loader.clips.num_classes, keeps_all=stage == TEST)
+        with log.watching(self, self._unwrapped["classifier"]) if log else nullcontext():
+            for batch in loader:
+                self._start_step()
+                with torch.no_grad():
+                    loss = self.evaluate_batch(batch, stage)
+                totals.add({"loss": loss, **self._cost_terms(), **self.terms}, size_of(batch))
+                if log:
+                    log.add(batch)
+                if self.debug and self.step == self.debug_batches:
+                    break
+        self.stats[stage.name.lower()] = totals.means() | (log.statistics() if log else {})
+        if stage == TEST:
+            self.test_answers = log.answers() if log else None
+            self.tested_clips = loader.clips if log else None
+
+    def _start_stage(self, stage: sb.Stage) -> None:
+        self.nonfinite_count = 0  # for a recipe that calls check_loss_isfinite
+        self.on_stage_start(stage, None if stage == TEST else self.epoch)
+        self.modules.train(stage == TRAIN)
+
+    def _start_step(self) -> None:
+        self.step += 1
+        self.terms = {}
+        seed_step(self, self.step)
+
+    def _end_stage(self, stage: sb.Stage) -> float:
+        loss = self.stats[stage.name.lower()].get("loss", math.nan)
+        self.on_stage_end(stage, loss, None if stage == TEST else self.epoch)
+        self.step = 0
+        return loss
+
+    def _loader(
+        self, data: Any, stage: sb.Stage, options: Mapping[str, Any], stack: ExitStack
+    ) -> Any:
+        """Make a loader, unless `data` is one. Its workers end with the `stack`."""
+        if data is not None and not isinstance(data, DataLoader | LoopedLoader):
+            # `remaining_batches` finds its place again, except in a loader with no epochs.
+            is_looped = stage == TRAIN and options.get("looped_nominal_epoch")
+            prefix = "dataloader-" if is_looped else None
+            data = self.make_dataloader(data, stage, **{"ckpt_prefix": prefix, **options})
+        if isinstance(data, ClipLoader):
+            stack.callback(data.close)
+        return data
+
+    def _check_resumed(self) -> None:
         counter = self.epoch_counter
-        if self._cost is None or not counter.current + self.step:
+        if self._unread is None or not counter.current + self.step:
             return
         if counter.current + bool(self.step) > counter.limit:
             raise InputError(f"This run is past epoch {counter.limit}: raise number_of_epochs.")
         if counter.current < counter.limit and not self.optimizer.state:
             logger.info("The optimiser has no stored moments, so it starts afresh.")
 
-    def _batch_stats(self, batch: Any, stage: sb.Stage) -> dict[str, Tensor]:
-        last = {} if self._cost is None else self._cost.last
-        terms, logits = last.pop("terms", {}), last.pop("logits", None)
-        if stage != TRAIN and logits is not None and len(logits) == len(batch):
-            answers = logits.flatten(1)
-            if batch.labels.ndim == 1:
-                answers = answers.argmax(dim=1)
-            self._predictions.append(torch.stack([batch.labels, answers.to(batch.labels)]))
-        return terms | self.terms
+    def _wrap_distributed(self) -> None:
+        """Wrap the modules for DDP. SpeechBrain would give CPU ranks a GPU-only batch norm."""
+        if not self.distributed_launch:
+            return super()._wrap_distributed()
+        for name, module in self.modules.items():
+            self.modules[name] = wrapped(module, self.device, self.find_unused_parameters)
 
-    def _summarise(self, totals: Totals, stage: sb.Stage) -> dict[str, float]:
-        stats = totals.means()
-        if stage == TRAIN or self._cost is None:
-            return stats
-        parts, self._predictions = gather([answers.cpu() for answers in self._predictions]), []
-        if any(parts):
-            labels, guesses = torch.cat([answers for part in parts for answers in part], dim=1)
-            if labels.ndim == 2:  # multi-label: `guesses` holds each class's logit
-                return stats | {"map": mean_average_precision(guesses, labels)}
-            is_right, sizes = (labels == guesses).double(), labels.bincount()
-            recalls = labels.bincount(is_right)[sizes > 0] / sizes[sizes > 0]
-            stats |= {"accuracy": is_right.mean().item(), "uar": recalls.mean().item()}
-        return stats
+    def _cost_terms(self) -> dict[str, Tensor]:
+        """The named terms of `compute_cost`, if it is ours and has been called in this step."""
+        cost = self._hparam("compute_cost")
+        terms = getattr(cost, "last_terms", {})
+        if terms:
+            cost.last_terms = {}
+        return terms
 
-    def _score_of_epoch(self) -> list[float]:
-        valid = self.stats["valid"]
-        if getattr(self.hparams, "test_epoch", "") != "best":
-            return []
-        return [valid.get("accuracy", valid.get("map", 0)), -valid.get("loss", math.nan)]
+    def _as_augmented(self, values: Tensor, stage: sb.Stage) -> Tensor:
+        for name in ("wav_augment", "fea_augment") if stage == TRAIN else ():
+            if self._hparam(name):
+                values = self._hparam(name).replicate_labels(values)
+        return values
 
-    def _capture_logged_stats(self) -> None:
-        """Copy what the recipe passes to its train logger into `self.stats`, for the report."""
-        train_logger = getattr(self.hparams, "train_logger", None)
-        if train_logger is None:
-            return
-        log_stats = train_logger.log_stats
+    def _hparam(self, name: str) -> Any:
+        return getattr(self.hparams, name, None)
 
-        @functools.wraps(log_stats)
-        def log_and_note(stats_meta: Any, *arguments: Any, **options: Any) -> Any:
-            stages = ("train", "valid", "test")
-            given = dict(zip(stages, arguments, strict=False))
-            for stage in stages:
-                stats = given.get(stage) or options.get(f"{stage}_stats") or {}
-                self.stats.setdefault(stage, {}).update(numbers(stats))
-            return log_stats(stats_meta, *arguments, **options)
 
-        train_logger.log_stats = log_and_note
+def _length(loader: Sized) -> float:
+    try:
+        return len(loader)
+    except TypeError:  # a stream has no length
+        return math.inf

@@ -1,32 +1,32 @@
 """`Experiment`, which gives a recipe its Brain's arguments and datasets, and writes results."""
 
-import copy
 import logging
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
 from speechbrain_protos.corpora.multi_label import describe_labels
-from speechbrain_protos.data.batch import ClipBatch
-from speechbrain_protos.data.batches import ClipDataset
-from speechbrain_protos.distributed import gather, on_main, rank_share, world_size
-from speechbrain_protos.model.description import Prototypes
-from speechbrain_protos.scoring.metrics import class_means
-from speechbrain_protos.training import own_forward
+from speechbrain_protos.corpora.records import clip_ids
+from speechbrain_protos.data.items import ClipDataset
+from speechbrain_protos.distributed import on_main, world_size
+from speechbrain_protos.training.after_epochs import trained_by
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.brain_arguments import brain_hparams, run_options
 from speechbrain_protos.training.changed_files import without_lost_clips
-from speechbrain_protos.training.closed_form import as_glass_box, by_ridge
-from speechbrain_protos.training.nuisance_reader import solve_nuisance
+from speechbrain_protos.training.initial_weights import (
+    initialise,
+    prepare_encoder,
+    start_along_prototypes,
+)
+from speechbrain_protos.training.keys import Hparams, UnreadKeys
 from speechbrain_protos.training.output_folder import mark_unfinished
-from speechbrain_protos.training.progress import numbers
-from speechbrain_protos.training.publish import publish, publish_without_model, write_scores
+from speechbrain_protos.training.publish import publish, write_scores
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe
 from speechbrain_protos.training.trained import Trained
 
 logger = logging.getLogger(__name__)
+
+_DEBUG_BATCHES = 2
 
 
 class Experiment:
@@ -35,180 +35,140 @@ class Experiment:
     Attributes
     ----------
     hparams : dict
-        The YAML file's keys, with `modules`, `opt_class`, `checkpointer` and the other objects.
+        The run's YAML file, as `load_hyperpyyaml` gives it.
     run_opts : dict
         For the Brain.
     datasets : dict
-        "train", "valid" and "test". "valid" is None if the run holds out no clips.
+        "train", "valid" and "test", as `DynamicItemDataset`s. "valid" is None if the run holds
+        out no clips.
     labels : list of str
         The classes, in the order of their numbers.
     """
 
-    def __init__(self, run: Run, kept_recipe: KeptRecipe | None = None):
-        self._run, self._kept_recipe, settings = run, kept_recipe, run.settings
-        _log_start(run)
-        self._solved: Trained | None = None
-        self._has_checked_files = False
-        self._differing_brain: PrototypeBrain | None = None  # see `own_forward`
-        if run.plan.has_epochs:
-            if not settings.test_only:
-                on_main(lambda: mark_unfinished(settings))
-            self.learner, self.examples = run.initialised_learner()
-        else:
-            self._solve()
-
-        epochs = settings.epochs if run.plan.has_epochs else 0
-        nuisance = None
-        if run.shape.nuisance_dim and not run.encoder.frozen:
-            nuisance = copy.deepcopy(run.factors.nuisance)  # the Brain moves it to its device
-        self.hparams = brain_hparams(run.hparams, self.learner, epochs, nuisance)
-        self.run_opts = run_options(settings, run.device, self.learner.network.encoder.skips_layers)
+    def __init__(
+        self,
+        run: Run,
+        unread: UnreadKeys,
+        brain_class: type[PrototypeBrain] = PrototypeBrain,
+        kept_recipe: KeptRecipe | None = None,
+    ):
+        self.run, self._brain_class, self._kept_recipe = run, brain_class, kept_recipe
+        self.hparams, self.run_opts = Hparams(run.hparams, unread), _run_options(run)
         self.labels = run.data.names
+        self._has_checked_files = False
+        self._solved: Trained | None = None
+        _log_start(run)
+        if run.is_solved:
+            self._solve()
+        else:
+            self._initialise()
 
-    @property
+    @cached_property
     def datasets(self) -> dict[str, ClipDataset | None]:
-        parts = self._run.splits._asdict().items()
-        return {name: ClipDataset(self.examples, part) if part else None for name, part in parts}
+        settings, splits = self.run.settings, self.run.splits
+        train = ClipDataset(self.run.examples, splits.train, self._ids, is_training=True)
+        train.balance, train.min_batches = settings.balance, settings.min_batches
+        train.max_batches = _DEBUG_BATCHES if settings.debug else None
+        valid = self._dataset(splits.valid) if splits.valid else None
+        return {"train": train, "valid": valid, "test": self._dataset(splits.test)}
 
     def train(self) -> PrototypeBrain:
-        """What a recipe's `train.py` does, with the run's Brain class."""
+        """What a recipe's `train.py` does before it publishes, with the run's Brain class."""
         hparams, datasets = self.hparams, self.datasets
-        brain = self._run.brain_class(
+        brain = self._brain_class(
             hparams["modules"],
             hparams["opt_class"],
             hparams,
             self.run_opts,
             hparams["checkpointer"],
         )
-        brain.fit(hparams["epoch_counter"], datasets["train"], datasets["valid"])
-        # The run's scores don't come from the test stage. It is for a user's hooks or logger.
-        if type(brain) is not PrototypeBrain or self._run.settings.train_logger:
-            self._leave_out_lost_clips()
-            brain.evaluate(self.datasets["test"])
+        if not self.run.is_solved:
+            brain.fit(hparams["epoch_counter"], datasets["train"], datasets["valid"])
+            if not self.run.settings.keep_optimizer:
+                brain.drop_optimizer_state()
+            self._test(brain)
         return brain
 
     def publish(self, brain: PrototypeBrain) -> dict[str, Any]:
-        """Score the Brain's model, and write it with its report. Returns `results.json`."""
-        trained = self.trained(brain)
-        if self._differing_brain is not None:
-            return on_main(lambda: publish_without_model(self._run, trained))
-        results = on_main(lambda: publish(self._run, trained))
+        """Write the Brain's model, its scores and its report. Returns `results.json`."""
+        run, trained, unread = self.run, self.trained(brain), self.hparams.unread
+        unread.warn(unread.keys)
+        write = write_scores if run.settings.scores_only else publish
+        results = on_main(lambda: write(run, trained))
         recipe = self._kept_recipe
         if recipe is not None:
             on_main(lambda: recipe.add_scores(results))
         return results
 
     def trained(self, brain: PrototypeBrain) -> Trained:
-        """The network at the epoch that is tested, calibrated, with its answers on each split."""
-        run, network = self._run, self.learner.network
-        if not run.plan.has_epochs:
+        """The tested epoch, calibrated, with its answers on each split."""
+        if self.run.is_solved:
             return self._solved  # type: ignore[return-value]  # only the first rank has it
-        if brain.tested_epoch is None:
-            brain.on_evaluate_start()
+        answers = brain.test_answers
+        if answers is None or not set(answers.indices) & set(self.run.splits.test):
+            self._test(brain)
         self._leave_out_lost_clips()
+        return trained_by(brain, self.run, self._dataset)
 
-        sample, valid, test = run.data.sample(run.splits.train), run.splits.valid, run.splits.test
-        vectors: dict[int, Tensor] = {}  # of the training sample, which rejection needs too
-        self._differing_brain = brain if self._forward_differs(brain, sample) else None
-        if network.nuisance is not None:
-            self._solve_nuisance(network.nuisance, sample)
-        with brain.evaluation_ctx:
-            train_embeddings = self._embed(sample, vectors)
-            valid_embeddings = self._embed(valid) if valid else None
-            test_embeddings = self._embed(test)
-        if valid_embeddings is not None:
-            run.calibrate(valid, valid_embeddings, network.head)
-        elif network.head.has_prototypes:
-            logger.warning("With no validation split, probabilities are calibrated on training.")
-            network.head.calibrate(train_embeddings, run.data.labels[sample])
-        elif run.data.multi_label:
-            logger.warning("With no validation split, each class's threshold is 0.5.")
+    def _test(self, brain: PrototypeBrain) -> None:
+        self._leave_out_lost_clips()
+        test, kept = self.datasets["test"], set(self.run.splits.test)
+        assert test is not None
+        brain.evaluate(test.filtered_sorted(key_test={"clip_index": kept.__contains__}))
 
-        train = run.scored(sample, train_embeddings, network.head)
-        kind: Prototypes = "learnt" if network.head.has_prototypes else "means"
-        centres = self.learner.fixed_prototypes()
-        if centres is None:
-            centres = class_means(train.embeddings, train.labels, len(run.data.names))
-        else:
-            kind = "fixed"
-        network.prototypes.copy_(centres)
-        return Trained(
-            network,
-            self.examples,
-            kind,
-            train,
-            None if valid_embeddings is None else run.scored(valid, valid_embeddings, network.head),
-            run.scored(test, test_embeddings, network.head),
-            brain.progress.numeric_history(),
-            brain.tested_epoch or 0,
-            vectors=vectors,
-            test_stats=numbers(brain.stats.get("test", {})),
-        )
-
-    @torch.no_grad()
-    def _forward_differs(self, brain: PrototypeBrain, indices: list[int]) -> bool:
-        if type(brain).compute_forward is PrototypeBrain.compute_forward:
-            return False
-        batch = next(iter(self.examples.loader(indices[: self._run.settings.batch_size])))
-        with brain.evaluation_ctx:
-            saved = self.learner.eval().network(batch.encoder_inputs).embeddings
-            own = self._own_embeddings(brain, batch)
-        return any(gather(own_forward.differ(own, saved)))
-
-    def _own_embeddings(self, brain: PrototypeBrain, batch: ClipBatch) -> Tensor:
-        embeddings = own_forward.embeddings_of(brain, self.hparams["classifier"], batch)
-        return embeddings[:, : self._run.shape.dim]  # a variational model's log σ² follows them
+    def _initialise(self) -> None:
+        """Set the weights that start from data, unless a checkpoint is about to replace them."""
+        run, network = self.run, self.run.network
+        if not run.settings.test_only:
+            epochs = run.hparams["epoch_counter"].limit
+            on_main(lambda: mark_unfinished(run.settings.output_folder, epochs))
+        examples = run.examples
+        run.modules.to(run.device)
+        network.to(run.device)
+        start_along_prototypes(network, run.loss, run.fixed_prototypes())
+        loaded = run.initial.load_into(network, run.data.names) if run.initial else []
+        if not run.initial:  # a user's encoder may keep its statistics outside the checkpoint
+            prepare_encoder(network, examples, run.sample)
+        if not any(run.hparams["checkpointer"].checkpoints_dir.glob("CKPT*")):
+            initialise(network, examples, run.sample, loaded)
+            run.solve_named_part()
 
     def _solve(self) -> None:
-        run = self._run
-        self.learner, self.examples = run.learner()
+        run = self.run
+        examples = run.examples  # every rank takes part in this
         self._leave_out_lost_clips()
-        solve = by_ridge if run.plan.closed_form else as_glass_box
 
         def solve_and_keep() -> None:
-            self._solved = solve(run, self.learner, self.examples)
+            self._solved = run.hparams["solver"](run, examples)
 
         on_main(solve_and_keep)
 
-    def _solve_nuisance(self, reader: nn.Linear, sample: list[int]) -> None:
-        if self._run.encoder.frozen:  # the vectors are cached
-            solve_nuisance(self._run, reader, sample, self.examples.vectors)
-            return
-        own: dict[int, Tensor] = {}
-        self._embed(sample, own)
-        vectors = {index: vector[None] for part in gather(own) for index, vector in part.items()}
-        solve_nuisance(self._run, reader, sample, vectors.__getitem__)
+    @cached_property
+    def _ids(self) -> list[str]:
+        return clip_ids(self.run.data.clips)
+
+    def _dataset(self, indices: Sequence[int]) -> ClipDataset:
+        return ClipDataset(self.run.examples, indices, self._ids)
 
     def _leave_out_lost_clips(self) -> None:
         if not self._has_checked_files:
-            self._run.splits = without_lost_clips(self._run.data.clips, self._run.splits)
+            self.run.splits = without_lost_clips(self.run.data.clips, self.run.splits)
         self._has_checked_files = True
 
-    @torch.no_grad()
-    def _embed(self, indices: list[int], vectors: dict[int, Tensor] | None = None) -> Tensor:
-        """The clips' embeddings, in order and on every rank. `vectors` gets the encoder's own."""
-        loader, network = self.examples.loader(indices[rank_share()]), self.learner.network.eval()
-        order, embeddings = [], []
-        for part, batch in zip(loader.sampler, loader, strict=True):
-            output = network(batch.encoder_inputs)
-            if self._differing_brain is not None:
-                own = self._own_embeddings(self._differing_brain, batch)
-                output = output._replace(embeddings=own)
-            order += part
-            embeddings.append(output.embeddings.float().cpu())
-            if vectors is not None:
-                vectors.update(zip(part, output.vectors.float().cpu(), strict=True))
-        shares = gather((order, embeddings))
-        row_of = {index: row for row, index in enumerate(i for part, _ in shares for i in part)}
-        rows = torch.cat([batch for _, batches in shares for batch in batches])
-        return rows[[row_of[index] for index in indices]]
 
-
-def train_and_score(run: Run) -> dict[str, Any]:
-    """Train and score one run of a comparison, without writing a model or a report."""
-    experiment = Experiment(run)
-    trained = experiment.trained(experiment.train())
-    return on_main(lambda: write_scores(run, trained))
+def _run_options(run: Run) -> dict[str, Any]:
+    """The Brain reads its other run options from the YAML file itself."""
+    settings = run.settings
+    return {
+        "device": run.device,
+        "debug": False,  # our debug run is already short, and keeps its checkpoints
+        "find_unused_parameters": settings.find_unused_parameters
+        or run.network.encoder.skips_layers,
+        # SpeechBrain takes only one of the two intervals.
+        "ckpt_interval_minutes": 0
+        if settings.ckpt_interval_steps
+        else settings.ckpt_interval_minutes,
+    }
 
 
 def _log_start(run: Run) -> None:

@@ -5,8 +5,8 @@ import logging
 import torch
 from torch import Tensor
 
-from speechbrain_protos.data.batches import Examples
 from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.examples import Examples
 from speechbrain_protos.data.ridge_cv import Vectors
 from speechbrain_protos.model.ridge import label_matrix
 

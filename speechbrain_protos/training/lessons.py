@@ -21,7 +21,7 @@ from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
-from speechbrain_protos.model.heads import LinearHead
+from speechbrain_protos.model.heads import stored_head
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Ridge, Sums, label_matrix, only_labels, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes
@@ -201,7 +201,7 @@ def _grow(network: Network, description: Description, names: list[str], ridge: R
     if description.thresholds:  # a new class gets the usual one
         usual = round(float(np.mean(description.thresholds)), 3)
         description.thresholds += [usual] * (len(names) - len(description.thresholds))
-    temperature, network.head = network.head.temperature, LinearHead(shape)
+    temperature, network.head = network.head.temperature, stored_head(shape)
     network.head.temperature, network.prototypes = temperature, torch.zeros(len(names), shape.dim)
     set_solution(network, ridge, description.ridge.penalty)
     if network.novelty is not None:

@@ -17,7 +17,7 @@ def solve_nuisance(
 ) -> None:
     """Fit `reader` by ridge regression. `vectors_of` gives the vectors of a clip and its views."""
     assert run.factors.codes is not None
-    codes = run.factors.codes[:, : run.shape.nuisance_dim]
+    codes = run.factors.codes[:, : run.space.nuisance_dim]
     codes = codes.where(codes.isfinite(), run.factors.nuisance.mean_code)
 
     rows = torch.cat([vectors_of(index) for index in sample])

@@ -7,16 +7,23 @@ from typing import Any
 
 from torch import nn
 
-from speechbrain_protos.config.fields import FREE, RECIPES
-from speechbrain_protos.config.hparams import Hparams, load_hparams
+from speechbrain_protos.config import presets
+from speechbrain_protos.config.document import Document
+from speechbrain_protos.config.recipe import Recipe, Request, checked, compose, resumed, upgraded
 from speechbrain_protos.config.record import RUN_RECORD, RunRecord, read_run_record
-from speechbrain_protos.config.settings import Settings
+from speechbrain_protos.distributed import on_main, world_size
 from speechbrain_protos.errors import InputError, differences
-from speechbrain_protos.files import code_digest, read_json, write_json, write_text
-from speechbrain_protos.migrations.runs import former_recipe_file
-from speechbrain_protos.own_code import LIBRARIES
-from speechbrain_protos.training.brain_arguments import checkpoints_folder
-from speechbrain_protos.training.stored_clips import reader_digest
+from speechbrain_protos.files import code_digest, digest, read_json, write_json, write_text
+from speechbrain_protos.migrations import recipes as former
+from speechbrain_protos.migrations.checkpoints import split_learner
+from speechbrain_protos.own_code import LIBRARIES, own_digest
+from speechbrain_protos.prototypes.classes import codebook_identity
+from speechbrain_protos.runtime.factor_coding import layout_of
+from speechbrain_protos.training.optimiser import parameter_groups
+from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.stored_clips import CLIPS, reader_digest, record_clips
+
+HYPERPARAMS = "hyperparams.yaml"
 
 
 class OtherRun(InputError):
@@ -46,31 +53,40 @@ def started_run_record(folder: Path) -> RunRecord | None:
     return record if has_checkpoint or has_results or (folder / "model").exists() else None
 
 
-def resumed(hparams: Hparams, record: RunRecord | None) -> Hparams:
-    """Reload the hyperparameters with the defaults that the run began with."""
+def recipe_for(request: Request, record: RunRecord | None) -> Recipe:
+    """The command that began a run resumes that run's own file, whatever today's presets say."""
     if record is None:
-        return hparams
-    path, folder = hparams.path, hparams.settings.output_folder
-    if path.resolve().is_relative_to(RECIPES.resolve()) and "embedding_model" in hparams.stated:
-        path = former_recipe_file(folder, path) or path
-    return load_hparams(path, hparams.overrides, hparams.script_words, record.defaults)
+        return compose(request)
+    if record.recipe:
+        is_same = record.request == request.identity
+        return resumed(record.recipe, request) if is_same else compose(request)
+
+    folder = request.output_folder
+    has_file = (folder / HYPERPARAMS).is_file()
+    file = Document.read(folder / HYPERPARAMS) if has_file else Document()
+    stored = former.stored_settings(folder, file)
+    assert stored is not None
+    fixed, free = request.plain_values()
+    before = former.as_stated(file, stored)
+    before |= {key: checked(key, before[key]) for key in ("factors", "nuisance") if key in before}
+    refuse_changes(folder, before, fixed)
+    return upgraded(file, stored, free)
 
 
-def claim(hparams: Hparams, contents: dict[str, Any], record: RunRecord | None) -> None:
-    """Record what this run is, or refuse a folder in which another has made progress.
+def claim(run: Run, request: Request, brain_class: type, record: RunRecord | None) -> None:
+    """Record what this run is, or refuse a folder in which another has made progress."""
+    run.contents = _contents(run, brain_class)
+    on_main(lambda: _claim(run, request, record))
 
-    `contents` describes what the settings point at, such as the data.
-    """
-    settings, identity = hparams.settings, _plain_settings(hparams) | contents
-    folder, checkpoints = settings.output_folder, checkpoints_folder(settings)
+
+def _claim(run: Run, request: Request, record: RunRecord | None) -> None:
+    settings, identity = run.settings, run.recipe.identity | run.contents
+    folder, checkpointer = settings.output_folder, run.hparams["checkpointer"]
+    checkpoints = Path(checkpointer.checkpoints_dir) if checkpointer else folder / "save"
     if record:
-        # A run can be tested on any number of ranks, and at any epoch that it kept.
-        may_change = {"processes", "test_epoch"} if settings.test_only else set()
-        if hparams.path == folder / "hyperparams.yaml":
-            may_change.add("your own code")  # the run may predate its recipe's Brain class
-        refuse_changes(
-            folder, {k: v for k, v in record.identity.items() if k not in may_change}, identity
-        )
+        before = _binding(run, request, record, identity)
+        refuse_changes(folder, before, dict.fromkeys(before) | identity)
+        identity = identity | {k: v for k, v in record.identity.items() if k in _may_change(run)}
     elif settings.test_only and not settings.init_from:
         raise InputError(f"test_only needs a checkpoint, and the output_folder {folder} has none.")
     elif (folder / "model").exists():
@@ -79,45 +95,88 @@ def claim(hparams: Hparams, contents: dict[str, Any], record: RunRecord | None) 
         )
     elif any(checkpoints.glob("CKPT*")):
         raise InputError(f"{checkpoints} holds another run's checkpoints. Choose another folder.")
-    else:
-        record = RunRecord(
+
+    if not (record and (folder / CLIPS).exists()):
+        record_clips(folder, run.data, run.splits)
+    if record and not record.recipe and checkpointer:
+        usual_lr = getattr(run.hparams["opt_class"], "keywords", {}).get("lr")
+        groups = parameter_groups(run.modules, run.hparams["module_lrs"], usual_lr)
+        split_learner(checkpoints, run.modules, groups)
+    if not (record and record.recipe and settings.test_only):
+        new_record = RunRecord(
+            recipe=run.recipe.text,
+            request=request.identity,
             identity=identity,
-            defaults=hparams.defaults,
             checkpoints=os.path.relpath(checkpoints, folder),
-            reader=reader_digest(),
+            reader=record.reader if record else reader_digest(),
         )
-        write_json(folder / RUN_RECORD, record.model_dump())
-    if not (settings.test_only and (folder / "hyperparams.yaml").exists()):
-        write_text(folder / "hyperparams.yaml", hparams.text)
+        write_json(folder / RUN_RECORD, new_record.model_dump())
+        write_text(folder / HYPERPARAMS, new_record.recipe)
 
 
-def mark_unfinished(settings: Settings) -> None:
+def _may_change(run: Run) -> set[str]:
+    # A run can be tested on any number of ranks, and at any epoch that it kept.
+    names = {"processes", "test_epoch"} if run.settings.test_only else set()
+    return names | ({"data", "factor values"} if run.has_lost_test_clips else set())
+
+
+def _binding(run: Run, request: Request, record: RunRecord, now: dict[str, Any]) -> dict[str, Any]:
+    """What the run began with, and must still have."""
+    if record.recipe:
+        added = now.keys() - record.identity.keys() - type(run.settings).model_fields.keys()
+        before = dict.fromkeys(key for key in added if key in run.recipe.document) | record.identity
+    else:
+        before = {key: value for key, value in record.identity.items() if key in run.contents}
+        if before.get("codebook") == "auto":  # the setting's, whatever an object was given
+            del before["codebook"]
+        # The Brain of one of our recipes has been rewritten since, and fewer classes were noted.
+        is_rewritten = (
+            presets.is_whole(request.file) or request.path == request.output_folder / HYPERPARAMS
+        )
+        code = {} if is_rewritten else before.get("your own code", {})
+        before["your own code"] = now["your own code"] | code
+    return {key: value for key, value in before.items() if key not in _may_change(run)}
+
+
+def mark_unfinished(folder: Path, epochs: int) -> None:
     """Remove the scores of a run that is about to train for more epochs."""
-    path = settings.output_folder / "results.json"
+    path = folder / "results.json"
     with suppress(OSError, ValueError, KeyError):
-        if len(read_json(path)["history"]) < settings.epochs:
+        if len(read_json(path)["history"]) < epochs:
             path.unlink()
 
 
-def own_code(*parts: object) -> dict[str, str]:
+def _contents(run: Run, brain_class: type) -> dict[str, Any]:
+    """Identify the data and code that the recipe names. Resuming needs them unchanged."""
+    encoder, factors = run.network.encoder, run.factors
+    codebook = getattr(run.class_prototypes, "codebook", run.hparams.get("codebook", "auto"))
+    contents = {
+        "data": run.data.description,
+        "encoder weights": encoder.weights_digest()[:12] if encoder.pretrained else "random",
+        "codebook": codebook_identity(codebook),
+        "your own code": _own_code(run.modules, brain_class),
+        "your encoder's files": own_digest(type(encoder).__module__)[:12],
+        "initial model": run.initial and run.initial.description.weights_sha256[:12],
+        "background recordings": run.backgrounds and run.backgrounds.digest[:12],
+        "negative recordings": run.negatives and run.negatives.digest[:12],
+        "processes": world_size(),
+    }
+    layout = layout_of(factors.factors)
+    if layout:  # with the training clips' own ratings
+        targets = [(factor.name, factors.train.values(factor)) for factor in layout]
+        contents["layout"] = digest(targets)[:12]
+    if run.space.nuisance_dim:
+        codes = factors.train.codes(factors.nuisance.factors)
+        contents["nuisance values"] = digest(codes.tolist())[:12]
+    if run.space.measured:  # a set of measures leaves out those that fail on this data
+        contents["measures"] = ", ".join(factors.built_in)
+    elif run.factor_values.keys() - factors.built_in:  # built-in ones depend on the audio only
+        contents["factor values"] = digest(run.factor_values)[:12]
+    return contents
+
+
+def _own_code(modules: nn.Module, brain_class: type) -> dict[str, str]:
     """Return a digest of each of the user's classes. Ours and torch's may change in an upgrade."""
-    kinds = [type(m) for part in parts if isinstance(part, nn.Module) for m in part.modules()]
-    kinds += [kind for part in parts if isinstance(part, type) for kind in part.__mro__[:-1]]
+    kinds = [*map(type, modules.modules()), *brain_class.__mro__[:-1]]
     kinds = [kind for kind in kinds if kind.__module__.partition(".")[0] not in LIBRARIES]
     return {kind.__name__: code_digest(kind)[:12] for kind in kinds}
-
-
-def _plain_settings(hparams: Hparams) -> dict[str, Any]:
-    """The settings that must not change, with each object as the YAML that made it."""
-    folder = str(hparams.settings.output_folder)
-    user_keys = {} if hparams.script_words is None else hparams.user_keys
-    user_keys = {name: value for name, value in user_keys.items() if folder not in str(value)}
-    fixed = Settings.model_fields.keys() - Settings.names(FREE) | user_keys.keys()
-    objects = {k: " ".join(text.split()) for k, text in hparams.objects.items() if k in fixed}
-    if not isinstance(hparams.settings.encoder, str | None):
-        objects.setdefault("encoder", "the embedding_model")
-    else:  # the plain settings describe a built-in encoder, without its source, which may move
-        objects.pop("encoder", None)
-        objects |= {"embedding_model": "the encoder"} if "embedding_model" in objects else {}
-    plain = hparams.settings.model_dump(mode="json", include=fixed - objects.keys())
-    return plain | {name: repr(value) for name, value in user_keys.items()} | objects

@@ -1,5 +1,6 @@
 """The state of a training run that is saved with its checkpoints, beside the weights."""
 
+import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from speechbrain.augment.augmenter import Augmenter
 from speechbrain.augment.time_domain import AddNoise, AddReverb
+from speechbrain.processing.features import InputNormalization
 from speechbrain.utils.checkpoints import (
     Checkpointer,
     mark_as_loader,
@@ -16,10 +18,11 @@ from speechbrain.utils.checkpoints import (
 )
 from speechbrain.utils.epoch_loop import EpochCounter, EpochCounterWithStopper
 from speechbrain.utils.train_logger import FileTrainLogger
-from torch import Tensor
+from torch import Tensor, nn
 
 from speechbrain_protos.distributed import gather
 from speechbrain_protos.files import read_json
+from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.training.schedules import Schedule
 
 Epoch = dict[str, dict[str, float]]
@@ -65,11 +68,12 @@ class Progress:
     def __init__(self) -> None:
         self.history: list[Epoch] = []
         self.totals = Totals()  # of the training stage under way
+        self.has_used_cost = False  # whether training has called the file's `compute_cost`
 
     @mark_as_saver
     def save(self, path: Path) -> None:
         state = {"history": self.numeric_history(), "totals": self.totals.numbers()}
-        path.write_text(json.dumps(state))
+        path.write_text(json.dumps({**state, "has_used_cost": self.has_used_cost}))
 
     def numeric_history(self) -> list[Epoch]:
         return [{stage: numbers(stats) for stage, stats in e.items()} for e in self.history]
@@ -78,6 +82,7 @@ class Progress:
     def load(self, path: Path, end_of_epoch: bool) -> None:
         state = read_json(path)
         self.history, self.totals = state["history"], Totals(state["totals"])
+        self.has_used_cost = state.get("has_used_cost", True)
 
 
 @register_checkpoint_hooks
@@ -134,8 +139,16 @@ class FilePositions:
             setattr(part, _iterator_name(part), batches)
 
 
-def add_missing_state(checkpointer: Checkpointer, hparams: Mapping[str, Any], device: str) -> None:
+def add_missing_state(
+    checkpointer: Checkpointer, modules: nn.ModuleDict, hparams: Mapping[str, Any], device: str
+) -> None:
     """Have the checkpointer save what a recipe's own list of recoverables tends to leave out."""
+    listed = (part for part in checkpointer.recoverables.values() if isinstance(part, nn.Module))
+    saved = {inner for part in listed for inner in part.modules()}
+    for name, module in modules.items():
+        if name not in checkpointer.recoverables and _has_unsaved_state(module, saved):
+            checkpointer.add_recoverable(name, module, optional_load=True)
+
     for name in ("lr_annealing", "train_logger"):
         part = hparams.get(name)
         is_stateless = part is None or isinstance(part, Schedule | FileTrainLogger)
@@ -147,12 +160,41 @@ def add_missing_state(checkpointer: Checkpointer, hparams: Mapping[str, Any], de
         name = "stopper" if "epoch_counter" in checkpointer.recoverables else "epoch_counter"
         checkpointer.add_recoverable(name, Attributes(counter), optional_load=True)
 
-    modules = [m for v in hparams.values() if isinstance(v, torch.nn.Module) for m in v.modules()]
-    inner = [part for m in modules if isinstance(m, Augmenter) for part in m.augmentations.values()]
-    readers = [m for m in dict.fromkeys(modules + inner) if isinstance(m, AddNoise | AddReverb)]
+    named = [m for v in hparams.values() if isinstance(v, nn.Module) for m in v.modules()]
+    inner = [part for m in named if isinstance(m, Augmenter) for part in m.augmentations.values()]
+    readers = [m for m in dict.fromkeys(named + inner) if isinstance(m, AddNoise | AddReverb)]
     if readers:
         positions = FilePositions(readers, device)
         checkpointer.add_recoverable("augmentation_files", positions, optional_load=True)
+
+
+def copy_logged_stats(train_logger: Any, stats: Epoch) -> None:
+    """Copy whatever a recipe passes to its train logger into `stats` too, for the report."""
+    if train_logger is None:
+        return
+    log_stats = train_logger.log_stats
+
+    @functools.wraps(log_stats)
+    def log_and_note(stats_meta: Any, *arguments: Any, **options: Any) -> Any:
+        stages = ("train", "valid", "test")
+        given = dict(zip(stages, arguments, strict=False))
+        for stage in stages:
+            logged = given.get(stage) or options.get(f"{stage}_stats") or {}
+            stats.setdefault(stage, {}).update(numbers(logged))
+        return log_stats(stats_meta, *arguments, **options)
+
+    train_logger.log_stats = log_and_note
+
+
+def _has_unsaved_state(module: nn.Module, saved: set[nn.Module]) -> bool:
+    """A frozen model has its weights from its source, so it needs no checkpoint."""
+    if isinstance(module, InputNormalization):
+        return module not in saved and module.norm_type != "sentence"
+    parameters = list(module.parameters())
+    if parameters and not isinstance(module, Loss) and not any(p.requires_grad for p in parameters):
+        return False
+    unsaved = (part for part in module.modules() if part not in saved)
+    return any("." not in key for part in unsaved for key in part.state_dict())
 
 
 def _iterator_name(part: AddNoise | AddReverb) -> str:

@@ -36,25 +36,26 @@ class OpenSet:
     """Fits the detector and the rejection, from encoder vectors of training and held-out clips."""
 
     def __init__(self, run: Run, trained: Trained):
-        self.run, self.trained, self.network = run, trained, trained.network
+        self.run, self.trained, self.network = run, trained, run.network
         self.rows = _held_out_rows(trained)  # positions in `trained.valid`
         self.held = [trained.valid.indices[row] for row in self.rows] if trained.valid else []
-        self.vectors, encoder = dict(trained.vectors), self.network.encoder.eval()
-        loader = trained.examples.loader(
-            sorted({*trained.train.indices, *self.held} - {*self.vectors})
-        )
-        for part, batch in zip(loader.sampler, loader, strict=True):
-            self.vectors.update(
-                zip(part, encoder.embed(*batch.encoder_inputs[0]).cpu(), strict=True)
-            )
+        self.vectors = dict(trained.vectors)
+        self.vectors_of(sorted({*trained.train.indices, *self.held}))
         self.labels = only_labels(run.data.labels)
         self.groups = fitting.groups_for(self.labels, run.data.groups)
         self.fold_weights: Tensor | None = None  # if the detector was fitted on held-out clips
 
+    def vectors_of(self, indices: list[int]) -> Tensor:
+        """Each clip's encoder vector. None is computed twice."""
+        examples, encoder = self.run.examples, self.network.encoder.eval()
+        for batch in examples.in_batches([i for i in indices if i not in self.vectors]):
+            embedded = encoder.embed(*examples.encoder_inputs(batch)[0]).cpu()
+            self.vectors.update(zip(batch, embedded, strict=True))
+        return torch.stack([self.vectors[index] for index in indices]).float()
+
     def fit_detector(self, description: Description) -> Sums | None:
         """Fit a detector only if the run has augmented copies or negatives."""
-        run, network, views = self.run, self.network, any(self.trained.examples.views.values())
-        description.detect_by_classifier()  # unless it gets a detector
+        run, network, views = self.run, self.network, any(self.run.examples.views.values())
         if not run.can_detect or not (views or run.negatives):
             return None
         # A fine-tuned encoder overfits its training clips, so held-out clips set the threshold.
@@ -108,7 +109,7 @@ class OpenSet:
         vectors = torch.stack([self.vectors[index] for index in held])
         embeddings = self.trained.valid.embeddings[self.rows].clone()
         if self.run.settings.views:  # even if the views were dropped from training
-            _add_room_noise(self.trained, held, vectors, embeddings)
+            _add_room_noise(self.run, held, vectors, embeddings)
         novelty.standardise(vectors, embeddings)
         network.novelty = novelty.to(network.device)
         network.architecture.novelty_rank = len(novelty.components)
@@ -136,8 +137,8 @@ class OpenSet:
 
     def _with_views(self, index: int) -> Tensor:
         """A clip's vector, and then its views', if those are at hand."""
-        examples = self.trained.examples
-        cached = self.network.encoder.frozen and not examples.settings.trains_on_waveforms
+        examples = self.run.examples
+        cached = self.network.encoder.frozen and not examples.trains_on_waveforms
         return examples.vectors(index) if cached else self.vectors[index][None]
 
 
@@ -159,11 +160,9 @@ def _held_out_rows(trained: Trained) -> list[int]:
     return sample_by_class(only_labels(valid.labels[:count]), _MAX_HELD_OUT)
 
 
-def _add_room_noise(
-    trained: Trained, held: Sequence[int], rows: Tensor, embeddings: Tensor
-) -> None:
+def _add_room_noise(run: Run, held: Sequence[int], rows: Tensor, embeddings: Tensor) -> None:
     """Add quiet room noise to every second held-out clip, so the threshold suits real rooms."""
-    network, examples, draw = trained.network, trained.examples, np.random.default_rng(0)
+    network, examples, draw = run.network, run.examples, np.random.default_rng(0)
     chosen = sorted(range(1, len(held), 2), key=lambda row: examples.segments[held[row]].seconds)
     lengths = [examples.segments[held[row]].seconds for row in chosen]
     for batch in by_length(chosen, lengths, batch_seconds(examples.device)):
@@ -175,7 +174,7 @@ def _add_room_noise(
             noisy.append(torch.from_numpy(wav).float())
         wavs, relative_lengths = padded(noisy)
         output = network.encode_waveform(wavs.to(examples.device), relative_lengths)
-        clean = network(examples[indices].to(examples.device).encoder_inputs)
+        clean = network(examples.encoder_inputs(indices))
         # Only the change counts, since a ridge model has been trained on the clip.
         embeddings[batch] += (output.embeddings - clean.embeddings).cpu()
         rows[batch] = output.vectors.cpu()

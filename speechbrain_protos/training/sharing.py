@@ -16,8 +16,8 @@ import torch
 
 from speechbrain_protos import __version__
 from speechbrain_protos.config import nodes
-from speechbrain_protos.config.fields import MACHINE
-from speechbrain_protos.config.portable import PLACEHOLDER, portable
+from speechbrain_protos.config.document import PLACEHOLDER, Document
+from speechbrain_protos.config.portable import portable
 from speechbrain_protos.config.record import (
     RECIPE_RECORD,
     RecipeRecord,
@@ -26,6 +26,7 @@ from speechbrain_protos.config.record import (
 )
 from speechbrain_protos.corpora.splits import class_sizes
 from speechbrain_protos.files import atomic_folder, digest, write_json, write_text
+from speechbrain_protos.migrations.recipes import comparable_settings
 from speechbrain_protos.model.folder import WEIGHTS
 from speechbrain_protos.own_code import imports, own_files
 from speechbrain_protos.training.run import Run
@@ -40,40 +41,39 @@ if __name__ == "__main__":
 """
 _PRIVATE = """# These hold audio or this machine's paths, or serve only to resume the run.
 /hyperparams.yaml\n/labels_to_check.csv\n/log.txt\n/predictions.csv\n/report.html
-/clips.json\n/run.json\n/save/\n/splits.json\n/.lock
+/clips.json\n/manifests/\n/run.json\n/save/\n/splits.json\n/.lock
 """
 _PATH_IN_CODE = re.compile(rb"""["'](/(?!dev/)[\w.-]+/[\w.-]|[A-Z]:[\\/]+\w)""")
-_EMPTY_VALUE = re.compile(r"(: !\S+) ''$", re.MULTILINE)  # as PyYAML writes a bare tag
 _MAX_SHOWN = 12
 
 
 class KeptRecipe:
     """Written before training, since the author may edit the files meanwhile."""
 
-    def __init__(self, run: Run, script: Path | None):
+    def __init__(self, run: Run, path: Path | None, brain: type, script: Path | None):
+        """`path` is the YAML file that the run was given, if any."""
         self.folder = run.settings.output_folder / "recipe"
-        source = recipe_in(run.hparams.path.parent)
-        self.authors = read_recipe_record(source)
-        entries = portable(run.hparams)
-        name, files, imported = _code(run, script, entries)
+        self.authors = read_recipe_record(recipe_in(path.parent)) if path else None
+        document = portable(run.recipe)
+        name, files, imported = _code(brain, script, document)
         self.record = RecipeRecord(
             script=name,
             data=_data(run),
             versions=_versions(run, imported),
-            settings=_settings(run, entries),
-            defaults=run.hparams.defaults,
-            code={"Brain": run.brain_class.__name__}
+            settings=_settings(run, document),
+            code={"Brain": brain.__name__}
             | {file: digest(text.splitlines())[:12] for file, text in files.items()},
         )
         self._say_differences("data", "versions", "settings", "code")
         foreign = self.folder.exists() and not (self.folder / RECIPE_RECORD).exists()
-        self.keeps = not foreign and self.folder.resolve() != run.hparams.path.parent.resolve()
+        self.keeps = not foreign and not (path and self.folder.resolve() == path.parent.resolve())
         if not self.keeps:
             logger.warning("%s is in use, so the run's recipe is not kept there.", self.folder)
             return
-        files["hyperparams.yaml"] = _EMPTY_VALUE.sub(r"\1", nodes.document(entries)).encode()
-        if str(run.settings.codebook).endswith(".npy"):
-            files["codebook.npy"] = Path(run.settings.codebook).read_bytes()
+        files["hyperparams.yaml"] = str(document).encode()
+        codebook = run.hparams.get("codebook")
+        if isinstance(codebook, str) and codebook.endswith(".npy"):
+            files["codebook.npy"] = Path(codebook).read_bytes()
         with atomic_folder(self.folder) as partial:
             for file, content in files.items():
                 (partial / file).parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +86,8 @@ class KeptRecipe:
     def add_scores(self, results: dict[str, Any]) -> None:
         hasher = hashlib.sha256()  # of the values, since each torch lays its files out differently
         path = self.folder.with_name("model") / WEIGHTS
-        for _, tensor in sorted(torch.load(path, weights_only=True, mmap=True).items()):
+        weights = torch.load(path, weights_only=True, mmap=True) if path.is_file() else {}
+        for _, tensor in sorted(weights.items()):
             hasher.update(tensor.double().numpy().tobytes())
         self.record.scores = {
             f"{split} {name}": round(results[split][name], 4)
@@ -104,9 +105,12 @@ class KeptRecipe:
         lines = []
         for part in parts:
             was, now = getattr(self.authors, part), self.record.model_dump(mode="json")[part]
+            names = list(was | now)
+            if part == "settings" and self.authors.format < self.record.format:
+                names = comparable_settings(was, now)
             changes = [
                 f"    {name}: was {was.get(name, 'absent')}, is now {now.get(name, 'absent')}"
-                for name in was | now
+                for name in names
                 if was.get(name) != now.get(name) and was.get(name) != PLACEHOLDER
             ]
             same = "the same, and so are the weights" if part == "scores" else "the same"
@@ -117,11 +121,11 @@ class KeptRecipe:
 
 
 def _code(
-    run: Run, script: Path | None, entries: nodes.Nodes
+    brain: type, script: Path | None, document: Document
 ) -> tuple[str, dict[str, bytes], set[str]]:
     """The script's name, the user's files by name, and all that they and the YAML import."""
-    brain = run.brain_class
-    names = {*nodes.imported(entries), brain.__module__, *(imports(script) if script else ())}
+    names = {nodes.dotted_name(node) for key in document for node in nodes.walk(document.node(key))}
+    names = names - {""} | {brain.__module__, *(imports(script) if script else ())}
     beside = [  # the script may also import by a computed name
         name
         for name, module in list(sys.modules.items())
@@ -171,16 +175,8 @@ def _versions(run: Run, imported: Iterable[str]) -> dict[str, Any]:
     }
 
 
-def _settings(run: Run, entries: nodes.Nodes) -> dict[str, Any]:
-    """Plain values as they are, and objects, paths and the user's own keys as YAML."""
-    hparams = run.hparams
-    as_yaml = {
-        name: PLACEHOLDER if node.tag == PLACEHOLDER else nodes.line(node)
-        for name, node in entries.items()
-        if name in hparams.objects or name in hparams.user_keys or "!" in nodes.line(node)
-    }
-    made = set() if isinstance(run.settings.encoder, str) else {"encoder"}  # from other keys
-    made |= hparams.objects.keys()
-    plain = run.settings.model_dump(mode="json", exclude=MACHINE | as_yaml.keys() | made)
+def _settings(run: Run, document: Document) -> dict[str, Any]:
+    """Plain values as they are, and objects and paths as YAML."""
+    entries = {key: document.plain_or_line(key) for key in document}
     sources = {name: run.contents[name] for name in ("encoder weights", "initial model")}
-    return plain | as_yaml | sources | {"codebook values": run.contents["codebook"]}
+    return entries | sources | {"codebook values": run.contents["codebook"]}

@@ -4,11 +4,12 @@ import json
 import logging
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from speechbrain_protos.config.record import RunRecord
-from speechbrain_protos.config.settings import DataSettings
+from speechbrain_protos.config.settings import DataSettings, Settings
 from speechbrain_protos.corpora import Clip, Corpus
 from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.multi_label import without_unlabelled
@@ -16,6 +17,7 @@ from speechbrain_protos.corpora.splits import Splits, make_splits
 from speechbrain_protos.data.dataset import Data, read_corpus
 from speechbrain_protos.data.segments import stored_name
 from speechbrain_protos.distributed import on_main
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.files import read_versioned, write_json, write_text
 from speechbrain_protos.migrations import runs
 from speechbrain_protos.own_code import package_digest
@@ -38,6 +40,8 @@ def record_clips(folder: Path, data: Data, splits: Splits) -> None:
         "format": runs.CLIPS_FORMAT,
         "name": data.corpus.name,
         "labels": data.names,
+        "official_splits": data.corpus.official_splits,
+        "test_fold": data.corpus.test_fold,
         "data_folder": str(data.source),
         "path": [str(clip.path) for clip in data.clips],
         **{field: [getattr(clip, field) for clip in data.clips] for field in _FIELDS},
@@ -48,26 +52,28 @@ def record_clips(folder: Path, data: Data, splits: Splits) -> None:
 
 
 def data_for_run(
-    settings: DataSettings, folder: Path, record: RunRecord | None, progress: bool
+    settings: Settings, space: Space, folder: Path, record: RunRecord | None, cached: bool = True
 ) -> Data:
     """The data as it is read today, unless only our readers have changed since the run began.
 
     The run refuses any other change, since that is the user's.
     """
+    progress, is_resumed = not settings.noprogressbar, record is not None
+    checked = partial(Data, settings, progress, is_resumed=is_resumed, cached=cached, space=space)
     if record is None or record.reader == reader_digest():
-        return Data(settings, progress, is_resumed=record is not None)
+        return checked()
     if (folder / CLIPS).exists():
         logger.info("Another version began this run. It goes on with the clips in its %s.", CLIPS)
         stored = on_main(lambda: _stored_corpus(folder / CLIPS, settings.data_folder.absolute()))
-        return Data(settings, progress, stored, is_resumed=True)
+        return checked(stored)
 
     corpus = on_main(lambda: _with_one_label_a_clip(settings))
-    data = Data(settings, progress, corpus, is_resumed=True)
+    data = checked(corpus)
     if data.description != record.identity.get("data"):
         for clips in runs.former_readings(corpus.clips):
             if clips == corpus.clips:
                 continue
-            former = Data(settings, progress, replace(corpus, clips=clips), is_resumed=True)
+            former = checked(replace(corpus, clips=clips))
             if former.description == record.identity.get("data"):
                 return former
     return data
@@ -122,7 +128,8 @@ def _stored_corpus(path: Path, source: Path) -> Corpus:
         clips.append(Clip(file, **dict(zip(_FIELDS, values, strict=True))))
     if "classes" in table:
         clips = list(map(Clip.with_labels, clips, table["classes"]))
-    return Corpus(table["name"], clips, table["labels"])
+    official, fold = runs.had_official_splits(table), table.get("test_fold")
+    return Corpus(table["name"], clips, table["labels"], official_splits=official, test_fold=fold)
 
 
 def _names_of(clips: list[Clip]) -> list[str]:

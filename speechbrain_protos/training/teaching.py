@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from speechbrain_protos.config.settings import user_cache
+from speechbrain_protos.config.fields import user_cache
 from speechbrain_protos.data.dataset import Data, data_settings, refuse_multi_label
 from speechbrain_protos.data.negatives import read_negatives, stretches_of
 from speechbrain_protos.distributed import device_of

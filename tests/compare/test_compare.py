@@ -173,15 +173,15 @@ def test_a_failure_on_one_rank_is_printed_and_ends_both(manifest, tmp_path):
 
 
 def test_a_failed_run_spares_the_rest(manifest, unbroken, tmp_path, monkeypatch):
-    fit = runner.train_and_score
+    fit = runner.train
 
-    def failing(run, **options):
-        if run.settings.output_folder.name == "ce_fold1_seed1":
+    def failing(request):
+        if request.output_folder.name == "ce_fold1_seed1":
             raise MemoryError("out of memory")
-        return fit(run, **options)
+        return fit(request)
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "train_and_score", failing)
+        patch.setattr(runner, "train", failing)
         run_cli(*compare(manifest, tmp_path)).fails("1 of 8 runs", "ce_fold1_seed1: out of memory")
     assert len(read_csv(tmp_path / "runs.csv")) == 7
     run_cli(*compare(manifest, tmp_path)).succeeds()
@@ -203,7 +203,7 @@ def test_a_prosody_branch_does_not_change_the_batches(manifest, tmp_path, monkey
     fit_batch, seen = PrototypeBrain.fit_batch, {"ce": [], "factors": []}
 
     def noting(self, batch):
-        seen[self.hparams.objective].append(batch.clips)
+        seen["factors" if hasattr(self.hparams, "space") else "ce"].append(batch.clips)
         return fit_batch(self, batch)
 
     monkeypatch.setattr(PrototypeBrain, "fit_batch", noting)

@@ -14,8 +14,8 @@ from speechbrain.inference import EncoderClassifier
 from speechbrain_protos import Classifier
 from speechbrain_protos.explain.counterfactuals import edited
 from speechbrain_protos.factors.measures import measure
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.model import heads
-from speechbrain_protos.model.description import Architecture
 
 NAMED = ("--objective", "named", "--mixup", 0.5, "--lr", 0.003)
 GLASS = ("--objective", "named", "--free_dim", 0, "--factors", "pitch_median,loudness,peak_rate")
@@ -39,7 +39,7 @@ def test_the_named_dimensions_are_the_measured_values(trained):
 def test_a_glass_box_needs_no_encoder_and_names_the_true_reason(manifest, tmp_path):
     arguments = ("--output_folder", tmp_path, *GLASS, "--encoder_source", tmp_path / "nowhere")
     said = run_cli("train", manifest, *arguments, "--noprogressbar").succeeds().err
-    assert "With free_dim 0, these have no effect: encoder_source." in said
+    assert "they have no effect: encoder_source." in said
     assert not any(name.startswith("encoder.") for name in weights(tmp_path))
     assert results(tmp_path)["explanation"] == pytest.approx(
         {"named_only": 1, "agreement": 1, "named_share": 1}
@@ -132,9 +132,7 @@ def test_the_named_part_is_a_logistic_regression(monkeypatch):
     draw = torch.Generator().manual_seed(0)
     labels = torch.tensor([0] * 40 + [1] * 20 + [2] * 10)
     codes = torch.randn(70, 4, generator=draw) + torch.eye(4)[labels]
-    encoder = {"name": "", "arguments": {}, "frozen": True}
-    shape = Architecture(encoder=encoder, num_classes=3, dim=4, factor_dim=4, projected=False)
-    (head := heads.NamedHead(shape)).solve(codes, labels)
+    (head := heads.NamedHead(4, 3, Space(factor_dim=4))).solve(codes, labels)
     theirs = LogisticRegression(
         C=1 / (2 * heads._SHRINKAGE), fit_intercept=False, class_weight="balanced", tol=1e-8
     )
@@ -146,7 +144,7 @@ def test_the_named_part_is_a_logistic_regression(monkeypatch):
     [
         (("named", "--factors", "speech,size"), "'size' is not a built-in measure"),
         (("named", "--factors", "speach"), "Did you mean 'speech'"),
-        (("joint", "--free_dim", 0), "free_dim 0 needs"),
+        (("joint", "--free_dim", 0), "leave none for the classes"),
     ],
 )
 def test_refusals(manifest, tmp_path, arguments, phrase):

@@ -208,7 +208,7 @@ def test_the_yaml_part_follows_an_encoder_and_mixes(layout):
     targets = prototypes(shares := torch.tensor([[0.5, 0, 0.5], [0.5, 0.5, 0]]))
     assert prototypes.read(targets)["height"].tolist() == pytest.approx([150.25, 300.25])
     assert targets.isnan().nonzero().tolist() == [[1, 1]]
-    assert PrototypeTerm(prototypes)(targets.nan_to_num(9.0), shares) == 0
+    assert PrototypeTerm(prototypes, "1/k")(targets.nan_to_num(9.0), shares) == 0
 
 
 def test_the_concordance_is_lins():

@@ -61,7 +61,10 @@ def center_loss():
 CASES = {
     "ce": (losses.CrossEntropyLoss(), ce),
     "smoothed": (losses.CrossEntropyLoss(0.3), lambda z, g, y: ce(z, g, 0.7 * y + 0.1)),
-    "prototypes": (losses.PrototypeLoss(CODES), lambda z, g, y: ce(z, g, y) + pull(z, y, 1 / K)),
+    "prototypes": (
+        losses.PrototypeLoss(CODES, "1/k"),
+        lambda z, g, y: ce(z, g, y) + pull(z, y, 1 / K),
+    ),
     "weighted": (
         losses.PrototypeLoss(CODES, WEIGHTS),
         lambda z, g, y: ce(z, g, y) + pull(z, y, np.array(WEIGHTS)),

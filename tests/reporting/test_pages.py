@@ -57,7 +57,7 @@ def test_the_report(run, visit):
     page = visit(run / "report.html")
     assert page.title() == "<b>: {a} #1"
     assert f"{results(run)['test']['accuracy']:.1%}" in page.inner_text("dl")
-    assert page.locator("img").count() == 6
+    assert page.locator("img").count() == 7
     assert page.locator(".card audio").count() == len(LABELS)  # a typical clip of each
     mistakes = [row for row in read_csv(run / "predictions.csv") if row["correct"] == "0"]
     assert page.locator("table:has-text('predicted') audio").count() == min(12, len(mistakes)) > 0

@@ -11,6 +11,7 @@ from helpers import (
     PITCHES,
     TINY,
     buzz,
+    composed,
     placed,
     read_csv,
     results,
@@ -23,9 +24,7 @@ from hypothesis import strategies as st
 
 from speechbrain_protos import Classifier, InputError, teach
 from speechbrain_protos.audio import load_audio
-from speechbrain_protos.config.hparams import bundled_hparams, load_hparams
 from speechbrain_protos.data import perturbations
-from speechbrain_protos.data.batches import Draw
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.explain.counterfactuals import edited
 from speechbrain_protos.runtime import vad
@@ -41,9 +40,8 @@ def classifier(trained):
 
 def run_for(manifest, folder, **overrides):
     places = {"data_folder": manifest, "output_folder": folder, "tiny": True, "noprogressbar": True}
-    hparams = load_hparams(bundled_hparams("whisper"), places | overrides)
-    folder.mkdir(exist_ok=True)
-    return Run(hparams, Data(hparams.settings, progress=False), {})
+    recipe = composed(**places | overrides)
+    return Run(recipe, Data(recipe.settings, False, space=recipe.document.value("space")))
 
 
 @pytest.mark.parametrize("seconds", [3, 45])
@@ -152,9 +150,9 @@ def test_the_changes_are_what_they_are_called():
 
 def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tmp_path):
     run = run_for(manifest, tmp_path / "a")
-    _, examples = run.learner()
+    examples = run.examples
     assert sorted(examples.views) == sorted(run.splits.train)
-    assert run_for(manifest, tmp_path / "b", seed=1).learner()[1].views == examples.views
+    assert run_for(manifest, tmp_path / "b", seed=1).examples.views == examples.views
     segment = run.segments[run.splits.train[0]]
     first, second = (view.load() for view in segment.views(2, 0, None))
     assert np.array_equal(first, segment.views(1, 0, None)[0].load())
@@ -162,7 +160,7 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
     assert len(first) == len(segment.load()) < len(second)
     assert not np.array_equal(first, segment.views(2, 1, None)[0].load())
     index = run.splits.train[0]
-    drawn = examples[Draw([index] * 4, [0.1, 0.3, 0.6, 0.9])].features.data[:, 0]
+    drawn = torch.cat([examples.features(index, draw) for draw in (0.1, 0.3, 0.6, 0.9)])
     assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 4
 
 
@@ -192,19 +190,20 @@ def test_half_of_the_single_views_have_margins(manifest, tmp_path):
     """With none, the threshold of `--reject` would let most unknown sounds in."""
     run = run_for(manifest, tmp_path)
     run.splits = run.splits._replace(train=run.splits.train * 50)
-    views = run.examples([run.encoder]).views
+    views = run.examples.views
     is_longer = [view.seconds > run.segments[index].seconds for index, (view,) in views.items()]
     assert 0.2 < np.mean(is_longer) < 0.8
 
 
 def test_no_view_changes_a_factor_that_is_trained(manifest, tmp_path):
     run = run_for(manifest, tmp_path / "branch", objective="factors")
-    (_, examples), index = run.learner(), run.splits.train[0]
-    (main, _), (branch, _) = examples[Draw([index] * 2, [0.1, 0.9])].encoder_inputs
+    examples, index = run.examples, run.splits.train[0]
+    main = [examples.features(index, draw) for draw in (0.1, 0.9)]
+    branch = [examples.branch_features(index, draw) for draw in (0.1, 0.9)]
     assert torch.equal(*branch) and not torch.equal(*main)
-    _, examples = run_for(
+    examples = run_for(
         manifest, tmp_path / "none", objective="factors", prosody_branch=False
-    ).learner()
+    ).examples
     assert not any(examples.views.values())
 
 

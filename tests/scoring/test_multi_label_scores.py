@@ -33,10 +33,11 @@ def test_a_clip_belongs_at_the_sum_of_its_prototypes():
     prototypes, logits = ClassPrototypes(3, 8), torch.arange(9.0).reshape(3, 3) - 4
     first, second, _ = prototypes.codes
     embeddings = torch.stack([first + second, second, torch.zeros(8)])
-    targets, loss = torch.tensor([[1, 1, 0], [0, 1, 0], [0, 0, 0]]), PrototypeLoss(prototypes)
+    targets = torch.tensor([[1, 1, 0], [0, 1, 0], [0, 0, 0]])
+    loss = PrototypeLoss(prototypes, multi_label=True)
     binary = binary_cross_entropy_with_logits(logits, targets.float(), reduction="none").sum(dim=1)
     assert loss(embeddings, logits, targets).item() == pytest.approx(binary.mean().item())
-    # A later batch with one label in every row is still multi-label.
+    # A batch with one label in every row is still multi-label.
     assert loss(embeddings[1:2], logits[1:2], targets[1:2]).item() == pytest.approx(
         binary[1].item()
     )

@@ -1,6 +1,4 @@
-"""The paper's recipes do what AST's own code does, and their older runs go on as they began."""
-
-import json
+"""The paper's recipes do what AST's own code does."""
 
 import pytest
 import torch
@@ -10,9 +8,7 @@ from torchaudio.compliance.kaldi import fbank
 from training.test_recipes import lay_out_speech_commands
 
 from speechbrain_protos import Classifier, PrototypeBrain
-from speechbrain_protos.config.hparams import load_hparams
 from speechbrain_protos.encoders import ASTEncoder
-from speechbrain_protos.training.output_folder import resumed, started_run_record
 
 COMMANDS = ROOT / "recipes/SpeechCommands/hparams/ast.yaml"
 MEAN, STD = -6.845978, 5.5654526
@@ -23,7 +19,7 @@ def test_the_commands_recipe_follows_ast(tmp_path, monkeypatch):
     run, steps = tmp_path / "run", []
 
     def watch(self, batch, predictions, loss, should_step):
-        mixup = self.hparams.wav_augment.stages[0]
+        mixup = self.hparams.wav_augment
         steps.append(
             (self.optimizer, batch.sig.data, mixup.shares, mixup.replicate_labels(batch.sig.data))
         )
@@ -60,19 +56,3 @@ def test_the_commands_recipe_follows_ast(tmp_path, monkeypatch):
     assert results(run)["test"] == before
     assert "starts afresh" in run_cli(*command, "--number_of_epochs", 2).succeeds().err
     assert len(results(run)["history"]) == 2
-
-
-def test_a_run_from_before_the_recipe_had_objects_keeps_its_own_file(tmp_path):
-    audioset = "MIT/ast-finetuned-audioset-10-10-0.4593"
-    identity = {"encoder": "ast", "betas": [0.9, 0.999], "scale": 1.0, "centre_crop": True}
-    (tmp_path / "run.json").write_text(json.dumps({"format": 1, "identity": identity}))
-    (tmp_path / "hyperparams.yaml").write_text(
-        f"encoder: ast\nencoder_source: {audioset}\ncentre_crop: True\nlr: 0.5\n"
-    )
-    (tmp_path / "results.json").touch()
-
-    hparams = load_hparams(COMMANDS, {"data_folder": "d", "output_folder": tmp_path})
-    settings = resumed(hparams, started_run_record(tmp_path)).settings
-    assert settings.encoder_source == audioset != hparams.settings.encoder_source
-    assert (settings.lr, settings.betas, settings.views) == (0.5, (0.9, 0.999), 0)
-    assert settings.encoder_options == {"centre_crop": True} and settings.wav_augment is None

@@ -130,7 +130,9 @@ def test_nothing_non_finite_reaches_the_weights(manifest, tmp_path, monkeypatch,
     else:
         run.fails("not finite in 4 updates")
     (saved,) = tmp_path.glob("save/CKPT*")
-    assert all(tensor.isfinite().all() for tensor in torch.load(saved / "learner.ckpt").values())
+    assert all(
+        tensor.isfinite().all() for tensor in torch.load(saved / "embedding_model.ckpt").values()
+    )
     assert all(moment.isfinite().all() for moment in mean_gradients(tmp_path))
 
 
@@ -160,7 +162,7 @@ def test_a_damaged_checkpoint_is_named_and_a_damaged_cache_mended(manifest, tmp_
     arguments = (*command(manifest, tmp_path), "--number_of_epochs", 1)
     run_cli(*arguments).succeeds()
     before = weights(tmp_path)
-    for name in ("learner.ckpt", "CKPT.yaml"):
+    for name in ("classifier.ckpt", "CKPT.yaml"):
         next(tmp_path.glob(f"save/*/{name}")).write_bytes(b"")
         run_cli(*arguments).fails("is damaged", "Delete it")
     shutil.rmtree(tmp_path / "save")

@@ -5,11 +5,10 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import PITCHES, TINY, buzz, placed, room, run_cli, write_audio
+from helpers import PITCHES, TINY, buzz, composed, placed, room, run_cli, write_audio
 from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier, InputError, teach
-from speechbrain_protos.config.hparams import bundled_hparams, load_hparams
 from speechbrain_protos.corpora.splits import sample_by_class
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.negatives import load_pieces, negatives_for
@@ -30,7 +29,7 @@ def lures(seconds=12, seed=0):
 
 def negatives_of(data, negatives, **overrides):
     places = {"data_folder": data, "output_folder": "unused", "negatives": negatives}
-    settings = load_hparams(bundled_hparams("whisper"), places | overrides).settings
+    settings = composed(**places | overrides).settings
     checked = Data(settings, progress=False)
     splits = checked.splits(settings)
     return negatives_for(settings, checked, splits).stretches, checked, splits

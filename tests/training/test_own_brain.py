@@ -1,6 +1,7 @@
 """A SpeechBrain user's daily work: their own Brain, optimiser, scheduler and logger."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -17,9 +18,9 @@ from helpers import (
 from speechbrain.nnet import schedulers
 
 from speechbrain_protos import Classifier, PrototypeBrain, run_recipe
-from speechbrain_protos.config import defaults
-from speechbrain_protos.data import batches
-from speechbrain_protos.training import loop
+from speechbrain_protos.config import presets
+from speechbrain_protos.data import examples
+from speechbrain_protos.training import saving
 
 SGD = "opt_class: !name:torch.optim.SGD {lr: 0.03, momentum: 0.9}\n"
 
@@ -65,7 +66,10 @@ def test_a_brain_of_ones_own_reads_its_own_keys(recipe, tmp_path, capsys):
         ("", ("--sparsty", 0.2), "Did you mean 'sparsity'"),
     ]:
         with pytest.raises(SystemExit):
-            run_recipe(recipe(lines + more, *flags), brain_class=Mine)
+            run_recipe(
+                recipe(lines + more, *flags, name="run" if "was" in message else "new"),
+                brain_class=Mine,
+            )
         assert message in capsys.readouterr().err
     run_cli("train", *recipe(lines)).fails("Unknown hyperparameter 'sparsity'")
 
@@ -187,7 +191,7 @@ def test_a_scheduler_runs_as_in_speechbrain_and_resumes(
 def test_opt_class_alone_keeps_its_rate(recipe, tmp_path, rates, capsys):
     run_recipe(recipe(SGD, "--warmup_steps", 7), brain_class=Recording)
     assert set(rates) == {0.03}
-    assert "a constant rate, these have no effect: warmup_steps" in capsys.readouterr().err
+    assert "they have no effect: warmup_steps" in capsys.readouterr().err
     (saved,) = (tmp_path / "run").glob("save/*/optimizer.ckpt")
     assert "momentum_buffer" in torch.load(saved)["state"][0]
 
@@ -201,7 +205,7 @@ def test_settings_that_cannot_work_together_are_named(recipe):
     run_cli("train", *recipe("opt_class: adam\n")).fails("opt_class gives no optimiser")
     run_cli("train", *recipe("", "--test_only")).fails("test_only needs a checkpoint")
     loss = "objective: aam\nloss: !new:speechbrain_protos.losses.RelativeDistanceLoss\n"
-    run_cli("train", *recipe(loss)).fails("Your loss needs", "objective aam")
+    run_cli("train", *recipe(loss)).fails("The objective aam has", "RelativeDistanceLoss")
 
 
 def test_slips_are_named_before_any_work(recipe, trained, tmp_path, monkeypatch):
@@ -273,19 +277,19 @@ def test_aam_takes_its_margin_and_scale(recipe, tmp_path):
     assert_same_weights(tmp_path / "run", tmp_path / "own")
     shape = json.loads((tmp_path / "own/model/model.json").read_text())["architecture"]
     assert (shape["head"], shape["cosine_scale"]) == ("cosine", 15)
-    assert results(tmp_path / "own")["objective"] == "AngularMarginLoss"
+    assert results(tmp_path / "own")["objective"] == "aam"
     ignored = run_cli("train", *recipe("objective: aam\n", "--scale", 15, name="third")).err
-    assert "objective aam, these have no effect: scale" in ignored
+    assert "they have no effect: scale" in ignored
 
 
 def test_sentence_len_crops_training_clips_alone(recipe, tmp_path, monkeypatch):
-    crops, crop = [], batches._cut
+    crops, crop = [], examples._cut
 
     def noted(whole, size, chance):
         crops.append((whole, crop(whole, size, chance)))
         return crops[-1][1]
 
-    monkeypatch.setattr(batches, "_cut", noted)
+    monkeypatch.setattr(examples, "_cut", noted)
     run_cli("train", *recipe("", "--sentence_len", 0.3)).succeeds()
     assert len(crops) == 3 * 4 * 8 and {len(wav) for _, wav in crops} == {4_800}
     starts = {int(np.flatnonzero(whole == wav[0])[0]) for whole, wav in crops}
@@ -306,7 +310,9 @@ def test_more_epochs_unmark_a_finished_run(recipe, tmp_path, rates, monkeypatch)
 def test_a_run_keeps_the_defaults_that_it_began_with(recipe, tmp_path, monkeypatch):
     run_cli("train", *recipe()).succeeds()
     before = weights(tmp_path / "run")
-    monkeypatch.setitem(defaults.BY_ENCODER, "whisper", {"label_smoothing": 0.2, "lr": 0.5})
+    later = shutil.copytree(presets.PRESETS, tmp_path / "presets") / "whisper.yaml"
+    later.write_text(later.read_text().replace("lr: 0.001", "lr: 0.5"))
+    monkeypatch.setattr(presets, "PRESETS", later.parent)
     run_cli("train", *recipe()).succeeds()
     run_cli("train", *recipe("label_smoothing: 0.1\n")).fails(
         "label_smoothing: was 0.0, is now 0.1"
@@ -329,7 +335,7 @@ def test_a_nan_validation_loss_is_logged_and_never_best(recipe, tmp_path, monkey
                 else loss
             )
 
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(saving, "_SECONDS_BETWEEN_SAVES", 0)
     run_recipe(recipe("test_epoch: best\n"), brain_class=Unlucky)
     assert results(tmp_path / "run")["epoch"] == 1
     assert (tmp_path / "run/train_log.txt").read_text().count("valid loss: nan") == 2

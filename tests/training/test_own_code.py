@@ -8,8 +8,6 @@ import torch
 from helpers import buzz, results, run_cli, weights
 
 from speechbrain_protos import Classifier
-from speechbrain_protos.losses import CrossEntropyLoss
-from speechbrain_protos.model import heads, objectives
 
 ENCODER = """\
 import torch
@@ -36,6 +34,14 @@ class Learnt(torch.nn.Module):
     def forward(self, embeddings, logits, targets, *, factors=None):
         pull = (embeddings - self.prototypes(targets)).square().mean()
         return torch.nn.functional.cross_entropy(logits, targets) + pull
+
+class Manhattan(torch.nn.Module):
+    def __init__(self, dim, classes):
+        super().__init__()
+        self.centres = torch.nn.Parameter(torch.zeros(classes, dim))
+
+    def forward(self, embeddings):
+        return -torch.cdist(embeddings, self.centres[None], p=1)
 """
 YAML = "encoder: !new:own_encoder.Spectrum\nembedding_dim: 8\nnumber_of_epochs: 2\nnum_workers: 0\n"
 
@@ -94,22 +100,9 @@ def test_a_loss_whose_prototypes_are_an_embedding(train, tmp_path):
     assert "`Learnt`" in (tmp_path / "run/model/README.md").read_text()
 
 
-def test_a_new_objective_with_its_own_head_is_a_class_and_a_row(trained, monkeypatch):
-    monkeypatch.setitem(heads.HEADS, "manhattan", None)  # so that it is removed afterwards
-
-    class Manhattan(heads.Head, names=["manhattan"]):
-        def __init__(self, shape):
-            super().__init__()
-            self.centres = torch.nn.Parameter(torch.zeros(shape.num_classes, shape.dim))
-            self.register_buffer("temperature", torch.tensor(1.0))
-
-        def forward(self, embeddings):
-            return -torch.cdist(embeddings, self.centres, p=1) / self.temperature
-
-    row = objectives.Objective(
-        lambda shape, settings: CrossEntropyLoss(), (), {"head": "manhattan"}
-    )
-    monkeypatch.setitem(objectives.OBJECTIVES, "manhattan", row)
-    run = trained("--objective", "manhattan")
-    assert weights(run)["head.centres"].any()
-    assert Classifier(run / "model").explain(buzz(110))["label"] == "low"
+def test_a_classifier_of_ones_own_trains_and_is_saved(train, tmp_path):
+    lines = "classifier: !new:own_loss.Manhattan [!ref <embedding_model.dim>, 3]\n"
+    train("run", lines=lines + "objective: ce\n").succeeds()
+    assert weights(tmp_path / "run")["head.classifier.centres"].any()
+    shutil.rmtree(tmp_path / "code")
+    assert Classifier(tmp_path / "run/model", trust=True).explain(buzz(110))["label"] == "low"

@@ -1,6 +1,7 @@
 """A SpeechBrain user's usual edits: the batch, and objects in the YAML file."""
 
 import runpy
+import shutil
 import sys
 
 import pytest
@@ -11,6 +12,7 @@ from speechbrain.dataio.batch import PaddedBatch
 from training.test_recipes import lay_out_iemocap
 
 from speechbrain_protos import Classifier, PrototypeBrain, run_recipe
+from speechbrain_protos.config.document import Document
 from speechbrain_protos.data.segments import Segment
 
 DOUBLING = """!new:speechbrain.augment.augmenter.Augmenter
@@ -81,7 +83,7 @@ def test_the_usual_edits_to_a_recipe(tmp_path, monkeypatch):
         ("num_to_keep=1", "num_to_keep=3"),
         (
             "        return loss\n",
-            '        self.terms["size"] = embeddings.norm() / 99\n'
+            '        self.terms["size"] = predictions.embeddings.norm() / 99\n'
             '        return loss + self.terms["size"]\n',
         ),
         (
@@ -93,13 +95,14 @@ def test_the_usual_edits_to_a_recipe(tmp_path, monkeypatch):
         assert old in script
         script = script.replace(old, new)
     (tmp_path / "train.py").write_text(script)
-    text = (ROOT / "recipes/IEMOCAP/hparams/ecapa.yaml").read_text()
-    first, last = text.index("embedding_model:"), text.index("objective:")
-    text = text[:first] + XVECTOR + text[last:]
-    first, last = text.index("wav_augment:"), text.index("# Optimisation")
-    augment = "wav_augment: " + DOUBLING.format("time_domain.DoClip")
-    augment += "fea_augment: " + DOUBLING.format("freq_domain.SpectrogramDrop")
-    (tmp_path / "a.yaml").write_text(text[:first] + augment + text[last:])
+    file = Document.read(ROOT / "recipes/IEMOCAP/hparams/ecapa.yaml")
+    file.put(XVECTOR.replace("embedding_model", "xvector"))
+    lobes = "[!ref <compute_features>, !ref <xvector>]"
+    file.put(f"encoder: !new:speechbrain_protos.encoders.LobeEncoder {lobes}")
+    file.put("wav_augment: " + DOUBLING.format("time_domain.DoClip"))
+    file.put("fea_augment: " + DOUBLING.format("freq_domain.SpectrogramDrop"))
+    (tmp_path / "a.yaml").write_text(str(file))
+    shutil.copy(ROOT / "recipes/IEMOCAP/iemocap_prepare.py", tmp_path)
 
     run = tmp_path / "run"
     words = [tmp_path / "train.py", tmp_path / "a.yaml", "--data_folder", tmp_path / "data"]
@@ -123,7 +126,8 @@ def test_a_short_setting_overrides_a_recipes_objects(tmp_path, monkeypatch, obje
     monkeypatch.setattr(sys, "argv", [*map(str, words), "--objective", objective])
     runpy.run_path(sys.argv[0], run_name="__main__")
     assert results(tmp_path)["objective"] == objective
-    assert all("focal" in epoch["train"] for epoch in results(tmp_path)["history"])
+    terms = [set(epoch["train"]) for epoch in results(tmp_path)["history"]]
+    assert terms == ([{"loss", "focal"}] * 2 if objective == "focal" else [])
 
 
 def test_a_metric_that_is_only_logged_reaches_the_results(recipe, tmp_path):

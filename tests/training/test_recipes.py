@@ -11,12 +11,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, buzz, read_csv, results, run_cli, write_audio
+import torch
+from helpers import ROOT, buzz, composed, read_csv, results, run_cli, write_audio
+from hyperpyyaml import load_hyperpyyaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from speechbrain_protos import InputError
-from speechbrain_protos.config.hparams import load_hparams
 from speechbrain_protos.corpora import (
     esc50,
     read_esc50,
@@ -25,7 +26,6 @@ from speechbrain_protos.corpora import (
     speech_commands,
 )
 from speechbrain_protos.corpora.iemocap import parse_labels
-from speechbrain_protos.training.encoder import build_encoder
 
 CORPORA = ("ESC50", "IEMOCAP", "SpeechCommands")
 RECIPES = [p for name in CORPORA for p in sorted(ROOT.glob(f"recipes/{name}/hparams/*.yaml"))]
@@ -83,7 +83,7 @@ def test_recipe_trains_tests_and_exports(hparams, releases, tmp_path, monkeypatc
     monkeypatch.setattr(sys, "argv", list(map(str, arguments)))
     runpy.run_path(str(script), run_name="__main__")
 
-    assert load_hparams(tmp_path / "hyperparams.yaml", {}).settings.batch_size == 8
+    assert load_hyperpyyaml((tmp_path / "hyperparams.yaml").read_text())["batch_size"] == 8
     rows = read_csv(tmp_path / "predictions.csv")
     assert results(tmp_path)["test"]["count"] == len(rows) == TEST_CLIPS[corpus]
     again = run_cli("predict", tmp_path / "model", *(row["path"] for row in rows)).rows
@@ -92,33 +92,32 @@ def test_recipe_trains_tests_and_exports(hparams, releases, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("hparams", RECIPES, ids=lambda p: f"{p.parts[-3]}-{p.stem}")
-def test_a_tiny_encoder_has_room_for_the_whole_corpus(hparams):
+def test_a_tiny_encoder_has_room_for_the_whole_corpus(hparams, tmp_path):
     classes = {"ESC50": 50, "SpeechCommands": 35, "IEMOCAP": 4}[hparams.parts[-3]]
-    overrides = {"data_folder": "d", "output_folder": "o", "tiny": True, "objective": "prototypes"}
-    loaded = load_hparams(hparams, overrides)
-    assert (loaded.settings.embedding_dim or build_encoder(loaded, 1.0, {}).dim) >= classes
+    recipe = composed(hparams, output_folder=tmp_path, tiny=True, objective="prototypes")
+    assert len(recipe.document.value("prototypes").codes) == classes
 
 
-def test_the_papers_iemocap_setting():
-    folders = {"data_folder": "d", "output_folder": "o"}
-    settings = load_hparams(ROOT / "recipes/IEMOCAP/hparams/ecapa.yaml", folders).settings
-    assert (settings.objective, settings.embedding_dim) == ("factors", 16)
-    assert (settings.weight, settings.factor_weight, settings.free_weight) == ("1/k", None, None)
-    assert not (settings.classifier_bias or settings.prosody_branch or settings.views)
-    assert settings.corpus.keywords == {"women_only": True}
+def test_the_papers_iemocap_setting(tmp_path):
+    recipe = composed(ROOT / "recipes/IEMOCAP/hparams/ecapa.yaml", output_folder=tmp_path)
+    hparams = recipe.document.load()
+    weights = hparams["compute_cost"].term.weights_like(torch.zeros(1, 16))
+    assert hparams["embedding_model"].dim == 16 and (weights == 1 / 16).all()
+    assert hparams["classifier"].bias is None and "factor_branch" not in hparams["modules"]
+    assert hparams["women_only"] and not recipe.settings.views
 
 
 def test_readers(releases, caplog):
-    assert read_esc50(releases / "ESC50").labels == ["dog", "chainsaw"]
+    assert read_esc50(str(releases / "ESC50")).labels == ["dog", "chainsaw"]
     assert "clips: 20 instead of 2,000" in caplog.text
     women = read_iemocap(releases / "IEMOCAP", women_only=True).clips
     assert Counter(c.label for c in women) == {"neutral": 5, "happy": 10, "angry": 5, "sad": 5}
     assert {(c.group, c.fold) for c in women} == {(f"Ses0{n}F", n) for n in range(1, 6)}
-    assert len(read_iemocap(releases / "IEMOCAP").clips) == 50
+    assert len(read_iemocap(str(releases / "IEMOCAP")).clips) == 50
 
 
 def test_twelve_classes(releases):
-    corpus = read_speech_commands(releases / "SpeechCommands", classes=12)
+    corpus = read_speech_commands(str(releases / "SpeechCommands"), classes=12)
     assert len(corpus.labels) == 12
     assert set(Counter(c.label for c in corpus.clips if c.split == "train").values()) == {2}
     silence = sorted((c.start, c.end, c.split) for c in corpus.clips if c.label == "silence")

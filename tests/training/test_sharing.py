@@ -9,12 +9,11 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import assert_same_weights, run_cli
+from helpers import assert_same_weights, composed, run_cli
 from training.test_own_code import ENCODER, LOSS
 
-from speechbrain_protos.config import nodes
-from speechbrain_protos.config.hparams import load_hparams
 from speechbrain_protos.config.portable import portable
+from speechbrain_protos.config.recipe import Request, compose
 
 FILES = {
     "fit.py": """\
@@ -110,17 +109,18 @@ data_folder: !ref <root>/data
 output_folder: !ref <root>/<name>
 codebook: !ref <root>/codes.npy
 encoder_source: openai/whisper-tiny
-encoder_options: {{lists: [{tmp_path}/data/a.txt, 'C:\\lists\\b.txt'], separator: /}}
-device: cpu
+notes: {{lists: [{tmp_path}/data/a.txt, 'C:\\lists\\b.txt'], separator: /}}
+device: cpu  # as in {tmp_path}/notes.txt
+# See {tmp_path}/notes.txt
+seed: 1
 """)
-    entries = portable(load_hparams(tmp_path / "a.yaml", {}))
-    (tmp_path / "b.yaml").write_text(nodes.document(entries))
-    paths = {"data_folder": "d", "output_folder": "o", "codebook": "c.npy"}
-    paths["encoder_options_lists_1"] = "b.txt"
-    assert entries.keys() == {*paths, "encoder_source", "encoder_options"}
-    settings = load_hparams(tmp_path / "b.yaml", paths).settings
-    assert settings.encoder_options == {"lists": ["d/a.txt", "b.txt"], "separator": "/"}
-    assert settings.encoder_source == "openai/whisper-tiny"
+    text = str(portable(compose(Request(tmp_path / "a.yaml", {}))))
+    assert str(tmp_path) not in text and "# The loss." in text
+    (tmp_path / "b.yaml").write_text(text)
+    document = composed(tmp_path / "b.yaml", codebook="c.npy", notes_lists_1="b.txt").document
+    assert not {"root", "name", "device"} & set(document) and "PLACEHOLDER" not in str(document)
+    assert document.value("notes") == {"lists": ["d/a.txt", "b.txt"], "separator": "/"}
+    assert document.value("encoder_source") == "openai/whisper-tiny"
 
 
 def test_copying_a_folder_runs_nothing_and_takes_only_the_recipe(tmp_path):

@@ -1,20 +1,17 @@
 """Every objective, encoder and command on a simulated GPU, where each wait for it is counted."""
 
 import multiprocessing
-from functools import partial
 from itertools import pairwise
 
 import pytest
 import torch
 from helpers import TINY, assert_same_weights, read_csv, results, run_cli
 from simulated_gpu import simulated_gpu
-from torch.utils.data import DataLoader
 
 from speechbrain_protos import distributed
-from speechbrain_protos.data import batches
+from speechbrain_protos.config.objectives import OBJECTIVES
 from speechbrain_protos.encoders import ENCODERS
-from speechbrain_protos.model.objectives import OBJECTIVES
-from speechbrain_protos.training.loop import ResumableBrain
+from speechbrain_protos.training.saving import Saving
 
 SHORT = (*TINY, "--number_of_epochs", 1, "--min_batches", 1, "--num_workers", 0)
 AUGMENTED = ("--mixup", 0.5, "--time_mask", 5, "--frequency_mask", 5, "--time_shift", 3)
@@ -30,7 +27,7 @@ def gpu():
 @pytest.fixture
 def train(gpu, manifest, tmp_path, monkeypatch):
     """Trains, and gives the waits from the end of each step to the end of the next."""
-    marks, end_of_step = [], ResumableBrain._save_within_epoch
+    marks, end_of_step = [], Saving.after_batch
 
     def marking(self):
         end_of_step(self)
@@ -41,7 +38,7 @@ def train(gpu, manifest, tmp_path, monkeypatch):
         assert "Running on cuda:0" in (tmp_path / "log.txt").read_text()
         return [gpu.waits[first:last] for first, last in pairwise(marks)]
 
-    monkeypatch.setattr(ResumableBrain, "_save_within_epoch", marking)
+    monkeypatch.setattr(Saving, "after_batch", marking)
     return run
 
 
@@ -84,7 +81,7 @@ def test_every_encoder_waits_once_a_step(train, encoder, options):
 
 def test_accumulated_steps_wait_only_for_their_update_and_batches_are_pinned(train, gpu):
     assert list(map(len, train("--grad_accumulation_factor", 2))) == [1, 0, 1]
-    assert gpu.pinned == 2 * (4 + 1)  # the features and labels, in training and validation
+    assert gpu.pinned == 5 * (4 + 1 + 2)  # each tensor of each batch, in the three stages
 
 
 def test_fp16_that_never_updates_is_an_error(gpu, manifest, tmp_path, monkeypatch):
@@ -153,7 +150,7 @@ def test_spawned_workers_start_once_whatever_the_logger(recipe, tmp_path, monkey
     logger = "train_logger: !new:speechbrain.utils.train_logger.TensorboardLogger"
     lines = f"{logger} [{tmp_path / 'board'}]\nsentence_len: 0.3\n"
     run_cli("train", *recipe(lines, name="alone")).succeeds()
-    monkeypatch.setattr(batches, "DataLoader", partial(DataLoader, multiprocessing_context=spawn))
+    lines += "dataloader_options: {multiprocessing_context: spawn}\n"
     run_cli("train", *recipe(lines, "--num_workers", 1)).succeeds()
-    assert len(started) == 1 and not started[0].is_alive()
+    assert len(started) == 1 and not started[0].is_alive()  # evaluation reads only the cache
     assert_same_weights(tmp_path / "run", tmp_path / "alone")

@@ -1,5 +1,4 @@
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,19 +14,12 @@ from helpers import (
     write_audio,
 )
 
-from speechbrain_protos import ClassPrototypes, InputError
-from speechbrain_protos.config.hparams import bundled_hparams
-from speechbrain_protos.config.settings import Settings
+from speechbrain_protos import ClassPrototypes
+from speechbrain_protos.config.objectives import OBJECTIVES
 from speechbrain_protos.data.augment import Mixup, SpecAugment
-from speechbrain_protos.data.batches import epoch_batches
+from speechbrain_protos.data.sampler import epoch_batches
 from speechbrain_protos.encoders import Encoder, WhisperEncoder
-from speechbrain_protos.model.objectives import OBJECTIVES
-from speechbrain_protos.training.encoder import build_encoder
 from speechbrain_protos.training.schedules import CosineSchedule, StepSchedule
-
-
-def settings(**values):
-    return Settings(data_folder="d", output_folder="o", **values)
 
 
 def test_the_run_folder(trained):
@@ -37,7 +29,8 @@ def test_the_run_folder(trained):
     rows, scores = read_csv(run / "predictions.csv"), results(run)
     assert (scores["format"], scores["test"]["count"], len(rows)) == (1, 12, 12)
     assert scores["test"]["accuracy"] == np.mean([r["label"] == r["predicted"] for r in rows]) > 0.9
-    last = (run / "train_log.txt").read_text().splitlines()[-1]
+    *_, last, test = (run / "train_log.txt").read_text().splitlines()
+    assert "test accuracy:" in test
     assert "train ce:" in last and "train prototype:" in last
     assert torch.equal(weights(run)["prototypes"], ClassPrototypes(3, 64, scale=8).codes)
 
@@ -148,8 +141,7 @@ def test_factors_are_cut_on_training_and_missing_ones_counted(manifest, tmp_path
 
 def test_waveform_augmentation_may_enlarge_the_batch(manifest, tmp_path):
     (tmp_path / "own.yaml").write_text(
-        bundled_hparams("ecapa").read_text()
-        + """
+        """encoder: ecapa
 wav_augment: !new:speechbrain.augment.augmenter.Augmenter
     concat_original: True
     augmentations: [!new:speechbrain.augment.time_domain.DoClip {}]
@@ -259,10 +251,13 @@ def test_real_recordings_with_the_default_encoder(real_data, tmp_path):
     assert results(tmp_path)["test"]["accuracy"] > 0.85
 
 
-def test_an_own_encoder_must_give_all_its_arguments():
-    class Louder(Encoder):
-        def __init__(self, gain=1.0):
-            super().__init__()
+class Louder(Encoder):
+    dim = 1
 
-    with pytest.raises(InputError, match=r"arguments\(\) must return gain"):
-        build_encoder(SimpleNamespace(settings=settings(encoder=Louder(100.0))), 1.0, {})
+    def __init__(self, gain=1.0):
+        super().__init__()
+
+
+def test_an_own_encoder_must_give_all_its_arguments(recipe):
+    lines = f"encoder: !new:{__name__}.Louder [100.0]\n"
+    run_cli("train", *recipe(lines)).fails("arguments() must return gain")

@@ -2,55 +2,81 @@
 # The paper did not run this pairing.
 # "open" marks a value that the paper does not give. Any key can be overridden as --name value.
 
+seed: 0  # open
+__set_seed: !apply:speechbrain.utils.seed_everything [!ref <seed>]
+
 data_folder: !PLACEHOLDER
 output_folder: !PLACEHOLDER
-seed: 0  # open
 
+# The recipe writes these manifests. Give your own, and they are used as they are.
+train_annotation: !ref <output_folder>/manifests/train.json
+valid_annotation: !ref <output_folder>/manifests/valid.json
+test_annotation: !ref <output_folder>/manifests/test.json
+skip_prep: False
 download: False
-corpus: !name:speechbrain_protos.corpora.read_esc50
-    download: !ref <download>
 test_fold: 1  # 1 to 5
-valid_fraction: 0  # train on all four other folds, and test the last epoch
+valid_fraction: 0  # train on all four other folds
+split_seed: 0
+out_n_neurons: 50  # the run sets it to the number of classes that it finds
 
-# The paper trains on each clip as it is. These are on by default for your own data.
-views: 0
-find_sound: False
-balance: False
-min_batches: 1
+total_batch_size: 48  # over all the GPUs
+batch_size: !apply:speechbrain_protos.per_process [!ref <total_batch_size>]
+num_workers: 2
+dataloader_options:
+    batch_size: !ref <batch_size>
+    shuffle: True
+    num_workers: !ref <num_workers>
 
-# Another encoder may be one of ours, or one of SpeechBrain's with `compute_features`. A `classifier`
-# of your own replaces the linear one.
+# The model
 encoder_source: null  # open; from scratch
+tiny: False  # True is a small, random encoder, to try the recipe with no download
 embedding_model: !new:speechbrain_protos.encoders.ECAPAEncoder
     source: !ref <encoder_source>
+    tiny: !ref <tiny>
     bands: 128  # with SpeechBrain's 512 channels, and AudioSet's mean and deviation
 
-objective: prototypes
+# The layers after the encoder start alike, however many numbers the encoder has drawn.
+__seed_the_rest: !apply:torch.manual_seed [!ref <seed> + 1]
+
+classifier_bias: True
+classifier: !new:torch.nn.Linear
+    in_features: !ref <embedding_model.dim>
+    out_features: !ref <out_n_neurons>
+    bias: !ref <classifier_bias>
+
+# The loss. --objective writes another in its place.
 codebook: orthogonal
 scale: 1.0  # open; the paper read literally
-weight: null  # 1/k
-label_smoothing: 0
-prototypes: !new:speechbrain_protos.ClassPrototypes  # sized to the corpus and the embedding
+prototypes: !new:speechbrain_protos.ClassPrototypes
+    num_classes: !ref <out_n_neurons>
+    dim: !ref <embedding_model.dim>
     codebook: !ref <codebook>
     scale: !ref <scale>
     seed: !ref <seed>
+
+weight: 1/k
+label_smoothing: 0.0
 compute_cost: !new:speechbrain_protos.PrototypeLoss
     prototypes: !ref <prototypes>
     weight: !ref <weight>
     label_smoothing: !ref <label_smoothing>
 
-# Augmentation. Open; as for AST.
-# Each takes one of ours, or SpeechBrain's Augmenter.
+modules:
+    embedding_model: !ref <embedding_model>
+    classifier: !ref <classifier>
+    compute_cost: !ref <compute_cost>
+
+# Augmentation. Open; as for AST. Each of the two takes one of ours, or SpeechBrain's Augmenter.
+wav_augment: null
 frequency_mask: 24
 time_mask: 96
-wav_augment: null
 fea_augment: !new:speechbrain_protos.SpecAugment
     frequency_mask: !ref <frequency_mask>
     time_mask: !ref <time_mask>
 
 # Optimisation. All open.
 number_of_epochs: 100
-batch_size: 48  # for each GPU
+test_epoch: last
 lr: 0.001
 betas: [0.9, 0.999]
 weight_decay: 0.01
@@ -59,17 +85,23 @@ opt_class: !name:torch.optim.AdamW
     betas: !ref <betas>
     weight_decay: !ref <weight_decay>
     fused: True
+
 warmup_steps: 200
 lr_annealing: !new:speechbrain_protos.CosineSchedule  # or one of SpeechBrain's schedulers
     warmup_steps: !ref <warmup_steps>
 
 epoch_counter: !new:speechbrain.utils.epoch_loop.EpochCounter
     limit: !ref <number_of_epochs>
+
 train_logger: !new:speechbrain.utils.train_logger.FileTrainLogger
     save_file: !ref <output_folder>/train_log.txt
     precision: 3
+
+# PrototypeBrain adds the optimiser, and any other of the modules that has a state.
 checkpointer: !new:speechbrain.utils.checkpoints.Checkpointer
     checkpoints_dir: !ref <output_folder>/save
-    recoverables:  # the run adds the model, the loss and the optimiser
+    recoverables:
+        embedding_model: !ref <embedding_model>
+        classifier: !ref <classifier>
         counter: !ref <epoch_counter>
 keep_optimizer: False  # once the run is finished

@@ -2,58 +2,101 @@
 # The changes from ecapa.yaml are ours. They were measured on EmoDB, not on IEMOCAP.
 # "open" marks a value that the paper does not give. Any key can be overridden as --name value.
 
+seed: 0  # open
+__set_seed: !apply:speechbrain.utils.seed_everything [!ref <seed>]
+
 data_folder: !PLACEHOLDER
 output_folder: !PLACEHOLDER
-seed: 0  # open
 
+# The recipe writes these manifests. Give your own, and they are used as they are.
+train_annotation: !ref <output_folder>/manifests/train.json
+valid_annotation: !ref <output_folder>/manifests/valid.json
+test_annotation: !ref <output_folder>/manifests/test.json
+skip_prep: False
 women_only: True
-corpus: !name:speechbrain_protos.corpora.read_iemocap
-    women_only: !ref <women_only>
 test_fold: 1  # the session held out, 1 to 5
 valid_fraction: 0.15  # so that `explain` knows which factors to trust
+split_seed: 0
+out_n_neurons: 4  # the run sets it to the number of classes that it finds
 
-# The paper trains on each clip as it is. These are on by default for your own data.
-views: 0
-find_sound: False
-balance: False
-min_batches: 1
+total_batch_size: 32  # over all the GPUs
+batch_size: !apply:speechbrain_protos.per_process [!ref <total_batch_size>]
+num_workers: 2
+dataloader_options:
+    batch_size: !ref <batch_size>
+    shuffle: True
+    num_workers: !ref <num_workers>
 
-# Another encoder may be one of ours, or one of SpeechBrain's with `compute_features`. A `classifier`
-# of your own replaces the linear one.
-encoder_source: null  # open; from scratch
-embedding_model: !new:speechbrain_protos.encoders.ECAPAEncoder
-    source: !ref <encoder_source>
-    bands: 128  # with SpeechBrain's 512 channels, and AudioSet's mean and deviation
-
-objective: factors
-embedding_dim: 16  # k, by a linear projection: 9 for the factors, and 7 free
-classifier_bias: False
+# The named factors, which fill the embedding's first dimensions
 factors: [pitch_median, pitch_std, loudness]
 factor_levels: 3
 fit_pitch_range: True  # removes most of Praat's octave errors from the targets
 prosody_branch: True  # a small network of their own reads pitch and loudness
+space: !new:speechbrain_protos.Space
+    factors: !ref <factors>
+    factor_levels: !ref <factor_levels>
+    fit_pitch_range: !ref <fit_pitch_range>
+    prosody_branch: !ref <prosody_branch>
+    factor_dim: 9  # the run sets the widths
+    prosody: {pitch_median: 3, pitch_std: 3, loudness: 3}
+
+# The model
+encoder_source: null  # open; from scratch
+tiny: False  # True is a small, random encoder, to try the recipe with no download
+encoder: !new:speechbrain_protos.encoders.ECAPAEncoder
+    source: !ref <encoder_source>
+    tiny: !ref <tiny>
+    bands: 128  # with SpeechBrain's 512 channels, and AudioSet's mean and deviation
+
+# The layers after the encoder start alike, however many numbers the encoder has drawn.
+__seed_the_rest: !apply:torch.manual_seed [!ref <seed> + 1]
+
+embedding_dim: 16  # k, by a linear projection: 9 for the factors, and 7 free
+embedding_model: !new:speechbrain_protos.ProjectedEncoder
+    encoder: !ref <encoder>
+    dim: !ref <embedding_dim>
+    space: !ref <space>
+
+classifier: !new:speechbrain_protos.LinearHead
+    dim: !ref <embedding_model.dim>
+    num_classes: !ref <out_n_neurons>
+    bias: False  # so that the relevances sum to the logits
+    space: !ref <space>
+
+factor_branch: !new:speechbrain_protos.FactorBranch
+    space: !ref <space>
+
+# The loss. --objective writes another in its place.
+prototypes: !new:speechbrain_protos.FactorPrototypes
+    factor_dim: !ref <space.factor_dim>
+    dim: !ref <embedding_model.dim>
+
 weight: null
 factor_weight: 1.0  # on the factors' dimensions, in place of 1/k
 free_weight: 0.005  # a stronger pull to zero costs accuracy
-prototypes: !new:speechbrain_protos.FactorPrototypes  # sized to the factors and the embedding
 compute_cost: !new:speechbrain_protos.PrototypeLoss
     prototypes: !ref <prototypes>
     weight: !ref <weight>
     factor_weight: !ref <factor_weight>
     free_weight: !ref <free_weight>
 
-# Augmentation. The paper names none.
-# Each takes one of ours, or SpeechBrain's Augmenter.
+modules:
+    embedding_model: !ref <embedding_model>
+    classifier: !ref <classifier>
+    factor_branch: !ref <factor_branch>
+    compute_cost: !ref <compute_cost>
+
+# Augmentation. The paper names none. Each of the two takes one of ours, or SpeechBrain's Augmenter.
+wav_augment: null
 frequency_mask: 0
 time_mask: 0
-wav_augment: null
 fea_augment: !new:speechbrain_protos.SpecAugment
     frequency_mask: !ref <frequency_mask>
     time_mask: !ref <time_mask>
 
 # Optimisation. All open.
 number_of_epochs: 30
-batch_size: 32  # for each GPU
+test_epoch: last
 lr: 0.001
 betas: [0.9, 0.999]
 weight_decay: 0.01
@@ -62,17 +105,26 @@ opt_class: !name:torch.optim.AdamW
     betas: !ref <betas>
     weight_decay: !ref <weight_decay>
     fused: True
+module_lrs:  # the branch is tiny, and does not converge at a lower rate
+    factor_branch.prosody: 0.001
+    factor_branch.prosody_coder: 0.01
+
 warmup_steps: 200
 lr_annealing: !new:speechbrain_protos.CosineSchedule  # or one of SpeechBrain's schedulers
     warmup_steps: !ref <warmup_steps>
 
 epoch_counter: !new:speechbrain.utils.epoch_loop.EpochCounter
     limit: !ref <number_of_epochs>
+
 train_logger: !new:speechbrain.utils.train_logger.FileTrainLogger
     save_file: !ref <output_folder>/train_log.txt
     precision: 3
+
+# PrototypeBrain adds the optimiser, and any other of the modules that has a state.
 checkpointer: !new:speechbrain.utils.checkpoints.Checkpointer
     checkpoints_dir: !ref <output_folder>/save
-    recoverables:  # the run adds the model, the loss and the optimiser
+    recoverables:
+        embedding_model: !ref <embedding_model>
+        classifier: !ref <classifier>
         counter: !ref <epoch_counter>
 keep_optimizer: False  # once the run is finished
