@@ -60,11 +60,20 @@ class CommandBrain(PrototypeBrain):
         stats = self.stats[stage.name.lower()]
         if stage != sb.Stage.TRAIN:
             stats["error"] = self.error_metrics.summarize("average")
-        super().on_stage_end(stage, stage_loss, epoch)  # logs, and steps a by-epoch scheduler
 
         # After validation, or after training if there are no validation clips.
         if self.ends_epoch(stage):
+            self.hparams.train_logger.log_stats(
+                stats_meta={"epoch": epoch, **self.learning_rates},
+                train_stats=self.stats["train"],
+                valid_stats=self.stats["valid"],
+            )
+            self.anneal(self.hparams.lr_annealing, epoch, stage_loss)
             self.checkpointer.save_and_keep_only(meta=stats, num_to_keep=1, min_keys=["error"])
+        elif stage == sb.Stage.TEST:
+            self.hparams.train_logger.log_stats(
+                stats_meta={"Epoch loaded": self.tested_epoch}, test_stats=stats
+            )
 
 
 def prepare_data(hparams):

@@ -1,7 +1,7 @@
 """A HyperPyYAML file as text that can be edited key by key, and keeps its comments."""
 
 import io
-import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -260,8 +260,9 @@ def as_yaml(value: Any) -> str:
     text = str(value)
     if _BARE_WORD.fullmatch(text):
         return text
-    # HyperPyYAML makes a tuple of anything in parentheses.
-    return ("!!str " if text.startswith("(") else "") + json.dumps(text, ensure_ascii=False)
+    quoted = yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).strip()
+    # HyperPyYAML makes a tuple of anything in parentheses, and drops the quotes of the others.
+    return f"!!str {quoted}" if text.startswith(("(", "?", ":")) else quoted
 
 
 @lru_cache(maxsize=2_048)

@@ -226,7 +226,7 @@ def _with_overrides(
     if "objective" in given and "objective" not in recipe.referenced():
         recipe.remove("objective")
 
-    own = {key for key in file if key not in file.referenced() and key != "prototypes"}
+    own = set(file) - file.referenced() - ({"prototypes"} if "objective" in flags else set())
     kept = set(recipe.needed_by([*overrides.in_use(recipe), *own, *given]))
     recipe.remove(*(key for key in recipe if key not in kept))
     included = [key for key in recipe if nodes.includes_file(recipe.node(key))]

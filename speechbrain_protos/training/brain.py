@@ -175,12 +175,15 @@ class PrototypeBrain(sb.Brain):
         """As SpeechBrain's, but the modules in `hparams.module_lrs` have rates of their own."""
         if self._unread is None and not self._hparam("module_lrs"):
             return super().init_optimizers()
-        rates = self._hparam("module_lrs") or {}
-        self.optimizer = make_optimizer(self.opt_class, self._unwrapped, rates)
+        self.init_optimizer_with(self._hparam("module_lrs"))
+
+    def init_optimizer_with(self, module_lrs: Mapping[str, float | None] | None) -> None:
+        """Make the optimiser from `opt_class`, with these rates for the modules of these names."""
+        self.optimizer = make_optimizer(self.opt_class, self._unwrapped, module_lrs or {})
         self.optimizers_dict = {"opt_class": self.optimizer}
         if self.checkpointer is not None:
             self.checkpointer.add_recoverable("optimizer", self.optimizer)
-        peaks = (f"{name} {rate:g}" for name, rate in learning_rates(self.optimizer).items())
+        peaks = (f"{name} {rate:g}" for name, rate in self.learning_rates.items())
         logger.info("Training with %s.", ", ".join(peaks))
 
     def on_fit_batch_end(self, batch: Any, outputs: Any, loss: Tensor, should_step: bool) -> None:
@@ -197,9 +200,13 @@ class PrototypeBrain(sb.Brain):
             )
         if self.ends_epoch(stage):
             if train_logger:
-                meta = {"epoch": epoch, **learning_rates(self.optimizer)}
-                train_logger.log_stats(meta, self.stats["train"], self.stats["valid"] or None)
-            anneal_by_epoch(self._hparam("lr_annealing"), self.optimizer, epoch, stage_loss)
+                meta = {"epoch": epoch, **self.learning_rates}
+                train_logger.log_stats(meta, self.stats["train"], self.stats["valid"])
+            self.anneal(self._hparam("lr_annealing"), epoch, stage_loss)
+
+    def anneal(self, scheduler: Any, epoch: int | None, loss: float) -> None:
+        """Step a scheduler that goes by epoch or by loss. Others are stepped at each update."""
+        anneal_by_epoch(scheduler, self.optimizer, epoch, loss)
 
     def ends_epoch(self, stage: sb.Stage) -> bool:
         """True for validation, or for training in a run that has no validation clips."""
@@ -312,6 +319,10 @@ class PrototypeBrain(sb.Brain):
         """Drop Adam's moments from the checkpoints of a finished run."""
         if self._saving.checkpoints and not self.test_only:
             on_main(self._saving.checkpoints.drop_optimizer_state)
+
+    @property
+    def learning_rates(self) -> dict[str, float]:
+        return learning_rates(self.optimizer)
 
     @property
     def shares_evaluation(self) -> bool:

@@ -31,6 +31,19 @@ CORPORA = ("ESC50", "IEMOCAP", "SpeechCommands")
 RECIPES = [p for name in CORPORA for p in sorted(ROOT.glob(f"recipes/{name}/hparams/*.yaml"))]
 TEST_CLIPS = {"ESC50": 4, "SpeechCommands": 12, "IEMOCAP": 5}
 
+# The mean loss of the first two epochs, as the recipes of version 0.3.0 gave it. AST is left out,
+# since its random weights depend on the version of transformers.
+FIRST_LOSSES = {
+    "ESC50-beats": [1.0357, 1.0208],
+    "ESC50-ecapa": [1.3086, 1.1961],
+    "IEMOCAP-beats": [1.7462, 1.6514],
+    "IEMOCAP-ecapa": [1.7718, 1.6986],
+    "IEMOCAP-ecapa_ratings": [3.4953, 3.4917],
+    "IEMOCAP-ecapa_tuned": [4.341, 4.2575],
+    "SpeechCommands-beats": [2.7659, 2.6937],
+    "SpeechCommands-ecapa": [2.9927, 2.8895],
+}
+
 
 def lay_out_esc50(root):
     lines = ["filename,fold,target,category,esc10,src_file,take"]
@@ -84,6 +97,9 @@ def test_recipe_trains_tests_and_exports(hparams, releases, tmp_path, monkeypatc
     runpy.run_path(str(script), run_name="__main__")
 
     assert load_hyperpyyaml((tmp_path / "hyperparams.yaml").read_text())["batch_size"] == 8
+    if hparams.stem != "ast":
+        losses = [epoch["train"]["loss"] for epoch in results(tmp_path)["history"]]
+        assert losses == pytest.approx(FIRST_LOSSES[f"{corpus}-{hparams.stem}"], abs=2e-3)
     rows = read_csv(tmp_path / "predictions.csv")
     assert results(tmp_path)["test"]["count"] == len(rows) == TEST_CLIPS[corpus]
     again = run_cli("predict", tmp_path / "model", *(row["path"] for row in rows)).rows

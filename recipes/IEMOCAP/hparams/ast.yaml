@@ -87,6 +87,7 @@ opt_class: !name:torch.optim.Adam
     betas: !ref <betas>
     weight_decay: !ref <weight_decay>
     fused: True
+module_lrs: null  # the rates of any modules that do not train at lr
 
 lr_decay: 0.85
 lr_decay_from: 5

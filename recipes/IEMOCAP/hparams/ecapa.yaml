@@ -100,6 +100,7 @@ opt_class: !name:torch.optim.AdamW
     betas: !ref <betas>
     weight_decay: !ref <weight_decay>
     fused: True
+module_lrs: null  # the rates of any modules that do not train at lr
 
 warmup_steps: 200
 lr_annealing: !new:speechbrain_protos.CosineSchedule  # or one of SpeechBrain's schedulers
