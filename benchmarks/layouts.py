@@ -53,9 +53,7 @@ def read(without: str | None, objective: str, has_layout: bool) -> tuple[np.ndar
     layout = {label: row for label, row in EMOTIONS.items() if label != without}
     answers, axes = np.empty(len(table), object), np.empty((len(table), 2))
     for fold in range(1, 6):
-        run, trained = fitted(
-            manifest, fold, objective=objective, layout=layout if has_layout else None
-        )
+        run, _ = fitted(manifest, fold, objective=objective, layout=layout if has_layout else None)
         network, names, tested = run.network.eval(), run.data.names, column("fold") == str(fold)
         output = network([(vectors[tested, None], None)])
         answers[tested] = np.array(names)[output.logits.argmax(dim=1)]

@@ -61,9 +61,10 @@ def as_stated(file: "Document", stored: Stored) -> dict[str, Any]:
 
 
 def comparable_settings(was: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """The keys of such a recipe's record that mean in today's what they meant there."""
+    """The changed keys of such a recipe's record that mean in today's what they meant there."""
     rewritten = {*_OBJECTS, "encoder", "embedding_dim", "weight", "factor_weight"}
-    return [name for name in was if name in now and name not in rewritten]
+    shared = [name for name in was if name in now and name not in rewritten]
+    return [name for name in shared if str(was[name]) != str(now[name])]  # some were kept as text
 
 
 def as_short_file(file: "Document", stored: Stored) -> "Document":
