@@ -77,9 +77,8 @@ def request(manifest: Path, encoder: str = "whisper", **overrides: Any) -> Reque
     return Request(None, own | {"encoder": encoder} | overrides)
 
 
-def checked(manifest: Path, **overrides: Any) -> Data:
-    recipe = compose(request(manifest, **overrides))
-    return Data(recipe.settings, recipe.document.value("space") or Space(), progress=False)
+def checked(manifest: Path) -> Data:
+    return Data(compose(request(manifest)).settings, progress=False)
 
 
 def run_for(
@@ -87,7 +86,8 @@ def run_for(
 ) -> Run:
     """`clips` stand in for the manifest's."""
     recipe = compose(request(manifest, encoder, **overrides))
-    return Run(recipe, clips or checked(manifest, **overrides))
+    space = recipe.document.value("space") or Space()
+    return Run(recipe, clips or Data(recipe.settings, progress=False, space=space))
 
 
 def experiment_of(run: Run) -> Experiment:
