@@ -34,7 +34,7 @@ flags = [*places, "--tiny", "--noprogressbar", "--num_workers", "0"]
 wall, cpu = time.perf_counter(), time.process_time()
 with open_experiment([recipe, *flags], prepare_data=prepare_data) as experiment:
     figures = time.perf_counter() - wall, time.process_time() - cpu
-{}
+WORK
 print(*figures)
 """
 MIX = """
@@ -99,7 +99,7 @@ def train(*arguments: object, folder: Path) -> list[object]:
 
 def two_ranks() -> None:
     """From listing the clips to a full cache."""
-    arguments = "-c", PREPARE.format(""), RECIPE.format("ecapa"), speech_commands(10_583)
+    arguments = "-c", PREPARE.replace("WORK", ""), RECIPE.format("ecapa"), speech_commands(10_583)
     one, two = (list(map(figures, ranks(count, *arguments, scratch()))) for count in (1, 2))
     for column, clock in enumerate(["on the clock", "in the busiest rank's CPU time"]):
         alone, shared = one[0][column], max(own[column] for own in two)
@@ -122,7 +122,7 @@ def resume() -> None:
 
 def mixing() -> None:
     """The input of the AST recipe, which mixes waveforms."""
-    arguments = "-c", PREPARE.format(MIX), RECIPE.format("ast"), speech_commands(10_583)
+    arguments = "-c", PREPARE.replace("WORK", MIX), RECIPE.format("ast"), speech_commands(10_583)
     (speed,) = figures(start(*arguments, scratch()))
     print(f"{speed:.0f} clips a CPU second")
 

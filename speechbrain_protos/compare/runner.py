@@ -22,7 +22,7 @@ from speechbrain_protos.config.script import run_script
 from speechbrain_protos.config.settings import FLAGS, ObjectiveKeys, flags_that_are
 from speechbrain_protos.corpora.splits import folds_of, is_undivided
 from speechbrain_protos.distributed import on_main, process_group
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.files import read_csv, read_json
 from speechbrain_protos.training.checks import check_multi_label
 from speechbrain_protos.training.output_folder import started_run_record
@@ -152,8 +152,9 @@ class Comparison(RunGrid):
 
     def _check_runs(self, multi_label: bool, own_keys: set[str]) -> None:
         """Refuse now what would fail every run of an objective."""
-        is_known = self.varied in FLAGS or self.varied in own_keys
-        if self.varied and (self.varied in flags_that_are(SHARED) or not is_known):
+        if self.varied and self.varied not in (*FLAGS, *own_keys):
+            raise unknown_name("hyperparameter", self.varied, [*FLAGS, *own_keys])
+        if self.varied in flags_that_are(SHARED):
             raise InputError(
                 f"{self.varied} cannot be varied: the runs share their data and encoder."
             )

@@ -3,7 +3,7 @@
 from speechbrain_protos.config import parts
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.parts import add_arguments, add_part, part
-from speechbrain_protos.errors import unknown_name
+from speechbrain_protos.errors import InputError, unknown_name
 
 _METRICS = {"glvq": "identity", "grlvq": "diagonal", "gmlvq": "full", "lgmlvq": "local"}
 
@@ -42,10 +42,15 @@ def objective_with(loss: str) -> str | None:
 def set_objective(recipe: Document, name: str) -> None:
     """Replace the loss, and the classifier if it must be another. `connect_space` must follow."""
     written = class_names(name)
+    if recipe.class_name("solver") not in ("", f"solve_{name}"):
+        raise InputError(
+            f"This file has a solver in place of an optimiser, so it can't train {name}. Give "
+            "--objective to the command or the file that it came from."
+        )
     if recipe.class_name("compute_cost") == "NuisanceLoss":
         recipe.move("class_cost", "compute_cost")
-    if recipe.class_name("compute_cost") != written["compute_cost"]:
-        recipe.remove("weight")  # it was chosen for another term
+    if not _weight_suits(recipe, written["compute_cost"]):
+        recipe.remove("weight")
     if "space" not in written or name == "named" or "measured" in recipe.arguments("space"):
         recipe.remove_arguments("space", *part("learnt_factors").arguments("space"), "measured")
     recipe.remove_arguments("embedding_model", "variational")
@@ -149,6 +154,7 @@ def connect_space(recipe: Document) -> None:
     if "nuisance" in unclassified and not recipe.value("freeze"):
         # A frozen encoder's vectors are corrected in the data instead.
         recipe.move("compute_cost", "class_cost")
+        recipe.substitute(r"<compute_cost\.", "<class_cost.")
         add_part(recipe, "nuisance_loss")
         parts.add_module(recipe, "compute_cost")
 
@@ -169,6 +175,13 @@ def _connect_prototypes(recipe: Document, has_layout: bool) -> None:
     if has_layout and recipe.is_null("factor_weight"):
         recipe.set("factor_weight", 1.0)  # whatever `weight` is
     add_arguments(recipe, "compute_cost", {name: f"!ref <{name}>" for name in weights})
+
+
+def _weight_suits(recipe: Document, loss: str) -> bool:
+    """Whether the recipe's `weight` was chosen for the term that this loss would give it to."""
+    used = recipe.references("compute_cost")
+    is_of_pull = "prototypes" in used or "weight" not in used
+    return recipe.class_name("compute_cost") == loss or (is_of_pull and loss == "PrototypeLoss")
 
 
 def _follows_embedding(recipe: Document) -> bool:

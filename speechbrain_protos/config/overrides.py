@@ -188,6 +188,7 @@ def _optimiser(recipe: Document, values: Mapping[str, Any]) -> None:
         recipe.remove("schedule")
         if values["schedule"] == "constant":
             recipe.put("lr_annealing: null")
+            recipe.substitute(r"(?m)^ +\w+: !ref <lr_annealing>.*\n", "")  # from the recoverables
         else:
             add_part(recipe, values["schedule"])
     if "decoupled_decay" in values and recipe.class_name("opt_class") in ("Adam", "AdamW"):

@@ -67,8 +67,13 @@ def refuse_contradictions(short: Document) -> None:
     if not (short.is_null("encoder") or short.is_null("embedding_model")):
         raise InputError("Give encoder or embedding_model, and not both.")
     objective = short.value("objective")
-    for key, name in objectives.class_names(objective).items() if objective else ():
-        if key != "classifier" and short.is_ours(key) and short.class_name(key) != name:
+    written = objectives.class_names(objective) if objective else {}
+    # A user's own loss may serve an objective that also brings a space or a classifier.
+    is_only_a_loss = written.keys() <= {"prototypes", "compute_cost"}
+    for key, name in written.items():
+        is_own_loss = key == "compute_cost" and is_only_a_loss and short.class_name(key)
+        is_given = is_own_loss or (key != "classifier" and short.is_ours(key))
+        if is_given and short.class_name(key) != name:
             raise InputError(
                 f"The objective {objective} has a {name} as {key}, and the file gives a "
                 f"{short.class_name(key)}. Leave out one of the two."

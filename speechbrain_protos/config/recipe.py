@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from speechbrain_protos.config import nodes, objectives, overrides, parts, presets
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.fields import FREE, MACHINE
-from speechbrain_protos.config.record import recipe_in
+from speechbrain_protos.config.record import RunRecord, recipe_in
 from speechbrain_protos.config.settings import FLAGS, Settings, Shortcuts, flags_that_are
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
@@ -181,9 +181,14 @@ def upgraded(file: Document, stored: former.Stored, flags: Mapping[str, Any]) ->
     return recipe
 
 
-def resumed(text: str, request: Request) -> Recipe:
+def resumed(record: RunRecord, request: Request) -> Recipe:
     """A run's own file, with those of the request's flags that may change within a run."""
-    document = Document(text, request.path)
+    document = Document(record.recipe, request.path)
+    left_out = [key for key in record.free_flags if key in document and key not in request.flags]
+    if left_out:  # they go back to the file's values
+        today = compose(request).document
+        document.remove(*(key for key in left_out if key not in today))
+        document.take(today, [key for key in left_out if key in today])
     recipe = _with_overrides(document.copy(), document, {}, request.free_flags)
     if "init_from" in request.flags and "init_from" in document:
         recipe.document.set("init_from", request.flags["init_from"])
@@ -210,6 +215,8 @@ def _from_short(short: Document, flags: Mapping[str, Any]) -> Recipe:
         if not short.is_null(key):
             values.pop(shortcut, None)
     flags = {name: value for name, value in flags.items() if name != "encoder"}
+    if "objective" in flags and short.value("objective") == "ridge":  # its preset has no epochs
+        short.set("objective", flags["objective"])
     return _with_overrides(presets.completed(short), short, values, flags)
 
 

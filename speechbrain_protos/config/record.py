@@ -17,6 +17,7 @@ class RunRecord(BaseModel):
     format: int = runs.RUN_FORMAT
     recipe: str = ""  # the whole YAML file; a run from before format 5 has none
     request: dict[str, Any] = {}  # the command that it was composed from
+    free_flags: list[str] = []  # those of the last command that a later one may change
     identity: dict[str, Any]  # the keys that must not change, and digests of what they name
     checkpoints: str = "save"  # their folder, relative to the output folder
     reader: str | None = None  # a digest of the code that read the data

@@ -45,6 +45,11 @@ def write_manifests(
     paths = _paths(train, valid, test)
     if has_own_manifests(train, valid, test):
         return
+    for path in paths.values():
+        if path.suffix.lower() != ".json":
+            raise InputError(
+                f"The manifest {path} does not exist, and only .json ones are prepared."
+            )
     # No file has been read yet, so its path stands in for its digest.
     clips = [replace(clip, digest=str(clip.path)) for clip in corpus.clips]
     balanced = list(speaker_attributes(clips).values())
@@ -58,6 +63,7 @@ def write_manifests(
     if record and record["listing"] == listing and record["test_fold"] == test_fold:
         return
 
+    logger.info("Writing the manifests of %s into %s.", corpus.name, paths["train"].parent)
     ids, record_path = clip_ids(clips), paths["train"].with_name(RECORD)
     texts = {
         split: _as_json({ids[index]: _entry(clips[index], root) for index in splits[split]})

@@ -66,7 +66,7 @@ class FeatureCache:
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle only what a loader's workers need to read the cache."""
-        return vars(self) | {"_encoder": None, "_segments": ()}
+        return vars(self) | {"encoder": None, "_segments": ()}
 
     def __getitem__(self, segment: Segment) -> Tensor:
         key = segment.key
@@ -87,7 +87,7 @@ class FeatureCache:
         self, segments: Sequence[Segment], encoder: Encoder, device: str, progress: bool
     ) -> None:
         """Compute what is missing, with the work split between the ranks."""
-        self._segments, self._encoder, self._device = segments, encoder, device
+        self._segments, self.encoder, self._device = segments, encoder, device
         missing = set().union(*gather(self._missing()))
         if missing:
             batches = _batches([segments[index] for index in sorted(missing)], device)
@@ -134,7 +134,7 @@ class FeatureCache:
         return features[segment.key]
 
     def _features(self, batch: list[Segment], samples: Features) -> list[np.ndarray]:
-        (wavs, lengths), encoder = samples, self._encoder.to(self._device)
+        (wavs, lengths), encoder = samples, self.encoder.to(self._device)
         half = self._half
         if half is None and self.frozen and batch[0].view:
             half = augmented_precision(encoder, self._device)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from speechbrain_protos.data.batch import ClipBatch
@@ -55,6 +56,8 @@ class ClipLoader(DataLoader):
         examples = clips.examples
         self.clips = clips.with_ids(clips.data_ids)
         self.clips.is_training &= is_training
+        if clips.has_replaced("label_encoded"):
+            _check_labels(clips)
         is_cached = examples.has_fixed_features and not clips.has_replaced("sig")
         is_cached &= not (self.clips.is_training and examples.trains_on_waveforms)
         is_cached |= clips.has_replaced("features")
@@ -108,6 +111,21 @@ class ClipLoader(DataLoader):
             ready = batch
         if ready is not None:
             yield ready
+
+
+def _check_labels(clips: ClipDataset) -> None:
+    """The report and the model name the classes by the run's own numbers."""
+    for position, index in enumerate(clips.indices):
+        row = clips.static_items(Draw(position, None))
+        given = clips.pipeline.compute_specific(["label_encoded"], row)["label_encoded"]
+        if (
+            torch.as_tensor(given).flatten().tolist()
+            != clips.examples.label_encoded(index).tolist()
+        ):
+            raise InputError(
+                f"Your label_encoded of {row['id']} is not the run's. Number the classes in the "
+                "order of experiment.labels, or leave that item as it is."
+            )
 
 
 def _as_it_is(batch: Any) -> Any:

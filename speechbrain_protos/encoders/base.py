@@ -117,6 +117,15 @@ class Encoder(nn.Module):
         self._frozen_digest = hasher.hexdigest() if self.frozen else None
         return hasher.hexdigest()
 
+    def check_unchanged(self) -> None:
+        """Refuse a frozen encoder whose weights are not those that made its cached vectors."""
+        before, self._frozen_digest = self._frozen_digest, None
+        if before is not None and before != self.weights_digest():
+            raise InputError(
+                "The frozen encoder's weights have changed since its vectors were cached. Give it "
+                "its weights in the YAML file, as its source, or train it with --freeze False."
+            )
+
     @staticmethod
     def mask(frames: Tensor, counts: Tensor) -> Tensor:
         """[B, T], true at the real frames."""

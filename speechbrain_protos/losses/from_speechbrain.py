@@ -30,6 +30,8 @@ def call_cost(
     plain = unwrapped(cost)
     if takes_embeddings(plain):
         return cost(embeddings, logits, targets, factors=factors)
+    if isinstance(plain, nn.CrossEntropyLoss | nn.BCEWithLogitsLoss):
+        return cost(logits, targets)
     if targets.is_floating_point():
         raise InputError(
             "SpeechBrain's losses take one label a clip. For mixup or several labels, choose a "

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from speechbrain_protos.data.batch import ClipBatch
+from speechbrain_protos.data.items import ClipDataset
 from speechbrain_protos.distributed import gather
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.scoring.multi_label import mean_average_precision
@@ -45,8 +46,8 @@ class AnswerLog:
     Unless it `keeps_all`, it keeps only what the stage's statistics need.
     """
 
-    def __init__(self, num_classes: int, keeps_all: bool):
-        self.num_classes, self.keeps_all = num_classes, keeps_all
+    def __init__(self, clips: ClipDataset, keeps_all: bool):
+        self.clips, self.num_classes, self.keeps_all = clips, clips.num_classes, keeps_all
         self._indices: list[int] = []
         self._embeddings: list[Tensor] = []
         self._logits: list[Tensor] = []
@@ -74,15 +75,20 @@ class AnswerLog:
             if not was_set:
                 del brain.compute_forward
 
-    def add(self, batch: ClipBatch) -> None:
-        logits = self._logits_of(len(batch))
-        guesses = logits.argmax(dim=1) if batch.labels.ndim == 1 else logits
-        self._pairs.append(torch.stack([batch.labels, guesses.to(batch.labels)]))
+    def add(self, batch: Any) -> None:
+        if isinstance(batch, ClipBatch):
+            indices, labels = batch.indices, batch.labels
+        else:  # from a recipe's own loader or `collate_fn`
+            indices = [self.clips.data.index_of[name] for name in batch["id"]]
+            labels = self.clips.examples.labels[indices]
+        logits = self._logits_of(len(indices))
+        guesses = logits.argmax(dim=1) if labels.ndim == 1 else logits
+        self._pairs.append(torch.stack([labels, guesses.to(labels)]))
         if self.keeps_all:
             embeddings = getattr(self._predictions, "embeddings", self._classified)
-            if embeddings is None or len(embeddings) != len(batch):
+            if embeddings is None or len(embeddings) != len(indices):
                 embeddings = logits
-            self._indices += batch.indices
+            self._indices += indices
             self._embeddings.append(embeddings.detach().flatten(1))
             self._logits.append(logits)
         self._predictions = self._classified = None

@@ -88,8 +88,8 @@ def _encoder(hparams: Mapping[str, Any], document: Document) -> Encoder:
     encoder = model.encoder if isinstance(model, ProjectedEncoder) else model
     if not isinstance(encoder, Encoder):
         raise InputError(
-            "This embedding_model needs its features. Add them to the YAML file, as in "
-            "compute_features: !new:speechbrain.lobes.features.Fbank {n_mels: 24}."
+            "This embedding_model needs its features. Add compute_features to the YAML file and to "
+            "its modules, such as !new:speechbrain.lobes.features.Fbank {n_mels: 24}."
         )
     if isinstance(encoder, LobeEncoder) and not encoder.yaml:
         node = _node_of(document, hparams, "embedding_model")

@@ -25,6 +25,8 @@ def clip_loader(
 ) -> ClipLoader:
     """The loader of a run's clips. Unless a sampler is given, batches are of similar lengths."""
     is_training, sampler = stage == sb.Stage.TRAIN, options.get("sampler")
+    if is_training:
+        clips.examples.caches[0].encoder.check_unchanged()
     if options.get("batch_sampler") is None and sampler is None:
         size = options.get("batch_size", 1)
         if not is_training:

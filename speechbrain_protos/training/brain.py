@@ -123,7 +123,11 @@ class PrototypeBrain(sb.Brain):
         """The file's `compute_cost`, which may be ours, a user's or one of SpeechBrain's."""
         self.progress.has_used_cost |= stage == TRAIN
         is_module = "compute_cost" in self.modules
-        cost = self.modules.compute_cost if is_module else self.hparams.compute_cost
+        cost = self.modules.compute_cost if is_module else self._hparam("compute_cost")
+        if cost is None:
+            raise InputError(
+                "Give the YAML file a compute_cost, or your Brain a compute_objectives."
+            )
         loss = call_cost(cost, *predictions)
         if not isinstance(unwrapped(cost), Loss):  # ours name their own terms
             self.terms["own" if takes_embeddings(unwrapped(cost)) else "cost"] = loss
@@ -223,6 +227,8 @@ class PrototypeBrain(sb.Brain):
         """As SpeechBrain's. For a run's clips, no options at all mean its `dataloader_options`."""
         if isinstance(dataset, ClipDataset):
             options = options or dict(self._hparam("dataloader_options") or {})
+            if stage != TRAIN:  # a score is of every clip
+                options.pop("looped_nominal_epoch", None)
             if not options.keys() & {"collate_fn", "looped_nominal_epoch"}:
                 return clip_loader(self, dataset, stage, options)
         return super().make_dataloader(dataset, stage, ckpt_prefix, **options)
@@ -277,7 +283,7 @@ class PrototypeBrain(sb.Brain):
     def predict(self, clips: ClipDataset, batch_size: int) -> Answers:
         """What `compute_forward` answers for a run's clips. No other hook is called."""
         self.modules.eval()
-        log = AnswerLog(clips.num_classes, keeps_all=True)
+        log = AnswerLog(clips, keeps_all=True)
         with log.watching(self, self._unwrapped["classifier"]), self.evaluation_ctx:
             for batch in clip_loader(self, clips, TEST, {"batch_size": batch_size}):
                 self.compute_forward(batch, TEST)
@@ -388,9 +394,8 @@ class PrototypeBrain(sb.Brain):
     def _evaluate_stage(self, stage: sb.Stage, loader: Any) -> None:
         self.step, totals, size_of = 0, Totals(), BatchsizeGuesser()
         self._start_stage(stage)
-        log = None
-        if isinstance(loader, ClipLoader):
-            log = AnswerLog(loader.clips.num_classes, keeps_all=stage == TEST)
+        clips = getattr(loader, "clips", getattr(loader, "dataset", None))
+        log = AnswerLog(clips, keeps_all=stage == TEST) if isinstance(clips, ClipDataset) else None
         with log.watching(self, self._unwrapped["classifier"]) if log else nullcontext():
             for batch in loader:
                 self._start_step()
@@ -404,7 +409,7 @@ class PrototypeBrain(sb.Brain):
         self.stats[stage.name.lower()] = totals.means() | (log.statistics() if log else {})
         if stage == TEST:
             self.test_answers = log.answers() if log else None
-            self.tested_clips = loader.clips if log else None
+            self.tested_clips = clips if log else None
 
     def _start_stage(self, stage: sb.Stage) -> None:
         self.nonfinite_count = 0  # for a recipe that calls check_loss_isfinite

@@ -1,5 +1,6 @@
 """Refuse, before any training, a recipe whose parts can't work together or with its data."""
 
+import inspect
 from collections.abc import Mapping
 from pydoc import locate
 from typing import Any
@@ -8,11 +9,12 @@ import torch
 from speechbrain.utils.checkpoints import Checkpointer
 from speechbrain.utils.epoch_loop import EpochCounter
 from torch import nn
+from torch.utils.data import DataLoader
 
 from speechbrain_protos.config import nodes, parts, presets
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.overrides import in_use
-from speechbrain_protos.errors import InputError, refuse_for_multi_label
+from speechbrain_protos.errors import InputError, refuse_for_multi_label, unknown_name
 from speechbrain_protos.factors.nuisance import NuisanceLoss
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.losses import AngularMarginLoss
@@ -66,6 +68,9 @@ def check_objects(hparams: Mapping[str, Any], has_validation: bool) -> None:
     for name in ("wav_augment", "fea_augment"):
         if hparams.get(name) and not hasattr(hparams[name], "replicate_labels"):
             raise InputError(f"Put {name} into SpeechBrain's Augmenter, or into our Augmentations.")
+    known = [*inspect.signature(DataLoader).parameters, "looped_nominal_epoch"]
+    for option in (hparams.get("dataloader_options") or {}).keys() - known:
+        raise unknown_name("option in dataloader_options", option, known)
     if hparams.get("solver"):
         return
     if not isinstance(hparams["checkpointer"], Checkpointer):

@@ -102,6 +102,7 @@ class Experiment:
 
     def trained(self, brain: PrototypeBrain) -> Trained:
         """The tested epoch, calibrated, with its answers on each split."""
+        self.run.network.encoder.check_unchanged()
         if self.run.is_solved:
             return self._solved  # type: ignore[return-value]  # only the first rank has it
         answers = brain.test_answers

@@ -11,6 +11,7 @@ from speechbrain_protos.config import presets
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.recipe import Recipe, Request, checked, compose, resumed, upgraded
 from speechbrain_protos.config.record import RUN_RECORD, RunRecord, read_run_record
+from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.distributed import on_main, world_size
 from speechbrain_protos.errors import InputError, differences
 from speechbrain_protos.files import code_digest, digest, read_json, write_json, write_text
@@ -59,7 +60,7 @@ def recipe_for(request: Request, record: RunRecord | None) -> Recipe:
         return compose(request)
     if record.recipe:
         is_same = record.request == request.identity
-        return resumed(record.recipe, request) if is_same else compose(request)
+        return resumed(record, request) if is_same else compose(request)
 
     folder = request.output_folder
     has_file = (folder / HYPERPARAMS).is_file()
@@ -71,6 +72,14 @@ def recipe_for(request: Request, record: RunRecord | None) -> Recipe:
     before |= {key: checked(key, before[key]) for key in ("factors", "nuisance") if key in before}
     refuse_changes(folder, before, fixed)
     return upgraded(file, stored, free)
+
+
+def refuse_other_data(recipe: Recipe, record: RunRecord) -> None:
+    """Check the keys that choose a run's clips, before its manifests are prepared again."""
+    now = recipe.identity
+    keys = {*DataSettings.model_fields, *recipe.unused} & now.keys() & record.identity.keys()
+    before, after = ({key: values[key] for key in keys} for values in (record.identity, now))
+    refuse_changes(recipe.settings.output_folder, before, after)
 
 
 def claim(run: Run, request: Request, brain_class: type, record: RunRecord | None) -> None:
@@ -106,6 +115,7 @@ def _claim(run: Run, request: Request, record: RunRecord | None) -> None:
         new_record = RunRecord(
             recipe=run.recipe.text,
             request=request.identity,
+            free_flags=list(request.free_flags),
             identity=identity,
             checkpoints=os.path.relpath(checkpoints, folder),
             reader=record.reader if record else reader_digest(),
@@ -127,8 +137,9 @@ def _binding(run: Run, request: Request, record: RunRecord, now: dict[str, Any])
         before = dict.fromkeys(key for key in added if key in run.recipe.document) | record.identity
     else:
         before = {key: value for key, value in record.identity.items() if key in run.contents}
-        if before.get("codebook") == "auto":  # the setting's, whatever an object was given
-            del before["codebook"]
+        # This was the setting's value, even if an object had another or the loss used none.
+        if before.get("codebook") == "auto" or "codebook" not in run.recipe.document:
+            before.pop("codebook", None)
         # The Brain of one of our recipes has been rewritten since, and fewer classes were noted.
         is_rewritten = (
             presets.is_whole(request.file) or request.path == request.output_folder / HYPERPARAMS

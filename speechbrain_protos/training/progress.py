@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from speechbrain.augment.augmenter import Augmenter
 from speechbrain.augment.time_domain import AddNoise, AddReverb
+from speechbrain.nnet.schedulers import LinearScheduler
 from speechbrain.processing.features import InputNormalization
 from speechbrain.utils.checkpoints import (
     Checkpointer,
@@ -151,7 +152,9 @@ def add_missing_state(
 
     for name in ("lr_annealing", "train_logger"):
         part = hparams.get(name)
-        is_stateless = part is None or isinstance(part, Schedule | FileTrainLogger)
+        is_stateless = part is None or isinstance(
+            part, Schedule | LinearScheduler | FileTrainLogger
+        )
         if not is_stateless and part not in checkpointer.recoverables.values():
             checkpointer.add_recoverable(name, Attributes(part), optional_load=True)
 

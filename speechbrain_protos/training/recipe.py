@@ -19,7 +19,12 @@ from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.experiment import Experiment
 from speechbrain_protos.training.folder_lock import locked_folder
 from speechbrain_protos.training.keys import Hparams, UnreadKeys
-from speechbrain_protos.training.output_folder import claim, recipe_for, started_run_record
+from speechbrain_protos.training.output_folder import (
+    claim,
+    recipe_for,
+    refuse_other_data,
+    started_run_record,
+)
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.sharing import KeptRecipe
 from speechbrain_protos.training.stored_clips import data_for_run
@@ -52,6 +57,8 @@ def claimed_run(request: Request, code: OwnCode = NO_CODE) -> Iterator[tuple[Run
     with process_group(settings.device, settings.distributed_backend), locked_folder(folder):
         try:
             record = on_main(lambda: started_run_record(folder))
+            if record and record.recipe and settings.train_annotation:
+                refuse_other_data(recipe, record)
             run = Run(recipe, load_data(recipe, code, unread, record), is_resumed=bool(record))
             claim(run, request, code.brain_class, record)
             yield run, unread
@@ -105,5 +112,12 @@ def load_data(
         on_main(lambda: prepare(Hparams(plain, unread)))
         # What the first rank has read counts on all of them.
         unread.keys = on_main(lambda: unread.keys)
+    valid = settings.valid_annotation  # a recipe's own may be absent, beside a user's other two
+    if (
+        valid
+        and not valid.exists()
+        and "output_folder" not in document.needed_by(["valid_annotation"])
+    ):
+        raise InputError(f"The valid_annotation {valid} does not exist. For none, give null.")
     space = document.value("space") or Space()
     return data_for_run(settings, space, folder or settings.output_folder, record, cached)

@@ -2,9 +2,11 @@
 
 import inspect
 import math
+from pathlib import Path
 from typing import Any
 
 from speechbrain.nnet.schedulers import update_learning_rate
+from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
 from torch.optim import Optimizer
 
 from speechbrain_protos.errors import InputError
@@ -15,6 +17,7 @@ _LOSSES = {"metric_value", "current_loss"}
 _BY_EPOCH = {"current_epoch", "optim_list", *_LOSSES}
 
 
+@register_checkpoint_hooks
 class Schedule:
     """A linear warm-up to the optimiser's own rates, and then a subclass's `decay`.
 
@@ -40,6 +43,15 @@ class Schedule:
 
     def decay(self, updates: float, updates_per_epoch: float, epochs: int) -> float:
         raise NotImplementedError
+
+    @mark_as_saver
+    def _save(self, path: Path) -> None:
+        """Recipes list their scheduler among the recoverables, whether or not it has a state."""
+        path.touch()
+
+    @mark_as_loader
+    def _load(self, path: Path, end_of_epoch: bool) -> None:
+        pass
 
 
 class CosineSchedule(Schedule):

@@ -3,11 +3,11 @@
 import pytest
 import speechbrain as sb
 import torch
-from helpers import results
+from helpers import results, run_cli
 from speechbrain.dataio.dataset import DynamicItemDataset
 from speechbrain.dataio.sampler import DynamicBatchSampler
 
-from speechbrain_protos import PrototypeBrain, open_experiment
+from speechbrain_protos import InputError, PrototypeBrain, open_experiment
 
 
 class Watching(PrototypeBrain):
@@ -79,3 +79,28 @@ def test_speechbrains_own_loader_takes_the_dataset(experiment):
         iter(sb.dataio.dataloader.make_dataloader(experiment.datasets["test"], batch_size=3))
     )
     assert len(batch.sig.data) == len(batch.features.data) == len(batch.label_encoded.data) == 3
+
+
+@pytest.mark.parametrize(
+    "option", ["collate_fn: !name:speechbrain.dataio.batch.PaddedBatch", "looped_nominal_epoch: 2"]
+)
+def test_speechbrains_own_loaders_leave_a_model(recipe, tmp_path, option):
+    run_cli("train", *recipe(f"dataloader_options:\n    {option}\n")).succeeds()
+    assert results(tmp_path / "run")["test"]["count"] == 12
+    assert (tmp_path / "run/model/model.json").exists()
+
+
+def test_a_misspelt_loader_option_is_named(recipe):
+    run_cli("train", *recipe("dataloader_options: {shufle: True}\n")).fails("'shuffle'")
+
+
+def test_labels_in_another_order_are_refused(experiment):
+    train, labels = experiment.datasets["train"], experiment.labels
+    other = train.filtered_sorted()
+    other.add_dynamic_item(
+        lambda n: torch.tensor([labels[::-1].index(n)]), "label", "label_encoded"
+    )
+    with pytest.raises(InputError, match="order of experiment"):
+        fit(experiment, other)
+    train.add_dynamic_item(lambda n: torch.tensor([labels.index(n)]), "label", "label_encoded")
+    assert fit(experiment).seen

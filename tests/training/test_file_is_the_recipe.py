@@ -251,3 +251,62 @@ def test_speechbrain_reads_the_prepared_manifests(esc):
     dataset.add_dynamic_item(sb.dataio.dataio.read_audio, takes="wav", provides="sig")
     dataset.set_output_keys(["sig", "fold", "duration"])
     assert [(i["fold"], len(i["sig"]), i["duration"]) for i in dataset] == [(2, 22_050, 0.5)] * 4
+
+
+@pytest.mark.parametrize("lines", ["", "objective: ridge\n"])
+def test_weights_that_come_after_a_frozen_encoders_cache_are_refused(recipe, capsys, lines):
+    with pytest.raises(SystemExit), open_experiment(recipe(lines)) as experiment:
+        next(experiment.hparams["encoder"].parameters()).add_(1)
+        experiment.publish(experiment.train())
+    assert "weights have changed since its vectors were cached" in capsys.readouterr().err
+
+
+def test_another_objective_replaces_ridge_or_is_refused(recipe, tmp_path):
+    run_cli("train", *recipe("objective: ridge\n", "--objective", "ce", name="ce")).succeeds()
+    assert terms(tmp_path / "ce") == {"ce"}
+    run_cli("train", *recipe("objective: ridge\n")).succeeds()
+    flags = "--output_folder", tmp_path / "other", "--objective", "prototypes"
+    run_cli("train", tmp_path / "run/hyperparams.yaml", *flags).fails("has a solver")
+
+
+def test_the_papers_weight_comes_back_with_its_loss(esc):
+    arguments = "\n    prototypes: !ref <prototypes>\n    weight: !ref <weight>"
+    esc.edit(f"PrototypeLoss{arguments}", "losses.FocalLoss")
+    assert composed(esc.file, objective="prototypes").document.value("weight") == "1/k"
+    assert composed(esc.file, objective="opl").document.value("weight") is None
+
+
+def test_a_manifest_that_is_not_there_is_named(esc, tmp_path):
+    esc.train("--train_annotation", tmp_path / "trian.csv").fails("trian.csv does not exist")
+    (tmp_path / "train.json").write_text("{}")
+    flags = "--train_annotation", tmp_path / "train.json", "--valid_annotation", "dev.json"
+    esc.train(*flags).fails("dev.json does not exist")
+
+
+def test_a_refused_command_leaves_the_runs_manifests(iemocap):
+    iemocap.train("--scores_only").succeeds()
+    before = (iemocap.run / "manifests/test.json").read_text()
+    for flags in (("--test_fold", 2), ("--women_only", False)):
+        iemocap.train(*flags).fails("other settings or data", flags[0][2:])
+        assert (iemocap.run / "manifests/test.json").read_text() == before
+
+
+def test_a_flag_that_is_left_out_gives_way_to_the_file(recipe, tmp_path):
+    run_cli("train", *recipe("", "--number_of_epochs", 1)).succeeds()
+    run_cli("train", *recipe("")).succeeds()
+    assert len(results(tmp_path / "run")["history"]) == 3
+
+
+@pytest.mark.parametrize("schedule", ["constant", "cosine"])
+def test_a_scheduler_may_be_among_the_recoverables(esc, schedule):
+    esc.edit("        counter:", "        scheduler: !ref <lr_annealing>\n        counter:")
+    for epochs in (1, 2):
+        esc.train("--schedule", schedule, "--scores_only", "--number_of_epochs", epochs).succeeds()
+
+
+def test_torchs_cross_entropy_is_ours(recipe, tmp_path):
+    theirs = "compute_cost: !new:torch.nn.CrossEntropyLoss\n"
+    run_cli("train", *recipe(theirs, name="theirs")).succeeds()
+    run_cli("train", *recipe("objective: ce\n")).succeeds()
+    assert_same_weights(tmp_path / "run", tmp_path / "theirs", atol=1e-4)
+    run_cli("train", *recipe(f"objective: prototypes\n{theirs}")).fails("Leave out one of the two")
