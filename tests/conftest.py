@@ -11,6 +11,7 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 from speechbrain.utils.importutils import DeprecatedModuleRedirect
 
+from speechbrain_protos.corpora import copies
 from speechbrain_protos.inference import robustness
 
 BASE = """\
@@ -58,6 +59,22 @@ def quick_reports():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Figure, "savefig", lambda *arguments, **options: None)
         patch.setattr(robustness, "MAX_CLIPS", 1)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_comparisons():
+    """The buzzes are so alike that each run would compare a hundred pairs of them again."""
+    sound_alike, known = copies._sound_alike, {}
+
+    def remembered(*pair):
+        key = tuple(clip.audio_id for clip in pair)
+        if key not in known:
+            known[key] = sound_alike(*pair)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(copies, "_sound_alike", remembered)
         yield
 
 

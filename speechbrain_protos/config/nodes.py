@@ -23,7 +23,8 @@ def split(source: str) -> Iterator[tuple[str, str, str]]:
     """Yield each key, the comments above it, and its entry. The last comments have the key ""."""
     pairs, lines = _pairs(source), [line + "\n" for line in source.split("\n")]
     starts = [key.start_mark.line for key, _ in pairs]
-    has_aliases = any(isinstance(token, yaml.AliasToken) for token in yaml.scan(source))
+    tokens = yaml.scan(source) if "*" in source else ()
+    has_aliases = any(isinstance(token, yaml.AliasToken) for token in tokens)
     if has_aliases or any(key.start_mark.column for key, _ in pairs):
         yield from _rewritten(pairs)
         return

@@ -60,7 +60,7 @@ def _replace_absolute_paths(document: Document, key: str, homes: dict[str, Path]
             document.put(f"{name}: {PLACEHOLDER}")
             text = f"!ref <{name}>"
         entry = entry[: node.start_mark.index] + text + entry[node.end_mark.index :]
-    document.put(entry)
+        document.put(entry)
 
 
 def _absolute_paths(name: str, node: yaml.Node) -> Iterator[tuple[str, yaml.ScalarNode]]:

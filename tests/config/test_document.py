@@ -18,7 +18,8 @@ def test_a_value_is_loaded_as_it_was_set(value):
     document = Document("seed: 1\nvalue: 0  # a comment\nused: {by: !ref <value>}\n")
     document.set("value", value)
     loaded = load_hyperpyyaml(str(document))
-    assert loaded["used"]["by"] == loaded["value"] == pytest.approx(value, rel=1e-12)
+    expected = pytest.approx(value) if isinstance(value, float) else value
+    assert loaded["used"]["by"] == loaded["value"] == expected
     assert "# a comment" in str(document)
 
 

@@ -87,8 +87,8 @@ def test_the_usual_edits_to_a_recipe(tmp_path, monkeypatch):
             '        return loss + self.terms["size"]\n',
         ),
         (
-            "        super().on_stage_end",
-            '        stats["mine"] = torch.tensor(0.25)\n        super().on_stage_end',
+            "        if self.ends_epoch",
+            '        stats["mine"] = torch.tensor(0.25)\n        if self.ends_epoch',
         ),
         ("import sys\n", "import sys, torch\n"),
     ]:
