@@ -27,7 +27,11 @@ from speechbrain_protos.training.answers import AnswerLog, Answers
 from speechbrain_protos.training.batches import clip_loader, remaining_batches, seed_step
 from speechbrain_protos.training.console import show_epoch, training_bar
 from speechbrain_protos.training.keys import Hparams
-from speechbrain_protos.training.optimiser import learning_rates, make_optimizer
+from speechbrain_protos.training.optimiser import (
+    drop_misplaced_moments,
+    learning_rates,
+    make_optimizer,
+)
 from speechbrain_protos.training.progress import (
     Epoch,
     Progress,
@@ -446,8 +450,9 @@ class PrototypeBrain(sb.Brain):
             return
         if counter.current + bool(self.step) > counter.limit:
             raise InputError(f"This run is past epoch {counter.limit}: raise number_of_epochs.")
+        drop_misplaced_moments(self.optimizer)
         if counter.current < counter.limit and not self.optimizer.state:
-            logger.info("The optimiser has no stored moments, so it starts afresh.")
+            logger.info("The optimiser has no stored moments that fit, so it starts afresh.")
 
     def _wrap_distributed(self) -> None:
         """Wrap the modules for DDP. SpeechBrain would give CPU ranks a GPU-only batch norm."""

@@ -56,3 +56,12 @@ def learning_rates(optimizer: Optimizer) -> dict[str, float]:
     """Each group's rate, by the name under which it is logged."""
     groups = (group for group in optimizer.param_groups if group["params"])
     return {f"{group.get('name', '')} lr".strip(): group["lr"] for group in groups}
+
+
+def drop_misplaced_moments(optimizer: Optimizer) -> None:
+    """Moments are stored by position, and transformers 4 and 5 order AST's parameters otherwise.
+
+    A fused Adam would read past the end of a moment of the wrong shape.
+    """
+    if any(own.get("exp_avg", p).shape != p.shape for p, own in optimizer.state.items()):
+        optimizer.state.clear()

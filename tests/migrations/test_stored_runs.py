@@ -79,7 +79,8 @@ def test_a_stored_run_resumes_as_its_user_would_resume_it(name, data, tmp_path, 
     assert (run / "model/model.json").is_file()
     first, second = results(run)["history"]
     assert_same_epoch(first, fixture["history"][0])
-    if name not in FROZEN_WHISPER or transformers.__version__ >= "5":
+    # transformers 4 also orders AST's parameters otherwise, so Adam starts afresh there.
+    if not (name in FROZEN_WHISPER or name.endswith("esc50")) or transformers.__version__ >= "5":
         assert_same_epoch(second, fixture["history"][1])
 
 
