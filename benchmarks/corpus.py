@@ -2,7 +2,7 @@
 
     python benchmarks/corpus.py [two_ranks] [resume] [mixing] [memory] [whole]
 
-Linux only.
+`mixing` races the checkout that PROTOS_PEER names. Linux only.
 """
 
 import itertools
@@ -54,12 +54,12 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def start(*arguments: object, **environment: object) -> subprocess.Popen:
-    environment |= {"PYTHONPATH": ROOT, "OMP_NUM_THREADS": 1}
+def start(*arguments: object, checkout: Path = ROOT, **environment: object) -> subprocess.Popen:
+    environment |= {"PYTHONPATH": checkout, "OMP_NUM_THREADS": 1}
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=os.environ | {name: str(value) for name, value in environment.items()},
-        **{"cwd": ROOT, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True},
+        **{"cwd": checkout, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True},
     )
 
 
@@ -123,8 +123,9 @@ def resume() -> None:
 def mixing() -> None:
     """The input of the AST recipe, which mixes waveforms."""
     arguments = "-c", PREPARE.replace("WORK", MIX), RECIPE.format("ast"), speech_commands(10_583)
-    (speed,) = figures(start(*arguments, scratch()))
-    print(f"{speed:.0f} clips a CPU second")
+    checkouts = ROOT, Path(os.environ["PROTOS_PEER"])
+    (ours,), (theirs,) = (figures(start(*arguments, scratch(), checkout=c)) for c in checkouts)
+    print(f"{ours:.0f} clips a CPU second against {theirs:.0f}: {ours / theirs:.1f} x faster")
 
 
 def whole(count: int = 105_829) -> None:

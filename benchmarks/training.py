@@ -69,7 +69,7 @@ def esc_input() -> None:
 
     stock = make_dataloader(stock_dataset(experiment, read), batch_size=32)
     brain = PrototypeBrain(experiment.hparams["modules"], run_opts=experiment.run_opts)
-    ours = brain.make_dataloader(experiment.datasets["train"], sb.Stage.TRAIN, batch_size=32)
+    ours = brain.make_dataloader(experiment.datasets["train"], sb.Stage.VALID, batch_size=32)
     race("ESC input", lambda: list(ours), lambda: list(stock), rounds=3)
 
 
@@ -109,7 +109,7 @@ def uneven_fill() -> None:
     experiment = experiment_for(data("emodb.csv"), "whisper")
     examples, encoder = experiment.run.examples, experiment.run.network.encoder
     segments = examples.segments[::3]
-    count = len(cache._batches(examples.segments))
+    count = len(cache._batches(examples.segments, DEVICE))
     alone = [encoder(torch.from_numpy(s.load())[None].to(DEVICE)).cpu() for s in segments]
     worst = (torch.cat(alone) - torch.cat([examples.caches[0][s] for s in segments])).abs().max()
     print(f"{len(examples.segments) / count:.1f} clips a batch; they differ by {worst:.1e}")
