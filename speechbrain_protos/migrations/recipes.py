@@ -84,6 +84,7 @@ def as_short_file(file: "Document", stored: Stored) -> "Document":
     if "opt_class" in short:
         short.remove("decoupled_decay")
     _write_encoder(short, settings)
+    _keep_joint_prototypes(short)
     _keep_pull(short, stored.run_format)
     # From format 2 on, a loss of the user's own chose its head.
     if (
@@ -141,6 +142,15 @@ def _write_encoder(short: "Document", settings: Mapping[str, Any]) -> None:
         short.put("__set_seed: !apply:torch.manual_seed [0]")
     if short.is_ours("fea_augment") and short.class_name("fea_augment") == "SpecAugment":
         short.set_arguments("fea_augment", "mask_value: !ref <encoder.mask_value>")
+
+
+def _keep_joint_prototypes(short: "Document") -> None:
+    """`factors` with `ClassPrototypes` trained as `joint`, with its own embedding size."""
+    if (short.value("objective"), short.class_name("prototypes")) != ("factors", "ClassPrototypes"):
+        return
+    short.set("objective", "joint")
+    if short.value("embedding_dim") == "auto" and short.is_null("free_dim"):
+        short.put("free_dim: !apply:max [7, !ref <out_n_neurons>]")
 
 
 def _keep_pull(short: "Document", run_format: int) -> None:

@@ -37,7 +37,7 @@ def test_a_stored_run_resumes_to_the_same_figures(name, manifest, tmp_path):
 
 
 FROZEN_WHISPER = ["4-default", "4-several", "4-one-class", "4-nuisance", "4-layout", "4-joint"]
-FROZEN_WHISPER += ["4-variational", "4-mine"]
+FROZEN_WHISPER += ["4-variational", "4-mine", "4-factors-and-classes"]
 PAPER = [f"{number}-{corpus}" for number in (1, 3, 4) for corpus in ("esc50", "iemocap")]
 PAPER += ["4-esc50-ce"]
 
