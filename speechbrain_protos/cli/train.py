@@ -102,10 +102,8 @@ def _opened(
         from speechbrain_protos.training.brain import PrototypeBrain
         from speechbrain_protos.training.recipe import OwnCode, experiment_of
 
-        request, script = (
-            Request.parse(*file_and_flags(options)),
-            _recipe_script(arguments, brain_class),
-        )
+        request = Request.parse(*file_and_flags(options))
+        script = _recipe_script(arguments, brain_class)
         if script and str(script.parent) not in sys.path:
             sys.path.append(str(script.parent))  # for the modules beside it
         code = OwnCode(brain_class or PrototypeBrain, prepare_data, script, reads_keys)

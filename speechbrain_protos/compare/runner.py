@@ -57,7 +57,7 @@ class Comparison(RunGrid):
         varied: str,
         values: list[str],
     ):
-        """With no `folds` every fold is tested, and with None only the recipe's own."""
+        """An empty list of `folds` tests every fold. None tests only the recipe's own fold."""
         self.path, self.flags, self.script = path, dict(flags), script
         self.settings = self._recipe(AS_IT_IS).settings
         super().__init__(self.settings.output_folder, varied, self.settings.noprogressbar)

@@ -1,24 +1,21 @@
 """A HyperPyYAML file as text that can be edited key by key, and keeps its comments."""
 
 import io
-import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import ruamel.yaml
 import yaml
 from hyperpyyaml import load_hyperpyyaml, resolve_references
 
 from speechbrain_protos.config import nodes
+from speechbrain_protos.config.yaml_text import as_yaml, one_line, plain_yaml, round_trip_yaml
 from speechbrain_protos.errors import InputError
 
 PLACEHOLDER = "!PLACEHOLDER"
-_BARE_WORD = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_/][\w./+-]*|1/k", re.ASCII)
 _WIDTH = 100
 
 
@@ -170,7 +167,7 @@ class Document:
     def set_arguments(self, key: str, text: str) -> None:
         """Merge a YAML mapping into a mapping or an object, as HyperPyYAML does an override."""
         with self._editing(key) as arguments:
-            _merge(arguments, _editor().load(text))
+            _merge(arguments, round_trip_yaml().load(text))
 
     def remove_arguments(self, key: str, *names: str, under: str | None = None) -> None:
         if self.arguments(key):
@@ -182,7 +179,7 @@ class Document:
         if key not in self:
             return default
         if nodes.is_plain(self.node(key)):
-            return next(iter(_plain_yaml().load(self._entries[key]).values()))
+            return next(iter(plain_yaml().load(self._entries[key]).values()))
         return self.load([key])[key]
 
     def plain_or_line(self, key: str) -> Any:
@@ -201,7 +198,7 @@ class Document:
 
     def line(self, key: str) -> str:
         """The entry's value on one line, which is the same however it is laid out."""
-        return _line(self.node(key))
+        return one_line(self.node(key))
 
     def _stream(self, keys: Iterable[str] | None) -> io.StringIO:
         needed = self.needed_by(self._entries if keys is None else keys)
@@ -214,7 +211,7 @@ class Document:
 
     @contextmanager
     def _editing(self, key: str) -> Iterator[Any]:
-        node, editor = self.node(key), _editor()
+        node, editor = self.node(key), round_trip_yaml()
         empty = f"{key}: {node.tag if nodes.dotted_name(node) else ''} {{}}"
         if isinstance(node, yaml.MappingNode):
             tree = editor.load(self._entries[key])
@@ -243,43 +240,9 @@ class Document:
             raise InputError(f"Cannot load {self.path or 'the recipe'}: {reason}") from error
 
 
-def as_yaml(value: Any) -> str:
-    """A plain value on one line. Text stays text, whatever it looks like.
-
-    >>> print(as_yaml({"lr": 1e-5, "labels": ["no", "up", "(noise)"]}))
-    {lr: 0.00001, labels: ["no", up, !!str "(noise)"]}
-    """
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{as_yaml(k)}: {as_yaml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(as_yaml, value)) + "]"
-    if isinstance(value, float):
-        return f"{Decimal(repr(value)):f}"
-    if not isinstance(value, str | Path):
-        return "null" if value is None else str(value)
-    text = str(value)
-    if _BARE_WORD.fullmatch(text):
-        return text
-    quoted = yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).strip()
-    # HyperPyYAML makes a tuple of anything in parentheses, and drops the quotes of the others.
-    return f"!!str {quoted}" if text.startswith(("(", "?", ":")) else quoted
-
-
 @lru_cache(maxsize=2_048)
 def _node(entry: str) -> yaml.Node:
     return nodes.read(entry).value[0][1]
-
-
-def _line(node: yaml.Node) -> str:
-    tag = f"{node.tag} " if node.tag.startswith("!") else ""
-    if isinstance(node, yaml.MappingNode):
-        return tag + "{" + ", ".join(f"{_line(k)}: {_line(v)}" for k, v in node.value) + "}"
-    if isinstance(node, yaml.SequenceNode):
-        return tag + "[" + ", ".join(map(_line, node.value)) + "]"
-    if tag or getattr(node, "style", None):
-        return f"{tag}{node.value}".strip()
-    value = _plain_yaml().load(node.value)
-    return value if isinstance(value, str) else as_yaml(value)
 
 
 def _merge(base: Any, changes: Mapping[str, Any]) -> None:
@@ -288,28 +251,3 @@ def _merge(base: Any, changes: Mapping[str, Any]) -> None:
             _merge(base[name], value)
         else:
             base[name] = value
-
-
-@lru_cache
-def _plain_yaml() -> ruamel.yaml.YAML:
-    """HyperPyYAML's version of YAML, in which 1e-5 is a number and `no` is a word."""
-    return ruamel.yaml.YAML(typ="safe", pure=True)
-
-
-class _Representer(ruamel.yaml.RoundTripRepresenter):
-    """Writes None and booleans as SpeechBrain's recipes do."""
-
-
-_Representer.add_representer(
-    type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
-)
-_Representer.add_representer(
-    bool, lambda dumper, value: dumper.represent_scalar("tag:yaml.org,2002:bool", str(value))
-)
-
-
-def _editor() -> ruamel.yaml.YAML:
-    editor = ruamel.yaml.YAML()
-    editor.Representer, editor.preserve_quotes, editor.width = _Representer, True, 10_000
-    editor.indent(mapping=4, sequence=6, offset=4)
-    return editor

@@ -8,10 +8,11 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from speechbrain_protos.config import objectives, parts, presets
-from speechbrain_protos.config.document import Document, as_yaml
+from speechbrain_protos.config import nodes, objectives, parts, presets
+from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.parts import add_part, encoder_key
 from speechbrain_protos.config.settings import FLAGS, Settings
+from speechbrain_protos.config.yaml_text import as_yaml, one_line
 from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.errors import InputError, unknown_name
 
@@ -40,7 +41,8 @@ def apply(recipe: Document, values: Mapping[str, Any]) -> None:
     if values.get("debug") and "number_of_epochs" in recipe:
         values["number_of_epochs"] = 2
     for key, value in values.items():
-        if key not in recipe or recipe.makes_object(key) or recipe.line(key) != _line(value):
+        line = one_line(nodes.read(as_yaml(value)))
+        if key not in recipe or recipe.makes_object(key) or recipe.line(key) != line:
             recipe.set(key, value)
     _network(recipe, values)
     _named_dimensions(recipe, values)
@@ -59,10 +61,6 @@ def set_encoder(recipe: Document, name: str) -> None:
     needed = [other for other in preset.needed_by(["encoder"]) if other != "encoder"]
     recipe.take(preset, [other for other in needed if other != "tiny" or other not in recipe])
     recipe.put(key + preset.entry("encoder").removeprefix("encoder"))
-
-
-def _line(value: Any) -> str:
-    return Document(f"value: {as_yaml(value)}").line("value")
 
 
 def _unused(recipe: Document, values: Mapping[str, Any], *keys: str) -> bool:

@@ -6,9 +6,10 @@ from pathlib import Path, PureWindowsPath
 
 import yaml
 
-from speechbrain_protos.config.document import PLACEHOLDER, Document, as_yaml
+from speechbrain_protos.config.document import PLACEHOLDER, Document
 from speechbrain_protos.config.recipe import Recipe
 from speechbrain_protos.config.settings import FLAGS
+from speechbrain_protos.config.yaml_text import as_yaml
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 

@@ -18,8 +18,8 @@ class Mixup(nn.Module):
     Arguments
     ---------
     probability : float or None
-        The share of clips that are mixed. None is half of them if a clip may have several of
-        several classes, which shows the model combinations that the data lacks, and otherwise 0.
+        The share of clips that are mixed. None means 0, or 0.5 for multi-label data of two or
+        more classes, where mixing shows the model combinations that the data lacks.
     alpha : float
         The mixing ratios are drawn from Beta(alpha, alpha).
     num_classes : int, optional

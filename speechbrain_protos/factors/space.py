@@ -35,8 +35,8 @@ class Space:
     nuisance: Sequence[str] = ()
 
     factor_dim: int = 0  # all the named dimensions
-    layout_dim: int = 0  # the first of those, which the classifier ignores
-    nuisance_dim: int = 0  # the first of those, which hold the nuisances
+    layout_dim: int = 0  # the nuisances' and the layout's, which the classifier ignores
+    nuisance_dim: int = 0  # the nuisances' alone
     prosody: Mapping[str, int] = field(default_factory=dict)  # what the prosody branch reads
 
     def __post_init__(self) -> None:

@@ -13,7 +13,8 @@ from speechbrain_protos.encoders.prosody import ProsodyCoder, ProsodyEncoder
 from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.model.embedding import Embedder, read_factors
-from speechbrain_protos.model.heads import LobeHead, stored_head
+from speechbrain_protos.model.head_builders import stored_head
+from speechbrain_protos.model.heads import LobeHead
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.novelty import Novelty
 

@@ -15,8 +15,9 @@ import torch
 import yaml
 
 from speechbrain_protos.config import nodes
-from speechbrain_protos.config.document import Document, as_yaml
+from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.parts import LOBE_PARTS
+from speechbrain_protos.config.yaml_text import as_yaml
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.lobe import LobeEncoder
 from speechbrain_protos.errors import InputError, first_line
@@ -24,7 +25,8 @@ from speechbrain_protos.factors.space import Space
 from speechbrain_protos.model.description import Architecture, Layers
 from speechbrain_protos.model.embedding import ProjectedEncoder
 from speechbrain_protos.model.folder import copy_own_files, describe_encoder, stored_encoder
-from speechbrain_protos.model.heads import LobeHead, head_of
+from speechbrain_protos.model.head_builders import head_of
+from speechbrain_protos.model.heads import LobeHead
 from speechbrain_protos.model.network import Network
 
 logger = logging.getLogger(__name__)

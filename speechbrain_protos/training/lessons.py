@@ -21,7 +21,7 @@ from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
-from speechbrain_protos.model.heads import stored_head
+from speechbrain_protos.model.head_builders import stored_head
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Ridge, Sums, label_matrix, only_labels, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes

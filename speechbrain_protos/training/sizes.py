@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from speechbrain_protos.config import parts
-from speechbrain_protos.config.document import Document, as_yaml
+from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.overrides import in_use
 from speechbrain_protos.config.recipe import Recipe
+from speechbrain_protos.config.yaml_text import as_yaml
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.run_factors import RunFactors
 from speechbrain_protos.encoders.lobe import LobeEncoder

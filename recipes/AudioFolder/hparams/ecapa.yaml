@@ -68,7 +68,7 @@ encoder: !new:speechbrain_protos.encoders.ECAPAEncoder
 __seed_the_rest: !apply:torch.manual_seed [!ref <seed> + 1]
 
 freeze: False
-embedding_dim: auto  # 64, and more for named dimensions
+embedding_dim: auto  # auto is 64, or fitted to any factors
 hidden_dim: 0
 dropout: 0.0
 embedding_model: !new:speechbrain_protos.ProjectedEncoder

@@ -55,7 +55,7 @@ encoder: !new:speechbrain_protos.encoders.Wav2Vec2Encoder
 __seed_the_rest: !apply:torch.manual_seed [!ref <seed> + 1]
 
 freeze: True
-embedding_dim: auto  # 64, and more for named dimensions
+embedding_dim: auto  # auto is 64, or fitted to any factors
 hidden_dim: 128
 dropout: 0.3
 embedding_model: !new:speechbrain_protos.ProjectedEncoder

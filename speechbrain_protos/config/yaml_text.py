@@ -1,0 +1,75 @@
+"""Values as YAML text and back, in the dialect that HyperPyYAML reads."""
+
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import ruamel.yaml
+import yaml
+
+_BARE_WORD = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[A-Za-z_/][\w./+-]*|1/k", re.ASCII)
+
+
+def as_yaml(value: Any) -> str:
+    """A plain value on one line. Text stays text, whatever it looks like.
+
+    >>> print(as_yaml({"lr": 1e-5, "labels": ["no", "up", "(noise)"]}))
+    {lr: 0.00001, labels: ["no", up, !!str "(noise)"]}
+    """
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_yaml(k)}: {as_yaml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(as_yaml, value)) + "]"
+    if isinstance(value, float):
+        return f"{Decimal(repr(value)):f}"
+    if not isinstance(value, str | Path):
+        return "null" if value is None else str(value)
+    text = str(value)
+    if _BARE_WORD.fullmatch(text):
+        return text
+    quoted = yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).strip()
+    # HyperPyYAML makes a tuple of anything in parentheses, and drops the quotes of the others.
+    return f"!!str {quoted}" if text.startswith(("(", "?", ":")) else quoted
+
+
+def one_line(node: yaml.Node) -> str:
+    """A node's text, which is the same however the file lays it out."""
+    tag = f"{node.tag} " if node.tag.startswith("!") else ""
+    if isinstance(node, yaml.MappingNode):
+        return tag + "{" + ", ".join(f"{one_line(k)}: {one_line(v)}" for k, v in node.value) + "}"
+    if isinstance(node, yaml.SequenceNode):
+        return tag + "[" + ", ".join(map(one_line, node.value)) + "]"
+    if tag or getattr(node, "style", None):
+        return f"{tag}{node.value}".strip()
+    value = plain_yaml().load(node.value)
+    return value if isinstance(value, str) else as_yaml(value)
+
+
+@lru_cache
+def plain_yaml() -> ruamel.yaml.YAML:
+    """HyperPyYAML's version of YAML, in which 1e-5 is a number and `no` is a word."""
+    return ruamel.yaml.YAML(typ="safe", pure=True)
+
+
+class _Representer(ruamel.yaml.RoundTripRepresenter):
+    """Writes None and booleans as SpeechBrain's recipes do."""
+
+
+_Representer.add_representer(
+    type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+)
+_Representer.add_representer(
+    bool, lambda dumper, value: dumper.represent_scalar("tag:yaml.org,2002:bool", str(value))
+)
+
+
+def round_trip_yaml() -> ruamel.yaml.YAML:
+    """Reads and writes YAML with its comments and quotes."""
+    editor = ruamel.yaml.YAML()
+    editor.Representer, editor.preserve_quotes, editor.width = _Representer, True, 10_000
+    editor.indent(mapping=4, sequence=6, offset=4)
+    return editor
