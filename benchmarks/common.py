@@ -16,13 +16,13 @@ import soundfile
 import torch
 from scipy.io import wavfile
 
+from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.config.recipe import Request, compose
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.factors.space import Space
-from speechbrain_protos.training.experiment import Experiment
+from speechbrain_protos.pipeline.experiment import Experiment
+from speechbrain_protos.pipeline.publish import publish
+from speechbrain_protos.pipeline.train import train
 from speechbrain_protos.training.keys import UnreadKeys
-from speechbrain_protos.training.publish import write_scores
-from speechbrain_protos.training.recipe import train
 from speechbrain_protos.training.run import Run
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -86,8 +86,7 @@ def run_for(
 ) -> Run:
     """`clips` stand in for the manifest's."""
     recipe = compose(request(manifest, encoder, **overrides))
-    space = recipe.document.value("space") or Space()
-    return Run(recipe, clips or Data(recipe.settings, progress=False, space=space))
+    return Run(recipe, clips or Data(recipe.settings, progress=False))
 
 
 def experiment_of(run: Run) -> Experiment:
@@ -97,7 +96,8 @@ def experiment_of(run: Run) -> Experiment:
 def scores_of(run: Run) -> dict[str, Any]:
     """Train, and write the scores with no model or report."""
     experiment = experiment_of(run)
-    return write_scores(run, experiment.trained(experiment.train()))
+    fit = experiment.fit_of(experiment.train())
+    return publish(fit, Audit(), run.settings.output_folder, scores_only=True)
 
 
 def model(corpus: str | Path, fold: int = 1, encoder: str = "whisper", **overrides: Any) -> Path:

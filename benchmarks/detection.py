@@ -19,13 +19,13 @@ from recordings import clips, saved
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.data.perturbations import noise
+from speechbrain_protos.detection.events import Event
+from speechbrain_protos.detection.scores import matched
 from speechbrain_protos.files import write_csv
 from speechbrain_protos.model.export import export_folder
 from speechbrain_protos.model.folder import load_model
 from speechbrain_protos.runtime import vad
-from speechbrain_protos.runtime.events import Event
 from speechbrain_protos.runtime.exported import OnnxBackend
-from speechbrain_protos.scoring.events import matched
 
 FOLDS = [int(fold) for fold in os.environ.get("PROTOS_FOLDS", "1,2,3,4,5").split(",")]
 PAIRS = "overlapping pairs"
@@ -252,7 +252,7 @@ class Timeline:
 
 def speed() -> None:
     """Ten minutes of unbroken speech in an exported folder, against the time inside its graph."""
-    export_folder(*load_model(model("commands10")), folder := scratch() / "exported", int8=False)
+    export_folder(load_model(model("commands10")), folder := scratch() / "exported", int8=False)
     speech = [load_audio(row["path"]) for row in others() if row["kind"] == "speech"]
     (path,), spent = saved([np.resize(np.concatenate(speech), 600 * SAMPLE_RATE)]), []
     classifier = Classifier(folder)

@@ -29,7 +29,7 @@ AXES, OBJECTIVES = ("valence", "arousal"), ("prototypes", "ridge")
 def fitted(manifest: Path, fold: int, **overrides: Any) -> tuple[Run, Any]:
     run = run_for(manifest, test_fold=fold, data_root=data(""), **overrides)
     experiment = experiment_of(run)
-    return run, experiment.trained(experiment.train())
+    return run, experiment.fit_of(experiment.train())
 
 
 @cache
@@ -38,7 +38,7 @@ def emodb() -> tuple[list[dict[str, str]], torch.Tensor]:
     run, _ = fitted(data("emodb.csv"), 1, objective="ridge")
     index = {clip.path.name: number for number, clip in enumerate(run.data.clips)}
     table = rows(data("emodb.csv"))
-    return table, torch.cat([run.examples.vectors(index[Path(r["path"]).name])[:1] for r in table])
+    return table, run.vectors().plain([index[Path(row["path"]).name] for row in table])
 
 
 def column(name: str) -> np.ndarray:
@@ -55,11 +55,11 @@ def read(without: str | None, objective: str, has_layout: bool) -> tuple[np.ndar
     for fold in range(1, 6):
         run, _ = fitted(manifest, fold, objective=objective, layout=layout if has_layout else None)
         network, names, tested = run.network.eval(), run.data.names, column("fold") == str(fold)
-        output = network([(vectors[tested, None], None)])
+        output = network(vectors[tested])
         answers[tested] = np.array(names)[output.logits.argmax(dim=1)]
         places = np.array([[layout[name][axis] for axis in AXES] for name in names])
         axes[tested] = output.logits.softmax(dim=1).numpy() @ places
-        for number, factor in enumerate(run.factors.factors):
+        for number, factor in enumerate(run.fitted.factors):
             axes[tested, number] = factor.values_in(output.embeddings[:, number:].numpy())
     return answers, axes
 
@@ -117,7 +117,7 @@ def groups() -> None:
         runs = [
             fitted(data("esc10.csv"), fold, objective=objective, layout=own) for fold in range(1, 6)
         ]
-        tests = [trained.test.results() for _, trained in runs]
+        tests = [fit.test.results() for _, fit in runs]
         accuracy = np.mean([test["test"]["accuracy"] for test in tests])
         level = (
             np.mean([test["groups"]["category"]["accuracy"] for test in tests]) if own else np.nan

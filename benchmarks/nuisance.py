@@ -18,13 +18,13 @@ from recorders import confounded, path_at, table
 from sklearn.metrics import balanced_accuracy_score
 
 from speechbrain_protos.files import write_csv
-from speechbrain_protos.scoring.scored import Scored
+from speechbrain_protos.scoring.answers import Answers
 
 FOLDS = range(1, 6)
 WAYS = {"default": {}, "weighting": {}, "--nuisance": {"nuisance": "site"}}
 
 
-def tested(clips: list[dict], way: str) -> Scored:
+def tested(clips: list[dict], way: str) -> Answers:
     write_csv(manifest := scratch() / "clips.csv", clips)
     run = run_for(manifest, **WAYS[way])
     experiment = experiment_of(run)
@@ -37,7 +37,7 @@ def tested(clips: list[dict], way: str) -> Scored:
         most = {label: max(n for (c, _), n in sizes.items() if c == label) for label, _ in sizes}
         repeated = [i for i, cell in cells.items() for _ in range(most[cell[0]] // sizes[cell])]
         run.splits = run.splits._replace(train=repeated)
-    return experiment.trained(experiment.train()).test
+    return experiment.fit_of(experiment.train()).test
 
 
 def report(name: str, clips_of: Callable[[int], list[dict]], ways: tuple = tuple(WAYS)) -> None:
@@ -45,7 +45,8 @@ def report(name: str, clips_of: Callable[[int], list[dict]], ways: tuple = tuple
         answers, changes = defaultdict(list), []
         for fold in FOLDS:
             test = tested(clips_of(fold), way)
-            for clip, label, guess in zip(test.clips, test.labels, test.guesses, strict=True):
+            guesses = test.task.guesses(test.scores)
+            for clip, label, guess in zip(test.clips, test.labels, guesses, strict=True):
                 answers[clip.columns["pairing"]].append((int(label), int(guess)))
             if name != "sex":
                 changes.append(change_between_recorders(test))
@@ -58,7 +59,7 @@ def report(name: str, clips_of: Callable[[int], list[dict]], ways: tuple = tuple
         )
 
 
-def change_between_recorders(test: Scored) -> list[float]:
+def change_between_recorders(test: Answers) -> list[float]:
     """How far a clip moves in the nuisance's and in the class's dimensions, and the first's share.
 
     Each part is in units of the distance between two of its own targets.

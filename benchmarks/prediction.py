@@ -35,7 +35,7 @@ print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 
 @cache
 def exported(int8: bool = False, fold: int = 1) -> Path:
-    export_folder(*load_model(model("commands10", fold)), folder := scratch() / "exported", int8)
+    export_folder(load_model(model("commands10", fold)), folder := scratch() / "exported", int8)
     return folder
 
 

@@ -16,8 +16,8 @@ from common import data, model, race, request, rows, run_for, run_named, scores_
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 from speechbrain_protos.data import perturbations as change
-from speechbrain_protos.scoring.metrics import scores
-from speechbrain_protos.training.recipe import train
+from speechbrain_protos.pipeline.train import train
+from speechbrain_protos.tasks.one_label import OneLabel
 
 FOLD = int(os.environ.get("PROTOS_FOLD", 1))
 
@@ -72,7 +72,8 @@ def calibration() -> None:
             real = torch.tensor([int(row["correct"]) for row in answers])
             ideal = [torch.bernoulli(sure).long() for _ in range(200)]
             each = [
-                scores(r, sure, torch.ones_like(r))["calibration_error"] for r in [real, *ideal]
+                OneLabel().scores(np.ones(len(r), int), np.c_[r, sure])["calibration_error"]
+                for r in [real, *ideal]
             ]
             errors.append([each[0], np.mean(each[1:])])
         print(

@@ -57,10 +57,10 @@ def mixtures() -> None:
         for objective in ("prototypes", "ce", "ridge"):
             run = run_for(corpus, test_fold=fold, objective=objective)
             experiment = experiment_of(run)
-            test = experiment.trained(experiment.train()).test
-            note(objective, test.labels.numpy(), test.confidence.numpy(), test.guesses.numpy())
+            test = experiment.fit_of(experiment.train()).test
+            note(objective, test.labels, test.scores, test.task.guesses(test.scores))
 
-        train, vectors = run.splits.train, run.examples.vectors  # ridge holds none out
+        train, vectors = run.splits.train, run.vectors().with_views  # ridge holds none out
         tested = torch.cat([vectors(index) for index in run.splits.test]).numpy()
         for name, copies in (("logistic", 1), ("logistic with views", len(vectors(train[0])))):
             features = torch.cat([vectors(index)[:copies] for index in train]).numpy()
@@ -68,7 +68,7 @@ def mixtures() -> None:
             baseline = make_pipeline(StandardScaler(), regressions)
             baseline.fit(features, run.data.labels[train].numpy().repeat(copies, axis=0))
             scores = baseline.predict_proba(tested)
-            note(name, test.labels.numpy(), scores, scores >= 0.5)
+            note(name, test.labels, scores, scores >= 0.5)
         print(f"up to fold {fold}")
         for name, by_fold in figures.items():
             mean_ap, f1 = 100 * np.mean(by_fold, axis=0)

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from common import (
     checked,
     data,
@@ -22,16 +23,15 @@ from common import (
     scratch,
 )
 
-from speechbrain_protos import teach
+from speechbrain_protos.audit.robustness import robustness
 from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.encoders.batching import padded
-from speechbrain_protos.files import read_json, write_csv
-from speechbrain_protos.inference import robustness
+from speechbrain_protos.files import write_csv
 from speechbrain_protos.model.folder import load_model
+from speechbrain_protos.pipeline.teach import teach
+from speechbrain_protos.pipeline.train import train
 from speechbrain_protos.training.closed_form import solve_ridge
-from speechbrain_protos.training.recipe import train
 
 CORPORA = ("esc10", "emodb", "commands10")
 
@@ -51,10 +51,11 @@ def teaching() -> None:
         cache = run.examples.caches[0]
 
         def accuracy(folder: Path, fold: int, labels: list[str], run=run, cache=cache) -> float:
-            network, description = load_model(folder)
+            model = load_model(folder)
+            network, description = model.network, model.description
             segments = [t for t in run.segments if t.clip.fold == fold and t.clip.label in labels]
             guesses = (
-                network([padded([cache[segment] for segment in segments])])
+                network(torch.cat([cache[segment] for segment in segments]))
                 .logits.argmax(dim=1)
                 .tolist()
             )
@@ -93,7 +94,8 @@ def solving() -> None:
                 for objective in ("ridge", *["prototypes"] * 3)
             ]
             experiments = [experiment_of(run) for run in runs[1:]]
-            ours = partial(solve_ridge, runs[0], runs[0].examples)
+            ours = partial(solve_ridge, runs[0])
+            _ = runs[0].examples
             race(
                 f"{corpus}, {views} views",
                 ours,
@@ -149,10 +151,8 @@ def uar(corpus: str, objective: str, part: Data) -> float:
     own = {"ridge": {"objective": "ridge", "penalty": 1_000}, "logistic": {"objective": "ce"}}
     run = run_for(data(f"{corpus}.csv"), clips=part, **own.get(objective, {"objective": objective}))
     if objective == "logistic":
-        fit_logistic(run, run.examples)
-    else:
-        scores_of(run)
-    return read_json(run.settings.output_folder / "results.json")["test"]["uar"]
+        return fit_logistic(run).test.figures()["uar"]
+    return scores_of(run)["test"]["uar"]
 
 
 if __name__ == "__main__":

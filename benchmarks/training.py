@@ -16,8 +16,8 @@ from torch import nn
 
 from speechbrain_protos.data import cache
 from speechbrain_protos.losses import CrossEntropyLoss
+from speechbrain_protos.pipeline.experiment import Experiment
 from speechbrain_protos.training.brain import PrototypeBrain
-from speechbrain_protos.training.experiment import Experiment
 
 
 def stock_dataset(experiment: Experiment, read: object) -> DynamicItemDataset:
@@ -123,7 +123,7 @@ def cached() -> None:
     rounds = 3
     experiments = [experiment_for(data("emodb.csv"), "whisper") for _ in range(rounds)]
     examples, indices = experiments[0].run.examples, experiments[0].run.splits.train
-    table = torch.cat([examples.vectors(index) for index in indices]).to(DEVICE)
+    table = torch.cat([examples.features(index, None) for index in indices]).to(DEVICE)
     labels = examples.labels[indices].to(DEVICE)
 
     def peer() -> None:

@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from speechbrain_protos.model.heads import CosineHead, LinearHead, NamedHead, NormedHead
     from speechbrain_protos.model.measured import MeasuredFactors
     from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
-    from speechbrain_protos.scoring.contributions import relevance
+
+    pass
     from speechbrain_protos.swap.hook import PrototypeSwap
     from speechbrain_protos.training.brain import Predictions, PrototypeBrain
     from speechbrain_protos.training.closed_form import solve_named, solve_ridge
     from speechbrain_protos.training.schedules import CosineSchedule, StepSchedule
-    from speechbrain_protos.training.teaching import teach
+
+    pass
 
 __version__ = "0.4.0"
 __all__ = [
@@ -80,11 +82,11 @@ __getattr__ = lazy_names(
         "model.heads": ["CosineHead", "LinearHead", "NamedHead", "NormedHead"],
         "model.measured": ["MeasuredFactors"],
         "prototypes": ["ClassPrototypes", "FactorPrototypes", "JointPrototypes"],
-        "scoring.contributions": ["relevance"],
+        "explain.contributions": ["relevance"],
         "swap.hook": ["PrototypeSwap"],
         "training.brain": ["Predictions", "PrototypeBrain"],
         "training.closed_form": ["solve_named", "solve_ridge"],
         "training.schedules": ["CosineSchedule", "StepSchedule"],
-        "training.teaching": ["teach"],
+        "pipeline.teach": ["teach"],
     },
 )

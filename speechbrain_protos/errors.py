@@ -44,15 +44,6 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}. {advice}")
 
 
-def refuse_for_multi_label(refused: Mapping[str, object], objectives: str) -> None:
-    """Name the first part that is true in `refused`, and the `objectives` that would work."""
-    for name in filter(refused.get, refused):
-        raise InputError(
-            f"{name} needs one label a clip, and this data is multi-label: a clip may have "
-            f"several labels, or none. Leave it out. The objectives for such data: {objectives}."
-        )
-
-
 def check_format(stored: object, number: int, newest: int) -> None:
     """Refuse a file whose format number is from a later release."""
     if number > newest:

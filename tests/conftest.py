@@ -11,8 +11,8 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 from speechbrain.utils.importutils import DeprecatedModuleRedirect
 
+from speechbrain_protos.audit import robustness
 from speechbrain_protos.corpora import copies
-from speechbrain_protos.inference import robustness
 
 BASE = """\
 tiny: True

@@ -63,7 +63,7 @@ def start_ranks(arguments, ranks=1, prepare=None):
     """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["speechbrain_protos.training.recipe", "torch._dynamo", "helpers"]
+        ["speechbrain_protos.pipeline.train", "torch._dynamo", "helpers"]
     )
     processes, port = [], free_port()
     for rank in range(ranks):

@@ -12,7 +12,7 @@ from speechbrain_protos.errors import counted
 
 if TYPE_CHECKING:
     from speechbrain_protos.config.recipe import Request
-    from speechbrain_protos.training.recipe import OwnCode
+    from speechbrain_protos.pipeline.train import OwnCode
 
 _NOTES_SHOWN = 10
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.config.recipe import Request
     from speechbrain_protos.config.script import run_script, script_of
-    from speechbrain_protos.training.recipe import NO_CODE
+    from speechbrain_protos.pipeline.train import NO_CODE
 
     path, flags = file_and_flags(options)
     script = script_of(path)
@@ -40,19 +40,14 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _check(request: "Request", code: "OwnCode") -> None:
-    from speechbrain_protos.config.recipe import compose
-    from speechbrain_protos.corpora.multi_label import describe_labels
     from speechbrain_protos.corpora.splits import class_sizes
-    from speechbrain_protos.training.recipe import load_data, unread_keys
+    from speechbrain_protos.pipeline.check import checked_data
 
-    recipe = compose(request)
-    data = load_data(recipe, code, unread_keys(recipe, request, code), cached=False)
-    splits, found = data.inspect(recipe.settings)
-
+    data, splits, found = checked_data(request, code)
     for note in data.corpus.notes[:_NOTES_SHOWN]:
         print(note)
-    if data.multi_label:
-        print(describe_labels(data.corpus))
+    for line in data.task.describe(data.clips):
+        print(line)
     seconds = [clip.seconds for clip in data.clips]
     if seconds:
         rates = sorted(Counter(clip.sample_rate for clip in data.clips).items())

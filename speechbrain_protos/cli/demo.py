@@ -84,9 +84,9 @@ def _swapped(data: Path, output: Path, flags: tuple[str, ...], epochs: int) -> d
 def _show_axis(options: argparse.Namespace, folder: Path) -> None:
     from speechbrain_protos.config.recipe import Request
     from speechbrain_protos.corpora.synthetic import MANNERS, synthesise_pitch
+    from speechbrain_protos.explain.pages import write_page
     from speechbrain_protos.inference.classifier import Classifier
-    from speechbrain_protos.reporting.explanations import write_page
-    from speechbrain_protos.training.recipe import train
+    from speechbrain_protos.pipeline.train import train
 
     print("\n1. An axis that you name. A layout puts `excited` at pitch 1.9, and the rest at 1.")
     usual = {"cache_folder": str(folder / "cache")}
@@ -116,7 +116,7 @@ def _show_export(folder: Path) -> None:
     spoken = synthesise_recording(recording)
     print("\n4. A model that runs without torch.", flush=True)
     try:
-        export_folder(*load_model(model), folder / "exported", int8=False)
+        export_folder(load_model(model), folder / "exported", int8=False)
         model = folder / "exported"
     except InputError as error:
         print(f"   {error} This uses the model itself.")

@@ -24,8 +24,8 @@ from speechbrain_protos.errors import InputError, counted
 from speechbrain_protos.files import check_writable, digest, write_text
 
 if TYPE_CHECKING:
-    from speechbrain_protos.reporting.events import Format
-    from speechbrain_protos.runtime.events import Event
+    from speechbrain_protos.detection.events import Event
+    from speechbrain_protos.detection.formats import Format
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.audio import STANDARD_INPUT
-    from speechbrain_protos.reporting.events import FORMATS
+    from speechbrain_protos.detection.formats import FORMATS
 
     form, folder, is_live = FORMATS[options.format], options.output_folder, "-" in options.files
     if is_live and (folder or len(options.files) > 1 or sys.stdin.isatty()):
@@ -97,7 +97,7 @@ def run(options: argparse.Namespace) -> None:
 def _print_rows(files: list[Path], detect: Detect, form: "Format", channel: int) -> None:
     """One table for all the recordings, with each event as soon as it ends."""
     from speechbrain_protos.audio import STANDARD_INPUT, duration
-    from speechbrain_protos.reporting.events import EventRow
+    from speechbrain_protos.detection.formats import EventRow
 
     numbers, elapsed = count(1), 0.0
 
@@ -121,7 +121,7 @@ def _write_files(
     """A label file for each recording. None is overwritten: someone may have corrected it."""
     from speechbrain_protos.audio import AudioError
     from speechbrain_protos.corpora.provenance import read_provenance, write_provenance
-    from speechbrain_protos.reporting.events import EventRow
+    from speechbrain_protos.detection.formats import EventRow
 
     def new_text(path: Path) -> list[str]:
         """The label file's text, or nothing if it is finished."""

@@ -15,7 +15,7 @@ from speechbrain_protos.cli.models import (
     add_reading_arguments,
     audio_files,
     check_output,
-    reading_settings,
+    reading_options,
 )
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import atomic_file
@@ -35,8 +35,8 @@ def run(options: argparse.Namespace) -> None:
     import numpy as np
 
     from speechbrain_protos.corpora.manifest import in_seconds
+    from speechbrain_protos.corpora.sources import sources_of
     from speechbrain_protos.inference.classifier import load_predictor, warn_of
-    from speechbrain_protos.inference.clips import sources_of
 
     clips, output = [c for name in options.files for c in _clips(name, options)], options.output
     if output.suffix != ".npz":
@@ -75,7 +75,7 @@ def _clips(name: str, options: argparse.Namespace) -> list["Clip"]:
     from speechbrain_protos.corpora import Clip, read_audio_folder
     from speechbrain_protos.corpora.times import UnknownTimes
 
-    path, how = Path(name), reading_settings(options)
+    path, how = Path(name), reading_options(options)
     if not path.is_dir() and (is_audio(path) or not path.exists()):
         return [Clip(path, "")]
     if not (path.is_dir() and find_audio(path)):

@@ -7,7 +7,7 @@ from pathlib import Path
 from speechbrain_protos.cli.models import (
     add_model_arguments,
     add_reading_arguments,
-    reading_settings,
+    reading_options,
 )
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import check_writable
@@ -54,27 +54,26 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"{folder} holds a run and its scores. Choose another --output_folder.")
     check_writable(folder, "output_folder")
 
+    from speechbrain_protos.detection.evaluation import evaluate_events
+    from speechbrain_protos.detection.report import write_event_evaluation
     from speechbrain_protos.inference.classifier import load_predictor
-    from speechbrain_protos.inference.evaluation import evaluate, score_trials
-    from speechbrain_protos.inference.event_evaluation import evaluate_events
-    from speechbrain_protos.reporting.evaluation import (
-        write_evaluation,
-        write_event_evaluation,
-        write_verification,
-    )
+    from speechbrain_protos.pipeline.evaluate import evaluate, unknown_in_words
+    from speechbrain_protos.pipeline.report import summary
+    from speechbrain_protos.reporting.verification import write_verification
+    from speechbrain_protos.scoring.trials import score_trials
 
     predictor, model = load_predictor(
         options.model, options.false_rejection_rate, options.device, options.trust
     )
     if options.events:
-        rate, reading = options.false_alarms_an_hour, reading_settings(options)
+        rate, reading = options.false_alarms_an_hour, reading_options(options)
         events = evaluate_events(predictor, options.events, rate, **reading)
         print(write_event_evaluation(folder, options.model, events))
     elif options.trials:
         verification = score_trials(predictor, options.trials, options.data_root)
         print(write_verification(folder, options.model, verification))
     else:
-        reading = reading_settings(options)
-        evaluation = evaluate(predictor, model, options.data, reading, Path(options.model))
-        print(write_evaluation(folder, options.model, evaluation))
+        reading = reading_options(options)
+        results = evaluate(predictor, model, options.data, reading, options.model, folder)
+        print(*summary(results), *unknown_in_words(results), sep="\n")
     print(f"Report: {folder / 'report.html'}")

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.reporting.explanations import as_text, write_page
+    from speechbrain_protos.explain.pages import as_text, write_page
 
     files = audio_files(options.files)
     check_output(options.json, "json")

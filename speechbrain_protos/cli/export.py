@@ -33,12 +33,12 @@ def run(options: argparse.Namespace) -> None:
         if options.int8:
             raise InputError("--int8 goes with --output_folder, and not with --onnx.")
         check_output(options.onnx, "onnx")
-        export_onnx(*load_model(options.model, options.trust), options.onnx)
+        export_onnx(load_model(options.model, options.trust), options.onnx)
         print(f"Wrote {options.onnx}: waveform [clips, samples] at 16 kHz -> probabilities.")
         return
     folder = options.output_folder.resolve()
     _check_folder(folder)
-    export_folder(*load_model(options.model, options.trust), folder, options.int8)
+    export_folder(load_model(options.model, options.trust), folder, options.int8)
     size = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
     print(f"Wrote {options.output_folder} ({size:.0f} MB). Its README.md says how to run it.")
     if options.int8:
@@ -58,9 +58,9 @@ def _check_folder(folder: Path) -> None:
 
 def _agreement(options: argparse.Namespace) -> str:
     """Compare the export with the model, on the run's test clips or else on synthetic ones."""
+    from speechbrain_protos.corpora.sources import sources_of
     from speechbrain_protos.corpora.synthetic import synthesise_corpus
     from speechbrain_protos.inference.classifier import load_predictor
-    from speechbrain_protos.inference.clips import sources_of
     from speechbrain_protos.runtime.predictor import Prediction
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -55,7 +55,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser, fold_help: str | None
     )
 
 
-def reading_settings(options: argparse.Namespace) -> dict[str, Any]:
+def reading_options(options: argparse.Namespace) -> dict[str, Any]:
     from speechbrain_protos.corpora.audio_folder import READING
 
     given = {name: getattr(options, name, None) for name in READING}

@@ -6,7 +6,7 @@ from pathlib import Path
 from speechbrain_protos.cli.models import (
     add_model_arguments,
     add_reading_arguments,
-    reading_settings,
+    reading_options,
 )
 
 
@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output_folder", type=Path, metavar="NEW_MODEL", required=True, help="a new folder"
     )
     parser.add_argument("--layout", type=Path, metavar="FILE", help="a row for each new class")
+    parser.add_argument(
+        "--nuisance", metavar="COLUMNS", default="", help="what the classes must not be learnt from"
+    )
     parser.add_argument("--cache_folder", type=Path, metavar="FOLDER", help="for the features")
     parser.add_argument(
         "--keep_sums",
@@ -33,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from speechbrain_protos.training.teaching import teach
+    from speechbrain_protos.pipeline.teach import teach
 
     lessons = teach(
         options.model,
@@ -41,11 +44,12 @@ def run(options: argparse.Namespace) -> None:
         options.output_folder,
         layout=options.layout,
         negatives=options.negatives,
+        nuisance=[name.strip() for name in options.nuisance.split(",") if name.strip()],
         cache_folder=options.cache_folder,
         keep_sums=options.keep_sums == "True",
         device=options.device,
         trust=options.trust,
-        **reading_settings(options),
+        **reading_options(options),
     )
     for lesson in lessons:
         print(lesson)

@@ -17,8 +17,8 @@ from speechbrain_protos.cli.overrides import (
 )
 
 if TYPE_CHECKING:
+    from speechbrain_protos.pipeline.experiment import Experiment
     from speechbrain_protos.training.brain import PrototypeBrain
-    from speechbrain_protos.training.experiment import Experiment
 
 _USUAL = [
     "output_folder",
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
         return run_script(script, path, flags)
 
     # This takes seconds to import, so it comes after the quick refusals above.
-    from speechbrain_protos.training.recipe import train
+    from speechbrain_protos.pipeline.train import train
 
     train(request)
 
@@ -99,8 +99,8 @@ def _opened(
     with nullcontext() if launched in copy_context() else console():
         options = parse_arguments(parser, arguments)
 
+        from speechbrain_protos.pipeline.train import OwnCode, experiment_of
         from speechbrain_protos.training.brain import PrototypeBrain
-        from speechbrain_protos.training.recipe import OwnCode, experiment_of
 
         request = Request.parse(*file_and_flags(options))
         script = _recipe_script(arguments, brain_class)

@@ -9,10 +9,10 @@ from tqdm import tqdm
 
 from speechbrain_protos.compare.summary import Cell, Summary
 from speechbrain_protos.compare.tables import write_tables
+from speechbrain_protos.config.record import OtherRun
 from speechbrain_protos.distributed import on_main, rank, world_size
 from speechbrain_protos.errors import InputError, first_line
 from speechbrain_protos.training.folder_lock import FolderLock
-from speechbrain_protos.training.output_folder import OtherRun
 
 logger = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from speechbrain_protos.compare.grid import Finished, RunGrid
 from speechbrain_protos.compare.summary import Cell, FinishedRun, Summary, by_clip
+from speechbrain_protos.config.record import OtherRun, refuse_changes
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import file_digest, read_csv, read_json, read_versioned, write_json
 from speechbrain_protos.migrations.swaps import LAUNCH_FORMAT
 from speechbrain_protos.swap.options import FLAGS, SwapOptions, no_such_key
 from speechbrain_protos.swap.record import RECORD
 from speechbrain_protos.swap.results import clip_key
-from speechbrain_protos.training.output_folder import OtherRun, refuse_changes
 
 logger = logging.getLogger(__name__)
 

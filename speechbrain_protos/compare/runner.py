@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.compare.grid import Finished, RunGrid
 from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.compare.summary import Cell, FinishedRun, Summary, by_clip
@@ -21,12 +22,12 @@ from speechbrain_protos.config.record import RunRecord
 from speechbrain_protos.config.script import run_script
 from speechbrain_protos.config.settings import FLAGS, ObjectiveKeys, flags_that_are
 from speechbrain_protos.corpora.splits import folds_of, is_undivided
+from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.files import read_csv, read_json
-from speechbrain_protos.training.checks import check_multi_label
-from speechbrain_protos.training.output_folder import started_run_record
-from speechbrain_protos.training.recipe import (
+from speechbrain_protos.pipeline.experiment import audit_of_run, publish_run
+from speechbrain_protos.pipeline.train import (
     NO_CODE,
     OwnCode,
     claimed_run,
@@ -34,6 +35,8 @@ from speechbrain_protos.training.recipe import (
     train,
     unread_keys,
 )
+from speechbrain_protos.training.checks import check_recipe
+from speechbrain_protos.training.output_folder import started_run_record
 
 LOGISTIC, AS_IT_IS = "logistic", "none"
 _DEFAULT_FOLDS = 5
@@ -120,7 +123,7 @@ class Comparison(RunGrid):
             unread = unread_keys(recipe, request, code)
         data = load_data(recipe, code, unread, record, folder)
         self.title, settings = data.corpus.name, self.settings
-        self._check_runs(data.multi_label, {*recipe.document.referenced(), *unread.keys})
+        self._check_runs(data, {*recipe.document.referenced(), *unread.keys})
 
         # Cross-validate: one test split seldom has enough speakers to tell two objectives apart.
         was_folded = record and record.identity.get("num_folds") and not settings.num_folds
@@ -142,6 +145,7 @@ class Comparison(RunGrid):
             if self.varied and not splits.valid:
                 raise InputError("--vary chooses on validation data: set --valid_fraction.")
             self.test_groups[fold] = groups[splits.test]
+        on_main(lambda: Audit.of(data.clips, data.groups, splits, recipe.space).warn())
         seeds = range(settings.seed, settings.seed + self.seeds)
         affected = [name for name in self.objectives if self._uses_varied(name)]
         self.cells = [
@@ -150,7 +154,7 @@ class Comparison(RunGrid):
             if objective in affected or value is self.values[0]
         ]
 
-    def _check_runs(self, multi_label: bool, own_keys: set[str]) -> None:
+    def _check_runs(self, data: Data, own_keys: set[str]) -> None:
         """Refuse now what would fail every run of an objective."""
         if self.varied and self.varied not in (*FLAGS, *own_keys):
             raise unknown_name("hyperparameter", self.varied, [*FLAGS, *own_keys])
@@ -158,8 +162,8 @@ class Comparison(RunGrid):
             raise InputError(
                 f"{self.varied} cannot be varied: the runs share their data and encoder."
             )
-        for recipe in self.recipes.values() if multi_label else ():
-            check_multi_label(recipe.document)
+        for recipe in self.recipes.values():
+            check_recipe(recipe, data)
         document = next(iter(self.recipes.values())).document
         document.value(parts.encoder_key(document))  # its weights may be missing
 
@@ -179,13 +183,24 @@ class Comparison(RunGrid):
         return self.varied not in FLAGS or not all(self.varied in one.unused for one in tried)
 
     def _recipe(self, objective: str, **more: str) -> Recipe:
-        return compose(Request.parse(self.path, self.flags | _objective_flag(objective) | more))
+        return compose(
+            Request.parse(self.path, self.flags | self._objective_flags(objective) | more)
+        )
+
+    def _objective_flags(self, objective: str) -> dict[str, str]:
+        """An objective that has no use for the layout is a baseline without it."""
+        if objective == AS_IT_IS:
+            return {}
+        flags = {"objective": "ce" if objective == LOGISTIC else objective}
+        request = Request.parse(self.path, self.flags | flags)
+        is_idle = not request.stated.is_null("layout") and "layout" in compose(request).unused
+        return flags | ({"layout": "null"} if is_idle else {})
 
     def _varied_flag(self, value: Any) -> dict[str, str]:
         return {self.varied: self.texts[str(value)]} if self.varied else {}
 
     def _flags(self, cell: Cell) -> dict[str, str]:
-        flags = self.flags | _objective_flag(cell.objective) | self._varied_flag(cell.value)
+        flags = self.flags | self._objective_flags(cell.objective) | self._varied_flag(cell.value)
         flags |= {} if cell.fold is None else {"test_fold": str(cell.fold)}
         flags |= {"seed": str(cell.seed), "output_folder": str(self.folder(cell))}
         return flags | {"noprogressbar": "True", "scores_only": "True"}
@@ -197,12 +212,6 @@ class Comparison(RunGrid):
             run_script(self.script, self.path, flags, instead=work)
         else:
             work(Request.parse(self.path, flags), NO_CODE)
-
-
-def _objective_flag(objective: str) -> dict[str, str]:
-    return (
-        {} if objective == AS_IT_IS else {"objective": "ce" if objective == LOGISTIC else objective}
-    )
 
 
 def _sets_fraction(request: Request) -> bool:
@@ -217,8 +226,8 @@ def _claim(request: Request, code: OwnCode) -> None:
 
 def _fit_logistic(request: Request, code: OwnCode) -> None:
     with claimed_run(request, code) as (run, _):
-        examples = run.examples  # every rank takes part in this
-        on_main(lambda: fit_logistic(run, examples))
+        _ = run.examples  # every rank takes part in this
+        on_main(lambda: publish_run(fit_logistic(run), audit_of_run(run)))
 
 
 @contextmanager
@@ -227,6 +236,8 @@ def _quiet_runs(*only: str) -> Iterator[None]:
     levels = {
         "speechbrain.utils.train_logger": logging.WARNING,
         "speechbrain_protos.training": logging.WARNING,
+        "speechbrain_protos.pipeline": logging.WARNING,
+        "speechbrain_protos.audit": logging.ERROR,
         "speechbrain_protos.training.keys": logging.ERROR,
         "speechbrain_protos.corpora": logging.ERROR,
         "speechbrain_protos.data": logging.ERROR,

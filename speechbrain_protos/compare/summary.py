@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from speechbrain_protos.audit.cautions import cautions
 from speechbrain_protos.compare.significance import ALPHA, paired_difference
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.migrations.results import COMPARISON_FORMAT
-from speechbrain_protos.reporting.cautions import cautions
+from speechbrain_protos.reporting.results import task_in
+from speechbrain_protos.tasks.one_label import OneLabel
 
 FIGURES = (
     "uar",
@@ -76,9 +78,9 @@ class Summary:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        is_multi_label = any("map" in run.results["test"] for run in self.outcomes)
-        shown = ("map", "accuracy") if is_multi_label else ("accuracy", "pair_eer")
-        self.metrics = {name: METRICS[name] for name in shown}
+        self.task = task_in(self.outcomes[0].results) if self.outcomes else OneLabel()
+        shown = self.task.compared
+        self.metrics = {name: METRICS[name]._replace(words=self.task.words[name]) for name in shown}
         self.metric = self.metric or shown[0]
         if self.outcomes and self.metric not in shown:
             raise InputError(

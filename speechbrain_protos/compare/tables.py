@@ -27,15 +27,10 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     write_csv(folder / "runs.csv", summary.runs())
     write_csv(folder / "comparison.csv", rows)
     main, notes = _verdicts(summary, rows), _notes(summary)
-    is_multi_label = "map" in summary.metrics
-    tables = {"mAP and accuracy" if is_multi_label else "Accuracy and pair EER": (main, notes)}
+    tables = {"Scores": (main, notes)}
     if summary.varied:
         tables[f"Each value of {summary.varied}"] = _values(summary), _VALUES
-    if is_multi_label:
-        cells = [[row["objective"], _number(row, "f1", 100)] for row in rows]
-        tables["F1"] = [["objective", "micro F1"], *cells], "At thresholds from held-out clips."
-    else:
-        tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
+    tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
     parts = [f"{_markdown(table)}\n{text}" for table, text in tables.values()]
     markdown = "\n\n".join(
         [f"# {markdown_text(corpus)}", *map(markdown_text, summary.cautions), *parts]
@@ -74,14 +69,9 @@ def _notes(summary: Summary) -> str:
         f"{METHOD}. 'No detectable difference' does not mean none: anything inside the interval "
         "remains possible."
     )
-    meaning = (
-        "Pair EER is the error of telling from two embeddings whether their clips share a class."
-    )
-    if "map" in summary.metrics:
-        meaning = "Accuracy is the share of clips whose classes are all right."
     notes = [
         f"Test scores in percent on {tested}, in {counted(splits, 'split')}{spread}.",
-        meaning,
+        summary.task.compared_legend,
         summary.obstacle or method,
         *summary.notes,
     ]
@@ -139,14 +129,15 @@ def _curves(summary: Summary) -> bytes:
 
 def _others(rows: list[dict[str, Any]]) -> Table:
     columns = {
+        "every pairing alike": ("pairing_accuracy", 100),
         "UAR": ("uar", 100),
+        "micro F1": ("f1", 100),
         "calibration error": ("calibration_error", 100),
         "spread within classes": ("within_spread", 1),
         "degrees between classes": ("between_angle", 1),
         "distance to prototype": ("prototype_distance", 1),
     }
-    if any("pairing_accuracy" in row for row in rows):
-        columns = {"every pairing alike": ("pairing_accuracy", 100), **columns}
+    columns = {words: c for words, c in columns.items() if any(c[0] in row for row in rows)}
     cells = [[row["objective"], *(_number(row, *c) for c in columns.values())] for row in rows]
     return [["objective", *columns], *cells]
 

@@ -1,5 +1,10 @@
 """`--objective`, `--layout` and `--nuisance`, as edits to a recipe's loss and classifier."""
 
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
 from speechbrain_protos.config import parts
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.parts import add_arguments, add_part, part
@@ -7,17 +12,7 @@ from speechbrain_protos.errors import InputError, unknown_name
 
 _METRICS = {"glvq": "identity", "grlvq": "diagonal", "gmlvq": "full", "lgmlvq": "local"}
 
-# Each objective's parts in parts.yaml. Its loss is in the last.
-OBJECTIVES = {
-    "prototypes": ["class_prototypes", "pull"],
-    "factors": ["learnt_factors", "factor_prototypes", "pull"],
-    "joint": ["learnt_factors", "class_prototypes", "pull"],
-    "named": ["measured_factors", "class_prototypes", "pull"],
-    "ridge": ["ridge", "class_prototypes", "pull"],
-    "variational": ["class_prototypes", "variational"],
-    **{name: [name] for name in ("ce", "focal", "opl", "center", "aam")},
-    **{name: ["lvq"] for name in _METRICS},
-}
+OBJECTIVES: dict[str, list[str]] = yaml.safe_load(str(part("objectives")))
 # The prosody branch is tiny and trained from scratch. At a lower rate it does not converge, and a
 # very low pitch gets a negative "high".
 _PROSODY_LRS = {"factor_branch.prosody": "0.001", "factor_branch.prosody_coder": "0.01"}
@@ -30,6 +25,15 @@ def class_names(objective: str) -> dict[str, str]:
         raise unknown_name("objective", objective, OBJECTIVES)
     written = map(part, OBJECTIVES[objective])
     return {key: one.class_name(key) for one in written for key in one if one.class_name(key)}
+
+
+def built_loss(objective: str, values: Mapping[str, Any]) -> Any:
+    """The loss of an objective that writes nothing else. The value `dim` is the embedding's."""
+    recipe = part(OBJECTIVES[objective][-1]).copy()
+    recipe.substitute(r"<embedding_model\.dim>", "<dim>")
+    for key, value in values.items():
+        recipe.set(key, value)
+    return recipe.value("compute_cost")
 
 
 def objective_with(loss: str) -> str | None:
@@ -47,7 +51,7 @@ def set_objective(recipe: Document, name: str) -> None:
             f"This file has a solver in place of an optimiser, so it can't train {name}. Give "
             "--objective to the command or the file that it came from."
         )
-    if recipe.class_name("compute_cost") == "NuisanceLoss":
+    if has_wrapped_loss(recipe):
         recipe.move("class_cost", "compute_cost")
     if not _weight_suits(recipe, written["compute_cost"]):
         recipe.remove("weight")
@@ -96,7 +100,7 @@ def use_factors_alone(recipe: Document) -> None:
     """`named` with no free dimensions, which needs no encoder."""
     add_part(recipe, "factors_alone")
     recipe.remove_arguments("space", "layout")
-    recipe.remove_arguments("compute_cost", "label_smoothing", "multi_label")
+    recipe.remove_arguments("compute_cost", "label_smoothing")
     parts.remove_modules(recipe, "factor_branch", *parts.LOBE_PARTS)
     _remove_epochs(recipe)
 
@@ -106,13 +110,18 @@ def fix_lvq_prototypes(recipe: Document) -> None:
     recipe.set_arguments("classifier", "codes: !ref <prototypes.codes>")
 
 
+def has_wrapped_loss(recipe: Document) -> bool:
+    """Whether `compute_cost` allows for a nuisance, and the objective's loss is `class_cost`."""
+    return recipe.class_name("compute_cost") == "NuisanceLoss"
+
+
 def has_factors(recipe: Document) -> bool:
     return "factors" in recipe.arguments("space")
 
 
 def takes_layout(recipe: Document) -> bool:
     """Whether the loss pulls towards prototypes that can make room for named dimensions."""
-    is_pull = recipe.class_name("compute_cost") == "PrototypeLoss"
+    is_pull = recipe.class_name("compute_cost") in ("PrototypeLoss", "VariationalLoss")
     return is_pull and (
         _follows_embedding(recipe) or recipe.class_name("prototypes") == "FactorPrototypes"
     )
@@ -126,7 +135,7 @@ def add_to_space(recipe: Document, key: str) -> None:
 
 def connect_space(recipe: Document) -> None:
     """Give the recipe's `space` to each object that must know of the named dimensions."""
-    if "space" not in recipe or recipe.class_name("compute_cost") == "NuisanceLoss":
+    if "space" not in recipe or has_wrapped_loss(recipe):
         return
     if not takes_layout(recipe):
         recipe.remove_arguments("space", "layout")
@@ -151,8 +160,8 @@ def connect_space(recipe: Document) -> None:
     unclassified = recipe.arguments("space").keys() & {"layout", "nuisance"}
     if takes_layout(recipe) and (unclassified or has_factors(recipe)):
         _connect_prototypes(recipe, has_layout=bool(unclassified))
-    if "nuisance" in unclassified and not recipe.value("freeze"):
-        # A frozen encoder's vectors are corrected in the data instead.
+    if "nuisance" in unclassified and (has_factors(recipe) or not recipe.value("freeze")):
+        # Otherwise the classifier reads only cached vectors, which are corrected instead.
         recipe.move("compute_cost", "class_cost")
         recipe.substitute(r"<compute_cost\.", "<class_cost.")
         add_part(recipe, "nuisance_loss")

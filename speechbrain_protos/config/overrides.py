@@ -15,6 +15,7 @@ from speechbrain_protos.config.settings import FLAGS, Settings
 from speechbrain_protos.config.yaml_text import as_yaml, one_line
 from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.runtime.factor_coding import layout_of
 
 # The keys that a run or its Brain reads. Any other must be referred to, or read by a user's code.
 READ_BY_THE_RUN = {
@@ -137,8 +138,7 @@ def _named_dimensions(recipe: Document, values: Mapping[str, Any]) -> None:
 def _use_layout_of_model(recipe: Document, source: str) -> None:
     from speechbrain_protos.model.folder import locate, read_description
 
-    shape = read_description(locate(source)).architecture
-    if shape.layout_dim > shape.nuisance_dim:
+    if layout_of(read_description(locate(source)).factors):
         recipe.put("layout: !ref <init_from>  # the model's own")
         objectives.add_to_space(recipe, "layout")
 

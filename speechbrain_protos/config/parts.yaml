@@ -1,6 +1,24 @@
 # The entries that overrides write into a recipe. Each part starts at a line of three dashes.
 # An object replaces the recipe's own. A plain value is added only if the recipe has none.
 
+--- # objectives
+# What each --objective writes. Its loss is in the last part.
+prototypes: [class_prototypes, pull]
+factors: [learnt_factors, factor_prototypes, pull]
+joint: [learnt_factors, class_prototypes, pull]
+named: [measured_factors, class_prototypes, pull]
+ridge: [ridge, class_prototypes, pull]
+variational: [class_prototypes, variational]
+ce: [ce]
+focal: [focal]
+opl: [opl]
+center: [center]
+aam: [aam]
+glvq: [lvq]
+grlvq: [lvq]
+gmlvq: [lvq]
+lgmlvq: [lvq]
+
 --- # class_prototypes
 codebook: auto
 scale: null
@@ -42,34 +60,42 @@ compute_cost: !new:speechbrain_protos.losses.CrossEntropyLoss
 
 --- # focal
 label_smoothing: 0.0
+multi_label: False  # the run sets it
 compute_cost: !new:speechbrain_protos.losses.FocalLoss
     label_smoothing: !ref <label_smoothing>
+    multi_label: !ref <multi_label>
 
 --- # opl
 weight: null
 label_smoothing: 0.0
+multi_label: False  # the run sets it
 compute_cost: !new:speechbrain_protos.losses.OrthogonalProjectionLoss
     weight: !ref <weight>
     label_smoothing: !ref <label_smoothing>
+    multi_label: !ref <multi_label>
 
 --- # center
 weight: null
 label_smoothing: 0.0
 center_rate: 0.5
+multi_label: False  # the run sets it
 compute_cost: !new:speechbrain_protos.losses.CenterLoss
     num_classes: !ref <out_n_neurons>
     dim: !ref <embedding_model.dim>
     weight: !ref <weight>
     label_smoothing: !ref <label_smoothing>
     rate: !ref <center_rate>
+    multi_label: !ref <multi_label>
 
 --- # variational
 weight: null
 label_smoothing: 0.0
+multi_label: False  # the run sets it
 compute_cost: !new:speechbrain_protos.losses.VariationalLoss
     prototypes: !ref <prototypes>
     weight: !ref <weight>
     label_smoothing: !ref <label_smoothing>
+    multi_label: !ref <multi_label>
 
 --- # aam
 margin: 0.2

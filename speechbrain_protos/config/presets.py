@@ -8,9 +8,10 @@ import yaml
 from speechbrain_protos.config import nodes, objectives, parts
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.fields import RECIPES
-from speechbrain_protos.config.parts import LOBE_PARTS, add_arguments, add_part, argument_text
+from speechbrain_protos.config.parts import LOBE_PARTS, add_arguments, add_part, argument_text, part
 from speechbrain_protos.encoders import ENCODERS
 from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.runtime.factor_coding import layout_of
 
 PRESETS = RECIPES / "AudioFolder/hparams"
 _CLASSES, _DIM, _KIND = "!ref <out_n_neurons>", "!ref <embedding_model.dim>", "!ref <multi_label>"
@@ -18,9 +19,11 @@ _CLASSES, _DIM, _KIND = "!ref <out_n_neurons>", "!ref <embedding_model.dim>", "!
 _SIZES = {
     "ClassPrototypes": {"num_classes": _CLASSES, "dim": _DIM, "labels": "!ref <labels>"},
     "FactorPrototypes": {"factor_dim": "!ref <space.factor_dim>", "dim": _DIM},
-    "PrototypeLoss": {"multi_label": _KIND},
-    "CrossEntropyLoss": {"multi_label": _KIND},
     "Mixup": {"num_classes": _CLASSES, "multi_label": _KIND},
+} | {
+    part(name).class_name("compute_cost"): {"multi_label": _KIND}
+    for *_, name in objectives.OBJECTIVES.values()
+    if "multi_label" in part(name)
 }
 
 
@@ -48,11 +51,13 @@ def like_model(source: str, given: set[str]) -> dict[str, Any]:
     """Overrides that give a preset the network of a trained model."""
     from speechbrain_protos.model.folder import locate, read_description  # these import torch
 
-    shape = read_description(locate(source)).architecture
+    description = read_description(locate(source))
+    shape = description.architecture
     like: dict[str, Any] = {"freeze": shape.encoder.frozen, "hidden_dim": shape.hidden_dim}
     like["encoder"] = shape.encoder.name if shape.encoder.name in ENCODERS else "ecapa"
-    if shape.factor_dim == shape.layout_dim and not {"objective", "layout"} & given:
-        like["embedding_dim"] = shape.dim - shape.nuisance_dim if shape.projected else None
+    if not description.has_factors and not {"objective", "layout"} & given:
+        kept = shape.dim - shape.layout_dim + sum(f.width for f in layout_of(description.factors))
+        like["embedding_dim"] = kept if shape.projected else None
     return like
 
 
@@ -64,6 +69,8 @@ def refuse_contradictions(short: Document) -> None:
             f"{short.path} is a copy of a paper's recipe from version 0.3.0, which is no longer "
             "read. CHANGELOG.md has the upgrade step: copy the recipe again, and repeat your edits."
         )
+    if short.makes_object("loss") and "compute_cost" not in short:
+        raise InputError("The loss's key is compute_cost, as in SpeechBrain. Rename loss to that.")
     if not (short.is_null("encoder") or short.is_null("embedding_model")):
         raise InputError("Give encoder or embedding_model, and not both.")
     objective = short.value("objective")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import ruamel.yaml
 from pydantic import TypeAdapter, ValidationError
@@ -19,6 +19,9 @@ from speechbrain_protos.config.yaml_text import plain_yaml
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
 from speechbrain_protos.migrations import recipes as former
+
+if TYPE_CHECKING:
+    from speechbrain_protos.factors.space import Space
 
 # These keys may differ between a run and its continuation.
 _FREE_KEYS = {*flags_that_are(FREE), "checkpointer", "epoch_counter", "train_logger"}
@@ -50,10 +53,7 @@ class Request:
         for folder in (self.path.parent, Path.cwd(), recipe_in(self.path.parent)):
             if str(folder.resolve()) not in sys.path:
                 sys.path.append(str(folder.resolve()))
-        file = Document.read(self.path)
-        if "loss" in file and "compute_cost" not in file and not presets.is_whole(file):
-            file.move("loss", "compute_cost")
-        return file
+        return Document.read(self.path)
 
     @cached_property
     def flags(self) -> dict[str, Any]:
@@ -106,10 +106,19 @@ class Request:
 
 
 class Recipe:
-    """A whole YAML file. `flags` are the keys that were given on the command line."""
+    """A whole YAML file. `flags` are the keys that were given on the command line.
 
-    def __init__(self, document: Document, flags: Collection[str] = ()):
-        self.document, self.flags = document, flags
+    `asked` has their values and a short file's, including the shortcuts that have left no key.
+    """
+
+    def __init__(self, document: Document, flags: Collection[str], asked: Mapping[str, Any]):
+        self.document, self.flags, self.asked = document, flags, asked
+
+    @property
+    def space(self) -> "Space":
+        from speechbrain_protos.factors.space import Space  # it imports torch
+
+        return self.document.value("space") or Space()
 
     @cached_property
     def settings(self) -> Settings:
@@ -240,7 +249,7 @@ def _with_overrides(
     included = [key for key in recipe if nodes.includes_file(recipe.node(key))]
     for key in included:  # so that the run's file needs no other
         recipe.put(nodes.document({key: recipe.resolved([key])[key]}))
-    return Recipe(recipe, flags.keys())
+    return Recipe(recipe, flags.keys(), given)
 
 
 def _refuse_shortcuts(file: Document) -> None:

@@ -5,10 +5,24 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from speechbrain_protos.errors import InputError, differences
 from speechbrain_protos.files import read_versioned
 from speechbrain_protos.migrations import runs
 
 RUN_RECORD, RECIPE_RECORD = "run.json", "recipe.json"
+
+
+class OtherRun(InputError):
+    """The folder holds a run with other settings or data."""
+
+
+def refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    changes = differences(before, now)
+    if changes:
+        raise OtherRun(
+            f"{folder} holds a run with other settings or data. Choose another output_folder, or "
+            f"restore these:{changes}"
+        )
 
 
 class RunRecord(BaseModel):

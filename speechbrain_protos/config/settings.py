@@ -55,9 +55,9 @@ class DataSettings(Group):
     """fixes those splits, and the views"""
     find_sound: Annotated[bool, SHARED] = False
     """cut the silence or room noise from around a loosely cut clip"""
-    views: Annotated[int, Field(ge=0, le=100)] | Literal["auto"] = 0
+    views: Annotated[int, Field(ge=0, le=100)] | Literal["auto"] | list[NonNegativeInt] = 0
     """also train on this many cached copies of each clip, with other gain, noise, room and band;
-    auto is 3, or down to 1 for a frozen encoder and large classes"""
+    auto is 3, or down to 1 for a frozen encoder and large classes; a list gives their numbers"""
     backgrounds: Annotated[Path | None, FREE] = None
     """a folder of your own background recordings, to mix into the views"""
     negatives: Annotated[Path | None, FREE] = None

@@ -20,7 +20,7 @@ from speechbrain_protos.corpora.label_files import (
     read_file,
     read_label_files,
 )
-from speechbrain_protos.corpora.multi_label import read_labels
+from speechbrain_protos.corpora.labels import read_labels
 from speechbrain_protos.corpora.provenance import has_provenance
 from speechbrain_protos.corpora.records import Clip, Corpus, join
 from speechbrain_protos.corpora.table import NoRows

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from speechbrain_protos.corpora.audit import leaks
 from speechbrain_protos.corpora.cells import column_name, folded, is_number
 from speechbrain_protos.corpora.columns import SPEAKERS
+from speechbrain_protos.corpora.leaks import leaks
 from speechbrain_protos.corpora.records import NO_CLASS, Clip, Corpus
 from speechbrain_protos.corpora.splits import Copies, Splits, class_sizes
 from speechbrain_protos.errors import some
@@ -58,7 +58,7 @@ def check_splits(
                 f"{subject} is too small to split; it needs two clips that don't overlap, and "
                 "that differ in their speaker or group if they have one"
             )
-    findings.warnings += small_classes(clips, test)
+    findings.warnings += [*few_clips(clips, test), *small_classes(clips)]
     findings.warnings += long_clips(clips)
     if not made_here:
         findings.warnings += untested_classes(corpus.labels, test)
@@ -163,21 +163,27 @@ def long_clips(clips: Sequence[Clip]) -> Iterator[str]:
         )
 
 
-def small_classes(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
+def few_clips(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
     sizes = class_sizes(clips)
     sizes.pop(NO_CLASS, None)
-    typical, largest = statistics.median_high(sizes.values()), max(sizes.values())
-    small = {
-        label: size
-        for label, size in sorted(sizes.items(), key=lambda item: item[::-1])
-        if size < _FEW_CLIPS or _SKEW * size <= largest
-    }
+    typical = statistics.median_high(sizes.values() or [0])
     if typical < _FEW_CLIPS and test:
         yield (
             f"most classes have very few clips, so the score means little: it rests on "
             f"{len(test)} test clips, each worth {100 / len(test):.2g} points, and the "
             "probabilities will be overconfident"
         )
+
+
+def small_classes(clips: Sequence[Clip]) -> Iterator[str]:
+    sizes = class_sizes(clips)
+    sizes.pop(NO_CLASS, None)
+    largest = max(sizes.values())
+    small = {
+        label: size
+        for label, size in sorted(sizes.items(), key=lambda item: item[::-1])
+        if size < _FEW_CLIPS or _SKEW * size <= largest
+    }
     if small:
         listed = [f"{label!r} ({size})" for label, size in small.items()]
         names = ", ".join(listed[:20])

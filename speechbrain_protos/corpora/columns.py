@@ -145,19 +145,12 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
             f"{table} has no column {label_column!r}. Name the one that holds the labels with "
             f"--label_column; its columns are {', '.join(names)}."
         )
-    # A table that uses our column names keeps its splits between releases, and only gets
-    # `cautions`.
-    foreign = not among(PATHS) or label != label_column
-    others = []
     # When the labels are the speakers, every speaker has to be on both sides of a split.
-    if label not in SPEAKERS:
-        others += SPEAKERS if foreign else ["client_id"]
-    if foreign:
-        others += _SOURCES
+    others = _SOURCES if label in SPEAKERS else [*SPEAKERS, *_SOURCES]
     groups = among(GROUPS) or among(others)[:1]
     split: str | None = "split" if "split" in names else None
     fold: str | None = "fold" if "fold" in names else None
-    if foreign and not split and not fold:
+    if not split and not fold:
         split = next((n for n in among(_SPLITS) if all(map(split_called, values(n) or "?"))), None)
         fold = next(iter(among(_FOLDS)), None)
     return Columns(names, paths, label, groups, split, fold, find_times(table, rows, among(names)))

@@ -1,6 +1,5 @@
 """Download a public corpus atomically, so that its folder is never incomplete."""
 
-import http.client
 import logging
 import shutil
 import tarfile
@@ -18,9 +17,9 @@ def download_corpus(url: str, folder: Path, sha256: str | None = None) -> None:
 
     A tar archive needs its `sha256`, since Python before 3.11.4 can't filter its members.
     """
-    # The readers are also imported where there is no torch.
+    # The readers are also imported where only an exported model's libraries are.
+    import pooch
     from filelock import FileLock
-    from torch.hub import download_url_to_file
 
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -29,21 +28,23 @@ def download_corpus(url: str, folder: Path, sha256: str | None = None) -> None:
             return
         logger.info("Downloading %s to %s", url, folder)
         with atomic_folder(folder) as partial:
-            archive, unpacked = partial / url.rsplit("/", 1)[1], partial / ".unpacked"
+            unpack = pooch.Unzip if url.endswith(".zip") else pooch.Untar
+            scratch = partial / ".download"
             try:
-                download_url_to_file(url, str(archive), hash_prefix=sha256)
-                shutil.unpack_archive(archive, unpacked)
-            except (
-                *(OSError, EOFError, RuntimeError),
-                *(http.client.HTTPException, tarfile.TarError, zipfile.BadZipFile),
-            ) as error:
+                pooch.retrieve(
+                    url,
+                    sha256,
+                    path=scratch,
+                    processor=unpack(extract_dir="files"),
+                    progressbar=True,
+                )
+            except (OSError, EOFError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
                 raise InputError(
                     f"Downloading {url} failed: {first_line(error)}. Try again, or unpack it into "
                     f"{folder} by hand."
                 ) from None
-            archive.unlink()
-            entries = list(unpacked.iterdir())
+            entries = list((scratch / "files").iterdir())
             wrapped = len(entries) == 1 and entries[0].is_dir()
             for entry in list(entries[0].iterdir()) if wrapped else entries:
                 entry.rename(partial / entry.name)
-            shutil.rmtree(unpacked)
+            shutil.rmtree(scratch)

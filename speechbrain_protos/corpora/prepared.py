@@ -10,7 +10,7 @@ from speechbrain_protos.audio import AudioError, Recording, duration
 from speechbrain_protos.corpora.attributes import speaker_attributes
 from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.label_files import read_file
-from speechbrain_protos.corpora.multi_label import read_labels
+from speechbrain_protos.corpora.labels import read_labels
 from speechbrain_protos.corpora.records import SPLITS, Clip, Corpus, clip_ids, join
 from speechbrain_protos.corpora.splits import make_splits
 from speechbrain_protos.corpora.table import NoRows

@@ -12,6 +12,8 @@ import numpy as np
 from speechbrain_protos.audio import AudioError, load_audio
 from speechbrain_protos.errors import InputError, counted
 from speechbrain_protos.files import file_digest
+from speechbrain_protos.tasks import task_of
+from speechbrain_protos.tasks.base import Task
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +85,12 @@ class Clip:
         names = tuple(sorted(set(labels)))
         return replace(self, label=";".join(names), labels=names)
 
+    def respelt(self, spelt: Callable[[str], str]) -> "Clip":
+        """Return the clip with each of its classes spelt in another way."""
+        if self.labels is None:
+            return replace(self, label=spelt(self.label))
+        return self.with_labels(map(spelt, self.labels))
+
     @property
     def where(self) -> str:
         return f"{self.row}: {self.path}" if self.row else str(self.path)
@@ -146,9 +154,8 @@ class Corpus:
         self.labels += sorted(found - set(self.labels))
 
     @property
-    def multi_label(self) -> bool:
-        """Whether a clip may have any number of the classes."""
-        return any(clip.labels is not None for clip in self.clips[:1])
+    def task(self) -> Task:
+        return task_of(self.clips, self.labels)
 
     def accepted_clips(self) -> list[Clip]:
         """Return the clips without decoding them. Raises if any row is bad, and logs warnings."""

@@ -7,8 +7,8 @@ from pathlib import Path
 from speechbrain_protos.audio import duration
 from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.cells import folded
+from speechbrain_protos.corpora.labels import labels_in, without_unlabelled
 from speechbrain_protos.corpora.manifest import in_seconds
-from speechbrain_protos.corpora.multi_label import labels_in, without_unlabelled
 from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.errors import InputError
 

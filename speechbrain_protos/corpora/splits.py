@@ -10,6 +10,7 @@ from typing import NamedTuple
 from speechbrain_protos.corpora.attributes import Column
 from speechbrain_protos.corpora.records import SPLITS, Clip
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.tasks import task_of
 
 STRETCH = "a stretch of "  # starts the name of a group that we cut from a recording by time
 TINY_CLASS = 5  # with fewer training clips than this, a class has none to spare for validation
@@ -233,9 +234,8 @@ def _draw_groups(
             members[groups[index]][name] += 1
     left = class_sizes(clips[index] for index in pool)
     wanted = {label: max(1.0, fraction * count) for label, count in left.items()}
-    # With several labels a clip, weight rare classes more, or common ones would decide the split.
-    multi_label = any(clip.labels is not None for clip in clips[:1])
-    weight = {label: 1 / count**2 if multi_label else 1 for label, count in wanted.items()}
+    task = task_of(clips)
+    weight = {label: task.split_weight(count) for label, count in wanted.items()}
     moved: Counter[str] = Counter()
     chosen = set()
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from speechbrain_protos.encoders.batching import Features, frame_counts, lengths_if_padded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.prototypes.shapes import as_shares
+from speechbrain_protos.tasks import task_for
 
 
 class Mixup(nn.Module):
@@ -43,9 +44,9 @@ class Mixup(nn.Module):
         multi_label: bool = False,
     ):
         super().__init__()
+        self.task = task_for(multi_label, num_classes or 0)
         if probability is None:
-            probability = 0.5 if multi_label and num_classes != 1 else 0.0
-        self.multi_label = multi_label
+            probability = self.task.usual_mixup
         self.probability, self.alpha, self.num_classes = probability, alpha, num_classes
 
     def forward(self, values: Tensor, lengths: Tensor) -> Features:
@@ -62,21 +63,22 @@ class Mixup(nn.Module):
         padded_lengths = lengths_if_padded(lengths)
         if padded_lengths is not None:
             lengths = padded_lengths.maximum(padded_lengths[self.partners])
-        return self._mixed(values), lengths
+        return self.replicate_values(values), lengths
 
     def replicate_labels(self, labels: Tensor) -> Tensor:
-        """Labels, or coded factors, mixed as the last batch was."""
+        """Labels, mixed as the last batch was."""
         if not self.probability:
             return labels
-        if self.multi_label:
-            return (3 * self._mixed(labels.float())).clamp(max=1)
-        if not labels.is_floating_point():
+        if not labels.is_floating_point() and labels.shape[1:] in [(), (1,)]:  # class numbers
             if self.num_classes is None:
                 raise InputError("Give Mixup its num_classes, or one-hot labels.")
             labels = as_shares(labels, self.num_classes)
-        return self._mixed(labels)
+        return self.task.mixed(self.replicate_values(labels.float()))
 
-    def _mixed(self, values: Tensor) -> Tensor:
+    def replicate_values(self, values: Tensor) -> Tensor:
+        """Other values of the clips, such as coded factors, mixed as the last batch was."""
+        if not self.probability:
+            return values
         partners = self.partners.to(values.device, non_blocking=True)
         shares = self.shares.to(values.device, non_blocking=True)
         shares = shares.reshape(-1, *[1] * (values.ndim - 1))
@@ -161,6 +163,16 @@ class Augmentations(nn.Module):
         for stage in self.stages:
             labels = stage.replicate_labels(labels)  # type: ignore[operator]
         return labels
+
+    def replicate_values(self, values: Tensor) -> Tensor:
+        for stage in self.stages:
+            values = replicated_values(stage, values)
+        return values
+
+
+def replicated_values(augmentation: Any, values: Tensor) -> Tensor:
+    """Values other than labels, as the last batch was augmented. An `Augmenter` only repeats."""
+    return getattr(augmentation, "replicate_values", augmentation.replicate_labels)(values)
 
 
 def _mask(frames: Tensor, dim: int, widest: int) -> Tensor:

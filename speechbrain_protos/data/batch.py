@@ -23,8 +23,8 @@ class ClipBatch(PaddedBatch):
     features : PaddedData
         The encoder's features of `sig`, usually from the cache.
     label_encoded : PaddedData
-        The classes' numbers, [B, 1]. `labels` has them as [B]. For multi-label data both are
-        [B, C], with a 1 for each class that is present.
+        The classes' numbers, [B, 1]. `labels` has them as [B]. If a clip may have any number of
+        classes, both are [B, C], with a 1 for each that is present.
     factors : Tensor or None
         The coded factors.
     clips : list of Clip
@@ -85,7 +85,7 @@ class ClipBatch(PaddedBatch):
 
 
 def labels_in(batch: PaddedBatch) -> Tensor:
-    """The classes' numbers [B], or for multi-label data a matrix [B, C]."""
+    """`label_encoded` in the task's form, without the dimension that class numbers gain there."""
     labels = batch.label_encoded.data
     return labels if labels.is_floating_point() else labels[:, 0]
 

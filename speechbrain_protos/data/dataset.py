@@ -3,24 +3,18 @@
 import logging
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from speechbrain_protos.config.settings import DataSettings
-from speechbrain_protos.corpora import Clip, Corpus, check, read_audio_folder
+from speechbrain_protos.corpora import Corpus, check, read_audio_folder
 from speechbrain_protos.corpora.attributes import speaker_attributes
 from speechbrain_protos.corpora.audio_folder import READING
-from speechbrain_protos.corpora.audit import Audit, speakers_in
-from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.check import Findings, check_splits
-from speechbrain_protos.corpora.confounds import Confound, confound_warnings, find_confounds
 from speechbrain_protos.corpora.copies import find_copies
 from speechbrain_protos.corpora.prepared import read_manifests
 from speechbrain_protos.corpora.splits import (
@@ -37,9 +31,9 @@ from speechbrain_protos.data.one_class import with_negative_clips
 from speechbrain_protos.data.table import ClipTable
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, counted, unknown_name
-from speechbrain_protos.factors.layout import Layout
-from speechbrain_protos.factors.space import Space
 from speechbrain_protos.files import check_writable, digest
+from speechbrain_protos.needs import Part, refuse_conflicts
+from speechbrain_protos.tasks.base import Task
 
 logger = logging.getLogger(__name__)
 
@@ -75,22 +69,10 @@ def read_corpus(settings: DataSettings) -> Corpus:
     return corpus
 
 
-def labels_of(clips: Sequence[Clip], names: Sequence[str], multi_label: bool) -> Tensor:
-    """The classes' numbers [N], or a matrix [N, C] with a 1 for each of `names` that is present."""
-    number_of = {name: number for number, name in enumerate(names)}
-    if not multi_label:
-        return torch.tensor([number_of[clip.label] for clip in clips], dtype=torch.long)
-    matrix = np.zeros((len(clips), len(names)), np.float32)
-    for row, clip in zip(matrix, clips, strict=True):
-        row[[number_of[name] for name in clip.classes if name in number_of]] = 1
-    return torch.from_numpy(matrix)
-
-
 class Data:
     """The usable clips of a corpus. Unless `cached`, every file is read and nothing is written.
 
     `corpus` stands in for reading `data_folder`. A run that `is_resumed` is past some checks.
-    `space` names the columns that are a nuisance or a layout's.
     """
 
     def __init__(
@@ -101,9 +83,7 @@ class Data:
         *,
         is_resumed: bool = False,
         cached: bool = True,
-        space: Space | None = None,
     ):
-        self.space = space or Space()
         self.source, self.is_resumed, folder = settings.data_folder.absolute(), is_resumed, None
         listed = corpus or on_main(lambda: read_corpus(settings))
         if cached:
@@ -115,8 +95,8 @@ class Data:
         self.table = ClipTable(listed, folder, progress)
         self.corpus, self.findings = self.table.corpus, self.table.findings
         self.clips, self.names = self.corpus.clips, self.corpus.labels
-        self.multi_label = self.corpus.multi_label
-        self.labels = labels_of(self.clips, self.names, self.multi_label)
+        self.task = self.corpus.task
+        self.labels = torch.from_numpy(self.task.encode(self.clips))
         if settings.num_folds and (corpus is None or is_undivided(self.clips)):
             self.make_folds(settings)
 
@@ -177,30 +157,12 @@ class Data:
         found = check_splits(self.corpus, splits, fold, self.copies)
         if not self.is_resumed:
             found.errors = list(check.unusable_labels(self.clips)) or found.errors
-        found.warnings = confound_warnings(self.confounds) + found.warnings
         found.bad_clips = self.findings.bad_clips
         found.warnings += self.findings.warnings  # these may be many, and only the first are shown
         return splits, found
 
-    @cached_property
-    def confounds(self) -> list[Confound]:
-        """Find the columns that are confounded with the class, apart from a layout's."""
-        if self.multi_label:  # the search needs one class a clip
-            return []
-        nuisance, layout = list(map(column_name, self.space.nuisance)), self.space.layout
-        # The layout of `init_from` is given as that model's folder or name.
-        is_table = isinstance(layout, Mapping) or (layout and Path(layout).is_file())
-        labelling = list(map(column_name, Layout(layout).columns)) if is_table else []
-        return find_confounds(self.clips, self.groups, nuisance, labelling)
-
-    def audit(self, settings: DataSettings, splits: Splits) -> Audit:
-        """Find the leaks and confounds to report with a score on these splits."""
-        return Audit(
-            self.confounds,
-            list(map(column_name, self.space.nuisance)),
-            check_splits(self.corpus, splits, self.test_fold(settings), self.copies).leaks,
-            speakers_in(self.clips, splits.test),
-        )
+    def findings_for(self, settings: DataSettings, splits: Splits) -> Findings:
+        return check_splits(self.corpus, splits, self.test_fold(settings), self.copies)
 
     def counts(self, settings: DataSettings, splits: Splits) -> dict[str, Any]:
         """What `results.json` says of the corpus."""
@@ -218,11 +180,10 @@ class Data:
         _report(found, settings)
         return splits
 
-    def usable(self, settings: DataSettings) -> list[Clip]:
-        """The clips, for a use that needs no splits, or an error that lists every problem."""
+    def refuse_problems(self, settings: DataSettings) -> None:
+        """For a use that needs no splits, raise an error that lists every problem."""
         errors = [] if self.clips else ["it holds no clips"]
         _report(replace(self.findings, errors=errors), settings)
-        return self.clips
 
     def sample(self, indices: list[int], size: int = 4_096) -> list[int]:
         """All of `indices` or, if they are more than `size`, an equal number from each class."""
@@ -237,24 +198,23 @@ class Data:
         return sorted(sample)
 
 
-def data_settings(source: Path, options: dict[str, Any], multi_label: bool = False) -> DataSettings:
-    """How to read `source` for a trained model, which may be `multi_label`."""
+def data_for(
+    task: Task, source: Path, options: dict[str, Any], cache_folder: Path | None = None
+) -> tuple[Data, DataSettings]:
+    """Read and check more data for a trained model. `options` say how, as the flags do."""
     unknown = options.keys() - set(READING)
     if unknown:
         raise unknown_name("option", min(unknown), READING)
-    settings = DataSettings(data_folder=source, **options)
-    how = settings.model_dump(include=_HOW)
-    if multi_label:  # an empty cell then means none, even if no cell has several labels
-        how["label_separator"] = settings.label_separator or ";"
-    return settings.model_copy(update={"corpus": partial(read_audio_folder, **how, one_class=True)})
-
-
-def refuse_multi_label(data: Data, model_is_multi_label: bool) -> None:
-    if data.multi_label and not model_is_multi_label:
-        raise InputError(
-            f"The model gives one label a clip, and in {data.source} a clip may have several, or "
-            "none. Train a model on that data, or give each clip one label."
-        )
+    given = {name: value for name, value in options.items() if value is not None}
+    cache: dict[str, Any] = {"cache_folder": cache_folder} if cache_folder else {}
+    settings = DataSettings(data_folder=source, **{**task.reading, **given, **cache})
+    corpus = read_audio_folder(
+        source.absolute(), **settings.model_dump(include=_HOW), one_class=True
+    )
+    data = Data(settings, corpus=corpus, cached=cache_folder is not None)
+    refuse_conflicts([Part.of("The model", task), Part.of("The data", data.task)])
+    data.refuse_problems(settings)
+    return data, settings
 
 
 def _report(found: Findings, settings: DataSettings) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, repeat
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,9 +13,16 @@ from torch import Tensor
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.corpora.check import longest_trained
 from speechbrain_protos.data.cache import FeatureCache
-from speechbrain_protos.data.nuisance_shift import NuisanceShift
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.encoders.batching import Features, by_length, padded
+from speechbrain_protos.tasks.base import Task
+
+EVALUATION_BATCH = 32  # if a recipe gives no other size
+
+
+class Shift(Protocol):
+    def of(self, indices: Sequence[int]) -> Tensor:
+        """What to subtract from these clips' vectors, [clips, D]."""
 
 
 @dataclass
@@ -29,15 +37,16 @@ class Examples:
     views: Mapping[int, list[Segment]]  # of the training clips
     caches: list[FeatureCache]  # one for each encoder
     labels: Tensor
-    num_classes: int
+    task: Task
+    groups: Sequence[int]  # a number for each clip's speaker or source
     factors: Tensor | None
     device: str
-    batch_size: int
+    batch_size: int = EVALUATION_BATCH
     sentence_len: float | None = None
     trains_on_waveforms: bool = False  # the features of training clips are then not cached
     has_fixed_features: bool = True  # if not, a Brain must always compute them
     may_pad: bool = True  # whether padding leaves a clip's evaluation unchanged
-    nuisance_shift: NuisanceShift | None = None  # subtracted from the vectors that are trained on
+    shift: Shift | None = None  # subtracted from the cached vectors that are trained on
 
     def __post_init__(self) -> None:
         self.seconds = np.array([segment.seconds for segment in self.segments])
@@ -58,9 +67,9 @@ class Examples:
         is_cached = draw is not None and not self.trains_on_waveforms
         segment = self._segment(index, draw) if is_cached else self.segments[index]
         features = self._cached(self.caches[0], segment, draw)
-        if draw is None or self.nuisance_shift is None:
+        if draw is None or self.shift is None:
             return features
-        return features - self.nuisance_shift.of([index])
+        return features - self.shift.of([index])
 
     def branch_features(self, index: int, draw: float | None) -> Tensor:
         """A branch that reads named factors gets the clip itself, whose factors are the targets."""
@@ -73,22 +82,10 @@ class Examples:
         assert self.factors is not None
         return self.factors[index]
 
-    def vectors(self, index: int) -> Tensor:
-        """A frozen encoder's vectors of a clip and then of its views, [1 + views, D]."""
-        return torch.cat(
-            [self.caches[0][t] for t in (self.segments[index], *self.views.get(index, ()))]
-        )
-
-    def training_vectors(self, index: int) -> Tensor:
-        """`vectors`, without the effect of any nuisance."""
-        if self.nuisance_shift is None:
-            return self.vectors(index)
-        return self.vectors(index) - self.nuisance_shift.of([index])
-
-    def encoder_inputs(self, indices: Sequence[int], device: str | None = None) -> list[Features]:
-        """These clips' cached features, as a `Network` takes them."""
-        batches = (padded([cache[self.segments[i]] for i in indices]) for cache in self.caches)
-        return [(frames.to(device or self.device), lengths) for frames, lengths in batches]
+    def encoder_inputs(self, indices: Sequence[int], encoder: int = 0) -> Features:
+        """These clips' cached features on the device: the main encoder's, or with 1 a branch's."""
+        frames, lengths = padded([self.caches[encoder][self.segments[i]] for i in indices])
+        return frames.to(self.device), lengths
 
     def in_batches(self, indices: Sequence[int], size: int | None = None) -> Iterator[list[int]]:
         """Batches to evaluate, of clips of similar length. Very long ones make a batch smaller."""
@@ -104,9 +101,7 @@ class Examples:
         views = self.views.get(index, ())
         if draw is None or not views:
             return self.segments[index]
-        # In multi-label data a view's noise can be mistaken for another class, so few are drawn.
-        has_several_labels = self.labels.ndim == 2 and self.labels.shape[1] > 1
-        clean = 3 * len(views) if has_several_labels else 1
+        clean = max(1, self.task.clips_a_view * len(views))
         options = [*repeat(self.segments[index], clean), *views]
         return options[int(draw * len(options))]
 

@@ -71,7 +71,6 @@ class ClipDataset(DynamicItemDataset):
     ):
         super().__init__(_Rows(examples, indices, ids))
         self.examples, self.is_training = examples, is_training
-        self.num_classes = examples.num_classes
         drawn, fixed = ["sig", "features"], ["label_encoded"]
         if len(examples.caches) > 1:
             drawn.append("branch_features")

@@ -62,8 +62,10 @@ class ClipLoader(DataLoader):
         is_cached &= not (self.clips.is_training and examples.trains_on_waveforms)
         is_cached |= clips.has_replaced("features")
         self._compute_features = None if is_cached else compute_features
-        if not is_cached and examples.nuisance_shift and is_training:
-            raise InputError("With a frozen encoder, --nuisance needs the run's own `sig`.")
+        if not is_cached and examples.shift and is_training:
+            raise InputError(
+                "This run corrects its cached vectors, so it needs the run's own `sig`."
+            )
 
         keys = dict(clips.pipeline.output_mapping)
         if not is_cached:

@@ -4,15 +4,12 @@ import logging
 import random
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from speechbrain_protos.audio import AudioError, find_files, is_audio, load_audio
+from speechbrain_protos.audio import find_files, is_audio
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.audio_folder import read_any_layout
@@ -21,7 +18,6 @@ from speechbrain_protos.corpora.provenance import has_provenance
 from speechbrain_protos.corpora.spans import checked_span
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.segments import Backgrounds
-from speechbrain_protos.data.windows import Audio
 from speechbrain_protos.errors import InputError, counted, some
 
 if TYPE_CHECKING:
@@ -30,8 +26,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MAX_LISTED = 3_000  # the most files or rows that are opened
-_MAX_SECONDS = 2_400  # the most audio that is held in memory
-_PIECE = 5  # the length of a piece, in windows
 _CLEARANCE = 0.25  # seconds on each side of a labelled clip, whose sound may outlast its label
 
 
@@ -117,31 +111,3 @@ def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: 
             "No negatives are left once the labelled clips and the test side are taken out."
         )
     return stretches
-
-
-def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
-    """Load a bounded sample, in pieces of a few windows. A short file counts as one piece."""
-    pieces, groups, seconds_left = [], dict[object, int](), float(_MAX_SECONDS)
-    spans = [(clip, span) for clip in stretches for span in _spans(clip, window)]
-    for clip, (start, end) in random.Random(0).sample(spans, len(spans)):
-        seconds_left -= end - start
-        if seconds_left < 0:
-            break
-        # Each minute of a long recording counts as a separate source.
-        group = groups.setdefault(clip.group or (clip.path, start // 60), len(groups))
-        try:
-            pieces.append(Audio(load_audio(clip.path, start, end), group))
-        except AudioError as error:  # training is finished, so a bad negative must not fail the run
-            logger.warning("Skipping a negative: %s.", error)
-    return pieces
-
-
-def _spans(stretch: Clip, window: float) -> Iterator[tuple[float, float]]:
-    start, end = stretch.start, stretch.end or 0.0
-    if start and not stretch.seconds and end - start < 2 * window:
-        # Widen a short negative, such as a false alarm, with the audio around it.
-        start, end = max(0.0, start - window / 2), end + window / 2
-    count = max(1, round((end - start) / (_PIECE * window)))
-    edges = np.linspace(start, end, count + 1).tolist()
-    if not stretch.seconds or stretch.seconds >= window / 2:
-        yield from pairwise(edges)

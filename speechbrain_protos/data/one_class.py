@@ -1,4 +1,4 @@
-"""One class against everything else, as a multi-label corpus whose negatives have no label."""
+"""One class against everything else, as a corpus in which the negatives are clips with no label."""
 
 import random
 import statistics

@@ -1,4 +1,4 @@
-"""Cross-validated ridge regression on a frozen encoder's cached vectors, in closed form."""
+"""Cross-validated ridge regression on an encoder's vectors, in closed form."""
 
 import random
 from collections import defaultdict
@@ -8,35 +8,34 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from speechbrain_protos.model.ridge import Ridge, Sums
+from speechbrain_protos.data.examples import Examples
+from speechbrain_protos.model.ridge import Ridge, Sums, mean_and_std
+from speechbrain_protos.tasks.base import Task
 
 _BATCH = 256  # clips
 _HELD_OUT_CLIPS = 512  # in all
 _LEFT_OUT_AT_ONCE = 32, 512  # the least and the most clips that are left out together
 
 
-class Vectors(NamedTuple):
+class RidgeInputs(NamedTuple):
     """Labelled clips. `of(index)` gives the standardised vectors of a clip and of its views."""
 
     indices: Sequence[int]
     of: Callable[[int], Tensor]
-    labels: Tensor  # by clip index, as are the groups: class indices [N], or a label matrix [N, C]
+    labels: Tensor  # by clip index, as are the groups
     groups: Sequence[int]
+    task: Task
 
-    def guesses(self, penalty: float = 0.3) -> tuple[list[int], Tensor]:
-        """Return a sample of the clips, with cross-validated scores for each class.
+    @classmethod
+    def of_examples(
+        cls, examples: Examples, indices: Sequence[int], of: Callable[[int], Tensor]
+    ) -> "RidgeInputs":
+        return cls(indices, of, examples.labels, examples.groups, examples.task)
 
-        The vectors are standardised here, and `penalty` is relative to their size.
-        """
-        rows = torch.cat([vectors for vectors, _ in self.batches()])
-        mean, std = rows.mean(dim=0), rows.std(dim=0, correction=0) + 1e-5
-        scaled = self._replace(of=lambda index: (self.of(index) - mean) / std)
-        if self.labels.ndim == 1:
-            ridge = scaled.ridge(torch.eye(int(self.labels[list(self.indices)].max()) + 1))
-        else:
-            ridge = scaled.ridge(torch.eye(self.labels.shape[1]), balance=False)
-        indices, scores = scaled.held_out(ridge, [penalty * len(mean)])
-        return indices, scores[0]
+    def standardised(self) -> tuple["RidgeInputs", Tensor, Tensor]:
+        """For vectors that are not standardised yet. Also returns their mean and deviation."""
+        mean, std = mean_and_std(torch.cat([vectors for vectors, _ in self.batches()]))
+        return self._replace(of=lambda index: (self.of(index) - mean) / std), mean, std
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         for first in range(0, len(self.indices), _BATCH):
@@ -45,7 +44,7 @@ class Vectors(NamedTuple):
     def ridge(self, prototypes: Tensor, balance: bool = True) -> Ridge:
         rows_a_clip, width = self.of(self.indices[0]).shape
         sums = Sums.empty(width).joined(self.batches(), len(prototypes))
-        return Ridge(sums, prototypes, balance, rows_a_clip)
+        return Ridge(sums, prototypes, balance and self.task.balances_ridge, rows_a_clip)
 
     def held_out(
         self, ridge: Ridge, penalties: Sequence[float], at_once: int = _LEFT_OUT_AT_ONCE[0]
@@ -82,8 +81,7 @@ class Vectors(NamedTuple):
             yield part
 
     def _classes_of(self, index: int) -> list[int]:
-        labels = self.labels[index]
-        return labels.nonzero()[:, 0].tolist() if labels.ndim else [int(labels)]
+        return self.task.memberships(self.labels[index : index + 1])[1].tolist()
 
     def _rows(self, indices: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
         """The vectors, their labels, and the rows of the unchanged clips."""

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 from torch.utils.data import Sampler
 
 from speechbrain_protos.data.items import ClipDataset, Draw
@@ -22,8 +20,11 @@ class ShuffledBatches(Sampler[list[Draw]]):
         self.joint_size, self.seed = batch_size * world_size(), seed
         self.lengths = np.minimum(examples.lengths[indices], examples.sentence_len or np.inf)
         self.positions = np.arange(len(indices))
-        if dataset.balance:
-            self.positions = self.positions.repeat(_repeats(examples.labels[indices]).numpy())
+        if dataset.balance:  # each clip's rarest class is then about as common as any
+            labels = examples.labels[indices]
+            sizes = examples.task.rarest_sizes(labels)
+            largest = max(sizes.max(), examples.task.class_sizes(labels).max())
+            self.positions = self.positions.repeat(largest // sizes)
         count = (math.floor if drop_last else math.ceil)(len(indices) / self.joint_size)
         count = max(count, dataset.min_batches)
         self.count = min(count, dataset.max_batches or count)
@@ -63,13 +64,3 @@ def epoch_batches(
         jittered = lengths[order] * draw.uniform(1 - _LENGTH_JITTER, 1 + _LENGTH_JITTER, total)
         order = order[jittered.argsort(kind="stable")]
     return draw.permutation(order.reshape(count, joint_size))
-
-
-def _repeats(labels: Tensor) -> Tensor:
-    """How often each clip is drawn, so that its rarest class is about as common as any."""
-    if labels.ndim == 1:
-        sizes = labels.bincount()
-        return sizes.max() // sizes[labels]
-    strata = torch.cat([labels.bool(), ~labels.bool().any(dim=1, keepdim=True)], dim=1)
-    sizes = strata.sum(dim=0)
-    return (strata * (sizes.max() // sizes.clamp(min=1))).amax(dim=1)

@@ -78,12 +78,17 @@ class Segment:
         return perturbations.random_view(wav, samples, draw, background).astype(np.float32)
 
     def views(
-        self, count: int, seed: int, backgrounds: Backgrounds | None, staggered: bool = False
+        self, views: int | Sequence[int], seed: int, backgrounds: Backgrounds | None
     ) -> list["Segment"]:
-        """Views are numbered from 0, or if `staggered`, from 1 (padded) for half of the clips."""
-        first = int(digest(self.clip.audio_id), 16) % 2 if staggered else 0
-        numbers = range(first, first + count)
-        return [Segment(self.clip, self.span, (seed, n), backgrounds) for n in numbers]
+        """So many views, or those with these numbers. The odd ones are padded.
+
+        So is the only view of half of the clips. If none were, padded held-out clips would raise
+        the threshold of `--reject`.
+        """
+        if isinstance(views, int):
+            first = int(digest(self.clip.audio_id), 16) % 2 if views == 1 else 0
+            views = range(first, first + views)
+        return [Segment(self.clip, self.span, (seed, number), backgrounds) for number in views]
 
 
 def stored_name(clip: Clip, split: str | None, copy: int = 1) -> str:

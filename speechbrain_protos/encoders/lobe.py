@@ -22,6 +22,7 @@ from speechbrain_protos.errors import InputError, first_line
 # Classes that read no file and fetch nothing, so that a stranger's model may name them.
 _HARMLESS_TAG = re.compile(
     r"!tuple|!!(int|float|str|bool|null)|!(new|name):(speechbrain_protos\.encoders\.LobeEncoder"
+    r"|speechbrain_protos\.encoders\.wav2vec2\.Wav2Vec2Lobe"
     r"|speechbrain_protos\.lvq\.LVQHead|(torch\.nn|speechbrain\.(nnet\.[A-Za-z_]+|(lobes|processing)\.features"
     r"|lobes\.models\.(Xvector|ResNet|Cnn14|ECAPA_TDNN|CRDNN|VanillaNN)))\.[A-Z]\w*)"
 )

@@ -73,11 +73,7 @@ class Wav2Vec2Encoder(Encoder):
             source, config = None, (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is None:
-            config = {**(config or {}), **_STEADY}
-            kind = config.get("model_type", "wav2vec2")
-            if kind not in _MODELS:
-                raise unknown_name("model_type", kind, _MODELS)
-            self.model = _MODELS[kind](_MODELS[kind].config_class(**config))
+            self.model = _random_model({**(config or {}), **_STEADY})
         else:
             with loading(source, _ADVICE):
                 self.model = pretrained(_MODELS, str(source), **_STEADY).train()
@@ -114,6 +110,42 @@ class Wav2Vec2Encoder(Encoder):
     def arguments(self) -> dict[str, Any]:
         unusual = {} if self.normalise else {"normalise": False}
         return {"source": None, "config": architecture(self.model), **unusual}
+
+
+class Wav2Vec2Lobe(nn.Module):
+    """Computes what SpeechBrain's `Wav2Vec2` lobe does, and is built with no file or download.
+
+    A swapped recipe's model holds it in that lobe's place. Stored models name this class.
+    """
+
+    def __init__(self, config: dict[str, Any], normalize_wav: bool, output_norm: bool):
+        super().__init__()
+        # transformers would download and run an attention kernel that the configuration names.
+        self.model = _random_model({k: v for k, v in config.items() if "implementation" not in k})
+        self.normalize_wav, self.output_norm = normalize_wav, output_norm
+
+    @staticmethod
+    def arguments_like(lobe: Any) -> dict[str, Any]:
+        flags = {name: bool(getattr(lobe, name)) for name in ("normalize_wav", "output_norm")}
+        return {"config": architecture(lobe.model), **flags}
+
+    def forward(self, wavs: Tensor) -> Tensor:
+        frames = self.model(_standardised(wavs) if self.normalize_wav else wavs).last_hidden_state
+        return _standardised(frames) if self.output_norm else frames
+
+
+def _standardised(values: Tensor) -> Tensor:
+    """A layer norm over all of each clip. ONNX's own needs a fixed length."""
+    dims = tuple(range(1, values.ndim))
+    centred = values - values.mean(dims, keepdim=True)
+    return centred / (centred.square().mean(dims, keepdim=True) + 1e-5).sqrt()
+
+
+def _random_model(config: dict[str, Any]) -> Any:
+    kind = config.get("model_type", "wav2vec2")
+    if kind not in _MODELS:
+        raise unknown_name("model_type", kind, _MODELS)
+    return _MODELS[kind](_MODELS[kind].config_class(**config))
 
 
 def _checkpoint_normalises(source: str) -> bool:

@@ -1,6 +1,6 @@
 """Explain any kind of model by editing the audio and predicting again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -9,11 +9,13 @@ from typing import Any
 import av
 import numpy as np
 import soundfile
+import torch
 
 from speechbrain_protos.audio import SAMPLE_RATE, resample
 from speechbrain_protos.files import atomic_file
 from speechbrain_protos.runtime.listener import Excerpt
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
+from speechbrain_protos.tasks.base import Task
 
 _MAX_SPANS, _SHORTEST_SPAN = 10, 0.1  # seconds
 _FADE = 80  # samples; a sudden cut would click, and the model would react to that
@@ -82,6 +84,11 @@ def silenced(wav: np.ndarray, first: int, last: int) -> np.ndarray:
     return wav * (np.maximum(first - place, place - last + 1) / _FADE).clip(0, 1)
 
 
+def label_for(task: Task, probabilities: Mapping[str, float]) -> str:
+    """The model's answer, even for a clip that it would reject."""
+    return ";".join(task.answer(np.array([*probabilities.values()]))) or "none"
+
+
 def try_edits(predictor: Predictor, wav: np.ndarray, stem: Path | None) -> list[dict[str, Any]]:
     """What `predict` says of each edit. With a `stem`, they are kept as STEM-EDIT.wav."""
     edits, rows = edited(wav), []
@@ -95,7 +102,7 @@ def try_edits(predictor: Predictor, wav: np.ndarray, stem: Path | None) -> list[
         rows.append(
             {
                 "name": name,
-                "label": answer.likeliest,
+                "label": label_for(predictor.task, answer.probabilities),
                 "probability": answer.probability,
                 "probabilities": answer.probabilities,
                 "path": path and str(path),
@@ -144,4 +151,4 @@ def _log_odds(predictor: Predictor, answer: Prediction, label: str) -> float:
     """Compute log odds from the logits, since a probability near 1 has lost its precision."""
     (logits,), _ = predictor.backend.decide(answer.embedding[None])
     index = predictor.spec.labels.index(label)
-    return float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))
+    return float(predictor.task.log_odds(torch.from_numpy(logits), index))

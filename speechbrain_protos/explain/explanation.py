@@ -9,16 +9,21 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.explain.counterfactuals import edits_in_words, try_edits, try_silences
+from speechbrain_protos.explain.contributions import dimension_shares, relevance, support_for
+from speechbrain_protos.explain.counterfactuals import (
+    edits_in_words,
+    label_for,
+    try_edits,
+    try_silences,
+)
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.factors.vocabulary import in_figures
 from speechbrain_protos.migrations.results import EXPLANATION_FORMAT
 from speechbrain_protos.model.description import Description
-from speechbrain_protos.model.folder import Model
+from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.runtime.factor_coding import Factor, dimension_names, layout_of, spans
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
-from speechbrain_protos.scoring.contributions import dimension_shares, relevance, support_for
 
 RELIABLE_READOUT = 0.7
 MAX_SHOWN_FOR, MAX_SHOWN_AGAINST = 4, 2  # factors that a table shows, and the sentence chooses from
@@ -36,21 +41,28 @@ def explain(
     edits_stem: Path | None = None,
 ) -> dict[str, Any]:
     """Explain what `Predictor.predict` gave."""
-    (network, description), label = model, prediction.likeliest
+    network, description, label = model.network, model.description, prediction.likeliest
     embedding = torch.tensor(prediction.embedding, device=network.device)
     explanation = {"format": EXPLANATION_FORMAT, **_answer(network, description, embedding)}
     explanation |= {"start": prediction.start, "end": prediction.end, "warnings": []}
+    answer = label_for(model.task, prediction.probabilities)
+    explanation |= {"label": answer, "probabilities": prediction.probabilities}
+    lead = model.task.answer_in_words(np.array([*prediction.probabilities.values()]))
     if description.has_factors:
+        lead = lead or f"It sounds like {label}."
         explanation |= _by_factors(network, description, embedding, wav, label)
     else:
         explanation |= _by_distances(network, description, embedding, label)
+        if lead:  # the task has said it better
+            explanation["sentence"] = ""
+    explanation["sentence"] = f"{lead} {explanation['sentence']}".strip()
     explanation |= {"axes": prediction.axes} if prediction.axes else {}
     explanation |= {"nuisances": prediction.nuisances} if prediction.nuisances else {}
     explanation["sentence"] += _places(description, prediction)
     for name, value in prediction.nuisances.items():
         shown = f"{value:.3g}" if isinstance(value, float) else value
         explanation["sentence"] += f" Its {name} sounds like {shown}, which the model allows for."
-    if prediction.probability < _UNSURE:
+    if prediction.probability < _UNSURE and answer == label:
         explanation["sentence"] += f" The model is unsure, at {prediction.probability:.0%}."
     if prediction.warning:
         explanation["warnings"].insert(0, f"Do not rely on the label: {prediction.warning}.")
@@ -61,17 +73,15 @@ def explain(
         )
         return explanation | {"edits": [], "moments": []}
     edits = try_edits(predictor, wav, edits_stem)
-    explanation["sentence"] += f" {edits_in_words(label, edits)}"
+    explanation["sentence"] += f" {edits_in_words(answer, edits)}"
     return explanation | {"edits": edits, "moments": try_silences(predictor, wav, prediction)}
 
 
 def _answer(network: Network, description: Description, embedding: Tensor) -> dict[str, Any]:
-    probabilities = network.head(embedding[None])[0].softmax(dim=0)
-    return {
-        "label": description.labels[int(probabilities.argmax())],
-        "probability": probabilities.max().item(),
-        "probabilities": dict(zip(description.labels, probabilities.tolist(), strict=True)),
-    }
+    values = network.task.probabilities(network.classify(embedding[None]))[0].tolist()
+    probabilities = dict(zip(description.labels, values, strict=True))
+    label = label_for(network.task, probabilities)
+    return {"label": label, "probability": max(values), "probabilities": probabilities}
 
 
 def _places(description: Description, prediction: Prediction) -> str:
@@ -105,7 +115,7 @@ def _by_distances(
         for index in distances.argsort().tolist()
     ]
     answer = next(entry for entry in ranked if entry["label"] == label)
-    rival = next(entry for entry in ranked if entry["label"] != label)
+    rival = next((entry for entry in ranked if entry["label"] != label), answer)
 
     def name(entry: dict[str, Any]) -> str:
         kind = "the mean" if description.prototypes == "means" else "the prototype"
@@ -133,11 +143,14 @@ def _by_factors(
 ) -> dict[str, Any]:
     labels, count = description.labels, description.architecture.factor_dim
     matrix = relevance(embedding[None], network.head.calibrated_weight)[0]
-    support, named_logits = support_for(matrix, labels.index(label)), matrix[:count].sum(dim=0)
+    support, named_logits = (
+        support_for(network.task, matrix, labels.index(label)),
+        matrix[:count].sum(dim=0),
+    )
     ranked = [labels[index] for index in matrix.sum(dim=0).argsort(descending=True).tolist()]
-    rival = next(other for other in ranked if other != label)
+    rival = next((other for other in ranked if other != label), label)
     named_label = labels[int(named_logits.argmax())] if named_logits.any() else None
-    free_share = dimension_shares(matrix)[count:].sum().item()
+    free_share = dimension_shares(network.task, matrix)[count:].sum().item()
 
     factors: dict[str, dict[str, Any]] = {}
     warnings: list[str] = []
@@ -174,7 +187,7 @@ def _by_factors(
             )
     verdict = _verdict(label, named_label, support[:count], support[count:])
     return {
-        "sentence": " ".join([f"It sounds like {label}.", *_reasons(factors), verdict]),
+        "sentence": " ".join([*_reasons(factors), verdict]),
         "factors": factors,
         "factors_are_measured": description.measures,
         "named_label": named_label,

@@ -1,6 +1,5 @@
 """Nuisances: attributes that correlate with the class in training, but must not decide it."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,9 @@ from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.losses.base import Loss, Step, named_terms
 from speechbrain_protos.prototypes.shapes import as_rows, as_shares
 from speechbrain_protos.runtime.factor_coding import Factor
+from speechbrain_protos.tasks import task_of_labels
+from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.one_label import OneLabel
 
 _MAX_WEIGHT = 10.0  # the cap on a clip's weight, so that one rare clip can't dominate a batch
 
@@ -48,33 +50,32 @@ class Nuisance(nn.Module):
     def __init__(self, num_classes: int):
         super().__init__()
         self.num_classes = num_classes
+        self.task: Task = OneLabel()
         self.factors: list[Factor] = []
         for name in ("weight", "bias", "mean_code"):  # `fit` always gives the same ones again
             self.register_buffer(name, torch.zeros(0), persistent=False)
 
     def fit(self, labels: Tensor | Sequence[int], columns: Columns) -> "Nuisance":
-        """Fit how the nuisances predict the class. Pass training clips only."""
-        return self.fit_table(labels, _table(columns), list(columns))
+        """Fit how the nuisances predict the class. Pass training clips only.
+
+        `labels` are the classes' numbers, or [N, C] with a 1 for each class that is present.
+        """
+        task, encoded = task_of_labels(torch.as_tensor(labels), self.num_classes)
+        return self.fit_table(task, encoded, _table(columns), list(columns))
 
     def fit_table(
-        self, labels: Tensor | Sequence[int], table: FactorTable, names: Sequence[str]
+        self, task: Task, labels: Tensor, table: FactorTable, names: Sequence[str]
     ) -> "Nuisance":
         """Like `fit`, for these columns of a table."""
-        from sklearn.linear_model import LogisticRegression
-
+        self.task = task
         self.factors = [table.fit_nuisance(name) for name in names]
         codes, device = table.codes(self.factors), self.weight.device
         self.mean_code = codes.nanmean(dim=0)
         inputs = codes.where(codes.isfinite(), self.mean_code)
         # Balanced class weights make it model the nuisance's evidence, and not the class priors.
-        model = LogisticRegression(C=3.0, class_weight="balanced", max_iter=500)
-        model.fit(inputs.numpy(), torch.as_tensor(labels).reshape(-1).cpu().numpy())
-        # A binary model scores class two.
-        seen = torch.as_tensor(model.classes_[-len(model.coef_) :])
-        self.weight = torch.zeros(self.num_classes, codes.shape[1])
-        self.bias = torch.zeros(self.num_classes)
-        self.weight[seen] = torch.tensor(model.coef_, dtype=torch.float32)
-        self.bias[seen] = torch.tensor(model.intercept_, dtype=torch.float32)
+        options = {"C": 3.0, "class_weight": "balanced", "max_iter": 500}
+        rows = torch.tensor(task.fit_logistic(inputs.numpy(), labels.cpu().numpy(), **options))
+        self.weight, self.bias = rows[:, :-1].float(), rows[:, -1].float()
         return self.to(device)
 
     def code(self, columns: Columns) -> Tensor:
@@ -91,25 +92,29 @@ class Nuisance(nn.Module):
 
     def evidence(self, codes: Tensor) -> Tensor:
         """log [P(class | nuisance) / P(class)], as [B, C]."""
-        codes = as_rows(codes, "codes").to(self.weight, non_blocking=True)
-        scores = codes.where(codes.isfinite(), self.mean_code) @ self.weight.T + self.bias
-        return scores.log_softmax(dim=1) + math.log(self.num_classes)
+        return self.task.evidence(self._logits(codes))[0]
 
     def clip_weights(self, targets: Tensor, codes: Tensor) -> Tensor:
         """The `weights` for `PrototypeLoss` that balance the (class, nuisance) pairs.
 
         A pull that went by the usual pairings alone would teach the shortcut again.
         """
-        ratios = self.evidence(codes).exp()
+        ratios = self.task.evidence(self._logits(codes))[1]
         shares = as_shares(targets, self.num_classes).to(ratios)
-        return 1 / (shares * ratios).sum(dim=1).clamp(min=1 / _MAX_WEIGHT)
+        # The mean ratio of a clip's classes, or 1 if it has none
+        excess = (shares * (ratios - 1)).sum(dim=1) / shares.sum(dim=1).clamp(min=1)
+        return 1 / (1 + excess).clamp(min=1 / _MAX_WEIGHT)
+
+    def _logits(self, codes: Tensor) -> Tensor:
+        codes = as_rows(codes, "codes").to(self.weight, non_blocking=True)
+        return codes.where(codes.isfinite(), self.mean_code) @ self.weight.T + self.bias
 
 
 class NuisanceLoss(Loss):
     """Another loss, on logits and with weights that a `Nuisance` has adjusted.
 
-    It keeps an encoder that is trained from learning the nuisance. The first `nuisance_dim`
-    columns of `factors` are the nuisance's codes. A run fits `nuisance` before training.
+    It keeps a trained encoder, or named factors, from teaching the nuisance to the classifier. The
+    first `nuisance_dim` columns of `factors` are its codes. A run fits `nuisance` before training.
 
     >>> from speechbrain_protos.losses import CrossEntropyLoss
     >>> loss = NuisanceLoss(CrossEntropyLoss(), num_classes=2, nuisance_dim=2).eval()
@@ -121,6 +126,9 @@ class NuisanceLoss(Loss):
         super().__init__()
         self.loss, self.nuisance_dim = loss, nuisance_dim
         self.nuisance = Nuisance(num_classes)
+
+    def use(self, nuisance: Nuisance) -> None:
+        self.nuisance, self.task = nuisance, nuisance.task
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         assert step.factors is not None

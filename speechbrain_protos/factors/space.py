@@ -1,11 +1,19 @@
 """`Space`, which says what the embedding's first dimensions hold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.layout import check_room
+from speechbrain_protos.needs import (
+    CACHED_VECTORS,
+    ENCODER,
+    LOG_PROBABILITIES,
+    ONE_LABEL,
+    PULL,
+    Part,
+)
 from speechbrain_protos.runtime.factor_coding import Factor
 
 
@@ -42,6 +50,15 @@ class Space:
     def __post_init__(self) -> None:
         if isinstance(self.factors, str) or isinstance(self.nuisance, str):
             raise InputError("Write factors and nuisance as lists, as in [pitch_median, loudness].")
+
+    def parts(self, adjusts_logits: bool) -> Iterator[Part]:
+        """What the dimensions need. A nuisance is taken from the logits or from cached vectors."""
+        if self.nuisance:
+            yield Part(
+                "--nuisance", [ENCODER, LOG_PROBABILITIES if adjusts_logits else CACHED_VECTORS]
+            )
+        if self.layout is not None:  # a clip of two classes has no one place
+            yield Part("--layout", [ONE_LABEL, PULL])
 
     @property
     def branch_dim(self) -> int:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source, read_blocks, resample_blocks
+from speechbrain_protos.detection.events import Event
+from speechbrain_protos.detection.finder import EventFinder, Threshold
 from speechbrain_protos.errors import InputError, needing_torch
 from speechbrain_protos.files import digest
-from speechbrain_protos.runtime.detection import EventFinder, Threshold
-from speechbrain_protos.runtime.events import Event
 from speechbrain_protos.runtime.exported import SPEC, ExportSpec, OnnxBackend, is_exported
 from speechbrain_protos.runtime.listener import SILENT
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
@@ -22,7 +22,7 @@ from speechbrain_protos.runtime.predictor import Prediction, Predictor
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from speechbrain_protos.model.folder import Model
+    from speechbrain_protos.model.model import Model
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Classifier:
         trust: bool = False,
     ):
         self._predictor, self._model = load_predictor(source, false_rejection_rate, device, trust)
-        self._spec, self._folder = self._predictor.spec, Path(source)
+        self._spec, self._name = self._predictor.spec, str(source)
         self._warned_of_window = False
 
     @property
@@ -90,7 +90,7 @@ class Classifier:
 
     @property
     def fingerprint(self) -> str:
-        """A digest of the weights and settings, which is the same wherever the model lies."""
+        """A digest of the weights and their description, wherever the model lies."""
         return digest(self._spec.model_dump())
 
     def predict(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Prediction:
@@ -169,11 +169,6 @@ class Classifier:
         """
         if self._model is None:
             raise InputError("An exported folder cannot explain. Use the model that it came from.")
-        if self._spec.multi_label:
-            raise InputError(
-                "explain needs a model with one label a clip, and this one is multi-label. To hear "
-                "where each class is, use detect."
-            )
         from speechbrain_protos.explain.explanation import explain
 
         name = Path(audio).stem if isinstance(audio, str | Path) else "samples"
@@ -190,22 +185,22 @@ class Classifier:
             rows.append(answer.embedding[None])
         return np.concatenate(rows)
 
-    def evaluate(self, data: str | Path, **settings: Any) -> dict[str, Any]:
+    def evaluate(self, data: str | Path, **reading: Any) -> dict[str, Any]:
         """Score labelled clips, and return what `evaluate` writes into `results.json`.
 
-        `settings` are those of `train` that say how to read the data, such as `label_column`.
+        `reading` has the options of `train` that say how to read the data, such as `label_column`.
         """
         with needing_torch("Scoring"):
-            from speechbrain_protos.inference.evaluation import evaluate
+            from speechbrain_protos.pipeline.evaluate import evaluate
 
-        return evaluate(self._predictor, self._model, Path(data), settings, self._folder).results
+        return evaluate(self._predictor, self._model, Path(data), reading, self._name)
 
     def evaluate_trials(
         self, trials: str | Path, data_root: str | Path | None = None
     ) -> dict[str, Any]:
         """The `eer` and `min_dcf` of a trial list. Its paths start at `data_root`, or beside it."""
         with needing_torch("Scoring"):
-            from speechbrain_protos.inference.evaluation import score_trials
+            from speechbrain_protos.scoring.trials import score_trials
 
         root = Path(data_root) if data_root else None
         return score_trials(self._predictor, Path(trials), root).results["trials"]

@@ -67,7 +67,5 @@ class LogProbabilities(nn.Module):
         self.model = model
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        logits = self.model.network.head(embeddings[:, 0])[:, None]
-        if self.model.description.multi_label:
-            return nn.functional.logsigmoid(logits)
-        return logits.log_softmax(dim=2)
+        network = self.model.network
+        return network.task.log_probabilities(network.classify(embeddings[:, 0]))[:, None]

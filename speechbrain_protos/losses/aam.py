@@ -1,9 +1,12 @@
 """Additive angular margin softmax (Deng et al., 2019), on SpeechBrain's margin."""
 
+from collections.abc import Mapping
+
 from torch import Tensor
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step
+from speechbrain_protos.needs import LOG_PROBABILITIES
 
 COSINE_SCALE = 30.0
 
@@ -18,6 +21,11 @@ class AngularMarginLoss(Loss):
     tensor(0.6931)
     """
 
+    name = "aam"
+    rules_out: Mapping[str, str] = {
+        **Loss.rules_out,
+        LOG_PROBABILITIES: "aam's are cosines. Choose another objective, or freeze the encoder",
+    }
     reads_embeddings = False
     needs_classifier = "CosineHead"
 

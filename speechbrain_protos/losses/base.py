@@ -1,13 +1,15 @@
 """What all losses share: the shapes they accept, full precision, and named terms."""
 
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.prototypes.shapes import are_multi_label, as_rows, as_shares
+from speechbrain_protos.needs import ONE_LABEL, PULL
+from speechbrain_protos.prototypes.shapes import as_rows, as_shares
+from speechbrain_protos.tasks import task_for
 
 PAPER_WEIGHT = "1/k"
 
@@ -25,15 +27,24 @@ class Step(NamedTuple):
 
 
 class Loss(nn.Module):
-    """A sum of named terms. A subclass writes `compute`."""
+    """A sum of named terms. A subclass writes `compute`, and says what it `needs`.
+
+    With `multi_label`, the targets have a 1 for each class that is present, and the cross-entropy
+    is the sum of each class's binary one.
+    """
+
+    name = ""  # under which a run records the objective; by default, the class's name
+    needs: Collection[str] = (ONE_LABEL,)
+    rules_out: Mapping[str, str] = {
+        PULL: "this objective has none. Choose one that has, such as prototypes or ridge"
+    }
 
     reads_embeddings = True  # a loss that does not is also a recipe's `compute_cost`
-    takes_multi_label = False
     needs_classifier = ""  # the name of the one class of classifier that it works with, if any
 
     def __init__(self, label_smoothing: float = 0.0, multi_label: bool = False):
         super().__init__()
-        self.label_smoothing, self.multi_label = label_smoothing, multi_label
+        self.label_smoothing, self.task = label_smoothing, task_for(multi_label)
         self.last_terms: dict[str, Tensor] = {}  # of the last call, for a Brain to log
 
     def compute(self, step: Step) -> dict[str, Tensor]:
@@ -57,8 +68,8 @@ class Loss(nn.Module):
                 f"Got {len(embeddings)} embeddings, {len(logits)} rows of logits and "
                 f"{len(shares)} targets. If augmentation enlarged the batch, replicate the labels."
             )
-        if not self.multi_label and targets.ndim > 1 and targets.shape[-1] == logits.shape[1]:
-            self._refuse_several_labels(shares)
+        if targets.ndim > 1 and targets.shape[-1] == logits.shape[1]:
+            self._check_targets(shares)
         with torch.autocast(logits.device.type, enabled=False):
             step = Step(embeddings, logits, targets, shares, factors, log_variance, weights)
             terms = self.compute(step)
@@ -98,25 +109,20 @@ class Loss(nn.Module):
         return predictions
 
     def cross_entropy(self, step: Step) -> Tensor:
-        """Over the classes or, for multi-label targets, the sum of each class's binary one."""
-        if self.multi_label:
-            return self._binary_cross_entropy(step)
-        return cross_entropy(step.logits, step.shares, label_smoothing=self.label_smoothing)
+        return self.task.cross_entropy(step.logits, step.shares, self.label_smoothing).mean()
 
-    def _binary_cross_entropy(self, step: Step) -> Tensor:
-        targets = step.shares * (1 - self.label_smoothing) + self.label_smoothing / 2
-        total = binary_cross_entropy_with_logits(step.logits, targets, reduction="sum")
-        return total / len(targets)
-
-    def _refuse_several_labels(self, shares: Tensor) -> None:
-        remedy = "pass multi_label=True" if self.takes_multi_label else "use PrototypeLoss"
+    def _check_targets(self, shares: Tensor) -> None:
+        is_wrong = self.task.contradicts(shares)
+        if is_wrong is None:
+            return
+        remedy = "use PrototypeLoss" if ONE_LABEL in self.needs else "pass multi_label=True"
         message = (
             f"{type(self).__name__} takes one label a clip, or a mix that sums to 1, and a row of "
             f"these targets does not. For several labels a clip, {remedy}."
         )
         if not shares.is_cpu or torch.compiler.is_compiling():
-            torch._assert_async(~are_multi_label(shares), message)  # without waiting for the GPU
-        elif are_multi_label(shares):
+            torch._assert_async(~is_wrong, message)  # without waiting for the GPU
+        elif is_wrong:
             raise InputError(message)
 
 

@@ -1,5 +1,7 @@
 """Center loss (Wen et al., 2016)."""
 
+from typing import Any
+
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -15,7 +17,7 @@ class CenterLoss(Loss):
 
     Each training batch moves the centres by Wen's rule, alike on every rank, so no optimiser has
     to hold them. A `rate` of None leaves them to the optimiser. In a recipe, list the loss in
-    `modules` and in the checkpointer's `recoverables`.
+    `modules` and in the checkpointer's `recoverables`. `options` are those of every `Loss`.
 
     >>> loss = CenterLoss(num_classes=2, dim=4)
     >>> loss.terms(torch.ones(1, 4), torch.zeros(1, 2), torch.tensor([0]))["center"].item()
@@ -24,6 +26,9 @@ class CenterLoss(Loss):
     [0.25, 0.25, 0.25, 0.25]
     """
 
+    name = "center"
+    needs = ()
+
     def __init__(
         self,
         num_classes: int,
@@ -31,8 +36,9 @@ class CenterLoss(Loss):
         weight: float | str | None = None,
         label_smoothing: float = 0.0,
         rate: float | None = CENTER_RATE,
+        **options: Any,
     ):
-        super().__init__(label_smoothing)
+        super().__init__(label_smoothing, **options)
         if rate is not None and not 0 < rate <= 1:
             raise InputError(f"rate must be above 0 and at most 1, not {rate}.")
         self.weight = 1 / dim if weight is None else one_weight(weight, dim)
@@ -53,8 +59,9 @@ class CenterLoss(Loss):
 
     @torch.no_grad()
     def _move(self, shares: Tensor, offsets: Tensor, rate: float) -> None:
+        # A clip's offset is shared by all its classes, or their centres together would overshoot.
         # A recipe survives a batch that overflows, so the centres must too.
-        sums, counts = shares.T @ offsets.nan_to_num(0.0, 0.0, 0.0), shares.sum(dim=0)
+        sums, counts = shares.T @ offsets.nan_to_num(0.0, 0.0, 0.0), shares.T @ shares.sum(dim=1)
         if dist.is_available() and dist.is_initialized():
             dist.all_reduce(sums)
             dist.all_reduce(counts)

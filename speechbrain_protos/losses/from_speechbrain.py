@@ -34,8 +34,8 @@ def call_cost(
         return cost(logits, targets)
     if targets.is_floating_point():
         raise InputError(
-            "SpeechBrain's losses take one label a clip. For mixup or several labels, choose a "
-            "compute_cost from speechbrain_protos.losses."
+            "SpeechBrain's losses take one class number a clip, and these targets are shares of "
+            "the classes, as under mixup. Choose a compute_cost from speechbrain_protos.losses."
         )
     takes_cosines = isinstance(getattr(plain, "loss_fn", None), AngularMargin)
     predictions = logits if takes_cosines else logits.log_softmax(dim=1)

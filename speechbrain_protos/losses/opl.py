@@ -1,5 +1,7 @@
 """Orthogonal projection loss (Ranasinghe et al., 2021), extended to soft labels."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -10,25 +12,32 @@ from speechbrain_protos.losses.base import Loss, Step, one_weight
 class OrthogonalProjectionLoss(Loss):
     """CE + w·[(1 − s) + γ·d], for the mean cosines s within classes and d between them.
 
-    Two clips count as one class with weight yᵢ·yⱼ. A kind of pair that the batch lacks adds
-    nothing.
+    Two clips count as one class with weight yᵢ·yⱼ, up to 1. A kind of pair that the batch lacks
+    adds nothing. `options` are those of every `Loss`.
 
     >>> embeddings = torch.tensor([[1.0, 0.0], [0.0, 1.0]])
     >>> OrthogonalProjectionLoss().terms(embeddings, torch.zeros(2, 2), torch.tensor([0, 0]))
     {'ce': tensor(0.6931), 'opl': tensor(1.)}
     """
 
+    name = "opl"
+    needs = ()
+
     def __init__(
-        self, weight: float | str | None = 1.0, gamma: float = 0.5, label_smoothing: float = 0.0
+        self,
+        weight: float | str | None = 1.0,
+        gamma: float = 0.5,
+        label_smoothing: float = 0.0,
+        **options: Any,
     ):
-        super().__init__(label_smoothing)
+        super().__init__(label_smoothing, **options)
         self.weight, self.gamma = 1.0 if weight is None else weight, gamma
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         directions = normalize(step.embeddings)
         cosines = directions @ directions.T
         others = 1 - torch.eye(len(cosines), device=cosines.device)
-        same = step.shares @ step.shares.T
+        same = (step.shares @ step.shares.T).clamp(max=1)
         within = _weighted_mean(1 - cosines, same * others)
         between = _weighted_mean(cosines, (1 - same) * others)
         weight = one_weight(self.weight, step.embeddings.shape[1])

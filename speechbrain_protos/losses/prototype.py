@@ -1,7 +1,7 @@
 """Cross-entropy, and a pull towards predefined prototypes."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -149,7 +149,9 @@ class PrototypeLoss(Loss):
     {'ce': tensor(0.6931), 'prototype': tensor(0.2500)}
     """
 
-    takes_multi_label = True
+    name = "prototypes"
+    needs = ()
+    rules_out: Mapping[str, str] = {}
 
     def __init__(
         self,

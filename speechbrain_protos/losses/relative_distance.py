@@ -1,12 +1,14 @@
 """The loss of the GLVQ family."""
 
 import warnings
+from collections.abc import Mapping
 
 from torch import Tensor
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step
 from speechbrain_protos.lvq.functional import activation_named, relative_distance_loss
+from speechbrain_protos.needs import LOG_PROBABILITIES
 
 
 class RelativeDistanceLoss(Loss):
@@ -27,6 +29,10 @@ class RelativeDistanceLoss(Loss):
     tensor(-0.5000)
     """
 
+    rules_out: Mapping[str, str] = {
+        **Loss.rules_out,
+        LOG_PROBABILITIES: "LVQ's are distances. Choose another objective, or freeze the encoder",
+    }
     reads_embeddings = False
     needs_classifier = "LVQHead"
 

@@ -1,5 +1,7 @@
 """A Gaussian embedding, pulled towards a Gaussian around its prototype."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from speechbrain_protos.losses.base import PAPER_WEIGHT, Step
@@ -11,6 +13,7 @@ class VariationalLoss(PrototypeLoss):
 
     Pass the mean as `embeddings`, log σ² as `log_variance` (0 if left out), and the logits of a
     sample. `embeddings` may also be the two side by side, as a `ProjectedEncoder` gives them.
+    `options` are those of `PrototypeLoss`.
 
     >>> import torch
     >>> from speechbrain_protos import ClassPrototypes
@@ -19,10 +22,17 @@ class VariationalLoss(PrototypeLoss):
     tensor(0.5000)
     """
 
-    takes_multi_label = False
+    name = "variational"
 
-    def __init__(self, prototypes: nn.Module, weight: Weight = None, label_smoothing: float = 0.0):
-        super().__init__(prototypes, PAPER_WEIGHT if weight is None else weight, label_smoothing)
+    def __init__(
+        self,
+        prototypes: nn.Module,
+        weight: Weight = None,
+        label_smoothing: float = 0.0,
+        **options: Any,
+    ):
+        weight = PAPER_WEIGHT if weight is None else weight
+        super().__init__(prototypes, weight, label_smoothing, **options)
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         if step.embeddings.shape[1] == 2 * getattr(self.prototypes, "dim", 0):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from speechbrain_protos.errors import unknown_name
 
@@ -70,19 +69,3 @@ def class_centres(points: Tensor, weights: Tensor, count: int, seed: int) -> Ten
     with threadpool_limits(1):  # threads add in any order, and every rank must get the same centres
         centres = k_means.fit(points.numpy(), sample_weight=weights.numpy()).cluster_centers_
     return torch.from_numpy(centres)[torch.arange(count) % len(centres)]
-
-
-def fit_temperature(class_distances: Tensor, labels: Tensor, weights: Tensor) -> float:
-    """The T for which softmax(−d / T) fits the labels best, each counted `weights` times.
-
-    As in Platt scaling the labels are softened by one part in n + 2, or a set with no
-    mistakes would drive T to 0.
-    """
-    gaps = class_distances - class_distances.amin(dim=1, keepdim=True)
-    candidates = gaps.mean().clamp(min=1e-30) * torch.logspace(-4, 2, 121, dtype=gaps.dtype)
-    doubt = 1 / (float(weights.sum()) + 2)
-    losses = [
-        weights @ cross_entropy(-gaps / t, labels, label_smoothing=doubt, reduction="none")
-        for t in candidates
-    ]
-    return float(candidates[torch.stack(losses).argmin()])

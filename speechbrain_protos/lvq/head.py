@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.lvq.functional import class_centres, distances, fit_temperature, unit_trace
-from speechbrain_protos.prototypes.shapes import as_rows
+from speechbrain_protos.lvq.functional import class_centres, distances, unit_trace
+from speechbrain_protos.prototypes.shapes import as_rows, as_shares
+from speechbrain_protos.tasks.one_label import OneLabel
 
 METRICS = {"glvq": "identity", "grlvq": "diagonal", "gmlvq": "full", "lgmlvq": "local"}
 
@@ -117,8 +118,9 @@ class LVQHead(nn.Module):
     def calibrate(self, embeddings: Tensor, labels: Tensor, weights: Tensor | None = None) -> None:
         """Set the temperature, on held-out data, so that the softmax is a probability."""
         class_distances = self.class_distances(embeddings.to(self.q.device)).cpu()
+        shares = as_shares(labels.cpu().reshape(-1), self.num_classes)
         weights = _weights_of(class_distances, weights)
-        self.temperature.fill_(fit_temperature(class_distances, labels.cpu().reshape(-1), weights))
+        self.temperature.fill_(OneLabel().temperature(-class_distances, shares, weights)[0])
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """The squared distance to every prototype, [B, P]."""

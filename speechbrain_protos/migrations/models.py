@@ -6,12 +6,14 @@
 4. Detection may report overlapping sounds, and out-of-distribution scores have a floor. The sums
    that `teach` needs lie beside the folder, and the detector's have the form of a ridge model's.
    A model may be multi-label. `hearing` becomes `input_policy`, and its keys are renamed.
+5. It names its task, and keeps a nuisance's effect on the encoder's vector, for `teach`.
 
 Exported folders:
 
 1. The first.
 2. It may be multi-label, and its detection may report overlapping sounds. It has `input_policy`
    too, and `hear` becomes `encode`.
+3. It names its task.
 """
 
 import math
@@ -20,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import Tensor
 
-MODEL_FORMAT, EXPORT_FORMAT = 4, 2
+MODEL_FORMAT, EXPORT_FORMAT = 5, 3
 
 _POLICY_KEYS = {
     "least": "min_input",
@@ -42,7 +44,7 @@ def upgraded_description(content: dict[str, Any]) -> dict[str, Any]:
         content = content | {"detector_sums_sha256": content.get("equations_sha256", "")}
     if content["format"] <= 3:
         content = _with_input_policy(content)
-    return content | {"format": MODEL_FORMAT}
+    return _with_task(content) | {"format": MODEL_FORMAT}
 
 
 def upgraded_export(content: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +52,15 @@ def upgraded_export(content: dict[str, Any]) -> dict[str, Any]:
     if content["format"] == 1:
         graphs = [g | {"max_samples": g.get("most_samples")} for g in content["hear"]]
         content = _with_input_policy(content) | {"encode": graphs}
-    return content | {"format": EXPORT_FORMAT}
+    return _with_task(content) | {"format": EXPORT_FORMAT}
+
+
+def _with_task(content: dict[str, Any]) -> dict[str, Any]:
+    return {"task_name": former_task(bool(content.get("thresholds")))} | content
+
+
+def former_task(multi_label: bool) -> str:
+    return "several labels" if multi_label else "one label"
 
 
 def _with_input_policy(content: dict[str, Any]) -> dict[str, Any]:
@@ -67,6 +77,9 @@ def upgraded_weights(weights: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
     if "detector.weight" in weights:  # old detectors did not normalise or detect overlaps
         added["detector.length_power"] = like.new_zeros(())
         added["detector.overlap_weight"] = like.new_zeros(len(weights["detector.weight"]), 1)
+    if "nuisance.weight" in weights:  # its effect was not kept
+        added["nuisance_effect"] = weights["nuisance.weight"] * 0
+        added["nuisance_mean"] = weights["nuisance.bias"] * 0
     return added | weights
 
 

@@ -83,6 +83,8 @@ def as_short_file(file: "Document", stored: Stored) -> "Document":
             short.set(name, value)
     if "opt_class" in short:
         short.remove("decoupled_decay")
+    if short.value("views") == 1:  # a single view was never padded
+        short.set("views", [0])
     _write_encoder(short, settings)
     _keep_joint_prototypes(short)
     _keep_pull(short, stored.run_format)

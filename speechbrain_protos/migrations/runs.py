@@ -34,12 +34,24 @@ def former_readings(clips: list[Any]) -> Iterator[list[Any]]:
     yield [replace(clip, group=_group_as_typed(clip)) for clip in clips]
     yield [_by_other_path_column(clip) for clip in clips]
     yield [_as_first_release(clip) for clip in clips]
+    yield [_by_our_column_names(clip) for clip in clips]
 
 
 def _group_as_typed(clip: Any) -> str | None:
     """Only letter case was ignored, and "NA" or "-" named a group."""
     cells = [clip.columns[name] for name in _GROUP_COLUMNS if clip.columns.get(name)]
     return cells[0].casefold() if cells else clip.group
+
+
+def _by_our_column_names(clip: Any) -> Any:
+    """A table with our names for its path and its label got no other column's speakers or folds."""
+    has_group = any(clip.columns.get(name) for name in (*_GROUP_COLUMNS, "client_id"))
+    return replace(
+        clip,
+        group=clip.group if has_group else None,
+        split=clip.split if "split" in clip.columns else None,
+        fold=clip.fold if "fold" in clip.columns else None,
+    )
 
 
 def _by_other_path_column(clip: Any) -> Any:
@@ -55,7 +67,7 @@ def _as_first_release(clip: Any) -> Any:
     """Without the speakers and times under other names, which that release did not read."""
     has_group = any(clip.columns.get(name) for name in _GROUP_COLUMNS)
     return replace(
-        clip,
+        _by_our_column_names(clip) if "path" in clip.columns else clip,
         group=clip.group if has_group or not clip.columns else None,
         start=clip.start if "start" in clip.columns else 0.0,
         end=clip.end if "end" in clip.columns or clip.in_samples else None,

@@ -48,7 +48,6 @@ class Architecture(Layers):
     relevance_rank: int | None = None
     novelty_rank: int | None = None  # the principal components of its `Novelty`, if it has one
     detector: bool = False
-    multi_label: bool = False  # each class then has an independent sigmoid
 
 
 class RidgeSpec(BaseModel):
@@ -90,7 +89,7 @@ class Description(ModelSpec):
         return any(factor.extremeness is not None for factor in self.factors)
 
     def detect_by_classifier(self) -> None:
-        """Let a multi-label model detect events with its class probabilities."""
+        """Let a model whose classes have thresholds detect events with its probabilities."""
         if self.thresholds:
             threshold = round(fmean(self.thresholds), 3)
             self.detection = Detection(

@@ -4,11 +4,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.model.ridge import with_bias_input
+from speechbrain_protos.tasks.base import Task
 
 MAX_CLASSES = 500  # each needs its own windows, and its own column of targets
 _OVERLAP_BONUS = 0.45  # added to the second class's score where two sounds surely overlap
 _MAX_OVERLAP_GAIN = 3.0  # so that a class that is barely there gets no full bonus
+
+
+def can_detect(space: Space, task: Task) -> bool:
+    return not space.measured and len(task.names) <= MAX_CLASSES
 
 
 class Detector(nn.Module):

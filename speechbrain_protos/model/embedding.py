@@ -6,6 +6,7 @@ from typing import Any, Literal
 import torch
 from speechbrain.utils.checkpoints import mark_as_loader, mark_as_saver, register_checkpoint_hooks
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.encoders.batching import lengths_if_padded
@@ -14,6 +15,8 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.model.description import Layers
 from speechbrain_protos.model.measured import MeasuredFactors
+from speechbrain_protos.model.ridge import mean_and_std
+from speechbrain_protos.tasks.base import Task
 
 USUAL_FREE_DIM = 64
 
@@ -37,17 +40,11 @@ class Projection(nn.Module):
 
     def standardise(self, vectors: Tensor) -> None:
         """Fit the mean and standard deviation with which every later input is standardised."""
-        self.mean.copy_(vectors.mean(dim=0))
-        self.std.copy_(vectors.std(dim=0, correction=0) + 1e-5)
+        self.mean, self.std = mean_and_std(vectors.to(self.mean))
 
-    def scale_by_relevance(self, vectors: Tensor, labels: Tensor) -> None:
-        """Scale each input by its best correlation with a column of the label matrix.
-
-        In a mixture, most of a vector is about the other sounds.
-        """
-        classes = (labels - labels.mean(dim=0)) / (labels.std(dim=0, correction=0) + 1e-5)
-        relevance = (classes.T @ self.scaled(vectors) / len(labels)).abs().amax(dim=0) + 1e-3
-        self.std *= relevance.square().mean().sqrt() / relevance
+    def weigh_inputs(self, task: Task, vectors: Tensor, labels: Tensor) -> None:
+        """After `standardise`, give the dimensions the weights that the task wants."""
+        self.std *= task.input_scales(self.scaled(vectors.to(self.std)), labels.to(self.std.device))
 
     def scaled(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) / self.std
@@ -83,7 +80,7 @@ class Embedder(nn.Module):
         # Small data sets can't undo a random start.
         self.layout = _zeros(encoder.dim, layers.layout_dim - layers.nuisance_dim)
         self.nuisance = _zeros(encoder.dim, layers.nuisance_dim)
-        if self.nuisance is not None:  # `solve_nuisance` sets its weights after training
+        if self.nuisance is not None:  # it is solved after training
             self.nuisance.requires_grad_(False)
 
     def embed(self, vectors: Tensor, readings: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -95,7 +92,12 @@ class Embedder(nn.Module):
             named.append(readings)
         if self.nuisance is not None:
             named.insert(0, self.nuisance(vectors))
-        return torch.cat([*named, embeddings], dim=1) if named else embeddings, log_variance
+        if not named:
+            return embeddings, log_variance
+        whole = torch.cat([*named, embeddings], dim=1)
+        if log_variance is not None:
+            log_variance = pad(log_variance, (whole.shape[1] - embeddings.shape[1], 0))
+        return whole, log_variance
 
 
 @register_checkpoint_hooks

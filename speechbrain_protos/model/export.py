@@ -21,7 +21,7 @@ from speechbrain_protos.files import (
     writing,
 )
 from speechbrain_protos.model import tracing
-from speechbrain_protos.model.description import Description
+from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.tracing import probe_signal
 from speechbrain_protos.runtime.backend import DecisionOutput, EncoderOutput
@@ -55,8 +55,9 @@ and merges events, with the settings in `{spec}`. Exported by {written_by}{int8}
 """
 
 
-def export_folder(network: Network, description: Description, folder: Path, int8: bool) -> None:
+def export_folder(model: Model, folder: Path, int8: bool) -> None:
     """Write the folder atomically, and only if every graph agrees with torch."""
+    network, description = model.network, model.description
     with tracing.exporting(network), atomic_folder(folder) as partial:
         # An encoder takes another path for a window that it must cut in pieces.
         longest = math.ceil(description.whole_seconds * SAMPLE_RATE)
@@ -87,25 +88,26 @@ def export_folder(network: Network, description: Description, folder: Path, int8
         write_text(partial / "README.md", text)
 
 
-def export_onnx(network: Network, description: Description, path: Path) -> None:
+def export_onnx(model: Model, path: Path) -> None:
     """One graph, from whole waveforms to probabilities."""
+    network, description = model.network, model.description
 
     def probabilities(network: Network, waveform: Tensor) -> tuple[Tensor]:
-        return (network.probabilities(network.encode_waveform(waveform).logits),)
+        return (network.task.probabilities(network.encode_waveform(waveform).logits),)
 
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent)
     with scratch, tracing.exporting(network), writing(path.parent):
         partial = Path(scratch.name, path.name)  # a graph names its data file after itself
         names, max_samples = ["waveform", "probabilities"], _LONGEST_SECONDS * SAMPLE_RATE
-        model = tracing.trace(
+        graph = tracing.trace(
             network, probabilities, probe_signal(2, 24_000), names, max=max_samples
         )
-        model.metadata_props.add(key="labels", value=json.dumps(description.labels))
+        graph.metadata_props.add(key="labels", value=json.dumps(description.labels))
         if description.thresholds:
-            model.metadata_props.add(key="thresholds", value=json.dumps(description.thresholds))
-        model.metadata_props.add(key="sample_rate", value=str(SAMPLE_RATE))
-        tracing.save(model, partial)
+            graph.metadata_props.add(key="thresholds", value=json.dumps(description.thresholds))
+        graph.metadata_props.add(key="sample_rate", value=str(SAMPLE_RATE))
+        tracing.save(graph, partial)
         tracing.check(partial, network, probabilities, (probe_signal(*s) for s in _TRIED), 1e-3)
         if data_file(partial).exists():
             data_file(partial).replace(data_file(path))

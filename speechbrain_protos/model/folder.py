@@ -5,7 +5,7 @@ import pickle
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
@@ -21,11 +21,11 @@ from speechbrain_protos.files import atomic_folder, file_digest, write_json, wri
 from speechbrain_protos.migrations.models import upgraded_weights
 from speechbrain_protos.model.description import Description, EncoderSpec
 from speechbrain_protos.model.measured import MEASURES, MeasuredFactors
+from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.stored_sums import (
     DETECTOR_SUMS,
     RIDGE_SUMS,
-    ModelSums,
     copy_sums,
     save_sums,
 )
@@ -34,11 +34,6 @@ from speechbrain_protos.runtime.exported import is_exported
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.ckpt"
 _LOBE = "lobe"
-
-
-class Model(NamedTuple):
-    network: Network
-    description: Description
 
 
 def describe_encoder(encoder: Encoder) -> EncoderSpec:
@@ -55,17 +50,14 @@ def save_model(
     folder: Path,
     model: Model,
     card: str,
-    sums: ModelSums | None = None,
     keep_sums: bool = False,
-    code_from: Path | None = None,
 ) -> None:
     """Write the folder whole, or leave it as it was.
 
-    The sums go beside it and, with `keep_sums`, into it too. `code_from` is the folder of a model
-    with the same encoder.
+    The sums go beside it and, with `keep_sums`, into it too.
     """
     network, description = model.network, model.description.model_copy(deep=True)
-    save_sums(folder, sums or ModelSums(), description)
+    save_sums(folder, model.sums, description)
     with atomic_folder(folder) as partial:
         with (partial / WEIGHTS).open("wb") as file:  # so that a full disk is reported as such
             torch.save({name: tensor.cpu() for name, tensor in network.state_dict().items()}, file)
@@ -77,10 +69,11 @@ def save_model(
         # SpeechBrain's loader fetches only files called <name>.ckpt.
         shutil.copyfile(partial / DESCRIPTION, partial / "description.ckpt")
         shutil.copyfile(Path(__file__).with_name("hyperparams.yaml"), partial / "hyperparams.yaml")
-        if code_from is None:
+        if model.folder is None:
             copy_own_files(network, partial)
         else:
-            _copy({path.relative_to(code_from): path for path in code_from.rglob("*.py")}, partial)
+            code = model.folder.rglob("*.py")
+            _copy({path.relative_to(model.folder): path for path in code}, partial)
 
 
 def copy_own_files(model: torch.nn.Module, folder: Path) -> None:
@@ -93,7 +86,7 @@ def load_model(source: str | Path, trust: bool = False) -> Model:
     """Load a folder or a Hub repository. Only `trust` lets it import a user's own encoder."""
     folder = locate(source)
     description = read_description(folder)
-    return Model(load_network(description, folder, trust), description)
+    return Model(load_network(description, folder, trust), description, folder=folder)
 
 
 def load_encoder(source: str | Path) -> Encoder:
@@ -144,7 +137,7 @@ def load_network(description: Description, folder: Path, trust: bool) -> Network
             encoder = encoder.freeze() if spec.frozen else encoder
             yaml = description.architecture.classifier_yaml
             classifier = None if yaml is None else _stored_classifier(yaml, folder, trust)
-            network = Network(encoder, description.architecture, classifier)
+            network = Network(encoder, description.architecture, description.task, classifier)
         network.load_state_dict(weights)
     except InputError:
         raise

@@ -1,12 +1,10 @@
-"""Heads: `embeddings -> logits`, whose softmax (if multi-label, sigmoid) is the probability."""
+"""Heads: `embeddings -> logits`, which a task turns into probabilities."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import (
-    binary_cross_entropy_with_logits,
-    cross_entropy,
     linear,
     normalize,
     pad,
@@ -14,8 +12,9 @@ from torch.nn.functional import (
 
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.losses.aam import COSINE_SCALE
-from speechbrain_protos.lvq.functional import fit_temperature
 from speechbrain_protos.lvq.head import METRICS, LVQHead
+from speechbrain_protos.prototypes.shapes import as_shares
+from speechbrain_protos.tasks.base import Task
 
 _SHRINKAGE, _SPARSITY = 0.2, 1.0  # the penalties on a named head's weights
 
@@ -25,17 +24,6 @@ def euclidean(points: Tensor, centres: Tensor) -> Tensor:
     if torch.compiler.is_exporting():  # ONNX has no cdist, which needs less memory
         return (points[:, None] - centres).norm(dim=2)
     return torch.cdist(points, centres, compute_mode="donot_use_mm_for_euclid_dist")
-
-
-def fit_sigmoid_temperature(logits: Tensor, labels: Tensor) -> tuple[float, float]:
-    """The T for which sigmoid(logits / T) fits a label matrix best, and the cross-entropy there.
-
-    As in Platt scaling the labels are softened, or a set with no mistakes would drive T to 0.
-    """
-    softened = (labels * len(labels) + 0.5) / (len(labels) + 1)
-    candidates = logits.abs().mean().clamp(min=1e-30) * torch.logspace(-2, 1, 61)
-    losses = [float(binary_cross_entropy_with_logits(logits / t, softened)) for t in candidates]
-    return float(candidates[losses.index(min(losses))]), min(losses)
 
 
 class Head(nn.Module):
@@ -52,14 +40,11 @@ class Head(nn.Module):
     def initialise(self, embeddings: Tensor, labels: Tensor) -> None:
         """Initialise from a sample of the training split. Called only if `has_prototypes`."""
 
-    def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
-        """Fit the temperature on held-out clips. `labels` may be a label matrix."""
-        with torch.no_grad():
-            logits = self(embeddings.to(self.temperature.device)).cpu() * self.temperature.cpu()
-        if labels.ndim == 2:
-            self.temperature.fill_(fit_sigmoid_temperature(logits, labels)[0])
-        else:
-            self.temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))
+    @torch.no_grad()
+    def fit_temperature(self, task: Task, embeddings: Tensor, labels: Tensor) -> None:
+        """Calibrate the probabilities on held-out clips."""
+        logits = (self(embeddings.to(self.temperature.device)) * self.temperature).cpu()
+        self.temperature.fill_(task.temperature(logits, as_shares(labels, logits.shape[1]))[0])
 
     @property
     def calibrated_weight(self) -> Tensor:
@@ -158,32 +143,37 @@ class NamedHead(Head):
         return linear(embeddings, self.calibrated_weight)
 
     @torch.enable_grad()
-    def solve(self, codes: Tensor, labels: Tensor) -> None:
+    def solve(self, task: Task, codes: Tensor, labels: Tensor, offsets: Tensor | float) -> None:
         """Fit the named part: a logistic regression, in which all classes weigh the same.
 
         A group lasso over each factor's two codes prefers one factor to several correlated ones.
+        `offsets` are added to the logits, so that it learns only what they don't explain.
         """
         weight = torch.zeros(self.named.shape, dtype=torch.float64, requires_grad=True)
-        codes, shares = codes.double(), 1 / labels.bincount(minlength=len(weight)).clamp(min=1)
+        codes, shares = codes.double(), as_shares(labels, len(weight)).double()
+        clip_weights = normalize(1 / torch.from_numpy(task.rarest_sizes(labels)).double(), 1, dim=0)
         optimiser = torch.optim.LBFGS([weight], max_iter=200, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:
             optimiser.zero_grad()
             squares = weight.square().unflatten(1, (-1, 2)).sum(dim=2)
             penalty = _SHRINKAGE * squares.sum() + _SPARSITY * (squares + 1e-4).sqrt().sum()
-            total = cross_entropy(codes @ weight.T, labels, shares.double()) + penalty / len(labels)
+            losses = task.cross_entropy(codes @ weight.T + offsets, shares)
+            total = clip_weights @ losses + penalty / len(labels)
             total.backward()
             return total
 
         optimiser.step(loss)
         self.named.copy_(weight.detach())
 
-    def calibrate(self, embeddings: Tensor, labels: Tensor) -> None:
+    def fit_temperature(self, task: Task, embeddings: Tensor, labels: Tensor) -> None:
         """Calibrate the free part first, so that its logits don't swamp the named part's."""
         if self.free.numel():
             logits = self._free_logits(embeddings.to(self.free.device)).detach().cpu()
-            self.free_temperature.fill_(fit_temperature(-logits, labels, torch.ones(len(labels))))
-        super().calibrate(embeddings, labels)
+            self.free_temperature.fill_(
+                task.temperature(logits, as_shares(labels, len(self.free)))[0]
+            )
+        super().fit_temperature(task, embeddings, labels)
 
     def _free_logits(self, embeddings: Tensor) -> Tensor:
         return linear(embeddings[..., self.factor_dim :], self.free)
@@ -262,6 +252,7 @@ class MetricHead(LVQHead, Head):
         return {"head": name, "prototypes_per_class": self.per_class, "relevance_rank": self.rank}
 
     def prototype_distances(self, points: Tensor, centres: Tensor) -> Tensor:
+        points = pad(points, (self.prototypes.shape[1] - points.shape[1], 0))  # named dimensions
         return self.distances(points).sqrt().unflatten(1, (self.num_classes, -1))
 
 

@@ -1,6 +1,5 @@
 """Encoder, projection and head: the network that a model folder holds."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,6 +16,7 @@ from speechbrain_protos.model.head_builders import stored_head
 from speechbrain_protos.model.heads import LobeHead
 from speechbrain_protos.model.measured import MeasuredFactors
 from speechbrain_protos.model.novelty import Novelty
+from speechbrain_protos.tasks.base import Task
 
 
 class Output(NamedTuple):
@@ -29,14 +29,21 @@ class Network(Embedder):
     """Waveforms to embeddings and logits: all of a saved model's tensors."""
 
     prototypes: Tensor  # [C, k]; set after training
+    # How each of a nuisance's codes moves the encoder's vector, and the mean code, for `teach`
+    nuisance_effect: Tensor
+    nuisance_mean: Tensor
 
     def __init__(
-        self, encoder: Encoder, architecture: Architecture, classifier: nn.Module | None = None
+        self,
+        encoder: Encoder,
+        architecture: Architecture,
+        task: Task,
+        classifier: nn.Module | None = None,
     ):
         prosody = architecture.prosody
         measures = MeasuredFactors(**architecture.measures) if architecture.measures else None
         super().__init__(encoder, architecture, measures.dim if measures else sum(prosody.values()))
-        self.architecture, self.measures = architecture, measures
+        self.architecture, self.task, self.measures = architecture, task, measures
         self.head = stored_head(architecture) if classifier is None else LobeHead(classifier)
         self.prosody = ProsodyEncoder() if prosody else None
         self.prosody_coder = ProsodyCoder(prosody) if prosody else None
@@ -49,6 +56,9 @@ class Network(Embedder):
             Detector(encoder.dim, architecture.num_classes) if architecture.detector else None
         )
         self.register_buffer("prototypes", torch.zeros(architecture.num_classes, architecture.dim))
+        if self.nuisance is not None:
+            self.register_buffer("nuisance_effect", torch.zeros_like(self.nuisance.weight))
+            self.register_buffer("nuisance_mean", torch.zeros_like(self.nuisance.bias))
 
     @property
     def device(self) -> torch.device:
@@ -59,32 +69,27 @@ class Network(Embedder):
         return [part for part in (self.encoder, self.prosody, self.measures) if part is not None]
 
     def encode_waveform(self, wavs: Tensor, lengths: Tensor | None = None) -> Output:
-        return self(self.features(wavs, lengths))
+        main, *branch = (encoder.features(wavs, lengths) for encoder in self.encoders)
+        return self(self.encoder.embed(*main), *branch)
 
-    def features(self, wavs: Tensor, lengths: Tensor | None = None) -> list[Features]:
-        """Compute the main encoder's features, followed by those of any factor branch."""
-        return [encoder.features(wavs, lengths) for encoder in self.encoders]
-
-    def forward(self, features: Sequence[Features]) -> Output:
-        """Classify each encoder's features."""
-        vectors = self.encoder.embed(*features[0])
-        readings = read_factors(self, *features[1]) if len(features) > 1 else None
+    def forward(self, vectors: Tensor, branch_features: Features | None = None) -> Output:
+        """Classify the main encoder's vectors, with the features of any branch for factors."""
+        readings = None if branch_features is None else read_factors(self, *branch_features)
         embeddings, _ = self.embed(vectors, readings)
-        width = self.architecture.layout_dim  # a layout and a nuisance have no say in the class
-        logits = self.head(pad(embeddings[:, width:], (width, 0)) if width else embeddings)
-        return Output(embeddings, logits, vectors)
+        return Output(embeddings, self.classify(embeddings), vectors)
 
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid() if self.architecture.multi_label else logits.softmax(dim=1)
+    def head_inputs(self, embeddings: Tensor) -> Tensor:
+        """A layout and a nuisance have no say in the class."""
+        width = self.architecture.layout_dim
+        return pad(embeddings[:, width:], (width, 0)) if width else embeddings
+
+    def classify(self, embeddings: Tensor) -> Tensor:
+        return self.head(self.head_inputs(embeddings))
 
     def encoder_output(self, wavs: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, ...]:
         """The fields of the runtime's `EncoderOutput`."""
         embeddings, logits, vectors = self.encode_waveform(wavs, lengths)
-        presence = vectors[:, :0]
-        if self.detector is not None:
-            presence = self.detector(vectors)
-        elif self.architecture.multi_label:
-            presence = logits.sigmoid()
+        presence = self.task.presence(logits) if self.detector is None else self.detector(vectors)
         return embeddings, self.ood(vectors, embeddings, presence), presence
 
     def ood(self, vectors: Tensor, embeddings: Tensor, presence: Tensor) -> Tensor:
@@ -98,7 +103,7 @@ class Network(Embedder):
         nearest = self.distances(embeddings).amin(dim=1)
         if self.novelty is not None:
             nearest = nearest.maximum(self.novelty.floors[1])
-        return self.head(embeddings), nearest
+        return self.classify(embeddings), nearest
 
     def class_part(self, vectors: Tensor) -> Tensor:
         """Select the dimensions without a named factor, or all if the model has only factors."""

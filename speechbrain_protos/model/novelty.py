@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from speechbrain_protos.model.heads import euclidean
+from speechbrain_protos.model.ridge import mean_and_std
 
 _MAX_COMPONENTS = 200
 _CLIPS_A_COMPONENT = 4  # with as many components as clips, every residual would be zero
@@ -44,8 +45,8 @@ class Novelty(nn.Module):
         Call `standardise` next.
         """
         novelty = cls(vectors.shape[1], 0, *centres.shape)
-        novelty.mean, novelty.centres = vectors.mean(dim=0), centres
-        novelty.std = vectors.std(dim=0, correction=0) + 1e-5
+        novelty.mean, novelty.std = mean_and_std(vectors)
+        novelty.centres = centres
         rank = min(_MAX_COMPONENTS, num_clips // _CLIPS_A_COMPONENT, vectors.shape[1] // 4)
         novelty.admit(vectors, rank)
         return novelty

@@ -1,7 +1,7 @@
 """Ridge regression onto fixed prototypes, from sufficient statistics that clips can be added to.
 
 A clip belongs at the sum of its classes' prototypes, so one with no class belongs at the origin.
-The ridge objective, the detector and the label checks all use this solver.
+The ridge objective, `teach`, the detector and every other regression use this solver.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
-from speechbrain_protos.errors import InputError
+from speechbrain_protos.prototypes.shapes import as_shares
 
 if TYPE_CHECKING:
     from speechbrain_protos.model.network import Network
@@ -25,16 +25,9 @@ def with_bias_input(vectors: Tensor) -> Tensor:
     return pad(vectors, (0, 1), value=_BIAS_INPUT)
 
 
-def label_matrix(labels: Tensor, num_classes: int) -> Tensor:
-    """Class indices [B] as one-hot rows. A matrix [B, C] may give a row any number of classes."""
-    return one_hot(labels, num_classes) if labels.ndim == 1 else labels
-
-
-def only_labels(labels: Tensor) -> list[int]:
-    """Each clip's class, or -1 for a row of a label matrix that has several or none."""
-    if labels.ndim == 2:
-        labels = torch.where(labels.sum(dim=1) == 1, labels.argmax(dim=1), -1)
-    return labels.tolist()
+def mean_and_std(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """What standardises each dimension, even a constant one."""
+    return vectors.mean(dim=0), vectors.std(dim=0, correction=0) + 1e-5
 
 
 class Sums(NamedTuple):
@@ -58,7 +51,7 @@ class Sums(NamedTuple):
         sums = self
         for vectors, labels in batches:
             rows = with_bias_input(vectors.double())
-            sums = sums.with_rows(rows, label_matrix(labels, num_classes))
+            sums = sums.with_rows(rows, as_shares(labels, num_classes))
             if len(sums.root) > 2 * rows.shape[1] + 1_024:
                 sums = sums.compact()
         return sums
@@ -182,7 +175,7 @@ class Ridge:
         Taking them out changes the system by a low rank, which Woodbury's identity inverts.
         """
         rows = self._along_axes(with_bias_input(vectors.to(self.gram)))
-        labels = label_matrix(labels, len(self.counts)).to(rows)
+        labels = as_shares(labels, len(self.counts)).to(rows)
         classes = labels.any(dim=0)
         labels, class_targets = labels[:, classes], self.targets[classes]
         totals, counts = self.totals[classes], self.counts[classes]
@@ -231,31 +224,20 @@ def _as_layer(weights: Tensor) -> tuple[Tensor, Tensor]:
     return weights[:-1].T, _BIAS_INPUT * weights[-1]
 
 
-def presence_layer(prototypes: Tensor) -> dict[str, Tensor]:
-    """The linear layer that takes a sum of prototypes to ½ for its classes, and −½ for others."""
-    count, dim = prototypes.shape
-    if torch.linalg.matrix_rank(prototypes) < count:
-        raise InputError(
-            f"For multi-label data, ridge needs {count} linearly independent prototypes, and "
-            f"these, of {dim} dimensions, are not. Train with a larger --embedding_dim."
-        )
-    return {"weight": torch.linalg.pinv(prototypes).T, "bias": torch.full((count,), -0.5)}
+def regression(inputs: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """The weight [n, D] and bias [n] of a plain ridge regression onto any numbers."""
+    sums = Sums.empty(inputs.shape[1]).with_rows(with_bias_input(inputs.double()), targets)
+    return Ridge(sums, torch.eye(targets.shape[1]), False, dtype=torch.float64).solve(penalty)
 
 
 @torch.no_grad()
 def set_solution(network: "Network", ridge: Ridge, penalty: float) -> None:
-    """Write the solution into the network. Its logits are −½‖z − p‖², plus a constant.
-
-    A multi-label head reads each class's part in the sum of prototypes.
-    """
+    """Write the solution into the network, with a head that reads it."""
     prototypes, (weight, bias) = ridge.prototypes.float(), ridge.solve(penalty)
     network.projection.embedding.load_state_dict({"weight": weight, "bias": bias})
     if network.layout is not None:
         weight, bias = ridge.solve_layout(penalty)
         network.layout.load_state_dict({"weight": weight, "bias": bias})
     prototypes = pad(prototypes, (network.architecture.layout_dim, 0))
-    head = {"weight": prototypes, "bias": -prototypes.square().sum(dim=1) / 2}
-    if network.architecture.multi_label:
-        head = presence_layer(prototypes)
-    network.head.load_state_dict(head, strict=False)
+    network.head.load_state_dict(network.task.prototype_layer(prototypes), strict=False)
     network.prototypes.copy_(prototypes)

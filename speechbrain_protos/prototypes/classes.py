@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError, first_line, unknown_name
 from speechbrain_protos.files import digest
+from speechbrain_protos.needs import ONE_LABEL, Part
 from speechbrain_protos.prototypes.by_name import NamedCodebook, is_named, is_run, read_codebook
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 from speechbrain_protos.prototypes.shapes import as_shares
@@ -20,7 +21,7 @@ Codebook = Any  # a name, a path, rows, or a mapping from class to row
 class ClassPrototypes(nn.Module):
     """Maps a label to its class's prototype, and a mixed label to the same mix of prototypes.
 
-    So a clip with several labels gets the sum of their prototypes, and one with none the origin.
+    So a row with a 1 for two classes gets the sum of their prototypes, and a row of 0s the origin.
 
     Arguments
     ---------
@@ -108,9 +109,10 @@ def is_built_in(codebook: Any) -> bool:
     return is_name
 
 
-def is_opposed(codebook: Any) -> bool:
-    """Whether its prototypes cancel in a sum, so that it can't serve several labels a clip."""
-    return isinstance(codebook, str) and codebook in ("simplex", "spread")
+def codebook_part(codebook: Any) -> Part:
+    """Prototypes that cancel in a sum can't stand for a clip that has more than one class."""
+    is_opposed = isinstance(codebook, str) and codebook in ("simplex", "spread")
+    return Part(f"The codebook {codebook}", [ONE_LABEL]) if is_opposed else Part("The codebook")
 
 
 def user_rows(codebook: Any) -> Tensor:

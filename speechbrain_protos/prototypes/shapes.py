@@ -41,8 +41,3 @@ def as_shares(targets: Tensor, num_classes: int) -> Tensor:
         f"targets must be integer labels of shape [B] or [B, 1], or soft labels of shape "
         f"[B, {num_classes}], not {targets.dtype} of shape {list(targets.shape)}."
     )
-
-
-def are_multi_label(targets: Tensor) -> Tensor:
-    """Whether some row of [B, C] targets does not sum to 1, as one class or a mix of them does."""
-    return ((targets.sum(dim=1) - 1).abs() > 0.02).any()

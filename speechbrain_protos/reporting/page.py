@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,6 +45,7 @@ class Page:
 
     def __init__(self, title: str, subtitle: str):
         self.title, self.subtitle = title, subtitle
+        self.lead = ""  # a warning that comes before all else
         self.blocks: list[dict[str, Any]] = []
 
     def section(self, heading: str, text: str = "") -> None:
@@ -107,7 +109,7 @@ def player(clip: Clip) -> Player | str:
 
 
 def percent(fraction: float | None, decimals: int = 1) -> str:
-    return "–" if fraction is None else f"{fraction:.{decimals}%}"
+    return "–" if fraction is None or math.isnan(fraction) else f"{fraction:.{decimals}%}"
 
 
 def _data_url(kind: str, content: bytes) -> str:

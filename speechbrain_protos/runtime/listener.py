@@ -45,15 +45,12 @@ class Listener:
 
     def __init__(self, spec: ModelSpec):
         self.input_policy, self.whole_seconds = spec.input_policy, spec.whole_seconds
-        self.multi_label = spec.multi_label
+        self.longest_piece = spec.task.longest_piece
 
     def sounds(self, source: Source) -> Sounds:
         sounds = self._sounds(source)
         trained = max(self.input_policy.longest_sound, self.input_policy.min_input)
-        if self.multi_label and any(
-            end - start > 2 * trained for start, end, _ in sounds.candidates
-        ):
-            # Use windows: in one piece, a class that fills only a part would be missed.
+        if any(end - start > self.longest_piece * trained for start, end, _ in sounds.candidates):
             starts, ends, _ = zip(*sounds.candidates, strict=True)
             return Sounds(sounds.seconds, [], (min(starts), max(ends)))
         return sounds

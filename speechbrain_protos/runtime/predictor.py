@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, islice, tee
+from itertools import islice, tee
 from typing import cast
 
 import numpy as np
@@ -33,8 +33,8 @@ _NAMES_SILENCE = re.compile("silen(ce|t)", re.IGNORECASE)
 class Prediction:
     """A model's answer for the span of a recording that it heard, `start` to `end` seconds."""
 
-    # "unknown" if the clip was rejected, as silence always is unless it is a class. A multi-label
-    # model joins the classes that are present with ";", and gives "" for none.
+    # "unknown" if the clip was rejected, as silence always is unless it is a class. If a clip may
+    # have any number of classes, they are joined with ";", and none gives "".
     label: str
     probability: float  # of the likeliest class
     probabilities: dict[str, float]
@@ -58,25 +58,25 @@ class Prediction:
 class Predictor:
     """Makes predictions: the `Listener` selects the audio, and the `Backend` scores it.
 
-    With a false-rejection `rate`, clips that are unlike every class are unknown. For a multi-label
-    model, those are the clips in which no class is present.
+    With a false-rejection `rate`, clips that are unlike every class are unknown, and so are
+    those in which no class is present.
     """
 
     def __init__(self, spec: ModelSpec, backend: Backend, rate: float | None = None):
         self.spec, self.backend, self.listener, self.rate = spec, backend, Listener(spec), rate
-        self.threshold = math.inf
+        self.task, self.threshold = spec.task, math.inf
         if rate is not None and not 0 < rate < 1:
             raise InputError(
                 "The false-rejection rate is a fraction between 0 and 1, such as 0.05."
             )
-        if rate is not None and not spec.multi_label:
+        if rate is not None and spec.rejection.is_wanted:
             self.threshold = spec.rejection.threshold(rate)
 
     @cached_property
     def usual_threshold(self) -> float:
         """The threshold if a rate was given, and otherwise that for the usual rate."""
         rejection = self.spec.rejection
-        if self.rate is not None:
+        if self.rate is not None or not rejection.is_wanted:
             return self.threshold
         if rejection.problem:
             logger.warning("Unknown sounds are not rejected: %s.", rejection.problem)
@@ -155,10 +155,9 @@ class Predictor:
         """Return the prediction with the lowest out-of-distribution score, and its samples."""
         pairs = list(zip(answers, sounds.candidates, strict=True))
         prediction, excerpt = min(pairs, key=lambda pair: pair[0].strangeness)
-        if self.spec.multi_label:  # a class is present if it is in any of them
-            start, end = min(e.start for _, e in pairs), max(e.end for _, e in pairs)
-            best = np.max([list(answer.probabilities.values()) for answer, _ in pairs], axis=0)
-            prediction = self._with_classes(replace(prediction, start=start, end=end), best)
+        for other, _ in pairs:
+            prediction = self.task.pooled(prediction, other)
+        prediction = self._decided(prediction) if len(pairs) > 1 else prediction
         return self._finish(prediction, self.listener.warning(excerpt.wav), sounds), excerpt.wav
 
     def _averaged(self, source: Source, sounds: Sounds) -> Prediction:
@@ -172,17 +171,16 @@ class Predictor:
                 yield window
 
         total, start, end = np.zeros(self.backend.dim + 1), math.inf, 0.0
-        best = np.zeros(len(self.spec.labels))
+        parts = None
         for window in self.in_batches(windows(), seconds):
-            best = np.maximum(best, list(window.probabilities.values()))
+            parts = self.task.pooled(parts or window, window)
             start = min(start, window.start)
             # The last window overlaps the one before it, and counts only for what is new.
             new, end = window.end - max(end, start), window.end
             total += new * np.append(window.embedding, window.strangeness)
         mean = (total / (end - start)).astype(np.float32)
         (prediction,) = self._answers(mean[None, :-1], mean[-1:], [(start, end)])
-        if self.spec.multi_label:
-            prediction = self._with_classes(prediction, best)
+        prediction = self._decided(self.task.pooled(prediction, parts or prediction))
         is_empty = warnings.pop(None, 0) < (1 - _WARNING_SHARE) * warnings.total()
         return self._finish(prediction, warnings.most_common()[0][0] if is_empty else None, sounds)
 
@@ -209,41 +207,37 @@ class Predictor:
         self, embeddings: np.ndarray, ood: np.ndarray, spans: Sequence[tuple[float, float]]
     ) -> list[Prediction]:
         labels, (logits, distances) = self.spec.labels, self.backend.decide(embeddings)
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probabilities, scores = (odds / odds.sum(axis=1, keepdims=True)).tolist(), ood.tolist()
+        probabilities = self.task.probabilities_in_numpy(logits).tolist()
         axes = read_axes(self.spec.factors, embeddings)
         nuisances = read_nuisances(self.spec.factors, embeddings)
-        answers = [
+        undecided = (
             Prediction(
-                label=UNKNOWN if scores[n] > self.threshold else labels[row.index(max(row))],
-                probability=max(row),
+                label="",
+                probability=0.0,
                 probabilities=dict(zip(labels, row, strict=True)),
                 embedding=embeddings[n],
                 distance=float(distances[n]),
-                rejected=scores[n] > self.threshold,
+                rejected=False,
                 start=spans[n][0],
                 end=spans[n][1],
-                strangeness=scores[n],
+                strangeness=float(ood[n]),
                 axes={name: float(values[n]) for name, values in axes.items()},
                 nuisances={name: values[n] for name, values in nuisances.items()},
             )
             for n, row in enumerate(probabilities)
-        ]
-        if self.spec.multi_label:
-            sigmoids = np.exp(-np.logaddexp(0, -logits))
-            return list(map(self._with_classes, answers, sigmoids))
-        return answers
+        )
+        return list(map(self._decided, undecided))
 
-    def _with_classes(self, prediction: Prediction, probabilities: np.ndarray) -> Prediction:
-        """Label the prediction with every class whose probability reaches its threshold."""
-        labels = self.spec.labels
-        present = list(compress(labels, probabilities >= np.array(self.spec.thresholds)))
-        is_rejected = self.rate is not None and not present
+    def _decided(self, prediction: Prediction) -> Prediction:
+        """Give a prediction the label that its probabilities stand for, or reject it."""
+        probabilities = np.fromiter(prediction.probabilities.values(), float)
+        classes = self.task.answer(probabilities)
+        is_rejected = self.rate is not None and not classes
+        is_rejected |= prediction.strangeness > self.threshold
         return replace(
             prediction,
-            label=UNKNOWN if is_rejected else ";".join(present),
+            label=UNKNOWN if is_rejected else ";".join(classes),
             probability=float(probabilities.max()),
-            probabilities=dict(zip(labels, probabilities.tolist(), strict=True)),
             rejected=is_rejected,
         )
 

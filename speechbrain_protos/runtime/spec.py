@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 
 from speechbrain_protos import __version__
 from speechbrain_protos.errors import InputError, check_format, first_line
 from speechbrain_protos.files import file_digest, read_json
 from speechbrain_protos.runtime.factor_coding import Factor
+from speechbrain_protos.tasks import TASKS
+from speechbrain_protos.tasks.base import Task
 
 Stored = TypeVar("Stored", bound="ModelSpec")
 
@@ -39,6 +41,11 @@ class Rejection(BaseModel):
     @classmethod
     def fit(cls, ood: list[float], probabilities: list[float]) -> "Rejection":
         return cls(distances=sorted(ood), probabilities=sorted(probabilities))
+
+    @property
+    def is_wanted(self) -> bool:
+        """False for a model that needs no such scores, since it can answer "none" by itself."""
+        return bool(self.distances or self.problem)
 
     @property
     def far(self) -> float:
@@ -96,12 +103,17 @@ class ModelSpec(BaseModel):
     rejection: Rejection
     factors: list[Factor] = []  # those in the embedding's first dimensions, layout first
     detection: Detection | None = None
-    # Only in a multi-label model: for each class, the probability from which it is present.
-    thresholds: list[float] | None = None
+    task_name: str
+    thresholds: list[float] | None = None  # the task's, if it has any
+
+    @field_validator("task_name")
+    @classmethod
+    def _known_task(cls, name: str) -> str:
+        return TASKS[name].name
 
     @property
-    def multi_label(self) -> bool:
-        return self.thresholds is not None
+    def task(self) -> Task:
+        return TASKS[self.task_name](self.labels, self.thresholds)
 
     @classmethod
     def read(cls: type[Stored], path: Path) -> Stored:

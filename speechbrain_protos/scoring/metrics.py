@@ -1,9 +1,4 @@
-"""Scores of a classifier, and the geometry of its embeddings."""
-
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import chain
-from statistics import fmean
+"""The interval of a score, and the scores of embeddings and of axes. A task has its own."""
 
 import numpy as np
 import torch
@@ -11,32 +6,16 @@ from scipy import stats
 from torch import Tensor
 from torch.nn.functional import normalize
 
-CALIBRATION_BINS = 10
 TARGET_PRIOR = 0.01  # of minDCF, with equal costs, as in VoxCeleb and SpeechBrain
 _PAIRED_CLIPS, _PAIRED_CLASSES = 1_500, 300
 GEOMETRY_CLASSES = 1_000  # all their pairs are compared
 _PRIOR_CORRELATION, _PRIOR_GROUPS = 0.1, 3
 
 
-def scores(guesses: Tensor, confidence: Tensor, labels: Tensor) -> dict[str, float]:
-    """Accuracy, unweighted average recall over the classes present, and calibration error.
+def interval(parts: np.ndarray, groups: np.ndarray) -> dict[str, float]:
+    """A 95% interval for a score on new speakers or sources, by Korn and Graubard's method.
 
-    >>> scores(torch.tensor([0, 0, 0, 0]), torch.ones(4), torch.tensor([0, 0, 0, 1]))
-    {'count': 4, 'accuracy': 0.75, 'uar': 0.5, 'calibration_error': 0.25}
-    """
-    correct = (guesses == labels).double()
-    sizes = labels.bincount()
-    bins = (confidence * CALIBRATION_BINS).long().clamp(0, CALIBRATION_BINS - 1)
-    return {
-        "count": len(labels),
-        "accuracy": correct.mean().item(),
-        "uar": (labels.bincount(correct) / sizes)[sizes > 0].mean().item(),
-        "calibration_error": bins.bincount(confidence - correct).abs().sum().item() / len(labels),
-    }
-
-
-def interval(correct: np.ndarray, groups: np.ndarray) -> dict[str, float]:
-    """A 95% interval for the accuracy on new speakers or sources, by Korn and Graubard's method.
+    The score is the mean of `parts`, such as whether each clip is right, and lies from 0 to 1.
 
     It is Clopper and Pearson's, for as many independent clips as would give the variance that is
     seen between the groups. Two or three groups say little about that variance, so it is pooled
@@ -46,86 +25,20 @@ def interval(correct: np.ndarray, groups: np.ndarray) -> dict[str, float]:
     {'ci_low': 0.8238, 'ci_high': 0.951}
     """
     members = np.unique(groups, return_inverse=True)[1]
-    count, clusters, accuracy = len(correct), members.max() + 1, correct.mean()
-    residuals = np.square(np.bincount(members, correct - accuracy)).sum()
+    count, clusters = len(parts), members.max() + 1
+    score = round(float(parts.mean()), 9)
+    residuals = np.square(np.bincount(members, parts - score)).sum()
     mates = np.square(np.bincount(members)).sum() / count - 1  # others in a typical clip's group
     effect, seen = 1 + _PRIOR_CORRELATION * mates, clusters - 1
-    if seen and 0 < accuracy < 1:
-        observed = (
-            residuals / (count * accuracy * (1 - accuracy)) * (1 - 1 / count) * clusters / seen
-        )
+    if seen and 0 < score < 1:
+        observed = residuals / (count * score * (1 - score)) * (1 - 1 / count) * clusters / seen
         effect = (_PRIOR_GROUPS * effect + seen * observed) / (_PRIOR_GROUPS + seen)
     quantiles = stats.t.isf(0.025, np.array([count - 1, seen]) + _PRIOR_GROUPS)
     worth = count / max(1.0, effect) * (quantiles[0] / quantiles[1]) ** 2
-    right, wrong = worth * accuracy, worth * (1 - accuracy)
+    right, wrong = worth * score, worth * (1 - score)
     low = stats.beta.ppf(0.025, right, wrong + 1) if right else 0
     high = stats.beta.isf(0.025, right + 1, wrong) if wrong else 1
     return {"ci_low": round(float(low), 4), "ci_high": round(float(high), 4)}
-
-
-def by_class(guesses: Tensor, labels: Tensor, num_classes: int) -> list[dict[str, float | None]]:
-    """Each class's count, precision and recall; None where there is nothing to divide by."""
-    columns = labels[guesses == labels], guesses, labels
-    counts = zip(
-        *(column.bincount(minlength=num_classes).tolist() for column in columns), strict=True
-    )
-    return [
-        {
-            "count": size,
-            "precision": hits / said if said else None,
-            "recall": hits / size if size else None,
-        }
-        for hits, said, size in counts
-    ]
-
-
-def by_value(
-    correct: np.ndarray, labels: np.ndarray, values: Sequence[str | None]
-) -> dict[str, dict[str, float]]:
-    """The count, accuracy and UAR of the clips with each value of a column, the worst first.
-
-    >>> by_value(np.array([1, 1, 0, 1]), np.array([0, 0, 1, 1]), ["x", "x", "x", None])
-    {'x': {'count': 3, 'accuracy': 0.6666666666666666, 'uar': 0.5}}
-    """
-    by_class: dict[str, list[list[bool]]] = defaultdict(list)
-    for (_, value), hits in _by_pairing(correct, labels, values).items():
-        by_class[value].append(hits)
-    rows = {
-        value: {
-            "count": sum(map(len, classes)),
-            "accuracy": fmean(chain(*classes)),
-            "uar": fmean(map(fmean, classes)),
-        }
-        for value, classes in by_class.items()
-    }
-    return dict(sorted(rows.items(), key=lambda row: (row[1]["accuracy"], -row[1]["count"])))
-
-
-def pairing_scores(
-    correct: np.ndarray, labels: np.ndarray, values: Sequence[str | None]
-) -> dict[str, float]:
-    """The accuracy with every pairing of a class and a value weighted alike, and their number.
-
-    >>> pairing_scores(np.array([1, 1, 0, 1]), np.array([0, 0, 0, 1]), "xxyy")
-    {'accuracy': 0.6666666666666666, 'tested': 3, 'possible': 4}
-    """
-    pairings = _by_pairing(correct, labels, values)
-    classes, seen_values = map(set, zip(*pairings, strict=True))
-    return {
-        "accuracy": fmean(map(fmean, pairings.values())),
-        "tested": len(pairings),
-        "possible": len(classes) * len(seen_values),
-    }
-
-
-def _by_pairing(
-    correct: np.ndarray, labels: np.ndarray, values: Sequence[str | None]
-) -> dict[tuple[int, str], list[bool]]:
-    pairings = defaultdict(list)
-    for is_right, label, value in zip(correct.tolist(), labels.tolist(), values, strict=True):
-        if value is not None:
-            pairings[label, value].append(is_right)
-    return pairings
 
 
 def regression_scores(read: np.ndarray, true: np.ndarray) -> dict[str, float | None]:
@@ -149,8 +62,6 @@ def regression_scores(read: np.ndarray, true: np.ndarray) -> dict[str, float | N
 
 def class_means(embeddings: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     """[C, k], with zeros for a class that has no clips."""
-    if labels.ndim == 2:  # a label matrix
-        return labels.T @ embeddings / labels.sum(dim=0).clamp(min=1)[:, None]
     sums = embeddings.new_zeros(num_classes, embeddings.shape[1]).index_add_(0, labels, embeddings)
     return sums / labels.bincount(minlength=num_classes).clamp(min=1)[:, None]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.swap.collapse import CollapseCheck
 from speechbrain_protos.swap.discover import log, option
 from speechbrain_protos.swap.loss import SwappedLoss
@@ -131,7 +132,7 @@ class Attachment:
             self.unscored.add(stage)
             return loss
         seen = swapped.see(captured, predictions, batch, stage, loss)
-        terms = swapped.terms(seen, training=stage == TRAIN)
+        terms = swapped.terms(seen, loss, training=stage == TRAIN)
         self._note(stage, seen, loss, terms)
         self.used |= objective == NONE
         if stage != TRAIN or not terms:  # schedulers and checkpoints use the recipe's loss
@@ -151,22 +152,23 @@ class Attachment:
         """Add the batch to the stage's sums, on the device, so that the step need not wait."""
         figures = {"recipe loss": loss.float().mean()}
         figures |= {f"{name} term": value for name, value in terms.items()}
-        multi_label, prototypes = self.swapped.multi_label, self.swapped.prototypes
-        if prototypes is not None:
-            prototypes = seen.labels @ prototypes if multi_label else prototypes[seen.labels]
-            embeddings = seen.embeddings.masked_fill(prototypes.isnan(), 0)  # NaN means no target
-            prototypes = prototypes.nan_to_num()
+        task, rows = self.swapped.task, self.swapped.prototypes
+        shares = as_shares(seen.labels, len(task.names))
+        if rows is not None:
+            is_free = shares @ rows.isnan().float() > 0  # NaN means no target
+            embeddings = seen.embeddings.masked_fill(is_free, 0)
+            prototypes = (shares @ rows.nan_to_num()).masked_fill(is_free, 0)
             with_direction = prototypes.any(dim=1).sum().clamp(min=1)  # skip zero prototypes
             figures["cosine"] = cosine_similarity(embeddings, prototypes).sum() / with_direction
             figures["distance"] = (embeddings - prototypes).norm(dim=1).mean()
-        if not multi_label:
-            figures["accuracy"] = (seen.logits.argmax(dim=1) == seen.labels).float().mean()
+        scores = task.kept(task.probabilities(seen.logits))
+        figures["accuracy"] = task.is_right(seen.labels, scores).float().mean()
         batches, sums = self.sums.get(stage, (0, {}))
         self.sums[stage] = batches + 1, {n: sums.get(n, 0) + value for n, value in figures.items()}
-        if stage == TRAIN and not multi_label:
-            self.collapse.add(seen.embeddings, seen.labels, seen.logits.shape[1])
+        if stage == TRAIN:
+            self.collapse.add(seen.embeddings, shares)
         if stage != TRAIN and if_main_process():
-            self.tallies.setdefault(stage, Tally()).add(seen)
+            self.tallies.setdefault(stage, Tally(task)).add(seen)
 
     def _on_stage_start(
         self, original: Callable[..., None], stage: sb.Stage, *args: Any, **kwargs: Any

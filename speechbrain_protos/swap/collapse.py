@@ -1,6 +1,5 @@
 """Detect that a recipe's embeddings have collapsed."""
 
-import torch
 from torch import Tensor
 
 
@@ -11,13 +10,10 @@ class CollapseCheck:
         self._is_alive: Tensor | bool = False  # for each unit
         self._class_sizes: Tensor | int = 0
 
-    def add(self, embeddings: Tensor, labels: Tensor, num_classes: int) -> None:
+    def add(self, embeddings: Tensor, shares: Tensor) -> None:
         varies = embeddings.amax(dim=0) - embeddings.amin(dim=0) > 1e-4 * embeddings.abs().max()
         self._is_alive = self._is_alive | varies | (len(embeddings) == 1)
-        sizes = torch.zeros(num_classes, device=labels.device)
-        self._class_sizes = self._class_sizes + sizes.index_add(
-            0, labels, sizes.new_ones(len(labels))
-        )
+        self._class_sizes = self._class_sizes + shares.sum(dim=0)
 
     def problem(self, accuracy: float) -> str:
         """Return a warning if most units never varied and the accuracy is a constant answer's."""

@@ -14,11 +14,14 @@ from speechbrain.dataio.encoder import CategoricalEncoder
 from speechbrain.utils.distributed import if_main_process
 from speechbrain.utils.train_logger import FileTrainLogger
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm import tqdm
 
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.prototypes.shapes import are_multi_label
+from speechbrain_protos.prototypes.shapes import as_shares
+from speechbrain_protos.tasks import numbered
+from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.one_label import OneLabel
+from speechbrain_protos.tasks.several_labels import SeveralLabels
 
 Part = TypeVar("Part")
 
@@ -72,49 +75,45 @@ def find_classifier(brain: sb.Brain, name: str | None) -> tuple[str, nn.Module]:
     return candidates[0], modules[candidates[0]]
 
 
-def find_label_key(batch: Any, num_classes: int) -> str:
-    """The one key that holds an integer for each clip, with no one-hot labels beside it."""
-    entries = _entries(batch)
-    candidates = [key for key, value in entries.items() if _as_labels(value) is not None]
-    one_hot = any(
-        getattr(_unpadded(v), "shape", ())[1:] == (num_classes,) for v in entries.values()
+def find_labels(batch: Any, scores: Tensor, loss: Tensor, key: str | None) -> tuple[str, Task]:
+    """The batch's key for its labels, and the task that their form and the recipe's loss show."""
+    one, several = (kind(numbered(scores.shape[1])) for kind in (OneLabel, SeveralLabels))
+    names = [key] if key else list(_entries(batch))
+    numbers = [name for name in names if _labels(batch, name, one) is not None]
+    matrices = {name: m for name in names if (m := _labels(batch, name, several)) is not None}
+    found = [name for name, m in matrices.items() if _holds_several_labels(m, scores, loss)]
+    if len(found) == 1:
+        return found[0], several
+    if not found and scores.shape[1] < 2:
+        raise InputError("The swap needs a score for each class, and the classifier gives one.")
+    if not found and (key or (len(numbers) == 1 and not matrices)):
+        return key or numbers[0], one
+    raise InputError(
+        f"The labels are not obvious. Set {option('label_key')} to one of "
+        f"{', '.join(found or numbers or names)}. For soft or one-hot labels, call PrototypeTerm "
+        "in compute_objectives."
     )
-    if len(candidates) != 1 or one_hot:
-        choices = ", ".join(candidates or entries)
-        raise InputError(
-            f"The labels are not obvious. Set {option('label_key')} to one of {choices}. For soft "
-            "or one-hot labels, call PrototypeTerm in compute_objectives."
-        )
-    return candidates[0]
 
 
-def find_label_matrix(batch: Any, logits: Tensor, loss: Tensor, key: str | None) -> str | None:
-    """The key of a multi-label recipe's labels: a 0 or a 1 for each clip and class.
-
-    If each clip in the batch has one class, the labels could be one-hot. They then count as
-    multi-label only if the recipe's loss is a binary cross-entropy.
-    """
-    found = []
-    for name, value in _entries(batch).items():
-        labels = _as_matrix(value, logits.shape[1])
-        if key not in (None, name) or labels is None or ((labels != 0) & (labels != 1)).any():
-            continue
-        if are_multi_label(labels) or _is_binary_cross_entropy(loss, logits, labels):
-            found.append(name)
-    if len(found) > 1:
-        raise InputError(
-            f"The labels are not obvious. Set {option('label_key')} to one of {', '.join(found)}."
-        )
-    return found[0] if found else None
-
-
-def _is_binary_cross_entropy(loss: Tensor, logits: Tensor, labels: Tensor) -> bool:
-    """Whether `loss` is the binary cross-entropy, averaged or summed over the classes."""
-    if len(logits) != len(labels):
+def _holds_several_labels(labels: Tensor, scores: Tensor, loss: Tensor) -> bool:
+    """If each clip in the batch has one class, the labels could be one-hot. They then count only if
+    `loss` is their binary cross-entropy, averaged or summed over the classes."""
+    if ((labels != 0) & (labels != 1)).any():
         return False
-    mean = binary_cross_entropy_with_logits(logits, labels.to(logits))
-    means = torch.stack([mean, mean * logits.shape[1]])
-    return bool(torch.isclose(means, loss.float().mean(), rtol=0.01).any())
+    if OneLabel().contradicts(labels):
+        return True
+    if len(scores) != len(labels):
+        return False
+    task = SeveralLabels()
+    logits = task.logits_of(scores) if task.are_probabilities(scores) else scores
+    return is_cross_entropy(loss, task, logits, labels)
+
+
+def is_cross_entropy(loss: Tensor, task: Task, logits: Tensor, labels: Tensor) -> bool:
+    """Whether a recipe's `loss` is the task's plain one, or that over the number of classes."""
+    total = task.cross_entropy(logits, as_shares(labels, logits.shape[1]).to(logits)).mean()
+    usual = torch.stack([total, total / logits.shape[1]])
+    return bool(torch.isclose(usual, loss.float().mean(), rtol=0.01).any())
 
 
 def find_parts(brain: sb.Brain, kind: type[Part]) -> list[Part]:
@@ -138,24 +137,13 @@ def find_label_names(brain: sb.Brain, num_classes: int) -> list[str]:
     return numbered(num_classes, names) if names else []
 
 
-def numbered(num_classes: int, names: Mapping[int, Any] | None = None) -> list[str]:
-    return [str((names or {}).get(index, f"class {index}")) for index in range(num_classes)]
-
-
-def labels_of(batch: Any, key: str) -> Tensor:
-    labels = _as_labels(_entries(batch).get(key))
+def labels_of(batch: Any, key: str, task: Task) -> Tensor:
+    labels = _labels(batch, key, task)
     if labels is None:
         raise InputError(
-            f"The batch has no {key!r} with one integer a clip. Set {option('label_key')} to one "
+            f"The batch has no {key!r} with {task.name} a clip. Set {option('label_key')} to one "
             f"of {', '.join(_entries(batch))}."
         )
-    return labels
-
-
-def label_matrix_of(batch: Any, key: str, num_classes: int) -> Tensor:
-    labels = _as_matrix(_entries(batch).get(key), num_classes)
-    if labels is None:
-        raise InputError(f"The batch has no {key!r} with a label for each clip and class.")
     return labels
 
 
@@ -193,14 +181,6 @@ def _unpadded(value: Any) -> Any:
     return value.data if isinstance(value, PaddedData) else value
 
 
-def _as_matrix(value: Any, num_classes: int) -> Tensor | None:
-    value = _unpadded(value)
-    if isinstance(value, Tensor) and value.ndim and value[0].numel() == num_classes:
-        return value.reshape(-1, num_classes).float()
-    return None
-
-
-def _as_labels(value: Any) -> Tensor | None:
-    value = _unpadded(value)
-    is_integer = isinstance(value, Tensor) and not value.is_floating_point()
-    return value.reshape(-1) if is_integer and value.shape[1:] in [(), (1,)] else None
+def _labels(batch: Any, key: str, task: Task) -> Tensor | None:
+    value = _unpadded(_entries(batch).get(key))
+    return task.labels_in(value) if isinstance(value, Tensor) else None

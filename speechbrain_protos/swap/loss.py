@@ -7,8 +7,8 @@ import speechbrain as sb
 import torch
 from speechbrain.utils.distributed import main_process_only
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
+from speechbrain_protos.config.record import refuse_changes
 from speechbrain_protos.distributed import on_main, wrapped
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import items_of
@@ -18,6 +18,7 @@ from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.files import digest
 from speechbrain_protos.losses.base import named_terms
 from speechbrain_protos.losses.prototype import fixed_prototypes, point_at_prototypes
+from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.runtime.factor_coding import Factor, layout_of, spans
 from speechbrain_protos.swap import discover, objective
 from speechbrain_protos.swap.objective import Shape
@@ -25,7 +26,7 @@ from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
 from speechbrain_protos.swap.splits import RecipeSplit
 from speechbrain_protos.swap.tally import BatchOutputs
-from speechbrain_protos.swap.tap import Captured, ClassifierHooks, are_probabilities, are_sigmoids
+from speechbrain_protos.swap.tap import Captured, ClassifierHooks
 from speechbrain_protos.swap.targets import (
     RecipeFactors,
     fit_nuisance,
@@ -33,6 +34,9 @@ from speechbrain_protos.swap.targets import (
     layout_codes,
     read_layout,
 )
+from speechbrain_protos.tasks import numbered
+from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.one_label import OneLabel
 
 
 class _Terms(nn.Module):
@@ -50,19 +54,19 @@ class SwappedLoss:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
         self.brain, self.tap = brain, ClassifierHooks(brain, options.classifier)
         self.record = stored_record(brain, options.objective)
-        self.options, self.settings = options, objective.identity(options, self.tap.name)
+        self.options, self.identity = options, objective.identity(options, self.tap.name)
         if self.record:
-            self.record.refuse_changes(self.settings)
+            refuse_changes(discover.run_folder(brain), self.record.identity, self.identity)
         self.splits = {stage: RecipeSplit() for stage in sb.Stage}
         rate = discover.hparam(brain, "sample_rate", 16_000)
         self.factors = RecipeFactors(options, rate) if objective.uses_factors(options) else None
-        read = [name for name in OWN_PARTS if name in self.settings]
+        read = [name for name in OWN_PARTS if name in self.identity]
         self.own_parts = nn.ModuleList(filter(None, (getattr(options, name) for name in read)))
         self.layout: list[Factor] = []
+        self.space = objective.space_of(options)
         self.nuisance: Nuisance | None = None
-        self.nuisance_codes: Tensor | None = None  # of the last batch, if it was for training
         self.label_key = ""  # found at the first batch
-        self.multi_label = False
+        self.task: Task = OneLabel()  # as is this
         self.loss: nn.Module | None = None
         self.is_added = options.objective in ADDED  # if false, it replaces the recipe's loss
         self.prototypes: Tensor | None = None  # [C, k], NaN in dimensions with no class target
@@ -102,28 +106,21 @@ class SwappedLoss:
         is_first = not self.label_key
         if is_first:
             self._find_labels(batch, scores, recipe_loss)
-            is_squashed = are_sigmoids(scores) if self.multi_label else are_probabilities(scores)
-            self.takes_log = is_squashed and not captured.margin_scales
-        if self.multi_label:
-            labels = discover.label_matrix_of(batch, self.label_key, scores.shape[1])
-            logits = scores.logit(eps=1e-7) if self.takes_log else scores
-        else:
-            labels = discover.labels_of(batch, self.label_key).long()
-            logits = scores.clamp(min=1e-30).log() if self.takes_log else scores
+            objective.check_parts(self.options, self.task)
+            self.takes_log = self.task.are_probabilities(scores) and not captured.margin_scales
+        labels = discover.labels_of(batch, self.label_key, self.task)
+        logits = self.task.logits_of(scores) if self.takes_log else scores
         rows = discover.origins(len(labels), len(embeddings), captured.augmenters)
         labels, ids = labels[rows].to(scores.device), discover.ids_of(batch)
         scale = self.options.cosine_scale or max(captured.margin_scales, default=None)
         self.logit_scale = scale or 1.0
         logits = self.logit_scale * logits
         if is_first:
-            if self.multi_label and self.options.objective != NONE:
-                objective.check_multi_label(self.options)
-            elif "cosine_scale" in self.settings and self.record is None and not scale:
+            if "cosine_scale" in self.identity and self.record is None and not scale:
                 self._refuse_bare_cosines(captured, logits, labels, recipe_loss)
             self._build(embeddings, logits, labels)
-        self.nuisance_codes = None
-        if self.settings.get("nuisance") and stage == sb.Stage.TRAIN:
-            self.nuisance_codes = self._nuisance_codes(batch, logits)[rows]
+        is_adjusted = self.space.nuisance and stage == sb.Stage.TRAIN
+        nuisance_codes = self._nuisance_codes(batch, logits)[rows] if is_adjusted else None
         ids, codes = ids and [ids[row] for row in rows.tolist()], []
         if self.layout:
             table = self.splits[stage].table(ids or [None] * len(labels))
@@ -131,14 +128,14 @@ class SwappedLoss:
         if self.factors:
             codes.append(self.factors.codes()[rows].to(scores.device))
         all_codes = torch.cat(codes, dim=1) if codes else None
-        return BatchOutputs(ids, labels, embeddings, logits, all_codes)
+        return BatchOutputs(ids, labels, embeddings, logits, all_codes, nuisance_codes)
 
-    def terms(self, seen: BatchOutputs, training: bool) -> dict[str, Tensor]:
+    def terms(self, seen: BatchOutputs, recipe_loss: Tensor, training: bool) -> dict[str, Tensor]:
         """Return the named terms that are added to the recipe's loss, or that replace it."""
         if self.loss is None:
             return {}
         self.loss.train(training)
-        logits, weights, codes = seen.logits, None, self.nuisance_codes
+        logits, weights, codes = seen.logits, None, seen.nuisance_codes
         if self.nuisance and codes is not None:
             logits = self.nuisance(logits, codes)
             weights = self.nuisance.clip_weights(seen.labels, codes)
@@ -148,15 +145,21 @@ class SwappedLoss:
             del terms["ce"]  # the recipe computes the cross-entropy
             if codes is not None:
                 # With this, the recipe's cross-entropy becomes that of the adjusted logits.
-                plain = cross_entropy(seen.logits, seen.labels)
-                terms["nuisance"] = cross_entropy(logits, seen.labels) - plain
+                plain, adjusted = (
+                    self._cross_entropy(x, seen.labels) for x in (seen.logits, logits)
+                )
+                share = (recipe_loss.float().mean() / plain).detach().nan_to_num().clamp(max=1)
+                terms["nuisance"] = share * (adjusted - plain)  # a recipe may average over classes
         return terms
+
+    def _cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return self.task.cross_entropy(logits, as_shares(labels, logits.shape[1])).mean()
 
     def _nuisance_codes(self, batch: Any, logits: Tensor) -> Tensor:
         """The codes of a training batch, on the CPU. The first call fits the nuisance."""
-        train, classes = self.splits[sb.Stage.TRAIN], logits.shape[1]
+        train = self.splits[sb.Stage.TRAIN]
         if self.nuisance is None:
-            self.nuisance = fit_nuisance(self.options.nuisance, train, self.label_key, classes)
+            self.nuisance = fit_nuisance(self.space, train, self.label_key, self.task)
             self.nuisance.to(logits.device)
         rows = [train.with_columns(item) for item in items_of(batch)]
         return FactorTable.of_items(rows).codes(self.nuisance.factors)
@@ -166,23 +169,17 @@ class SwappedLoss:
         if record:
             if key not in (None, record.label_key):
                 raise InputError(f"This run was started with the label_key {record.label_key!r}.")
-            self.label_key, self.multi_label = record.label_key, record.multi_label
-            return
-        logits = scores.logit(eps=1e-7) if are_sigmoids(scores) else scores
-        matrix_key = discover.find_label_matrix(batch, logits, recipe_loss, key)
-        if not matrix_key and scores.shape[1] < 2:
-            raise InputError(
-                f"The swap needs a score for each class, and {self.tap.name!r} gives one."
+            self.label_key, self.task = (
+                record.label_key,
+                type(record.task)(numbered(scores.shape[1])),
             )
-        self.multi_label = matrix_key is not None
-        self.label_key = matrix_key or key or discover.find_label_key(batch, scores.shape[1])
+            return
+        self.label_key, self.task = discover.find_labels(batch, scores, recipe_loss, key)
 
     def _refuse_bare_cosines(
         self, captured: Captured, logits: Tensor, labels: Tensor, recipe_loss: Tensor
     ) -> None:
-        is_plain = torch.isclose(
-            cross_entropy(logits, labels), recipe_loss.float().mean(), rtol=0.01
-        )
+        is_plain = discover.is_cross_entropy(recipe_loss, self.task, logits, labels)
         if not is_plain and self.tap.gives_cosines(captured, logits):
             raise InputError(
                 f"The module {self.tap.name!r} gives cosines, and the swap can't see how the "
@@ -192,9 +189,7 @@ class SwappedLoss:
     def _build(self, embeddings: Tensor, logits: Tensor, labels: Tensor) -> None:
         options, device = self.options, embeddings.device
         names = discover.find_label_names(self.brain, logits.shape[1])
-        shape = Shape(
-            logits.shape[1], embeddings.shape[1], names=names, multi_label=self.multi_label
-        )
+        shape = Shape(self.task, embeddings.shape[1], names)
         self.own_parts.to(device)
         if self.record is None:
             start = digest(labels.tolist(), embeddings.tolist(), logits[0].tolist())
@@ -218,10 +213,8 @@ class SwappedLoss:
         discover.say(
             self.brain,
             f"{options.objective}, for {shape.num_classes} classes, the {shape.dim} inputs of "
-            f"{self.tap.name!r} and the labels {self.label_key!r}",
+            f"{self.tap.name!r} and the labels {self.label_key!r}, with {self.task.name} a clip",
         )
-        if self.multi_label:
-            discover.say(self.brain, "multi-label: a clip may have several labels, or none")
         for line in record.choices(options):
             discover.say(self.brain, line)
 
@@ -234,23 +227,21 @@ class SwappedLoss:
     def _make_record(self, shape: Shape, first_batch: str, embeddings: Tensor) -> SwapRecord:
         options = self.options
         record = SwapRecord(
-            settings=self.settings,
+            identity=self.identity,
             label_key=self.label_key,
             first_batch=first_batch,
             num_classes=shape.num_classes,
-            multi_label=shape.multi_label,
+            task_name=shape.task.name,
             labels=list(shape.names),
         )
         train, progress, layout = self.splits[sb.Stage.TRAIN], not self.brain.noprogressbar, []
-        if self.settings.get("layout"):
+        if self.space.layout is not None:
             layout = read_layout(options.layout, record.labels, shape.num_classes, train)
         if self.factors:
-            record.usual_levels = self.factors.fit_to(
-                train, self.label_key, shape.num_classes, progress
-            )
-            record.factors = self.factors.factors
+            fitted = self.factors.fit_to(self.space, train, self.label_key, shape.task, progress)
+            record.factors, record.usual_levels = fitted.factors, [*fitted.usual_levels.values()]
         shape, rows = shape.with_factors([*layout, *record.factors]), None
-        if "codebook" in self.settings:
+        if "codebook" in self.identity:
             rows = objective.make_codebook(options, shape)
         elif self.own_parts:
             rows = self._class_rows(objective.make_loss(options, shape, [], {}), shape)

@@ -1,14 +1,16 @@
-"""Save a swapped recipe's modules as a model folder, if it gives the same outputs as they do."""
+"""See a swapped recipe's modules as a `Model`, if that gives the same outputs as they do."""
 
 import statistics
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import speechbrain as sb
 import torch
+import yaml
 from speechbrain.dataio.batch import PaddedBatch
+from speechbrain.nnet.containers import LengthsCapableSequential
+from speechbrain.processing.features import InputNormalization
 from torch import Tensor, nn
 
 from speechbrain_protos.audio import SAMPLE_RATE
@@ -16,106 +18,156 @@ from speechbrain_protos.config import nodes
 from speechbrain_protos.distributed import unwrapped
 from speechbrain_protos.encoders.lobe import LobeEncoder, load_classifier
 from speechbrain_protos.errors import InputError, first_line
-from speechbrain_protos.model.description import Architecture, Description
-from speechbrain_protos.model.folder import Model, describe_encoder, save_model
+from speechbrain_protos.model.description import Architecture
+from speechbrain_protos.model.folder import describe_encoder
+from speechbrain_protos.model.model import Model, agree
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.reporting.card import model_card
-from speechbrain_protos.runtime.spec import InputPolicy, Rejection
-from speechbrain_protos.scoring.metrics import class_means
-from speechbrain_protos.scoring.scored import Scored
-from speechbrain_protos.swap.discover import hparam, run_folder, say
+from speechbrain_protos.needs import ONE_LABEL
+from speechbrain_protos.runtime.spec import Rejection
+from speechbrain_protos.scoring.answers import Answers
+from speechbrain_protos.swap.discover import hparam, results_folder, run_folder, say
 from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.splits import random_state_kept
+from speechbrain_protos.tasks.base import Task
 
 _CLIPS_CHECKED = 200
-_TOLERANCE = 0.02  # in any class's probability, and as a share of the embedding's length
-_WHOLE_SECONDS = 30.0
-# Each module, and the names that SpeechBrain's recipes give it.
-_NAMES = {
-    "compute_features": ("compute_features",),
-    "mean_var_norm": ("mean_var_norm", "mean_var_norm_input"),
-    "embedding_model": ("embedding_model",),
-}
+_TOLERANCE = 0.02  # as a share of the embedding's length
 
 
 @torch.no_grad()
-def write_model(
-    swapped: SwappedLoss,
-    stage: sb.Stage,
-    results: dict[str, Any],
-    scored: Scored,
-    thresholds: list[float] | None,
-    folder: Path,
-) -> None:
-    """Write the model, or report why not. An error here must not end the recipe's run."""
+def model_of(swapped: SwappedLoss, stage: sb.Stage, task: Task, answers: Answers) -> Model | None:
+    """Say whether there is a model, or why not. An error here must not end the recipe's run."""
     try:
-        with random_state_kept():
-            network = _network(swapped, len(scored.names))
+        with random_state_kept(), _as_plain_modules(swapped.brain):
+            network = _network(swapped, stage, task)
             seconds = _check_outputs(swapped, stage, network)
-        description = _describe(swapped, network, scored, seconds)
-        description.thresholds = thresholds
-        description.detect_by_classifier()
-        save_model(folder, Model(network, description), model_card(description, results, None))
     except Exception as error:  # the recipe's modules may raise anything
         say(swapped.brain, f"no model folder is written: {first_line(error)}")
-    else:
-        checked = f"{len(seconds)} {stage.name.lower()} clips"
-        say(swapped.brain, f"the model is in {folder}. It gives the recipe's answers on {checked}.")
+        return None
+    folder, checked = (
+        results_folder(swapped.brain) / "model",
+        f"{len(seconds)} {stage.name.lower()} clips",
+    )
+    say(swapped.brain, f"the model is in {folder}. It gives the recipe's answers on {checked}.")
+    return Model.of(
+        network,
+        answers.class_means() if swapped.prototypes is None else swapped.prototypes,
+        are_fixed=swapped.prototypes is not None,
+        longest_seconds=max(seconds),
+        typical_seconds=statistics.median(seconds),
+        objective=swapped.options.objective,
+        min_input=round(min(seconds), 1),  # the recipe takes each clip whole, so the model does too
+        rejection=Rejection(
+            problem="it comes from a swapped recipe" if ONE_LABEL in task.needs else None
+        ),
+    )
 
 
-def _network(swapped: SwappedLoss, num_classes: int) -> Network:
+def _network(swapped: SwappedLoss, stage: sb.Stage, task: Task) -> Network:
     """Build the network from the recipe's YAML, as loading will, and copy the weights in."""
     brain = swapped.brain
     if hparam(brain, "sample_rate", SAMPLE_RATE) != SAMPLE_RATE:
         raise InputError("the recipe's sample_rate is not 16 kHz.")
-    keys = {part: name for part, names in _NAMES.items() for name in names if name in brain.modules}
-    missing = {"compute_features", "embedding_model"} - keys.keys()
-    if missing:
-        raise InputError(f"the recipe's modules have no {' or '.join(sorted(missing))}.")
     path = run_folder(brain) / "hyperparams.yaml"
     if not path.is_file():
         raise InputError(f"the recipe has not saved its YAML as {path}.")
     entries = nodes.top_level(path.read_text(encoding="utf-8"))
-    if swapped.tap.name not in entries or not entries.keys() >= set(keys.values()):
+    made = {
+        hparam(brain, key): node
+        for key, node in entries.items()
+        if isinstance(hparam(brain, key), nn.Module)
+    }
+    chain = _called_in_order(swapped, stage, made)
+    classifier = unwrapped(swapped.tap.classifier)
+    if classifier not in chain[1:]:
         raise InputError("the recipe's modules are not all made at the top level of its YAML.")
 
-    encoder_yaml = nodes.lobe_document({part: entries[name] for part, name in keys.items()})
-    encoder = LobeEncoder.from_yaml(encoder_yaml, trust=True)
-    encoder.copy_from(**{part: unwrapped(brain.modules[name]) for part, name in keys.items()})
-    classifier_yaml = nodes.text(entries[swapped.tap.name])
-    classifier = load_classifier(classifier_yaml, trust=True)
-    classifier.load_state_dict(unwrapped(swapped.tap.classifier).state_dict())
+    encoder = _encoder_of({module: made[module] for module in chain[: chain.index(classifier)]})
+    classifier_yaml = nodes.text(made[classifier])
+    head = load_classifier(classifier_yaml, trust=True)
+    head.load_state_dict(classifier.state_dict())
     architecture = Architecture(
         encoder=describe_encoder(encoder),
-        num_classes=num_classes,
+        num_classes=len(task.names),
         dim=encoder.dim,
         projected=False,
-        multi_label=swapped.multi_label,
         head="lobe",
         classifier_yaml=classifier_yaml,
     )
-    network = Network(encoder, architecture, classifier)
+    network = Network(encoder, architecture, task, head)
     network.head.temperature.fill_(1 / swapped.logit_scale)
     return network.eval()
 
 
+def _encoder_of(chain: Mapping[nn.Module, yaml.Node]) -> LobeEncoder:
+    """A copy of the modules that lead from a waveform to the embedding, each with its YAML."""
+    first, *rest = chain
+    modules: dict[str, Any] = {"compute_features": first}
+    if rest and isinstance(rest[0], InputNormalization):
+        modules["mean_var_norm"] = rest.pop(0)
+    standalone = {module: _standalone(module, node) for module, node in chain.items()}
+    parts = {name: standalone[module] for name, module in modules.items()}
+    if len(rest) == 1:
+        modules["embedding_model"], parts["embedding_model"] = rest[0], standalone[rest[0]]
+    else:  # with none, the frames are averaged
+        modules["embedding_model"] = LengthsCapableSequential(*rest)
+        tag = "!new:speechbrain.nnet.containers.LengthsCapableSequential"
+        parts["embedding_model"] = yaml.SequenceNode(tag, [standalone[module] for module in rest])
+    encoder = LobeEncoder.from_yaml(nodes.lobe_document(parts), trust=True)
+    encoder.copy_from(**modules)
+    return encoder
+
+
+def _standalone(module: nn.Module, node: yaml.Node) -> yaml.Node:
+    """SpeechBrain's wav2vec2 lobes would load their source again, so ours stands in for them."""
+    if not any(kind.__name__ == "Wav2Vec2" for kind in type(module).__mro__):
+        return node
+    from speechbrain_protos.encoders.wav2vec2 import Wav2Vec2Lobe  # it imports transformers
+
+    ours = nodes.read(yaml.safe_dump(Wav2Vec2Lobe.arguments_like(module)))
+    ours.tag = "!new:speechbrain_protos.encoders.wav2vec2.Wav2Vec2Lobe"
+    return ours
+
+
+def _called_in_order(
+    swapped: SwappedLoss, stage: sb.Stage, modules: Iterable[nn.Module]
+) -> list[nn.Module]:
+    """Those of the modules that the recipe's `compute_forward` calls itself, for one clip."""
+    called, running = list[nn.Module](), list[nn.Module]()
+
+    def enter(module: nn.Module, inputs: Any) -> None:
+        if not running:
+            called.append(module)
+        running.append(module)
+
+    def leave(module: nn.Module, inputs: Any, output: Any) -> None:
+        running.pop()
+
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(enter))
+            hooks.enter_context(module.register_forward_hook(leave))
+        _recipe_output(swapped, stage, next(swapped.splits[stage].sample(1)))
+    return called
+
+
 def _check_outputs(swapped: SwappedLoss, stage: sb.Stage, network: Network) -> list[float]:
     """Compare the network with the recipe, clip by clip, and return the clips' durations."""
-    seconds, different = [], 0
-    with _as_plain_modules(swapped.brain):
-        for item in swapped.splits[stage].sample(_CLIPS_CHECKED):
-            wav = _samples(swapped, stage, item)
-            ours = network.encode_waveform(wav[None])
-            embedding, probabilities = _recipe_output(swapped, stage, item)
-            gap = (ours.embeddings - embedding).norm() / embedding.norm()
-            gap = gap.maximum((network.probabilities(ours.logits) - probabilities).abs().max())
-            different += not gap <= _TOLERANCE
-            seconds.append(len(wav) / SAMPLE_RATE)
-    if different:
+    seconds, rows = [], []
+    for item in swapped.splits[stage].sample(_CLIPS_CHECKED):
+        wav = _samples(swapped, stage, item)
+        ours = network.encode_waveform(wav[None])
+        rows.append((ours.embeddings, ours.logits, *_recipe_output(swapped, stage, item)))
+        seconds.append(len(wav) / SAMPLE_RATE)
+    embeddings, logits, own_embeddings, own_logits = map(torch.cat, zip(*rows, strict=True))
+    if swapped.takes_log:  # probabilities have lost what rounding took
+        logits = network.task.logits_of(network.task.probabilities(logits))
+    are_same = agree(network.task, own_logits, logits)
+    are_same &= (embeddings - own_embeddings).norm(dim=1) <= _TOLERANCE * own_embeddings.norm(dim=1)
+    if not are_same.all():
         raise InputError(
-            f"it would answer otherwise than the recipe on {different} of {len(seconds)} clips. "
-            "The recipe does more to its audio than compute_features, mean_var_norm, "
-            "embedding_model and its classifier."
+            f"it would answer otherwise than the recipe on {int((~are_same).sum())} of "
+            f"{len(seconds)} clips. The recipe does more than pass its audio from module to module."
         )
     return seconds
 
@@ -133,38 +185,12 @@ def _samples(swapped: SwappedLoss, stage: sb.Stage, item: Mapping[str, Any]) -> 
 def _recipe_output(
     swapped: SwappedLoss, stage: sb.Stage, item: Mapping[str, Any]
 ) -> tuple[Tensor, Tensor]:
-    """The clip's embedding and probabilities, by the recipe's own `compute_forward`."""
+    """The clip's embedding and logits, by the recipe's own `compute_forward`."""
     swapped.tap.take()
     predictions = swapped.brain.compute_forward(PaddedBatch([item]), stage)
     embedding, scores = swapped.tap.embeddings_and_scores(swapped.tap.take(), predictions)
-    if not swapped.takes_log:
-        logits = swapped.logit_scale * scores
-        scores = logits.sigmoid() if swapped.multi_label else logits.softmax(dim=1)
-    return embedding.cpu(), scores.cpu()
-
-
-def _describe(
-    swapped: SwappedLoss, network: Network, scored: Scored, seconds: list[float]
-) -> Description:
-    if swapped.prototypes is None:
-        centres = class_means(scored.embeddings, scored.embedded_labels, len(scored.names))
-    else:
-        centres = swapped.prototypes
-    network.prototypes.copy_(centres.nan_to_num())
-    whole = max(_WHOLE_SECONDS, max(seconds) + 0.1)
-    return Description(
-        labels=list(scored.names),
-        objective=swapped.options.objective,
-        architecture=network.architecture,
-        prototypes="means" if swapped.prototypes is None else "fixed",
-        whole_seconds=whole,
-        window_seconds=max(0.5, round(statistics.median(seconds), 1)),
-        # The recipe takes each clip whole, so the model does too.
-        input_policy=InputPolicy(
-            min_input=round(min(seconds), 1), longest_sound=whole, max_untrimmed=whole
-        ),
-        rejection=Rejection(problem="it comes from a swapped recipe"),
-    )
+    logits = swapped.task.logits_of(scores) if swapped.takes_log else scores
+    return embedding.cpu(), swapped.logit_scale * logits.cpu()
 
 
 @contextmanager

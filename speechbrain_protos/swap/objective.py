@@ -9,13 +9,15 @@ from torch import Tensor, nn
 
 from speechbrain_protos import losses
 from speechbrain_protos.config.fields import user_cache
-from speechbrain_protos.config.objectives import OBJECTIVES
+from speechbrain_protos.config.objectives import OBJECTIVES, built_loss, class_names
 from speechbrain_protos.data.store import Store
-from speechbrain_protos.errors import InputError, refuse_for_multi_label, unknown_name
+from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.layout import Layout
-from speechbrain_protos.factors.space import widths_of
+from speechbrain_protos.factors.space import Space, widths_of
 from speechbrain_protos.files import code_digest, digest
+from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.losses.prototype import FACTOR_WEIGHT
+from speechbrain_protos.needs import Part, refuse_conflicts
 from speechbrain_protos.prototypes import (
     ClassPrototypes,
     FactorPrototypes,
@@ -23,7 +25,7 @@ from speechbrain_protos.prototypes import (
     codebooks,
 )
 from speechbrain_protos.prototypes.by_name import is_run
-from speechbrain_protos.prototypes.classes import codebook_identity, is_built_in, is_opposed
+from speechbrain_protos.prototypes.classes import codebook_identity, codebook_part, is_built_in
 from speechbrain_protos.runtime.factor_coding import Factor
 from speechbrain_protos.swap.options import (
     NONE,
@@ -33,6 +35,7 @@ from speechbrain_protos.swap.options import (
     SwapOptions,
     class_name,
 )
+from speechbrain_protos.tasks.base import Task
 
 _CACHED_FROM = 256  # classes; smaller codebooks are made in a moment
 _ALWAYS_READ = ("objective", "classifier", "label_key", "cosine_scale")
@@ -51,12 +54,15 @@ _READS = {
 class Shape(NamedTuple):
     """The sizes that the recipe's first batch shows."""
 
-    num_classes: int
+    task: Task
     dim: int
-    names: Sequence[str] = ()  # the class names, for a codebook that is keyed by name
-    multi_label: bool = False
+    names: Sequence[str] = ()  # the class names, if the recipe has any
     factor_dim: int = 0
     layout_dim: int = 0
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.task.names)
 
     @property
     def class_dim(self) -> int:
@@ -90,19 +96,25 @@ def checked(options: SwapOptions) -> SwapOptions:
     return options
 
 
-def check_multi_label(options: SwapOptions) -> None:
-    """Refuse the options that only work with one label a clip."""
+def space_of(options: SwapOptions) -> Space:
+    """What the swap's named dimensions hold. A nuisance gets none of them."""
     read = reads(options)
-    refused = {
-        f"The objective {options.objective}": options.objective not in ("prototypes", "ce"),
-        f"The loss {class_name(options.loss)}": not getattr(
-            options.loss, "takes_multi_label", True
-        ),
-        f"The codebook {options.codebook}": "codebook" in read and is_opposed(options.codebook),
-        "--nuisance": options.nuisance,
-        "--layout": "layout" in read and options.layout is not None,
-    }
-    refuse_for_multi_label(refused, "prototypes, ce")
+    return Space(
+        factors=options.factors if uses_factors(options) else (),
+        factor_levels=options.factor_levels,
+        layout=options.layout if "layout" in read else None,
+        nuisance=options.nuisance if "nuisance" in read else (),
+    )
+
+
+def check_parts(options: SwapOptions, task: Task) -> None:
+    """Refuse what has no meaning for the recipe's labels."""
+    parts = [Part.of("The data", task), *space_of(options).parts(adjusts_logits=True)]
+    if "loss" in reads(options):
+        parts.append(Part.of(f"The loss {class_name(options.loss)}", options.loss))
+    if "codebook" in reads(options):
+        parts.append(codebook_part(options.codebook))
+    refuse_conflicts(parts)
 
 
 def uses_factors(options: SwapOptions) -> bool:
@@ -136,7 +148,7 @@ def has_effect(name: str, options: SwapOptions) -> bool:
 
 
 def identity(options: SwapOptions, classifier: str) -> dict[str, Any]:
-    """Return the settings that must not change when the run is resumed."""
+    """Return the options that must not change when the run is resumed."""
     values = dict(options) | {name: class_name(getattr(options, name)) for name in OWN_PARTS}
     values |= {"codebook": codebook_identity(options.codebook), "factors": list(options.factors)}
     values["nuisance"] = list(options.nuisance)
@@ -150,18 +162,13 @@ def make_loss(
 ) -> nn.Module:
     """Build the loss from already scaled `prototypes`. `strength` overrides its loss weights."""
     if options.loss is not None:
-        if getattr(options.loss, "takes_multi_label", False):
-            options.loss.multi_label |= shape.multi_label
+        if isinstance(options.loss, Loss):
+            options.loss.task = shape.task
         return options.loss
-    weight = strength.get("weight", options.weight)
-    if options.objective == "ce":
-        return losses.CrossEntropyLoss(multi_label=shape.multi_label)
-    if options.objective == "focal":
-        return losses.FocalLoss()
-    if options.objective == "opl":
-        return losses.OrthogonalProjectionLoss(weight)
-    if options.objective == "center":
-        return losses.CenterLoss(shape.num_classes, shape.dim, weight)
+    weight, of_task = strength.get("weight", options.weight), shape.task.recipe_keys
+    if "prototypes" not in class_names(options.objective):
+        sizes = {"out_n_neurons": shape.num_classes, "dim": shape.dim}
+        return built_loss(options.objective, {"weight": weight, **sizes, **of_task})
 
     factor_weight = strength.get("factor_weight", options.factor_weight)
     is_scaled = weight is None and options.scale is not None and "scale" in reads(options)
@@ -171,7 +178,7 @@ def make_loss(
         options.prototypes or _extractor(options, shape, prototypes),
         "1/k" if is_scaled else weight,  # a scale asks for the paper's loss
         factor_weight=factor_weight,
-        multi_label=shape.multi_label,
+        **of_task,
     )
 
 

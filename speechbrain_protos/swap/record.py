@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
 
-from speechbrain_protos.errors import InputError, differences, some
+from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.factors.layout import describe_layout
 from speechbrain_protos.files import write_json, write_text
 from speechbrain_protos.migrations.swaps import SWAP_FORMAT, read_swap_record
@@ -20,13 +20,14 @@ from speechbrain_protos.prototypes.classes import is_built_in, multiplier
 from speechbrain_protos.runtime.factor_coding import Factor, layout_of, spans
 from speechbrain_protos.swap.discover import (
     LAST_VALIDATION,
-    numbered,
     results_folder,
     run_folder,
     save_folder,
     say,
 )
 from speechbrain_protos.swap.options import NONE, SwapOptions
+from speechbrain_protos.tasks import TASKS, numbered
+from speechbrain_protos.tasks.base import Task
 
 RECORD = "prototypes.json"
 _MARK = "swapped"  # in the metadata of each checkpoint that was trained with the swap
@@ -36,7 +37,7 @@ class SwapRecord(BaseModel):
     """What the swap fixed at its first batch. It is stored beside the recipe's checkpoints."""
 
     format: int = SWAP_FORMAT
-    settings: dict[str, Any]
+    identity: dict[str, Any]  # the options that must not change, as in a run's record
     label_key: str
     first_batch: str | None = None  # a digest, which shows whether two runs started alike
     strength: dict[str, Any] = {}  # loss weights, such as `factor_weight`, that the swap chose
@@ -44,13 +45,17 @@ class SwapRecord(BaseModel):
     factors: list[Factor] = []  # the layout's come first
     usual_levels: list[list[int]] = []  # for each factor, each class's commonest level in training
     num_classes: int = 0
-    multi_label: bool = False
+    task_name: str
     labels: list[str] = []  # empty if the recipe gave no names
     prototypes: list[list[float]] = []  # in the order of the recipe's labels
 
     @property
     def names(self) -> list[str]:
         return self.labels or numbered(self.num_classes)
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.task_name](self.names)
 
     def save(self, brain: sb.Brain) -> None:
         write_json(save_folder(brain) / RECORD, self.model_dump())
@@ -70,19 +75,11 @@ class SwapRecord(BaseModel):
                 "the recipe gives no class names, so the order is all that there is: label 0 gets "
                 "the first prototype, and so on"
             )
-        elif "codebook" not in self.settings:
+        elif "codebook" not in self.identity:
             yield f"your prototypes go by the recipe's numbers for {some(self.labels, 50)}"
         elif not is_built_in(options.codebook):
             times = multiplier(options.codebook, options.scale, len(self.prototypes[0]))
             yield describe_codebook(options.codebook, self.labels, times)
-
-    def refuse_changes(self, settings: dict[str, Any]) -> None:
-        changes = differences(self.settings, settings)
-        if changes:
-            raise InputError(
-                "This run was started with other swap settings. Choose another output_folder, or "
-                f"restore these:{changes}"
-            )
 
 
 def stored_record(brain: sb.Brain, objective: str) -> SwapRecord | None:
@@ -106,7 +103,7 @@ def stored_record(brain: sb.Brain, objective: str) -> SwapRecord | None:
         ) from None
     if (
         record.marks_checkpoints
-        and record.settings["objective"] != NONE
+        and record.identity["objective"] != NONE
         and _MARK not in latest.meta
     ):
         withdraw_results(brain)

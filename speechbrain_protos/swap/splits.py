@@ -14,12 +14,16 @@ from speechbrain.dataio.batch import PaddedBatch
 from speechbrain.dataio.dataloader import LoopedLoader
 from torch.utils.data import DataLoader, IterableDataset
 
+from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.audit import Audit, leaks, speakers_in
 from speechbrain_protos.corpora.cells import column_name
-from speechbrain_protos.corpora.confounds import find_confounds
+from speechbrain_protos.corpora.labels import read_labels
+from speechbrain_protos.corpora.leaks import leaks
+from speechbrain_protos.corpora.records import Corpus
 from speechbrain_protos.corpora.splits import Splits, groups_of
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import items_of
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.factors.table import FactorTable
 
 _PATHS = ("wav", "path", "file_path", "audio", "file")
@@ -46,6 +50,8 @@ class RecipeSplit:
 
     def sample(self, limit: int) -> Iterator[Any]:
         """Yield up to `limit` items: a random sample, or the first items of a stream."""
+        if self.dataset is None:
+            raise InputError("The named dimensions are fitted on the set that Brain.fit trains on.")
         if isinstance(self.dataset, IterableDataset):
             batches = (items_of(i) if isinstance(i, PaddedBatch) else [i] for i in self.dataset)
             return islice((item for batch in batches for item in batch), limit)
@@ -74,9 +80,7 @@ class RecipeSplit:
         )
 
 
-def audit_of(
-    train: RecipeSplit, tested: Sequence[Clip], nuisance: Sequence[str], sample_rate: int
-) -> Audit:
+def audit_of(train: RecipeSplit, tested: Sequence[Clip], space: Space, sample_rate: int) -> Audit:
     """Find confounds and leaks in the recipe's manifests. Large manifests are sampled."""
     test = [tested[row] for row in _sample(range(len(tested)))]
     trained = [train.clip(name, "", sample_rate) for name in _sample(list(train.rows))]
@@ -94,12 +98,14 @@ def audit_of(
     # The recipe encodes its labels itself, so its test clips must show which column holds them.
     names = test[0].columns
     label_columns = [n for n in names if _names_the_class([c.columns.get(n) for c in test], test)]
-    labelled = clips[len(trained) :]
-    label_columns.sort(key=lambda name: (names[name] != test[0].label, name in nuisance))
+    ignored = list(map(column_name, space.nuisance))
+    label_columns.sort(key=lambda name: (names[name] != test[0].label, name in ignored))
     if label_columns:
-        labelled = [replace(clip, label=clip.columns.get(label_columns[0], "")) for clip in clips]
-    confounds = find_confounds(labelled, groups_of(labelled), nuisance)
-    return Audit(confounds, nuisance, found, speakers_in(clips, splits.test))
+        cells = [replace(c, label=c.columns.get(label_columns[0], ""), labels=None) for c in clips]
+        clips = read_labels(Corpus("", cells), ";").clips if test[0].labels is not None else cells
+    else:
+        splits = splits._replace(train=[])
+    return Audit.of(clips, groups_of(clips), splits, space, found)._replace(few_clips=())
 
 
 def _sample(items: Sequence[Any]) -> Sequence[Any]:

@@ -95,14 +95,6 @@ class ClassifierHooks:
         return bool(next(_tensors(output)).abs().max() <= _MAX_COSINE)
 
 
-def are_probabilities(scores: Tensor) -> bool:
-    return bool(scores.min() >= 0 and (scores.sum(dim=1) - 1).abs().max() < 0.01)
-
-
-def are_sigmoids(scores: Tensor) -> bool:
-    return bool(scores.min() >= 0 and scores.max() <= 1)
-
-
 def _tensors(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor) and value.is_floating_point():
         yield value

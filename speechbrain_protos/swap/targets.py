@@ -2,11 +2,13 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from speechbrain import Stage
 from torch import Tensor
 from tqdm import tqdm
@@ -15,17 +17,20 @@ from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.data.store import Store
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import FactorCoder, Item, items_of
+from speechbrain_protos.factors.fitted_space import FittedSpace
 from speechbrain_protos.factors.layout import Layout, stretched
 from speechbrain_protos.factors.nuisance import Nuisance
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.losses.prototype import FACTOR_WEIGHT, look_rectified
 from speechbrain_protos.own_code import measure_digest
 from speechbrain_protos.runtime.factor_coding import Factor
-from speechbrain_protos.scoring.readout import joint_probability
-from speechbrain_protos.swap.discover import numbered
+from speechbrain_protos.swap.discover import labels_of
 from speechbrain_protos.swap.objective import cache_folder
 from speechbrain_protos.swap.options import SwapOptions
 from speechbrain_protos.swap.splits import RecipeSplit, random_state_kept
+from speechbrain_protos.tasks import numbered
+from speechbrain_protos.tasks.base import Task
 
 _CLIPS_FOR_LEVELS, _CLIPS_FOR_NUISANCES = 5_000, 20_000
 
@@ -56,24 +61,17 @@ class RecipeFactors(FactorCoder):
         return FactorTable.of_items(rows).codes(self.factors)
 
     def fit_to(
-        self, train: RecipeSplit, label_key: str, num_classes: int, progress: bool
-    ) -> list[list[int]]:
-        """Fit the level boundaries, and return each class's commonest level of each factor."""
-        if train.dataset is None:
-            raise InputError("The factors' levels are cut on the training set that Brain.fit gets.")
-        rows, labels = [], []
+        self, space: Space, train: RecipeSplit, label_key: str, task: Task, progress: bool
+    ) -> FittedSpace:
+        """Fit the factors' levels on a sample of the training set."""
         total = min(len(train.rows), _CLIPS_FOR_LEVELS) or None
-        with random_state_kept():
-            items = train.sample(_CLIPS_FOR_LEVELS)
-            for item in tqdm(items, "Measuring factors", total, leave=False, disable=not progress):
-                rows.append(self._row(train.with_columns(item), Stage.TRAIN))
-                labels.append(int(item[label_key]))
-        table, commonest = self._fit(rows), []
-        for factor in self.factors:
-            levels = factor.level_of(table.values(factor))
-            joint = joint_probability(np.array(labels), levels, (num_classes, len(factor.levels)))
-            commonest.append(joint.argmax(1).tolist())
-        return commonest
+        items = tqdm(
+            train.sample(_CLIPS_FOR_LEVELS), "Measuring factors", total, False, disable=not progress
+        )
+        labels, table = _table(
+            items, label_key, task, lambda item: self._row(train.with_columns(item), Stage.TRAIN)
+        )
+        return FittedSpace(replace(space, nuisance=()), task, labels, table, self.names)
 
     def _measure(self, names: list[str], samples: np.ndarray) -> tuple[float, ...]:
         key = [names, self.sample_rate, hashlib.sha256(samples.tobytes()).hexdigest()]
@@ -84,28 +82,33 @@ class RecipeFactors(FactorCoder):
         return tuple(values.tolist())
 
 
-def fit_nuisance(
-    columns: Sequence[str], train: RecipeSplit, label_key: str, num_classes: int
-) -> Nuisance:
-    if train.dataset is None:
-        raise InputError("--nuisance is fitted on the training set that Brain.fit gets.")
-    names = [column_name(name) for name in columns]
+def fit_nuisance(space: Space, train: RecipeSplit, label_key: str, task: Task) -> Nuisance:
+    names = {"id", *map(column_name, space.nuisance)}
+
+    def row_of(item: Item) -> Item:
+        """The other keys stay for an error's message, but their audio would fill the memory."""
+        return {
+            k: v if column_name(k) in names else None for k, v in train.with_columns(item).items()
+        }
+
     # If the manifest has the columns, no audio need be read.
-    first_row = next(iter(train.rows.values()), {})
-    is_listed = set(names) <= set(map(column_name, first_row))
-    only_labels = train.dataset.output_keys_as(["id", label_key]) if is_listed else nullcontext()
+    is_listed = names <= {"id", *map(column_name, next(iter(train.rows.values()), {}))}
+    with train.dataset.output_keys_as(["id", label_key]) if is_listed else nullcontext():
+        labels, table = _table(train.sample(_CLIPS_FOR_NUISANCES), label_key, task, row_of)
+    return FittedSpace(space, task, labels, table).nuisance
+
+
+def _table(
+    items: Iterable[Item], label_key: str, task: Task, row_of: Callable[[Item], Item]
+) -> tuple[Tensor, FactorTable]:
+    """The labels of some training clips, and a table with a row for each."""
     labels, rows = [], []
-    with random_state_kept(), only_labels:
-        for item in train.sample(_CLIPS_FOR_NUISANCES):
-            labels.append(int(item[label_key]))
-            # The other keys stay for an error's message, but their audio would fill the memory.
-            rows.append(
-                {
-                    k: v if column_name(k) in (*names, "id") else None
-                    for k, v in train.with_columns(item).items()
-                }
-            )
-    return Nuisance(num_classes).fit_table(labels, FactorTable.of_items(rows), names)
+    with random_state_kept():
+        for item in items:
+            label = torch.as_tensor(item[label_key]).reshape(1, -1)
+            labels.append(labels_of({label_key: label}, label_key, task))
+            rows.append(row_of(item))
+    return torch.cat(labels), FactorTable.of_items(rows)
 
 
 def layout_codes(layout: list[Factor], places: Tensor, table: FactorTable) -> Tensor:

@@ -1,1 +1,1 @@
-"""From hyperparameters to a finished run. Start reading at `recipe`."""
+"""Fitting a model: by a Brain's epochs, or in closed form. Each way gives a `Fit`."""

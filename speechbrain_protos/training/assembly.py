@@ -28,6 +28,7 @@ from speechbrain_protos.model.folder import copy_own_files, describe_encoder, st
 from speechbrain_protos.model.head_builders import head_of
 from speechbrain_protos.model.heads import LobeHead
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.tasks.base import Task
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +45,7 @@ def assemble(
     hparams: Mapping[str, Any],
     document: Document,
     space: Space,
-    num_classes: int,
-    multi_label: bool,
+    task: Task,
 ) -> Network:
     modules = hparams["modules"]
     model, branch = modules["embedding_model"], modules.get("factor_branch")
@@ -62,14 +62,13 @@ def assemble(
         **layers.model_dump(),
         **head.architecture,
         encoder=describe_encoder(encoder),
-        num_classes=num_classes,
-        multi_label=multi_label,
+        num_classes=len(task.names),
         factor_dim=space.factor_dim,
         prosody=dict(space.prosody),
         measures=measures and measures.arguments(),
         classifier_yaml=classifier and nodes.text(_node_of(document, hparams, "classifier")),
     )
-    network = Network(encoder, architecture, classifier)
+    network = Network(encoder, architecture, task, classifier)
     network.head = head
     for owner in (model if isinstance(model, ProjectedEncoder) else None, branch):
         for name, part in owner.named_children() if owner is not None else ():

@@ -14,6 +14,7 @@ from speechbrain.dataio.dataloader import LoopedLoader
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from speechbrain_protos.data.augment import replicated_values
 from speechbrain_protos.data.batch import ClipBatch, factors_in, labels_in
 from speechbrain_protos.data.items import ClipDataset
 from speechbrain_protos.data.loader import ClipLoader
@@ -23,7 +24,7 @@ from speechbrain_protos.encoders.lobe import embed_with_lobe
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.losses.from_speechbrain import call_cost, takes_embeddings
-from speechbrain_protos.training.answers import AnswerLog, Answers
+from speechbrain_protos.tasks import TASKS
 from speechbrain_protos.training.batches import clip_loader, remaining_batches, seed_step
 from speechbrain_protos.training.console import show_epoch, training_bar
 from speechbrain_protos.training.keys import Hparams
@@ -32,6 +33,7 @@ from speechbrain_protos.training.optimiser import (
     learning_rates,
     make_optimizer,
 )
+from speechbrain_protos.training.outputs import OutputLog, Outputs
 from speechbrain_protos.training.progress import (
     Epoch,
     Progress,
@@ -58,7 +60,7 @@ class Predictions(NamedTuple):
     embeddings: Tensor  # [B, k]
     logits: Tensor  # [B, C]
     # Unlike the batch's, these targets and factors are repeated or mixed to match the augmentation.
-    targets: Tensor  # labels [B] or, under mixup or for multi-label data, a matrix [B, C]
+    targets: Tensor  # the classes' numbers [B], or each class's share [B, C], as under mixup
     factors: Tensor | None = None
 
 
@@ -100,7 +102,7 @@ class PrototypeBrain(sb.Brain):
         self.stats: Epoch = {}  # the means of each stage that has ended, over all the ranks
         self.progress, self.epoch = Progress(), 0
         self.tested_epoch: int | None = None
-        self.test_answers: Answers | None = None
+        self.test_outputs: Outputs | None = None
         self.tested_clips: Any = None  # the dataset that they are of
         self._updates, self._saving = Updates(self), Saving(self)
         if checkpointer:
@@ -163,7 +165,9 @@ class PrototypeBrain(sb.Brain):
 
     def targets(self, batch: ClipBatch, stage: sb.Stage) -> tuple[Tensor, Tensor | None]:
         """The batch's labels and coded factors, repeated or mixed as its last augmentation was."""
-        labels, factors = self._as_augmented(labels_in(batch), stage), factors_in(batch)
+        labels, factors = labels_in(batch), factors_in(batch)
+        for augmentation in self._augmentations(stage):
+            labels = augmentation.replicate_labels(labels)
         return labels, None if factors is None else self._as_augmented(factors, stage)
 
     def factor_readings(self, batch: ClipBatch, stage: sb.Stage) -> Tensor | None:
@@ -284,15 +288,15 @@ class PrototypeBrain(sb.Brain):
         return self._end_stage(TEST)
 
     @torch.no_grad()
-    def predict(self, clips: ClipDataset, batch_size: int) -> Answers:
+    def predict(self, clips: ClipDataset, batch_size: int) -> Outputs:
         """What `compute_forward` answers for a run's clips. No other hook is called."""
         self.modules.eval()
-        log = AnswerLog(clips, keeps_all=True)
+        log = OutputLog(clips, keeps_all=True)
         with log.watching(self, self._unwrapped["classifier"]), self.evaluation_ctx:
             for batch in clip_loader(self, clips, TEST, {"batch_size": batch_size}):
                 self.compute_forward(batch, TEST)
                 log.add(batch)
-        return log.answers()
+        return log.outputs()
 
     def fit_batch(self, batch: Any) -> Tensor:
         """As SpeechBrain's, but an epoch's last, short group of batches makes an update too."""
@@ -363,7 +367,8 @@ class PrototypeBrain(sb.Brain):
         is_last |= self._optimizer_step_limit_exceeded or self.debug
         stats, score = self.stats["valid"], []
         if self._hparam("test_epoch") == "best":
-            score = [stats.get("accuracy", stats.get("map", 0)), -stats.get("loss", math.nan)]
+            main = next((stats[kind.main] for kind in TASKS.values() if kind.main in stats), 0)
+            score = [main, -stats.get("loss", math.nan)]
         self._saving.after_epoch(is_last, score)
 
     def _train_stage(self, loader: Any) -> None:
@@ -399,7 +404,7 @@ class PrototypeBrain(sb.Brain):
         self.step, totals, size_of = 0, Totals(), BatchsizeGuesser()
         self._start_stage(stage)
         clips = getattr(loader, "clips", getattr(loader, "dataset", None))
-        log = AnswerLog(clips, keeps_all=stage == TEST) if isinstance(clips, ClipDataset) else None
+        log = OutputLog(clips, keeps_all=stage == TEST) if isinstance(clips, ClipDataset) else None
         with log.watching(self, self._unwrapped["classifier"]) if log else nullcontext():
             for batch in loader:
                 self._start_step()
@@ -412,7 +417,7 @@ class PrototypeBrain(sb.Brain):
                     break
         self.stats[stage.name.lower()] = totals.means() | (log.statistics() if log else {})
         if stage == TEST:
-            self.test_answers = log.answers() if log else None
+            self.test_outputs = log.outputs() if log else None
             self.tested_clips = clips if log else None
 
     def _start_stage(self, stage: sb.Stage) -> None:
@@ -470,10 +475,13 @@ class PrototypeBrain(sb.Brain):
         return terms
 
     def _as_augmented(self, values: Tensor, stage: sb.Stage) -> Tensor:
-        for name in ("wav_augment", "fea_augment") if stage == TRAIN else ():
-            if self._hparam(name):
-                values = self._hparam(name).replicate_labels(values)
+        for augmentation in self._augmentations(stage):
+            values = replicated_values(augmentation, values)
         return values
+
+    def _augmentations(self, stage: sb.Stage) -> list[Any]:
+        names = ("wav_augment", "fea_augment") if stage == TRAIN else ()
+        return list(filter(None, map(self._hparam, names)))
 
     def _hparam(self, name: str) -> Any:
         return getattr(self.hparams, name, None)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from pydoc import locate
 from typing import Any
 
@@ -12,34 +13,65 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from speechbrain_protos.config import nodes, parts, presets
-from speechbrain_protos.config.document import Document
+from speechbrain_protos.config.objectives import has_wrapped_loss
 from speechbrain_protos.config.overrides import in_use
-from speechbrain_protos.errors import InputError, refuse_for_multi_label, unknown_name
-from speechbrain_protos.factors.nuisance import NuisanceLoss
+from speechbrain_protos.config.recipe import Recipe
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.measuring import factor_sources
+from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.losses import AngularMarginLoss
+from speechbrain_protos.model.detector import MAX_CLASSES, can_detect
 from speechbrain_protos.model.heads import LinearHead, NamedHead
 from speechbrain_protos.model.network import Network
+from speechbrain_protos.needs import CACHED_VECTORS, Part, refuse_conflicts
 from speechbrain_protos.prototypes import ClassPrototypes
-from speechbrain_protos.prototypes.classes import is_opposed
+from speechbrain_protos.prototypes.classes import codebook_part
+from speechbrain_protos.tasks.base import Task
 from speechbrain_protos.training.schedules import check_scheduler
 
 
-def check_multi_label(document: Document) -> None:
-    """Refuse the parts that only work with one label a clip."""
-    space, used = document.arguments("space"), in_use(document)
-    loss = locate(nodes.dotted_name(document.node("compute_cost")))
-    is_simplex = "codebook" in used and is_opposed(document.line("codebook"))
-    refused = {
-        "--nuisance": "nuisance" in space,
-        "--layout": "layout" in space,
-        "An objective with named factors": "factors" in space,
-        f"The loss {document.class_name('compute_cost')}": not getattr(
-            loss, "takes_multi_label", True
-        ),
-        f"The codebook {document.line('codebook')}": is_simplex,
-    }
-    refuse_for_multi_label(refused, "prototypes, ridge, ce")
+def check_recipe(recipe: Recipe, data: Data, is_resumed: bool = False) -> None:
+    """Refuse what the recipe's text and its data show to have no meaning, with no module built."""
+    document, settings, space = recipe.document, recipe.settings, recipe.space
+    if settings.negatives and not can_detect(space, data.task):
+        raise InputError(
+            f"Negatives train a detector, which a named model, or one of over {MAX_CLASSES} "
+            "classes, does not have. Leave out --negatives."
+        )
+    if recipe.asked.get("layout") and not is_resumed:  # even if no object has taken it
+        space = replace(space, layout=recipe.asked["layout"])
+    is_trained = "freeze" in in_use(document) and not document.value("freeze")
+    refuse_conflicts(_parts(recipe, data.task, space, is_trained))
+    factor_sources(space, data.clips)
+
+
+def trains_on_waveforms(recipe: Recipe) -> bool:
+    return bool(recipe.settings.sentence_len) or recipe.document.makes_object("wav_augment")
+
+
+def _parts(recipe: Recipe, task: Task, space: Space, is_trained: bool) -> list[Part]:
+    """What each part of a run declares."""
+    document, is_wrapped = recipe.document, has_wrapped_loss(recipe.document)
+    parts = [Part.of("The data", task)]
+    for key in filter(
+        document.class_name, ("class_cost" if is_wrapped else "compute_cost", "solver")
+    ):
+        objective = recipe.asked.get("objective")
+        name = f"The objective {objective}" if objective else document.class_name(key)
+        parts.append(Part.of(name, locate(nodes.dotted_name(document.node(key)))))
+    if "codebook" in in_use(document):
+        parts.append(codebook_part(document.line("codebook")))
+    if is_trained:
+        reason = "the encoder is trained. Pass --freeze True"
+        parts.append(Part("The encoder", rules_out={CACHED_VECTORS: reason}))
+    if trains_on_waveforms(recipe):
+        reason = (
+            "wav_augment, sentence_len and mixup_waveforms change the audio at each step. Leave "
+            "them out, since views augment it already"
+        )
+        parts.append(Part("The augmentation", rules_out={CACHED_VECTORS: reason}))
+    return [*parts, *space.parts(adjusts_logits=is_wrapped)]
 
 
 def check_objects(hparams: Mapping[str, Any], has_validation: bool) -> None:
@@ -86,28 +118,17 @@ def check_objects(hparams: Mapping[str, Any], has_validation: bool) -> None:
         raise InputError("test_epoch: best needs a validation split. Set --valid_fraction.")
 
 
-def check_network(
-    network: Network, hparams: Mapping[str, Any], document: Document, trains_on_waveforms: bool
-) -> None:
-    space, encoder = hparams.get("space") or Space(), network.encoder
-    cost, classifier = hparams.get("compute_cost"), hparams["modules"]["classifier"]
+def check_network(network: Network, recipe: Recipe, hparams: Mapping[str, Any], loss: Any) -> None:
+    space, encoder, document = hparams.get("space") or Space(), network.encoder, recipe.document
+    classifier = hparams["modules"]["classifier"]
+    refuse_conflicts(_parts(recipe, network.task, space, is_trained=not encoder.frozen))
     name = presets.encoder_name(document, parts.encoder_key(document))
     if name and encoder.frozen and not (encoder.pretrained or hparams.get("tiny")):
         raise InputError(
             f"A frozen {name} with no weights would stay random. Give --encoder_source, or pass "
             "--freeze False."
         )
-    if hparams.get("solver") and not space.measured:
-        if not encoder.frozen or trains_on_waveforms:
-            raise InputError(
-                "The objective ridge is solved from a frozen encoder's cached vectors. Pass "
-                "--freeze True, and leave out sentence_len, wav_augment and mixup_waveforms."
-            )
-        if not isinstance(network.head, LinearHead):
-            raise InputError("ridge needs our LinearHead. Remove classifier from the YAML file.")
-    if space.nuisance:
-        _check_nuisance(network, space, cost, trains_on_waveforms)
-    _check_loss(cost.loss if isinstance(cost, NuisanceLoss) else cost, classifier, space)
+    _check_loss(loss, classifier, space)
     _check_named_dimensions(network, classifier, space)
     _check_classifier(network)
 
@@ -121,7 +142,7 @@ def _check_loss(cost: Any, classifier: nn.Module, space: Space) -> None:
         )
     if isinstance(cost, AngularMarginLoss) and cost.scale != classifier.scale:
         raise InputError("Give the CosineHead the scale of the AngularMarginLoss.")
-    is_learnt = space.factor_dim > space.nuisance_dim and not space.measured
+    is_learnt = (space.factors or space.layout is not None) and not space.measured
     if is_learnt and isinstance(getattr(cost, "prototypes", None), ClassPrototypes):
         raise InputError(
             "The space has factors or a layout, and ClassPrototypes pull nothing towards them. Use "
@@ -135,31 +156,14 @@ def _check_named_dimensions(network: Network, classifier: nn.Module, space: Spac
     if not space.factor_dim or isinstance(head, NamedHead):
         return
     is_explained = shape.factor_dim == shape.layout_dim or not shape.bias
-    if not isinstance(head, LinearHead) or head.ignored_dim != space.layout_dim or not is_explained:
+    is_linear = isinstance(head, LinearHead) and head.ignored_dim == space.layout_dim
+    if (space.factors or space.layout is not None) and not (is_linear and is_explained):
         raise InputError(
-            "Factors, a layout and a nuisance need our LinearHead, with the recipe's space, and "
+            "Factors and a layout need our LinearHead, with the recipe's space, and "
             f"for factors with no bias. This classifier is a {type(classifier).__name__}."
         )
     if shape.layout_dim != space.layout_dim:
-        raise InputError("A layout and a nuisance need a ProjectedEncoder with the recipe's space.")
-
-
-def _check_nuisance(network: Network, space: Space, cost: Any, trains_on_waveforms: bool) -> None:
-    if network.architecture.head != "linear" or space.factors or network.architecture.variational:
-        raise InputError(
-            "--nuisance does not work with this objective, or with this classifier. Choose from "
-            "prototypes, ridge, ce, focal, opl and center."
-        )
-    if network.encoder.frozen and trains_on_waveforms:
-        raise InputError(
-            "With a frozen encoder, --nuisance corrects the cached vectors, so it can't train "
-            "on changed waveforms. Leave out wav_augment, sentence_len and mixup_waveforms "
-            "(views augment the audio already), or train the encoder with --freeze False."
-        )
-    if network.encoder.frozen == isinstance(cost, NuisanceLoss):
-        raise InputError(
-            "A nuisance needs a NuisanceLoss if the encoder is trained, and only then."
-        )
+        raise InputError("The named dimensions need a ProjectedEncoder with the recipe's space.")
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from speechbrain_protos.distributed import rank
+from speechbrain_protos.tasks import TASKS
 
 if TYPE_CHECKING:
     from speechbrain_protos.training.brain import PrototypeBrain
@@ -34,9 +35,8 @@ def show_epoch(brain: "PrototypeBrain", bar: tqdm) -> None:
     state = f"epoch {brain.epoch} of {getattr(brain.epoch_counter, 'limit', '?')}"
     state += f", loss {brain.stats['train'].get('loss', math.nan):.3g}"
     valid = brain.stats["valid"]
-    if "uar" in valid:
-        state += f", validation accuracy {valid['accuracy']:.1%}, UAR {valid['uar']:.1%}"
-    elif "map" in valid:
-        state += f", validation mAP {valid['map']:.1%}"
+    words = {key: text for kind in reversed(TASKS.values()) for key, text in kind.words.items()}
+    scores = [f"{words[key]} {value:.1%}" for key, value in valid.items() if key in words]
+    state += f", validation {', '.join(scores)}" if scores else ""
     bar.set_postfix_str(state, refresh=False)
     logger.log(logging.INFO if brain.noprogressbar else logging.DEBUG, "After %s.", state)

@@ -1,32 +1,36 @@
 """Update a ridge model with new clips: its weights, its rejection and its input length."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import groups_of, sample_by_class
 from speechbrain_protos.data.cache import FeatureCache
-from speechbrain_protos.data.dataset import Data, labels_of
-from speechbrain_protos.data.ridge_cv import Vectors
+from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.examples import Examples
+from speechbrain_protos.data.ridge_cv import RidgeInputs
 from speechbrain_protos.data.segments import common_in_a_class, labelled_digest, segments_of
-from speechbrain_protos.data.windows import Audio
+from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.errors import InputError, counted, some
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.factors.table import FactorTable
-from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.head_builders import stored_head
+from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.model.ridge import Ridge, Sums, label_matrix, only_labels, set_solution
+from speechbrain_protos.model.ridge import Ridge, Sums, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes
 from speechbrain_protos.runtime.factor_coding import layout_of
-from speechbrain_protos.training.detector import groups_for
+from speechbrain_protos.tasks.base import Task
 
 logger = logging.getLogger(__name__)
 
@@ -51,10 +55,9 @@ class Lesson:
         return text + (f" It most resembles {self.resembles}." if self.resembles else "")
 
 
-def clips_to_teach(data: Data, reading: DataSettings, sums: Sums) -> list[Clip]:
+def clips_to_teach(clips: Sequence[Clip], fold: int | None, sums: Sums) -> list[Clip]:
     """Select the distinct clips that are neither test clips nor already in the sums."""
-    clips = [clip for clip in data.usable(reading) if clip.split != "test"]
-    fold = data.test_fold(reading)
+    clips = [clip for clip in clips if clip.split != "test"]
     if fold is not None:
         logger.info("Leaving out fold %d, which train and evaluate test on.", fold)
         clips = [clip for clip in clips if clip.fold != fold]
@@ -74,14 +77,14 @@ class NewClips:
 
     def __init__(
         self,
-        model: folders.Model,
+        model: Model,
         data: Data,
         clips: list[Clip],
         layout: str | Path | None,
         cache_folder: Path,
         device: str,
     ):
-        self.network, self.description = model
+        self.network, self.description = model.network, model.description
         spec = self.description.ridge
         assert spec
         self.spec, self.old, self.clips = spec, self.description.labels, clips
@@ -93,64 +96,55 @@ class NewClips:
             Layout(layout).added_to(self.places, self.old, new)
         elif self.places and new:
             logger.warning("The model's layout leaves %s free. --layout places them.", some(new))
-        self.labels = labels_of(clips, self.names, self.description.multi_label)
+        thresholds = self.description.thresholds
+        if thresholds:  # a new class gets the usual one
+            thresholds = thresholds + [round(fmean(thresholds), 3)] * len(new)
+        self.task = type(model.task)(self.names, thresholds)
+        self.labels = torch.from_numpy(self.task.encode(clips))
         self.sounds = data.table.sounds(clips)
         cut_to = self.sounds if spec.find_sound else None
         whole = segments_of(clips, cut_to, self.description.input_policy)
-        self.segments = [[cut, *cut.views(spec.views, spec.seed, None)] for cut in whole]
-        everything = [segment for copies in self.segments for segment in copies]
-        self.cache = FeatureCache(cache_folder, self.network.encoder)
-        self.cache.fill(everything, self.network.encoder, device, progress=True)
-        self.network.cpu()
+        views = {n: segment.views(spec.views, spec.seed, None) for n, segment in enumerate(whole)}
+        cache = FeatureCache(cache_folder, self.network.encoder)
+        cache.fill([*whole, *chain(*views.values())], self.network.encoder, device, progress=True)
+        examples = Examples(
+            whole, views, [cache], self.labels, self.task, groups_of(clips), None, "cpu"
+        )
+        self.vectors = ClipVectors(examples, self.network.cpu())
         self.sample = sample_by_class([clip.label for clip in clips], _MAX_SAMPLED)
 
-    def raw(self, index: int) -> Tensor:
-        """The encoder's vectors of a clip, and then of its views."""
-        return torch.cat([self.cache[segment] for segment in self.segments[index]])
-
-    def audio(self) -> list[tuple[Audio, Tensor]]:
-        """A sample of the clips that have one class, each with its vectors."""
-        labels = only_labels(self.labels)
-        groups = groups_for(labels, groups_of(self.clips))
-        return [
-            (Audio(self.segments[i][0].load(), groups[i], labels[i]), self.raw(i))
-            for i in self.sample
-            if labels[i] >= 0
-        ]
-
-    def has_each_new_class_alone(self) -> bool:
-        """A detector learns a class from clips that hold no other."""
-        return set(range(len(self.old), len(self.names))) <= set(only_labels(self.labels))
-
     def learn(self, sums: Sums) -> tuple[Sums, list[Lesson]]:
-        network, spec, labels = self.network, self.spec, self.labels
+        network, spec, task, labels = self.network, self.spec, self.task, self.labels
         names, old, everyone = self.names, self.old, range(len(labels))
-        outputs = (network([(self.raw(index)[:1, None], None)]) for index in everyone)
-        old_probabilities = torch.cat([network.probabilities(output.logits) for output in outputs])
-        scaled, groups = network.projection.scaled, groups_of(self.clips)
-        vectors = Vectors(everyone, lambda index: scaled(self.raw(index)), labels, groups)
+        old_probabilities = task.probabilities(network(self.vectors.plain(everyone)).logits)
+
+        def scaled(index: int) -> Tensor:
+            return network.projection.scaled(self.vectors.to_fit(index))
+
+        inputs = RidgeInputs.of_examples(self.vectors.examples, everyone, scaled)
         prototypes = more_prototypes(network.class_part(network.prototypes), len(names) - len(old))
-        sums = sums.joined(vectors.batches(), len(names))
+        sums = sums.joined(inputs.batches(), len(names))
         sums = sums.remembering([labelled_digest(clip) for clip in self.clips])
         if self.places:
-            targets = FactorTable.of_clips(self.clips).codes(self.places)
-            sums = sums.placed(vectors.of, labels, targets)
+            sums = sums.placed(scaled, labels, FactorTable.of_clips(self.clips).codes(self.places))
         ridge = Ridge(sums, prototypes, spec.balance, 1 + spec.views, torch.float64)
-        indices, embeddings = vectors.held_out(ridge, [spec.penalty], at_once=1)
-        _grow(network, self.description, names, ridge)
-        if self.description.thresholds:
-            found = network.head(embeddings[0]).sigmoid() >= torch.tensor(
-                self.description.thresholds
+        indices, (embeddings,) = inputs.held_out(ridge, [spec.penalty], at_once=1)
+        _grow(network, self.description, task, ridge)
+
+        logits = network.classify(pad(embeddings, (network.architecture.layout_dim, 0)))
+        held_out = task.by_class(
+            labels[indices].numpy(), task.kept(task.probabilities(logits)).numpy()
+        )
+        lessons, (rows, classes) = [], task.memberships(labels)
+        for label in np.unique(classes).tolist():
+            members, figures, is_new = (
+                rows[classes == label],
+                held_out[names[label]],
+                label >= len(old),
             )
-        else:
-            found = label_matrix(torch.cdist(embeddings[0], prototypes).argmin(dim=1), len(names))
-        lessons, present = [], label_matrix(labels, len(names)).bool()
-        for label in present.any(dim=0).nonzero()[:, 0].tolist():
-            has_it = present[:, label]
-            hits, is_new = found[has_it[indices], label], label >= len(old)
-            recall = hits.double().mean().item() if len(hits) > is_new else None
-            like = old[int(old_probabilities[has_it].mean(dim=0).argmax())] if is_new else None
-            lessons.append(Lesson(names[label], int(has_it.sum()), is_new, recall, like))
+            recall = figures["recall"] if figures["count"] > is_new else None
+            like = old[int(old_probabilities[members].mean(dim=0).argmax())] if is_new else None
+            lessons.append(Lesson(names[label], len(members), is_new, recall, like))
         self._widen_input_length()
         return sums, lessons
 
@@ -160,10 +154,10 @@ class NewClips:
         novelty = network.novelty
         if novelty is None:  # it had too few clips to reject anything
             return
-        rows = torch.cat([self.raw(index) for index in self.sample])
-        output = network([(torch.stack([self.raw(index)[:1] for index in self.sample]), None)])
+        rows = torch.cat([self.vectors.with_views(index) for index in self.sample])
+        output = network(self.vectors.plain(self.sample))
         presence = network.detector(output.vectors) if network.detector else output.vectors[:, :0]
-        count = _COMPONENTS_A_CLASS * len(self.labels.unique())
+        count = _COMPONENTS_A_CLASS * int(np.count_nonzero(self.task.class_sizes(self.labels)))
         limit = np.quantile(rejection.distances, 0.9)
         max_rank = min(rows.shape[1] // 2, len(novelty.components) + len(rows))
         while len(novelty.components) < max_rank:
@@ -174,7 +168,7 @@ class NewClips:
 
     def _widen_input_length(self) -> None:
         description, policy = self.description, self.description.input_policy
-        longest = max(copies[0].seconds for copies in self.segments) + 0.1
+        longest = float(self.vectors.examples.seconds.max()) + 0.1
         description.whole_seconds = max(description.whole_seconds, longest)
         policy.longest_sound = max(policy.longest_sound, longest)
         policy.shortest_sound = min(policy.shortest_sound, *(s.end - s.start for s in self.sounds))
@@ -193,16 +187,17 @@ def _new_labels(labels: list[str], old: list[str]) -> list[str]:
     return new
 
 
-def _grow(network: Network, description: Description, names: list[str], ridge: Ridge) -> None:
+def _grow(network: Network, description: Description, task: Task, ridge: Ridge) -> None:
     """Give the network its new classes and weights. Its temperature and threshold stay."""
     assert description.ridge
     shape = description.architecture
-    description.labels, shape.num_classes = names, len(names)
-    if description.thresholds:  # a new class gets the usual one
-        usual = round(float(np.mean(description.thresholds)), 3)
-        description.thresholds += [usual] * (len(names) - len(description.thresholds))
+    network.task, description.labels, description.thresholds = task, task.names, task.thresholds
+    shape.num_classes = len(task.names)
     temperature, network.head = network.head.temperature, stored_head(shape)
-    network.head.temperature, network.prototypes = temperature, torch.zeros(len(names), shape.dim)
+    network.head.temperature, network.prototypes = (
+        temperature,
+        torch.zeros(len(task.names), shape.dim),
+    )
     set_solution(network, ridge, description.ridge.penalty)
     if network.novelty is not None:
         means = (ridge.sums.totals[:, :-1] / ridge.sums.counts[:, None]).float()

@@ -10,10 +10,10 @@ from torch import nn
 from speechbrain_protos.config import presets
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.recipe import Recipe, Request, checked, compose, resumed, upgraded
-from speechbrain_protos.config.record import RUN_RECORD, RunRecord, read_run_record
+from speechbrain_protos.config.record import RUN_RECORD, RunRecord, read_run_record, refuse_changes
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.distributed import on_main, world_size
-from speechbrain_protos.errors import InputError, differences
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import code_digest, digest, read_json, write_json, write_text
 from speechbrain_protos.migrations import recipes as former
 from speechbrain_protos.migrations.checkpoints import split_learner
@@ -25,19 +25,6 @@ from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.stored_clips import CLIPS, reader_digest, record_clips
 
 HYPERPARAMS = "hyperparams.yaml"
-
-
-class OtherRun(InputError):
-    """The folder holds a run with other settings or data."""
-
-
-def refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
-    changes = differences(before, now)
-    if changes:
-        raise OtherRun(
-            f"{folder} holds a run with other settings or data. Choose another output_folder, or "
-            f"restore these:{changes}"
-        )
 
 
 def started_run_record(folder: Path) -> RunRecord | None:
@@ -159,7 +146,7 @@ def mark_unfinished(folder: Path, epochs: int) -> None:
 
 def _contents(run: Run, brain_class: type) -> dict[str, Any]:
     """Identify the data and code that the recipe names. Resuming needs them unchanged."""
-    encoder, factors = run.network.encoder, run.factors
+    encoder, fitted = run.network.encoder, run.fitted
     codebook = getattr(run.class_prototypes, "codebook", run.hparams.get("codebook", "auto"))
     contents = {
         "data": run.data.description,
@@ -172,16 +159,16 @@ def _contents(run: Run, brain_class: type) -> dict[str, Any]:
         "negative recordings": run.negatives and run.negatives.digest[:12],
         "processes": world_size(),
     }
-    layout = layout_of(factors.factors)
+    layout = layout_of(fitted.factors)
     if layout:  # with the training clips' own ratings
-        targets = [(factor.name, factors.train.values(factor)) for factor in layout]
+        targets = [(factor.name, fitted.table.values(factor)) for factor in layout]
         contents["layout"] = digest(targets)[:12]
     if run.space.nuisance_dim:
-        codes = factors.train.codes(factors.nuisance.factors)
+        codes = fitted.table.codes(fitted.nuisance.factors)
         contents["nuisance values"] = digest(codes.tolist())[:12]
     if run.space.measured:  # a set of measures leaves out those that fail on this data
-        contents["measures"] = ", ".join(factors.built_in)
-    elif run.factor_values.keys() - factors.built_in:  # built-in ones depend on the audio only
+        contents["measures"] = ", ".join(run.built_in)
+    elif run.factor_values.keys() - run.built_in:  # built-in ones depend on the audio only
         contents["factor values"] = digest(run.factor_values)[:12]
     return contents
 

@@ -1,8 +1,9 @@
 """One run: a recipe's objects, loaded for its data, and the examples that they train on."""
 
 import logging
-from collections.abc import Iterable
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,35 +13,58 @@ from speechbrain_protos.config.recipe import Recipe
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.examples import Examples
+from speechbrain_protos.data.examples import EVALUATION_BATCH, Examples
+from speechbrain_protos.data.measuring import built_in_factors, factor_values, usable_factors
 from speechbrain_protos.data.negatives import negatives_for
-from speechbrain_protos.data.nuisance_shift import NuisanceShift
-from speechbrain_protos.data.run_factors import RunFactors, factor_values
+from speechbrain_protos.data.nuisance_shift import remove_nuisance, store_nuisance
 from speechbrain_protos.data.segments import Backgrounds, Segment, fit_input_policy, segments_of
+from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.distributed import device_of, on_main
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.factors.fitted_space import FittedSpace
 from speechbrain_protos.factors.layout import Layout, describe_layout
 from speechbrain_protos.factors.nuisance import NuisanceLoss
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.factors.table import FactorTable
+from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.losses.prototype import fixed_prototypes
-from speechbrain_protos.model.detector import MAX_CLASSES
+from speechbrain_protos.losses.relative_distance import RelativeDistanceLoss
 from speechbrain_protos.model.heads import NamedHead
 from speechbrain_protos.model.measured import MeasuredFactors
-from speechbrain_protos.runtime.factor_coding import Factor, spans
+from speechbrain_protos.prototypes.factor_prototypes import FactorPrototypes
+from speechbrain_protos.runtime.factor_coding import Value, spans
 from speechbrain_protos.training import checks
 from speechbrain_protos.training.assembly import assemble
-from speechbrain_protos.training.label_checks import views_hurt
-from speechbrain_protos.training.objective_name import objective_name
 from speechbrain_protos.training.sizes import fit_to_data, log_codebook
 from speechbrain_protos.training.stored_clips import splits_of_run
+from speechbrain_protos.training.views import views_for, views_hurt
 from speechbrain_protos.training.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
-_VIEWS_PER_CLASS, _MAX_AUTO_VIEWS = 80, 3
-_EVALUATION_BATCH = 32  # if the file has no `dataloader_options`
+_CLIPS_TO_TRY_VIEWS = 200
+
+
+def fit_space(
+    space: Space,
+    data: Data,
+    train: list[int],
+    values: Mapping[str, list[Value]],
+    initial: WarmStart | None,
+) -> FittedSpace:
+    """Fit a recipe's space on its training split. `values` are each factor's, for every clip."""
+    seen = {name: [column[index] for index in train] for name, column in values.items()}
+    table = replace(FactorTable.of_clips([data.clips[index] for index in train]), parsed=seen)
+    layout = []
+    if initial and space.layout == initial.source:
+        layout = initial.layout_for(data.names)
+    elif space.layout is not None:
+        layout = Layout(space.layout).factors(data.names, table.ratings)
+    if layout:
+        logger.info("The layout has %s.", describe_layout(layout))
+    names = usable_factors(space, seen)
+    return FittedSpace(space, data.task, data.labels[train], table, names, layout)
 
 
 class Run:
@@ -54,34 +78,22 @@ class Run:
     def __init__(self, recipe: Recipe, data: Data, is_resumed: bool = False):
         self.recipe, self.data, self.settings = recipe, data, recipe.settings
         settings, document = self.settings, recipe.document
+        self.task, self.space = data.corpus.task, recipe.space
         self.device, self.progress = device_of(settings.device), not settings.noprogressbar
+        if self.device == "cpu" and "fp16" in (settings.precision, settings.eval_precision):
+            raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
         self.is_solved = not document.is_null("solver")
-        self.space: Space = data.space
-        self._check_settings()
+        checks.check_recipe(recipe, data, is_resumed)
         self.initial = WarmStart(settings.init_from) if settings.init_from else None
         self._choose_splits(is_resumed)
         self._choose_segments()
-        self.factor_values = factor_values(self.space, self.segments, settings)
-        train = self.splits.train
-        self.factors = RunFactors(self.factor_values, data, train, self.space, self._layout())
+        self._code_factors()
 
-        longest = max(self.segments[index].seconds for index in train)
-        fit_to_data(recipe, data, self.space, self.factors, longest, self.initial)
+        longest = max(self.segments[index].seconds for index in self.splits.train)
+        fit_to_data(self, longest)
         torch.manual_seed(settings.seed)  # for a file that does not seed itself
         self.hparams = document.load()
         self._take_objects()
-
-    def _check_settings(self) -> None:
-        settings = self.settings
-        if self.data.multi_label:
-            checks.check_multi_label(self.recipe.document)
-        if self.device == "cpu" and "fp16" in (settings.precision, settings.eval_precision):
-            raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
-        if settings.negatives and not self.can_detect:
-            raise InputError(
-                f"Negatives train a detector, which a named model, or one of over {MAX_CLASSES} "
-                "classes, does not have. Leave out --negatives."
-            )
 
     def _choose_splits(self, is_resumed: bool) -> None:
         settings, data = self.settings, self.data
@@ -104,37 +116,40 @@ class Run:
         rooms = settings.backgrounds and Backgrounds.read(settings.backgrounds)
         self.backgrounds = rooms or self.negatives
 
-    def _layout(self) -> list[Factor]:
-        if self.space.layout is None:
-            return []
-        if self.initial and self.space.layout == self.initial.source:
-            layout = self.initial.layout_for(self.data.names)
-        else:
-            train = FactorTable.of_clips([self.data.clips[index] for index in self.splits.train])
-            layout = Layout(self.space.layout).factors(self.data.names, train.ratings)
-        logger.info("The layout has %s.", describe_layout(layout))
-        return layout
+    def _code_factors(self) -> None:
+        space, clips = self.space, self.data.clips
+        values = factor_values(space, self.segments, self.settings.cache_folder, self.progress)
+        self.factor_values = values
+        self.fitted = fit_space(space, self.data, self.splits.train, values, self.initial)
+        self.built_in = [n for n in built_in_factors(space, clips) if n in self.fitted.joint]
+        factors, table = self.fitted.factors, replace(FactorTable.of_clips(clips), parsed=values)
+        self.codes = table.codes(factors) if factors else torch.zeros(len(clips), 0)
+        self.missing = {
+            f.name: int((f.level_of(values[f.name]) < 0).sum()) for f, _ in spans(factors)
+        }
+        for name, count in self.missing.items():
+            if count and name in space.factors:
+                logger.warning("%s is missing for %d clips, which do without it.", name, count)
 
     def _take_objects(self) -> None:
         """Check the loaded objects, and give them what was fitted on the training split."""
-        hparams, data, document = self.hparams, self.data, self.recipe.document
+        hparams = self.hparams
         checks.check_objects(hparams, bool(self.splits.valid))
         self.space = hparams.get("space") or Space()
         self.modules = torch.nn.ModuleDict(hparams["modules"])
         for module in self.modules.modules():
             if isinstance(module, MeasuredFactors):
-                module.use([factor for factor, _ in spans(self.factors.factors)])
+                module.use([factor for factor, _ in spans(self.fitted.factors)])
             elif isinstance(module, NuisanceLoss):
-                module.nuisance = self.factors.nuisance
-        self.network = assemble(hparams, document, self.space, len(data.names), data.multi_label)
-        self.trains_on_waveforms = bool(hparams.get("wav_augment") or self.settings.sentence_len)
-        checks.check_network(self.network, hparams, document, self.trains_on_waveforms)
+                module.use(self.fitted.nuisance)
+        cost = hparams.get("compute_cost", hparams["modules"].get("compute_cost"))
+        self.adjusts_logits = isinstance(cost, NuisanceLoss)
+        self.loss: Any = cost.loss if self.adjusts_logits else cost
+        self.network = assemble(hparams, self.recipe.document, self.space, self.task)
+        checks.check_network(self.network, self.recipe, hparams, self.loss)
         if self.initial:
             self.initial.load_encoder(self.network.encoder)
 
-        cost = hparams.get("compute_cost", hparams["modules"].get("compute_cost"))
-        self.loss: Any = cost.loss if isinstance(cost, NuisanceLoss) else cost
-        self.objective = objective_name(self.loss, self.network, self.space, self.is_solved)
         if hparams.get("objective", self.objective) != self.objective:
             raise InputError(
                 f"The file says objective: {hparams['objective']}, but its objects are those of "
@@ -142,31 +157,29 @@ class Run:
             )
         extractor = getattr(self.loss, "prototypes", None)
         self.class_prototypes = getattr(extractor, "classes", extractor)
-        self.own_scale = log_codebook(self.class_prototypes, data.names)
+        self.own_scale = log_codebook(self.class_prototypes, self.task.names)
 
     @property
-    def num_views(self) -> int:
-        """The number of augmented views of each training clip."""
-        if self.settings.views != "auto":
-            return self.settings.views
-        # `teach` adds small classes to a ridge model, with the model's number of views.
-        if not self.network.encoder.frozen or self.is_solved:
-            return _MAX_AUTO_VIEWS
-        # Each view costs a pass of the frozen encoder, and a large class gains little from more.
-        labels = self.data.labels[self.splits.train]
-        sizes = labels.sum(dim=0) if self.data.multi_label else labels.bincount()
-        wanted = round(_VIEWS_PER_CLASS / max(1, sizes.median().item()))
-        return min(max(1, wanted), _MAX_AUTO_VIEWS)
+    def objective(self) -> str:
+        """One of ours, or else the name of the loss's class or function. It is read off them."""
+        loss = getattr(self.loss, "func", self.loss)  # of a !name: with arguments
+        name = vars(type(loss)).get("name") if isinstance(loss, Loss) else None
+        if self.space.measured and name in ("prototypes", "ce"):
+            return "named"
+        if self.is_solved:
+            return "ridge"
+        if name == "prototypes" and isinstance(loss.prototypes, FactorPrototypes):
+            return "factors"
+        if name == "prototypes" and self.space.factors:
+            return "joint"
+        if type(loss) is RelativeDistanceLoss and self.network.head.has_prototypes:
+            return self.network.architecture.head
+        return name or getattr(loss, "__name__", type(loss).__name__)
 
     @property
-    def can_detect(self) -> bool:
-        return not self.space.measured and len(self.data.names) <= MAX_CLASSES
-
-    @property
-    def codes(self) -> Tensor:
+    def measured_codes(self) -> Tensor:
         """Every clip's named dimensions in a `named` model."""
-        assert self.factors.codes is not None
-        return self.factors.codes[:, self.space.layout_dim :].nan_to_num()
+        return self.codes[:, self.space.layout_dim :].nan_to_num()
 
     @cached_property
     def sample(self) -> list[int]:
@@ -176,20 +189,41 @@ class Run:
     def fixed_prototypes(self) -> Tensor | None:
         """The [C, k] prototypes that the loss pulls each class to, with zeros where factors go."""
         device = self.network.device
-        rows = fixed_prototypes(self.loss, len(self.data.names), self.space.factor_dim, device)
+        rows = fixed_prototypes(self.loss, len(self.task.names), self.space.factor_dim, device)
         return None if rows is None else rows.nan_to_num()
 
     def solve_named_part(self) -> None:
-        if isinstance(self.network.head, NamedHead):
-            self.network.head.solve(self.codes[self.sample], self.data.labels[self.sample])
+        head, sample = self.network.head, self.sample
+        if isinstance(head, NamedHead):
+            codes = self.codes[sample, : self.space.nuisance_dim]
+            offsets = self.fitted.nuisance.evidence(codes).cpu() if self.adjusts_logits else 0.0
+            head.solve(self.task, self.measured_codes[sample], self.data.labels[sample], offsets)
+
+    def vectors(self) -> ClipVectors:
+        """The table of the encoder's vectors, as its weights are now."""
+        return ClipVectors(self.examples, self.network)
+
+    def finish_vectors(self, vectors: ClipVectors) -> None:
+        """Once the encoder is final, have the table and the network allow for any nuisance."""
+        codes = self.codes[:, : self.space.nuisance_dim]
+        if self.space.nuisance_dim:
+            if vectors.shift is None:
+                remove_nuisance(vectors, codes, self.sample)
+            store_nuisance(vectors, codes, self.sample)
 
     @cached_property
     def examples(self) -> Examples:
         """The clips with their cached features, and views of the training clips."""
-        settings, space, (main, *branches) = self.settings, self.space, self.network.encoders
-        views = self._views()
-        cached = [] if self.trains_on_waveforms else [v for some in views.values() for v in some]
-        codes, nuisance_dim = self.factors.codes, space.nuisance_dim
+        settings, train, (main, *branches) = self.settings, self.splits.train, self.network.encoders
+        count, on_waveforms = (
+            views_for(self, settings.views),
+            checks.trains_on_waveforms(self.recipe),
+        )
+        # They follow from split_seed, so that a comparison's seeds share their features.
+        views = {
+            i: self.segments[i].views(count, settings.split_seed, self.backgrounds) for i in train
+        }
+        cached = [] if on_waveforms else [view for some in views.values() for view in some]
         has_lobes = "compute_features" in self.modules
         loader_options = self.hparams.get("dataloader_options") or {}
         examples = Examples(
@@ -197,45 +231,32 @@ class Run:
             views,
             [self._cache(main, cached), *map(self._cache, branches)],
             self.data.labels,
-            len(self.data.names),
-            codes,
+            self.task,
+            self.data.groups,
+            self.codes if self.fitted.factors else None,
             self.device,
-            batch_size=loader_options.get("batch_size", _EVALUATION_BATCH),
+            batch_size=loader_options.get("batch_size", EVALUATION_BATCH),
             sentence_len=settings.sentence_len,
-            trains_on_waveforms=self.trains_on_waveforms,
+            trains_on_waveforms=on_waveforms,
             has_fixed_features=not has_lobes or bool(main.has_fixed_features),
             may_pad=not has_lobes,
         )
-        hurt = partial(views_hurt, examples, self.data, self.splits.train)
-        if len(cached) > 0 and on_main(hurt):
+        if len(cached) > 0 and on_main(
+            lambda: views_hurt(examples, self.data.sample(train, _CLIPS_TO_TRY_VIEWS))
+        ):
             examples.views = {}
-        if nuisance_dim and main.frozen:
-            assert codes is not None
-            vectors = torch.stack([examples.vectors(index).mean(dim=0) for index in self.sample])
-            nuisances, labels = codes[:, :nuisance_dim], self.data.labels
-            examples.nuisance_shift = NuisanceShift.fit(nuisances, labels, self.sample, vectors)
-            # The nuisance's own dimensions are solved after training, so nothing pulls on them.
-            examples.factors = codes.index_fill(1, torch.arange(nuisance_dim), torch.nan)
+        width = self.space.nuisance_dim
+        if width and not self.adjusts_logits:
+            vectors = ClipVectors(examples, self.network)
+            examples.shift = remove_nuisance(vectors, self.codes[:, :width], self.sample)
+            # Its own dimensions are solved after training, so nothing pulls on them.
+            examples.factors = self.codes.index_fill(1, torch.arange(width), torch.nan)
         return examples
-
-    def _views(self) -> dict[int, list[Segment]]:
-        settings, space, count = self.settings, self.space, self.num_views
-        if count and space.factor_dim - space.layout_dim > self.network.branch_dim:
-            count = 0
-            if not self.is_solved:
-                logger.info(
-                    "Using no views: they would change the factors that the encoder must read."
-                )
-        seed = settings.split_seed  # so that a comparison's seeds share their features
-        # If no view were padded, padded held-out clips would raise the threshold of `--reject`.
-        staggered = settings.views == "auto" and count == 1
-        train = self.splits.train
-        return {i: self.segments[i].views(count, seed, self.backgrounds, staggered) for i in train}
 
     def _cache(self, encoder: Encoder, views: Iterable[Segment] = ()) -> FeatureCache:
         """The encoder's features of every clip, and of `views`."""
         cache = FeatureCache(self.settings.cache_folder, encoder, self.settings.precision)
         if isinstance(encoder, MeasuredFactors):
-            cache.hold(self.segments, self.codes[:, None])
+            cache.hold(self.segments, self.measured_codes[:, None])
         cache.fill([*self.segments, *views], encoder, self.device, self.progress)
         return cache

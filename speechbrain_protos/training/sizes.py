@@ -3,15 +3,12 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from speechbrain_protos.config import parts
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.overrides import in_use
-from speechbrain_protos.config.recipe import Recipe
 from speechbrain_protos.config.yaml_text import as_yaml
-from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.run_factors import RunFactors
 from speechbrain_protos.encoders.lobe import LobeEncoder
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
@@ -23,50 +20,46 @@ from speechbrain_protos.runtime.factor_coding import spans
 from speechbrain_protos.training.assembly import lobes_of
 from speechbrain_protos.training.warm_start import WarmStart
 
+if TYPE_CHECKING:
+    from speechbrain_protos.training.run import Run
+
 logger = logging.getLogger(__name__)
 
 _MAX_AST_FRAMES = 1_024
 
 
-def fit_to_data(
-    recipe: Recipe,
-    data: Data,
-    space: Space,
-    factors: RunFactors,
-    longest_seconds: float,
-    initial: WarmStart | None,
-) -> None:
+def fit_to_data(run: "Run", longest_seconds: float) -> None:
     """Write into the recipe each size that depends on the data, and each that is `auto`."""
-    document = recipe.document
-    facts = {"out_n_neurons": len(data.names), "multi_label": data.multi_label}
+    recipe, space, factors, initial = run.recipe, run.space, run.fitted.factors, run.initial
+    document, names = recipe.document, run.task.names
+    facts = {"out_n_neurons": len(names), **run.task.recipe_keys}
     if "labels" in document.references("prototypes"):
-        facts["labels"] = data.names  # type: ignore[assignment]
+        facts["labels"] = names
     for key, value in facts.items():
         if key in recipe.flags and document.value(key) != value:
             raise InputError(f"For this data {key} is {value}. Leave out --{key}.")
         if key in document:
             document.set(key, value)
-    widths: dict[str, Any] = widths_of(factors.factors)
+    widths: dict[str, Any] = widths_of(factors)
     if "space" in document:
-        read = set(factors.built_in) & set(READINGS) if space.prosody_branch else set()
-        prosody = {f.name: f.width for f, _ in spans(factors.factors) if f.name in read}
+        read = set(run.built_in) & set(READINGS) if space.prosody_branch else set()
+        prosody = {f.name: f.width for f, _ in spans(factors) if f.name in read}
         document.remove_arguments("space", "prosody")
         document.set_arguments("space", as_yaml(widths | ({"prosody": prosody} if prosody else {})))
 
     _fit_encoder(document, longest_seconds)
     factor_dim = widths["factor_dim"]
     if initial and not {"codebook", "scale"} & set(recipe.flags):
-        _keep_prototypes(document, initial, data.names, factor_dim, space)
+        _keep_prototypes(document, initial, names, factor_dim, space)
     if "free_dim" in document and space.factors:
         document.set("embedding_dim", factor_dim + document.value("free_dim"))
         document.remove("free_dim")
     elif _is_auto(document, space):
-        dim = factor_dim + _free_dim(document, space, len(data.names))
-        # A sum shows its classes only if each has a direction of its own.
-        document.set("embedding_dim", max(dim, len(data.names)) if data.multi_label else dim)
+        dim = factor_dim + _free_dim(document, space, len(names))
+        document.set("embedding_dim", max(dim, factor_dim + run.task.min_dim))
     dim = document.value("embedding_dim")
     if isinstance(dim, int):
-        widths_of(factors.factors, dim)  # raises if the classes have no room
+        widths_of(factors, dim)  # raises if the classes have no room
         if space.measured and "weight" in document and document.value("weight") == "1/k":
             document.set("weight", 1 / max(1, dim - factor_dim))  # the measured part isn't learnt
 

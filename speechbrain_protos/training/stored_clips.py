@@ -12,12 +12,11 @@ from speechbrain_protos.config.record import RunRecord
 from speechbrain_protos.config.settings import DataSettings, Settings
 from speechbrain_protos.corpora import Clip, Corpus
 from speechbrain_protos.corpora.audio_folder import read_any_layout
-from speechbrain_protos.corpora.multi_label import without_unlabelled
+from speechbrain_protos.corpora.labels import without_unlabelled
 from speechbrain_protos.corpora.splits import Splits, make_splits
 from speechbrain_protos.data.dataset import Data, read_corpus
 from speechbrain_protos.data.segments import stored_name
 from speechbrain_protos.distributed import on_main
-from speechbrain_protos.factors.space import Space
 from speechbrain_protos.files import read_versioned, write_json, write_text
 from speechbrain_protos.migrations import runs
 from speechbrain_protos.own_code import package_digest
@@ -46,20 +45,20 @@ def record_clips(folder: Path, data: Data, splits: Splits) -> None:
         "path": [str(clip.path) for clip in data.clips],
         **{field: [getattr(clip, field) for clip in data.clips] for field in _FIELDS},
     }
-    if data.multi_label:
-        table["classes"] = [clip.classes for clip in data.clips]
+    if any(clip.labels is not None for clip in data.clips):
+        table["classes"] = [clip.labels for clip in data.clips]
     write_text(folder / CLIPS, json.dumps(table, default=dict))
 
 
 def data_for_run(
-    settings: Settings, space: Space, folder: Path, record: RunRecord | None, cached: bool = True
+    settings: Settings, folder: Path, record: RunRecord | None, cached: bool = True
 ) -> Data:
     """The data as it is read today, unless only our readers have changed since the run began.
 
     The run refuses any other change, since that is the user's.
     """
     progress, is_resumed = not settings.noprogressbar, record is not None
-    checked = partial(Data, settings, progress, is_resumed=is_resumed, cached=cached, space=space)
+    checked = partial(Data, settings, progress, is_resumed=is_resumed, cached=cached)
     if record is None or record.reader == reader_digest():
         return checked()
     if (folder / CLIPS).exists():

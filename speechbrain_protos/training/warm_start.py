@@ -42,8 +42,9 @@ class WarmStart:
         same_head = labels == self.description.labels and before.head == now.head
         loaded, fresh = ["encoder"], list[str]()
         for name, module in network.named_children():
-            # The nuisance module is not loaded, since it is fitted again after training.
-            if name not in ("encoder", "nuisance") and module.state_dict():
+            # A part that is not trained is solved again after training.
+            is_trained = any(parameter.requires_grad for parameter in module.parameters())
+            if name != "encoder" and is_trained:
                 state = weights_under(name, self.weights)
                 if name == "head":  # it is calibrated again after training
                     state["temperature"] = network.head.temperature

@@ -19,8 +19,8 @@ from speechbrain_protos.cli import detect
 from speechbrain_protos.corpora import read_audio_folder
 from speechbrain_protos.corpora.spans import read_events
 from speechbrain_protos.data.negatives import read_negatives
-from speechbrain_protos.runtime.detection import EventFinder
-from speechbrain_protos.runtime.events import Event
+from speechbrain_protos.detection.events import Event
+from speechbrain_protos.detection.finder import EventFinder
 
 FORMATS = ["csv", "audacity", "raven"]
 SOUND = placed(room(3), (1, buzz(110)))

@@ -15,6 +15,7 @@ from training.test_crashes import plant
 from speechbrain_protos.compare import runner
 from speechbrain_protos.compare.significance import paired_difference
 from speechbrain_protos.scoring import metrics
+from speechbrain_protos.tasks.one_label import OneLabel
 from speechbrain_protos.training.brain import PrototypeBrain
 
 # Trained too briefly to be right everywhere, so that the tables have something to differ in.
@@ -91,7 +92,7 @@ def test_scores_and_geometry():
     torch.manual_seed(0)
     probabilities = (2 * torch.randn(20_000, 3) + torch.tensor([2, 0, 0])).softmax(dim=1)
     labels = probabilities.multinomial(1)[:, 0]
-    scores = metrics.scores(probabilities.argmax(1), probabilities.amax(1), labels)
+    scores = OneLabel().scores(labels.numpy(), OneLabel().kept(probabilities).numpy())
     assert scores["uar"] == pytest.approx(balanced_accuracy_score(labels, probabilities.argmax(1)))
     assert scores["calibration_error"] < 0.01
     embeddings = torch.tensor([[3.0, 1], [3, -1], [1, 4], [-1, 4]])

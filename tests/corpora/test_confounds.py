@@ -8,8 +8,8 @@ from helpers import run_cli, write_audio
 from scipy.signal import resample_poly
 from scipy.stats import chi2_contingency
 
+from speechbrain_protos.audit.confounds import _Table, confound_warnings, find_confounds
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.confounds import _Table, confound_warnings, find_confounds
 
 
 def clips_with(labels, **columns):

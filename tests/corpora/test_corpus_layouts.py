@@ -223,8 +223,7 @@ def test_check_says_which_column_it_took_and_names_the_lookalikes(tmp_path):
     assert "'patient' looks like a speaker" in out
 
 
-def test_a_table_in_our_own_terms_is_split_by_our_columns_alone(tmp_path):
+def test_a_table_in_our_own_terms_is_split_by_the_other_usual_columns_too(tmp_path):
     table = "path,label,talker,subset,kfold,src_file\na.wav,cat,ann,train,1,x\n"
     clips, warnings = checked(lay_out(tmp_path, "a.wav", **{"m.csv": table}))
-    assert fields(clips, "group", "split", "fold") == [(None, None, None)]
-    assert [warning.split("'")[1] for warning in warnings] == ["talker", "subset", "kfold"]
+    assert fields(clips, "group", "split", "fold") == [("ann", "train", 1)] and not warnings

@@ -8,7 +8,7 @@ from helpers import write_audio
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.attributes import speaker_attributes
-from speechbrain_protos.corpora.audit import leaks, speakers_in
+from speechbrain_protos.corpora.leaks import leaks, speakers_in
 from speechbrain_protos.corpora.splits import copies_to_keep_together, make_splits, with_folds
 from speechbrain_protos.data.dataset import Data
 

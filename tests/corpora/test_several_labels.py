@@ -6,7 +6,7 @@ import pytest
 from helpers import write_audio
 
 from speechbrain_protos.corpora import Clip, read_audio_folder
-from speechbrain_protos.corpora.multi_label import labels_in
+from speechbrain_protos.corpora.labels import labels_in
 from speechbrain_protos.corpora.splits import make_splits
 from speechbrain_protos.files import write_csv
 
@@ -36,7 +36,11 @@ def read(tmp_path, cells, **how):
 def test_an_empty_cell_is_none_only_among_several_labels(tmp_path):
     assert [clip.classes for clip in read(tmp_path, ["b;a", ""]).clips] == [("a", "b"), ()]
     corpus = read(tmp_path, ["['a']", "b", ""])
-    assert not corpus.multi_label and corpus.labels == ["a", "b"] and len(corpus.bad_rows) == 1
+    assert (
+        corpus.task.name == "one label"
+        and corpus.labels == ["a", "b"]
+        and len(corpus.bad_rows) == 1
+    )
 
 
 def test_commas_part_labels_only_if_asked_to(tmp_path):

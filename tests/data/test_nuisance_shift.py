@@ -5,6 +5,7 @@ import torch
 from sklearn.linear_model import LinearRegression
 
 from speechbrain_protos.data.nuisance_shift import NuisanceShift
+from speechbrain_protos.tasks.one_label import OneLabel
 
 CLIPS = range(900)
 
@@ -24,20 +25,20 @@ def test_the_shift_is_the_sites_part_of_a_least_squares_fit():
     design = torch.cat([torch.eye(3)[labels][:, 1:], codes[:, 1:]], dim=1)
     reference = LinearRegression().fit(design, vectors).coef_[:, 2:]
     expected = (codes[:, 1:] - codes[:, 1:].mean(dim=0)).numpy() @ reference.T
-    shift = NuisanceShift.fit(codes, labels, CLIPS, vectors)
+    shift = NuisanceShift.fit(OneLabel("abc"), codes, labels, CLIPS, vectors)
     np.testing.assert_allclose(shift.of(CLIPS), expected, atol=0.02)
 
 
 def test_a_site_that_does_not_go_with_the_class_is_left_in():
     labels, codes, vectors = simulated(usual_share=0)
-    shift = NuisanceShift.fit(codes, labels, CLIPS, vectors)
+    shift = NuisanceShift.fit(OneLabel("abc"), codes, labels, CLIPS, vectors)
     assert shift.of(CLIPS).std() < 0.1 * vectors.std()
 
 
 def test_blanks_and_held_out_clips_do_not_bias_it():
     labels, codes, vectors = simulated(usual_share=0.8)
-    whole = NuisanceShift.fit(codes, labels, CLIPS[:600], vectors[:600])
+    whole = NuisanceShift.fit(OneLabel("abc"), codes, labels, CLIPS[:600], vectors[:600])
     codes[::4], codes[600:] = torch.nan, 100
-    blanked = NuisanceShift.fit(codes, labels, CLIPS[:600], vectors[:600])
+    blanked = NuisanceShift.fit(OneLabel("abc"), codes, labels, CLIPS[:600], vectors[:600])
     assert blanked.of(CLIPS).isfinite().all()
     np.testing.assert_allclose(blanked.directions, whole.directions, atol=0.05)

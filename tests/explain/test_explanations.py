@@ -16,6 +16,7 @@ from speechbrain_protos.explain.counterfactuals import edited
 from speechbrain_protos.factors.measures import measure
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.model import heads
+from speechbrain_protos.tasks.one_label import OneLabel
 
 NAMED = ("--objective", "named", "--mixup", 0.5, "--lr", 0.003)
 GLASS = ("--objective", "named", "--free_dim", 0, "--factors", "pitch_median,loudness,peak_rate")
@@ -132,7 +133,7 @@ def test_the_named_part_is_a_logistic_regression(monkeypatch):
     draw = torch.Generator().manual_seed(0)
     labels = torch.tensor([0] * 40 + [1] * 20 + [2] * 10)
     codes = torch.randn(70, 4, generator=draw) + torch.eye(4)[labels]
-    (head := heads.NamedHead(4, 3, Space(factor_dim=4))).solve(codes, labels)
+    (head := heads.NamedHead(4, 3, Space(factor_dim=4))).solve(OneLabel("abc"), codes, labels, 0)
     theirs = LogisticRegression(
         C=1 / (2 * heads._SHRINKAGE), fit_intercept=False, class_weight="balanced", tol=1e-8
     )

@@ -5,6 +5,8 @@ import pytest
 from helpers import buzz
 
 from speechbrain_protos import InputError
+from speechbrain_protos.explain.factor_scores import probe
+from speechbrain_protos.factors.fitted_space import joint_probability
 from speechbrain_protos.factors.measures import loudness, pitch_median, pitch_std
 from speechbrain_protos.files import code_digest
 from speechbrain_protos.runtime.factor_coding import Factor
@@ -62,7 +64,7 @@ def test_categories_and_few_numbers():
 def test_readout_leaves_missing_levels_out():
     levels = np.array([0, 1, -1, 1])
     assert readout.agreement(np.array([0, 0, 0, 1]), levels) == pytest.approx(2 / 3)
-    joint = readout.joint_probability(np.array([0, 0, 1, 1]), levels, (2, 2))
+    joint = joint_probability(np.array([0, 0, 1, 1]), levels, (2, 2))
     np.testing.assert_allclose(joint, np.array([[1, 1], [0, 1]]) / 3)
 
 
@@ -70,7 +72,7 @@ def test_the_probe_finds_a_leak_only_where_there_is_one():
     draw = np.random.default_rng(0)
     levels, noise = draw.integers(3, size=600), draw.normal(size=(600, 4))
     for free, expected in ((noise, 1 / 3), (noise + 9 * levels[:, None], 1)):
-        guessed = readout.probe(free[:300], levels[:300], free[300:])
+        guessed = probe(free[:300], levels[:300], free[300:])
         assert readout.agreement(guessed, levels[300:]) == pytest.approx(expected, abs=0.08)
 
 

@@ -9,7 +9,6 @@ from helpers import TINY, buzz, read_csv, results, run_cli, write_audio
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from sklearn.metrics import precision_recall_fscore_support
 from speechbrain.inference import EncoderClassifier, SpeakerRecognition
 from speechbrain.utils.metric_stats import EER, minDCF
 
@@ -18,6 +17,7 @@ from speechbrain_protos.audio import load_audio
 from speechbrain_protos.corpora.trials import Trial, read_trials
 from speechbrain_protos.scoring import metrics
 from speechbrain_protos.scoring.metrics import pair_eer, verification_scores
+from speechbrain_protos.tasks.one_label import OneLabel
 
 
 def test_evaluate_gives_the_runs_own_scores(trained, manifest, tmp_path):
@@ -161,12 +161,13 @@ def test_the_interval_is_exact_for_independent_clips_and_covers_with_speakers():
     assert by_speaker > 0.92 and by_clip < 0.7
 
 
-def test_precision_and_recall_are_scikit_learns():
+def test_precision_and_recall_follow_from_the_confusion_matrix():
     guesses, labels = torch.randint(3, (2, 60), generator=torch.Generator().manual_seed(0))
-    *rows, absent = metrics.by_class(guesses, labels, 4)
-    precision, recall, _, count = precision_recall_fscore_support(labels, guesses, average=None)
-    assert [list(row.values()) for row in rows] == np.c_[count, precision, recall].tolist()
-    assert absent == {"count": 0, "precision": None, "recall": None}
+    *rows, absent = OneLabel("abcd").by_class(labels.numpy(), np.c_[guesses, np.ones(60)]).values()
+    counts = np.histogram2d(labels, guesses, 3)[0]
+    assert [row["precision"] for row in rows] == (counts.diagonal() / counts.sum(axis=0)).tolist()
+    assert [row["recall"] for row in rows] == (counts.diagonal() / counts.sum(axis=1)).tolist()
+    assert absent == {"count": 0, "precision": None, "recall": None, "f1": None}
 
 
 def test_a_wrong_label_is_listed_and_a_rare_class_is_learnt(manifest, tmp_path):

@@ -5,7 +5,8 @@ import pytest
 import torch
 from scipy.special import expit, log_softmax
 
-from speechbrain_protos import ClassPrototypes, FactorPrototypes, InputError, losses, relevance
+from speechbrain_protos import ClassPrototypes, FactorPrototypes, InputError, losses
+from speechbrain_protos.explain.contributions import relevance
 
 B, C, K = 6, 3, 5
 DRAW = np.random.default_rng(0)

@@ -5,8 +5,9 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge as Reference
 
-from speechbrain_protos.data.ridge_cv import Vectors
+from speechbrain_protos.data.ridge_cv import RidgeInputs
 from speechbrain_protos.model.ridge import Ridge, Sums, with_bias_input
+from speechbrain_protos.tasks.several_labels import SeveralLabels
 
 
 def problem(count, width):
@@ -34,7 +35,7 @@ def test_weighted_rows_give_scikit_learns_solution_compact_or_not(count, width):
 def test_held_out_embeddings_are_those_of_a_solve_without_the_group():
     vectors, labels, prototypes = problem(60, 9)
     groups = [index // 20 for index in range(60)]
-    clips = Vectors(range(60), lambda index: vectors[index][None], labels, groups)
+    clips = RidgeInputs(range(60), lambda i: vectors[i][None], labels, groups, SeveralLabels("abc"))
     indices, (found,) = clips.held_out(clips.ridge(prototypes, balance=False), [3.0])
     assert sorted(indices) == list(range(60))
     for index, embedding in zip(indices, found, strict=True):

@@ -8,7 +8,8 @@ import torch
 from helpers import PITCHES, buzz, read_csv, run_cli, write_audio
 from sklearn.metrics import roc_auc_score
 
-from speechbrain_protos import Classifier, teach
+from speechbrain_protos import Classifier
+from speechbrain_protos.pipeline.teach import teach
 
 RIDGE = ("--views", 3, "--objective", "ridge")
 SUMS = {"sums.ckpt", "detector_sums.ckpt"}

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.corpora import read_audio_folder
-from speechbrain_protos.runtime.events import Event
-from speechbrain_protos.scoring.events import matched
+from speechbrain_protos.detection.events import Event
+from speechbrain_protos.detection.scores import matched
 
 VIEWS = ("--views", 3)
 EVENTS = [(1.0, "low"), (3.2, "high"), (4.4, "high"), (9.0, "middle")]

@@ -8,8 +8,8 @@ import torch
 from helpers import PITCHES, buzz, placed, room
 
 from speechbrain_protos import Classifier
+from speechbrain_protos.detection.finder import EventFinder
 from speechbrain_protos.model.detector import Detector
-from speechbrain_protos.runtime.detection import EventFinder
 from speechbrain_protos.runtime.spec import Detection, InputPolicy
 
 TONES = {"a": 500, "b": 2_000}

@@ -22,13 +22,15 @@ from helpers import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speechbrain_protos import Classifier, InputError, teach
+from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.data import perturbations
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.explain.counterfactuals import edited
+from speechbrain_protos.pipeline.teach import teach
 from speechbrain_protos.runtime import vad
 from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.views import views_for
 
 VIEWS = ("--views", 3)
 
@@ -41,7 +43,7 @@ def classifier(trained):
 def run_for(manifest, folder, **overrides):
     places = {"data_folder": manifest, "output_folder": folder, "tiny": True, "noprogressbar": True}
     recipe = composed(**places | overrides)
-    return Run(recipe, Data(recipe.settings, False, space=recipe.document.value("space")))
+    return Run(recipe, Data(recipe.settings, False))
 
 
 @pytest.mark.parametrize("seconds", [3, 45])
@@ -155,13 +157,12 @@ def test_views_are_of_training_clips_and_follow_from_the_split_seed(manifest, tm
     assert run_for(manifest, tmp_path / "b", seed=1).examples.views == examples.views
     segment = run.segments[run.splits.train[0]]
     first, second = (view.load() for view in segment.views(2, 0, None))
-    assert np.array_equal(first, segment.views(1, 0, None)[0].load())
     assert np.array_equal(first, segment.views(3, 0, None)[0].load())
     assert len(first) == len(segment.load()) < len(second)
     assert not np.array_equal(first, segment.views(2, 1, None)[0].load())
     index = run.splits.train[0]
     drawn = torch.cat([examples.features(index, draw) for draw in (0.1, 0.3, 0.6, 0.9)])
-    assert torch.equal(drawn, examples.vectors(index)) and len(drawn.unique(dim=0)) == 4
+    assert torch.equal(drawn, run.vectors().with_views(index)) and len(drawn.unique(dim=0)) == 4
 
 
 @pytest.mark.parametrize("level", [0, 0.1])
@@ -183,13 +184,12 @@ def test_every_change_and_edit_takes_a_clip_of_any_length(samples, level):
 def test_large_classes_get_fewer_views(manifest, tmp_path, repeats, overrides, expected):
     run = run_for(manifest, tmp_path, **overrides)
     run.splits = run.splits._replace(train=run.splits.train * repeats)
-    assert run.num_views == expected
+    assert views_for(run, "auto") == expected
 
 
 def test_half_of_the_single_views_have_margins(manifest, tmp_path):
     """With none, the threshold of `--reject` would let most unknown sounds in."""
-    run = run_for(manifest, tmp_path)
-    run.splits = run.splits._replace(train=run.splits.train * 50)
+    run = run_for(manifest, tmp_path, views=1)
     views = run.examples.views
     is_longer = [view.seconds > run.segments[index].seconds for index, (view,) in views.items()]
     assert 0.2 < np.mean(is_longer) < 0.8

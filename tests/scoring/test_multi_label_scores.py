@@ -8,7 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from speechbrain_protos import ClassPrototypes, InputError, PrototypeLoss
 from speechbrain_protos.losses import FocalLoss
-from speechbrain_protos.scoring.multi_label import fit_thresholds, precision_parts
+from speechbrain_protos.tasks.several_labels import SeveralLabels, precision_parts
 
 
 def test_the_parts_of_average_precision_are_each_clips_influence():
@@ -25,7 +25,9 @@ def test_the_parts_of_average_precision_are_each_clips_influence():
 
 def test_each_class_gets_its_own_threshold():
     labels = torch.tensor([[1.0, 0.0], [0.0, 1.0]]).repeat(300, 1)
-    low, high = fit_thresholds(0.2 * labels + torch.tensor([0.1, 0.6]), labels)
+    task = SeveralLabels("ab")
+    task.fit_thresholds(labels.numpy(), 0.2 * labels.numpy() + [0.1, 0.6])
+    low, high = task.thresholds
     assert 0.1 < low < 0.3 and 0.6 < high < 0.8
 
 

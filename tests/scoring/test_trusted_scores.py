@@ -9,18 +9,23 @@ import torch
 from helpers import read_csv, results, run_cli
 from sklearn.metrics import balanced_accuracy_score
 
+from speechbrain_protos.audit.confounds import find_confounds
+from speechbrain_protos.audit.doubts import rank_labels
+from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.corpora import Clip
-from speechbrain_protos.corpora.audit import Audit
-from speechbrain_protos.corpora.confounds import find_confounds
 from speechbrain_protos.corpora.splits import Splits
-from speechbrain_protos.data.dataset import Data, data_settings
+from speechbrain_protos.data.dataset import data_for
+from speechbrain_protos.data.segments import Segment
+from speechbrain_protos.factors.space import Space
 from speechbrain_protos.model.ridge import Sums
-from speechbrain_protos.reporting import sections
+from speechbrain_protos.pipeline.publish import publish
+from speechbrain_protos.pipeline.report import summary
 from speechbrain_protos.reporting.results import write_predictions
+from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.scoring.readout import agreement
-from speechbrain_protos.scoring.scored import Scored
 from speechbrain_protos.swap.splits import RecipeSplit, audit_of
-from speechbrain_protos.training.label_doubts import rank_labels
+from speechbrain_protos.tasks.one_label import OneLabel
+from speechbrain_protos.training.fit import Fit
 from speechbrain_protos.training.lessons import clips_to_teach
 
 LABELS = np.arange(200) % 2
@@ -37,27 +42,31 @@ def scored(guesses, **columns):
         )
         for n, label in enumerate(LABELS)
     ]
-    labels = torch.tensor(LABELS)
-    return Scored("ab", clips, labels, torch.tensor(guesses), torch.ones(200), torch.eye(2)[labels])
+    scores = np.c_[guesses, np.ones(200)]
+    return Answers(OneLabel("ab"), clips, LABELS, scores, torch.eye(2)[LABELS])
+
+
+def published(table, audit=None, folder=None):
+    return publish(Fit(None, table, about={"data": {}}), audit or Audit(), folder)
 
 
 def test_a_model_that_goes_by_the_site_scores_chance_over_the_pairings():
     table = scored(SITES, site=SITES)
-    found = table.results(audit=Audit(find_confounds(table.clips, range(200))))
+    found = published(table, Audit(find_confounds(table.clips, range(200))))
     pairings = 2 * LABELS + SITES
     expected = balanced_accuracy_score(pairings, np.where(SITES == LABELS, pairings, 3 - pairings))
     assert (found["test"]["accuracy"], found["test"]["pairing_accuracy"]) == (0.9, expected)
     assert "--nuisance site" in found["advice"][0]
-    assert "site weighted alike, the accuracy is 50.0%" in sections.in_words(found)[1]
+    assert "site weighted alike, the accuracy is 50.0%" in summary(found)[1]
 
-    told = table.results(audit=Audit(nuisance=["site"]))
+    told = published(table, Audit(nuisance=["site"]))
     assert told["pairings"] == found["pairings"] and not told["advice"]
 
 
 def test_the_speaker_that_a_model_fails_on_is_named(tmp_path):
     speakers = np.arange(200) // 40
     table = scored(np.where(speakers == 3, 1 - LABELS, LABELS), actor=speakers, correct=speakers)
-    found = table.results()
+    found = published(table)
     worst = next(iter(found["columns"]["actor"].items()))
     assert worst == ("actor3", {"count": 40, "accuracy": 0, "uar": 0})
     assert "actor is 'actor3'" in found["advice"][0]
@@ -77,9 +86,13 @@ def test_wrong_labels_come_first_in_a_ranking_of_every_clip():
     vectors, labels = 4 * torch.eye(20)[true] + torch.randn(700, 20), true.clone()
     labels[::30] = (labels[::30] + 1) % 4
     clips = [Clip(Path(str(n)), "abcd"[label]) for n, label in enumerate(labels)]
-    data = SimpleNamespace(labels=labels, names="abcd", clips=clips, groups=np.arange(700) // 7)
+    segments, groups = [Segment(clip, None) for clip in clips], np.arange(700) // 7
+    examples = SimpleNamespace(
+        labels=labels, task=OneLabel("abcd"), segments=segments, groups=groups
+    )
+    table = SimpleNamespace(examples=examples, plain_to_fit=vectors.__getitem__)
     splits = Splits(list(range(600)), [], list(range(600, 700)))
-    order = [int(row.clip.path.name) for row in rank_labels(data, splits, vectors.__getitem__)]
+    order = [int(row.clip.path.name) for row in rank_labels(table, splits)]
     assert sorted(order) == list(range(700))
     assert sum(number % 30 == 0 for number in order[:24]) >= 22
 
@@ -93,8 +106,8 @@ def test_a_recipes_manifests_show_their_confound_and_their_leak():
         RecipeSplit(SimpleNamespace(data={n: rows[n] for n in part}))
         for part in (range(180), range(180, 200))
     )
-    audit = audit_of(train, [test.clip(n, rows[n]["kind"], 1) for n in test.rows], [], 1)
-    assert audit.paired_columns == ["site"]
+    audit = audit_of(train, [test.clip(n, rows[n]["kind"], 1) for n in test.rows], Space(), 1)
+    assert [confound.column for confound in audit.confounds] == ["site"]
     assert audit.leaks == ["1 speakers or groups are in both training and test: '22'"]
 
 
@@ -107,6 +120,6 @@ def test_evaluate_never_scores_training_clips_unnoticed(trained, manifest, tmp_p
 
 
 def test_teach_leaves_out_the_fold_that_train_tests_on(manifest):
-    reading = data_settings(manifest, {})
-    taught = clips_to_teach(Data(reading, cached=False), reading, Sums.empty(1))
+    data, reading = data_for(OneLabel(), manifest, {})
+    taught = clips_to_teach(data.clips, data.test_fold(reading), Sums.empty(1))
     assert {clip.fold for clip in taught} == {2, 3, 4}

@@ -13,6 +13,18 @@ def test_it_is_scored_by_map(tmp_path, key, labels):
     assert "prototype term" in (tmp_path / "prototype_log.txt").read_text()
 
 
-def test_an_objective_for_one_label_is_refused(tmp_path):
-    arguments = "--style", "binary", "--output_keys", "[sig, multi_hot]"
-    swap(tmp_path, *arguments, options=("--objective", "center")).fails("objective center")
+BINARY = "--style", "binary", "--output_keys", "[id, sig, multi_hot]"
+
+
+@pytest.mark.parametrize("objective", ["center", "opl", "focal", "ce", "joint"])
+def test_the_other_objectives_and_a_nuisance_work_too(tmp_path, objective):
+    factors = ("--factors", "size") if objective == "joint" else ()
+    swap(
+        tmp_path, *BINARY, options=("--objective", objective, "--nuisance", "spk_id", *factors)
+    ).succeeds()
+    test = results(tmp_path / "protos")["test"]
+    assert test["ci_low"] > test["chance"]
+
+
+def test_what_needs_one_label_is_refused(tmp_path):
+    swap(tmp_path, *BINARY, options=("--codebook", "simplex")).fails("simplex needs one label")

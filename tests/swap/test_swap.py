@@ -78,7 +78,7 @@ def test_options_settle_what_is_ambiguous(tmp_path):
         tmp_path, *arguments, options=("--classifier", "top", "--label_key", "word_encoded")
     ).succeeds()
     record = json.loads((tmp_path / "save/prototypes.json").read_text())
-    assert (record["settings"]["classifier"], record["label_key"]) == ("top", "word_encoded")
+    assert (record["identity"]["classifier"], record["label_key"]) == ("top", "word_encoded")
 
 
 def test_a_script_without_a_brain_fails(tmp_path):

@@ -86,7 +86,8 @@ def test_a_run_of_an_earlier_release_keeps_its_strength(tmp_path, stored, option
     steady = ("--dropout", 0)
     swap(tmp_path / "whole", *steady, "--epochs", 2, options=options).succeeds()
     swap(old := tmp_path / "old", *steady, *BRIEF, options=options).succeeds()
-    kept = {name: record(old)[name] for name in ("settings", "label_key", "prototypes")}
+    kept = {name: record(old)[name] for name in ("label_key", "prototypes")}
+    kept["settings"] = record(old)["identity"]
     if "weight" in stored:
         kept["settings"] |= {"scale": "chosen", "weight": "chosen"}
     (old / "save/prototypes.json").write_text(json.dumps(stored | kept))

@@ -61,10 +61,10 @@ def test_watching_changes_nothing_and_every_objective_does(tmp_path):
 def test_focal_takes_the_right_logits(tmp_path, monkeypatch, style, options, scale):
     term, pairs = SwappedLoss.terms, []
 
-    def noting(self, seen, training):
+    def noting(self, seen, loss, training):
         cosines = self.tap.classifier.forward(seen.embeddings[:, None])[:, 0].numpy(force=True)
         log_p = log_softmax(scale * cosines, axis=1)[np.arange(8), seen.labels]
-        found = term(self, seen, training)
+        found = term(self, seen, loss, training)
         pairs.append([found["focal"].item(), -np.mean((1 - np.exp(log_p)) ** 2 * log_p)])
         return found
 

@@ -19,7 +19,7 @@ from helpers import (
 
 from speechbrain_protos import PrototypeBrain
 from speechbrain_protos.data import table
-from speechbrain_protos.training import experiment
+from speechbrain_protos.pipeline import experiment
 
 CROPS = ("--encoder", "ecapa", "--sentence_len", 0.3, "--num_workers", 0)
 
@@ -93,14 +93,14 @@ def test_a_run_resumes_without_a_test_clip_and_not_without_another(
 
 @pytest.mark.parametrize("place", ["cache", "run"])
 def test_a_limit_on_file_size_names_the_folder(manifest, tmp_path, monkeypatch, place):
-    usual, publish = resource.getrlimit(resource.RLIMIT_FSIZE), experiment.publish
+    usual, publish = resource.getrlimit(resource.RLIMIT_FSIZE), experiment.publish_run
 
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, usual[1]))
 
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(experiment, "publish", lambda *given: (limit(), publish(*given))[1])
+            patch.setattr(experiment, "publish_run", lambda *given: (limit(), publish(*given))[1])
             if place == "cache":
                 limit()
             failed = run_cli(*command(manifest, tmp_path))

@@ -23,7 +23,7 @@ from helpers import (
 from speechbrain_protos import PrototypeBrain
 from speechbrain_protos.distributed import process_group
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.training import experiment
+from speechbrain_protos.pipeline import experiment
 
 
 def on_two_ranks_and_one(manifest, folder, objective):
@@ -71,7 +71,7 @@ def plant_failure(place, errors):
     sys.stderr = (errors / os.environ["RANK"]).open("w", buffering=1)
     torch.distributed.destroy_process_group = lambda: time.sleep(7_200)  # as NCCL's would
     if place == "publish":
-        experiment.publish = fail
+        experiment.publish_run = fail
     elif os.environ["RANK"] == "1":
         PrototypeBrain.fit_batch = fail
 

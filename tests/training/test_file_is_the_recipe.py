@@ -21,7 +21,7 @@ from training.test_recipes import lay_out_esc50, lay_out_iemocap
 
 from speechbrain_protos import Classifier, PrototypeBrain, open_experiment, run_recipe
 from speechbrain_protos.config import presets
-from speechbrain_protos.training import publish
+from speechbrain_protos.pipeline import publish
 
 QUICK = ("--tiny", "--number_of_epochs", 1, "--num_workers", 0, "--noprogressbar")
 XVECTOR = """\

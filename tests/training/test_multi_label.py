@@ -83,8 +83,24 @@ def test_predict_detect_and_export(ridge, tmp_path):
     assert classifier.predict(long).label == "middle"
     events = classifier.detect(np.concatenate([sound(c, 5) for c in ("", "", "low;high", "", "")]))
     assert {event.label for event in events} >= {"high", "low"}
-    with pytest.raises(InputError, match="multi-label"):
-        Classifier(ridge / "model").explain(sound("low", 0))
+
+
+def test_explain_gives_each_class_against_its_threshold(ridge, tmp_path):
+    classifier = Classifier(ridge / "model")
+    both, neither = (classifier.explain(sound(cell, 0)) for cell in ("low;high", ""))
+    assert (both["label"], neither["label"]) == ("high;low", "none")
+    assert (
+        both["sentence"].count("its threshold is") == 3
+        and "falls short is middle" in both["sentence"]
+    )
+    assert neither["sentence"].startswith("It sounds like none of the classes.")
+    # Only the second half of this clip holds the class.
+    path = write_audio(
+        tmp_path / "late.wav", np.append(sound("", 1)[:4_000], sound("low", 1)[:4_000])
+    )
+    moments = [moment["support"] for moment in classifier.explain(path)["moments"]]
+    assert max(moments[:2]) < max(moments[3:])
+    run_cli("explain", ridge / "model", path, "--html", tmp_path / "page.html").succeeds()
 
 
 def test_evaluate_takes_an_empty_cell_for_none(ridge, tmp_path):
@@ -105,12 +121,9 @@ def test_a_model_with_one_label_a_clip_refuses_such_data(trained, mixtures):
         Classifier(trained() / "model").evaluate(mixtures)
 
 
-@pytest.mark.parametrize(
-    "options", [("--objective", "aam"), ("--nuisance", "speaker"), ("--codebook", "simplex")]
-)
-def test_what_needs_one_label_is_refused_before_any_work(mixtures, tmp_path, options):
-    run_cli("train", mixtures, "--output_folder", tmp_path, *TINY, *options).fails("multi-label")
-    assert not (tmp_path / "run.json").exists()
+def test_prototypes_that_cancel_in_a_sum_are_refused(mixtures, tmp_path):
+    refused = run_cli("train", mixtures, "--output_folder", tmp_path, "--codebook", "simplex")
+    refused.fails("The codebook simplex needs one label a clip", "multi-label")
 
 
 def test_compare_goes_by_map(mixtures, tmp_path):

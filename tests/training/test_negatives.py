@@ -8,13 +8,15 @@ import torch
 from helpers import PITCHES, TINY, buzz, composed, placed, room, run_cli, write_audio
 from speechbrain.inference import EncoderClassifier
 
-from speechbrain_protos import Classifier, InputError, teach
+from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.corpora.splits import sample_by_class
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.negatives import load_pieces, negatives_for
-from speechbrain_protos.data.windows import CLIP, PLACED, Audio, WindowSynthesiser
+from speechbrain_protos.data.negatives import negatives_for
+from speechbrain_protos.detection import fitting
+from speechbrain_protos.detection.pieces import load_pieces
+from speechbrain_protos.detection.windows import CLIP, PLACED, Audio, WindowSynthesiser
 from speechbrain_protos.model.ridge import Ridge, Sums
-from speechbrain_protos.training import detector
+from speechbrain_protos.pipeline.teach import teach
 
 VIEWS = ("--views", 3)
 LURE = 235  # Hz: near the middle class, and not of it
@@ -136,11 +138,11 @@ def test_reversed_noise_is_no_negative_but_a_reversed_glide_is():
     spectra = np.abs(np.fft.rfft(np.array([w.wav for w in heard]).reshape(-1, 2, 4_000)))[..., 1:]
     bands = np.log(spectra.reshape(len(heard), 2, 16, -1).mean(axis=3) + 1e-4).reshape(-1, 32)
     vectors = np.float32(bands - bands.mean(axis=1, keepdims=True))
-    rows = detector.Rows.of(w._replace(wav=v) for w, v in zip(heard, vectors, strict=True))
-    inputs = detector.new_detector(rows, 2).rows(rows.vectors)
+    rows = fitting.Rows.of(w._replace(wav=v) for w, v in zip(heard, vectors, strict=True))
+    inputs = fitting.new_detector(rows, 2).rows(rows.vectors)
     targets = torch.eye(2)[rows.labels] * rows.are(CLIP, PLACED)[:, None]
     ridge = Ridge(Sums.empty(32).with_rows(inputs, targets), torch.eye(2), balance=False)
-    dropped = detector._like_their_class(rows, inputs @ ridge.weights(32.0), "ab")
+    dropped = fitting._like_their_class(rows, inputs @ ridge.weights(32.0), "ab")
     assert dropped[rows.are("reversed") & (rows.labels == 1)].all()
     assert dropped[rows.are("reversed") & (rows.labels == 0)].float().mean() < 0.2
 

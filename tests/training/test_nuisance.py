@@ -70,8 +70,8 @@ def test_a_trained_encoder_resumes_with_numbers_and_a_layout(confounded, tmp_pat
     [
         (("--nuisance", "recoder"), "Did you mean 'recorder'"),
         (("--nuisance", "split"), "the same throughout"),
-        (("--nuisance", "recorder", "--objective", "aam"), "does not work with this objective"),
-        (("--nuisance", "recorder", "--sentence_len", 0.2), "can't train on changed waveforms"),
+        (("--nuisance", "recorder", "--objective", "aam", "--freeze", False), "aam's are cosines"),
+        (("--nuisance", "recorder", "--sentence_len", 0.2), "change the audio at each step"),
     ],
 )
 def test_mendable_errors(confounded, tmp_path, options, message):

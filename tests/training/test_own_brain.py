@@ -204,7 +204,7 @@ def test_settings_that_cannot_work_together_are_named(recipe):
     run_cli("train", *recipe("lr_annealing: 3\n")).fails("lr_annealing must be")
     run_cli("train", *recipe("opt_class: adam\n")).fails("opt_class gives no optimiser")
     run_cli("train", *recipe("", "--test_only")).fails("test_only needs a checkpoint")
-    loss = "objective: aam\nloss: !new:speechbrain_protos.losses.RelativeDistanceLoss\n"
+    loss = "objective: aam\ncompute_cost: !new:speechbrain_protos.losses.RelativeDistanceLoss\n"
     run_cli("train", *recipe(loss)).fails("The objective aam has", "RelativeDistanceLoss")
 
 
@@ -272,8 +272,9 @@ def test_init_from_with_the_same_classes_and_with_others(trained, manifest, tmp_
 
 def test_aam_takes_its_margin_and_scale(recipe, tmp_path):
     run_cli("train", *recipe("objective: aam\n", "--margin", 0.3, "--cosine_scale", 15)).succeeds()
-    loss = "loss: !new:speechbrain_protos.losses.AngularMarginLoss {margin: 0.3, scale: 15}\n"
-    run_cli("train", *recipe(loss, name="own")).succeeds()
+    loss = "!new:speechbrain_protos.losses.AngularMarginLoss {margin: 0.3, scale: 15}\n"
+    run_cli("train", *recipe(f"loss: {loss}", name="own")).fails("Rename loss")
+    run_cli("train", *recipe(f"compute_cost: {loss}", name="own")).succeeds()
     assert_same_weights(tmp_path / "run", tmp_path / "own")
     shape = json.loads((tmp_path / "own/model/model.json").read_text())["architecture"]
     assert (shape["head"], shape["cosine_scale"]) == ("cosine", 15)

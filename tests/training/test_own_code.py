@@ -95,7 +95,7 @@ def test_an_encoder_that_reads_a_data_file_is_warned_of(train, tmp_path):
 
 
 def test_a_loss_whose_prototypes_are_an_embedding(train, tmp_path):
-    train("run", lines="loss: !new:own_loss.Learnt\n").succeeds()
+    train("run", lines="compute_cost: !new:own_loss.Learnt\n").succeeds()
     assert results(tmp_path / "run")["objective"] == "Learnt"
     assert "`Learnt`" in (tmp_path / "run/model/README.md").read_text()
 

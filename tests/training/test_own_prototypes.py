@@ -51,7 +51,7 @@ def test_classes_that_remain_keep_their_prototypes(trained, renamed, tmp_path, o
 
 
 @pytest.mark.parametrize(
-    "loss", ["", "loss: !new:speechbrain_protos.PrototypeLoss [!ref <prototypes>]"]
+    "loss", ["", "compute_cost: !new:speechbrain_protos.PrototypeLoss [!ref <prototypes>]"]
 )
 def test_an_extractor_that_is_used_gets_no_warning(recipe, loss):
     lines = "embedding_dim: 8\nprototypes: !new:speechbrain_protos.ClassPrototypes [3, 8]\n"

@@ -8,10 +8,11 @@ import pytest
 import torch
 from helpers import PITCHES, buzz, read_csv, results, run_cli, run_ranks, weights, write_audio
 
-from speechbrain_protos import Classifier, teach
+from speechbrain_protos import Classifier
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.model.folder import load_model
 from speechbrain_protos.model.ridge import Ridge, Sums
+from speechbrain_protos.pipeline.teach import teach
 from speechbrain_protos.prototypes.codebooks import more_prototypes
 
 RIDGE = ("--objective", "ridge", "--tiny", "--noprogressbar")
@@ -99,7 +100,8 @@ def test_teaching_equals_a_solve_on_all_the_clips(solved, manifest, tmp_path):
     ]
     assert before == {path.name: path.read_bytes() for path in (solved / "model").iterdir()}
 
-    network, description = load_model(tmp_path / "two")
+    model = load_model(tmp_path / "two")
+    network, description = model.network, model.description
     files = [
         (manifest.parent / r["path"], r["label"]) for r in read_csv(manifest) if r["fold"] != "1"
     ]
@@ -155,7 +157,7 @@ def test_ridge_gives_up_no_clips_and_needs_a_frozen_encoder(solved, manifest, tm
     scores = results(solved)
     assert (scores["data"]["train"], scores["valid"]["count"], scores["history"]) == (36, 36, [])
     assert scores["test"]["accuracy"] == 1
-    assert json.loads((solved / "model/model.json").read_text())["format"] == 4
+    assert json.loads((solved / "model/model.json").read_text())["format"] == 5
     unfrozen = ("--output_folder", tmp_path, *RIDGE, "--freeze", "False")
     run_cli("train", manifest, *unfrozen).fails("ridge", "--freeze True")
 

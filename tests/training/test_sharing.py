@@ -40,7 +40,7 @@ def read(folder, notes):
     "hparams/mine.yaml": """\
 corpus: !name:their_corpus.read {notes: HOME/notes.txt}
 encoder: !new:their_encoder.Spectrum
-loss: !new:their_loss.Learnt
+compute_cost: !new:their_loss.Learnt
 cache_folder: HOME/cache
 embedding_dim: 8
 number_of_epochs: 2

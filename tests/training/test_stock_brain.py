@@ -74,7 +74,7 @@ def train(folder, noises, kill_at, environment):
 def launch(ranks, *arguments):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["speechbrain_protos.training.recipe", "torch._dynamo", "helpers"]
+        ["speechbrain_protos.pipeline.train", "torch._dynamo", "helpers"]
     )
     shared = {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     processes = []

@@ -27,7 +27,7 @@ def test_the_run_folder(trained):
     names = {"results.json", "predictions.csv", "report.html", "hyperparams.yaml", "save", "model"}
     assert names <= {path.name for path in run.iterdir()}
     rows, scores = read_csv(run / "predictions.csv"), results(run)
-    assert (scores["format"], scores["test"]["count"], len(rows)) == (1, 12, 12)
+    assert (scores["format"], scores["test"]["count"], len(rows)) == (2, 12, 12)
     assert scores["test"]["accuracy"] == np.mean([r["label"] == r["predicted"] for r in rows]) > 0.9
     *_, last, test = (run / "train_log.txt").read_text().splitlines()
     assert "test accuracy:" in test

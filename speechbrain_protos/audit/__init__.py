@@ -1,0 +1,1 @@
+"""How far a score can be trusted: confounds, doubtful labels, robustness and advice."""

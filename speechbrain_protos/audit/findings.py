@@ -1,0 +1,88 @@
+"""`Audit`: what in a corpus and its split can make a score misleading."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from speechbrain_protos.audit.confounds import Confound, confound_warnings, find_confounds
+from speechbrain_protos.corpora.attributes import Column, attributes
+from speechbrain_protos.corpora.cells import column_name
+from speechbrain_protos.corpora.check import few_clips
+from speechbrain_protos.corpora.leaks import speakers_in
+from speechbrain_protos.corpora.records import Clip
+from speechbrain_protos.corpora.splits import Splits
+from speechbrain_protos.factors.layout import Layout
+from speechbrain_protos.factors.space import Space
+from speechbrain_protos.scoring.answers import Answers
+
+logger = logging.getLogger(__name__)
+
+
+class Audit(NamedTuple):
+    confounds: Sequence[Confound] = ()
+    nuisance: Sequence[str] = ()  # the columns that the model was trained to ignore
+    leaks: Sequence[str] = ()  # a line for each way in which test clips are not new to the model
+    test_speakers: Mapping[str, Mapping[str, str]] = {}  # with what the manifest says of each
+    few_clips: Sequence[str] = ()  # a line if most classes have very few
+
+    @classmethod
+    def of(
+        cls,
+        clips: Sequence[Clip],
+        groups: Sequence[int],
+        splits: Splits,
+        space: Space,
+        leaks: Sequence[str] = (),
+    ) -> "Audit":
+        """A model learns a confound from the training clips alone, so those decide."""
+        nuisance, layout = list(map(column_name, space.nuisance)), space.layout
+        # The layout of `init_from` is given as that model's folder or name.
+        is_table = isinstance(layout, Mapping) or (layout and Path(layout).is_file())
+        labelling = list(map(column_name, Layout(layout).columns)) if is_table else []
+        rows = [*splits.train, *splits.valid] or splits.test
+        trained, tested = ([clips[index] for index in part] for part in (rows, splits.test))
+        confounds = find_confounds(trained, [groups[index] for index in rows], nuisance, labelling)
+        few = list(few_clips(clips, tested))
+        return cls(confounds, nuisance, leaks, speakers_in(clips, splits.test), few)
+
+    def warn(self) -> None:
+        for line in confound_warnings(self.confounds):
+            logger.warning("In the data, %s.", line)
+
+    def add_to(self, results: dict[str, Any], answers: Answers) -> None:
+        found = [confound.column for confound in self.confounds if not confound.may_be_label]
+        inseparable = {confound.column for confound in self.confounds if confound.inseparable}
+        paired = [n for n in dict.fromkeys([*self.nuisance, *found]) if n not in inseparable]
+        columns = attributes(answers.clips) if paired else {}
+        pairings = {n: pairing_scores(answers, columns[n]) for n in paired if n in columns}
+        if pairings:
+            results["test"]["pairing_accuracy"] = min(row["accuracy"] for row in pairings.values())
+        results["data"]["test_speakers"] = dict(self.test_speakers)
+        results |= {
+            "confounds": [confound._asdict() for confound in self.confounds],
+            "nuisance": list(self.nuisance),
+            "pairings": pairings,
+            "leaks": list(self.leaks),
+            "few_clips": list(self.few_clips),
+        }
+
+
+def pairing_scores(answers: Answers, column: Column) -> dict[str, float]:
+    """The accuracy with every pairing of an outcome and a value weighted alike, and their number.
+
+    An outcome is a clip's class or, where each class is decided alone, its presence or absence.
+    """
+    rows = [row for row, value in enumerate(column) if value is not None]
+    truth, is_right = answers.task.decisions(answers.labels[rows], answers.scores[rows])
+    outcomes = truth * truth.shape[1] + np.arange(truth.shape[1])
+    names, values = np.unique([str(column[row]) for row in rows], return_inverse=True)
+    pairings = np.unique((outcomes * len(names) + values[:, None]).ravel(), return_inverse=True)[1]
+    accuracies = np.bincount(pairings, is_right.ravel()) / np.bincount(pairings)
+    return {
+        "accuracy": float(accuracies.mean()),
+        "tested": len(accuracies),
+        "possible": len(np.unique(outcomes)) * len(names),
+    }

@@ -1,0 +1,1 @@
+"""Events in long recordings, and rejecting unknown sounds. Finding events needs no torch."""

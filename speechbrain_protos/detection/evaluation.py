@@ -1,0 +1,101 @@
+"""Evaluate `detect` on long labelled recordings, at the model's threshold and at others."""
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from speechbrain_protos.audio import duration, read_blocks
+from speechbrain_protos.corpora.cells import speller
+from speechbrain_protos.corpora.spans import read_events
+from speechbrain_protos.detection.events import Event, Guess
+from speechbrain_protos.detection.finder import EventFinder
+from speechbrain_protos.detection.scores import event_scores, matched
+from speechbrain_protos.errors import some
+from speechbrain_protos.runtime.predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+_TRIED = np.arange(10, 101) / 100  # thresholds
+
+
+class Outcome(NamedTuple):
+    path: Path
+    event: Event  # a miss has the best score that its class got there, or 0
+    kind: str  # "found", "false alarm" or "missed"
+
+
+class EventEvaluation(NamedTuple):
+    results: dict[str, Any]
+    outcomes: list[Outcome]  # at the model's own threshold
+
+
+def evaluate_events(
+    predictor: Predictor, source: Path, rate: float, **reading: Any
+) -> EventEvaluation:
+    """Score detection, and find the threshold that gives `rate` false alarms an hour."""
+    finder, labels = EventFinder(predictor), predictor.spec.labels
+    recordings, others = _labelled(source, labels, **reading)
+    hours = sum(map(duration, recordings)) / 3_600
+    tried = sorted({*_TRIED.tolist(), finder.threshold})
+    counts, outcomes = np.zeros((len(tried), len(labels), 4), int), []  # as `event_scores` takes
+    for path, truth in tqdm(recordings.items(), "Detecting", unit="file", disable=None):
+        guesses = [g for g in finder.guesses(read_blocks(path), tried[0]) if isinstance(g, Guess)]
+        for row, threshold in zip(counts, tried, strict=True):
+            events = list(finder.events(guesses, finder.thresholds(max(threshold, 1e-9))))
+            found, real = matched(truth, events), matched(events, truth)
+            for event, is_found in zip(truth, found, strict=True):
+                row[labels.index(event.label), :2] += 1, is_found
+            for event, is_real in zip(events, real, strict=True):
+                row[labels.index(event.label), 2:] += 1, not is_real
+            if threshold == finder.threshold:
+                kinds = ("found" if is_real else "false alarm" for is_real in real)
+                outcomes += [Outcome(path, *pair) for pair in zip(events, kinds, strict=True)]
+                missed = (
+                    event for event, is_found in zip(truth, found, strict=True) if not is_found
+                )
+                outcomes += [Outcome(path, _scored(event, guesses), "missed") for event in missed]
+
+    def scores(row: np.ndarray) -> dict[str, Any]:
+        true, found, detected, false = row.tolist()
+        return event_scores(true, found, detected, false, hours)
+
+    curve = [
+        {"threshold": t} | scores(row.sum(axis=0)) for t, row in zip(tried, counts, strict=True)
+    ]
+    allowed = [point for point in curve if point["false_alarms_an_hour"] <= rate]
+    best_recall = max((point["recall"] or 0 for point in allowed), default=0)
+    best = [point for point in allowed if (point["recall"] or 0) == best_recall]
+    default = tried.index(finder.threshold)
+    results = {
+        "events": curve[default] | {"hours": hours, "recordings": len(recordings)},
+        "classes": dict(zip(labels, map(scores, counts[default]), strict=True)),
+        "for_rate": {"asked": rate} | (best[len(best) // 2] if best else {"threshold": None}),
+        "curve": curve,
+        "other_labels": others,
+    }
+    return EventEvaluation(results, sorted(outcomes, key=lambda o: (o.path, o.event.start)))
+
+
+def _labelled(
+    source: Path, labels: list[str], **reading: Any
+) -> tuple[dict[Path, list[Event]], list[str]]:
+    """Each recording's true events, and the labels that are no class of the model."""
+    spelt, recordings, others = speller(labels), {}, set()
+    for path, clips in read_events(source, classes=labels, **reading).items():
+        events = [Event(clip.start, clip.end or 0.0, spelt(clip.label), 0.0) for clip in clips]
+        recordings[path] = [event for event in events if event.label in labels]
+        others |= {event.label for event in events if event.label not in labels}
+    if others:
+        logger.warning(
+            "The model lacks %s, so an event there is a false alarm.", some(sorted(others))
+        )
+    return recordings, sorted(others)
+
+
+def _scored(missed: Event, guesses: list[Guess]) -> Event:
+    near = (g for g in guesses if g.start < missed.end and g.end > missed.start)
+    best = max((g.probability for g in near if g.label == missed.label), default=0.0)
+    return Event(missed.start, missed.end, missed.label, best)

@@ -1,0 +1,286 @@
+"""Fitting a trained network's detector, in closed form, and choosing its threshold."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+from tqdm import tqdm
+
+from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.data.cache import augmented_precision
+from speechbrain_protos.data.vectors import ClipVectors
+from speechbrain_protos.detection.windows import (
+    CLIP,
+    GIVEN,
+    NEGATIVE,
+    PAIR,
+    PLACED,
+    POSITIVE,
+    SYNTHETIC,
+    VIEW,
+    Audio,
+    WindowSynthesiser,
+    with_vectors,
+)
+from speechbrain_protos.encoders.batching import batch_seconds
+from speechbrain_protos.model.detector import Detector
+from speechbrain_protos.model.network import Network
+from speechbrain_protos.model.ridge import Ridge, Sums, mean_and_std
+from speechbrain_protos.runtime.spec import Detection
+
+logger = logging.getLogger(__name__)
+
+LONGEST_WINDOW = 2.0  # seconds; a brief sound would be lost in a longer one
+FOLDS = 4
+_WINDOWS_A_CLASS = 5, 36  # single-sound windows per class: the minimum, and the usual number
+_WINDOWS_A_CLIP = 0.4  # single-sound windows for each clip, if that gives more
+_WINDOWS_WITH_NEGATIVES = 1_000  # the minimum over all classes, if there are negatives
+_MAX_SECONDS = 2_400  # the total length of the single-sound windows
+_PAIRS_A_WINDOW, _SYNTHETIC_A_WINDOW = 1.5, 0.85  # for each single-sound window
+_MIN_SYNTHETIC = 270  # the minimum of synthetic negatives over all classes
+_MAX_AXES = 768  # principal axes; the penalty leaves little weight on any further ones
+_MAX_ALIKE = 0.5  # drop a kind of synthetic negative if more than this share passes as its class
+_NEARLY = 0.9  # it passes if it scores this fraction of the class's lower quartile
+_MINED_WEIGHT = 3.0  # the weight of a hard negative is multiplied by this
+_VIEW_WEIGHT = 0.4  # views weigh less, since each clip has several and they lack context
+_SYNTHETIC_WEIGHT = 2.0
+_MISSED = 0.06, 0.13, 0.25  # the least, usual and largest share of held-out clips that are missed
+_MISSED_AMID = 0.4  # the largest share of placed sounds that negatives may cause to be missed
+_MAX_THRESHOLDS = 0.5, 0.7  # for the least and the usual share; only negatives raise it further
+_FALSE_ALARMS_AN_HOUR = 8
+_TAIL = 20  # the highest held-out scores, from which rarer ones are extrapolated
+
+
+class Rows(NamedTuple):
+    """Encoder vectors, each with the group, labels and kind of its `Audio`."""
+
+    vectors: Tensor
+    groups: Tensor
+    labels: Tensor
+    kinds: np.ndarray
+    second_labels: Tensor
+
+    @classmethod
+    def of(cls, encoded: Iterable[Audio]) -> "Rows":
+        """Stack `Audio` items whose samples have been replaced by encoder vectors."""
+        rows = (
+            (row.wav - row.shift, row.group, row.label, row.kind, row.second_label)
+            for row in encoded
+        )
+        vectors, groups, labels, kinds, second_labels = map(np.array, zip(*rows, strict=True))
+        tensor = torch.from_numpy
+        return cls(tensor(vectors), tensor(groups), tensor(labels), kinds, tensor(second_labels))
+
+    def are(self, *kinds: str) -> Tensor:
+        return torch.from_numpy(np.isin(self.kinds, kinds))
+
+    def targets(self, num_classes: int) -> Tensor:
+        """[rows, 1 + C]: whether sounds overlap, and then which classes are present."""
+        is_pair = self.are(PAIR)[:, None]
+        first = one_hot(self.labels.clamp(min=0), num_classes) * self.are(*POSITIVE, PAIR)[:, None]
+        second = one_hot(self.second_labels.clamp(min=0), num_classes) * is_pair
+        return torch.cat([is_pair, first + second], dim=1).float()
+
+
+class DetectorFit(NamedTuple):
+    sums: Sums  # compact
+    fold_weights: Tensor  # [FOLDS, D + 1, C], each fitted without the groups of that fold
+    scores: Tensor  # [rows, C], held out
+
+
+def sounds_of(
+    vectors: ClipVectors, indices: Sequence[int], groups: Sequence[int]
+) -> Iterator[Audio]:
+    """The audio of clips that have one class each. `groups` go by clip index."""
+    examples = vectors.examples
+    labels, shifts = (
+        examples.task.only_classes(examples.labels[list(indices)]),
+        vectors.shifts(indices),
+    )
+    for index, label, shift in zip(indices, labels.tolist(), shifts.numpy(), strict=True):
+        yield Audio(examples.segments[index].load(), groups[index], label, shift=shift)
+
+
+def rows_for(
+    network: Network,
+    synthesiser: WindowSynthesiser,
+    cached: Iterable[Tensor],
+    overlaps: bool,
+    progress: bool,
+) -> Rows:
+    """The `cached` vectors of each of the synthesiser's clips, and then those of its windows."""
+    clips = map(with_vectors, synthesiser.clips, (vectors.numpy() for vectors in cached))
+    return Rows.of(
+        [*chain(*clips), *encoded(network, windows_for(synthesiser, overlaps), progress)]
+    )
+
+
+def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audio]:
+    """Yield the training windows: as few as will do, since each must be encoded."""
+    clips, seconds = synthesiser.clips, synthesiser.size / SAMPLE_RATE
+    classes = max(1, len({clip.label for clip in clips}))
+    limit = max(_WINDOWS_A_CLASS[0], _MAX_SECONDS / seconds / classes)
+    usual = min(limit, max(_WINDOWS_A_CLASS[1], _WINDOWS_A_CLIP * len(clips) / classes))
+    singles = usual
+    if synthesiser.negatives:  # even with few classes, many negatives must serve as background
+        singles = min(limit, max(usual, _WINDOWS_WITH_NEGATIVES / classes))
+    yield from synthesiser.single_sounds(round(singles))
+    if overlaps:
+        yield from synthesiser.pairs(round(_PAIRS_A_WINDOW * usual))
+    synthetic = max(_SYNTHETIC_A_WINDOW * usual, min(_MIN_SYNTHETIC / classes, 3 * usual))
+    yield from synthesiser.synthetic_negatives(round(synthetic))
+    yield from synthesiser.given_negatives()
+
+
+def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Iterator[Audio]:
+    """Encode windows of equal length, replacing their samples with encoder vectors."""
+    if not progress:
+        logger.info("Fitting the detector.")
+    shown = tqdm(
+        windows, "Fitting the detector", unit=" windows", disable=not progress, leave=False
+    )
+    half, remaining = augmented_precision(network.encoder, network.device), iter(shown)
+    for first in remaining:
+        size = int(batch_seconds(network.device) * SAMPLE_RATE / len(first.wav))
+        batch = [first, *islice(remaining, size - 1)]
+        wavs = torch.from_numpy(np.array([window.wav for window in batch], np.float32))
+        with torch.autocast("cpu", half, enabled=half is not None):
+            vectors = network.encoder(wavs.to(network.device)).float().numpy(force=True)
+        yield from (window._replace(wav=v) for window, v in zip(batch, vectors, strict=True))
+
+
+def groups_for(labels: Sequence[int], groups: Sequence[int]) -> list[int]:
+    """Return each clip's group, or its index if its whole class would fall into one fold.
+
+    >>> groups_for([0, 0, 1, 1], [5, 6, 7, 7])
+    [5, 6, 2, 3]
+    """
+    folds = Counter(label for label, _ in {*zip(labels, np.mod(groups, FOLDS), strict=True)})
+    return [groups[n] if folds[label] > 1 else n for n, label in enumerate(labels)]
+
+
+def new_detector(rows: Rows, num_classes: int) -> Detector:
+    detector = Detector(rows.vectors.shape[1], num_classes)
+    detector.mean, detector.std = mean_and_std(rows.vectors)
+    return detector
+
+
+def fit(
+    detector: Detector,
+    rows: Rows,
+    names: Sequence[str],
+    weights: Tensor,
+    earlier: Sums | None = None,
+    ceiling: float = math.inf,
+) -> DetectorFit:
+    """Set the detector's weights from these rows and any `earlier` sums.
+
+    A first, cross-validated fit drops synthetic negatives that still sound like their class, and
+    gives more weight to the user's hard negatives. While any of the user's scores above `ceiling`,
+    its weight is raised again, up to eight times.
+    """
+    weights = weights.clone()
+    weights[rows.are(VIEW)] *= _VIEW_WEIGHT
+    weights[rows.are(*SYNTHETIC)] *= _SYNTHETIC_WEIGHT
+    inputs, targets = detector.rows(rows.vectors), rows.targets(len(names))
+    earlier = earlier or Sums.empty(len(detector.mean))
+    axes = _principal_axes(earlier.root.float(), inputs)
+    inputs, earlier, folds = inputs @ axes, earlier.projected(axes), rows.groups % FOLDS
+
+    def solved(weights: Tensor) -> Tensor:
+        sums = earlier.with_rows(inputs, targets, weights)
+        return Ridge(sums, torch.eye(targets.shape[1]), balance=False).weights(len(detector.mean))
+
+    def cross_validated() -> tuple[Tensor, Tensor]:
+        by_fold = torch.stack([solved(weights * (folds != fold))[:, 1:] for fold in range(FOLDS)])
+        return by_fold, (inputs @ by_fold)[folds, torch.arange(len(folds))]
+
+    _, scores = cross_validated()
+    weights[_like_their_class(rows, scores, names)] = 0
+    is_given = rows.are(*NEGATIVE)
+    usual = class_scores(rows, scores).median() if rows.are(CLIP).any() else ceiling
+    weights[is_given & (scores.amax(dim=1) > usual / 4)] *= _MINED_WEIGHT
+    by_fold, scores = cross_validated()
+    solution = solved(weights)
+    for _ in range(8):
+        fooling = is_given & ((inputs @ solution[:, 1:]).amax(dim=1) > ceiling)
+        if not fooling.any():
+            break
+        weights[fooling] *= _MINED_WEIGHT
+        solution = solved(weights)
+
+    detector.overlap_weight, detector.weight = axes @ solution[:, :1], axes @ solution[:, 1:]
+    sums = earlier.with_rows(inputs, targets, weights).compact().projected(axes.T)
+    return DetectorFit(sums, axes @ by_fold, scores)
+
+
+def _principal_axes(earlier: Tensor, rows: Tensor) -> Tensor:
+    """The directions [width, few] of most variance, from `earlier` and a sample of `rows`."""
+    sample = torch.cat([earlier, rows[:: 1 + len(rows) // (4 * _MAX_AXES)]])
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        mixtures = torch.randn(len(sample), min(_MAX_AXES, *sample.shape))
+    # Only their span matters, which a randomised range finder gives in a fraction of an SVD's time.
+    return torch.linalg.qr(sample.T @ mixtures).Q
+
+
+def detection_for(
+    rows: Rows, scores: Tensor, judged: Tensor, synthesiser: WindowSynthesiser
+) -> Detection:
+    """Choose a threshold that few held-out negatives pass, unless it misses too many clips.
+
+    `judged` marks the rows that the encoder was not trained on.
+    """
+    clips, amid = (class_scores(rows, scores, k)[judged[rows.are(k)]] for k in (CLIP, PLACED))
+    percentiles = np.quantile(clips.numpy(), np.linspace(0, 1, 101)).clip(0.01, 1)
+    low, usual, high = np.quantile(percentiles, _MISSED)
+    low, threshold = min(low, _MAX_THRESHOLDS[0]), min(usual, _MAX_THRESHOLDS[1])
+    if scores.shape[1] == 1:  # with one class, the user's negatives are taken as representative
+        threshold = low
+    rare = _rare_score(scores[rows.are(GIVEN)].amax(dim=1), synthesiser.negative_seconds)
+    if rare > low:  # negatives that are all easy say nothing about other sounds
+        reach = float(amid.quantile(_MISSED_AMID)) if len(amid) else high
+        threshold = min(rare, max(low, min(high, reach)))
+    return Detection(
+        window_seconds=synthesiser.size / SAMPLE_RATE,
+        threshold=round(float(threshold), 3),
+        scores=percentiles.round(4).tolist(),
+        negative_seconds=round(synthesiser.negative_seconds, 1),
+        overlaps=True,
+    )
+
+
+def _rare_score(scores: Tensor, seconds: float) -> float:
+    """Estimate the score that gives `_FALSE_ALARMS_AN_HOUR`, assuming an exponential tail."""
+    if len(scores) <= _TAIL:
+        return 0.0
+    *tail, base = scores.topk(_TAIL + 1).values.tolist()
+    allowed = _FALSE_ALARMS_AN_HOUR * seconds / 3_600
+    return base + (sum(tail) / _TAIL - base) * math.log(_TAIL / allowed)
+
+
+def class_scores(rows: Rows, scores: Tensor, kind: str = CLIP) -> Tensor:
+    """Return the score of each row of this kind for its true class."""
+    return scores[rows.are(kind), rows.labels[rows.are(kind)]]
+
+
+def _like_their_class(rows: Rows, scores: Tensor, names: Sequence[str]) -> Tensor:
+    """Mark synthetic negatives that score like their class, as reversed rain does."""
+    alike = torch.zeros(len(scores), dtype=torch.bool)
+    is_positive, synthetic = rows.are(*POSITIVE), {kind: rows.are(kind) for kind in SYNTHETIC}
+    for label in rows.labels[is_positive].unique().tolist():
+        is_from = rows.labels == label
+        low = scores[is_positive & is_from, label].quantile(0.25)
+        passes = scores[:, label] >= _NEARLY * low
+        for kind, is_kind in synthetic.items():
+            if (is_kind & passes).sum() > _MAX_ALIKE * (is_kind & is_from).sum():
+                logger.debug("%s audio is no negative for %r.", kind, names[label])
+                alike |= is_kind & (is_from | passes)
+    return alike

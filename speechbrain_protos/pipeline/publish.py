@@ -1,0 +1,85 @@
+"""`publish`: the one path from any fit to its model, its scores and its report."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from speechbrain_protos.audit.advice import advice
+from speechbrain_protos.audit.doubts import Doubt, rank_labels, write_doubts
+from speechbrain_protos.audit.findings import Audit
+from speechbrain_protos.audit.robustness import robustness
+from speechbrain_protos.detection.open_set import OpenSet
+from speechbrain_protos.explain.factor_scores import factor_figures, named_part
+from speechbrain_protos.model.folder import save_model
+from speechbrain_protos.model.model import Model
+from speechbrain_protos.pipeline.card import model_card
+from speechbrain_protos.pipeline.report import write_report
+from speechbrain_protos.reporting.results import write_predictions, write_results
+from speechbrain_protos.scoring.answers import Answers
+from speechbrain_protos.training.fit import Fit
+
+
+@torch.no_grad()
+def publish(
+    fit: Fit,
+    audit: Audit,
+    folder: Path | None = None,
+    model_folder: Path | None = None,
+    *,
+    keep_sums: bool = False,
+    scores_only: bool = False,
+) -> dict[str, Any]:
+    """Write whatever has a folder, and return the content of `results.json`.
+
+    The model is saved before anything that it can do without, and again once that is fitted.
+    `results.json` comes last, so it marks a finished run.
+    """
+    results = _scores(fit, audit)
+
+    def save() -> None:
+        if fit.model and model_folder:
+            save_model(model_folder, fit.model, model_card(fit, results, keep_sums), keep_sums)
+
+    save()
+    if not fit.test:
+        return results
+    if folder:
+        write_predictions(folder, fit.test, for_comparing=scores_only or bool(fit.test.ids))
+    if fit.model and fit.model.description.has_factors:
+        results |= _factor_scores(fit, fit.model, fit.test.scorable())
+    doubts: list[Doubt] = []
+    if fit.run and fit.vectors and folder and not scores_only:
+        OpenSet(fit).add_to_model()
+        save()
+        doubts = rank_labels(fit.vectors, fit.run.splits)
+        write_doubts(folder, doubts)
+        doubted = sum(doubt.is_doubted for doubt in doubts)
+        results["labels_to_check"] = {"count": len(doubts), "doubted": doubted}
+    if fit.predictor and not scores_only:
+        results["robustness"] = robustness(fit.predictor, fit.test.scorable().clips)
+    results["advice"] = advice(results)
+    if folder:
+        if not scores_only:
+            write_report(folder, fit, results, doubts)
+        write_results(folder, results)
+    return results
+
+
+def _scores(fit: Fit, audit: Audit) -> dict[str, Any]:
+    if not fit.test:
+        return {}
+    results, about = fit.test.results(fit.prototypes), dict(fit.about)
+    results["data"] |= about.pop("data")
+    results["valid"] = fit.valid.figures(fit.prototypes) if fit.valid else None
+    audit.add_to(results, fit.test.scorable())
+    own = {k: v for k, v in about.pop("test_stage", {}).items() if k not in results["test"]}
+    return results | about | ({"test_stage": own} if own else {})
+
+
+def _factor_scores(fit: Fit, model: Model, test: Answers) -> dict[str, Any]:
+    scores: dict[str, Any] = {"explanation": named_part(model, test)}
+    if fit.run and fit.train:
+        figures = factor_figures(model, fit.run.fitted.usual_levels, fit.train, test)
+        scores["factors"] = {n: row | {"missing": fit.run.missing[n]} for n, row in figures.items()}
+    return scores
