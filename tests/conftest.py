@@ -1,3 +1,6 @@
+import functools
+import gc
+import importlib.util
 import os
 import re
 import shutil
@@ -33,6 +36,7 @@ SAVEFIG, MAX_CLIPS = Figure.savefig, robustness.MAX_CLIPS
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # the suite runs in two processes
+gc.set_threshold(50_000, 20, 100)  # with torch's many objects, collecting took a sixth of the time
 
 # Hypothesis reads every module's __file__, which makes these import packages such as k2.
 for name, module in list(sys.modules.items()):
@@ -75,6 +79,19 @@ def remembered_comparisons():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(copies, "_sound_alike", remembered)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_onnx_registry():
+    """torch lists all of ONNX's operators again for each graph, which takes half a second."""
+    if not importlib.util.find_spec("onnxscript"):
+        yield
+        return
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", functools.cache(ONNXRegistry.from_torchlib))
         yield
 
 

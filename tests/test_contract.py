@@ -109,6 +109,25 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module", autouse=True)
+def traced_once():
+    """Tracing takes most of an export's time. Networks of one shape share a trace, into which each
+    puts its own weights. The export still checks each graph against torch."""
+    export, programs = torch.onnx.export, {}
+
+    def with_own_weights(module, *arguments, **options):
+        network = module.network
+        key = module.call, network.architecture.model_dump_json(), network.task.name
+        if key not in programs:
+            programs[key] = export(module, *arguments, **options, optimize=False)
+        programs[key].apply_weights(module.state_dict())
+        return programs[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.onnx, "export", with_own_weights)
+        yield
+
+
 @each([case for case in CASES if case.refusal])
 def test_it_is_refused_by_name_before_any_work(case, folder, tmp_path):
     checked = run_cli("check", *case.arguments(folder))
@@ -143,11 +162,12 @@ def test_it_trains_reloads_evaluates_and_exports(case, folder, tmp_path):
     exported = run_cli("export", model, "--trust", "--output_folder", tmp_path / "exported")
     if case.objective == "named":
         exported.fails("A named model cannot be exported")
-    elif "needs torch" not in exported.err:  # the oldest torch has no exporter
+    elif torch.__version__ >= "2.9":  # the oldest torch has no exporter
         exported.succeeds()
         for ours, light in zip(
             answers, Classifier(tmp_path / "exported").predict_files(paths), strict=True
         ):
+            assert (light.label, light.axes) == (ours.label, pytest.approx(ours.axes, abs=1e-3))
             assert light.probabilities == pytest.approx(ours.probabilities, abs=1e-3)
 
     new = write_clips(tmp_path / "new", NEW_CELLS[case.kind], 16)

@@ -1,10 +1,10 @@
 """Suggest what is most likely to improve a run, from its results."""
 
-import shlex
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from speechbrain_protos.audit.confounds import Confound
 from speechbrain_protos.reporting.results import task_in
 
 _GOOD_SCORE = 0.85
@@ -22,13 +22,12 @@ def advice(results: dict[str, Any]) -> list[str]:
 
 def _most_useful_first(results: dict[str, Any]) -> Iterator[str]:
     test = results["test"]
-    confounds = [found for found in results["confounds"] if not found["may_be_label"]]
-    if confounds:
-        column = confounds[0]["column"]
-        if confounds[0]["inseparable"]:
-            yield f"Record each class with at least two values of {column!r}."
+    confounds = [Confound(**found) for found in results["confounds"] if not found["may_be_label"]]
+    for confound in confounds[:1]:
+        if confound.inseparable:
+            yield f"Record each class with at least two values of {confound.column!r}."
         else:
-            yield f"Train with --nuisance {shlex.quote(column)}, which goes with the class."
+            yield f"Train with {confound.flag}, which goes with the class."
     if results["leaks"]:
         yield "Test on speakers and recordings that the model was not trained on."
     if results.get("tiny"):

@@ -41,8 +41,12 @@ class Confound(NamedTuple):
     may_be_label: bool  # it behaves like a rating, or like a finer or coarser label
     example: str
 
+    @property
+    def flag(self) -> str:
+        return f"--nuisance {shlex.quote(self.column)}"
+
     def warning(self) -> str:
-        flag = f"--nuisance {shlex.quote(self.column)}"
+        flag = self.flag
         if self.inseparable:
             return (
                 f"the class cannot be told apart from {self.column!r} ({self.example}), so a model "
@@ -107,11 +111,11 @@ def confound_warnings(confounds: Sequence[Confound]) -> list[str]:
     doubtful = [confound for confound in confounds if confound.may_be_label]
     if doubtful:
         first = doubtful[0]
-        remedy = f"pass it as in --nuisance {shlex.quote(first.column)}"
+        remedy = f"pass it as in {first.flag}"
         if all(confound.inseparable for confound in doubtful):
             remedy = (
-                f"it cannot be told apart from the class, even by --nuisance "
-                f"{shlex.quote(first.column)}: record each class with at least two of its values"
+                f"it cannot be told apart from the class, even by {first.flag}: record each class "
+                "with at least two of its values"
             )
         lines.append(
             f"the class goes with {some(c.column for c in doubtful)}, which is right for a rating "

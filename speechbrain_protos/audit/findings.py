@@ -38,7 +38,7 @@ class Audit(NamedTuple):
         leaks: Sequence[str] = (),
     ) -> "Audit":
         """A model learns a confound from the training clips alone, so those decide."""
-        nuisance, layout = list(map(column_name, space.nuisance)), space.layout
+        nuisance, layout = space.ignored_columns, space.layout
         # The layout of `init_from` is given as that model's folder or name.
         is_table = isinstance(layout, Mapping) or (layout and Path(layout).is_file())
         labelling = list(map(column_name, Layout(layout).columns)) if is_table else []

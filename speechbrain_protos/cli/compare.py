@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["accuracy", "pair_eer", "map"],
         default="",
         help="what the verdict and --vary go by; pair_eer scores the embeddings (default: "
-        "accuracy, or map for multi-label data)",
+        "the main score, accuracy or map)",
     )
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: %(default)s)")
     parser.add_argument("--folds", metavar="1,2,...", help="by default all of them")

@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> None:
         columns += ["start", "end"]
     if rate is not None:
         columns += ["distance", "rejected"]
-    sys.stdout.write(csv_line(["path", *columns, *classifier.axes, *classifier.nuisances]))
+    sys.stdout.write(csv_line(["path", *columns, *classifier.readings]))
 
     predictions = classifier.predict_files(files)
     notes_left = 0 if "start" in columns else _SPANS_SHOWN
@@ -71,7 +71,7 @@ def run(options: argparse.Namespace) -> None:
     with FileLoop("Predicting", prints_rows=True) as loop:
         for path, answer in loop.each(files, answers):
             cells = (getattr(answer, name) for name in columns)
-            readings = *answer.axes.values(), *answer.nuisances.values()
+            readings = answer.readings.values()
             sys.stdout.write(csv_line([str(path), *cells, *readings]))
             if notes_left and answer.end - answer.start < (answer.duration or 0) - 0.1:
                 notes_left -= 1

@@ -131,17 +131,16 @@ class Comparison(RunGrid):
         needs_folds = is_undivided(data.clips) and not wants_split
         if needs_folds or was_folded:
             self.flags["num_folds"] = str(_DEFAULT_FOLDS)
-            settings = settings.model_copy(update={"num_folds": _DEFAULT_FOLDS})
         if needs_folds:
-            data.make_folds(settings)
+            data.make_folds(_DEFAULT_FOLDS)
         folds: list[Any] = self.folds or folds_of(data.clips) or [None]
         if not self.folds and (self.folds is None or "test_fold" in self.flags):
-            folds = [data.test_fold(settings)]
+            folds = [data.test_fold]
         groups, self.test_groups = np.array(data.groups), {}
         for fold in folds:
-            splits = data.splits(
-                settings.model_copy(update={"test_fold": fold, "train_annotation": None})
-            )
+            splits = data.with_settings(
+                test_fold=fold, train_annotation=None, valid_fraction=settings.valid_fraction
+            ).splits()
             if self.varied and not splits.valid:
                 raise InputError("--vary chooses on validation data: set --valid_fraction.")
             self.test_groups[fold] = groups[splits.test]

@@ -9,6 +9,7 @@ from speechbrain_protos.config import parts
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.parts import add_arguments, add_part, part
 from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.runtime.factor_coding import layout_of
 
 _METRICS = {"glvq": "identity", "grlvq": "diagonal", "gmlvq": "full", "lgmlvq": "local"}
 
@@ -44,7 +45,7 @@ def objective_with(loss: str) -> str | None:
 
 
 def set_objective(recipe: Document, name: str) -> None:
-    """Replace the loss, and the classifier if it must be another. `connect_space` must follow."""
+    """Replace the loss, and the classifier if it must be another. `set_space` must follow."""
     written = class_names(name)
     if recipe.class_name("solver") not in ("", f"solve_{name}"):
         raise InputError(
@@ -127,13 +128,37 @@ def takes_layout(recipe: Document) -> bool:
     )
 
 
-def add_to_space(recipe: Document, key: str) -> None:
+def _add_to_space(recipe: Document, key: str) -> None:
     if "space" not in recipe:
         recipe.put("space: !new:speechbrain_protos.Space")
     recipe.set_arguments("space", f"{key}: !ref <{key}>")
 
 
-def connect_space(recipe: Document) -> None:
+def set_space(recipe: Document, values: Mapping[str, Any]) -> None:
+    """Apply the shortcuts to the named dimensions that are among these values."""
+    if takes_layout(recipe):
+        if values.get("init_from") and "layout" not in values and recipe.is_null("layout"):
+            _use_layout_of_model(recipe, values["init_from"])
+        elif values.get("layout"):
+            _add_to_space(recipe, "layout")
+    if values.get("nuisance"):
+        _add_to_space(recipe, "nuisance")
+    if values.get("free_dim") == 0 and "measured" in recipe.arguments("space"):
+        use_factors_alone(recipe)
+        recipe.remove("free_dim")
+    elif values.keys() & {"objective", "layout", "nuisance", "init_from"}:
+        _connect_space(recipe)
+
+
+def _use_layout_of_model(recipe: Document, source: str) -> None:
+    from speechbrain_protos.model.folder import locate, read_description
+
+    if layout_of(read_description(locate(source)).factors):
+        recipe.put("layout: !ref <init_from>  # the model's own")
+        _add_to_space(recipe, "layout")
+
+
+def _connect_space(recipe: Document) -> None:
     """Give the recipe's `space` to each object that must know of the named dimensions."""
     if "space" not in recipe or has_wrapped_loss(recipe):
         return

@@ -11,11 +11,10 @@ from typing import Any
 from speechbrain_protos.config import nodes, objectives, parts, presets
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.parts import add_part, encoder_key
-from speechbrain_protos.config.settings import FLAGS, Settings
+from speechbrain_protos.config.settings import FLAGS, Settings, Shortcuts
 from speechbrain_protos.config.yaml_text import as_yaml, one_line
 from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.runtime.factor_coding import layout_of
 
 # The keys that a run or its Brain reads. Any other must be referred to, or read by a user's code.
 READ_BY_THE_RUN = {
@@ -46,7 +45,10 @@ def apply(recipe: Document, values: Mapping[str, Any]) -> None:
         if key not in recipe or recipe.makes_object(key) or recipe.line(key) != line:
             recipe.set(key, value)
     _network(recipe, values)
-    _named_dimensions(recipe, values)
+    objectives.set_space(recipe, values)
+    for key in Shortcuts.model_fields.keys() & values.keys() - in_use(recipe):
+        if values[key] in (None, []):
+            recipe.remove(key)
     _loss(recipe, values)
     _augmentation(recipe, values)
     _optimiser(recipe, values)
@@ -114,33 +116,6 @@ def _use_encoder_of_model(recipe: Document, key: str, name: str, source: str) ->
         raise InputError(f"init_from has a {stored} encoder, but encoder is {name}.")
     recipe.put(f"{key}: !apply:speechbrain_protos.load_encoder [!ref <init_from>]")
     recipe.remove(*{"tiny"} - recipe.referenced())
-
-
-def _named_dimensions(recipe: Document, values: Mapping[str, Any]) -> None:
-    if objectives.takes_layout(recipe):
-        if values.get("init_from") and "layout" not in values and recipe.is_null("layout"):
-            _use_layout_of_model(recipe, values["init_from"])
-        elif values.get("layout"):
-            objectives.add_to_space(recipe, "layout")
-    if values.get("nuisance"):
-        objectives.add_to_space(recipe, "nuisance")
-    if values.get("free_dim") == 0 and "measured" in recipe.arguments("space"):
-        objectives.use_factors_alone(recipe)
-        recipe.remove("free_dim")
-    elif values.keys() & {"objective", "layout", "nuisance", "init_from"}:
-        objectives.connect_space(recipe)
-    used = in_use(recipe)
-    for key in ("layout", "nuisance", "free_dim"):
-        if key in values and values[key] in (None, []) and key not in used:
-            recipe.remove(key)
-
-
-def _use_layout_of_model(recipe: Document, source: str) -> None:
-    from speechbrain_protos.model.folder import locate, read_description
-
-    if layout_of(read_description(locate(source)).factors):
-        recipe.put("layout: !ref <init_from>  # the model's own")
-        objectives.add_to_space(recipe, "layout")
 
 
 def _loss(recipe: Document, values: Mapping[str, Any]) -> None:

@@ -59,7 +59,7 @@ class Clip:
     stated_seconds: float | None = None
     channel: int | None = None  # from 1 up; by default they are mixed down
     overshoot: float = 0.0  # an end up to this far past the file's end is moved to it
-    # Only in a multi-label corpus: the clip's classes, which `label` joins with semicolons.
+    # Where a clip may have any number of classes: those, which `label` joins with semicolons.
     labels: tuple[str, ...] | None = None
     # The file's size and times when it was checked, and a lookup of cached samples by `audio_id`.
     stamp: Stamp = field(default=(), compare=False, repr=False)
@@ -81,7 +81,7 @@ class Clip:
         return self.classes or (NO_CLASS,)
 
     def with_labels(self, labels: Iterable[str]) -> "Clip":
-        """Return the clip with these labels, for a multi-label corpus."""
+        """Return the clip with these labels, in a corpus where it may have any number."""
         names = tuple(sorted(set(labels)))
         return replace(self, label=";".join(names), labels=names)
 

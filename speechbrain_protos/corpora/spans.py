@@ -24,7 +24,7 @@ def read_events(
 ) -> dict[Path, list[Clip]]:
     """Each labelled recording's events. One whose label file is empty has none, and is listed.
 
-    A cell with several labels gives an event for each, unless it is the name of one of `classes`.
+    Each label in a cell gives an event, unless the whole cell is the name of one of `classes`.
     """
     corpus = without_unlabelled(read_any_layout(source, label_column, data_root, one_class=True))
     events: dict[Path, list[Clip]] = {path: [] for path in corpus.reviewed}

@@ -1,5 +1,6 @@
 """A checked corpus, and its splits."""
 
+import copy
 import logging
 import random
 from collections import Counter
@@ -65,7 +66,7 @@ def read_corpus(settings: DataSettings) -> Corpus:
             "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
         )
     if negatives and len(corpus.labels) == 1 and all(clip.classes for clip in corpus.clips):
-        return with_negative_clips(corpus, negatives, settings)
+        return with_negative_clips(corpus, negatives, folder, settings.skip_bad_files)
     return corpus
 
 
@@ -84,6 +85,7 @@ class Data:
         is_resumed: bool = False,
         cached: bool = True,
     ):
+        self.settings = settings
         self.source, self.is_resumed, folder = settings.data_folder.absolute(), is_resumed, None
         listed = corpus or on_main(lambda: read_corpus(settings))
         if cached:
@@ -98,12 +100,10 @@ class Data:
         self.task = self.corpus.task
         self.labels = torch.from_numpy(self.task.encode(self.clips))
         if settings.num_folds and (corpus is None or is_undivided(self.clips)):
-            self.make_folds(settings)
+            self.make_folds(settings.num_folds)
 
-    def make_folds(self, settings: DataSettings) -> None:
-        assert settings.num_folds
-        count, seed = settings.num_folds, settings.split_seed
-        self.clips = with_folds(self.clips, count, seed, **self._split_options)
+    def make_folds(self, count: int) -> None:
+        self.clips = with_folds(self.clips, count, self.settings.split_seed, **self._split_options)
         self.corpus.clips = self.clips
 
     @cached_property
@@ -135,14 +135,23 @@ class Data:
         balanced = list(speaker_attributes(self.clips).values())
         return {"copies": copies_to_keep_together(self.clips, self.copies), "balanced": balanced}
 
-    def test_fold(self, settings: DataSettings) -> int | None:
-        if settings.train_annotation:
+    @property
+    def test_fold(self) -> int | None:
+        if self.settings.train_annotation:
             return self.corpus.test_fold
-        return default_test_fold(self.clips) if settings.test_fold is None else settings.test_fold
+        asked = self.settings.test_fold
+        return default_test_fold(self.clips) if asked is None else asked
 
-    def inspect(self, settings: DataSettings) -> tuple[Splits, Findings]:
+    def with_settings(self, **changes: Any) -> "Data":
+        """The same clips, to be split in another way."""
+        _ = self.copies  # so that the search is not repeated for each
+        other = copy.copy(self)
+        other.settings = self.settings.model_copy(update=changes)
+        return other
+
+    def inspect(self) -> tuple[Splits, Findings]:
         """The splits, and every problem with them or with the audio."""
-        splits, fold = Splits([], [], []), self.test_fold(settings)
+        settings, splits, fold = self.settings, Splits([], [], []), self.test_fold
         if self.clips:
             fractions = settings.test_fraction, settings.valid_fraction
             seed = settings.split_seed
@@ -154,36 +163,36 @@ class Data:
                 spare_tiny_classes=True,
                 **self._split_options,
             )
-        found = check_splits(self.corpus, splits, fold, self.copies)
+        found = self.findings_for(splits)
         if not self.is_resumed:
             found.errors = list(check.unusable_labels(self.clips)) or found.errors
         found.bad_clips = self.findings.bad_clips
         found.warnings += self.findings.warnings  # these may be many, and only the first are shown
         return splits, found
 
-    def findings_for(self, settings: DataSettings, splits: Splits) -> Findings:
-        return check_splits(self.corpus, splits, self.test_fold(settings), self.copies)
+    def findings_for(self, splits: Splits) -> Findings:
+        return check_splits(self.corpus, splits, self.test_fold, self.copies)
 
-    def counts(self, settings: DataSettings, splits: Splits) -> dict[str, Any]:
+    def counts(self, splits: Splits) -> dict[str, Any]:
         """What `results.json` says of the corpus."""
         return {
             "name": self.corpus.name,
-            "test_fold": self.test_fold(settings),
+            "test_fold": self.test_fold,
             "train": len(splits.train),
             "valid": len(splits.valid),
             "skipped": self.findings.bad_clips,
         }
 
-    def splits(self, settings: DataSettings) -> Splits:
+    def splits(self) -> Splits:
         """The splits, or an error that lists every problem."""
-        splits, found = self.inspect(settings)
-        _report(found, settings)
+        splits, found = self.inspect()
+        _report(found, self.settings.skip_bad_files)
         return splits
 
-    def refuse_problems(self, settings: DataSettings) -> None:
+    def refuse_problems(self) -> None:
         """For a use that needs no splits, raise an error that lists every problem."""
         errors = [] if self.clips else ["it holds no clips"]
-        _report(replace(self.findings, errors=errors), settings)
+        _report(replace(self.findings, errors=errors), self.settings.skip_bad_files)
 
     def sample(self, indices: list[int], size: int = 4_096) -> list[int]:
         """All of `indices` or, if they are more than `size`, an equal number from each class."""
@@ -200,7 +209,7 @@ class Data:
 
 def data_for(
     task: Task, source: Path, options: dict[str, Any], cache_folder: Path | None = None
-) -> tuple[Data, DataSettings]:
+) -> Data:
     """Read and check more data for a trained model. `options` say how, as the flags do."""
     unknown = options.keys() - set(READING)
     if unknown:
@@ -213,12 +222,12 @@ def data_for(
     )
     data = Data(settings, corpus=corpus, cached=cache_folder is not None)
     refuse_conflicts([Part.of("The model", task), Part.of("The data", data.task)])
-    data.refuse_problems(settings)
-    return data, settings
+    data.refuse_problems()
+    return data
 
 
-def _report(found: Findings, settings: DataSettings) -> None:
-    problems = found.errors + ([] if settings.skip_bad_files else found.bad_clips)
+def _report(found: Findings, skips_bad_clips: bool) -> None:
+    problems = found.errors + ([] if skips_bad_clips else found.bad_clips)
     if problems:
         advice = "" if found.errors else " Mend them, or pass --skip_bad_files True."
         count = counted(len(problems), "problem")

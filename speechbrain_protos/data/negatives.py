@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from speechbrain_protos.audio import find_files, is_audio
-from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.manifest import UNLABELLED
@@ -51,8 +50,9 @@ def listed_negatives(source: Path, data_folder: Path, clips: Sequence[Clip]) -> 
     return [Clip(path, "") for path in dict.fromkeys(clip.path for clip in clips)]
 
 
-def negatives_for(settings: DataSettings, data: "Data", splits: Splits) -> Backgrounds | None:
+def negatives_for(data: "Data", splits: Splits) -> Backgrounds | None:
     """Select the negatives for training, leaving out test folds, speakers and recordings."""
+    settings = data.settings
     if settings.negatives is None:
         if any("Audacity" in note or "Raven" in note for note in data.corpus.notes):
             logger.info(
@@ -66,7 +66,7 @@ def negatives_for(settings: DataSettings, data: "Data", splits: Splits) -> Backg
         {mark for i in part for mark in (data.clips[i].path, data.clips[i].group) if mark}
         for part in (splits.train, splits.test)
     )
-    unseen, fold = tested - trained, data.test_fold(settings)
+    unseen, fold = tested - trained, data.test_fold
     kept = [c for c in listed if c.split != "test" and not {c.path, c.group} & unseen]
     kept = [clip for clip in kept if fold is None or clip.fold != fold]
     test = set(splits.test)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.data.vectors import ClipVectors
+from speechbrain_protos.factors.nuisance import nuisance_factor
 from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.model.ridge import mean_and_std, regression
 from speechbrain_protos.prototypes.shapes import as_shares
@@ -78,11 +79,22 @@ def remove_nuisance(vectors: ClipVectors, codes: Tensor, train: Sequence[int]) -
 
 @torch.no_grad()
 def store_nuisance(vectors: ClipVectors, codes: Tensor, train: Sequence[int]) -> None:
-    """Give the network the nuisance's effect, and the layer that reads its codes in a vector."""
-    network, codes = vectors.network, codes[list(train)]
-    assert network.nuisance is not None and isinstance(vectors.shift, NuisanceShift)
-    network.nuisance_effect.copy_(vectors.shift.directions)
-    network.nuisance_mean.copy_(codes.nanmean(dim=0))
+    """Once the encoder is final, have the table and the network allow for any nuisance.
+
+    `codes` are every clip's named dimensions, of which the nuisance's come first.
+    """
+    reader = vectors.network.nuisance
+    if reader is None:
+        return
+    codes = codes[:, : reader.out_features]
+    shift = (
+        vectors.shift
+        if isinstance(vectors.shift, NuisanceShift)
+        else remove_nuisance(vectors, codes, train)
+    )
+    codes = codes[list(train)]
+    reader.effect.copy_(shift.directions)
+    reader.mean.copy_(codes.nanmean(dim=0))
 
     copies = [vectors.with_views(index) for index in train]
     rows, counts = torch.cat(copies), torch.tensor(list(map(len, copies)))
@@ -90,7 +102,8 @@ def store_nuisance(vectors: ClipVectors, codes: Tensor, train: Sequence[int]) ->
     mean, std = mean_and_std(rows)
     penalty = _READER_PENALTY * rows.shape[1] * len(rows) / len(train)
     weight, bias = regression((rows - mean) / std, targets, penalty)
-    network.nuisance.load_state_dict({"weight": weight / std, "bias": bias - weight @ (mean / std)})
+    reader.weight.copy_(weight / std)
+    reader.bias.copy_(bias - weight @ (mean / std))
 
 
 @torch.no_grad()
@@ -102,14 +115,15 @@ def remove_from_new_clips(
     Where the table does not give a known one, the model's own reading of it stands in.
     Returns the names of the known ones that were removed.
     """
-    network, everyone = vectors.network, range(len(table.rows))
-    factors = [factor for factor in known if factor.is_nuisance and network.nuisance_effect.any()]
-    if network.nuisance is not None and factors:
-        codes, read = table.codes(factors), network.nuisance(vectors.plain(everyone))
-        codes = codes.where(codes.isfinite(), read) - network.nuisance_mean
-        vectors.shift = NuisanceShift(codes, network.nuisance_effect)
+    reader, everyone = vectors.network.nuisance, range(len(table.rows))
+    factors = []
+    if reader is not None and reader.effect.any():
+        factors = [factor for factor in known if factor.is_nuisance]
+        codes = table.codes(factors)
+        codes = codes.where(codes.isfinite(), reader(vectors.plain(everyone)))
+        vectors.shift = NuisanceShift(codes - reader.mean, reader.effect)
     removed = [factor.name for factor in factors]
-    others = [table.fit_nuisance(name) for name in asked if name not in removed]
+    others = [nuisance_factor(table, name) for name in asked if name not in removed]
     if others:
         remove_nuisance(vectors, table.codes(others), everyone)
     return removed

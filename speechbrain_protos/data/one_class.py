@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Clip, Corpus
 from speechbrain_protos.corpora.spans import checked_span
 from speechbrain_protos.corpora.splits import STRETCH
@@ -20,7 +19,7 @@ _NEGATIVES_A_CLIP, _MIN_NEGATIVES = 3, 300
 _CLIPS_A_GROUP = 10  # pieces per group, in a long recording with no speaker or source
 
 
-def with_negative_clips(corpus: Corpus, source: Path, settings: DataSettings) -> Corpus:
+def with_negative_clips(corpus: Corpus, source: Path, data_folder: Path, skip_bad: bool) -> Corpus:
     """Add a sample of the negatives, cut to the length of the class's clips.
 
     The classifier then learns from both, and is tested on both.
@@ -32,8 +31,8 @@ def with_negative_clips(corpus: Corpus, source: Path, settings: DataSettings) ->
             spans.append(replace(span, seconds=(span.end or 0.0) - span.start))
     if not spans:
         return corpus
-    listed = listed_negatives(source, settings.data_folder, corpus.clips)
-    stretches = stretches_of(listed, spans, settings.skip_bad_files)
+    listed = listed_negatives(source, data_folder, corpus.clips)
+    stretches = stretches_of(listed, spans, skip_bad)
     seconds = round(max(0.1, statistics.median(span.seconds for span in spans)), 2)
     limit = max(_MIN_NEGATIVES, _NEGATIVES_A_CLIP * len(spans))
     negatives = list(islice(_pieces(stretches, seconds), limit))

@@ -18,7 +18,6 @@ from speechbrain_protos.detection.windows import WindowSynthesiser
 from speechbrain_protos.encoders.batching import batch_seconds, by_length, padded
 from speechbrain_protos.model.detector import can_detect
 from speechbrain_protos.model.novelty import Novelty
-from speechbrain_protos.needs import ONE_LABEL
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.training.fit import Fit
@@ -48,7 +47,7 @@ class OpenSet:
         run = self.run
         if can_detect(run.space, run.task) and (any(run.examples.views.values()) or run.negatives):
             self._fit_detector()
-        if ONE_LABEL in run.task.needs:  # any other model can answer "none" by itself
+        if run.task.needs_rejection:
             self.model.description.rejection = self._fit_rejection()
 
     def _fit_detector(self) -> None:

@@ -159,8 +159,8 @@ def analysed(
 
 
 @lru_cache(maxsize=1)
-def _analysed(samples: bytes, *settings: Any) -> Analysis:
-    return Analysis(np.frombuffer(samples), *settings)
+def _analysed(samples: bytes, sample_rate: int, fit_range: bool, ceiling: float | None) -> Analysis:
+    return Analysis(np.frombuffer(samples), sample_rate, fit_range, ceiling)
 
 
 def decibels(ratio: Any, depth: float = 80.0) -> Any:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.factors.nuisance import Nuisance
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.factors.vocabulary import VOCABULARY
-from speechbrain_protos.runtime.factor_coding import Factor
+from speechbrain_protos.files import digest
+from speechbrain_protos.runtime.factor_coding import Factor, layout_of
 from speechbrain_protos.tasks.base import Task
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class FittedSpace:
     ):
         self.table, self.nuisance = table, Nuisance(len(task.names))
         if space.nuisance:
-            self.nuisance.fit_table(task, labels, table, list(map(column_name, space.nuisance)))
+            self.nuisance.fit_table(task, labels, table, space.ignored_columns)
         fitted = [_fitted(table, name, space) for name in names]
         self.factors = [*self.nuisance.factors, *layout, *fitted]
 
@@ -50,6 +50,17 @@ class FittedSpace:
             if factor.cuts is not None:
                 numbers = np.array(values, dtype=float)[rows]
                 self.profiles[factor.name] = class_profile(numbers, classes, len(task.names))
+
+    def digests(self) -> dict[str, str]:
+        """Of the targets that come from the manifest, which a resumed run must find unchanged."""
+        digests, layout = {}, layout_of(self.factors)
+        if layout:
+            digests["layout"] = digest([(f.name, self.table.values(f)) for f in layout])[:12]
+        if self.nuisance.factors:
+            digests["nuisance values"] = digest(self.table.codes(self.nuisance.factors).tolist())[
+                :12
+            ]
+        return digests
 
     @property
     def usual_levels(self) -> dict[str, list[int]]:

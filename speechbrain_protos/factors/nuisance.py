@@ -6,16 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from speechbrain_protos.errors import InputError
-from speechbrain_protos.factors.table import FactorTable
+from speechbrain_protos.corpora.cells import column_name, is_blank, is_number
+from speechbrain_protos.errors import InputError, unknown_name
+from speechbrain_protos.factors.table import FactorTable, as_words
 from speechbrain_protos.losses.base import Loss, Step, named_terms
 from speechbrain_protos.prototypes.shapes import as_rows, as_shares
-from speechbrain_protos.runtime.factor_coding import Factor
+from speechbrain_protos.runtime.factor_coding import Factor, varies
 from speechbrain_protos.tasks import task_of_labels
 from speechbrain_protos.tasks.base import Task
 from speechbrain_protos.tasks.one_label import OneLabel
 
 _MAX_WEIGHT = 10.0  # the cap on a clip's weight, so that one rare clip can't dominate a batch
+_MAX_NUMBERED = 12  # a nuisance with at most this many numbers is categorical
+_MAX_NUISANCE_VALUES = 256  # each takes a dimension
 
 Columns = Mapping[str, Sequence[Any]]
 """Each nuisance's value for each clip, by the nuisance's name. None or "" is a blank."""
@@ -68,7 +71,7 @@ class Nuisance(nn.Module):
     ) -> "Nuisance":
         """Like `fit`, for these columns of a table."""
         self.task = task
-        self.factors = [table.fit_nuisance(name) for name in names]
+        self.factors = [nuisance_factor(table, name) for name in names]
         codes, device = table.codes(self.factors), self.weight.device
         self.mean_code = codes.nanmean(dim=0)
         inputs = codes.where(codes.isfinite(), self.mean_code)
@@ -140,6 +143,31 @@ class NuisanceLoss(Loss):
             logits = self.nuisance(logits, codes)
             weights = self.nuisance.clip_weights(step.targets, codes)
         return named_terms(self.loss, step.embeddings, logits, step.targets, factors, weights)
+
+
+def nuisance_factor(table: FactorTable, name: str) -> Factor:
+    """Fit a nuisance's coding: one-hot for categories, or one standardised number."""
+    if name not in table.keys:
+        known = dict.fromkeys(map(column_name, table.keys))
+        raise unknown_name("column for --nuisance", name, known or ["(the data has none)"])
+    texts = (str(cell or "") for cell in table.cells(name))
+    # A single word makes names of all the cells, as in 1, 2 and 2b.
+    values = table.read(name, numeric=all(is_blank(t) or is_number(t) for t in texts))
+    if not varies(values):
+        raise InputError(
+            f"The nuisance {name!r} is blank or the same throughout the training split, so it "
+            "can't mislead the model. Leave it out."
+        )
+    if len(set(values) - {None}) <= _MAX_NUMBERED:
+        values = as_words(values)
+    factor = Factor.fit(name, values, levels=3, continuous=True)
+    if factor.width > _MAX_NUISANCE_VALUES:
+        raise InputError(
+            f"The nuisance {name!r} has {factor.width} values, and the most is "
+            f"{_MAX_NUISANCE_VALUES}. Give a coarser column, such as the site in place of the "
+            "recording."
+        )
+    return factor.model_copy(update={"is_nuisance": True})
 
 
 def _table(columns: Columns) -> FactorTable:

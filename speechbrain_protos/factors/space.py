@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.layout import check_room
 from speechbrain_protos.needs import (
@@ -51,6 +52,11 @@ class Space:
         if isinstance(self.factors, str) or isinstance(self.nuisance, str):
             raise InputError("Write factors and nuisance as lists, as in [pitch_median, loudness].")
 
+    @classmethod
+    def of_fitted(cls, factors: Sequence[Factor]) -> "Space":
+        """The columns that a model with these factors was trained to ignore."""
+        return cls(nuisance=[factor.name for factor in factors if factor.is_nuisance])
+
     def parts(self, adjusts_logits: bool) -> Iterator[Part]:
         """What the dimensions need. A nuisance is taken from the logits or from cached vectors."""
         if self.nuisance:
@@ -59,6 +65,11 @@ class Space:
             )
         if self.layout is not None:  # a clip of two classes has no one place
             yield Part("--layout", [ONE_LABEL, PULL])
+
+    @property
+    def ignored_columns(self) -> list[str]:
+        """The nuisances, spelt as a manifest's columns are once it is read."""
+        return list(map(column_name, self.nuisance))
 
     @property
     def branch_dim(self) -> int:

@@ -20,11 +20,8 @@ from speechbrain_protos.corpora.cells import (
     is_number,
     parse_number,
 )
-from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.runtime.factor_coding import Factor, Value, varies
-
-_MAX_NUMBERED = 12  # a nuisance with at most this many numbers is categorical
-_MAX_NUISANCE_VALUES = 256  # each takes a dimension
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.runtime.factor_coding import Factor, Value
 
 
 @dataclass
@@ -53,30 +50,6 @@ class FactorTable:
     def fit(self, name: str, levels: int, continuous: bool = False) -> Factor:
         return Factor.fit(name, self._column(name), levels, continuous)
 
-    def fit_nuisance(self, name: str) -> Factor:
-        """Fit a nuisance's coding: one-hot for categories, or one standardised number."""
-        if name not in self._keys:
-            known = dict.fromkeys(map(column_name, self._keys))
-            raise unknown_name("column for --nuisance", name, known or ["(the data has none)"])
-        texts = (str(cell or "") for cell in self._cells(name))
-        # A single word makes names of all the cells, as in 1, 2 and 2b.
-        values = self.read(name, numeric=all(is_blank(t) or is_number(t) for t in texts))
-        if not varies(values):
-            raise InputError(
-                f"The nuisance {name!r} is blank or the same throughout the training split, so it "
-                "can't mislead the model. Leave it out."
-            )
-        if len(set(values) - {None}) <= _MAX_NUMBERED:
-            values = _as_words(values)
-        factor = Factor.fit(name, values, levels=3, continuous=True)
-        if factor.width > _MAX_NUISANCE_VALUES:
-            raise InputError(
-                f"The nuisance {name!r} has {factor.width} values, and the most is "
-                f"{_MAX_NUISANCE_VALUES}. Give a coarser column, such as the site in place of the "
-                "recording."
-            )
-        return factor.model_copy(update={"is_nuisance": True})
-
     def codes(self, factors: Iterable[Factor]) -> Tensor:
         """The targets, [clips, the factors' dimensions], with NaN where a value is missing."""
         return torch.tensor(np.hstack([f.code(self.values(f)) for f in factors])).float()
@@ -87,24 +60,24 @@ class FactorTable:
         if factor.by_class is not None:
             ratings = self.ratings(name) if factor.is_axis else ()
             return factor.values_for(self.labels or [""] * len(self.rows), ratings)
-        if factor.is_nuisance and not factor.continuous and all(map(is_number, factor.levels)):
-            return _as_words(self.ratings(name))
+        if factor.cuts is None and all(map(is_number, factor.levels)):  # numbers that are names
+            return as_words(self.ratings(name))
         return self._column(name, numeric=factor.cuts is not None)
 
     def ratings(self, name: str) -> list[Value]:
         return self.read(name, numeric=True)
 
     def read(self, name: str, numeric: bool | None = None) -> list[Value]:
-        return read_column(name, self._cells(name), self.places, numeric)
+        return read_column(name, self.cells(name), self.places, numeric)
 
     def _column(self, name: str, numeric: bool | None = None) -> list[Value]:
         return self.parsed[name] if name in self.parsed else self.read(name, numeric)
 
-    def _cells(self, name: str) -> list[Any]:
-        return [as_scalar(row.get(self._keys.get(name, name))) for row in self.rows]
+    def cells(self, name: str) -> list[Any]:
+        return [as_scalar(row.get(self.keys.get(name, name))) for row in self.rows]
 
     @cached_property
-    def _keys(self) -> dict[str, str]:
+    def keys(self) -> dict[str, str]:
         """The rows' keys, each by its own spelling and by its normalised one."""
         keys = {key: key for row in self.rows for key in row}
         return {column_name(key): key for key in keys} | keys
@@ -155,5 +128,5 @@ def as_scalar(cell: Any) -> Any:
     return cell.item()
 
 
-def _as_words(values: list[Value]) -> list[Value]:
+def as_words(values: list[Value]) -> list[Value]:
     return [f"{value:.12g}" if isinstance(value, float) else value for value in values]

@@ -89,6 +89,11 @@ class Classifier:
         return [factor.name for factor in self._spec.factors if factor.is_nuisance]
 
     @property
+    def readings(self) -> list[str]:
+        """The names in each prediction's `readings`."""
+        return [*self.axes, *self.nuisances]
+
+    @property
     def fingerprint(self) -> str:
         """A digest of the weights and their description, wherever the model lies."""
         return digest(self._spec.model_dump())

@@ -54,7 +54,7 @@ class PrototypeTerm(nn.Module):
         factors: Tensor | None = None,
         weights: Tensor | None = None,
     ) -> Tensor:
-        """`weights` has a weight for each clip, as `Nuisance.clip_weights` gives them."""
+        """`weights` has a weight for each clip's pull."""
         pulls = self._pull_on_each_clip(embeddings, targets, factors)
         return (pulls if weights is None else weights * pulls).mean()
 

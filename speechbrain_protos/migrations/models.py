@@ -78,8 +78,8 @@ def upgraded_weights(weights: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
         added["detector.length_power"] = like.new_zeros(())
         added["detector.overlap_weight"] = like.new_zeros(len(weights["detector.weight"]), 1)
     if "nuisance.weight" in weights:  # its effect was not kept
-        added["nuisance_effect"] = weights["nuisance.weight"] * 0
-        added["nuisance_mean"] = weights["nuisance.bias"] * 0
+        added["nuisance.effect"] = weights["nuisance.weight"] * 0
+        added["nuisance.mean"] = weights["nuisance.bias"] * 0
     return added | weights
 
 

@@ -66,7 +66,7 @@ class LinearHead(nn.Linear, Head):
     bias : bool
         Without one, each logit is the sum of the dimensions' relevances.
     space : Space, optional
-        It learns nothing from the dimensions of a layout or a nuisance.
+        It learns nothing from the first `layout_dim` of its dimensions.
     variational : bool
         It then takes the means and log σ² side by side, and in training classifies a sample.
 

@@ -29,9 +29,6 @@ class Network(Embedder):
     """Waveforms to embeddings and logits: all of a saved model's tensors."""
 
     prototypes: Tensor  # [C, k]; set after training
-    # How each of a nuisance's codes moves the encoder's vector, and the mean code, for `teach`
-    nuisance_effect: Tensor
-    nuisance_mean: Tensor
 
     def __init__(
         self,
@@ -56,9 +53,6 @@ class Network(Embedder):
             Detector(encoder.dim, architecture.num_classes) if architecture.detector else None
         )
         self.register_buffer("prototypes", torch.zeros(architecture.num_classes, architecture.dim))
-        if self.nuisance is not None:
-            self.register_buffer("nuisance_effect", torch.zeros_like(self.nuisance.weight))
-            self.register_buffer("nuisance_mean", torch.zeros_like(self.nuisance.bias))
 
     @property
     def device(self) -> torch.device:
@@ -79,7 +73,7 @@ class Network(Embedder):
         return Output(embeddings, self.classify(embeddings), vectors)
 
     def head_inputs(self, embeddings: Tensor) -> Tensor:
-        """A layout and a nuisance have no say in the class."""
+        """The first `layout_dim` dimensions have no say in the class."""
         width = self.architecture.layout_dim
         return pad(embeddings[:, width:], (width, 0)) if width else embeddings
 

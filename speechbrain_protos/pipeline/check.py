@@ -20,16 +20,16 @@ def checked_data(request: Request, code: OwnCode) -> tuple[Data, Splits, Finding
     """The data, its splits, and every problem with them or with the recipe."""
     recipe = compose(request)
     data = load_data(recipe, code, unread_keys(recipe, request, code), cached=False)
-    settings, space = recipe.settings, recipe.space
-    splits, found = data.inspect(settings)
+    space, init_from = recipe.space, recipe.document.value("init_from")
+    splits, found = data.inspect()
     if found.errors:
         return data, splits, found
     try:
         check_recipe(recipe, data)
-        initial = WarmStart(settings.init_from) if settings.init_from else None
+        initial = WarmStart(init_from) if init_from else None
         _, columns = factor_sources(space, data.clips)  # measuring the others would take long
         widths_of(fit_space(space, data, splits.train, columns, initial).factors)
-        negatives_for(settings, data, splits)
+        negatives_for(data, splits)
         confounds = Audit.of(data.clips, data.groups, splits, space).confounds
         found.warnings = confound_warnings(confounds) + found.warnings
     except InputError as error:

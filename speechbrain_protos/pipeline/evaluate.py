@@ -40,11 +40,11 @@ def evaluate(
 ) -> dict[str, Any]:
     """Returns the content of `results.json`. `name` is what the user calls the model."""
     spec, task = predictor.spec, predictor.task
-    data, settings = data_for(task, source, reading)
+    data = data_for(task, source, reading)
     spelt = speller(task.names)
     every_clip = [clip.respelt(spelt) for clip in data.clips]
     trained = _trained_on(every_clip, model)
-    fold = data.test_fold(settings) if trained is None else settings.test_fold
+    fold = data.test_fold if trained is None or reading.get("test_fold") is not None else None
     splits, leaked = _splits(data, fold, trained)
     clips = [every_clip[index] for index in splits.test]
     if not task.class_sizes(task.encode(clips)).any():
@@ -77,7 +77,7 @@ def evaluate(
     )
     if "unknown" in about:
         fit.notes["Unknown sounds"] = unknown_in_words(about)
-    space = Space(nuisance=[factor.name for factor in spec.factors if factor.is_nuisance])
+    space = Space.of_fitted(spec.factors)
     return publish(fit, Audit.of(every_clip, data.groups, splits, space, leaked), folder)
 
 

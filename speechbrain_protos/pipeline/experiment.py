@@ -153,7 +153,7 @@ class Experiment:
 
 
 def audit_of_run(run: Run) -> Audit:
-    leaks = run.data.findings_for(run.settings, run.splits).leaks
+    leaks = run.data.findings_for(run.splits).leaks
     return Audit.of(run.data.clips, run.data.groups, run.splits, run.space, leaks)
 
 
@@ -190,7 +190,7 @@ def _run_options(run: Run) -> dict[str, Any]:
 
 
 def _log_start(run: Run) -> None:
-    data, fold = run.data, run.data.test_fold(run.settings)
+    data, fold = run.data, run.data.test_fold
     logger.info(
         "%s: %d classes; %d training, %d validation and %d test clips%s. Running on %s in %s%s.",
         *(data.corpus.name, len(data.names), *map(len, run.splits)),

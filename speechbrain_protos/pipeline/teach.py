@@ -70,9 +70,9 @@ def teach(
 
     new, listed, stretches, lessons = None, list[Clip](), [], list[Lesson]()
     if data and sums.ridge:
-        checked, settings = data_for(taught.task, Path(data), reading, cache)
+        checked = data_for(taught.task, Path(data), reading, cache)
         listed = checked.clips
-        clips = clips_to_teach(listed, checked.test_fold(settings), sums.ridge)
+        clips = clips_to_teach(listed, checked.test_fold, sums.ridge)
         new = NewClips(taught, checked, clips, layout, cache, device_of(device)) if clips else None
     if negatives:
         skips = TypeAdapter(bool).validate_python(reading.get("skip_bad_files", False))

@@ -50,6 +50,11 @@ class Prediction:
     nuisances: dict[str, Value] = field(default_factory=dict)  # such as the recorder it sounds like
 
     @property
+    def readings(self) -> dict[str, Value]:
+        """All that the model reads in the clip beside its class, by name."""
+        return {**self.axes, **self.nuisances}
+
+    @property
     def likeliest(self) -> str:
         """The likeliest class, even of a rejected clip."""
         return max(self.probabilities, key=self.probabilities.__getitem__)

@@ -65,6 +65,7 @@ class SwappedLoss:
         self.layout: list[Factor] = []
         self.space = objective.space_of(options)
         self.nuisance: Nuisance | None = None
+        self.nuisance_codes: Tensor | None = None  # of the last batch, if it was for training
         self.label_key = ""  # found at the first batch
         self.task: Task = OneLabel()  # as is this
         self.loss: nn.Module | None = None
@@ -120,7 +121,7 @@ class SwappedLoss:
                 self._refuse_bare_cosines(captured, logits, labels, recipe_loss)
             self._build(embeddings, logits, labels)
         is_adjusted = self.space.nuisance and stage == sb.Stage.TRAIN
-        nuisance_codes = self._nuisance_codes(batch, logits)[rows] if is_adjusted else None
+        self.nuisance_codes = self._nuisance_codes(batch, logits)[rows] if is_adjusted else None
         ids, codes = ids and [ids[row] for row in rows.tolist()], []
         if self.layout:
             table = self.splits[stage].table(ids or [None] * len(labels))
@@ -128,14 +129,14 @@ class SwappedLoss:
         if self.factors:
             codes.append(self.factors.codes()[rows].to(scores.device))
         all_codes = torch.cat(codes, dim=1) if codes else None
-        return BatchOutputs(ids, labels, embeddings, logits, all_codes, nuisance_codes)
+        return BatchOutputs(ids, labels, embeddings, logits, all_codes)
 
     def terms(self, seen: BatchOutputs, recipe_loss: Tensor, training: bool) -> dict[str, Tensor]:
         """Return the named terms that are added to the recipe's loss, or that replace it."""
         if self.loss is None:
             return {}
         self.loss.train(training)
-        logits, weights, codes = seen.logits, None, seen.nuisance_codes
+        logits, weights, codes = seen.logits, None, self.nuisance_codes
         if self.nuisance and codes is not None:
             logits = self.nuisance(logits, codes)
             weights = self.nuisance.clip_weights(seen.labels, codes)

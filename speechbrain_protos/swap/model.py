@@ -22,7 +22,6 @@ from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.folder import describe_encoder
 from speechbrain_protos.model.model import Model, agree
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.needs import ONE_LABEL
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.swap.discover import hparam, results_folder, run_folder, say
@@ -58,7 +57,7 @@ def model_of(swapped: SwappedLoss, stage: sb.Stage, task: Task, answers: Answers
         objective=swapped.options.objective,
         min_input=round(min(seconds), 1),  # the recipe takes each clip whole, so the model does too
         rejection=Rejection(
-            problem="it comes from a swapped recipe" if ONE_LABEL in task.needs else None
+            problem="it comes from a swapped recipe" if task.needs_rejection else None
         ),
     )
 

@@ -1,6 +1,7 @@
 """Set up an objective for a recipe: the options that it uses, its prototypes and its loss."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ from speechbrain_protos.swap.options import (
     OWN_PARTS,
     REPLACING,
     SUPPORTED,
+    WITH_ANY_OBJECTIVE,
     SwapOptions,
     class_name,
 )
@@ -97,14 +99,9 @@ def checked(options: SwapOptions) -> SwapOptions:
 
 
 def space_of(options: SwapOptions) -> Space:
-    """What the swap's named dimensions hold. A nuisance gets none of them."""
-    read = reads(options)
-    return Space(
-        factors=options.factors if uses_factors(options) else (),
-        factor_levels=options.factor_levels,
-        layout=options.layout if "layout" in read else None,
-        nuisance=options.nuisance if "nuisance" in read else (),
-    )
+    """From the options of the same names, where they have an effect."""
+    names = {field.name for field in fields(Space)}
+    return Space(**{name: getattr(options, name) for name in reads(options) if name in names})
 
 
 def check_parts(options: SwapOptions, task: Task) -> None:
@@ -132,7 +129,7 @@ def reads(options: SwapOptions) -> list[str]:
         names -= {"scale"}
     if "layout" in names and options.layout is not None:
         names |= {"factor_weight"}
-    names |= {"loss", "nuisance"}
+    names |= WITH_ANY_OBJECTIVE
     names |= {"factors", "factor_levels", "audio_key"} if uses_factors(options) else set()
     names |= {"cosine_scale"} if options.objective in REPLACING or options.loss else set()
     return [name for name in SwapOptions.model_fields if name in names]
@@ -150,8 +147,8 @@ def has_effect(name: str, options: SwapOptions) -> bool:
 def identity(options: SwapOptions, classifier: str) -> dict[str, Any]:
     """Return the options that must not change when the run is resumed."""
     values = dict(options) | {name: class_name(getattr(options, name)) for name in OWN_PARTS}
-    values |= {"codebook": codebook_identity(options.codebook), "factors": list(options.factors)}
-    values["nuisance"] = list(options.nuisance)
+    values |= {name: list(value) for name, value in values.items() if isinstance(value, tuple)}
+    values["codebook"] = codebook_identity(options.codebook)
     values["layout"] = options.layout and Layout(options.layout).identity
     always = {"objective": options.objective, "classifier": classifier}
     return always | {name: values[name] for name in reads(options)}

@@ -16,6 +16,7 @@ NONE = "none"
 ADDED = ("prototypes", "center", "opl", "factors", "joint")  # these add to the recipe's loss
 REPLACING = ("ce", "focal")
 SUPPORTED = (*ADDED, *REPLACING, NONE)
+WITH_ANY_OBJECTIVE = {"loss", "nuisance"}  # the options that every one but none has a use for
 OWN_PARTS = ("prototypes", "loss")  # these take objects, so they have no flags
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]

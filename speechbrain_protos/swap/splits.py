@@ -98,8 +98,9 @@ def audit_of(train: RecipeSplit, tested: Sequence[Clip], space: Space, sample_ra
     # The recipe encodes its labels itself, so its test clips must show which column holds them.
     names = test[0].columns
     label_columns = [n for n in names if _names_the_class([c.columns.get(n) for c in test], test)]
-    ignored = list(map(column_name, space.nuisance))
-    label_columns.sort(key=lambda name: (names[name] != test[0].label, name in ignored))
+    label_columns.sort(
+        key=lambda name: (names[name] != test[0].label, name in space.ignored_columns)
+    )
     if label_columns:
         cells = [replace(c, label=c.columns.get(label_columns[0], ""), labels=None) for c in clips]
         clips = read_labels(Corpus("", cells), ";").clips if test[0].labels is not None else cells

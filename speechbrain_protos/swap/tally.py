@@ -22,7 +22,6 @@ class BatchOutputs(NamedTuple):
     embeddings: Tensor
     logits: Tensor
     codes: Tensor | None  # of the factors
-    nuisance_codes: Tensor | None = None  # in training
 
 
 class Tally:

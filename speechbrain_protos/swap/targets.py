@@ -83,7 +83,7 @@ class RecipeFactors(FactorCoder):
 
 
 def fit_nuisance(space: Space, train: RecipeSplit, label_key: str, task: Task) -> Nuisance:
-    names = {"id", *map(column_name, space.nuisance)}
+    names = {"id", *space.ignored_columns}
 
     def row_of(item: Item) -> Item:
         """The other keys stay for an error's message, but their audio would fill the memory."""

@@ -5,6 +5,7 @@ the tensors that it is given, and imports those libraries where it needs them.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -21,7 +22,7 @@ Mistake = tuple[int, str, float]
 """A clip's row, what the model answered, and its probability."""
 
 
-class Task:
+class Task(ABC):
     """The classes of a corpus or a model, and how to train for them and score them.
 
     `labels` are the clips' targets as `encode` gives them, and `shares` the same as [N, C].
@@ -32,9 +33,7 @@ class Task:
     name: ClassVar[str]  # stored with a model, and in results.json
     needs: ClassVar[Collection[str]] = ()
     rules_out: ClassVar[Mapping[str, str]] = {}
-    recipe_keys: ClassVar[Mapping[str, Any]] = {
-        "multi_label": False
-    }  # what a run writes into its YAML file
+    recipe_keys: ClassVar[Mapping[str, Any]]  # what a run writes into its YAML file
     reading: ClassVar[Mapping[str, Any]] = {}  # how to read more data for a trained model
 
     # The keys of `scores`, with their words
@@ -52,6 +51,7 @@ class Task:
     )
     min_dim = 1  # of the embedding
     balances_ridge = True
+    needs_rejection = True  # false if a model can answer "none" by itself
     default_thresholds: list[float] | None = None  # where there are no clips to fit them on
     longest_piece = math.inf  # a sound of more typical clips than this is heard in windows
 
@@ -61,36 +61,36 @@ class Task:
     # Targets
 
     @staticmethod
+    @abstractmethod
     def suits(clip: "Clip") -> bool:
         """Whether a reader has given the clip this kind of target."""
-        raise NotImplementedError
 
     def describe(self, clips: Sequence["Clip"]) -> list[str]:
         """Tell the user how their labels were taken, if they may not expect it."""
         return []
 
-    def encode(self, clips: Sequence["Clip"]) -> np.ndarray:
-        raise NotImplementedError
+    @abstractmethod
+    def encode(self, clips: Sequence["Clip"]) -> np.ndarray: ...
 
+    @abstractmethod
     def labels_in(self, values: "Tensor") -> "Tensor | None":
         """A batch's item as labels, or None if it does not have their shape and type."""
-        raise NotImplementedError
 
+    @abstractmethod
     def text(self, label: np.ndarray) -> str:
         """One clip's label or guess, as a manifest has it."""
-        raise NotImplementedError
 
     def labelled(self, clip: "Clip", label: np.ndarray) -> "Clip":
         """The inverse of `encode`."""
         return replace(clip, label=self.text(label))
 
+    @abstractmethod
     def can_score(self, labels: np.ndarray) -> np.ndarray:
         """Whether each clip has a right answer, though it may have a class that we lack."""
-        raise NotImplementedError
 
+    @abstractmethod
     def memberships(self, labels: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each pair of a clip and one of its classes, as the rows and the classes."""
-        raise NotImplementedError
 
     def split_weight(self, size: float) -> float:
         """How much a class of this size counts when a split is drawn."""
@@ -116,11 +116,11 @@ class Task:
 
     # Training
 
+    @abstractmethod
     def outcomes(
         self, logits: "Tensor", shares: "Tensor", smoothing: float
     ) -> tuple["Tensor", "Tensor"]:
         """The log-probability of each outcome, and how much of it is true, both as [B, n]."""
-        raise NotImplementedError
 
     def cross_entropy(self, logits: "Tensor", shares: "Tensor", smoothing: float = 0) -> "Tensor":
         """For each clip."""
@@ -143,13 +143,13 @@ class Task:
         """The bias of a new linear `layer` whose weights point at the prototypes."""
         return layer.bias
 
+    @abstractmethod
     def prototype_layer(self, prototypes: "Tensor") -> dict[str, "Tensor"]:
         """The weight and bias that classify an embedding which was fitted to its prototypes."""
-        raise NotImplementedError
 
+    @abstractmethod
     def fit_logistic(self, inputs: np.ndarray, labels: np.ndarray, **options: Any) -> np.ndarray:
         """scikit-learn's logistic regression as [C, D + 1]: each class's weights, then its bias."""
-        raise NotImplementedError
 
     def temperature(
         self, logits: "Tensor", shares: "Tensor", weights: "Tensor | None" = None
@@ -175,45 +175,46 @@ class Task:
 
     def fit_thresholds(self, labels: np.ndarray, scores: np.ndarray) -> None:
         """Choose any thresholds on held-out clips."""
+        self.thresholds = None
 
     # From logits to an answer
 
-    def probabilities(self, logits: "Tensor") -> "Tensor":
-        raise NotImplementedError
+    @abstractmethod
+    def probabilities(self, logits: "Tensor") -> "Tensor": ...
 
-    def probabilities_in_numpy(self, logits: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+    @abstractmethod
+    def probabilities_in_numpy(self, logits: np.ndarray) -> np.ndarray: ...
 
-    def log_probabilities(self, logits: "Tensor") -> "Tensor":
-        raise NotImplementedError
+    @abstractmethod
+    def log_probabilities(self, logits: "Tensor") -> "Tensor": ...
 
+    @abstractmethod
     def logits_of(self, values: "Tensor") -> "Tensor":
         """The inverse of `probabilities`."""
-        raise NotImplementedError
 
-    def are_probabilities(self, values: "Tensor") -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def are_probabilities(self, values: "Tensor") -> bool: ...
 
     def centred(self, logits: "Tensor") -> "Tensor":
         """Without any part that has no effect on the probabilities. The classes come last."""
         return logits
 
+    @abstractmethod
     def evidence(self, logits: "Tensor") -> tuple["Tensor", "Tensor"]:
         """From the logits of a model that takes all outcomes as equally likely beforehand: what to
         add to another model's logits, and how many times likelier each class has become."""
-        raise NotImplementedError
 
+    @abstractmethod
     def log_odds(self, logits: "Tensor", label: int) -> "Tensor":
         """Of one class, from one clip's logits [C]."""
-        raise NotImplementedError
 
+    @abstractmethod
     def presence(self, logits: "Tensor") -> "Tensor":
         """Scores to detect events by, [B, C], or [B, 0] if the logits can't say "none"."""
-        raise NotImplementedError
 
+    @abstractmethod
     def answer(self, probabilities: np.ndarray) -> list[str]:
         """The classes that one clip is taken to have."""
-        raise NotImplementedError
 
     def answer_in_words(self, probabilities: np.ndarray) -> str:
         """How the probabilities gave the answer, unless the nearest prototype says it all."""
@@ -225,36 +226,36 @@ class Task:
 
     # Scoring
 
+    @abstractmethod
     def kept(self, probabilities: "Tensor") -> "Tensor":
         """All that scoring needs of [B, C], which may be far less."""
-        raise NotImplementedError
 
+    @abstractmethod
     def guesses(self, scores: np.ndarray) -> np.ndarray:
         """In the form of labels."""
-        raise NotImplementedError
 
+    @abstractmethod
     def likeliest(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each clip's likeliest class, and its probability."""
-        raise NotImplementedError
 
+    @abstractmethod
     def decisions(self, labels: Any, scores: Any) -> tuple[Any, Any]:
         """For each clip's decisions, [N, n]: the true outcome, and whether it was found."""
-        raise NotImplementedError
 
     def is_right(self, labels: Any, scores: Any) -> Any:
         return self.decisions(labels, scores)[1].all(1)
 
+    @abstractmethod
     def summary(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
         """The main score and one more, for an epoch or for the clips with one value of a column."""
-        raise NotImplementedError
 
+    @abstractmethod
     def scores(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
         """The summary, further scores, and as `chance` the main score of a constant answer."""
-        raise NotImplementedError
 
+    @abstractmethod
     def main_parts(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """A number for each clip. Their mean is the main score, and their spread its error."""
-        raise NotImplementedError
 
     def beats_guessing(self, test: Mapping[str, float], classes: Mapping[str, Any]) -> bool:
         """Whether `scores` with their interval, and `by_class`, show that the model has learnt."""
@@ -288,10 +289,10 @@ class Task:
         """Further columns of `predictions.csv`."""
         return {}
 
+    @abstractmethod
     def mistakes(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, list[Mistake]]:
         """The worst ones to listen to, under their headings."""
-        raise NotImplementedError
 
+    @abstractmethod
     def doubts(self, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From a regression onto the shares: each clip's likeliest other label, and its lead."""
-        raise NotImplementedError

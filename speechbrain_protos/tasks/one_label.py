@@ -29,6 +29,7 @@ class OneLabel(Task):
 
     name = "one label"
     needs = (ONE_LABEL,)
+    recipe_keys: ClassVar = {"multi_label": False}
     main = "accuracy"
     words: ClassVar = {
         "accuracy": "accuracy",

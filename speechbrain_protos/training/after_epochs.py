@@ -121,7 +121,7 @@ def _outputs(
 
 def _agree(brain: PrototypeBrain, run: Run, own: Outputs, vectors: ClipVectors) -> bool:
     """Whether the network gives the Brain's answers, on every test clip."""
-    slack = 1 if run.settings.eval_precision == "fp32" else _HALF_PRECISION_SLACK
+    slack = 1 if brain.eval_precision == "fp32" else _HALF_PRECISION_SLACK
     with brain.evaluation_ctx:
         vectors.encode_on_all_ranks(own.indices)
 

@@ -73,18 +73,18 @@ def fit_of(
     **about: Any,
 ) -> Fit:
     """A run's answers, at thresholds from its held-out clips. `add_model` may follow."""
-    task, settings, shape = run.task, run.settings, run.network.architecture
+    task, shape = run.task, run.network.architecture
     if valid is not None:
         task.fit_thresholds(valid.labels, valid.scores)
     elif task.default_thresholds:
         task.thresholds = task.default_thresholds
         logger.warning("With no validation split, each class's threshold is 0.5.")
-    counts = run.data.counts(settings, run.splits)
+    counts = run.data.counts(run.splits)
     about = {
         "objective": run.objective,
         "encoder": shape.encoder.name,
         "tiny": bool(run.hparams.get("tiny")),
-        "seed": settings.seed,
+        "seed": run.settings.seed,
         "epoch": 0,
         "history": [],
         "data": counts,

@@ -32,7 +32,7 @@ def parameter_groups(
             new_group: dict[str, Any] = {"params": [], "lr": rate, "name": name}
             groups.setdefault(rate, new_group)["params"].append(parameter)
     if not any(group["params"] for group in groups.values()):
-        raise InputError("These settings leave nothing to train. Set embedding_dim, or unfreeze.")
+        raise InputError("This recipe leaves nothing to train. Set embedding_dim, or unfreeze.")
     return list(groups.values())
 
 

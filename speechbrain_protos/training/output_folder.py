@@ -19,7 +19,6 @@ from speechbrain_protos.migrations import recipes as former
 from speechbrain_protos.migrations.checkpoints import split_learner
 from speechbrain_protos.own_code import LIBRARIES, own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
-from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.training.optimiser import parameter_groups
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.stored_clips import CLIPS, reader_digest, record_clips
@@ -56,7 +55,8 @@ def recipe_for(request: Request, record: RunRecord | None) -> Recipe:
     assert stored is not None
     fixed, free = request.plain_values()
     before = former.as_stated(file, stored)
-    before |= {key: checked(key, before[key]) for key in ("factors", "nuisance") if key in before}
+    lists = [key for key in before if isinstance(fixed.get(key), list)]  # some were kept as text
+    before |= {key: checked(key, before[key]) for key in lists if isinstance(before[key], str)}
     refuse_changes(folder, before, fixed)
     return upgraded(file, stored, free)
 
@@ -146,7 +146,7 @@ def mark_unfinished(folder: Path, epochs: int) -> None:
 
 def _contents(run: Run, brain_class: type) -> dict[str, Any]:
     """Identify the data and code that the recipe names. Resuming needs them unchanged."""
-    encoder, fitted = run.network.encoder, run.fitted
+    encoder = run.network.encoder
     codebook = getattr(run.class_prototypes, "codebook", run.hparams.get("codebook", "auto"))
     contents = {
         "data": run.data.description,
@@ -159,13 +159,7 @@ def _contents(run: Run, brain_class: type) -> dict[str, Any]:
         "negative recordings": run.negatives and run.negatives.digest[:12],
         "processes": world_size(),
     }
-    layout = layout_of(fitted.factors)
-    if layout:  # with the training clips' own ratings
-        targets = [(factor.name, fitted.table.values(factor)) for factor in layout]
-        contents["layout"] = digest(targets)[:12]
-    if run.space.nuisance_dim:
-        codes = fitted.table.codes(fitted.nuisance.factors)
-        contents["nuisance values"] = digest(codes.tolist())[:12]
+    contents |= run.fitted.digests()
     if run.space.measured:  # a set of measures leaves out those that fail on this data
         contents["measures"] = ", ".join(run.built_in)
     elif run.factor_values.keys() - run.built_in:  # built-in ones depend on the audio only

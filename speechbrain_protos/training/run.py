@@ -96,13 +96,13 @@ class Run:
         self._take_objects()
 
     def _choose_splits(self, is_resumed: bool) -> None:
-        settings, data = self.settings, self.data
+        data = self.data
         if self.is_solved and not self.space.measured:  # ridge cross-validates
-            settings = settings.model_copy(update={"valid_fraction": 0})
-        self.splits: Splits = data.splits(settings)
+            data = data.with_settings(valid_fraction=0)
+        self.splits: Splits = data.splits()
         self.has_lost_test_clips = False
         if is_resumed:
-            stored = on_main(lambda: splits_of_run(settings, settings.output_folder, data))
+            stored = on_main(lambda: splits_of_run(self.settings.output_folder, data))
             self.splits, self.has_lost_test_clips = stored or (self.splits, False)
 
     def _choose_segments(self) -> None:
@@ -112,7 +112,7 @@ class Run:
         self.input_policy = fit_input_policy(clips, sounds, self.splits.train, settings.find_sound)
         trim_to = sounds if settings.find_sound else None
         self.segments = segments_of(clips, trim_to, self.input_policy)
-        self.negatives = negatives_for(settings, self.data, self.splits)
+        self.negatives = negatives_for(self.data, self.splits)
         rooms = settings.backgrounds and Backgrounds.read(settings.backgrounds)
         self.backgrounds = rooms or self.negatives
 
@@ -204,12 +204,8 @@ class Run:
         return ClipVectors(self.examples, self.network)
 
     def finish_vectors(self, vectors: ClipVectors) -> None:
-        """Once the encoder is final, have the table and the network allow for any nuisance."""
-        codes = self.codes[:, : self.space.nuisance_dim]
-        if self.space.nuisance_dim:
-            if vectors.shift is None:
-                remove_nuisance(vectors, codes, self.sample)
-            store_nuisance(vectors, codes, self.sample)
+        """Call this once the encoder is final, and before anything is fitted from its vectors."""
+        store_nuisance(vectors, self.codes, self.sample)
 
     @cached_property
     def examples(self) -> Examples:

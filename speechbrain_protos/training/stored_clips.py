@@ -78,14 +78,15 @@ def data_for_run(
     return data
 
 
-def splits_of_run(settings: DataSettings, folder: Path, data: Data) -> tuple[Splits, bool] | None:
+def splits_of_run(folder: Path, data: Data) -> tuple[Splits, bool] | None:
     """The splits that a run began with, and whether some of its test clips are gone or mended.
 
     None if the data has changed in any other way.
     """
     if not (folder / SPLITS).exists():
+        settings = data.settings
         fractions = settings.test_fraction, settings.valid_fraction
-        how = data.test_fold(settings), *fractions, settings.split_seed
+        how = data.test_fold, *fractions, settings.split_seed
         return make_splits(data.clips, *how, **runs.split_options(folder)), False
 
     stored: dict = read_versioned(folder / SPLITS, dict, runs.SPLITS_FORMAT, "Delete it.")

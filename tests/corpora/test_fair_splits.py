@@ -59,7 +59,7 @@ def test_copies_in_another_format_stay_on_one_side(tmp_path):
     for folds in (None, 3):
         settings = DataSettings(data_folder=tmp_path, num_folds=folds)
         data = Data(settings, progress=False, cached=False)
-        splits, found = data.inspect(settings)
+        splits, found = data.inspect()
         assert sum(len({data.clips[i].path.stem for i in part}) for part in splits) == 24
         assert not found.leaks
 

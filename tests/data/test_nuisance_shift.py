@@ -6,6 +6,7 @@ from sklearn.linear_model import LinearRegression
 
 from speechbrain_protos.data.nuisance_shift import NuisanceShift
 from speechbrain_protos.tasks.one_label import OneLabel
+from speechbrain_protos.tasks.several_labels import SeveralLabels
 
 CLIPS = range(900)
 
@@ -42,3 +43,15 @@ def test_blanks_and_held_out_clips_do_not_bias_it():
     blanked = NuisanceShift.fit(OneLabel("abc"), codes, labels, CLIPS[:600], vectors[:600])
     assert blanked.of(CLIPS).isfinite().all()
     np.testing.assert_allclose(blanked.directions, whole.directions, atol=0.05)
+
+
+def test_with_several_labels_it_is_the_sites_part_of_a_fit_on_the_label_matrix():
+    draw = np.random.default_rng(0)
+    labels = (draw.random((900, 4)) < 0.3).astype(np.float32)
+    site = (labels[:, 0] + (draw.random(900) > 0.9)) % 2
+    vectors = np.c_[labels, 3 * site] @ draw.normal(size=(5, 6)) + 0.1 * draw.normal(size=(900, 6))
+    reference = LinearRegression().fit(np.c_[labels, site], vectors).coef_[:, -1]
+    tensors = (torch.tensor(values).float() for values in (np.c_[1 - site, site], labels, vectors))
+    codes, labels, vectors = tensors
+    shift = NuisanceShift.fit(SeveralLabels("abcd"), codes, labels, CLIPS, vectors)
+    np.testing.assert_allclose(shift.of(CLIPS), np.outer(site - site.mean(), reference), atol=0.02)

@@ -1,13 +1,11 @@
 """Classes that a person has laid out on axes and in groups."""
 
-import csv
 import json
 
 import numpy as np
 import pytest
 import torch
 from helpers import PITCHES, ROOT, TINY, buzz, read_csv, results, run_cli, weights, write_corpus
-from runtime.test_export import run_light
 from speechbrain.dataio.encoder import CategoricalEncoder
 from swap.test_swap_defaults import edited, record
 from swapping import interpreter_state, swap  # noqa: F401
@@ -114,15 +112,6 @@ def test_the_layout_travels(trained, manifest, layout, tmp_path):
     run_cli(*plain).fails("layout: was")
     small = ("--embedding_dim", 3, "--layout", layout, "--output_folder", tmp_path / "small")
     run_cli("train", manifest, *TINY, *small).fails("1 for height, 1 for register")
-
-
-def test_an_exported_folder_gives_the_axes(trained, manifest, layout, tmp_path):
-    model = trained("--layout", layout, "--views", 1) / "model"
-    run_cli("export", model, "--output_folder", tmp_path / "folder").succeeds()
-    clip = manifest.parent / "class2/s0_0.wav"
-    (row,) = csv.DictReader(run_light("predict", tmp_path / "folder", clip).stdout.splitlines())
-    height = Classifier(model).predict(clip).axes["height"]
-    assert float(row["height"]) == pytest.approx(height, abs=0.5)
 
 
 def test_a_clips_own_rating_is_its_target(manifest, layout, tmp_path):

@@ -1,5 +1,7 @@
 """The model folder that a swapped recipe leaves."""
 
+import shutil
+
 import numpy as np
 import pytest
 from helpers import ROOT, read_csv, run_cli
@@ -7,6 +9,7 @@ from speechbrain.inference import EncoderClassifier
 from swapping import interpreter_state  # noqa: F401
 
 from speechbrain_protos import Classifier
+from speechbrain_protos.encoders.wav2vec2 import Wav2Vec2Encoder
 from speechbrain_protos.files import write_csv
 
 RECIPE = ROOT / "recipes/PlainSpeechBrain"
@@ -72,3 +75,40 @@ def test_a_multi_label_recipe_gives_a_multi_label_model(manifest, tmp_path):
     scores = EncoderClassifier.from_hparams(source=str(model)).classify_file(rows[0]["path"])[0]
     np.testing.assert_allclose(list(answer.probabilities.values()), expected, atol=0.05)
     np.testing.assert_allclose(scores.exp()[0], list(answer.probabilities.values()), atol=1e-4)
+
+
+WAV2VEC2 = """wav2vec2: !new:speechbrain.integrations.huggingface.wav2vec2.Wav2Vec2
+    source: {source}
+    output_norm: True
+    save_path: !ref <save_folder>/wav2vec2
+avg_pool: !new:speechbrain.nnet.pooling.StatisticsPooling
+    return_std: False
+modules:
+    wav2vec2: !ref <wav2vec2>
+"""
+
+
+def test_a_wav2vec2_recipe_leaves_a_model_that_works_without_its_source(manifest, tmp_path):
+    from transformers import Wav2Vec2Config, Wav2Vec2FeatureExtractor, Wav2Vec2Model
+
+    source, sizes = tmp_path / "source", Wav2Vec2Encoder.tiny_arguments["config"]
+    Wav2Vec2Model(Wav2Vec2Config(**sizes)).save_pretrained(source)
+    Wav2Vec2FeatureExtractor().save_pretrained(source)
+    edits = [
+        ("modules:\n", WAV2VEC2.format(source=source)),
+        ("emb_dim: 64", "emb_dim: 32"),
+        ("batch_size: !ref <batch_size>", "batch_size: 1"),  # so that no clip is padded
+        (
+            "self.modules.mean_var_norm(self.modules.compute_features(wavs),",
+            "self.modules.wav2vec2(wavs,",
+        ),
+        ("self.modules.embedding_model(", "self.hparams.avg_pool("),
+    ]
+    assert "It gives the recipe's answers" in swapped(manifest, tmp_path, *edits).err
+    model = shutil.move(tmp_path / "run/protos/model", tmp_path / "moved")
+    rows = read_csv(tmp_path / "run/protos/predictions.csv")
+    shutil.rmtree(source), shutil.rmtree(tmp_path / "run")
+    assert str(tmp_path) not in (model / "model.json").read_text()
+    answers = Classifier(model).predict_files([row["path"] for row in rows])
+    expected = [float(row["probability"]) for row in rows]
+    assert [answer.probability for answer in answers] == pytest.approx(expected, abs=1e-3)

@@ -1,4 +1,4 @@
-"""None, one or several labels a clip, from a manifest to an exported folder."""
+"""None, one or several labels a clip, from a manifest to its predictions."""
 
 import json
 from itertools import cycle, islice
@@ -71,15 +71,13 @@ def test_the_scores_are_those_of_the_predictions(mixtures, tmp_path, options):
     assert "average precision" in (tmp_path / "report.html").read_text()
 
 
-def test_predict_detect_and_export(ridge, tmp_path):
-    run_cli("export", ridge / "model", "--output_folder", tmp_path / "exported").succeeds()
+def test_predict_and_detect(ridge):
     long = np.concatenate([*[sound("", 1)] * 70, *[sound("middle", 2)] * 2, *[sound("", 3)] * 4])
-    for folder in (ridge / "model", tmp_path / "exported"):
-        classifier = Classifier(folder)
-        labels = [classifier.predict(sound(cell, 99)).label for cell in ("low;high", "middle", "")]
-        assert labels == ["high;low", "middle", ""]
-        assert sum(classifier.predict(sound("low;high", 99)).probabilities.values()) > 1.5
-        assert classifier.predict(np.zeros(8_000)).label == "unknown"
+    classifier = Classifier(ridge / "model")
+    labels = [classifier.predict(sound(cell, 99)).label for cell in ("low;high", "middle", "")]
+    assert labels == ["high;low", "middle", ""]
+    assert sum(classifier.predict(sound("low;high", 99)).probabilities.values()) > 1.5
+    assert classifier.predict(np.zeros(8_000)).label == "unknown"
     assert classifier.predict(long).label == "middle"
     events = classifier.detect(np.concatenate([sound(c, 5) for c in ("", "", "low;high", "", "")]))
     assert {event.label for event in events} >= {"high", "low"}

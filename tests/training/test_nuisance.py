@@ -8,6 +8,8 @@ from swapping import checkpoint, interpreter_state, swap  # noqa: F401
 
 from speechbrain_protos import Classifier, InputError, Nuisance
 from speechbrain_protos.files import write_csv
+from speechbrain_protos.model.folder import load_model
+from speechbrain_protos.pipeline.teach import teach
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +56,47 @@ def test_the_class_is_decided_without_the_recorder(confounded, tmp_path, options
     assert f"Its recorder sounds like {clips[0]['Recorder']}" in explained["sentence"]
 
 
+def test_the_detector_and_taught_classes_ignore_it_too(confounded, tmp_path):
+    """The taught classes go with the recorder as well, and their table does not say so."""
+    draw, options = np.random.default_rng(1), ("--objective", "ridge", "--views", 1)
+
+    def sound(pitch, hisses, seed):
+        wav = buzz(pitch * draw.uniform(0.95, 1.05), 0.3, seed=seed)
+        return wav + hisses * draw.normal(0, 0.02, len(wav))
+
+    for number in range(30):
+        write_audio(tmp_path / f"new/a/{number}.wav", sound(192, True, number))
+        write_audio(tmp_path / f"new/b/{number}.wav", sound(180, False, number))
+    gaps = {}  # how far the hiss alone moves a sound towards the class that was recorded with it
+    for name, more in {"plain": (), "corrected": ("--nuisance", "recorder")}.items():
+        train(confounded, tmp_path / name, *options, *more).succeeds()
+        teach(tmp_path / name / "model", tmp_path / "new", tmp_path / f"{name}-taught")
+        first, taught = (load_model(tmp_path / f) for f in (f"{name}/model", f"{name}-taught"))
+        margins = []
+        for hisses in (True, False):
+            wavs = torch.tensor(np.array([sound(186, hisses, n) for n in range(20)])).float()
+            presence = first.network.encoder_output(wavs)[2].mean(dim=0)
+            logits = taught.network.encode_waveform(wavs).logits.mean(dim=0)
+            margins.append([presence[0] - presence[1], logits[2] - logits[3]])
+        gaps[name] = np.subtract(*margins)
+    assert (gaps["plain"] > 0.5).all() and (abs(gaps["corrected"]) < gaps["plain"] / 2).all()
+
+
+def test_teach_warns_of_a_confound_and_takes_the_nuisance(confounded, trained, tmp_path):
+    rows = [row | {"label": f"new {row['label']}"} for row in read_csv(confounded)]
+    write_csv(tmp_path / "new.csv", rows)
+    model, scores = trained("--objective", "ridge") / "model", []
+    for name, more in {"plain": (), "corrected": ("--nuisance", "recorder")}.items():
+        said = run_cli(
+            "teach", model, tmp_path / "new.csv", "--output_folder", tmp_path / name, *more
+        )
+        assert ("pass --nuisance recorder" in said.succeeds().err) == (not more)
+        scores.append(
+            Classifier(tmp_path / name).evaluate(tmp_path / "new.csv")["test"]["accuracy"]
+        )
+    assert scores[1] > scores[0] + 0.1
+
+
 def test_a_trained_encoder_resumes_with_numbers_and_a_layout(confounded, tmp_path):
     options = ("--nuisance", "hiss,recorder", "--layout", "{low: {height: 1}, high: {height: 2}}")
     options += ("--encoder", "ecapa", "--mixup", 0.3)
@@ -76,6 +119,8 @@ def test_a_trained_encoder_resumes_with_numbers_and_a_layout(confounded, tmp_pat
 )
 def test_mendable_errors(confounded, tmp_path, options, message):
     train(confounded, tmp_path, *options).fails(message)
+    checked = run_cli("check", confounded, *options)
+    assert checked.status and message in checked.out
 
 
 def test_the_module_adds_the_log_ratio_of_the_counts():

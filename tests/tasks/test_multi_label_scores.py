@@ -7,7 +7,9 @@ from sklearn.metrics import average_precision_score
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from speechbrain_protos import ClassPrototypes, InputError, PrototypeLoss
+from speechbrain_protos.data.augment import Augmentations, Mixup
 from speechbrain_protos.losses import FocalLoss
+from speechbrain_protos.scoring.metrics import interval
 from speechbrain_protos.tasks.several_labels import SeveralLabels, precision_parts
 
 
@@ -45,3 +47,41 @@ def test_a_clip_belongs_at_the_sum_of_its_prototypes():
     )
     with pytest.raises(InputError, match="FocalLoss takes one label"):
         FocalLoss()(embeddings, logits, targets)
+
+
+def test_the_interval_of_map_holds_the_score_on_new_speakers():
+    draw, task, speakers = np.random.default_rng(0), SeveralLabels("abcd"), np.arange(160) // 8
+
+    def answers(speakers):
+        labels = (draw.random((len(speakers), 4)) < 0.25).astype(float)
+        skill = draw.uniform(0.3, 3, speakers.max() + 1)[speakers, None]
+        return labels, skill * labels + draw.normal(size=labels.shape)
+
+    true = average_precision_score(*answers(np.arange(40_000) // 8))
+    ends = [interval(task.main_parts(*answers(speakers)), speakers) for _ in range(200)]
+    assert np.mean([end["ci_low"] <= true <= end["ci_high"] for end in ends]) > 0.92
+    assert np.mean([end["ci_high"] - end["ci_low"] for end in ends]) < 0.25
+
+
+def test_focal_loss_for_several_labels_is_the_sigmoid_one():
+    logits, targets = torch.tensor([[2.0, -1.0], [0.5, 0.0]]), torch.tensor([[1.0, 1], [0, 0]])
+    right = torch.where(targets > 0, logits, -logits).sigmoid()
+    expected = -((1 - right) ** 2 * right.log()).sum(dim=1).mean()
+    assert FocalLoss(multi_label=True)(logits, logits, targets).item() == pytest.approx(
+        expected.item()
+    )
+
+
+def test_a_missing_or_an_extra_label_is_doubted():
+    labels, fitted = np.array([[1, 0], [1, 1], [0, 1]]), np.array([[0.9, 0.8], [0.1, 1], [0, 0.9]])
+    others, leads = SeveralLabels("ab").doubts(labels, fitted)
+    assert others[:2].tolist() == [[True, True], [False, True]]
+    assert leads == pytest.approx([0.6, 0.8, -0.8])
+
+
+def test_mixup_saturates_the_labels_and_mixes_the_factors_linearly():
+    torch.manual_seed(0)
+    mixup = Augmentations(Mixup(1.0, num_classes=2, multi_label=True))
+    mixed, _ = mixup(torch.eye(2), torch.ones(2))
+    assert torch.equal(mixup.replicate_values(torch.eye(2)), mixed)
+    assert torch.equal(mixup.replicate_labels(torch.eye(2)), (3 * mixed).clamp(max=1))

@@ -9,7 +9,10 @@ from scipy.signal import resample_poly
 from scipy.stats import chi2_contingency
 
 from speechbrain_protos.audit.confounds import _Table, confound_warnings, find_confounds
+from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.corpora.splits import Splits
+from speechbrain_protos.factors.space import Space
 
 
 def clips_with(labels, **columns):
@@ -96,3 +99,29 @@ def test_check_names_a_class_that_was_recorded_at_8_khz(tmp_path, rate, column):
             write_audio(tmp_path / f"{label}/{take}.wav", *sound)
     out = run_cli("check", tmp_path).succeeds().out
     assert f"--nuisance {column} cannot mend" in out and "1 warning" in out
+
+
+def mixtures(draw, rho, classes=10):
+    """Clips of up to three classes. Those that hold the first are mostly from one site."""
+    cells = [draw.choice(classes, draw.integers(4), replace=False) for _ in range(400)]
+    sites = paired(np.array([int(0 in cell) for cell in cells]), rho, draw)
+    clips = clips_with(range(400), site=sites)
+    return [
+        clip.with_labels(f"c{n}" for n in cell) for clip, cell in zip(clips, cells, strict=True)
+    ]
+
+
+def test_one_class_among_several_labels_is_found_with_its_site():
+    draw = np.random.default_rng(0)
+    (warning,) = confound_warnings(find_confounds(mixtures(draw, 0.85), range(400)))
+    assert "of the clips of 'c0'" in warning and warning.endswith("pass --nuisance site")
+    assert sum(bool(find_confounds(mixtures(draw, 0.5), range(400))) for _ in range(40)) <= 1
+
+
+@pytest.mark.parametrize(("confounded", "found"), [(range(60), ["site"]), (range(60, 400), [])])
+def test_the_training_rows_decide(confounded, found):
+    labels = np.arange(400) % 2
+    sites = np.where(np.isin(np.arange(400), confounded), labels, np.arange(400) // 2 % 2)
+    splits = Splits(list(range(60)), [], list(range(60, 400)))
+    audit = Audit.of(clips_with(labels, site=sites), range(400), splits, Space())
+    assert [confound.column for confound in audit.confounds] == found

@@ -33,8 +33,8 @@ def negatives_of(data, negatives, **overrides):
     places = {"data_folder": data, "output_folder": "unused", "negatives": negatives}
     settings = composed(**places | overrides).settings
     checked = Data(settings, progress=False)
-    splits = checked.splits(settings)
-    return negatives_for(settings, checked, splits).stretches, checked, splits
+    splits = checked.splits()
+    return negatives_for(checked, splits).stretches, checked, splits
 
 
 @pytest.mark.parametrize("objective", ["prototypes", "ridge"])

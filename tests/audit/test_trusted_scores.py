@@ -1,5 +1,7 @@
 """What stands beside a score: its columns, confounds, leaks and advice."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +19,7 @@ from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import data_for
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.factors.space import Space
+from speechbrain_protos.files import write_csv
 from speechbrain_protos.model.ridge import Sums
 from speechbrain_protos.pipeline.publish import publish
 from speechbrain_protos.pipeline.report import summary
@@ -120,6 +123,37 @@ def test_evaluate_never_scores_training_clips_unnoticed(trained, manifest, tmp_p
 
 
 def test_teach_leaves_out_the_fold_that_train_tests_on(manifest):
-    data, reading = data_for(OneLabel(), manifest, {})
-    taught = clips_to_teach(data.clips, data.test_fold(reading), Sums.empty(1))
+    data = data_for(OneLabel(), manifest, {})
+    taught = clips_to_teach(data.clips, data.test_fold, Sums.empty(1))
     assert {clip.fold for clip in taught} == {2, 3, 4}
+
+
+def test_a_model_that_has_learnt_nothing_is_told_so_first(tmp_path):
+    found = published(scored(np.arange(200) // 2 % 2), folder=tmp_path)
+    assert summary(found)[0].startswith("The model is no better than guessing")
+    text = re.sub("<[^>]*>", "", (tmp_path / "report.html").read_text().partition("<body>")[2])
+    assert text.strip().startswith("The model is no better than guessing")
+    assert "guessing" not in " ".join(summary(published(scored(SITES))))
+
+
+def test_random_answers_seldom_pass_for_learning_and_finding_a_rare_class_does():
+    draw, labels = np.random.default_rng(0), (np.arange(200) < 16).astype(int)
+
+    def is_told(guesses):
+        table = replace(scored(guesses), labels=labels, groups=np.arange(200))
+        return "guessing" in summary(published(table))[0]
+
+    assert sum(is_told(draw.integers(2, size=200)) for _ in range(50)) >= 48
+    assert not is_told((np.arange(200) < 40).astype(int))  # less accurate than a constant
+
+
+def test_the_report_says_that_the_clips_are_few_and_what_was_ignored(manifest, tmp_path):
+    rows = [row for row in read_csv(manifest) if row["path"].endswith("_0.wav")]
+    write_csv(tmp_path / "few.csv", rows)
+    how = ("--data_root", manifest.parent, "--tiny", "--objective", "ridge", "--views", 0)
+    assert "the score means little" in run_cli("check", tmp_path / "few.csv", *how).out
+    run_cli(
+        "train", tmp_path / "few.csv", *how, "--nuisance", "size", "--output_folder", tmp_path
+    ).succeeds()
+    page = (tmp_path / "report.html").read_text()
+    assert "the score means little" in page and "trained with --nuisance size" in page
