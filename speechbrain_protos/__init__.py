@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from speechbrain_protos.data.augment import Augmentations, Mixup, SpecAugment
     from speechbrain_protos.distributed import per_process
     from speechbrain_protos.errors import InputError
+    from speechbrain_protos.explain.contributions import relevance
     from speechbrain_protos.factors.extractor import LayoutPrototypes
     from speechbrain_protos.factors.nuisance import Nuisance, NuisanceLoss
     from speechbrain_protos.factors.space import Space
@@ -18,15 +19,12 @@ if TYPE_CHECKING:
     from speechbrain_protos.model.folder import load_encoder
     from speechbrain_protos.model.heads import CosineHead, LinearHead, NamedHead, NormedHead
     from speechbrain_protos.model.measured import MeasuredFactors
+    from speechbrain_protos.pipeline.teach import teach
     from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
-
-    pass
     from speechbrain_protos.swap.hook import PrototypeSwap
     from speechbrain_protos.training.brain import Predictions, PrototypeBrain
     from speechbrain_protos.training.closed_form import solve_named, solve_ridge
     from speechbrain_protos.training.schedules import CosineSchedule, StepSchedule
-
-    pass
 
 __version__ = "0.4.0"
 __all__ = [

@@ -90,8 +90,9 @@ def one_onnx_registry():
         return
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
+    cached = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ONNXRegistry, "from_torchlib", functools.cache(ONNXRegistry.from_torchlib))
+        patch.setattr(ONNXRegistry, "from_torchlib", cached)
         yield
 
 
