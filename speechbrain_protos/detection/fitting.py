@@ -100,10 +100,8 @@ def sounds_of(
 ) -> Iterator[Audio]:
     """The audio of clips that have one class each. `groups` go by clip index."""
     examples = vectors.examples
-    labels, shifts = (
-        examples.task.only_classes(examples.labels[list(indices)]),
-        vectors.shifts(indices),
-    )
+    labels = examples.task.only_classes(examples.labels[list(indices)])
+    shifts = vectors.shifts(indices)
     for index, label, shift in zip(indices, labels.tolist(), shifts.numpy(), strict=True):
         yield Audio(examples.segments[index].load(), groups[index], label, shift=shift)
 

@@ -77,11 +77,9 @@ def _taught(
         """The sum of each old class's scores over its training windows."""
         return (earlier.totals[1:] * detector.weight[:, :known].T).sum(dim=1)
 
-    fooled_before, scores_before, weights = (
-        fooled(),
-        old_class_scores(),
-        torch.ones(len(rows.labels)),
-    )
+    fooled_before = fooled()
+    scores_before = old_class_scores()
+    weights = torch.ones(len(rows.labels))
     ceiling = _CEILING * detection.threshold
     sums, _, scores = fit(detector, rows, description.labels, weights, earlier, ceiling)
     # A new class has fewer windows than the old ones had, and would score lower.

@@ -143,10 +143,8 @@ def _by_factors(
 ) -> dict[str, Any]:
     labels, count = description.labels, description.architecture.factor_dim
     matrix = relevance(embedding[None], network.head.calibrated_weight)[0]
-    support, named_logits = (
-        support_for(network.task, matrix, labels.index(label)),
-        matrix[:count].sum(dim=0),
-    )
+    support = support_for(network.task, matrix, labels.index(label))
+    named_logits = matrix[:count].sum(dim=0)
     ranked = [labels[index] for index in matrix.sum(dim=0).argsort(descending=True).tolist()]
     rival = next((other for other in ranked if other != label), label)
     named_label = labels[int(named_logits.argmax())] if named_logits.any() else None

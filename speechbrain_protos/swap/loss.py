@@ -170,10 +170,8 @@ class SwappedLoss:
         if record:
             if key not in (None, record.label_key):
                 raise InputError(f"This run was started with the label_key {record.label_key!r}.")
-            self.label_key, self.task = (
-                record.label_key,
-                type(record.task)(numbered(scores.shape[1])),
-            )
+            self.label_key = record.label_key
+            self.task = type(record.task)(numbered(scores.shape[1]))
             return
         self.label_key, self.task = discover.find_labels(batch, scores, recipe_loss, key)
 

@@ -43,10 +43,8 @@ def model_of(swapped: SwappedLoss, stage: sb.Stage, task: Task, answers: Answers
     except Exception as error:  # the recipe's modules may raise anything
         say(swapped.brain, f"no model folder is written: {first_line(error)}")
         return None
-    folder, checked = (
-        results_folder(swapped.brain) / "model",
-        f"{len(seconds)} {stage.name.lower()} clips",
-    )
+    folder = results_folder(swapped.brain) / "model"
+    checked = f"{len(seconds)} {stage.name.lower()} clips"
     say(swapped.brain, f"the model is in {folder}. It gives the recipe's answers on {checked}.")
     return Model.of(
         network,

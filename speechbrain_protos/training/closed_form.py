@@ -96,10 +96,8 @@ def _solved(
     ridge = pilot.ridge(prototypes, run.settings.balance)
     indices, tried = pilot.held_out(ridge, penalties)
     # It has the least cross-entropy at the best temperature. Unlike accuracy, that has no ties.
-    head, shares = (
-        run.task.prototype_layer(prototypes),
-        as_shares(inputs.labels[indices], len(prototypes)),
-    )
+    head = run.task.prototype_layer(prototypes)
+    shares = as_shares(inputs.labels[indices], len(prototypes))
     losses = [run.task.temperature(linear(points, **head), shares)[1] for points in tried]
     best = losses.index(min(losses))
     if copies == 1 and sample == inputs.indices:

@@ -110,25 +110,23 @@ def add_model(fit: Fit, vectors: ClipVectors, prototypes: Tensor | None, **field
     """Describe the run's network, which gives the fit's answers. `fields` are a `Description`'s."""
     run = fit.run
     assert run and fit.train
-    fit.vectors, fit.model = (
-        vectors,
-        Model.of(
-            run.network,
-            fit.train.class_means() if prototypes is None else prototypes,
-            are_fixed=prototypes is not None,
-            longest_seconds=max(clip.seconds for clip in run.data.clips),
-            typical_seconds=statistics.median(run.segments[i].seconds for i in run.splits.train),
-            objective=fit.about["objective"],
-            own_scale=run.own_scale,
-            input_policy=run.input_policy,
-            factors=run.fitted.factors,
-            measured_factors=run.built_in,
-            profiles=run.fitted.profiles,
-            fit_pitch_range=run.space.fit_pitch_range,
-            pitch_ceiling=run.space.pitch_ceiling,
-            validation_readout=readouts(run.fitted.usual_levels, fit.valid) if fit.valid else {},
-            **fields,
-        ),
+    fit.vectors = vectors
+    fit.model = Model.of(
+        run.network,
+        fit.train.class_means() if prototypes is None else prototypes,
+        are_fixed=prototypes is not None,
+        longest_seconds=max(clip.seconds for clip in run.data.clips),
+        typical_seconds=statistics.median(run.segments[i].seconds for i in run.splits.train),
+        objective=fit.about["objective"],
+        own_scale=run.own_scale,
+        input_policy=run.input_policy,
+        factors=run.fitted.factors,
+        measured_factors=run.built_in,
+        profiles=run.fitted.profiles,
+        fit_pitch_range=run.space.fit_pitch_range,
+        pitch_ceiling=run.space.pitch_ceiling,
+        validation_readout=readouts(run.fitted.usual_levels, fit.valid) if fit.valid else {},
+        **fields,
     )
     fit.predictor = fit.model.predictor()
     return fit.model

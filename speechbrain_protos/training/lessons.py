@@ -137,11 +137,9 @@ class NewClips:
         )
         lessons, (rows, classes) = [], task.memberships(labels)
         for label in np.unique(classes).tolist():
-            members, figures, is_new = (
-                rows[classes == label],
-                held_out[names[label]],
-                label >= len(old),
-            )
+            members = rows[classes == label]
+            figures = held_out[names[label]]
+            is_new = label >= len(old)
             recall = figures["recall"] if figures["count"] > is_new else None
             like = old[int(old_probabilities[members].mean(dim=0).argmax())] if is_new else None
             lessons.append(Lesson(names[label], len(members), is_new, recall, like))
@@ -194,10 +192,8 @@ def _grow(network: Network, description: Description, task: Task, ridge: Ridge) 
     network.task, description.labels, description.thresholds = task, task.names, task.thresholds
     shape.num_classes = len(task.names)
     temperature, network.head = network.head.temperature, stored_head(shape)
-    network.head.temperature, network.prototypes = (
-        temperature,
-        torch.zeros(len(task.names), shape.dim),
-    )
+    network.head.temperature = temperature
+    network.prototypes = torch.zeros(len(task.names), shape.dim)
     set_solution(network, ridge, description.ridge.penalty)
     if network.novelty is not None:
         means = (ridge.sums.totals[:, :-1] / ridge.sums.counts[:, None]).float()

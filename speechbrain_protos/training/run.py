@@ -211,10 +211,8 @@ class Run:
     def examples(self) -> Examples:
         """The clips with their cached features, and views of the training clips."""
         settings, train, (main, *branches) = self.settings, self.splits.train, self.network.encoders
-        count, on_waveforms = (
-            views_for(self, settings.views),
-            checks.trains_on_waveforms(self.recipe),
-        )
+        count = views_for(self, settings.views)
+        on_waveforms = checks.trains_on_waveforms(self.recipe)
         # They follow from split_seed, so that a comparison's seeds share their features.
         views = {
             i: self.segments[i].views(count, settings.split_seed, self.backgrounds) for i in train
