@@ -14,7 +14,7 @@ demo: .venv/installed
 	$(BIN)/speechbrain-protos demo --output_folder results/demo
 
 test: .venv/installed-dev .venv-light/installed
-	PROTOS_LIGHT_PYTHON=$(CURDIR)/.venv-light/bin/python $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 PROTOS_LIGHT_PYTHON=$(CURDIR)/.venv-light/bin/python $(BIN)/pytest -n 2 --dist loadfile
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pip install $(OLDEST) -e ".[dev,onnx]"

@@ -1,5 +1,4 @@
 import functools
-import gc
 import importlib.util
 import os
 import re
@@ -9,13 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, run_cli, write_corpus
+from helpers import TINY, make_quick, run_cli, write_corpus
 from hypothesis import settings
 from matplotlib.figure import Figure
 from speechbrain.utils.importutils import DeprecatedModuleRedirect
 
 from speechbrain_protos.audit import robustness
-from speechbrain_protos.corpora import copies
 
 BASE = """\
 tiny: True
@@ -36,7 +34,6 @@ SAVEFIG, MAX_CLIPS = Figure.savefig, robustness.MAX_CLIPS
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # the suite runs in two processes
-gc.set_threshold(50_000, 20, 100)  # with torch's many objects, collecting took a sixth of the time
 
 # Hypothesis reads every module's __file__, which makes these import packages such as k2.
 for name, module in list(sys.modules.items()):
@@ -56,29 +53,8 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_reports():
-    """Rendering plots and testing changed clips would take most of each tiny run's time.
-
-    The plots are still made. `real_reports` renders them too.
-    """
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Figure, "savefig", lambda *arguments, **options: None)
-        patch.setattr(robustness, "MAX_CLIPS", 1)
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def remembered_comparisons():
-    """The buzzes are so alike that each run would compare a hundred pairs of them again."""
-    sound_alike, known = copies._sound_alike, {}
-
-    def remembered(*pair):
-        key = tuple(clip.audio_id for clip in pair)
-        if key not in known:
-            known[key] = sound_alike(*pair)
-        return known[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(copies, "_sound_alike", remembered)
+        make_quick(patch.setattr)
         yield
 
 

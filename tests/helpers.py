@@ -1,5 +1,6 @@
 import contextlib
 import csv
+import gc
 import io
 import json
 import multiprocessing
@@ -12,9 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 import torch
+from matplotlib.figure import Figure
 
+from speechbrain_protos.audit import robustness
 from speechbrain_protos.cli import main
 from speechbrain_protos.config.recipe import Request, compose
+from speechbrain_protos.corpora import copies
 from speechbrain_protos.data import perturbations
 from speechbrain_protos.data.table import ClipTable
 
@@ -56,6 +60,26 @@ def run_cli(*arguments):
     return Result(status, out.getvalue(), err.getvalue())
 
 
+def make_quick(set_attribute=setattr):
+    """Spare a tiny run the work that would take most of its time.
+
+    Plots are still made, and `real_reports` renders them too. The buzzes are so alike that each
+    run would compare a hundred pairs of them again.
+    """
+    sound_alike, known = copies._sound_alike, {}
+
+    def remembered(*pair):
+        key = tuple(clip.audio_id for clip in pair)
+        if key not in known:
+            known[key] = sound_alike(*pair)
+        return known[key]
+
+    set_attribute(copies, "_sound_alike", remembered)
+    set_attribute(Figure, "savefig", lambda *arguments, **options: None)
+    set_attribute(robustness, "MAX_CLIPS", 1)
+    gc.set_threshold(50_000, 20, 100)  # torch has many objects
+
+
 def start_ranks(arguments, ranks=1, prepare=None):
     """Start the command in processes set up as torchrun's are, with their imports already done.
 
@@ -63,7 +87,7 @@ def start_ranks(arguments, ranks=1, prepare=None):
     """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["speechbrain_protos.pipeline.train", "torch._dynamo", "helpers"]
+        ["speechbrain_protos.pipeline.train", "torch._dynamo", "sklearn.metrics", "helpers"]
     )
     processes, port = [], free_port()
     for rank in range(ranks):
@@ -81,6 +105,7 @@ def start_ranks(arguments, ranks=1, prepare=None):
 def _rank(arguments, environment, prepare):
     os.environ.update({name: str(value) for name, value in environment.items()})
     torch.set_num_threads(1)
+    make_quick()
     if prepare:
         prepare()
     main(arguments)

@@ -8,10 +8,11 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, TINY, buzz, placed, results, room, run_cli, write_audio
+from helpers import ROOT, TINY, buzz, placed, results, room, run_cli, run_ranks, write_audio
 from swapping import launch_here
 from training.test_recipes import lay_out_esc50, lay_out_iemocap, lay_out_speech_commands
 
+from speechbrain_protos.cli import demo
 from speechbrain_protos.config.settings import FLAGS
 
 PAGES = [
@@ -134,8 +135,16 @@ assert not {"transformers", "parselmouth", "sklearn", "matplotlib"} & set(sys.mo
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-def test_the_demo(tmp_path):
+def test_the_demo(tmp_path, monkeypatch):
     """Its figures need its full length. This runs every step of it briefly."""
+    in_a_new_process = demo._command
+
+    def with_imports_done(*words):
+        if words[0] != "swap":
+            return in_a_new_process(*words)
+        assert run_ranks(words) == [0]
+
+    monkeypatch.setattr(demo, "_command", with_imports_done)
     out = (
         run_cli("demo", "--output_folder", tmp_path, "--debug", "--tiny", "--views", 0)
         .succeeds()

@@ -50,9 +50,9 @@ class Confound(NamedTuple):
         if self.inseparable:
             return (
                 f"the class cannot be told apart from {self.column!r} ({self.example}), so a model "
-                f"may learn only that, and its score will not show it; {flag} cannot mend this: "
-                f"record each class with at least two values of {self.column!r}, the same ones "
-                "for every class"
+                f"may learn only that, and a test with the same bias will not show it; {flag} "
+                f"cannot mend this: record each class with at least two values of {self.column!r}, "
+                "the same ones for every class"
             )
         return (
             f"{self.column!r} goes with the class ({self.example}), so a model may learn it in "

@@ -10,7 +10,6 @@ import numpy as np
 from speechbrain_protos.audit.confounds import Confound, confound_warnings, find_confounds
 from speechbrain_protos.corpora.attributes import Column, attributes
 from speechbrain_protos.corpora.cells import column_name
-from speechbrain_protos.corpora.check import few_clips
 from speechbrain_protos.corpora.leaks import speakers_in
 from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.corpora.splits import Splits
@@ -43,10 +42,9 @@ class Audit(NamedTuple):
         is_table = isinstance(layout, Mapping) or (layout and Path(layout).is_file())
         labelling = list(map(column_name, Layout(layout).columns)) if is_table else []
         rows = [*splits.train, *splits.valid] or splits.test
-        trained, tested = ([clips[index] for index in part] for part in (rows, splits.test))
+        trained = [clips[index] for index in rows]
         confounds = find_confounds(trained, [groups[index] for index in rows], nuisance, labelling)
-        few = list(few_clips(clips, tested))
-        return cls(confounds, nuisance, leaks, speakers_in(clips, splits.test), few)
+        return cls(confounds, nuisance, leaks, speakers_in(clips, splits.test))
 
     def warn(self) -> None:
         for line in confound_warnings(self.confounds):
@@ -54,10 +52,12 @@ class Audit(NamedTuple):
 
     def add_to(self, results: dict[str, Any], answers: Answers) -> None:
         found = [confound.column for confound in self.confounds if not confound.may_be_label]
-        inseparable = {confound.column for confound in self.confounds if confound.inseparable}
-        paired = [n for n in dict.fromkeys([*self.nuisance, *found]) if n not in inseparable]
+        paired = dict.fromkeys([*self.nuisance, *found])
         columns = attributes(answers.clips) if paired else {}
         pairings = {n: pairing_scores(answers, columns[n]) for n in paired if n in columns}
+        for name in (confound.column for confound in self.confounds if confound.inseparable):
+            if name in pairings and not _is_crossed(answers, columns[name]):
+                del pairings[name]  # it would only repeat the usual score
         if pairings:
             results["test"]["pairing_accuracy"] = min(row["accuracy"] for row in pairings.values())
         results["data"]["test_speakers"] = dict(self.test_speakers)
@@ -86,3 +86,10 @@ def pairing_scores(answers: Answers, column: Column) -> dict[str, float]:
         "tested": len(accuracies),
         "possible": len(np.unique(outcomes)) * len(names),
     }
+
+
+def _is_crossed(answers: Answers, column: Column) -> bool:
+    """Whether some label occurs with two values, and some value with two labels."""
+    labels = map(answers.task.text, answers.labels)
+    pairs = {pair for pair in zip(labels, column, strict=True) if pair[1] is not None}
+    return all(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))

@@ -9,7 +9,7 @@ from torch import Tensor
 from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.factors.nuisance import nuisance_factor
 from speechbrain_protos.factors.table import FactorTable
-from speechbrain_protos.model.ridge import mean_and_std, regression
+from speechbrain_protos.model.ridge import Sums, mean_and_std, regression
 from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.runtime.factor_coding import Factor
 from speechbrain_protos.tasks.base import Task
@@ -87,14 +87,9 @@ def store_nuisance(vectors: ClipVectors, codes: Tensor, train: Sequence[int]) ->
     if reader is None:
         return
     codes = codes[:, : reader.out_features]
-    shift = (
-        vectors.shift
-        if isinstance(vectors.shift, NuisanceShift)
-        else remove_nuisance(vectors, codes, train)
-    )
+    if vectors.shift is None:  # the encoder was trained, so its vectors are only now known
+        remove_nuisance(vectors, codes, train)
     codes = codes[list(train)]
-    reader.effect.copy_(shift.directions)
-    reader.mean.copy_(codes.nanmean(dim=0))
 
     copies = [vectors.with_views(index) for index in train]
     rows, counts = torch.cat(copies), torch.tensor(list(map(len, copies)))
@@ -106,9 +101,26 @@ def store_nuisance(vectors: ClipVectors, codes: Tensor, train: Sequence[int]) ->
     reader.bias.copy_(bias - weight @ (mean / std))
 
 
+def with_shift(sums: Sums, vectors: ClipVectors, codes: Tensor) -> Sums:
+    """Note what was subtracted, for `teach`. `codes` are the training clips' named dimensions.
+
+    A direction is the mean sound of a site or a speaker, so it is not stored with the model.
+    """
+    if not isinstance(vectors.shift, NuisanceShift):
+        return sums
+    directions = vectors.shift.directions
+    return sums._replace(
+        mean_code=codes[:, : len(directions)].nanmean(dim=0), directions=directions
+    )
+
+
 @torch.no_grad()
 def remove_from_new_clips(
-    vectors: ClipVectors, known: Sequence[Factor], asked: Sequence[str], table: FactorTable
+    vectors: ClipVectors,
+    sums: Sums,
+    known: Sequence[Factor],
+    asked: Sequence[str],
+    table: FactorTable,
 ) -> list[str]:
     """Remove the nuisances that a model knows, and then any `asked` columns, from new clips.
 
@@ -117,11 +129,11 @@ def remove_from_new_clips(
     """
     reader, everyone = vectors.network.nuisance, range(len(table.rows))
     factors = []
-    if reader is not None and reader.effect.any():
+    if reader is not None and sums.mean_code is not None and sums.directions is not None:
         factors = [factor for factor in known if factor.is_nuisance]
         codes = table.codes(factors)
         codes = codes.where(codes.isfinite(), reader(vectors.plain(everyone)))
-        vectors.shift = NuisanceShift(codes - reader.mean, reader.effect)
+        vectors.shift = NuisanceShift(codes - sums.mean_code, sums.directions)
     removed = [factor.name for factor in factors]
     others = [nuisance_factor(table, name) for name in asked if name not in removed]
     if others:

@@ -81,7 +81,11 @@ class FactorCoder:
 
     def fit(self, train_data: Iterable[Item]) -> "FactorCoder":
         """Fit the level boundaries on these clips, which must be training clips."""
-        self._fit([self._row(clip, Stage.TRAIN) for clip in train_data])
+        rows = [self._row(clip, Stage.TRAIN) for clip in train_data]
+        if not rows:
+            raise InputError("There are no training clips to cut the factors' levels on.")
+        table = FactorTable.of_items(rows)
+        self.factors = [table.fit(name, self.levels, self.continuous) for name in self.names]
         return self
 
     def __call__(self, batch: Any, stage: Stage) -> Tensor:
@@ -117,13 +121,6 @@ class FactorCoder:
     def _measure(self, names: list[str], samples: np.ndarray) -> tuple[float, ...]:
         measures = {name: self._measures[name] for name in names}
         return tuple(measure_all(measures, samples, self.sample_rate).values())
-
-    def _fit(self, rows: list[Item]) -> FactorTable:
-        if not rows:
-            raise InputError("There are no training clips to cut the factors' levels on.")
-        table = FactorTable.of_items(rows)
-        self.factors = [table.fit(name, self.levels, self.continuous) for name in self.names]
-        return table
 
     def _fitted(self) -> list[Factor]:
         if not self.factors:

@@ -14,7 +14,6 @@ from speechbrain_protos.audio import SAMPLE_RATE, Samples, Source, read_blocks, 
 from speechbrain_protos.detection.events import Event
 from speechbrain_protos.detection.finder import EventFinder, Threshold
 from speechbrain_protos.errors import InputError, needing_torch
-from speechbrain_protos.files import digest
 from speechbrain_protos.runtime.exported import SPEC, ExportSpec, OnnxBackend, is_exported
 from speechbrain_protos.runtime.listener import SILENT
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
@@ -96,7 +95,7 @@ class Classifier:
     @property
     def fingerprint(self) -> str:
         """A digest of the weights and their description, wherever the model lies."""
-        return digest(self._spec.model_dump())
+        return self._spec.fingerprint
 
     def predict(self, audio: Audio, sample_rate: int = SAMPLE_RATE) -> Prediction:
         """Classify the sound in a file of any length, or in mono samples at `sample_rate`."""

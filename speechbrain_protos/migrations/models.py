@@ -6,7 +6,7 @@
 4. Detection may report overlapping sounds, and out-of-distribution scores have a floor. The sums
    that `teach` needs lie beside the folder, and the detector's have the form of a ridge model's.
    A model may be multi-label. `hearing` becomes `input_policy`, and its keys are renamed.
-5. It names its task, and keeps a nuisance's effect on the encoder's vector, for `teach`.
+5. It names its task. A ridge model's sums say what was subtracted from their vectors.
 
 Exported folders:
 
@@ -77,9 +77,6 @@ def upgraded_weights(weights: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
     if "detector.weight" in weights:  # old detectors did not normalise or detect overlaps
         added["detector.length_power"] = like.new_zeros(())
         added["detector.overlap_weight"] = like.new_zeros(len(weights["detector.weight"]), 1)
-    if "nuisance.weight" in weights:  # its effect was not kept
-        added["nuisance.effect"] = weights["nuisance.weight"] * 0
-        added["nuisance.mean"] = weights["nuisance.bias"] * 0
     return added | weights
 
 

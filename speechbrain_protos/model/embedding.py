@@ -63,23 +63,6 @@ class Projection(nn.Module):
         return self.embedding(hidden), log_variance
 
 
-class NuisanceReader(nn.Linear):
-    """Reads a nuisance's codes in the encoder's vector. It gives zeros until training has ended."""
-
-    effect: Tensor  # how each code moves the vector; `teach` takes that out of new clips
-    mean: Tensor  # the mean code in training
-
-    def __init__(self, input_dim: int, dim: int):
-        super().__init__(input_dim, dim)
-        self.register_buffer("effect", torch.zeros(dim, input_dim))
-        self.register_buffer("mean", torch.zeros(dim))
-        self.requires_grad_(False)
-
-    def reset_parameters(self) -> None:
-        for parameter in self.parameters():
-            nn.init.zeros_(parameter)
-
-
 class Embedder(nn.Module):
     """An encoder, and the layers from its vector to the embedding.
 
@@ -96,9 +79,9 @@ class Embedder(nn.Module):
         self.projection = Projection(encoder.dim, rest, layers)
         # Small data sets can't undo a random start.
         self.layout = _zeros(encoder.dim, layers.layout_dim - layers.nuisance_dim)
-        self.nuisance = (
-            NuisanceReader(encoder.dim, layers.nuisance_dim) if layers.nuisance_dim else None
-        )
+        self.nuisance = _zeros(encoder.dim, layers.nuisance_dim)
+        if self.nuisance is not None:  # it is solved after training
+            self.nuisance.requires_grad_(False)
 
     def embed(self, vectors: Tensor, readings: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The embeddings, from the encoder's vectors. A variational model adds log σ²."""

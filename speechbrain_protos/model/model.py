@@ -15,6 +15,7 @@ from speechbrain_protos.runtime.spec import InputPolicy, Rejection
 from speechbrain_protos.tasks.base import Task
 
 _WHOLE_SECONDS = 30.0
+_NO_REJECTION = "its run stopped before that was fitted. Run the same command again"
 # Features that are computed again differ a little from cached ones.
 _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 0.02, 0.002
 
@@ -51,6 +52,7 @@ class Model:
             longest_sound=whole_seconds,
             max_untrimmed=whole_seconds,
         )
+        rejection = Rejection(problem=_NO_REJECTION if task.needs_rejection else None)
         description = Description(
             labels=task.names,
             task_name=task.name,
@@ -59,7 +61,7 @@ class Model:
             prototypes="fixed" if are_fixed else prototypes,
             whole_seconds=whole_seconds,
             window_seconds=max(0.5, round(typical_seconds, 1)),
-            **{"input_policy": untrimmed, "rejection": Rejection(), **fields},
+            **{"input_policy": untrimmed, "rejection": rejection, **fields},
         )
         description.detect_by_classifier()  # unless it gets a detector
         return cls(network.eval(), description)

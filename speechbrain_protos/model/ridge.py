@@ -40,6 +40,9 @@ class Sums(NamedTuple):
     places: Tensor | None = None
     offsets: Tensor | None = None
     learnt: Tensor | None = None  # an ID for each recording in the sums, so that none counts twice
+    # If (codes − mean_code) @ directions was subtracted from the clips' vectors, these two.
+    mean_code: Tensor | None = None
+    directions: Tensor | None = None
 
     @classmethod
     def empty(cls, width: int) -> "Sums":

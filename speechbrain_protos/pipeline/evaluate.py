@@ -77,6 +77,8 @@ def evaluate(
     )
     if "unknown" in about:
         fit.notes["Unknown sounds"] = unknown_in_words(about)
+    if len(splits.train) < len(splits.test):  # most training clips are elsewhere, so these decide
+        splits = splits._replace(train=[])
     space = Space.of_fitted(spec.factors)
     return publish(fit, Audit.of(every_clip, data.groups, splits, space, leaked), folder)
 
@@ -98,8 +100,9 @@ def _unknown_sounds(test: Answers) -> dict[str, Any]:
     others = sorted({name for clip in test.clips for name in clip.classes} - {*test.task.names})
     if others:
         logger.warning("The model lacks %s, which count as none of its classes.", some(others))
-    if is_known.all() or test.rejected is None:
+    if is_known.all():
         return {}
+    assert test.rejected is not None
     figures = {
         "labels": others,
         "count": int((~is_known).sum()),

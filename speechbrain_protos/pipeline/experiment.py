@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from speechbrain_protos.audit.findings import Audit
+from speechbrain_protos.corpora.check import few_clips
 from speechbrain_protos.corpora.records import clip_ids
 from speechbrain_protos.data.items import ClipDataset
 from speechbrain_protos.distributed import on_main, world_size
@@ -154,7 +155,9 @@ class Experiment:
 
 def audit_of_run(run: Run) -> Audit:
     leaks = run.data.findings_for(run.splits).leaks
-    return Audit.of(run.data.clips, run.data.groups, run.splits, run.space, leaks)
+    clips = run.data.clips
+    few = list(few_clips(clips, [clips[index] for index in run.splits.test]))
+    return Audit.of(clips, run.data.groups, run.splits, run.space, leaks)._replace(few_clips=few)
 
 
 def publish_run(fit: Fit, audit: Audit) -> dict[str, Any]:

@@ -1,8 +1,11 @@
 """A fit's `report.html`, and its scores in words. A part appears if the fit has what it needs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from torch.nn.functional import normalize
 
 from speechbrain_protos.audit import cautions
 from speechbrain_protos.audit.doubts import Doubt, doubts_section
@@ -65,6 +68,9 @@ def _embeddings(page: Page, fit: Fit, test: Answers) -> None:
     if centres is None:
         named = sum(factor.width for factor in test.factors)
         centres, stars = (fit.train or test).class_means()[:, named:], "the classes' means"
+    if fit.pulls_directions:
+        points = normalize(test.embeddings[:, -centres.shape[1] :])
+        test, centres = replace(test, embeddings=points), normalize(centres)
     if centres.shape[1] and len(centres) <= _MAX_CLASSES_DRAWN:
         unit = model and model.description.own_scale  # a user's own rows are shown as given
         sections.embeddings(page, test, centres, stars, unit or 1.0)

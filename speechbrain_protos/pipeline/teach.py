@@ -24,6 +24,7 @@ from speechbrain_protos.files import check_writable
 from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.model import Model
+from speechbrain_protos.model.ridge import Sums
 from speechbrain_protos.model.stored_sums import check_replaceable, read_sums
 from speechbrain_protos.pipeline.publish import publish
 from speechbrain_protos.training.fit import Fit
@@ -78,7 +79,7 @@ def teach(
         skips = TypeAdapter(bool).validate_python(reading.get("skip_bad_files", False))
         stretches = stretches_of(read_negatives(Path(negatives)), listed, skips)
     if new and sums.ridge:
-        _remove_nuisances(new, [nuisance] if isinstance(nuisance, str) else nuisance)
+        _remove_nuisances(new, sums.ridge, [nuisance] if isinstance(nuisance, str) else nuisance)
         ridge_sums, lessons = new.learn(sums.ridge)
         taught.sums = sums._replace(ridge=ridge_sums)
     if sums.detector:
@@ -95,10 +96,11 @@ def teach(
     return lessons
 
 
-def _remove_nuisances(new: NewClips, asked: Sequence[str]) -> None:
+def _remove_nuisances(new: NewClips, sums: Sums, asked: Sequence[str]) -> None:
     """Take them out of the new clips' vectors, and warn of any other confound among these clips."""
     names, factors = list(map(column_name, asked)), new.description.factors
-    removed = remove_from_new_clips(new.vectors, factors, names, FactorTable.of_clips(new.clips))
+    table = FactorTable.of_clips(new.clips)
+    removed = remove_from_new_clips(new.vectors, sums, factors, names, table)
     confounds = find_confounds(new.clips, new.vectors.examples.groups, names)
     Audit([confound for confound in confounds if confound.column not in removed]).warn()
 

@@ -1,5 +1,6 @@
 """The sections of a report that need only a model's answers. Their task names the scores."""
 
+import math
 from itertools import islice
 from typing import Any
 
@@ -42,6 +43,8 @@ def scores(page: Page, results: dict[str, Any]) -> None:
 
 
 def interval(scores: dict[str, float]) -> str:
+    if not math.isfinite(scores.get("ci_low", math.nan)):  # no clip had a class
+        return "–"
     return f"{100 * scores['ci_low']:.0f} to {scores['ci_high']:.0%}"
 
 

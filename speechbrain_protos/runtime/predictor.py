@@ -74,14 +74,14 @@ class Predictor:
             raise InputError(
                 "The false-rejection rate is a fraction between 0 and 1, such as 0.05."
             )
-        if rate is not None and spec.rejection.is_wanted:
+        if rate is not None and self.task.needs_rejection:
             self.threshold = spec.rejection.threshold(rate)
 
     @cached_property
     def usual_threshold(self) -> float:
         """The threshold if a rate was given, and otherwise that for the usual rate."""
         rejection = self.spec.rejection
-        if self.rate is not None or not rejection.is_wanted:
+        if self.rate is not None or not self.task.needs_rejection:
             return self.threshold
         if rejection.problem:
             logger.warning("Unknown sounds are not rejected: %s.", rejection.problem)

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from speechbrain_protos import __version__
 from speechbrain_protos.errors import InputError, check_format, first_line
-from speechbrain_protos.files import file_digest, read_json
+from speechbrain_protos.files import digest, file_digest, read_json
 from speechbrain_protos.runtime.factor_coding import Factor
 from speechbrain_protos.tasks import TASKS
 from speechbrain_protos.tasks.base import Task
@@ -41,11 +41,6 @@ class Rejection(BaseModel):
     @classmethod
     def fit(cls, ood: list[float], probabilities: list[float]) -> "Rejection":
         return cls(distances=sorted(ood), probabilities=sorted(probabilities))
-
-    @property
-    def is_wanted(self) -> bool:
-        """False for a model that needs no such scores, since it can answer "none" by itself."""
-        return bool(self.distances or self.problem)
 
     @property
     def far(self) -> float:
@@ -105,6 +100,7 @@ class ModelSpec(BaseModel):
     detection: Detection | None = None
     task_name: str
     thresholds: list[float] | None = None  # the task's, if it has any
+    fingerprint: str = Field("", exclude=True)  # of the stored file, so no migration changes it
 
     @field_validator("task_name")
     @classmethod
@@ -120,7 +116,7 @@ class ModelSpec(BaseModel):
         try:
             content = read_json(path)
             check_format(path.parent, content["format"], cls.model_fields["format"].default)
-            return cls.model_validate(cls.migrated(content))
+            return cls.model_validate(cls.migrated(content) | {"fingerprint": digest(content)})
         except InputError:
             raise
         except ValidationError as error:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.needs import ONE_LABEL
 from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.swap.collapse import CollapseCheck
 from speechbrain_protos.swap.discover import log, option
@@ -165,7 +166,7 @@ class Attachment:
         figures["accuracy"] = task.is_right(seen.labels, scores).float().mean()
         batches, sums = self.sums.get(stage, (0, {}))
         self.sums[stage] = batches + 1, {n: sums.get(n, 0) + value for n, value in figures.items()}
-        if stage == TRAIN:
+        if stage == TRAIN and ONE_LABEL in task.needs:  # the check knows no other chance level
             self.collapse.add(seen.embeddings, shares)
         if stage != TRAIN and if_main_process():
             self.tallies.setdefault(stage, Tally(task)).add(seen)

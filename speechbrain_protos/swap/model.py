@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import speechbrain as sb
@@ -15,16 +15,17 @@ from torch import Tensor, nn
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.config import nodes
+from speechbrain_protos.config.parts import LOBE_PARTS
 from speechbrain_protos.distributed import unwrapped
 from speechbrain_protos.encoders.lobe import LobeEncoder, load_classifier
-from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.folder import describe_encoder
 from speechbrain_protos.model.model import Model, agree
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring.answers import Answers
-from speechbrain_protos.swap.discover import hparam, results_folder, run_folder, say
+from speechbrain_protos.swap.discover import hparam, run_folder
 from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.splits import random_state_kept
 from speechbrain_protos.tasks.base import Task
@@ -34,19 +35,13 @@ _TOLERANCE = 0.02  # as a share of the embedding's length
 
 
 @torch.no_grad()
-def model_of(swapped: SwappedLoss, stage: sb.Stage, task: Task, answers: Answers) -> Model | None:
-    """Say whether there is a model, or why not. An error here must not end the recipe's run."""
-    try:
-        with random_state_kept(), _as_plain_modules(swapped.brain):
-            network = _network(swapped, stage, task)
-            seconds = _check_outputs(swapped, stage, network)
-    except Exception as error:  # the recipe's modules may raise anything
-        say(swapped.brain, f"no model folder is written: {first_line(error)}")
-        return None
-    folder = results_folder(swapped.brain) / "model"
-    checked = f"{len(seconds)} {stage.name.lower()} clips"
-    say(swapped.brain, f"the model is in {folder}. It gives the recipe's answers on {checked}.")
-    return Model.of(
+def model_of(
+    swapped: SwappedLoss, stage: sb.Stage, task: Task, answers: Answers
+) -> tuple[Model, int]:
+    """The model, and the number of clips that it was checked on. The modules may raise anything."""
+    with random_state_kept(), _as_plain_modules(swapped.brain):
+        network, seconds = _checked_network(swapped, stage, task)
+    model = Model.of(
         network,
         answers.class_means() if swapped.prototypes is None else swapped.prototypes,
         are_fixed=swapped.prototypes is not None,
@@ -54,14 +49,15 @@ def model_of(swapped: SwappedLoss, stage: sb.Stage, task: Task, answers: Answers
         typical_seconds=statistics.median(seconds),
         objective=swapped.options.objective,
         min_input=round(min(seconds), 1),  # the recipe takes each clip whole, so the model does too
-        rejection=Rejection(
-            problem="it comes from a swapped recipe" if task.needs_rejection else None
-        ),
+        rejection=Rejection(problem="it comes from a swapped recipe"),
     )
+    return model, len(seconds)
 
 
-def _network(swapped: SwappedLoss, stage: sb.Stage, task: Task) -> Network:
-    """Build the network from the recipe's YAML, as loading will, and copy the weights in."""
+def _checked_network(
+    swapped: SwappedLoss, stage: sb.Stage, task: Task
+) -> tuple[Network, list[float]]:
+    """A network that gives the recipe's outputs, and the durations of the clips that show it."""
     brain = swapped.brain
     if hparam(brain, "sample_rate", SAMPLE_RATE) != SAMPLE_RATE:
         raise InputError("the recipe's sample_rate is not 16 kHz.")
@@ -79,8 +75,25 @@ def _network(swapped: SwappedLoss, stage: sb.Stage, task: Task) -> Network:
     if classifier not in chain[1:]:
         raise InputError("the recipe's modules are not all made at the top level of its YAML.")
 
-    encoder = _encoder_of({module: made[module] for module in chain[: chain.index(classifier)]})
-    classifier_yaml = nodes.text(made[classifier])
+    def checked(modules: list[nn.Module]) -> tuple[Network, list[float]]:
+        encoder = _encoder_of({module: made[module] for module in modules})
+        network = _network(encoder, classifier, nodes.text(made[classifier]), task)
+        network.head.temperature.fill_(1 / swapped.logit_scale)
+        return network, _check_outputs(swapped, stage, network)
+
+    chain = chain[: chain.index(classifier)]
+    named = [hparam(brain, name) for name in (*LOBE_PARTS, "embedding_model")]
+    usual = [module for module in chain if module in named]
+    if usual and usual != chain:
+        with suppress(Exception):  # the other modules may lie beside the path, or on it
+            return checked(usual)
+    return checked(chain)
+
+
+def _network(
+    encoder: LobeEncoder, classifier: nn.Module, classifier_yaml: str, task: Task
+) -> Network:
+    """Build the classifier from the recipe's YAML, as loading will, and copy the weights in."""
     head = load_classifier(classifier_yaml, trust=True)
     head.load_state_dict(classifier.state_dict())
     architecture = Architecture(
@@ -91,9 +104,7 @@ def _network(swapped: SwappedLoss, stage: sb.Stage, task: Task) -> Network:
         head="lobe",
         classifier_yaml=classifier_yaml,
     )
-    network = Network(encoder, architecture, task, head)
-    network.head.temperature.fill_(1 / swapped.logit_scale)
-    return network.eval()
+    return Network(encoder, architecture, task, head).eval()
 
 
 def _encoder_of(chain: Mapping[nn.Module, yaml.Node]) -> LobeEncoder:

@@ -18,7 +18,7 @@ from speechbrain_protos.factors.space import Space, widths_of
 from speechbrain_protos.files import code_digest, digest
 from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.losses.prototype import FACTOR_WEIGHT
-from speechbrain_protos.needs import Part, refuse_conflicts
+from speechbrain_protos.needs import ONE_LABEL, Part, refuse_conflicts
 from speechbrain_protos.prototypes import (
     ClassPrototypes,
     FactorPrototypes,
@@ -159,7 +159,7 @@ def make_loss(
 ) -> nn.Module:
     """Build the loss from already scaled `prototypes`. `strength` overrides its loss weights."""
     if options.loss is not None:
-        if isinstance(options.loss, Loss):
+        if isinstance(options.loss, Loss) and ONE_LABEL in options.loss.task.needs:  # its default
             options.loss.task = shape.task
         return options.loss
     weight, of_task = strength.get("weight", options.weight), shape.task.recipe_keys

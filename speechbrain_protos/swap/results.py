@@ -4,6 +4,7 @@ import hashlib
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from speechbrain_protos.audit.cautions import (
     sentences,
 )
 from speechbrain_protos.corpora import Clip
+from speechbrain_protos.errors import first_line
 from speechbrain_protos.files import atomic_file, read_versioned, write_json
 from speechbrain_protos.migrations.swaps import HISTORY_FORMAT, upgraded_validation
 from speechbrain_protos.pipeline.publish import publish
@@ -26,7 +28,13 @@ from speechbrain_protos.reporting.page import percent
 from speechbrain_protos.runtime.factor_coding import spans
 from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.scoring.readout import readouts
-from speechbrain_protos.swap.discover import LAST_VALIDATION, hparam, results_folder, run_folder
+from speechbrain_protos.swap.discover import (
+    LAST_VALIDATION,
+    hparam,
+    results_folder,
+    run_folder,
+    say,
+)
 from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.model import model_of
 from speechbrain_protos.swap.options import NONE
@@ -105,17 +113,25 @@ class Results:
             "One run can't show whether an objective helps; speechbrain-protos compare can.",
         ]
         fit = Fit(
-            model_of(swapped, stage, task, test),
+            None,
             test,
             prototypes=self._prototypes(),
             about=about,
             title="/".join(self.folder.resolve().parts[-3:-1]),
             subtitle=subtitle,
             notes={"Repeating this run": repeating},
+            pulls_directions=swapped.options.has_default_pull,
         )
         train = swapped.splits[sb.Stage.TRAIN]
         audit = audit_of(train, test.clips, swapped.space, test.clips.sample_rate)
-        results = publish(fit, audit, self.folder, self.folder / "model")
+        try:
+            model, count = model_of(swapped, stage, task, test)
+            results = publish(replace(fit, model=model), audit, self.folder, self.folder / "model")
+            answers = f"the recipe's answers on {count} {about['stage']} clips"
+            say(self.brain, f"the model is in {self.folder / 'model'}. It gives {answers}.")
+        except Exception as error:  # this must cost the recipe neither its run nor its scores
+            say(self.brain, f"no model folder is written: {first_line(error)}")
+            results = publish(fit, audit, self.folder)
         figures = (f"{task.words[key]} {percent(results['test'][key])}" for key in task.compared)
         print(
             f"swap: {about['stage']} {' and '.join(figures)}, on {len(test.clips)} clips.",

@@ -106,7 +106,7 @@ def audit_of(train: RecipeSplit, tested: Sequence[Clip], space: Space, sample_ra
         clips = read_labels(Corpus("", cells), ";").clips if test[0].labels is not None else cells
     else:
         splits = splits._replace(train=[])
-    return Audit.of(clips, groups_of(clips), splits, space, found)._replace(few_clips=())
+    return Audit.of(clips, groups_of(clips), splits, space, found)
 
 
 def _sample(items: Sequence[Any]) -> Sequence[Any]:

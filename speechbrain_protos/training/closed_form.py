@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
+from speechbrain_protos.data.nuisance_shift import with_shift
 from speechbrain_protos.data.ridge_cv import RidgeInputs
 from speechbrain_protos.data.segments import labelled_digest
+from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.model.description import RidgeSpec
 from speechbrain_protos.model.heads import LinearHead
@@ -46,11 +48,10 @@ def solve_ridge(run: Run, penalty: float | None = None) -> Fit:
         places = run.codes[train, : shape.layout_dim][:, -network.layout.out_features :]
         ridge.sums = ridge.sums.placed(lambda row: scaled(train[row]), labels[train], places)
     ridge.sums = ridge.sums.remembering([labelled_digest(run.data.clips[i]) for i in train])
+    ridge.sums = with_shift(ridge.sums, vectors, run.codes[sample])
     set_solution(network, ridge, penalty)
     run.finish_vectors(vectors)
-    # The held-out clips must be scored as new clips are, with nothing taken out of their vectors.
-    held_out = held_out + linear(vectors.shifts(indices) / projection.std, ridge.solve(penalty)[0])
-    held_out = pad(held_out, (shape.layout_dim, 0))  # the layout's values are unused
+    held_out = as_new_clips(vectors, indices, held_out)
     calibrate(run, indices, held_out)
     if valid:
         indices, held_out = valid, vectors.embeddings(valid)
@@ -82,6 +83,14 @@ def solve_named(run: Run) -> Fit:
     add_model(fit, run.vectors(), None)
     run.network.to(run.device)
     return fit
+
+
+def as_new_clips(vectors: ClipVectors, indices: list[int], held_out: Tensor) -> Tensor:
+    """Clips' held-out solutions as whole embeddings, with nothing taken out of their vectors."""
+    projection, shape = vectors.network.projection, vectors.network.architecture
+    weight = projection.get_parameter("embedding.weight")
+    held_out = held_out + linear(vectors.shifts(indices) / projection.std, weight)
+    return pad(held_out, (shape.layout_dim, 0))  # the layout's values are unused
 
 
 def _solved(

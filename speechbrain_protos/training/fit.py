@@ -28,6 +28,7 @@ class Fit:
     valid: Answers | None = None  # by a model that was not fitted on these clips
     train: Answers | None = None  # of the training split, or of a sample of a large one
     prototypes: Tensor | None = None  # the fixed ones, in the embedding's last dimensions
+    pulls_directions: bool = False  # whether the embeddings' lengths may be far from theirs
     about: dict[str, Any] = field(default_factory=dict)  # for results.json
     title: str = ""
     subtitle: str = ""
@@ -103,7 +104,17 @@ def fit_of(
         f"training, {counts['valid']} validation and {len(test.clips)} test clips{fold}."
     )
     fixed = None if prototypes is None else run.network.class_part(prototypes.cpu())
-    return Fit(None, test, valid, train, fixed, about, counts["name"], subtitle, run=run)
+    return Fit(
+        None,
+        test,
+        valid,
+        train,
+        fixed,
+        about=about,
+        title=counts["name"],
+        subtitle=subtitle,
+        run=run,
+    )
 
 
 def add_model(fit: Fit, vectors: ClipVectors, prototypes: Tensor | None, **fields: Any) -> Model:

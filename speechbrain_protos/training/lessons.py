@@ -10,7 +10,6 @@ from statistics import fmean
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import groups_of, sample_by_class
@@ -31,6 +30,7 @@ from speechbrain_protos.model.ridge import Ridge, Sums, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes
 from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.training.closed_form import as_new_clips
 
 logger = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ class NewClips:
         indices, (embeddings,) = inputs.held_out(ridge, [spec.penalty], at_once=1)
         _grow(network, self.description, task, ridge)
 
-        logits = network.classify(pad(embeddings, (network.architecture.layout_dim, 0)))
+        logits = network.classify(as_new_clips(self.vectors, indices, embeddings))
         held_out = task.by_class(
             labels[indices].numpy(), task.kept(task.probabilities(logits)).numpy()
         )

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import run_cli, write_audio
 from scipy.signal import resample_poly
 from scipy.stats import chi2_contingency
@@ -13,6 +14,8 @@ from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.factors.space import Space
+from speechbrain_protos.scoring.answers import Answers
+from speechbrain_protos.tasks import OneLabel
 
 
 def clips_with(labels, **columns):
@@ -125,3 +128,14 @@ def test_the_training_rows_decide(confounded, found):
     splits = Splits(list(range(60)), [], list(range(60, 400)))
     audit = Audit.of(clips_with(labels, site=sites), range(400), splits, Space())
     assert [confound.column for confound in audit.confounds] == found
+
+
+@pytest.mark.parametrize(("test_sites", "score"), [([0, 1, 0, 1], 0.5), ([0, 0, 1, 1], None)])
+def test_a_test_split_that_crosses_an_inseparable_confound_is_scored_by_pairing(test_sites, score):
+    labels = np.array([0, 1] * 40 + [0, 0, 1, 1])
+    clips = clips_with(labels, site=[*labels[:80], *test_sites])
+    audit = Audit.of(clips, range(84), Splits(list(range(80)), [], [80, 81, 82, 83]), Space())
+    task, by_site = OneLabel(["c0", "c1"]), torch.eye(2)[test_sites]
+    answers = Answers(task, clips[80:], labels[80:], task.kept(by_site).numpy(), by_site)
+    audit.add_to(results := answers.results(), answers)
+    assert audit.confounds[0].inseparable and results["test"].get("pairing_accuracy") == score

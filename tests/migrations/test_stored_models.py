@@ -3,6 +3,7 @@
 Never edit a fixture: a change that fails here needs a migration.
 """
 
+import copy
 import json
 
 import numpy as np
@@ -21,6 +22,7 @@ from stored import (
 )
 
 from speechbrain_protos import Classifier
+from speechbrain_protos.files import digest
 
 FIXTURES = sorted(ROOT.glob("tests/formats/model-1-*.json"))
 CLIP = buzz(170, 0.8).astype(np.float32)
@@ -101,3 +103,16 @@ def test_a_stored_exported_folder_gives_its_answers(name, recordings, tmp_path):
     fixture = stored(f"export-{name}")
     folder = write_export(tmp_path / "exported", fixture, stored(fixture["model"]))
     assert_same_answers(answers_of(folder, recordings), fixture["answers"])
+
+
+def test_a_stored_model_keeps_the_fingerprint_that_detect_recorded(tmp_path):
+    """0.3.0 digested the description that it had written."""
+    model = write_model(tmp_path / "model", stored("model-4-default"))
+    assert Classifier(model).fingerprint == digest(json.loads((model / "model.json").read_text()))
+
+
+def test_a_stored_swap_of_several_labels_rejects_by_its_thresholds(recordings, tmp_path):
+    fixture = copy.deepcopy(stored("model-4-several"))
+    fixture["model.json"]["rejection"]["problem"] = "it comes from a swapped recipe"
+    found = answers_of(write_model(tmp_path / "model", fixture), recordings)["reject"]
+    assert [row["label"] for row in found] == [row["label"] for row in fixture["answers"]["reject"]]

@@ -84,13 +84,13 @@ def test_the_folder_gives_the_models_answers_and_events(model, folder, recording
     "arguments",
     [
         ("--encoder", "ast", "--objective", "lgmlvq"),
-        ("--encoder", "ecapa", "--objective", "aam"),
         ("--encoder", "wav2vec2", "--objective", "ridge"),
         ("--encoder", "beats"),
     ],
     ids=lambda arguments: arguments[1],
 )
 def test_every_encoder_is_exported(trained, recordings, tmp_path, arguments):
+    """The other tests here export Whisper, and the demo's exports ECAPA."""
     model = trained(*arguments, "--number_of_epochs", 1) / "model"
     run_cli("export", model, "--output_folder", tmp_path / "out").succeeds()
     assert_same_answers(model, tmp_path / "out", recordings)

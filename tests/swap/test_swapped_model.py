@@ -61,6 +61,27 @@ def test_a_recipe_that_does_more_gets_none_and_keeps_its_results(manifest, tmp_p
     assert (tmp_path / "run/protos/results.json").exists()
 
 
+def test_a_model_that_cannot_be_saved_costs_no_results(manifest, tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("speechbrain_protos.pipeline.publish.save_model", fail)
+    said = swapped(manifest, tmp_path).err
+    assert "no model folder is written: No space" in said and "the model is in" not in said
+    assert (tmp_path / "run/protos/results.json").exists()
+
+
+def test_a_module_beside_the_path_is_left_out(manifest, tmp_path):
+    edits = [
+        (
+            "        return embeddings, self",
+            "        self.hparams.aside(embeddings)\n        return embeddings, self",
+        ),
+        ("\nmodules:", "\naside: !new:torch.nn.Linear [!ref <emb_dim>, 2]\nmodules:"),
+    ]
+    assert "It gives the recipe's answers" in swapped(manifest, tmp_path, *edits).err
+
+
 def test_a_multi_label_recipe_gives_a_multi_label_model(manifest, tmp_path):
     multi_hot = "1 - torch.eye(3)[label_encoder.encode_label(label)]"
     edits = [
