@@ -56,14 +56,14 @@ def cautions_to_share(results: dict[str, Any]) -> list[str]:
 
 def pairing_in_words(results: dict[str, Any]) -> list[str]:
     lines = [
-        f"The model was trained with --nuisance {shlex.quote(name)}, so it does not go by that "
-        "column, and gains nothing if the test clips share its link with the class."
+        f"The model was trained with --nuisance {shlex.quote(name)}, to ignore that column. "
+        "It gains little if the test clips share the column's link with the class."
         for name in results["nuisance"]
     ]
     for name, row in results["pairings"].items():
         line = (
-            f"With every pairing of class and {name} weighted alike, the accuracy is "
-            f"{percent(row['accuracy'])}."
+            f"With every pairing of class and {name} weighted alike, "
+            f"{task_in(results).decisions_words} is {percent(row['accuracy'])}."
         )
         if row["tested"] < row["possible"]:
             line += f" The test clips have only {row['tested']} of the {row['possible']} pairings."

@@ -181,4 +181,5 @@ def mistakes(page: Page, answers: Answers) -> None:
 
 
 def _of_one_class(count: int, answers: Answers) -> str:
-    return f"Only the {count} clips of one class count." if count < len(answers.clips) else ""
+    is_part = count < len(answers.clips)
+    return f"Only the {count} clips that have exactly one label are shown." if is_part else ""

@@ -43,6 +43,7 @@ class Task(ABC):
     compared_legend: ClassVar[str]
     class_words: ClassVar[Mapping[str, str]]  # of `by_class`; the first orders the classes
     legend: ClassVar[str]  # says what these mean
+    decisions_words = "the accuracy"  # the share of `decisions` that are right
 
     # Defaults that were measured for this kind of target
     usual_mixup = 0.0

@@ -62,6 +62,7 @@ class SeveralLabels(Task):
         "above the others, and mAP is its mean. The other figures depend on the class's threshold, "
         f"which the test clips had no part in. {compared_legend}"
     )
+    decisions_words = "the accuracy of deciding each class alone"
     needs_rejection = False
     balances_ridge = False  # copies of a class's mean would bring its companions along
     longest_piece = 2  # in one piece, a class that fills only a part would be missed
