@@ -17,6 +17,8 @@ from common import data, experiment_of, rows, run_for, run_named, scratch
 from recorders import confounded, path_at, table
 from sklearn.metrics import balanced_accuracy_score
 
+from speechbrain_protos import PrototypeBrain
+from speechbrain_protos.data.sampler import ShuffledBatches
 from speechbrain_protos.files import write_csv
 from speechbrain_protos.scoring.answers import Answers
 
@@ -29,14 +31,25 @@ def tested(clips: list[dict], way: str) -> Answers:
     run = run_for(manifest, **WAYS[way])
     experiment = experiment_of(run)
     if way == "weighting":  # each pairing of a class is drawn equally often
-        cells = {
-            i: (run.data.clips[i].label, run.data.clips[i].columns["site"])
-            for i in run.splits.train
-        }
-        sizes = Counter(cells.values())
+        train, options = experiment.datasets["train"], run.hparams["dataloader_options"]
+        cells = [
+            (run.data.clips[i].label, run.data.clips[i].columns["site"]) for i in train.indices
+        ]
+        sizes = Counter(cells)
         most = {label: max(n for (c, _), n in sizes.items() if c == label) for label, _ in sizes}
-        repeated = [i for i, cell in cells.items() for _ in range(most[cell[0]] // sizes[cell])]
-        run.splits = run.splits._replace(train=repeated)
+        batches = ShuffledBatches(train, options["batch_size"], run.settings.seed)
+        repeats = np.array([most[cell[0]] // sizes[cell] for cell in cells])
+        batches.positions = batches.positions.repeat(repeats[batches.positions])
+        batches.count = max(batches.count, len(batches.positions) // options["batch_size"])
+        arguments = run.hparams["modules"], run.hparams["opt_class"], experiment.hparams
+        brain = PrototypeBrain(*arguments, experiment.run_opts, run.hparams["checkpointer"])
+        brain.fit(
+            run.hparams["epoch_counter"],
+            train,
+            experiment.datasets["valid"],
+            train_loader_kwargs={"batch_sampler": batches},
+        )
+        return experiment.fit_of(brain).test
     return experiment.fit_of(experiment.train()).test
 
 

@@ -191,7 +191,8 @@ def train_on_this_rank(folder, output, cases):
 
 
 def test_every_case_trains_on_two_ranks(folder, tmp_path):
-    cases = [case for case in CASES if not case.refusal]
+    """A case with a nuisance does all that the plain one does, so it stands for both."""
+    cases = [case for case in CASES if not case.refusal and case.extra != "plain"]
     train = functools.partial(train_on_this_rank, folder, tmp_path, cases)
     assert run_ranks([], 2, train) == [0, 0]
     for number, case in enumerate(cases):

@@ -12,7 +12,7 @@ import yaml
 from hyperpyyaml import load_hyperpyyaml, resolve_references
 
 from speechbrain_protos.config import nodes
-from speechbrain_protos.config.yaml_text import as_yaml, one_line, plain_yaml, round_trip_yaml
+from speechbrain_protos.config.yaml_text import as_yaml, one_line, plain_value, round_trip_yaml
 from speechbrain_protos.errors import InputError
 
 PLACEHOLDER = "!PLACEHOLDER"
@@ -179,7 +179,7 @@ class Document:
         if key not in self:
             return default
         if nodes.is_plain(self.node(key)):
-            return next(iter(plain_yaml().load(self._entries[key]).values()))
+            return next(iter(plain_value(self._entries[key]).values()))
         return self.load([key])[key]
 
     def plain_or_line(self, key: str) -> Any:

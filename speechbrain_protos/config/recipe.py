@@ -15,7 +15,7 @@ from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.fields import FREE, MACHINE
 from speechbrain_protos.config.record import RunRecord, recipe_in
 from speechbrain_protos.config.settings import FLAGS, Settings, Shortcuts, flags_that_are
-from speechbrain_protos.config.yaml_text import plain_yaml
+from speechbrain_protos.config.yaml_text import plain_value
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
 from speechbrain_protos.migrations import recipes as former
@@ -273,7 +273,7 @@ def parse_value(name: str, text: str) -> Any:
     if kinds & {str, Path} and not kinds & {Any} and not (name == "factors" and text[:1] == "["):
         return text
     try:
-        return plain_yaml().load(text)
+        return plain_value(text)
     except ruamel.yaml.YAMLError:
         raise InputError(
             f"Cannot read --{name} {text!r}. Objects such as !new: belong in the YAML file."

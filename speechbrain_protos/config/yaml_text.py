@@ -1,5 +1,6 @@
 """Values as YAML text and back, in the dialect that HyperPyYAML reads."""
 
+import copy
 import math
 import re
 from collections.abc import Mapping
@@ -45,14 +46,18 @@ def one_line(node: yaml.Node) -> str:
         return tag + "[" + ", ".join(map(one_line, node.value)) + "]"
     if tag or getattr(node, "style", None):
         return f"{tag}{node.value}".strip()
-    value = plain_yaml().load(node.value)
+    value = plain_value(node.value)
     return value if isinstance(value, str) else as_yaml(value)
 
 
-@lru_cache
-def plain_yaml() -> ruamel.yaml.YAML:
-    """HyperPyYAML's version of YAML, in which 1e-5 is a number and `no` is a word."""
-    return ruamel.yaml.YAML(typ="safe", pure=True)
+def plain_value(text: str) -> Any:
+    """Read in HyperPyYAML's version of YAML, in which 1e-5 is a number and `no` is a word."""
+    return copy.deepcopy(_loaded(text))
+
+
+@lru_cache(maxsize=2_048)  # composing a recipe reads the same entries hundreds of times
+def _loaded(text: str) -> Any:
+    return ruamel.yaml.YAML(typ="safe", pure=True).load(text)
 
 
 class _Representer(ruamel.yaml.RoundTripRepresenter):

@@ -186,11 +186,12 @@ def test_each_key_changes_the_objects_or_the_run(path, outcome):
     document, recipe, idle = small(path), path.parents[1], []
     loadable = document.copy()
     loadable.put("data_folder: data\noutput_folder: /dev/null/run\ncheckpointer: null")
+    unchanged = functools.cache(lambda *objects: loaded(loadable, objects))
     for key in document:
         if key in ("data_folder", "output_folder"):  # the file has no value for them
             continue
         objects = entries_made_with(loadable, key)
-        if objects and loaded(loadable, objects) != loaded(changed(loadable, key), objects):
+        if objects and unchanged(*objects) != loaded(changed(loadable, key), objects):
             continue
         if (recipe, key) in HAVE_RUN:  # the same script has read it from another file
             continue

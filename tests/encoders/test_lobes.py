@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 from helpers import (
@@ -55,8 +54,8 @@ encoder: !new:speechbrain_protos.encoders.LobeEncoder
         Classifier(model)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_the_plain_recipe_learns(manifest, tmp_path, ranks):
+def test_the_plain_recipe_learns_on_two_ranks(manifest, tmp_path):
+    """The swap's tests run it on one."""
     rows = read_csv(manifest)
     for split, folds in (("train", "12"), ("valid", "3"), ("test", "4")):
         lines = [
@@ -67,7 +66,7 @@ def test_the_plain_recipe_learns(manifest, tmp_path, ranks):
         (tmp_path / f"{split}.csv").write_text("ID,wav,label\n" + "".join(lines))
     folder = ROOT / "recipes/PlainSpeechBrain"
     launch = torchrun("--nproc_per_node=2", f"--master_port={free_port()}")
-    command = [*(launch if ranks > 1 else [sys.executable]), folder / "train.py"]
+    command = [*launch, folder / "train.py"]
     command += [folder / "hparams/xvector.yaml", "--data_folder", tmp_path, "--device", "cpu"]
     command += ["--output_folder", tmp_path, "--n_classes", "3", "--channels", "16", "--lr", "0.01"]
     command += ["--number_of_epochs", "6", "--batch_size", "4", "--distributed_backend", "gloo"]

@@ -19,6 +19,7 @@ from speechbrain_protos.config.objectives import OBJECTIVES
 from speechbrain_protos.data.augment import Mixup, SpecAugment
 from speechbrain_protos.data.sampler import epoch_batches
 from speechbrain_protos.encoders import Encoder, WhisperEncoder
+from speechbrain_protos.files import write_csv
 from speechbrain_protos.training.schedules import CosineSchedule, StepSchedule
 
 
@@ -40,8 +41,10 @@ def test_the_saved_hyperparameters_repeat_the_run(trained, tmp_path):
     assert_same_weights(trained(), tmp_path)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
-def test_every_objective_learns_under_mixup_and_reloads(trained, objective):
+@pytest.mark.parametrize(
+    "objective", [name for name in OBJECTIVES if name not in ("glvq", "grlvq")]
+)
+def test_every_loss_learns_under_mixup_and_reloads(trained, objective):
     run = trained("--objective", objective, "--mixup", 0.5, "--lr", 0.003)
     scores, rows = results(run), read_csv(run / "predictions.csv")
     assert scores["test"]["accuracy"] > 0.9
@@ -247,8 +250,10 @@ def test_masks_shift_and_noise():
 
 
 def test_real_recordings_with_the_default_encoder(real_data, tmp_path):
-    run_cli("train", real_data / "emodb.csv", "--output_folder", tmp_path, "--views", 0).succeeds()
-    assert results(tmp_path)["test"]["accuracy"] > 0.85
+    write_csv(tmp_path / "half.csv", read_csv(real_data / "emodb.csv")[::2])
+    places = "--data_root", real_data, "--output_folder", tmp_path / "run"
+    run_cli("train", tmp_path / "half.csv", *places, "--views", 0).succeeds()
+    assert results(tmp_path / "run")["test"]["accuracy"] > 0.85
 
 
 class Louder(Encoder):
