@@ -59,9 +59,9 @@ def quick_reports():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_onnx_registry():
-    """torch lists all of ONNX's operators again for each graph, which takes half a second."""
-    if not importlib.util.find_spec("onnxscript"):
+def quick_exports():
+    """For each graph, torch lists all of ONNX's operators again, and notes each node's stack."""
+    if torch.__version__ < "2.9" or not importlib.util.find_spec("onnxscript"):
         yield
         return
     from torch.onnx._internal.exporter._registration import ONNXRegistry
@@ -69,6 +69,7 @@ def one_onnx_registry():
     cached = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ONNXRegistry, "from_torchlib", cached)
+        patch.setattr("torch.fx.config.do_not_emit_stack_traces", True, raising=False)
         yield
 
 

@@ -220,6 +220,7 @@ def test_data_without_folds_gets_them_by_speaker(manifest, tmp_path):
     plain = tmp_path / "plain.csv"
     plain.write_text(manifest.read_text().replace(",fold,", ",other,"))
     arguments = ("compare", plain, "--data_root", manifest.parent, *BRIEF, "--seeds", 1)
+    arguments += ("--objectives", "ce,logistic")
     out = run_cli(*arguments, "--output_folder", tmp_path / "folds").succeeds().out
     assert "48 clips (speakers or groups: 8), in 5 splits" in out
     tested = [

@@ -58,7 +58,9 @@ def model(trained):
 @pytest.fixture(scope="module")
 def folder(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported") / "folder"
-    run_cli("export", model, "--output_folder", folder).succeeds()
+    with pytest.MonkeyPatch.context() as patch:  # as for a user, so that there are paths to remove
+        patch.setattr("torch.fx.config.do_not_emit_stack_traces", False, raising=False)
+        run_cli("export", model, "--output_folder", folder).succeeds()
     return folder
 
 
