@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from speechbrain_protos.audit.confounds import Confound
+from speechbrain_protos.audit.cautions import confounds_in
 from speechbrain_protos.reporting.results import task_in
 
 _GOOD_SCORE = 0.85
@@ -22,8 +22,7 @@ def advice(results: dict[str, Any]) -> list[str]:
 
 def _most_useful_first(results: dict[str, Any]) -> Iterator[str]:
     test = results["test"]
-    confounds = [Confound(**found) for found in results["confounds"] if not found["may_be_label"]]
-    for confound in confounds[:1]:
+    for confound in confounds_in(results)[:1]:
         if confound.inseparable:
             yield f"Record each class with at least two values of {confound.column!r}."
         else:

@@ -12,9 +12,14 @@ _SPEAKERS_SHOWN = 10
 _USELESS_INTERVAL = 0.3  # its width
 
 
+def confounds_in(results: dict[str, Any]) -> list[Confound]:
+    """The confounds in `results.json`, without the columns that may be other labels."""
+    return [Confound(**found) for found in results["confounds"] if not found["may_be_label"]]
+
+
 def cautions(results: dict[str, Any]) -> list[str]:
     """The reasons why the score may be too high."""
-    confounds = [Confound(**found) for found in results["confounds"] if not found["may_be_label"]]
+    confounds = confounds_in(results)
     return sentences(
         [*results["leaks"], *confound_warnings(confounds), *results.get("few_clips", ())]
     )
@@ -42,9 +47,8 @@ def uncertainty_in_words(results: dict[str, Any]) -> list[str]:
 def cautions_to_share(results: dict[str, Any]) -> list[str]:
     """The same for a model card, which names no file, speaker or site."""
     lines = [
-        f"in its data, {found['column']!r} goes with the class, and the model may go by it"
-        for found in results["confounds"]
-        if not found["may_be_label"]
+        f"in its data, {confound.column!r} goes with the class, and the model may go by it"
+        for confound in confounds_in(results)
     ]
     if results["leaks"]:
         lines.append(

@@ -47,14 +47,14 @@ class Task(ABC):
 
     # Defaults that were measured for this kind of target
     usual_mixup = 0.0
-    clips_a_view = (
-        0  # draws of a clip itself for each draw of a view; with 0, it counts as one view
-    )
+    # How often training draws a clip itself for each draw of a view. With 0, it is one more view.
+    clips_a_view = 0
     min_dim = 1  # of the embedding
     balances_ridge = True
     needs_rejection = True  # false if a model can answer "none" by itself
     default_thresholds: list[float] | None = None  # where there are no clips to fit them on
-    longest_piece = math.inf  # a sound of more typical clips than this is heard in windows
+    # A sound longer than this many typical training clips is classified in windows.
+    longest_piece = math.inf
 
     def __init__(self, names: Sequence[str] = (), thresholds: list[float] | None = None):
         self.names, self.thresholds = list(names), thresholds

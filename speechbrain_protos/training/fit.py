@@ -28,7 +28,7 @@ class Fit:
     valid: Answers | None = None  # by a model that was not fitted on these clips
     train: Answers | None = None  # of the training split, or of a sample of a large one
     prototypes: Tensor | None = None  # the fixed ones, in the embedding's last dimensions
-    pulls_directions: bool = False  # whether the embeddings' lengths may be far from theirs
+    pulls_directions: bool = False  # the pull may align only directions, so plots normalise
     about: dict[str, Any] = field(default_factory=dict)  # for results.json
     title: str = ""
     subtitle: str = ""

@@ -10,7 +10,8 @@ from speechbrain_protos import ClassPrototypes, InputError, PrototypeLoss
 from speechbrain_protos.data.augment import Augmentations, Mixup
 from speechbrain_protos.losses import FocalLoss
 from speechbrain_protos.scoring.metrics import interval
-from speechbrain_protos.tasks.several_labels import SeveralLabels, precision_parts
+from speechbrain_protos.tasks.average_precision import precision_parts
+from speechbrain_protos.tasks.several_labels import SeveralLabels
 
 
 def test_the_parts_of_average_precision_are_each_clips_influence():
