@@ -69,6 +69,11 @@ def device_of(device: str | None) -> str:
     return device
 
 
+def to_device(tensor: Tensor, device: torch.device | str, **options: Any) -> Tensor:
+    """Copy without waiting, on CUDA alone: on Apple's MPS such a copy can read freed memory."""
+    return tensor.to(device, non_blocking=torch.device(device).type == "cuda", **options)
+
+
 @contextmanager
 def process_group(device: str | None, backend: str | None) -> Iterator[None]:
     if "LOCAL_RANK" not in os.environ or dist.is_initialized():
@@ -171,10 +176,10 @@ def share_buffers(module: nn.Module) -> None:
 
 def vote(*flags: int | Tensor) -> list[int]:
     """Return each flag's maximum over the ranks, with at most one wait for the device."""
-    device = next((flag.device for flag in flags if isinstance(flag, Tensor)), None)
+    device = next((flag.device for flag in flags if isinstance(flag, Tensor)), torch.device("cpu"))
     if world_size() > 1 and dist.get_backend() == "nccl":
         device = torch.device("cuda")
-    votes = torch.stack([torch.as_tensor(f).to(device, torch.int64, True) for f in flags])
+    votes = torch.stack([to_device(torch.as_tensor(f), device).long() for f in flags])
     if world_size() > 1:
         dist.all_reduce(votes, dist.ReduceOp.MAX)
     return votes.tolist()

@@ -15,7 +15,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 from speechbrain_protos.errors import InputError, check_format
@@ -25,6 +25,16 @@ Stored = TypeVar("Stored")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*[=+\-@\t\r]")
 _BREAKS, _BREAK_SYMBOLS = "\t\n\r", "␉␊␍"
+
+
+def is_absolute(text: str) -> bool:
+    """Whether the text is an absolute path, on any system.
+
+    >>> [is_absolute(text) for text in ("/data/a", "C:/a", "~/a", "a/b", "/")]
+    [True, True, True, False, False]
+    """
+    path = PureWindowsPath(text)  # which reads either kind
+    return len(path.parts) > 1 and bool(path.root or path.parts[0] == "~")
 
 
 def check_writable(folder: Path, option: str) -> None:
@@ -125,7 +135,7 @@ def read_versioned(path: Path, kind: Callable[..., Stored], newest: int, remedy:
         return kind(**content)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged. {remedy}") from None
 
 

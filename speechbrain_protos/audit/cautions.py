@@ -1,7 +1,7 @@
 """How far a score can be trusted, in the same words for the report, the card and the log."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from speechbrain_protos.audit.confounds import Confound, confound_warnings
@@ -12,7 +12,7 @@ _SPEAKERS_SHOWN = 10
 _USELESS_INTERVAL = 0.3  # its width
 
 
-def confounds_in(results: dict[str, Any]) -> list[Confound]:
+def confounds_in(results: Mapping[str, Any]) -> list[Confound]:
     """The confounds in `results.json`, without the columns that may be other labels."""
     return [Confound(**found) for found in results["confounds"] if not found["may_be_label"]]
 
@@ -44,7 +44,7 @@ def uncertainty_in_words(results: dict[str, Any]) -> list[str]:
     return ["With so few test clips or speakers, the score means little."] if is_unsaid else []
 
 
-def cautions_to_share(results: dict[str, Any]) -> list[str]:
+def cautions_to_share(results: Mapping[str, Any]) -> list[str]:
     """The same for a model card, which names no file, speaker or site."""
     lines = [
         f"in its data, {confound.column!r} goes with the class, and the model may go by it"

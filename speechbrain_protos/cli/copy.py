@@ -13,13 +13,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from speechbrain_protos.config.fields import RECIPES
-from speechbrain_protos.errors import InputError, first_line, unknown_name
+from speechbrain_protos.errors import InputError, first_line, some, unknown_name
+from speechbrain_protos.hub import PREFIX, path_or_hub_name
 
 logger = logging.getLogger(__name__)
 
 _GIT_URL = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")
 _WEIGHTS = ["*.ckpt", "*.safetensors", "*.pt", "*.bin", "*.onnx"]
-_NOT_RECIPES = ("run.json", "model.json", "pyvenv.cfg")  # a folder that has one of these
+# A folder that has one of these is a run of ours or of SpeechBrain's, a model or an environment.
+_NOT_RECIPES = ("run.json", "env.log", "prototype_log.txt", "CKPT.yaml", "model.json", "pyvenv.cfg")
+# All that is taken from a folder which may hold data too
+_RECIPE_FILES = (
+    "*.py",
+    "*.yaml",
+    "*.yml",
+    "*.sh",
+    "*.toml",
+    "*.md",
+    "*requirements*.txt",
+    "LICENSE*",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Files are only read and written here: none is imported, and no YAML is constructed."""
-    from speechbrain_protos.config.record import recipe_in
+    from speechbrain_protos.config.record import RECIPE_RECORD, recipe_in
 
     folder = options.folder
     if folder.exists() and any(folder.iterdir()):
@@ -39,6 +52,8 @@ def run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         source = RECIPES / ours if ours else recipe_in(_fetch(options.recipe, Path(scratch)))
         names = [path.relative_to(source) for path in _files(source, source.resolve())]
+        if not (ours or (source / RECIPE_RECORD).is_file()):
+            names = _only_code(names)
         command = _command(source, names, folder)
         if command is None:
             raise InputError(
@@ -60,7 +75,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _fetch(source: str, scratch: Path) -> Path:
     path = Path(source)
-    if _GIT_URL.match(source) or (path / "HEAD").is_file():  # or a bare repository
+    is_url = _GIT_URL.match(source) and not source.startswith(PREFIX)
+    if is_url or (path / "HEAD").is_file():  # or a bare repository
         if not shutil.which("git"):
             raise InputError("Copying from a git URL needs git. Install it.")
         clone = ["git", "clone", "--quiet", "--depth=1", "--", source, str(scratch)]
@@ -77,8 +93,9 @@ def _fetch(source: str, scratch: Path) -> Path:
         raise unknown_name("recipe", source, _names())
     from huggingface_hub import snapshot_download
 
+    name = path_or_hub_name(source)
     try:
-        return Path(snapshot_download(source, local_dir=scratch, ignore_patterns=_WEIGHTS))
+        return Path(snapshot_download(name, local_dir=scratch, ignore_patterns=_WEIGHTS))
     except Exception as error:  # the Hub's client raises its own errors and its transport's
         raise InputError(
             f"{source} is neither a folder nor a recipe on the Hub. As a path, {path.absolute()} "
@@ -100,6 +117,14 @@ def _files(folder: Path, root: Path) -> Iterator[Path]:
             yield from _files(path, root)
 
 
+def _only_code(names: list[Path]) -> list[Path]:
+    code = [name for name in names if any(map(name.match, _RECIPE_FILES))]
+    left_out = sorted(set(names) - set(code))
+    if code and left_out:
+        logger.warning("Left out %s, which may be data. Copy any that it needs.", some(left_out, 5))
+    return code
+
+
 def _command(source: Path, names: list[Path], folder: Path) -> str | None:
     """Build the command that runs the recipe, with an option for each placeholder."""
     import yaml
@@ -116,6 +141,8 @@ def _command(source: Path, names: list[Path], folder: Path) -> str | None:
         with suppress(ValueError, yaml.YAMLError):
             entries = nodes.top_level((source / file).read_text("utf-8-sig"))
             values = {"data_folder": "DATA", "output_folder": "RUN"}
+            if record:  # its file is whole, and a stock recipe refuses a key that it lacks
+                values = {name: value for name, value in values.items() if name in entries}
             for name in (name for name, node in entries.items() if node.tag == "!PLACEHOLDER"):
                 kept = Path(f"{name}.npy")
                 values.setdefault(name, str(folder / kept) if kept in names else name.upper())

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 from tqdm import tqdm
 
-from speechbrain_protos.compare.summary import Cell, Summary
+from speechbrain_protos.compare.summary import TRIALS_EER, Cell, FinishedRun, Summary
 from speechbrain_protos.compare.tables import write_tables
+from speechbrain_protos.compare.trials import TrialList
 from speechbrain_protos.config.record import OtherRun
 from speechbrain_protos.distributed import on_main, rank, world_size
 from speechbrain_protos.errors import InputError, first_line
@@ -30,6 +32,7 @@ class RunGrid:
         self.output_folder, self.varied, self.quiet = output_folder, varied, quiet
         self.failures: dict[Cell, str] = {}
         self.is_main = True
+        self.trials: TrialList | None = None  # if given, each run's model is scored on them
 
     def run(self, cell: Cell) -> None:
         raise NotImplementedError
@@ -40,6 +43,9 @@ class RunGrid:
 
     def results(self, cell: Cell) -> dict[str, Any] | None:
         """Return a run's results, or None until it is finished."""
+        raise NotImplementedError
+
+    def model_folder(self, cell: Cell) -> Path:
         raise NotImplementedError
 
     def finished_runs(self) -> dict[Cell, dict[str, Any]]:
@@ -74,6 +80,7 @@ class RunGrid:
         try:
             if on_main(take):
                 self.run(cell)
+                on_main(lambda: self.trial_scores(cell))
         except Exception as error:
             # The other ranks may be waiting for this one, in the middle of the run.
             if isinstance(error, OtherRun) or world_size() > 1:
@@ -83,6 +90,29 @@ class RunGrid:
             logger.warning("%s failed: %s", folder.name, error, exc_info=unexpected)
         finally:
             lock.release()
+
+    def trial_scores(self, cell: Cell) -> dict[str, Any] | None:
+        if self.trials is None:
+            return None
+        if not self.model_folder(cell).is_dir():
+            raise OtherRun(
+                f"--trials needs each run's model, and {self.folder(cell)} left none. Its log says "
+                "why. The finished runs are kept."
+            )
+        return self.trials.scores_of(self.model_folder(cell))
+
+    def finished_run(
+        self, cell: Cell, results: dict[str, Any], by_clip: dict[str, np.ndarray]
+    ) -> FinishedRun:
+        """With its scores on any trials."""
+        trials = self.trial_scores(cell)
+        if trials:
+            results = results | {
+                "test": results["test"] | {TRIALS_EER: trials["eer"]},
+                "trials": trials,
+            }
+            by_clip = by_clip | {TRIALS_EER: np.array(trials.pop("errors"))}
+        return FinishedRun(cell, results, by_clip)
 
     def conclude(self, is_shard: bool, metric: str) -> str:
         """Write the tables, and return them as text."""

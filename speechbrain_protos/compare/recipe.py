@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.compare.grid import Finished, RunGrid
-from speechbrain_protos.compare.summary import Cell, FinishedRun, Summary, by_clip
+from speechbrain_protos.compare.summary import Cell, Summary, by_clip
 from speechbrain_protos.config.record import OtherRun, refuse_changes
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import file_digest, read_csv, read_json, read_versioned, write_json
@@ -115,13 +115,22 @@ class RecipeComparison(RunGrid):
         is_finished = self._read_launch(cell).get("finished")
         return read_json(path) if is_finished and path.exists() else None
 
+    def model_folder(self, cell: Cell) -> Path:
+        return self.folder(cell) / "protos/model"
+
     def summary(self, finished: Finished, metric: str) -> Summary:
         outcomes, groups = [], np.array([])
         for cell, results in finished.items():
             scores, groups = _read_predictions(self.folder(cell) / "protos/predictions.csv")
-            outcomes.append(FinishedRun(cell, results, scores))
+            outcomes.append(self.finished_run(cell, results, scores))
         summary = Summary(
-            outcomes, self.cells, {None: groups}, self.varied, metric, _why_no_verdict(finished)
+            outcomes,
+            self.cells,
+            {None: groups},
+            self.varied,
+            metric,
+            self.trials,
+            _why_no_verdict(finished),
         )
         if any(results["stage"] == "valid" for results in finished.values()):
             summary.notes.append("The recipe has no test stage: its last validation stands in.")

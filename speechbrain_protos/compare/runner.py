@@ -14,7 +14,7 @@ import numpy as np
 from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.compare.grid import Finished, RunGrid
 from speechbrain_protos.compare.logistic import fit_logistic
-from speechbrain_protos.compare.summary import Cell, FinishedRun, Summary, by_clip
+from speechbrain_protos.compare.summary import Cell, Summary, by_clip
 from speechbrain_protos.config import parts
 from speechbrain_protos.config.fields import SHARED
 from speechbrain_protos.config.recipe import Recipe, Request, compose, parse_value
@@ -75,6 +75,10 @@ class Comparison(RunGrid):
             raise InputError("The logistic baseline needs a frozen encoder: pass --freeze True.")
 
     def train(self, share: slice) -> None:
+        if self.trials and LOGISTIC in self.objectives:
+            raise InputError(
+                "The logistic baseline has no embeddings of its own to score on trials."
+            )
         with process_group(self.settings.device, self.settings.distributed_backend):
             with tempfile.TemporaryDirectory() as scratch:  # for any manifests
                 flags = self.flags | {"output_folder": on_main(lambda: scratch)}
@@ -97,7 +101,7 @@ class Comparison(RunGrid):
 
     def results(self, cell: Cell) -> dict[str, Any] | None:
         path = self.folder(cell) / "results.json"
-        if not path.exists():
+        if not path.exists() or (self.trials and not self.model_folder(cell).is_dir()):
             return None
         results = read_json(path)
         counter = self.recipes[cell.objective, str(cell.value)].document.value("epoch_counter")
@@ -105,12 +109,17 @@ class Comparison(RunGrid):
         may_stop_early = hasattr(counter, "should_stop")
         return results if not epochs or may_stop_early or epochs == counter.limit else None
 
+    def model_folder(self, cell: Cell) -> Path:
+        return self.folder(cell) / "model"
+
     def summary(self, finished: Finished, metric: str) -> Summary:
         outcomes = [
-            FinishedRun(cell, results, by_clip(read_csv(self.folder(cell) / "predictions.csv")))
+            self.finished_run(
+                cell, results, by_clip(read_csv(self.folder(cell) / "predictions.csv"))
+            )
             for cell, results in finished.items()
         ]
-        return Summary(outcomes, self.cells, self.test_groups, self.varied, metric)
+        return Summary(outcomes, self.cells, self.test_groups, self.varied, metric, self.trials)
 
     def _plan(self, request: Request, code: OwnCode) -> None:
         """Read the data, and list the runs."""
@@ -202,6 +211,7 @@ class Comparison(RunGrid):
         flags = self.flags | self._objective_flags(cell.objective) | self._varied_flag(cell.value)
         flags |= {} if cell.fold is None else {"test_fold": str(cell.fold)}
         flags |= {"seed": str(cell.seed), "output_folder": str(self.folder(cell))}
+        flags |= {"keep_model": "True"} if self.trials else {}
         return flags | {"noprogressbar": "True", "scores_only": "True"}
 
     def _with_own_code(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,11 @@ from speechbrain_protos.compare.significance import ALPHA, paired_difference
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.migrations.results import COMPARISON_FORMAT
 from speechbrain_protos.reporting.results import task_in
+from speechbrain_protos.scoring.trials import TRAINED_ON_TRIALS
 from speechbrain_protos.tasks.one_label import OneLabel
+
+if TYPE_CHECKING:
+    from speechbrain_protos.compare.trials import TrialList
 
 FIGURES = (
     "uar",
@@ -32,9 +36,12 @@ class Metric(NamedTuple):
     sign: int  # 1 if higher is better, and -1 if lower is
 
 
+TRIALS_EER = "trials_eer"
+OWN = "recipe_"  # before the name of each score that is the recipe's own
 METRICS = {
     "accuracy": Metric("accuracy", "correct", 1),
     "pair_eer": Metric("pair EER", "pair_error", -1),
+    TRIALS_EER: Metric("trials' EER", "", -1),  # its parts are of the trials' files
     "map": Metric("mAP", "map_part", 1),
 }
 
@@ -59,7 +66,7 @@ def by_clip(rows: Sequence[Mapping[str, str]]) -> dict[str, np.ndarray]:
     return {
         name: np.array([float(row[metric.column]) for row in rows])
         for name, metric in METRICS.items()
-        if metric.column in rows[0]
+        if metric.column and metric.column in rows[0]
     }
 
 
@@ -74,13 +81,16 @@ class Summary:
     test_groups: Mapping[int | None, np.ndarray]  # each test clip's group, by fold
     varied: str
     metric: str  # decides the verdict and the chosen value; by default the first of `metrics`
+    trials: "TrialList | None" = None
     obstacle: str = ""  # why there is no verdict
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.task = task_in(self.outcomes[0].results) if self.outcomes else OneLabel()
-        shown = self.task.compared
-        self.metrics = {name: METRICS[name]._replace(words=self.task.words[name]) for name in shown}
+        self.metrics = {TRIALS_EER: METRICS[TRIALS_EER]} if self.trials else {}
+        for name in self.task.compared:
+            self.metrics[name] = METRICS[name]._replace(words=self.task.words[name])
+        shown = list(self.metrics)
         self.metric = self.metric or shown[0]
         if self.outcomes and self.metric not in shown:
             raise InputError(
@@ -93,6 +103,8 @@ class Summary:
         # The runs share their data, so one run's cautions apply to all. Older results have none.
         audited = [run.results for run in self.outcomes if "leaks" in run.results]
         self.cautions = max(map(cautions, audited), key=len, default=[])
+        if any(run.results.get("trials", {}).get("trained_on") for run in self.outcomes):
+            self.cautions.append(TRAINED_ON_TRIALS)
 
     def objectives(self) -> list[dict[str, Any]]:
         """The rows of `comparison.csv`."""
@@ -122,6 +134,7 @@ class Summary:
                 **{name: getattr(cell, name) for name in ("objective", "fold", "seed")},
                 **results["test"],
                 **_factor_figures(results),
+                **own_scores(results),
                 **{f"valid_{name}": (results["valid"] or {}).get(name) for name in self.metrics},
                 **({self.varied: cell.value, "chosen": int(cell in chosen)} if self.varied else {}),
                 "format": COMPARISON_FORMAT,
@@ -163,9 +176,11 @@ class Summary:
             objective, fold, _, value = outcome.cell
             candidates[objective, fold][repr(value)].append(outcome)
 
+        metric = "pair_eer" if self.metric == TRIALS_EER else self.metric  # trials are a test
+
         def mean_score(runs: list[FinishedRun]) -> float:
-            score = _valid(runs, self.metric)
-            return -np.inf if score is None else round(METRICS[self.metric].sign * score, 9)
+            score = _valid(runs, metric)
+            return -np.inf if score is None else round(METRICS[metric].sign * score, 9)
 
         return [run for tried in candidates.values() for run in max(tried.values(), key=mean_score)]
 
@@ -181,6 +196,8 @@ class Summary:
         if not seeds:
             return {"verdict": "not enough finished runs"}
         groups = [self.test_groups[fold] for fold in folds]
+        if self.trials and self.metric == TRIALS_EER:  # every fold's model gets the same trials
+            groups = [self.trials.speakers] * len(folds)
         test = paired_difference(
             np.stack([np.concatenate([differences[f, s] for f in folds]) for s in sorted(seeds)]),
             np.concatenate(groups),
@@ -211,6 +228,12 @@ def _factor_figures(results: dict[str, Any]) -> dict[str, float]:
     }
 
 
+def own_scores(results: dict[str, Any]) -> dict[str, float]:
+    """What the recipe's own code logged of its test stage."""
+    logged = results.get("test_stage", {})
+    return {OWN + name: value for name, value in logged.items() if value is not None}
+
+
 def _valid(runs: Sequence[FinishedRun], metric: str) -> float | None:
     scores: list[Any] = [(run.results["valid"] or {}).get(metric) for run in runs]
     return None if None in scores else fmean(scores)
@@ -230,6 +253,11 @@ def _scores(outcomes: Iterable[FinishedRun]) -> dict[str, Any]:
             means = [np.concatenate(folds).mean() for folds in by_seed.values()]
             figures[name], figures[f"valid_{name}"] = fmean(means), _valid(runs, name)
             figures[f"{name}_std"] = float(np.std(means, ddof=1)) if len(means) > 1 else None
+    logged = [own_scores(run.results) for run in runs]
+    for name in (name for name in logged[0] if all(name in scores for scores in logged)):
+        values = [scores[name] for scores in logged]
+        figures[name] = fmean(values)
+        figures[f"{name}_std"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
     tests = [run.results["test"] for run in runs]
     shared = [name for name in FIGURES if all(test.get(name) is not None for test in tests)]
     return (

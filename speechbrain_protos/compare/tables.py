@@ -7,7 +7,7 @@ import numpy as np
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from speechbrain_protos.compare.significance import METHOD
-from speechbrain_protos.compare.summary import METRICS, Summary
+from speechbrain_protos.compare.summary import METRICS, OWN, Summary, own_scores
 from speechbrain_protos.errors import counted
 from speechbrain_protos.files import markdown_text, write_csv, write_text
 from speechbrain_protos.reporting import plots
@@ -15,6 +15,10 @@ from speechbrain_protos.reporting.page import Page
 
 Table = list[list[str]]
 _VALUES = "A value that is picked by its test score would flatter that score."
+_OWN = (
+    "These are the recipe's own scores, in its own units, as the mean ± standard deviation of the "
+    "runs. Look here for what an objective costs its other tasks."
+)
 _GEOMETRY = (
     "Spread within classes is relative to the distance between class means, and distance to the "
     "prototype to the prototypes' length."
@@ -28,6 +32,9 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     write_csv(folder / "comparison.csv", rows)
     main, notes = _verdicts(summary, rows), _notes(summary)
     tables = {"Scores": (main, notes)}
+    own = list(dict.fromkeys(name for run in summary.chosen for name in own_scores(run.results)))
+    if own:
+        tables["The recipe's own scores"] = _own(own, rows), _OWN
     if summary.varied:
         tables[f"Each value of {summary.varied}"] = _values(summary), _VALUES
     tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
@@ -36,7 +43,8 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
         [f"# {markdown_text(corpus)}", *map(markdown_text, summary.cautions), *parts]
     )
     write_text(folder / "table.md", markdown + "\n")
-    write_text(folder / "table.tex", _latex([row[:5] for row in main], f"{corpus}. {notes}"))
+    width = len(summary.metrics) + 3  # up to the p-value
+    write_text(folder / "table.tex", _latex([row[:width] for row in main], f"{corpus}. {notes}"))
 
     page = Page(corpus, "A comparison of objectives, with everything else equal.")
     if summary.unfinished:
@@ -75,6 +83,13 @@ def _notes(summary: Summary) -> str:
         summary.obstacle or method,
         *summary.notes,
     ]
+    if summary.trials:
+        speakers = summary.trials.speakers
+        notes.insert(
+            2,
+            f"The trials' EER is of {len(summary.trials.same)} trials, with {len(speakers)} files "
+            f"of {len(set(speakers))} speakers.",
+        )
     if seeds == 1:
         notes.append("With one seed, the luck of training is not fully in the interval.")
     if summary.varied:
@@ -127,6 +142,15 @@ def _curves(summary: Summary) -> bytes:
     return plots.curves(panels, list(scores[summary.names[0]]), summary.varied)
 
 
+def _own(names: list[str], rows: list[dict[str, Any]]) -> Table:
+    def cell(row: dict[str, Any], name: str) -> str:
+        spread = "" if row.get(f"{name}_std") is None else f" ± {row[f'{name}_std']:.2g}"
+        return f"{row[name]:.4g}{spread}" if name in row else "–"
+
+    cells = [[row["objective"], *(cell(row, name) for name in names)] for row in rows]
+    return [["objective", *(name.removeprefix(OWN) for name in names)], *cells]
+
+
 def _others(rows: list[dict[str, Any]]) -> Table:
     columns = {
         "every pairing alike": ("pairing_accuracy", 100),
@@ -152,10 +176,10 @@ def _number(row: dict[str, Any], key: str, factor: float) -> str:
 
 
 def _markdown(table: Table) -> str:
-    """A user's values stand in the second column or the last."""
-    cells = [
+    """A user's words stand in the header, the second column or the last."""
+    cells = [list(map(markdown_text, table[0]))] + [
         [markdown_text(cell) if n in (1, len(row) - 1) else cell for n, cell in enumerate(row)]
-        for row in table
+        for row in table[1:]
     ]
     return tabulate(cells, "firstrow", "github", disable_numparse=True) + "\n"
 

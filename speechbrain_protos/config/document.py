@@ -143,6 +143,26 @@ class Document:
             text = "".join(f"\n    {as_yaml(k)}: {as_yaml(v)}" for k, v in value.items())
         self._entries[key] = f"{key}:{text}{comment}\n"
 
+    def override(self, key: str, value: Any) -> None:
+        """As in HyperPyYAML, a mapping is merged into a mapping, an object or an included file."""
+        if isinstance(value, Mapping) and self._takes_keys(key):
+            self.set_arguments(key, as_yaml(value))
+        else:
+            self.set(key, value)
+
+    def override_all(self, overrides: "Document") -> None:
+        """The same for the entries of another document, which may have tags."""
+        for key in overrides:
+            if isinstance(overrides.node(key), yaml.MappingNode) and self._takes_keys(key):
+                self.set_arguments(key, overrides.line(key))
+            else:
+                self.take(overrides, [key])
+
+    def inline_includes(self) -> None:
+        """Write out each included file, so that the document needs no other."""
+        for key in [key for key in self if nodes.includes_file(self.node(key))]:
+            self.put(nodes.document({key: self.resolved([key])[key]}))
+
     def substitute(self, pattern: str, replacement: Any) -> None:
         self._entries = {k: re.sub(pattern, replacement, v) for k, v in self._entries.items()}
 
@@ -200,6 +220,11 @@ class Document:
         """The entry's value on one line, which is the same however it is laid out."""
         return one_line(self.node(key))
 
+    def _takes_keys(self, key: str) -> bool:
+        node = self.node(key)
+        has_no_arguments = node.tag.startswith("!") and node.tag != PLACEHOLDER and not node.value
+        return isinstance(node, yaml.MappingNode) or has_no_arguments
+
     def _stream(self, keys: Iterable[str] | None) -> io.StringIO:
         needed = self.needed_by(self._entries if keys is None else keys)
         for key in needed:
@@ -212,7 +237,7 @@ class Document:
     @contextmanager
     def _editing(self, key: str) -> Iterator[Any]:
         node, editor = self.node(key), round_trip_yaml()
-        empty = f"{key}: {node.tag if nodes.dotted_name(node) else ''} {{}}"
+        empty = f"{key}: {node.tag if node.tag.startswith('!') else ''} {{}}"
         if isinstance(node, yaml.MappingNode):
             tree = editor.load(self._entries[key])
         elif node.value in ("", "null"):

@@ -13,7 +13,7 @@ RECIPES = next(p for p in (_PACKAGE / "recipes", _PACKAGE.parent / "recipes") if
 
 # These settings describe a machine or one launch, so neither a run nor a shared recipe keeps them.
 MACHINE = {"cache_folder", "device", "distributed_backend", "noprogressbar", "test_only"}
-MACHINE |= {"scores_only"}
+MACHINE |= {"scores_only", "keep_model"}
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[

@@ -85,6 +85,16 @@ def walk(node: yaml.Node) -> Iterator[yaml.Node]:
         yield from walk(child[1] if isinstance(child, tuple) else child)
 
 
+def scalars(name: str, node: yaml.Node) -> Iterator[tuple[str, yaml.ScalarNode]]:
+    """Each plain value in a node, named after the keys that lead to it."""
+    if isinstance(node, yaml.ScalarNode):
+        yield name, node
+        return
+    for number, child in enumerate(node.value):
+        key, child = (child[0].value, child[1]) if isinstance(child, tuple) else (number, child)
+        yield from scalars(f"{name}_{key}", child)
+
+
 def _pairs(source: str) -> list[tuple[yaml.Node, yaml.Node]]:
     root = read(source)
     if root is None:

@@ -43,7 +43,7 @@ def apply(recipe: Document, values: Mapping[str, Any]) -> None:
     for key, value in values.items():
         line = one_line(nodes.read(as_yaml(value)))
         if key not in recipe or recipe.makes_object(key) or recipe.line(key) != line:
-            recipe.set(key, value)
+            set_flag(recipe, key, value)
     _network(recipe, values)
     objectives.set_space(recipe, values)
     for key in Shortcuts.model_fields.keys() & values.keys() - in_use(recipe):
@@ -52,6 +52,14 @@ def apply(recipe: Document, values: Mapping[str, Any]) -> None:
     _loss(recipe, values)
     _augmentation(recipe, values)
     _optimiser(recipe, values)
+
+
+def set_flag(recipe: Document, key: str, value: Any) -> None:
+    """A mapping such as a layout is one value, so for a setting of ours it is not merged."""
+    if key in FLAGS and not nodes.includes_file(recipe.node(key)):
+        recipe.set(key, value)
+    else:
+        recipe.override(key, value)
 
 
 def set_encoder(recipe: Document, name: str) -> None:

@@ -64,7 +64,7 @@ class Request:
         """The file with the flags' values, and nothing rewritten."""
         stated = self.file.copy()
         for name, value in self.flags.items():
-            stated.set(name, value)
+            overrides.set_flag(stated, name, value)
         return stated
 
     @property
@@ -212,7 +212,7 @@ def _from_short(short: Document, flags: Mapping[str, Any]) -> Recipe:
         short.set("encoder", flags["encoder"])
     for name, value in flags.items():  # the file's own objects may be built to choose a preset
         if name in short and name not in ("encoder", "objective"):
-            short.set(name, value)
+            overrides.set_flag(short, name, value)
     values = {
         key: checked(key, short.value(key))
         for key in short
@@ -246,9 +246,7 @@ def _with_overrides(
     own = set(file) - file.referenced() - ({"prototypes"} if "objective" in flags else set())
     kept = set(recipe.needed_by([*overrides.in_use(recipe), *own, *given]))
     recipe.remove(*(key for key in recipe if key not in kept))
-    included = [key for key in recipe if nodes.includes_file(recipe.node(key))]
-    for key in included:  # so that the run's file needs no other
-        recipe.put(nodes.document({key: recipe.resolved([key])[key]}))
+    recipe.inline_includes()
     return Recipe(recipe, flags.keys(), given)
 
 

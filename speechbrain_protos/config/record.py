@@ -51,7 +51,8 @@ class RecipeRecord(BaseModel):
 
 def recipe_in(folder: Path) -> Path:
     """The folder that holds the recipe, which is a sub-folder in a run."""
-    return folder / "recipe" if (folder / "recipe" / RECIPE_RECORD).is_file() else folder
+    places = (folder / "recipe", folder / "protos/recipe")  # the second is a swap's
+    return next((place for place in places if (place / RECIPE_RECORD).is_file()), folder)
 
 
 def read_run_record(folder: Path) -> RunRecord:

@@ -87,6 +87,8 @@ class RunSettings(Group):
     """test the run's checkpoint, and train nothing"""
     scores_only: Annotated[bool, FREE] = False
     """write the scores, and no model, report or recipe, as compare's runs do"""
+    keep_model: Annotated[bool, FREE] = False
+    """with scores_only, write the model too, as compare --trials needs"""
     keep_sums: Annotated[bool, FREE] = False
     """also put the sums that `teach` needs in the model folder; they reveal its clips"""
     keep_optimizer: Annotated[bool, FREE] = True

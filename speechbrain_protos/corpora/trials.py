@@ -6,6 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from speechbrain_protos.audio import is_audio
 from speechbrain_protos.corpora.cells import folded
 from speechbrain_protos.corpora.kaldi import UTTERANCE, read_kaldi
@@ -46,6 +48,15 @@ def read_trials(path: Path) -> list[Trial]:
     if len({trial.same for trial in trials}) < 2:
         raise InputError(f"{path} needs trials of both kinds. {_FORM}")
     return trials
+
+
+def as_arrays(trials: list[Trial]) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
+    """The files' names, and for each trial the numbers of its two files and its verdict."""
+    names = sorted({name for trial in trials for name in (trial.first, trial.second)})
+    number_of = {name: number for number, name in enumerate(names)}
+    first = np.array([number_of[trial.first] for trial in trials])
+    second = np.array([number_of[trial.second] for trial in trials])
+    return names, first, second, np.array([trial.same for trial in trials])
 
 
 def clips_named(names: Collection[str], root: Path) -> list[Clip]:

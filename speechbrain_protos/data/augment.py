@@ -7,6 +7,7 @@ from speechbrain.augment.augmenter import Augmenter
 from speechbrain.augment.freq_domain import SpectrogramDrop
 from torch import Tensor, nn
 
+from speechbrain_protos.distributed import to_device
 from speechbrain_protos.encoders.batching import Features, frame_counts, lengths_if_padded
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.prototypes.shapes import as_shares
@@ -79,8 +80,8 @@ class Mixup(nn.Module):
         """Other values of the clips, such as coded factors, mixed as the last batch was."""
         if not self.probability:
             return values
-        partners = self.partners.to(values.device, non_blocking=True)
-        shares = self.shares.to(values.device, non_blocking=True)
+        partners = to_device(self.partners, values.device)
+        shares = to_device(self.shares, values.device)
         shares = shares.reshape(-1, *[1] * (values.ndim - 1))
         return shares * values + (1 - shares) * values[partners]
 
@@ -155,7 +156,7 @@ class Augmentations(nn.Module):
     def forward(self, values: Tensor, lengths: Tensor) -> Features:
         for stage in self.stages:
             if isinstance(stage, Augmenter):  # ours never read the lengths on the device
-                lengths = lengths.to(values.device, torch.float32, non_blocking=True)
+                lengths = to_device(lengths, values.device, dtype=torch.float32)
             values, lengths = stage(values, lengths)
         return values, lengths
 
@@ -179,7 +180,7 @@ def _mask(frames: Tensor, dim: int, widest: int) -> Tensor:
     """Zeros over one random stretch of each clip along `dim`, and ones elsewhere."""
     shape = [size if axis in (0, dim) else 1 for axis, size in enumerate(frames.shape)]
     drop = SpectrogramDrop(0, widest + 1, drop_count_low=1, drop_count_high=1, dim=dim)
-    return drop(torch.ones(shape)).to(frames.device, non_blocking=True)
+    return to_device(drop(torch.ones(shape)), frames.device)
 
 
 def _rolled(frames: Tensor, lengths: Tensor | None, max_shift: int) -> Tensor:
@@ -187,7 +188,7 @@ def _rolled(frames: Tensor, lengths: Tensor | None, max_shift: int) -> Tensor:
     clips, total, _ = frames.shape
     steps = torch.arange(total, device=frames.device)
     counts = torch.full((clips,), total) if lengths is None else frame_counts(frames, lengths)
-    counts = counts[:, None].to(frames.device, non_blocking=True)
+    counts = to_device(counts[:, None], frames.device)
     shifts = torch.randint(-max_shift, max_shift + 1, (clips, 1), device=frames.device)
     sources = torch.where(steps < counts, (steps - shifts) % counts, steps)
     return frames.take_along_dim(sources[:, :, None], dim=1)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.data.items import ClipDataset, Draw
+from speechbrain_protos.distributed import to_device
 from speechbrain_protos.encoders.batching import padded
 
 
@@ -102,8 +103,8 @@ def _padded(values: list[Tensor]) -> tuple[Tensor, Tensor]:
 
 def _moved(value: Any, device: torch.device) -> Any:
     if not isinstance(value, PaddedData):
-        return value.to(device, non_blocking=True) if isinstance(value, Tensor) else value
+        return to_device(value, device) if isinstance(value, Tensor) else value
     on_cpu = getattr(value.lengths, "cpu_copy", value.lengths)
-    lengths: Any = on_cpu.to(device, torch.float32, non_blocking=True, copy=True)
+    lengths: Any = to_device(on_cpu, device, dtype=torch.float32, copy=True)
     lengths.cpu_copy = on_cpu  # so that an encoder need not wait to get them back
-    return PaddedData(value.data.to(device, non_blocking=True), lengths)
+    return PaddedData(to_device(value.data, device), lengths)

@@ -18,6 +18,7 @@ from speechbrain_protos.distributed import (
     local_share,
     progress_bar,
     rank_share,
+    to_device,
     workers,
     world_size,
 )
@@ -58,7 +59,7 @@ class FeatureCache:
     """
 
     def __init__(self, folder: Path, encoder: Encoder, precision: str = "fp32"):
-        self.frozen = encoder.frozen
+        self.folder, self.frozen = folder, encoder.frozen
         self._half = _HALF_TYPES.get(precision) if self.frozen else None
         kind = encoder.fingerprint(), samples_digest(), self._half
         self.store, self.in_memory = Store(folder / "features", kind), True
@@ -139,7 +140,7 @@ class FeatureCache:
         if half is None and self.frozen and batch[0].view:
             half = augmented_precision(encoder, self._device)
         with torch.autocast(torch.device(self._device).type, half, enabled=half is not None):
-            values, lengths = encoder.features(wavs.to(self._device, non_blocking=True), lengths)
+            values, lengths = encoder.features(to_device(wavs, self._device), lengths)
         features = [frames.numpy() for frames in unpadded(values.float().cpu(), lengths)]
         for segment, frames in zip(batch, features, strict=True):
             if not np.isfinite(frames).all():

@@ -9,6 +9,7 @@ from speechbrain_protos.errors import InputError
 
 SIZE_VARIABLE, USUAL_GIGABYTES = "SPEECHBRAIN_PROTOS_CACHE_GB", 20
 _IN_USE_SECONDS = 24 * 3_600  # a shard used more recently may belong to a run in progress
+_STARTED = time.time()
 _STORE = "[0-9a-f]" * 32
 # The cache's sub-folders, with where each has its stores. Nothing else in it is ever touched.
 _SECTIONS = {"clips": f"*/*/{_STORE}", "features": _STORE, "factors": _STORE, "codebooks": _STORE}
@@ -29,11 +30,12 @@ def make_private(folder: Path) -> None:
                 each.chmod(0o700)
 
 
-def drop_least_recently_used(folder: Path) -> None:
-    """Delete shards of the cache that `folder` lies in, until it is within its size."""
-    root = _root(folder)
-    if root is None:
-        return
+def drop_least_recently_used(root: Path) -> None:
+    """Delete shards until the cache is within its size.
+
+    Call it only once the job has looked up all that it needs, which marks those shards as used.
+    """
+    in_use_since = min(_STARTED, time.time() - _IN_USE_SECONDS)
     shards = []
     for section, stores in _SECTIONS.items():
         with suppress(OSError):  # another run may be deleting the same shard
@@ -42,7 +44,7 @@ def drop_least_recently_used(folder: Path) -> None:
                 shards.append((index.stat().st_mtime, size, index))
     excess = sum(size for _, size, _ in shards) - _most_bytes()
     for last_used, size, index in sorted(shards):
-        if excess <= 0 or time.time() - last_used < _IN_USE_SECONDS:
+        if excess <= 0 or last_used >= in_use_since:
             break
         with suppress(OSError):
             index.unlink()

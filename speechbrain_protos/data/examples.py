@@ -13,6 +13,7 @@ from torch import Tensor
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.corpora.check import longest_trained
 from speechbrain_protos.data.cache import FeatureCache
+from speechbrain_protos.data.cache_folder import drop_least_recently_used
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.encoders.batching import Features, by_length, padded
 from speechbrain_protos.tasks.base import Task
@@ -49,6 +50,7 @@ class Examples:
     shift: Shift | None = None  # subtracted from the cached vectors that are trained on
 
     def __post_init__(self) -> None:
+        drop_least_recently_used(self.caches[0].folder)  # the job's entries are all known by now
         self.seconds = np.array([segment.seconds for segment in self.segments])
         self._longest = longest_trained([segment.clip for segment in self.segments])
         self._crop = self.sentence_len or self._longest

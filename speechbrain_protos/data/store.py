@@ -113,7 +113,6 @@ class Store:
             self._being_written[writer] = path
 
     def _new_shard(self) -> Path:
-        cache_folder.drop_least_recently_used(self.folder.parent)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         cache_folder.make_private(self.folder.parent)
         return self.folder / f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}.npy"

@@ -104,7 +104,7 @@ class ASTEncoder(Encoder):
             self.model = ASTModel(ASTConfig(**{**(config or {}), **length}))
             torch.nn.init.trunc_normal_(self.model.embeddings.position_embeddings, std=0.02)
         else:
-            with loading(source, _ADVICE):
+            with loading(source, _ADVICE) as source:
                 donor = pretrained(_DONORS, str(source))
                 if isinstance(donor, ASTModel):
                     self.model = _from_ast(donor, length, _centre if centre_crop else _start)

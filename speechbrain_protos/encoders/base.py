@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from speechbrain_protos.distributed import to_device
 from speechbrain_protos.encoders.batching import (
     Features,
     frame_counts,
@@ -164,7 +165,7 @@ class Encoder(nn.Module):
         if lengths is None:
             return self._encode_pieces(frames)
         if self.training or self.pads_to_max_frames or self.exact_under_padding:
-            counts = frame_counts(frames, lengths).to(frames.device, non_blocking=True)
+            counts = to_device(frame_counts(frames, lengths), frames.device)
             return self._encode_pieces(frames, counts)
         # Masks are not enough: padding also leaks through convolutions and normalisation.
         return torch.stack(_each_length(self._encode_pieces, frames, lengths))

@@ -67,7 +67,7 @@ class BEATsEncoder(Encoder):
             source, config = None, (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is not None:
-            with loading(source, _ADVICE):
+            with loading(source, _ADVICE) as source:
                 checkpoint = torch.load(source, map_location="cpu", weights_only=True)
                 if not {"cfg", "model"} <= checkpoint.keys():
                     raise ValueError("a BEATs checkpoint is a dict of 'cfg' and 'model'")

@@ -82,7 +82,7 @@ class ECAPAEncoder(Encoder):
         if source is None:
             self._build(bands, keep_level, config or {})
             return
-        with loading(source, _ADVICE):
+        with loading(source, _ADVICE) as source:
             state = torch.load(weights_file(str(source)), map_location="cpu", weights_only=True)
             if "blocks.0.conv.conv.weight" not in state:
                 raise ValueError("these are not the weights of an ECAPA_TDNN")

@@ -103,7 +103,9 @@ class LobeEncoder(Encoder):
         self.register_buffer("std", torch.ones(()))
         self.pretrained = source is not None
         if source is not None:
-            with loading(source, "The source must hold the embedding_model.ckpt of this model."):
+            with loading(
+                source, "The source must hold the embedding_model.ckpt of this model."
+            ) as source:
                 state = torch.load(weights_file(source), map_location="cpu", weights_only=True)
                 embedding_model.load_state_dict(state)
         self._probe_sizes()
@@ -170,6 +172,7 @@ class LobeEncoder(Encoder):
 
     def _frames(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
         frames = self.compute_features(wavs)
+        frames = frames[:, None] if frames.ndim == 2 else frames  # it has pooled them already
         if self.mean_var_norm is None:
             return frames
         return self.mean_var_norm(frames, wavs.new_ones(len(wavs)) if lengths is None else lengths)

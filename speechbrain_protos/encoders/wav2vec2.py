@@ -75,7 +75,7 @@ class Wav2Vec2Encoder(Encoder):
         if source is None:
             self.model = _random_model({**(config or {}), **_STEADY})
         else:
-            with loading(source, _ADVICE):
+            with loading(source, _ADVICE) as source:
                 self.model = pretrained(_MODELS, str(source), **_STEADY).train()
             Wav2Vec2Model.freeze_feature_encoder(self.model)  # HubertModel lacks the method
             if normalise is None and not isinstance(self.model, Wav2Vec2Model):
@@ -129,8 +129,11 @@ class Wav2Vec2Lobe(nn.Module):
         flags = {name: bool(getattr(lobe, name)) for name in ("normalize_wav", "output_norm")}
         return {"config": architecture(lobe.model), **flags}
 
-    def forward(self, wavs: Tensor) -> Tensor:
-        frames = self.model(_standardised(wavs) if self.normalize_wav else wavs).last_hidden_state
+    def forward(self, wavs: Tensor, wav_lens: Tensor | None = None) -> Tensor:
+        counts = None if wav_lens is None else (wav_lens * wavs.shape[1]).round()
+        visible = None if counts is None else Encoder.mask(wavs, counts)
+        wavs = _standardised(wavs) if self.normalize_wav else wavs
+        frames = self.model(wavs, attention_mask=visible).last_hidden_state
         return _standardised(frames) if self.output_norm else frames
 
 

@@ -9,13 +9,14 @@ import torch
 from huggingface_hub import utils as hub
 
 from speechbrain_protos.errors import InputError, first_line
+from speechbrain_protos.hub import path_or_hub_name
 
 
 @contextmanager
-def loading(source: object, advice: str) -> Iterator[None]:
-    """Turn any error from reading the files or the Hub into one message."""
+def loading(source: object, advice: str) -> Iterator[str]:
+    """Give the path or Hub name to load, and turn any error from reading it into one message."""
     try:
-        yield
+        yield path_or_hub_name(str(source))
     except Exception as error:
         raise InputError(
             f"Cannot load weights from {str(source)!r}: {first_line(error).rstrip('.')}. {advice} "

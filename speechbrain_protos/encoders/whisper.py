@@ -65,7 +65,7 @@ class WhisperEncoder(Encoder):
         if source is None:
             self.model = modeling_whisper.WhisperEncoder(WhisperConfig(**(config or {})))
         else:
-            with loading(source, _ADVICE):
+            with loading(source, _ADVICE) as source:
                 self.model = pretrained({"whisper": WhisperModel}, str(source)).encoder.train()
         del self.model.layer_norm  # it follows the last layer, and DDP would wait for its gradient
         self.model.embed_positions.requires_grad_(False)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from speechbrain_protos.corpora.cells import column_name, is_blank, is_number
+from speechbrain_protos.distributed import to_device
 from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.table import FactorTable, as_words
 from speechbrain_protos.losses.base import Loss, Step, named_terms
@@ -109,7 +110,7 @@ class Nuisance(nn.Module):
         return 1 / (1 + excess).clamp(min=1 / _MAX_WEIGHT)
 
     def _logits(self, codes: Tensor) -> Tensor:
-        codes = as_rows(codes, "codes").to(self.weight, non_blocking=True)
+        codes = to_device(as_rows(codes, "codes"), self.weight.device, dtype=self.weight.dtype)
         return codes.where(codes.isfinite(), self.mean_code) @ self.weight.T + self.bias
 
 

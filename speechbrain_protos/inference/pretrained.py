@@ -12,6 +12,7 @@ from speechbrain.dataio.encoder import CategoricalEncoder
 from speechbrain.utils.checkpoints import mark_as_transfer, register_checkpoint_hooks
 from torch import Tensor, nn
 
+from speechbrain_protos.encoders.batching import lengths_if_padded
 from speechbrain_protos.model.backend import TorchBackend
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.folder import load_network, read_description
@@ -20,17 +21,33 @@ from speechbrain_protos.runtime.predictor import Predictor
 
 @register_checkpoint_hooks
 class EmbeddingModel(nn.Module):
-    """Gives the same embeddings as `predict`, which first finds the sound in each clip."""
+    """Gives the same embeddings as `predict`, which first finds the sound in each clip.
+
+    While it is fine-tuned it takes each clip whole, since no gradient passes through that search.
+    """
 
     description: Description
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.classifiers: list[nn.Module] = []  # in a plain list, so that they are no sub-modules
 
     @mark_as_transfer
     def load(self, path: str) -> None:
         # Whoever loads a YAML file has already chosen to run the folder's code.
-        self.network = load_network(self.description, Path(path).parent, trust=True)
+        self.network = network = load_network(self.description, Path(path).parent, trust=True)
+        network.requires_grad_(True)  # `EncoderClassifier` freezes them, unless it is asked not to
+        if any(True for _ in network.encoder.parameters()):
+            network.encoder.frozen = False
+        # As in SpeechBrain's models, the classifier's weights are not the embedding model's too.
+        vars(network)["head"] = network._modules.pop("head")
+        for classifier in self.classifiers:
+            classifier.head = network.head
 
     def forward(self, wavs: Tensor, lengths: Tensor | None = None) -> Tensor:
-        if self.training or wavs.requires_grad:  # no gradient passes through finding the sound
+        is_trained = torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters())
+        if self.training or is_trained or wavs.requires_grad:
+            lengths = lengths_if_padded(lengths)
             return self.network.encode_waveform(wavs, lengths).embeddings[:, None]
         shares = [1.0] * len(wavs) if lengths is None else lengths.tolist()
         clips = (
@@ -62,9 +79,12 @@ class NoNormalization(nn.Module):
 
 
 class LogProbabilities(nn.Module):
+    model: EmbeddingModel
+
     def __init__(self, model: EmbeddingModel):
         super().__init__()
-        self.model = model
+        vars(self)["model"] = model  # not as a sub-module
+        model.classifiers.append(self)
 
     def forward(self, embeddings: Tensor) -> Tensor:
         network = self.model.network

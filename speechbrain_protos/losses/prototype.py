@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, normalize
 
+from speechbrain_protos.distributed import to_device
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import PAPER_WEIGHT, Loss, Step
 from speechbrain_protos.prototypes.factor_prototypes import FactorPrototypes
@@ -92,7 +93,7 @@ class PrototypeTerm(nn.Module):
         dim = embeddings.shape[-1]
         if len(self._weights) != dim:
             self._weights = self._weight_of_each_dimension(dim)
-        self._weights = self._weights.to(embeddings.device, non_blocking=True)
+        self._weights = to_device(self._weights, embeddings.device)
         return self._weights.to(embeddings.dtype)
 
     def _weight_of_each_dimension(self, dim: int) -> Tensor:

@@ -6,14 +6,15 @@
 4. Detection may report overlapping sounds, and out-of-distribution scores have a floor. The sums
    that `teach` needs lie beside the folder, and the detector's have the form of a ridge model's.
    A model may be multi-label. `hearing` becomes `input_policy`, and its keys are renamed.
-5. It names its task. A ridge model's sums say what was subtracted from their vectors.
+5. It names its task. A ridge model's sums say what was subtracted from their vectors. It has
+   digests of its training data, and a nuisance's values lie beside it.
 
 Exported folders:
 
 1. The first.
 2. It may be multi-label, and its detection may report overlapping sounds. It has `input_policy`
    too, and `hear` becomes `encode`.
-3. It names its task.
+3. It names its task, has those digests, and keeps those values beside it.
 """
 
 import math
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MODEL_FORMAT, EXPORT_FORMAT = 5, 3
+VALUES_FORMAT = 1  # of a nuisance's values, beside either
 
 _POLICY_KEYS = {
     "least": "min_input",

@@ -8,7 +8,8 @@ from typing import Any
 
 from speechbrain_protos.migrations.models import former_task
 
-RESULTS_FORMAT = 2  # results.json
+SCORES = "scores.json"  # the part of results.json that may be shared
+RESULTS_FORMAT = 2  # of both
 COMPARISON_FORMAT = 1  # comparison.csv and runs.csv
 EXPLANATION_FORMAT = 1  # what `explain` writes
 EMBEDDINGS_FORMAT = 1  # what `embed` writes

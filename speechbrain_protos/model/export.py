@@ -16,7 +16,6 @@ from speechbrain_protos.files import (
     atomic_folder,
     file_digest,
     markdown_text,
-    write_json,
     write_text,
     writing,
 )
@@ -80,7 +79,7 @@ def export_folder(model: Model, folder: Path, int8: bool) -> None:
             encode=encoders,
             decide=Graph(file=DECIDE, sha256=file_digest(path)),
         )
-        write_json(partial / SPEC, spec.model_dump())
+        spec.write(partial / SPEC, folder)
         shutil.copyfile(_REQUIREMENTS, partial / _REQUIREMENTS.name)
         labels = ", ".join(map(markdown_text, spec.labels))
         how = ", with 8-bit weights" if int8 else ""

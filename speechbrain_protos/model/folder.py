@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from huggingface_hub.utils import validate_repo_id
 from torch import Tensor
 from yaml import YAMLError
 
@@ -17,7 +16,8 @@ from speechbrain_protos import encoders
 from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError, first_line
-from speechbrain_protos.files import atomic_folder, file_digest, write_json, write_text
+from speechbrain_protos.files import atomic_folder, file_digest, write_text
+from speechbrain_protos.hub import path_or_hub_name
 from speechbrain_protos.migrations.models import upgraded_weights
 from speechbrain_protos.model.description import Description, EncoderSpec
 from speechbrain_protos.model.measured import MEASURES, MeasuredFactors
@@ -64,7 +64,7 @@ def save_model(
         description.weights_sha256 = file_digest(partial / WEIGHTS)
         if keep_sums:
             copy_sums(folder, partial)
-        write_json(partial / DESCRIPTION, description.model_dump())
+        description.write(partial / DESCRIPTION, folder)
         write_text(partial / "README.md", card)
         # SpeechBrain's loader fetches only files called <name>.ckpt.
         shutil.copyfile(partial / DESCRIPTION, partial / "description.ckpt")
@@ -124,9 +124,7 @@ def read_weights(folder: Path, description: Description) -> dict[str, Tensor]:
     try:
         return upgraded_weights(torch.load(path, map_location="cpu", weights_only=True))
     except (RuntimeError, KeyError, TypeError, pickle.UnpicklingError) as error:
-        raise Description.damaged(
-            path, f"it does not fit model.json ({first_line(error)})"
-        ) from None
+        raise _misfit(folder, error) from None
 
 
 def load_network(description: Description, folder: Path, trust: bool) -> Network:
@@ -142,9 +140,15 @@ def load_network(description: Description, folder: Path, trust: bool) -> Network
     except InputError:
         raise
     except (RuntimeError, KeyError, TypeError, ValueError) as error:
-        reason = f"it does not fit model.json ({first_line(error)})"
-        raise Description.damaged(folder / WEIGHTS, reason) from None
+        raise _misfit(folder, error) from None
     return network.eval().requires_grad_(False)
+
+
+def _misfit(folder: Path, error: Exception) -> InputError:
+    if "memory" in str(error):  # torch has no class for this error on a CPU
+        return InputError(f"There is too little memory to load {folder}: {first_line(error)}")
+    reason = f"it does not fit model.json ({first_line(error)})"
+    return Description.damaged(folder / WEIGHTS, reason)
 
 
 def _stored_classifier(yaml: str, folder: Path, trust: bool) -> torch.nn.Module:
@@ -194,12 +198,12 @@ def locate(source: str | Path, with_sums: bool = False) -> Path:
             f"The run in {folder.parent} has no model called {folder.name!r}. If it is not "
             "finished, run the training command again to resume it."
         )
+    name = path_or_hub_name(source)
     try:
-        validate_repo_id(str(source))
         wanted = [DESCRIPTION, WEIGHTS, "*.py"]
         if with_sums:
             wanted += [RIDGE_SUMS, DETECTOR_SUMS]
-        return Path(snapshot_download(str(source), allow_patterns=wanted))
+        return Path(snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # the Hub's client raises its own errors and its transport's
         raise InputError(
             f"{source} is neither a folder nor a model on the Hub. As a path, {folder.absolute()} "

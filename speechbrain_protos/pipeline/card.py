@@ -6,9 +6,10 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 from tabulate import tabulate
 
-from speechbrain_protos.audit.cautions import cautions_to_share, guessing_in_words, pairing_in_words
+from speechbrain_protos.audit.cautions import guessing_in_words, pairing_in_words
 from speechbrain_protos.explain.factor_sections import describe_named_accuracy
 from speechbrain_protos.files import markdown_text
+from speechbrain_protos.hub import PREFIX
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting.layout_sections import layout_in_words
@@ -17,6 +18,7 @@ from speechbrain_protos.reporting.sections import interval
 from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.training.fit import Fit
 
+_TITLE = "Audio classifier"  # the name of the data's folder or table may be private
 _HUB_METRICS = {"uar": "recall"}
 _USAGE = """\
 With speechbrain-protos installed, give this folder or its Hub name as MODEL:
@@ -37,8 +39,9 @@ SpeechBrain's `EncoderClassifier.from_hparams(source="MODEL")` loads it too. Unl
 that runs `hyperparams.yaml` as code.
 """
 _PRIVACY = """\
-No model hides its training data wholly. This folder holds no audio and no file names, but someone
-who has a recording may be able to guess from the model's scores whether it was trained on.
+No model hides its training data wholly. This folder has no audio, and of the data's table only the
+names of classes, factors and columns. But someone who has a recording may be able to guess from
+its scores whether it was trained on, and someone who has much of the data can confirm that.
 """
 _SUMS = """\
 The files that end in `sums.ckpt` let `speechbrain-protos teach` add to this model, and they reveal
@@ -48,13 +51,14 @@ of one clip shows that clip's encoder vector. Delete them to share the model wit
 
 
 def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
+    """`results` are those that may be shared."""
     assert fit.model
     description, task = fit.model.description, fit.model.task
     if not fit.test:
         lines = [f"- {markdown_text(line)}" for notes in fit.notes.values() for line in notes]
         return _card(description, fit.title, {}, [f"{fit.subtitle}\n", *lines], keep_sums)
 
-    name, (main, second, *_) = results["data"]["name"], task.words
+    main, second, *_ = task.words
     splits = {"validation": results["valid"], "test": results["test"]}
     header = ["split", "clips", task.words[main], "95% interval", task.words[second]]
     rows = [
@@ -67,18 +71,23 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
     source = (
         fit.run and fit.model.network.encoder.pretrained and fit.run.hparams.get("encoder_source")
     )
-    base_model = source if source and not Path(source).exists() else None
+    base_model = source.removeprefix(PREFIX) if source and not Path(source).exists() else None
     metadata = {
         "base_model": base_model,
-        "model_name": f"{name} classifier",
+        "model_name": _TITLE,
         "eval_results": [
             EvalResult(
-                "audio-classification", "custom", name, kind, round(results["test"][key], 4),
-                dataset_split="test", metric_name=key,
+                task_type="audio-classification",
+                dataset_type="custom",
+                dataset_name="The author's own",
+                dataset_split="test",
+                metric_type=kind,
+                metric_name=key,
+                metric_value=round(results["test"][key], 4),
             )
             for kind, key in kinds.items()
         ],
-    }  # fmt: skip
+    }
     factors = [
         f"- {markdown_text(factor)}: {figures['readout']:.0%}"
         for factor, figures in results.get("factors", {}).items()
@@ -89,7 +98,7 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
     if "explanation" in results:
         factors.insert(0, f"\n{describe_named_accuracy(results)}")
     scores = [
-        f"Data: {markdown_text(name)}, with {results['data']['train']} training clips. The scores "
+        f"It was trained on {results['data']['train']} clips. The scores "
         "come from one run on one split, and say little about audio from other conditions.\n",
         tabulate(rows, header, "github"),
         *(
@@ -97,13 +106,13 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
             for line in (
                 *guessing_in_words(results),
                 *pairing_in_words(results),
-                *cautions_to_share(results),
+                *results["cautions"],
             )
         ),
         *factors,
         *(f"\n{markdown_text(line)}" for line in layout_in_words(results)),
     ]
-    return _card(description, f"{name} classifier", metadata, scores, keep_sums)
+    return _card(description, _TITLE, metadata, scores, keep_sums)
 
 
 def _labels(description: Description) -> str:

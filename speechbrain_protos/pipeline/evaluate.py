@@ -11,7 +11,7 @@ from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.corpora.cells import speller
 from speechbrain_protos.corpora.leaks import leaks
 from speechbrain_protos.corpora.records import SPLITS, Clip
-from speechbrain_protos.corpora.splits import Splits
+from speechbrain_protos.corpora.splits import Splits, folds_of
 from speechbrain_protos.data.dataset import Data, data_for
 from speechbrain_protos.data.segments import labelled_digest, stored_name
 from speechbrain_protos.errors import InputError, some
@@ -23,6 +23,7 @@ from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.stored_sums import read_sums
 from speechbrain_protos.pipeline.publish import publish
 from speechbrain_protos.runtime.predictor import Predictor
+from speechbrain_protos.runtime.trained_on import TrainedOn
 from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.scoring.predictions import answers_of, predictions_of
 from speechbrain_protos.training.fit import Fit
@@ -43,10 +44,15 @@ def evaluate(
     data = data_for(task, source, reading)
     spelt = speller(task.names)
     every_clip = [clip.respelt(spelt) for clip in data.clips]
-    trained = _trained_on(every_clip, model)
-    fold = data.test_fold if trained is None or reading.get("test_fold") is not None else None
+    trained = _trained_on(every_clip, model, spec.trained_on)
+    fold = data.test_fold if reading.get("test_fold") is not None else None
+    if trained is None and fold is None:
+        own_fold = spec.trained_on and spec.trained_on.test_fold
+        fold = own_fold if own_fold in folds_of(every_clip) else data.test_fold
     splits, leaked = _splits(data, fold, trained)
     clips = [every_clip[index] for index in splits.test]
+    if trained is None and spec.trained_on:
+        _refuse_training_clips(spec.trained_on, every_clip, clips, fold)
     if not task.class_sizes(task.encode(clips)).any():
         raise InputError(
             f"The model has none of the labels {some(data.names)}. It has {some(task.names)}. To "
@@ -55,10 +61,10 @@ def evaluate(
 
     counts = {"name": data.corpus.name, "skipped": data.findings.bad_clips}
     about: dict[str, Any] = {"objective": spec.objective, "data": counts}
-    if trained is None and len(clips) == len(every_clip):
+    if trained is None and (len(clips) == len(every_clip) or not spec.trained_on):
         about["warning"] = (
-            "Every clip was scored, and this model has no record of its training clips. Any of "
-            "them among these inflate the score."
+            "This model has no record of its single training clips. Any of them among the "
+            f"{len(clips)} that were scored inflate the score."
         )
         logger.warning("%s", about["warning"])
     test = answers_of(task, clips, predictions_of(predictor, clips), predictor.usual_threshold)
@@ -112,13 +118,16 @@ def _unknown_sounds(test: Answers) -> dict[str, Any]:
     return {"unknown": figures}
 
 
-def _trained_on(clips: Sequence[Clip], model: Model | None) -> list[int] | None:
-    """The clips that the model was trained or validated on, by its run's splits or by its sums.
+def _trained_on(
+    clips: Sequence[Clip], model: Model | None, record: TrainedOn | None
+) -> list[int] | None:
+    """The clips that the model was trained or validated on, or None if that can't be told.
 
-    None if neither is at hand: a model that is shared does not tell.
+    Its run's splits and its sums tell of any clip. A shared model tells only of its whole corpus.
     """
+    by_record = record.training_clips(clips) if record else None
     if model is None or model.folder is None:
-        return None
+        return by_record
     folder = model.folder.resolve()
     splits_file = folder.with_name("splits.json")
     if folder.name == "model" and splits_file.is_file():
@@ -132,7 +141,20 @@ def _trained_on(clips: Sequence[Clip], model: Model | None) -> list[int] | None:
         if sums and sums.learnt is not None:
             learnt = sums.has_learnt([labelled_digest(clip) for clip in clips])
             return [index for index, is_learnt in enumerate(learnt) if is_learnt]
-    return None
+    return by_record
+
+
+def _refuse_training_clips(
+    record: TrainedOn, clips: Sequence[Clip], tested: Sequence[Clip], fold: int | None
+) -> None:
+    """Data that overlaps the model's own is scored only if it marks the test clips."""
+    is_marked = len(tested) < len(clips) and fold in (None, record.test_fold)
+    if record.recognises(tested if is_marked else clips):
+        own_fold = "" if record.test_fold is None else f" Its test fold was {record.test_fold}."
+        raise InputError(
+            "The model was trained on some of these clips, and can't tell which. Give only new "
+            f"clips, or mark them as the test split.{own_fold}"
+        )
 
 
 def _splits(data: Data, fold: int | None, trained: list[int] | None) -> tuple[Splits, list[str]]:

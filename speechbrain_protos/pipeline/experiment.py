@@ -165,7 +165,8 @@ def publish_run(fit: Fit, audit: Audit) -> dict[str, Any]:
     assert fit.run
     settings, folder = fit.run.settings, fit.run.settings.output_folder
     if settings.scores_only:
-        return publish(fit, audit, folder, scores_only=True)
+        model_folder = folder / "model" if settings.keep_model else None
+        return publish(fit, audit, folder, model_folder, scores_only=True)
     results = publish(fit, audit, folder, folder / "model", keep_sums=settings.keep_sums)
     lines = [*summary(results), f"Report: {folder / 'report.html'}"]
     if fit.model:

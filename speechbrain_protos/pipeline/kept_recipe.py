@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,7 +25,7 @@ from speechbrain_protos.config.record import (
     recipe_in,
 )
 from speechbrain_protos.corpora.splits import class_sizes
-from speechbrain_protos.files import atomic_folder, digest, write_json, write_text
+from speechbrain_protos.files import atomic_folder, digest, write_json
 from speechbrain_protos.migrations.recipes import comparable_settings
 from speechbrain_protos.model.folder import WEIGHTS
 from speechbrain_protos.own_code import imports, own_files
@@ -40,29 +40,45 @@ _SCRIPT = """from speechbrain_protos import run_recipe
 if __name__ == "__main__":
     run_recipe({arguments})
 """
-_PRIVATE = """# These hold audio or this machine's paths, or serve only to resume the run.
-/hyperparams.yaml\n/labels_to_check.csv\n/log.txt\n/predictions.csv\n/report.html
-/clips.json\n/manifests/\n/run.json\n/save/\n/splits.json\n/.lock
-"""
 _PATH_IN_CODE = re.compile(rb"""["'](/(?!dev/)[\w.-]+/[\w.-]|[A-Z]:[\\/]+\w)""")
 _MAX_SHOWN = 12
 
 
-class KeptRecipe:
-    """Written before training, since the author may edit the files meanwhile."""
+class Sources(NamedTuple):
+    """The files that a run was started from."""
 
-    def __init__(self, run: Run, path: Path | None, brain: type, script: Path | None):
-        """`path` is the YAML file that the run was given, if any."""
-        self.folder = run.settings.output_folder / "recipe"
+    document: Document  # the whole YAML file, with its overrides
+    path: Path | None  # of the YAML file that the run was given
+    brain: type
+    script: Path | None
+
+
+class KeptRecipe:
+    """Written before training, since the author may edit the files meanwhile.
+
+    `data` and `settings` are for the record. The settings are those that the YAML does not show.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        sources: Sources,
+        device: str,
+        processes: int,
+        data: dict[str, Any],
+        settings: dict[str, Any],
+        codebook: Any,
+    ):
+        self.folder, path = folder, sources.path
         self.authors = read_recipe_record(recipe_in(path.parent)) if path else None
-        document = portable(run.recipe)
-        name, files, imported = _code(brain, script, document)
+        name, files, imported = _code(sources.brain, sources.script, sources.document)
+        document = portable(sources.document, code=b"".join(files.values()))
         self.record = RecipeRecord(
             script=name,
-            data=_data(run),
-            versions=_versions(run, imported),
-            settings=_settings(run, document),
-            code={"Brain": brain.__name__}
+            data=data,
+            versions=_versions(device, imported) | {"processes": processes},
+            settings={key: document.plain_or_line(key) for key in document} | settings,
+            code={"Brain": sources.brain.__name__}
             | {file: digest(text.splitlines())[:12] for file, text in files.items()},
         )
         self._say_differences("data", "versions", "settings", "code")
@@ -72,7 +88,6 @@ class KeptRecipe:
             logger.warning("%s is in use, so the run's recipe is not kept there.", self.folder)
             return
         files["hyperparams.yaml"] = str(document).encode()
-        codebook = run.hparams.get("codebook")
         if isinstance(codebook, str) and codebook.endswith(".npy"):
             files["codebook.npy"] = Path(codebook).read_bytes()
         with atomic_folder(self.folder) as partial:
@@ -80,9 +95,20 @@ class KeptRecipe:
                 (partial / file).parent.mkdir(parents=True, exist_ok=True)
                 (partial / file).write_bytes(content)
             write_json(partial / RECIPE_RECORD, self.record.model_dump(mode="json"))
-        ignore = self.folder.with_name(".gitignore")
-        if not ignore.exists():
-            write_text(ignore, _PRIVATE)
+
+    @classmethod
+    def of_run(cls, run: Run, path: Path | None, brain: type, script: Path | None) -> "KeptRecipe":
+        document, contents = Document(run.recipe.text, run.recipe.document.path), run.contents
+        settings = {name: contents[name] for name in ("encoder weights", "initial model")}
+        return cls(
+            run.settings.output_folder / "recipe",
+            Sources(document, path, brain, script),
+            run.device,
+            contents["processes"],
+            _data(run),
+            settings | {"codebook values": contents["codebook"]},
+            run.hparams.get("codebook"),
+        )
 
     def add_scores(self, results: dict[str, Any]) -> None:
         hasher = hashlib.sha256()  # of the values, since each torch lays its files out differently
@@ -94,7 +120,7 @@ class KeptRecipe:
             f"{split} {name}": round(results[split][name], 4)
             for split in ("valid", "test")
             for name in dict.fromkeys([TASKS[results["task"]].main, "accuracy", "uar"])
-            if results[split]
+            if results[split] and results[split].get(name) is not None
         } | {"weights": hasher.hexdigest()[:12]}
         if self.keeps:
             write_json(self.folder / RECIPE_RECORD, self.record.model_dump(mode="json"))
@@ -161,23 +187,12 @@ def _data(run: Run) -> dict[str, Any]:
     }
 
 
-def _versions(run: Run, imported: Iterable[str]) -> dict[str, Any]:
+def _versions(device: str, imported: Iterable[str]) -> dict[str, Any]:
     """Return the libraries' versions, and anything else that can change numerical results."""
     versions = {"python": platform.python_version(), "speechbrain-protos": __version__}
     others = {name.partition(".")[0] for name in imported} - {"speechbrain_protos"}
     for name in (*_LIBRARIES.split(), *sorted(others)):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    on_gpu = run.device.startswith("cuda")
-    return versions | {
-        "device": torch.cuda.get_device_name(run.device) if on_gpu else run.device,
-        "threads": torch.get_num_threads(),
-        "processes": run.contents["processes"],
-    }
-
-
-def _settings(run: Run, document: Document) -> dict[str, Any]:
-    """Plain values as they are, and objects and paths as YAML."""
-    entries = {key: document.plain_or_line(key) for key in document}
-    sources = {name: run.contents[name] for name in ("encoder weights", "initial model")}
-    return entries | sources | {"codebook values": run.contents["codebook"]}
+    hardware = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
+    return versions | {"device": hardware, "threads": torch.get_num_threads()}

@@ -11,10 +11,12 @@ from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.audit.robustness import robustness
 from speechbrain_protos.detection.open_set import OpenSet
 from speechbrain_protos.explain.factor_scores import factor_figures, named_part
+from speechbrain_protos.migrations.results import SCORES
 from speechbrain_protos.model.folder import save_model
 from speechbrain_protos.model.model import Model
 from speechbrain_protos.pipeline.card import model_card
 from speechbrain_protos.pipeline.report import write_report
+from speechbrain_protos.pipeline.sharing import shared_scores
 from speechbrain_protos.reporting.results import write_predictions, write_results
 from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.training.fit import Fit
@@ -39,7 +41,8 @@ def publish(
 
     def save() -> None:
         if fit.model and model_folder:
-            save_model(model_folder, fit.model, model_card(fit, results, keep_sums), keep_sums)
+            card = model_card(fit, results and shared_scores(results), keep_sums)
+            save_model(model_folder, fit.model, card, keep_sums)
 
     save()
     if not fit.test:
@@ -62,6 +65,7 @@ def publish(
     if folder:
         if not scores_only:
             write_report(folder, fit, results, doubts)
+        write_results(folder, shared_scores(results), SCORES)
         write_results(folder, results)
     return results
 
@@ -73,7 +77,8 @@ def _scores(fit: Fit, audit: Audit) -> dict[str, Any]:
     results["data"] |= about.pop("data")
     results["valid"] = fit.valid.figures(fit.prototypes) if fit.valid else None
     audit.add_to(results, fit.test.scorable())
-    own = {k: v for k, v in about.pop("test_stage", {}).items() if k not in results["test"]}
+    logged = about.pop("test_stage", {})
+    own = {name: value for name, value in logged.items() if results["test"].get(name) != value}
     return results | about | ({"test_stage": own} if own else {})
 
 

@@ -27,6 +27,7 @@ from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.ridge import Sums
 from speechbrain_protos.model.stored_sums import check_replaceable, read_sums
 from speechbrain_protos.pipeline.publish import publish
+from speechbrain_protos.runtime.trained_on import TrainedOn
 from speechbrain_protos.training.fit import Fit
 from speechbrain_protos.training.lessons import Lesson, NewClips, clips_to_teach
 
@@ -88,6 +89,7 @@ def teach(
         taught.network.cpu()
     if new:
         new.extend_novelty()
+        description.trained_on = TrainedOn.of(new.clips).and_earlier(description.trained_on)
 
     notes = [*map(str, lessons), *(["It was taught negatives."] if negatives else [])]
     about = "It was taught from another model, and has no test score. On the clips it was taught:"

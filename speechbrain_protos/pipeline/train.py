@@ -16,6 +16,7 @@ from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.pipeline.experiment import Experiment
 from speechbrain_protos.pipeline.kept_recipe import KeptRecipe
+from speechbrain_protos.pipeline.sharing import limit_git
 from speechbrain_protos.training.brain import PrototypeBrain
 from speechbrain_protos.training.folder_lock import locked_folder
 from speechbrain_protos.training.keys import Hparams, UnreadKeys
@@ -55,6 +56,7 @@ def claimed_run(request: Request, code: OwnCode = NO_CODE) -> Iterator[tuple[Run
     settings, unread = recipe.settings, unread_keys(recipe, request, code)
     with process_group(settings.device, settings.distributed_backend), locked_folder(folder):
         try:
+            on_main(lambda: limit_git(folder))
             record = on_main(lambda: started_run_record(folder))
             if record and record.recipe and settings.train_annotation:
                 refuse_other_data(recipe, record)
@@ -73,7 +75,9 @@ def experiment_of(request: Request, code: OwnCode = NO_CODE) -> Iterator[Experim
     with claimed_run(request, code) as (run, unread):
         kept = None
         if not (run.settings.test_only or run.settings.scores_only):
-            kept = on_main(lambda: KeptRecipe(run, request.path, code.brain_class, code.script))
+            kept = on_main(
+                lambda: KeptRecipe.of_run(run, request.path, code.brain_class, code.script)
+            )
         yield Experiment(run, unread, code.brain_class, kept)
 
 

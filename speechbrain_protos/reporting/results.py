@@ -13,10 +13,10 @@ from speechbrain_protos.tasks import TASKS
 from speechbrain_protos.tasks.base import Task
 
 
-def write_results(folder: Path, results: dict[str, Any]) -> None:
+def write_results(folder: Path, results: dict[str, Any], name: str = "results.json") -> None:
     finite = json.loads(json.dumps(results), parse_constant=lambda _: None)  # JSON has no NaN
     stamp = {"format": RESULTS_FORMAT, "written_by": f"speechbrain-protos {__version__}"}
-    write_json(folder / "results.json", stamp | finite)
+    write_json(folder / name, stamp | finite)
 
 
 def task_in(results: dict[str, Any]) -> Task:

@@ -9,7 +9,7 @@ from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, percent
 from speechbrain_protos.reporting.results import write_results
 from speechbrain_protos.scoring.metrics import TARGET_PRIOR, error_rates
-from speechbrain_protos.scoring.trials import Verification
+from speechbrain_protos.scoring.trials import TRAINED_ON_TRIALS, Verification
 
 
 def write_verification(folder: Path, model: str, verification: Verification) -> str:
@@ -21,6 +21,8 @@ def write_verification(folder: Path, model: str, verification: Verification) -> 
     )
     cost = f"{figures['min_dcf_normalised']:.3f}"
     page.headline({"equal error rate": percent(figures["eer"], 2), "minDCF, normalised": cost})
+    if figures["trained_on"]:
+        page.warn(TRAINED_ON_TRIALS)
     page.section(
         "Detection error trade-off",
         f"{same.sum()} trials have the same speaker. Each is scored by the cosine between its "

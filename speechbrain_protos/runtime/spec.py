@@ -9,8 +9,10 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from speechbrain_protos import __version__
 from speechbrain_protos.errors import InputError, check_format, first_line
-from speechbrain_protos.files import digest, file_digest, read_json
+from speechbrain_protos.files import digest, file_digest, read_json, write_json
 from speechbrain_protos.runtime.factor_coding import Factor
+from speechbrain_protos.runtime.nuisance_values import with_values, without_values
+from speechbrain_protos.runtime.trained_on import TrainedOn
 from speechbrain_protos.tasks import TASKS
 from speechbrain_protos.tasks.base import Task
 
@@ -100,6 +102,7 @@ class ModelSpec(BaseModel):
     detection: Detection | None = None
     task_name: str
     thresholds: list[float] | None = None  # the task's, if it has any
+    trained_on: TrainedOn | None = None
     fingerprint: str = Field("", exclude=True)  # of the stored file, so no migration changes it
 
     @field_validator("task_name")
@@ -116,7 +119,8 @@ class ModelSpec(BaseModel):
         try:
             content = read_json(path)
             check_format(path.parent, content["format"], cls.model_fields["format"].default)
-            return cls.model_validate(cls.migrated(content) | {"fingerprint": digest(content)})
+            today = cls.migrated(with_values(content, path.parent))
+            return cls.model_validate(today | {"fingerprint": digest(content)})
         except InputError:
             raise
         except ValidationError as error:
@@ -124,8 +128,12 @@ class ModelSpec(BaseModel):
             raise cls.damaged(path, f"{field} is missing or wrong") from None
         except KeyError as error:
             raise cls.damaged(path, f"{error.args[0]} is missing") from None
-        except (OSError, ValueError, TypeError) as error:
+        except (FileNotFoundError, ValueError, TypeError) as error:
             raise cls.damaged(path, first_line(error)) from None
+
+    def write(self, path: Path, folder: Path) -> None:
+        """`folder` is the name that the folder of `path` gets once it is whole."""
+        write_json(path, without_values(self.model_dump(mode="json"), folder))
 
     @classmethod
     def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:

@@ -104,24 +104,31 @@ def pair_eer(embeddings: Tensor, labels: Tensor) -> float | None:
 
 
 def pair_errors(embeddings: Tensor, labels: Tensor) -> np.ndarray | None:
-    """Each clip's contribution to the pair EER, so that their mean is the EER.
-
-    These are the EER's influence values, so their variance gives its standard error.
-    """
+    """Each clip's contribution to the pair EER. None if there is only one kind of pair."""
     first, second, same, cosines = _pairs(embeddings, labels)
     if not 0 < same.sum() < len(same):
         return None
+    return trial_errors(first, second, same, cosines, len(labels))
+
+
+def trial_errors(
+    first: np.ndarray, second: np.ndarray, same: np.ndarray, cosines: np.ndarray, count: int
+) -> np.ndarray:
+    """The contribution of each of `count` clips to the EER of these pairs. Their mean is the EER.
+
+    These are the EER's influence values, so their variance gives its standard error.
+    """
     figures = verification_scores(same, cosines)
     false_alarms, misses, _ = error_rates(same, cosines)
     # An error of either kind moves the threshold too, by as much as the curve's slope says.
     ends, gap = figures["eer"] * np.array([1, -1]), false_alarms - misses
     rise, fall = (np.ptp(np.interp(ends, gap, rate)) for rate in (false_alarms, misses))
     of_misses = rise / (rise + fall) if rise + fall else 0.5
-    wrong, parts = (cosines >= figures["threshold"]) != same, np.zeros(len(labels))
+    wrong, parts = (cosines >= figures["threshold"]) != same, np.zeros(count)
     for kind, weight in ((same, of_misses), (~same, 1 - of_misses)):
         excess = weight * (wrong[kind] - wrong[kind].mean()) / kind.sum()
         for clips in (first[kind], second[kind]):
-            parts += len(labels) * np.bincount(clips, excess, len(labels))
+            parts += count * np.bincount(clips, excess, count)
     return figures["eer"] + parts
 
 

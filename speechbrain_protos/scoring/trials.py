@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from speechbrain_protos.corpora.trials import Trial, clips_named, read_trials
+from speechbrain_protos.corpora.trials import Trial, as_arrays, clips_named, read_trials
 from speechbrain_protos.errors import some
 from speechbrain_protos.runtime.predictor import Predictor
 from speechbrain_protos.scoring.metrics import verification_scores
 from speechbrain_protos.scoring.predictions import predictions_of
 
 logger = logging.getLogger(__name__)
+
+TRAINED_ON_TRIALS = "The model was trained on some of the trials' files, so its EER is too low."
 
 
 class Verification(NamedTuple):
@@ -25,17 +27,20 @@ class Verification(NamedTuple):
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:
     """Score trials by the cosine between embeddings. Each file is embedded once."""
     trials, root = read_trials(path), root or path.parent
-    row_of = {name: n for n, name in enumerate(sorted({name for t in trials for name in t[1:]}))}
-    files, embeddings, warned = clips_named(row_of, root), [], defaultdict(list)
+    names, first, second, same = as_arrays(trials)
+    files, embeddings, warned = clips_named(names, root), [], defaultdict(list)
     answers = predictions_of(predictor, files)
-    for name, answer in zip(row_of, answers, strict=True):
+    for name, answer in zip(names, answers, strict=True):
         embeddings.append(answer.embedding)
         if answer.warning:
             warned[answer.warning].append(name)
-    for warning, names in warned.items():
-        logger.warning("The trials of %s mean little: %s.", some(names, 20), warning)
+    for warning, culprits in warned.items():
+        logger.warning("The trials of %s mean little: %s.", some(culprits, 20), warning)
+    is_trained = bool(predictor.spec.trained_on and predictor.spec.trained_on.recognises(files))
+    if is_trained:
+        logger.warning(TRAINED_ON_TRIALS)
     vectors = np.stack(embeddings)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
-    scores = np.array([vectors[row_of[t.first]] @ vectors[row_of[t.second]] for t in trials])
-    figures = verification_scores(np.array([trial.same for trial in trials]), scores)
-    return Verification({"trials": figures | {"files": len(files)}}, trials, scores)
+    scores = np.array([vectors[a] @ vectors[b] for a, b in zip(first, second, strict=True)])
+    figures = verification_scores(same, scores) | {"files": len(files), "trained_on": is_trained}
+    return Verification({"trials": figures}, trials, scores)

@@ -8,30 +8,45 @@ from typing import Any
 import speechbrain as sb
 import torch
 from speechbrain.utils.distributed import if_main_process
+from speechbrain.utils.metric_stats import MetricStats
+from speechbrain.utils.train_logger import TrainLogger
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
+from speechbrain_protos.data.cache_folder import drop_least_recently_used
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.needs import ONE_LABEL
+from speechbrain_protos.pipeline.sharing import limit_git
 from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.swap.collapse import CollapseCheck
-from speechbrain_protos.swap.discover import log, option
+from speechbrain_protos.swap.discover import (
+    find_parts,
+    hparam,
+    log,
+    option,
+    results_folder,
+    run_folder,
+    say,
+)
 from speechbrain_protos.swap.loss import SwappedLoss
+from speechbrain_protos.swap.model import outlook
+from speechbrain_protos.swap.objective import cache_folder
 from speechbrain_protos.swap.options import NONE, SwapOptions
+from speechbrain_protos.swap.recipe import keep_recipe, note_in_hyperparams
 from speechbrain_protos.swap.record import (
     ignore_torn_checkpoints,
     mark_checkpoints,
-    note_in_hyperparams,
     withdraw_results,
 )
 from speechbrain_protos.swap.results import Results
 from speechbrain_protos.swap.splits import RecipeSplit
 from speechbrain_protos.swap.tally import BatchOutputs, Tally
+from speechbrain_protos.training.progress import Epoch, copy_logged_stats, numbers
 
 TRAIN, VALID, TEST = sb.Stage.TRAIN, sb.Stage.VALID, sb.Stage.TEST
 _WRAPPED = (
     *("fit", "evaluate", "init_optimizers", "on_stage_start", "on_stage_end"),
-    *("compute_forward", "compute_objectives"),
+    *("fit_batch", "compute_forward", "compute_objectives"),
 )
 
 
@@ -69,6 +84,8 @@ class Attachment:
         self.brain, self.swapped = brain, SwappedLoss(brain, options)
         self.options = self.swapped.options
         self.results = Results(self.swapped)
+        if if_main_process() and hparam(brain, "output_folder"):
+            limit_git(run_folder(brain), results_folder(brain).name)
         self.used = self.swapped.record is not None
         self.has_trained = False  # in this process
         self.counter: Any = None  # the recipe's epoch counter
@@ -77,6 +94,10 @@ class Attachment:
         self.tallies: dict[sb.Stage, Tally] = {}
         self.sums: dict[sb.Stage, tuple[int, dict[str, Tensor]]] = {}  # batch count, and sums
         self.unscored: set[sb.Stage] = set()
+        self.has_described = self.has_tried_model = False
+        self.logged: Epoch = {}  # what the recipe has given its train loggers, in this stage
+        for train_logger in find_parts(brain, TrainLogger):
+            copy_logged_stats(train_logger, self.logged)
         for name in _WRAPPED:
             original = getattr(brain, name)
             wrapper = functools.partial(refusing()(getattr(self, f"_{name}")), original)
@@ -90,6 +111,7 @@ class Attachment:
         )
         if if_main_process():
             note_in_hyperparams(self.brain, self.options)
+            self.results.kept_recipe = keep_recipe(self.brain, self.options, splits[TRAIN])
         returned = original(*args, **kwargs)
         if not self.used and self.options.objective != NONE:
             raise InputError(
@@ -97,6 +119,7 @@ class Attachment:
                 "use the objective none."
             )
         if if_main_process() and self.swapped.record:
+            drop_least_recently_used(cache_folder(self.options))
             self.results.publish_validation()
         return returned
 
@@ -107,6 +130,13 @@ class Attachment:
     def _init_optimizers(self, original: Callable[[], None]) -> None:
         original()
         self.swapped.join_optimizer()
+
+    def _fit_batch(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        loss = original(*args, **kwargs)
+        if self.has_described and not self.has_tried_model and if_main_process():
+            self.has_tried_model = True
+            say(self.brain, outlook(self.swapped))
+        return loss
 
     def _compute_forward(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.swapped.start_classifier()
@@ -127,21 +157,26 @@ class Attachment:
     ) -> Tensor:
         swapped, objective = self.swapped, self.options.objective
         swapped.tap.captured.margin_scales.clear()  # a margin before the loss is in the predictions
-        loss = original(predictions, batch, stage, **more)
+        with swapped.watching(stage) as calls:
+            loss = original(predictions, batch, stage, **more)
         captured, is_early = swapped.tap.take(), swapped.record is None and objective != NONE
         if stage != TRAIN and (is_early or len(captured.calls) != 1):
             self.unscored.add(stage)
             return loss
-        seen = swapped.see(captured, predictions, batch, stage, loss)
+        seen = swapped.see(captured, calls, predictions, batch, stage, loss)
         terms = swapped.terms(seen, loss, training=stage == TRAIN)
         self._note(stage, seen, loss, terms)
         self.used |= objective == NONE
+        if not self.has_described:
+            self.has_described = True
+            for line in swapped.describe():
+                say(self.brain, line)
         if stage != TRAIN or not terms:  # schedulers and checkpoints use the recipe's loss
             return loss
         value = torch.stack(list(terms.values())).sum()
         if value.requires_grad:
             value.register_hook(self._note_gradient)
-        return loss + value if swapped.is_added else value
+        return swapped.total(seen, loss, value)
 
     def _note_gradient(self, gradient: Tensor) -> None:
         self.used = self.has_trained = True
@@ -201,23 +236,32 @@ class Attachment:
                 self.brain,
                 when | {name: mean for name, mean in means.items() if name != "accuracy"},
             )
+        is_scored = bool(means) and stage not in self.unscored and if_main_process()
         if stage in self.unscored:
             self.unscored.remove(stage)
             log(
                 self.brain,
                 {"swap": f"no {stage.name.lower()} results, as some batches were not seen"},
             )
-        elif means and if_main_process():
-            self._report(stage, epoch, means, tally)
-        original(stage, stage_loss, epoch)
-
-    def _report(
-        self, stage: sb.Stage, epoch: int | None, means: dict[str, float], tally: Tally | None
-    ) -> None:
-        if stage == TEST and tally:
-            self.results.publish(tally.columns(), TEST, self._tested_epoch())
-        else:
+        if is_scored and stage != TEST:  # before the recipe saves the epoch's checkpoint
             self.results.note_epoch(epoch or 1, means, tally.columns() if tally else None)
+        self.logged.clear()
+        original(stage, stage_loss, epoch)
+        if is_scored and tally:
+            own = self._own_scores(stage, stage_loss)
+            if stage == TEST:
+                self.results.publish(tally.columns(), TEST, self._tested_epoch(), own)
+            else:
+                self.results.note_own_scores(epoch or 1, own)
+
+    def _own_scores(self, stage: sb.Stage, loss: float) -> dict[str, float]:
+        """What the recipe logged of a stage. If it logged nothing, the means of its metrics."""
+        logged = self.logged.get(stage.name.lower()) or {
+            name: metric.summarize("average")
+            for name, metric in vars(self.brain).items()
+            if type(metric) is MetricStats and metric.scores
+        }
+        return numbers({"loss": loss} | logged)
 
     def _tested_epoch(self) -> int | None:
         """Return the tested epoch. Loading a checkpoint also restores its epoch counter."""

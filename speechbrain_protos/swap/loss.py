@@ -1,5 +1,6 @@
 """The loss of a swapped recipe. It is built at the first batch, which gives its sizes."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,24 @@ from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.files import digest
 from speechbrain_protos.losses.base import named_terms
 from speechbrain_protos.losses.prototype import fixed_prototypes, point_at_prototypes
-from speechbrain_protos.prototypes.shapes import as_shares
+from speechbrain_protos.prototypes.shapes import as_rows, as_shares
 from speechbrain_protos.runtime.factor_coding import Factor, layout_of, spans
 from speechbrain_protos.swap import discover, objective
+from speechbrain_protos.swap.classification import (
+    Call,
+    Classification,
+    LossCalls,
+    classification_losses,
+    gradient_of,
+)
+from speechbrain_protos.swap.labels import (
+    Evidence,
+    find_labels,
+    ids_of,
+    is_cross_entropy,
+    labels_of,
+    origins,
+)
 from speechbrain_protos.swap.objective import Shape
 from speechbrain_protos.swap.options import ADDED, NONE, OWN_PARTS, SwapOptions
 from speechbrain_protos.swap.record import SwapRecord, stored_record
@@ -57,6 +73,9 @@ class SwappedLoss:
         self.options, self.identity = options, objective.identity(options, self.tap.name)
         if self.record:
             refuse_changes(discover.run_folder(brain), self.record.identity, self.identity)
+        self.loss_calls = LossCalls(brain)
+        self.classification: Classification | None = None  # of the last batch, if it was needed
+        self.is_plain = False  # whether the recipe's whole loss is a cross-entropy, by hand
         self.splits = {stage: RecipeSplit() for stage in sb.Stage}
         rate = discover.hparam(brain, "sample_rate", 16_000)
         self.factors = RecipeFactors(options, rate) if objective.uses_factors(options) else None
@@ -97,28 +116,47 @@ class SwappedLoss:
             self.starts_classifier = False
             point_at_prototypes(self.tap.classifier, self.prototypes)
 
+    def watching(self, stage: sb.Stage) -> AbstractContextManager[list[Call]]:
+        """Note the recipe's calls of losses, if this batch needs its classification loss."""
+        changes_it = self.loss is not None and (not self.is_added or self.space.nuisance)
+        is_needed = stage == sb.Stage.TRAIN and (changes_it or not self.label_key)
+        return self.loss_calls.watching() if is_needed else nullcontext([])
+
     def see(
-        self, captured: Captured, predictions: Any, batch: Any, stage: sb.Stage, recipe_loss: Tensor
+        self,
+        captured: Captured,
+        calls: list[Call],
+        predictions: Any,
+        batch: Any,
+        stage: sb.Stage,
+        recipe_loss: Tensor,
     ) -> BatchOutputs:
         """Collect the batch's outputs and labels. The first call builds the loss."""
-        embeddings, scores = self.tap.embeddings_and_scores(captured, predictions)
+        embeddings, own_scores = self.tap.embeddings_and_scores(captured, predictions)
+        scores = as_rows(own_scores, "predictions")
+        found = classification_losses(calls, recipe_loss, captured.calls[0][1])
+        self.classification = found[0] if len(found) == 1 else None
+        # Without its weight, which would hide that it is a plain cross-entropy
+        own_loss = found[0].value / found[0].weight if len(found) == 1 else recipe_loss
         if self.factors:
             self.factors.read_batch(batch, stage, self.splits[stage])
         is_first = not self.label_key
         if is_first:
-            self._find_labels(batch, scores, recipe_loss)
+            gradient = gradient_of(own_loss, own_scores)
+            gradient = None if gradient is None else gradient.reshape(scores.shape)
+            self._find_labels(batch, Evidence(scores, own_loss, gradient, captured.augmenters))
             objective.check_parts(self.options, self.task)
             self.takes_log = self.task.are_probabilities(scores) and not captured.margin_scales
-        labels = discover.labels_of(batch, self.label_key, self.task)
+        labels = labels_of(batch, self.label_key, self.task)
         logits = self.task.logits_of(scores) if self.takes_log else scores
-        rows = discover.origins(len(labels), len(embeddings), captured.augmenters)
-        labels, ids = labels[rows].to(scores.device), discover.ids_of(batch)
+        rows = origins(len(labels), len(embeddings), captured.augmenters)
+        labels, ids = labels[rows].to(scores.device), ids_of(batch)
         scale = self.options.cosine_scale or max(captured.margin_scales, default=None)
         self.logit_scale = scale or 1.0
         logits = self.logit_scale * logits
         if is_first:
             if "cosine_scale" in self.identity and self.record is None and not scale:
-                self._refuse_bare_cosines(captured, logits, labels, recipe_loss)
+                self._refuse_bare_cosines(captured, logits, labels, own_loss)
             self._build(embeddings, logits, labels)
         is_adjusted = self.space.nuisance and stage == sb.Stage.TRAIN
         self.nuisance_codes = self._nuisance_codes(batch, logits)[rows] if is_adjusted else None
@@ -149,9 +187,39 @@ class SwappedLoss:
                 plain, adjusted = (
                     self._cross_entropy(x, seen.labels) for x in (seen.logits, logits)
                 )
-                share = (recipe_loss.float().mean() / plain).detach().nan_to_num().clamp(max=1)
+                own = self.classification.value if self.classification else recipe_loss
+                share = (own.float().mean() / plain).detach().nan_to_num().clamp(max=1)
                 terms["nuisance"] = share * (adjusted - plain)  # a recipe may average over classes
         return terms
+
+    def total(self, seen: BatchOutputs, recipe_loss: Tensor, ours: Tensor) -> Tensor:
+        """The recipe's loss with `ours` added, or in the place of its classification loss."""
+        if self.is_added:
+            return recipe_loss + ours
+        if self.classification:
+            return recipe_loss - self.classification.value + self.classification.weight * ours
+        self.is_plain = self.is_plain or is_cross_entropy(
+            recipe_loss, self.task, seen.logits, seen.labels, tolerance=1e-4
+        )
+        if not self.is_plain:
+            raise InputError(
+                "The swap can't tell which part of the recipe's loss to replace. It needs exactly "
+                f"one call of compute_cost, or of a cross-entropy, on what {self.tap.name!r} "
+                "gives. Make it so, or use an objective that is added, such as prototypes."
+            )
+        return ours
+
+    def describe(self) -> list[str]:
+        """What the swap has found in the recipe, and what it has chosen."""
+        assert self.record
+        own = f"the recipe's {self.classification.name if self.classification else 'loss'}"
+        change = f"{self.options.objective} {'is added to' if self.is_added else 'replaces'} {own}"
+        return [
+            f"{f'{own} is only watched' if self.loss is None else change}. The embedding is the "
+            f"{self.dim} inputs of {self.tap.name!r}, and the labels are {self.label_key!r}, with "
+            f"{self.task.name} a clip, out of {len(self.task.names)}",
+            *self.record.choices(self.options),
+        ]
 
     def _cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         return self.task.cross_entropy(logits, as_shares(labels, logits.shape[1])).mean()
@@ -165,20 +233,20 @@ class SwappedLoss:
         rows = [train.with_columns(item) for item in items_of(batch)]
         return FactorTable.of_items(rows).codes(self.nuisance.factors)
 
-    def _find_labels(self, batch: Any, scores: Tensor, recipe_loss: Tensor) -> None:
+    def _find_labels(self, batch: Any, seen: Evidence) -> None:
         record, key = self.record, self.options.label_key
         if record:
             if key not in (None, record.label_key):
                 raise InputError(f"This run was started with the label_key {record.label_key!r}.")
             self.label_key = record.label_key
-            self.task = type(record.task)(numbered(scores.shape[1]))
+            self.task = type(record.task)(numbered(seen.scores.shape[1]))
             return
-        self.label_key, self.task = discover.find_labels(batch, scores, recipe_loss, key)
+        self.label_key, self.task = find_labels(batch, seen, key, self.options.objective != NONE)
 
     def _refuse_bare_cosines(
         self, captured: Captured, logits: Tensor, labels: Tensor, recipe_loss: Tensor
     ) -> None:
-        is_plain = discover.is_cross_entropy(recipe_loss, self.task, logits, labels)
+        is_plain = is_cross_entropy(recipe_loss, self.task, logits, labels)
         if not is_plain and self.tap.gives_cosines(captured, logits):
             raise InputError(
                 f"The module {self.tap.name!r} gives cosines, and the swap can't see how the "
@@ -190,6 +258,7 @@ class SwappedLoss:
         names = discover.find_label_names(self.brain, logits.shape[1])
         shape = Shape(self.task, embeddings.shape[1], names)
         self.own_parts.to(device)
+        self.dim = shape.dim
         if self.record is None:
             start = digest(labels.tolist(), embeddings.tolist(), logits[0].tolist())
             self.record = on_main(lambda: self._make_record(shape, start, embeddings))
@@ -209,13 +278,6 @@ class SwappedLoss:
             self.named_terms = wrapped(_Terms(self.loss), str(device), False)
             self.prototypes = self._class_rows(self.loss, shape)
         self.starts_classifier = options.has_default_pull and not self.brain.optimizer_step
-        discover.say(
-            self.brain,
-            f"{options.objective}, for {shape.num_classes} classes, the {shape.dim} inputs of "
-            f"{self.tap.name!r} and the labels {self.label_key!r}, with {self.task.name} a clip",
-        )
-        for line in record.choices(options):
-            discover.say(self.brain, line)
 
     def _class_rows(self, loss: nn.Module, shape: Shape) -> Tensor | None:
         rows = fixed_prototypes(loss, shape.num_classes, shape.factor_dim, self.brain.device)

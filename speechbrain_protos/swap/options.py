@@ -27,12 +27,12 @@ class SwapOptions(BaseModel):
 
     objective: str = "prototypes"
     """prototypes, center, opl, factors or joint are added to the recipe's loss; ce or focal replace
-    it; none only watches"""
+    its classification loss; none only watches"""
     classifier: str | None = None
     """the name in `modules` whose input is the embedding, or a layer inside one, such as
-    classifier.out; by default classifier or output_mlp"""
+    classifier.out; by default classifier, output_mlp, or a Sequential's last layer"""
     label_key: str | None = None
-    """the batch's key for the encoded labels; by default the only one with an integer a clip"""
+    """the batch's key for the encoded labels; by default the one that trains the classifier"""
     codebook: Any = "auto"
     """auto, orthogonal, jlt, simplex, spread, nonnegative, the folder of a model or run, or a .npy
     file; in YAML, also a mapping from class to row"""

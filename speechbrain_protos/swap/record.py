@@ -1,19 +1,18 @@
 """Resuming a swap: what it fixed at its first batch, and which checkpoints can be trusted."""
 
 import shutil
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import speechbrain as sb
-import yaml
 from pydantic import BaseModel, ValidationError
-from speechbrain.utils.checkpoints import Checkpoint, Checkpointer
+from speechbrain.utils.checkpoints import Checkpoint
 
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.factors.layout import describe_layout
-from speechbrain_protos.files import write_json, write_text
+from speechbrain_protos.files import write_json
+from speechbrain_protos.migrations.results import SCORES
 from speechbrain_protos.migrations.swaps import SWAP_FORMAT, read_swap_record
 from speechbrain_protos.prototypes.by_name import describe_codebook
 from speechbrain_protos.prototypes.classes import is_built_in, multiplier
@@ -21,13 +20,13 @@ from speechbrain_protos.runtime.factor_coding import Factor, layout_of, spans
 from speechbrain_protos.swap.discover import (
     LAST_VALIDATION,
     results_folder,
-    run_folder,
     save_folder,
     say,
 )
 from speechbrain_protos.swap.options import NONE, SwapOptions
 from speechbrain_protos.tasks import TASKS, numbered
 from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.training.damage import damage_in, list_of_files, required_files
 
 RECORD = "prototypes.json"
 _MARK = "swapped"  # in the metadata of each checkpoint that was trained with the swap
@@ -121,7 +120,8 @@ def mark_checkpoints(brain: sb.Brain) -> None:
     save = brain.checkpointer.save_checkpoint
 
     def save_marked(meta: Mapping[str, Any] = {}, *arguments: Any, **options: Any) -> Any:
-        return save({**meta, _MARK: True}, *arguments, **options)
+        marked = {**meta, _MARK: True, **list_of_files(brain.checkpointer)}
+        return save(marked, *arguments, **options)
 
     brain.checkpointer.save_checkpoint = save_marked
 
@@ -129,7 +129,7 @@ def mark_checkpoints(brain: sb.Brain) -> None:
 def withdraw_results(brain: sb.Brain) -> None:
     """Remove results that are out of date, since the model is being trained or tested again."""
     folder = results_folder(brain)
-    for name in ("results.json", "predictions.csv", "report.html", LAST_VALIDATION):
+    for name in ("results.json", SCORES, "predictions.csv", "report.html", LAST_VALIDATION):
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / "model", ignore_errors=True)
 
@@ -146,37 +146,14 @@ def ignore_torn_checkpoints(brain: sb.Brain) -> None:
         # Check on every call, since the optimiser joins the recoverables only when training starts.
         found = list_all()
         for checkpoint in found:
-            if checkpoint.path in earlier - incomplete and _is_incomplete(checkpoint, checkpointer):
+            if checkpoint.path not in earlier - incomplete:
+                continue
+            damage = damage_in(checkpoint.path, False, required_files(checkpointer))
+            if damage:
                 incomplete.add(checkpoint.path)
-                say(brain, f"{checkpoint.path} was not saved whole, so it is passed over.")
+                say(
+                    brain, f"{checkpoint.path} was not saved whole, so it is passed over: {damage}."
+                )
         return [checkpoint for checkpoint in found if checkpoint.path not in incomplete]
 
     checkpointer.list_checkpoints = list_whole
-
-
-def _is_incomplete(checkpoint: Checkpoint, checkpointer: Checkpointer) -> bool:
-    needed = {
-        name
-        for name in checkpointer.recoverables
-        if not (checkpointer.allow_partial_load or checkpointer.optional_recoverables.get(name))
-        and "dataloader" not in name  # SpeechBrain goes on without one
-    }
-    files = checkpoint.paramfiles
-    has_all_files = checkpoint.meta and needed <= files.keys()
-    return not has_all_files or any(map(_is_truncated, files.values()))
-
-
-def _is_truncated(path: Path) -> bool:
-    """Whether a file is truncated. Torch's files are zip archives, whose index comes last."""
-    with path.open("rb") as file:
-        return b"PK".startswith(file.read(2)) and not zipfile.is_zipfile(file)
-
-
-def note_in_hyperparams(brain: sb.Brain, options: SwapOptions) -> None:
-    """Add the swap to SpeechBrain's copy of the hyperparameters, so that it repeats the run."""
-    path = run_folder(brain) / "hyperparams.yaml"
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    if text.startswith("# Generated") and "PrototypeSwap" not in text and options.flags():
-        arguments = yaml.safe_dump(options.given(), default_flow_style=True, sort_keys=False)
-        entry = f"prototype_swap: !new:speechbrain_protos.PrototypeSwap {arguments}"
-        write_text(path, f"{text}\n# Added by speechbrain-protos swap\n{entry}")

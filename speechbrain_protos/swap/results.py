@@ -23,6 +23,7 @@ from speechbrain_protos.corpora import Clip
 from speechbrain_protos.errors import first_line
 from speechbrain_protos.files import atomic_file, read_versioned, write_json
 from speechbrain_protos.migrations.swaps import HISTORY_FORMAT, upgraded_validation
+from speechbrain_protos.pipeline.kept_recipe import KeptRecipe
 from speechbrain_protos.pipeline.publish import publish
 from speechbrain_protos.reporting.page import percent
 from speechbrain_protos.runtime.factor_coding import spans
@@ -48,7 +49,7 @@ _MIN_COSINE = 0.3
 
 class History(BaseModel):
     format: int = HISTORY_FORMAT
-    epochs: dict[int, dict[str, dict[str, int | float]]] = {}  # train, valid and scores
+    epochs: dict[int, dict[str, dict[str, int | float]]] = {}  # train, valid, scores and own
 
 
 class Results:
@@ -60,6 +61,7 @@ class Results:
         # Stores the last validation, in case the recipe is killed after its last checkpoint.
         self.waiting, path = self.folder / LAST_VALIDATION, self.folder / "history.json"
         self.history = History()
+        self.kept_recipe: KeptRecipe | None = None
         if path.exists():
             self.history = read_versioned(path, History, HISTORY_FORMAT, "Delete it to go on.")
 
@@ -85,21 +87,31 @@ class Results:
         self.history.epochs = epochs
         write_json(self.folder / "history.json", self.history.model_dump())
 
+    def note_own_scores(self, epoch: int, scores: dict[str, float]) -> None:
+        """Add the recipe's own scores to the epoch's validation."""
+        self.history.epochs[epoch]["own"] = _finite(scores)
+        write_json(self.folder / "history.json", self.history.model_dump())
+
     def publish_validation(self) -> None:
         """Publish the last validation, for recipes with no test stage. A test replaces it."""
         if self.waiting.exists():
             epoch = max((n for n, e in self.history.epochs.items() if "scores" in e), default=None)
-            self.publish(upgraded_validation(torch.load(self.waiting)), sb.Stage.VALID, epoch)
+            own = self.history.epochs.get(epoch or 0, {}).get("own", {})
+            self.publish(upgraded_validation(torch.load(self.waiting)), sb.Stage.VALID, epoch, own)
             self.waiting.unlink()
 
-    def publish(self, columns: dict[str, Any], stage: sb.Stage, epoch: int | None) -> None:
+    def publish(
+        self, columns: dict[str, Any], stage: sb.Stage, epoch: int | None, own: dict[str, float]
+    ) -> None:
+        """`own` are the scores that the recipe itself gave the stage."""
         swapped, test, task = self.swapped, self._answers(columns, stage), self._task(epoch)
         if stage == sb.Stage.TEST:  # thresholds that were fitted on validation apply only here
             test.task = task
         assert swapped.record and isinstance(test.clips, _Clips)
         about = self._about(test, stage, epoch)
+        about["test_stage"] = _finite(own)
         how = "added to" if swapped.is_added else "in place of"
-        loss = f"Objective {about['objective']}, {how} the recipe's loss"
+        loss = f"Objective {about['objective']}, {how} the recipe's classification loss"
         subtitle = (
             f"{'The recipe as it is' if about['objective'] == NONE else loss}"
             f"{f', epoch {epoch}' if epoch else ''}. "
@@ -125,13 +137,14 @@ class Results:
         train = swapped.splits[sb.Stage.TRAIN]
         audit = audit_of(train, test.clips, swapped.space, test.clips.sample_rate)
         try:
-            model, count = model_of(swapped, stage, task, test)
+            model, agreement = model_of(swapped, stage, task, test)
             results = publish(replace(fit, model=model), audit, self.folder, self.folder / "model")
-            answers = f"the recipe's answers on {count} {about['stage']} clips"
-            say(self.brain, f"the model is in {self.folder / 'model'}. It gives {answers}.")
+            say(self.brain, f"the model is in {self.folder / 'model'}. {agreement}")
         except Exception as error:  # this must cost the recipe neither its run nor its scores
             say(self.brain, f"no model folder is written: {first_line(error)}")
             results = publish(fit, audit, self.folder)
+        if self.kept_recipe:
+            self.kept_recipe.add_scores(results)
         figures = (f"{task.words[key]} {percent(results['test'][key])}" for key in task.compared)
         print(
             f"swap: {about['stage']} {' and '.join(figures)}, on {len(test.clips)} clips.",

@@ -123,8 +123,9 @@ def _names_the_class(values: Sequence[str | None], clips: Sequence[Clip]) -> boo
 def random_state_kept() -> Iterator[None]:
     """Restore the random state afterwards, since loading an item may draw a random crop."""
     python, numpy = random.getstate(), np.random.get_state()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=gpus):
             yield
     finally:
         random.setstate(python)

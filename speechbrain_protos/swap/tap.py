@@ -52,8 +52,8 @@ class ClassifierHooks:
         return captured
 
     def embeddings_and_scores(self, captured: Captured, predictions: Any) -> tuple[Tensor, Tensor]:
-        """Return embeddings [B, k] and scores [B, C], from `predictions` if the recipe changed
-        them.
+        """Return embeddings [B, k], and the scores in the recipe's own shape. These come from
+        `predictions` if the recipe changed them.
         """
         if not captured.calls:
             raise InputError(
@@ -74,8 +74,7 @@ class ClassifierHooks:
         alike = [t for t in found if t.shape[-1] == scores.shape[1]]
         if not alike and self.is_chosen:  # it may be a hidden layer
             alike = [t for t in found if t.shape[-1] not in (1, embeddings.shape[1])]
-        scores = as_rows(alike[0], "predictions") if len(alike) == 1 else scores
-        return embeddings, scores
+        return embeddings, alike[0] if len(alike) == 1 else output
 
     @torch.no_grad()
     def gives_cosines(self, captured: Captured, scores: Tensor) -> bool:

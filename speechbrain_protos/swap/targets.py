@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.data.store import Store
+from speechbrain_protos.distributed import to_device
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import FactorCoder, Item, items_of
 from speechbrain_protos.factors.fitted_space import FittedSpace
@@ -25,7 +26,7 @@ from speechbrain_protos.factors.table import FactorTable
 from speechbrain_protos.losses.prototype import FACTOR_WEIGHT, look_rectified
 from speechbrain_protos.own_code import measure_digest
 from speechbrain_protos.runtime.factor_coding import Factor
-from speechbrain_protos.swap.discover import labels_of
+from speechbrain_protos.swap.labels import labels_of
 from speechbrain_protos.swap.objective import cache_folder
 from speechbrain_protos.swap.options import SwapOptions
 from speechbrain_protos.swap.splits import RecipeSplit, random_state_kept
@@ -113,7 +114,7 @@ def _table(
 
 def layout_codes(layout: list[Factor], places: Tensor, table: FactorTable) -> Tensor:
     """Each clip's own rating, or else its class's place, without waiting for the device."""
-    rated = table.codes(layout).to(places.device, non_blocking=True)
+    rated = to_device(table.codes(layout), places.device)
     return rated.where(rated.isfinite(), places)
 
 

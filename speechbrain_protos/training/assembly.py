@@ -29,6 +29,7 @@ from speechbrain_protos.model.head_builders import head_of
 from speechbrain_protos.model.heads import LobeHead
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.training.standalone import make_standalone, needed_file
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +86,7 @@ def _encoder(hparams: Mapping[str, Any], document: Document) -> Encoder:
         encoder.yaml = nodes.lobe_document(
             {name: _node_of(document, hparams, name) for name in lobes}
         )
+        _check_lobes(encoder)
         return encoder
     encoder = model.encoder if isinstance(model, ProjectedEncoder) else model
     if not isinstance(encoder, Encoder):
@@ -100,6 +102,7 @@ def _encoder(hparams: Mapping[str, Any], document: Document) -> Encoder:
             # The saved model has the weights, and must not name where they came from.
             node.value = [pair for pair in node.value if pair[0].value != "source"]
         encoder.yaml = nodes.document({"encoder": node})
+        _check_lobes(encoder)
     _check_own_encoder(encoder)
     return encoder
 
@@ -108,12 +111,23 @@ def _node_of(document: Document, hparams: Mapping[str, Any], module: str) -> Any
     """One of the `modules` as YAML that stands alone, with numbers for the sizes that it reads."""
     alone = document.copy()
     alone.substitute(_ATTRIBUTE, lambda use: _plain_value(hparams, use))
-    return next(v for k, v in alone.resolved(["modules"])["modules"].value if k.value == module)
+    node = next(v for k, v in alone.resolved(["modules"])["modules"].value if k.value == module)
+    return make_standalone(node, hparams["modules"][module])
 
 
 def _plain_value(hparams: Mapping[str, Any], use: re.Match[str]) -> str:
     value = getattr(hparams.get(use[1]), use[2], None)
     return as_yaml(value) if isinstance(value, int | float) else use[0]
+
+
+def _check_lobes(encoder: LobeEncoder) -> None:
+    path = needed_file(encoder.yaml)
+    if path:
+        logger.warning(
+            "The model folder will not work alone, and will name %s, from which its modules are "
+            "built. Give their first weights as encoder_source instead.",
+            path,
+        )
 
 
 def _check_own_encoder(encoder: Encoder) -> None:

@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from speechbrain_protos.data.items import ClipDataset
 from speechbrain_protos.data.loader import ClipLoader
 from speechbrain_protos.data.sampler import ShuffledBatches
 from speechbrain_protos.distributed import rank, rank_share
+from speechbrain_protos.parallel import children_ignoring_ctrl_c
 
 if TYPE_CHECKING:
     from speechbrain_protos.training.brain import PrototypeBrain
@@ -52,14 +54,14 @@ def remaining_batches(brain: "PrototypeBrain", loader: Any) -> Iterator[Any]:
     """Yield the epoch's remaining batches, as an uninterrupted run would have drawn them."""
     if getattr(loader, "is_stateless", False):
         loader.batch_sampler.set_epoch(brain.epoch, done=brain.step)
-        yield from loader
+        yield from batches_of(loader)
         return
     if hasattr(brain.train_sampler, "set_epoch"):
         brain.train_sampler.set_epoch(brain.epoch)
     # Load the finished batches again, to bring each worker's random state up to date.
     done = 0 if isinstance(loader, LoopedLoader) else brain.step
     seed_step(brain, 0, for_loading=True)
-    batches = iter(loader)
+    batches = batches_of(loader)
     for number in itertools.count(brain.step - done + 1):
         seed_step(brain, number, for_loading=True)
         try:
@@ -68,6 +70,12 @@ def remaining_batches(brain: "PrototypeBrain", loader: Any) -> Iterator[Any]:
             return
         if number > done:
             yield batch
+
+
+def batches_of(loader: Any) -> Iterator[Any]:
+    """Start a loader, so that its workers outlive the Ctrl-C that asks for a checkpoint."""
+    with children_ignoring_ctrl_c() if getattr(loader, "num_workers", 0) else nullcontext():
+        return iter(loader)
 
 
 def run_seed(brain: sb.Brain) -> int:

@@ -18,14 +18,19 @@ from speechbrain_protos.data.augment import replicated_values
 from speechbrain_protos.data.batch import ClipBatch, factors_in, labels_in
 from speechbrain_protos.data.items import ClipDataset
 from speechbrain_protos.data.loader import ClipLoader
-from speechbrain_protos.distributed import on_main, share_buffers, unwrapped, wrapped
+from speechbrain_protos.distributed import on_main, share_buffers, to_device, unwrapped, wrapped
 from speechbrain_protos.encoders.batching import lengths_if_padded
 from speechbrain_protos.encoders.lobe import embed_with_lobe
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.losses.from_speechbrain import call_cost, takes_embeddings
 from speechbrain_protos.tasks import TASKS
-from speechbrain_protos.training.batches import clip_loader, remaining_batches, seed_step
+from speechbrain_protos.training.batches import (
+    batches_of,
+    clip_loader,
+    remaining_batches,
+    seed_step,
+)
 from speechbrain_protos.training.console import show_epoch, training_bar
 from speechbrain_protos.training.keys import Hparams
 from speechbrain_protos.training.optimiser import (
@@ -40,6 +45,7 @@ from speechbrain_protos.training.progress import (
     Totals,
     add_missing_state,
     copy_logged_stats,
+    rewind_log,
 )
 from speechbrain_protos.training.saving import Saving
 from speechbrain_protos.training.schedules import Schedule, anneal_by_epoch, anneal_by_step
@@ -160,7 +166,7 @@ class PrototypeBrain(sb.Brain):
             return model(features, lengths, readings)
         if "compute_features" not in self.modules:
             return model(features, lengths)
-        lengths = lengths.to(features.device, torch.float32, non_blocking=True)
+        lengths = to_device(lengths, features.device, dtype=torch.float32)
         return embed_with_lobe(model, features, lengths)
 
     def targets(self, batch: ClipBatch, stage: sb.Stage) -> tuple[Tensor, Tensor | None]:
@@ -406,7 +412,7 @@ class PrototypeBrain(sb.Brain):
         clips = getattr(loader, "clips", getattr(loader, "dataset", None))
         log = OutputLog(clips, keeps_all=stage == TEST) if isinstance(clips, ClipDataset) else None
         with log.watching(self, self._unwrapped["classifier"]) if log else nullcontext():
-            for batch in loader:
+            for batch in batches_of(loader):
                 self._start_step()
                 with torch.no_grad():
                     loss = self.evaluate_batch(batch, stage)
@@ -451,7 +457,10 @@ class PrototypeBrain(sb.Brain):
 
     def _check_resumed(self) -> None:
         counter = self.epoch_counter
-        if self._unread is None or not counter.current + self.step:
+        if self._unread is None:
+            return
+        on_main(lambda: rewind_log(self._hparam("train_logger"), counter.current))
+        if not counter.current + self.step:
             return
         if counter.current + bool(self.step) > counter.limit:
             raise InputError(f"This run is past epoch {counter.limit}: raise number_of_epochs.")

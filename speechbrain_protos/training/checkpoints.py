@@ -1,9 +1,7 @@
 """A recipe's own `Checkpointer`, made to survive a kill or a full disk."""
 
-import json
 import logging
 import math
-import pickle
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,18 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from speechbrain.utils.checkpoints import Checkpoint, Checkpointer, ckpt_recency
 
 from speechbrain_protos.distributed import on_main
-from speechbrain_protos.errors import InputError, check_format, first_line
+from speechbrain_protos.errors import InputError, check_format
 from speechbrain_protos.files import atomic_file, atomic_folder, flush_to_disk
 from speechbrain_protos.migrations.runs import CHECKPOINT_FORMAT
-
-_DAMAGE = (
-    *(RuntimeError, EOFError, KeyError, TypeError, OSError),
-    *(pickle.UnpicklingError, json.JSONDecodeError, yaml.YAMLError),
-)
+from speechbrain_protos.training.damage import damage_in, list_of_files
 
 
 class SafeCheckpoints:
@@ -59,17 +52,24 @@ class SafeCheckpoints:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Refuse a newer format, and name a damaged checkpoint."""
+        """Refuse a newer format. If loading fails, look for damage, since the cause may as well be
+        a full GPU or a lost rank."""
         try:
             for checkpoint in self.checkpointer.list_checkpoints():
                 number = checkpoint.meta.get("format", CHECKPOINT_FORMAT)
                 check_format(checkpoint.path, number, CHECKPOINT_FORMAT)
             yield
-        except (*_DAMAGE, AttributeError) as error:
-            raise InputError(
-                f"The checkpoint in {self.checkpointer.checkpoints_dir} is damaged "
-                f"({first_line(error)}). Delete it to train from the start."
-            ) from None
+        except InputError:
+            raise
+        except Exception:
+            for folder in sorted(self.checkpointer.checkpoints_dir.glob("CKPT*")):
+                damage = damage_in(folder, read_all=True)
+                if damage:
+                    raise InputError(
+                        f"The checkpoint {folder} is damaged: {damage}. Delete it to go on from "
+                        "an earlier one, or else from the start."
+                    ) from None
+            raise
 
     def drop_optimizer_state(self) -> None:
         """Drop Adam's moments, which are twice the size of the weights. Keep the learning rates."""
@@ -107,6 +107,7 @@ class SafeCheckpoints:
             "format": CHECKPOINT_FORMAT,
             "position": [*self.position, int(end_of_epoch)],
             "automatic": False,
+            **list_of_files(checkpointer),
             "unixtime": max(time.time(), max(earlier, default=0) + 0.001),
             **meta,
         }

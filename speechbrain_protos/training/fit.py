@@ -12,6 +12,7 @@ from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.model.model import Model
 from speechbrain_protos.runtime.predictor import Predictor
+from speechbrain_protos.runtime.trained_on import TrainedOn
 from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.scoring.readout import readouts
 from speechbrain_protos.training.run import Run
@@ -122,6 +123,8 @@ def add_model(fit: Fit, vectors: ClipVectors, prototypes: Tensor | None, **field
     run = fit.run
     assert run and fit.train
     fit.vectors = vectors
+    train, valid, test = ([run.data.clips[index] for index in split] for split in run.splits)
+    trained_on = TrainedOn.of(train + valid, test, run.data.test_fold)
     fit.model = Model.of(
         run.network,
         fit.train.class_means() if prototypes is None else prototypes,
@@ -129,6 +132,9 @@ def add_model(fit: Fit, vectors: ClipVectors, prototypes: Tensor | None, **field
         longest_seconds=max(clip.seconds for clip in run.data.clips),
         typical_seconds=statistics.median(run.segments[i].seconds for i in run.splits.train),
         objective=fit.about["objective"],
+        trained_on=trained_on.and_earlier(
+            run.initial.description.trained_on if run.initial else None
+        ),
         own_scale=run.own_scale,
         input_policy=run.input_policy,
         factors=run.fitted.factors,

@@ -17,6 +17,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import code_digest, digest, read_json, write_json, write_text
 from speechbrain_protos.migrations import recipes as former
 from speechbrain_protos.migrations.checkpoints import split_learner
+from speechbrain_protos.migrations.results import SCORES
 from speechbrain_protos.own_code import LIBRARIES, own_digest
 from speechbrain_protos.prototypes.classes import codebook_identity
 from speechbrain_protos.training.optimiser import parameter_groups
@@ -142,6 +143,7 @@ def mark_unfinished(folder: Path, epochs: int) -> None:
     with suppress(OSError, ValueError, KeyError):
         if len(read_json(path)["history"]) < epochs:
             path.unlink()
+            path.with_name(SCORES).unlink(missing_ok=True)
 
 
 def _contents(run: Run, brain_class: type) -> dict[str, Any]:

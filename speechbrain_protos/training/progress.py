@@ -2,7 +2,9 @@
 
 import functools
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +23,15 @@ from speechbrain.utils.epoch_loop import EpochCounter, EpochCounterWithStopper
 from speechbrain.utils.train_logger import FileTrainLogger
 from torch import Tensor, nn
 
-from speechbrain_protos.distributed import gather
-from speechbrain_protos.files import read_json
+from speechbrain_protos.distributed import gather, rank, world_size
+from speechbrain_protos.files import read_json, write_text
 from speechbrain_protos.losses.base import Loss
 from speechbrain_protos.training.schedules import Schedule
 
 Epoch = dict[str, dict[str, float]]
 """The figures of one epoch, under "train" and "valid"."""
+
+_LOGGED_EPOCH = re.compile(r"epoch(?P<test> loaded)?: (?P<epoch>\d+)", re.IGNORECASE)
 
 
 def precise(values: Tensor) -> Tensor:
@@ -69,12 +73,21 @@ class Progress:
     def __init__(self) -> None:
         self.history: list[Epoch] = []
         self.totals = Totals()  # of the training stage under way
+        self.totals_by_rank: list[dict[str, float]] = []  # gathered for the next checkpoint
         self.has_used_cost = False  # whether training has called the file's `compute_cost`
 
     @mark_as_saver
     def save(self, path: Path) -> None:
-        state = {"history": self.numeric_history(), "totals": self.totals.numbers()}
-        path.write_text(json.dumps({**state, "has_used_cost": self.has_used_cost}))
+        state: dict[str, Any] = {"history": self.numeric_history(), "totals": self.totals.numbers()}
+        state |= {"totals_by_rank": self.totals_by_rank, "has_used_cost": self.has_used_cost}
+        path.write_text(json.dumps(state))
+
+    @contextmanager
+    def of_all_ranks(self) -> Iterator[None]:
+        """The first rank saves alone, so within an epoch it must be given the others' totals."""
+        self.totals_by_rank = gather(self.totals.numbers())
+        yield
+        self.totals_by_rank = []
 
     def numeric_history(self) -> list[Epoch]:
         return [{stage: numbers(stats) for stage, stats in e.items()} for e in self.history]
@@ -82,7 +95,8 @@ class Progress:
     @mark_as_loader
     def load(self, path: Path, end_of_epoch: bool) -> None:
         state = read_json(path)
-        self.history, self.totals = state["history"], Totals(state["totals"])
+        self.history, by_rank = state["history"], state.get("totals_by_rank", [])
+        self.totals = Totals(by_rank[rank()] if len(by_rank) == world_size() else state["totals"])
         self.has_used_cost = state.get("has_used_cost", True)
 
 
@@ -187,6 +201,19 @@ def copy_logged_stats(train_logger: Any, stats: Epoch) -> None:
         return log_stats(stats_meta, *arguments, **options)
 
     train_logger.log_stats = log_and_note
+
+
+def rewind_log(train_logger: Any, epochs_done: int) -> None:
+    """Remove the lines that a killed run logged after its checkpoint. They will come again."""
+    if not isinstance(train_logger, FileTrainLogger) or not Path(train_logger.save_file).is_file():
+        return
+    path = Path(train_logger.save_file)
+    lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
+    while lines and (found := _LOGGED_EPOCH.match(lines[-1])):
+        if not found["test"] and int(found["epoch"]) <= epochs_done:
+            break
+        lines.pop()
+    write_text(path, "".join(lines))
 
 
 def _has_unsaved_state(module: nn.Module, saved: set[nn.Module]) -> bool:

@@ -97,7 +97,8 @@ class Saving:
         is_due, signal = agreed
         if self.checkpoints and (is_due or signal):
             self.note_position()
-            self.checkpoints.save(end_of_epoch=False)
+            with brain.progress.of_all_ranks():
+                self.checkpoints.save(end_of_epoch=False)
         if signal:
             raise Interrupted(signal)
 

@@ -29,6 +29,10 @@ def test_a_verdict_that_resumes_and_shards(tmp_path, launched):
         runs = [results(whole / f"runs/{row['objective']}_seed{n}/protos") for n in (0, 1)]
         mean = sum(run["test"]["accuracy"] for run in runs) / 2
         assert float(row["accuracy"]) == pytest.approx(mean, abs=1e-5)
+        errors = [run["test_stage"]["errors"] for run in runs]  # the recipe's own metric
+        assert float(row["recipe_errors"]) == pytest.approx(sum(errors) / 2, abs=1e-5)
+        assert sum(errors) / 2 == pytest.approx(1 - mean)
+    assert "The recipe&#39;s own scores" in (whole / "report.html").read_text()
     gap = float(center["accuracy"]) - float(none["accuracy"])
     assert gap and float(center["difference"]) == pytest.approx(gap, abs=1e-5) and center["p_value"]
     compare(whole, "--weight", 5).succeeds()
@@ -115,3 +119,12 @@ def test_every_value_is_shown_and_a_run_that_ignores_it_is_trained_once(tmp_path
     assert (none["chosen"], prototypes["chosen"]) == ("any", best)
     eer = scores[f"prototypes_seed0_weight-{best}"]["test"]["pair_eer"]
     assert float(prototypes["difference"]) == pytest.approx(eer - float(none["pair_eer"]), abs=1e-5)
+
+
+def test_trials_need_a_model(manifest, tmp_path, launched):
+    (trials := tmp_path / "trials.txt").write_text(
+        "1 class0/s0_0.wav class0/s1_0.wav\n0 class0/s0_0.wav class1/s0_0.wav"
+    )
+    compare(tmp_path, "--trials", trials).fails("files of the trials are missing")
+    compare(tmp_path, "--trials", trials, "--data_root", manifest.parent).fails("left none")
+    assert len(launched) == 1

@@ -42,3 +42,17 @@ def test_anchors_and_included_files(tmp_path):
 def test_a_broken_file_gets_a_message(text):
     with pytest.raises(InputError, match="Cannot load"):
         Document(text)
+
+
+def test_a_mapping_overrides_only_its_own_keys_as_in_hyperpyyaml(tmp_path):
+    (tmp_path / "sizes.yaml").write_text("width: 5\ndepth: 1\nrate: 0.1\narea: !ref <width> * 2\n")
+    (path := tmp_path / "mine.yaml").write_text(
+        "sizes: !include:sizes.yaml {rate: 0.2}\nhidden_dim: !ref <sizes[area]>\n"
+    )
+    overrides = {"sizes": {"width": 8}}
+    document = composed(path, **overrides, opt_class={"eps": 0.5}).document
+    with path.open() as file:
+        expected = load_hyperpyyaml(file, overrides)
+    assert {key: document.value(key) for key in expected} == expected
+    assert expected["hidden_dim"] == 16
+    assert {"eps": 0.5, "lr": 0.003}.items() <= document.value("opt_class").keywords.items()

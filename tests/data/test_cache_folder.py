@@ -8,8 +8,9 @@ import time
 
 import numpy as np
 import pytest
+from helpers import TINY, buzz, run_cli, write_audio
 
-from speechbrain_protos.data.cache_folder import SIZE_VARIABLE
+from speechbrain_protos.data.cache_folder import SIZE_VARIABLE, drop_least_recently_used
 from speechbrain_protos.data.store import Store
 
 MEGABYTE = np.zeros(1_000_000, np.uint8)
@@ -55,8 +56,31 @@ def test_what_was_used_longest_ago_goes(tmp_path, monkeypatch):
 
     Store(tmp_path / "features", 0).get(0)
     monkeypatch.setenv(SIZE_VARIABLE, "0.0025")
-    Store(tmp_path / "features", "new").put(0, MEGABYTE)
+    drop_least_recently_used(tmp_path)
     assert kept() == [True, False, False, True]
     monkeypatch.setenv(SIZE_VARIABLE, "0")
-    Store(tmp_path / "features", "newer").put(0, MEGABYTE)
+    drop_least_recently_used(tmp_path)
     assert kept() == [True, False, False, False] and users.exists()  # the first is in use
+
+
+def test_a_run_over_the_limit_keeps_its_own_old_entries(own, tmp_path, monkeypatch):
+    cache = tmp_path / "cache"
+    train = (
+        "train",
+        own,
+        *TINY,
+        "--objective",
+        "ridge",
+        "--cache_folder",
+        cache,
+        "--output_folder",
+    )
+    run_cli(*train, tmp_path / "first").succeeds()
+    needed = list(cache.glob("features/*/*.index"))
+    (other := Store(cache / "features", "another run's")).put(0, MEGABYTE)
+    for index in cache.rglob("*.index"):
+        os.utime(index, (0, 0))
+    write_audio(own.parent / "class0/s0_0.wav", buzz(111))  # so that a new shard is written first
+    monkeypatch.setenv(SIZE_VARIABLE, "0")
+    run_cli(*train, tmp_path / "second").succeeds()
+    assert all(index.exists() for index in needed) and not any(other.folder.iterdir())

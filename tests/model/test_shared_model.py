@@ -1,14 +1,18 @@
-"""What a model folder tells of its training clips, and what `teach` finds beside it."""
+"""What a model folder tells of its training clips, and what it can do elsewhere."""
 
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from helpers import PITCHES, buzz, read_csv, run_cli, write_audio
+from helpers import PITCHES, buzz, read_csv, results, run_cli, write_audio
 from sklearn.metrics import roc_auc_score
+from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier
+from speechbrain_protos.encoders.ecapa import ECAPAEncoder
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.files import write_csv
 from speechbrain_protos.pipeline.teach import teach
 
 RIDGE = ("--views", 3, "--objective", "ridge")
@@ -75,3 +79,63 @@ def test_rejection_scores_do_not_single_out_the_training_clips(trained, manifest
     scores = np.array([getattr(answer, score) for answer in answers])
     assert roc_auc_score(np.arange(len(scores)) >= len(members), scores) < 0.75
     assert np.isclose(scores, scores.min()).mean() > 0.4
+
+
+def test_a_copied_model_is_never_scored_on_its_training_clips(trained, own, tmp_path):
+    run, scores = trained("--test_fold", 3), tmp_path / "scores"
+    model, rows = shutil.copytree(run / "model", tmp_path / "copied"), read_csv(own)
+
+    def evaluate(rows, *flags, without=""):
+        write_csv(own, ({k: v for k, v in row.items() if k != without} for row in rows))
+        return run_cli("evaluate", model, own, "--output_folder", scores, *flags)
+
+    def tested(folder):
+        return sorted(row["path"][-15:] for row in read_csv(folder / "predictions.csv"))
+
+    for same_test in [(rows, "fold"), (rows[::-1], ""), (rows[1:], "")]:
+        evaluate(same_test[0], without=same_test[1]).succeeds()
+        assert tested(scores) == tested(run)
+    assert results(scores)["test"]["accuracy"] == results(run)["test"]["accuracy"]
+    evaluate(rows[1:], without="fold").fails("was trained on some of these clips")
+    evaluate(rows[1:], "--test_fold", 1).fails("Its test fold was 3")
+    evaluate([row for row in rows if row["fold"] == "3"], without="fold").succeeds()
+
+
+@pytest.mark.parametrize("flags", [(), RIDGE], ids=["epochs", "ridge"])
+def test_it_can_be_fine_tuned_as_speechbrains_models_can(trained, flags):
+    source, wavs = (
+        str(trained(*flags) / "model"),
+        torch.tensor(np.stack([buzz(110), buzz(360)])).float(),
+    )
+    frozen = EncoderClassifier.from_hparams(source=source)
+    assert not any(weight.requires_grad for weight in frozen.mods.parameters())
+    model = EncoderClassifier.from_hparams(source=source, freeze_params=False)
+    body, head = (list(model.mods[name].parameters()) for name in ("embedding_model", "classifier"))
+    assert head and not set(body) & set(head)
+    before = {name: value.clone() for name, value in model.mods.state_dict().items()}
+    optimizer, wrong = torch.optim.Adam(body + head, 0.003), model.classify_batch(wavs)[2].flip(0)
+    model.mods.train()
+    for _ in range(30):
+        optimizer.zero_grad()
+        torch.nn.functional.nll_loss(model.classify_batch(wavs)[0], wrong).backward()
+        optimizer.step()
+    changed = [k for k, v in model.mods.state_dict().items() if not torch.equal(v, before[k])]
+    assert any(".encoder." in name for name in changed) and "classifier.head.weight" in changed
+    assert torch.equal(model.eval().classify_batch(wavs)[2], wrong)
+
+
+def test_a_mistyped_path_is_not_fetched_and_a_hub_name_says_so(trained, tmp_path, monkeypatch):
+    fetched, clip = [], write_audio(tmp_path / "runs/clip.wav")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "speechbrain_protos.model.folder.snapshot_download",
+        lambda name, **_: fetched.append(name) or trained() / "model",
+    )
+    run_cli("predict", "runs/model", clip).fails("runs/model does not exist", "hf://runs/model")
+    run_cli("copy", "runs/recipe", "copy").fails("runs/recipe does not exist")
+    with pytest.raises(InputError, match="runs/weights does not exist"):
+        ECAPAEncoder(source="runs/weights")
+    assert not fetched
+    assert "from the Hugging Face Hub" in run_cli("predict", "nobody/model", clip).succeeds().err
+    run_cli("predict", "hf://runs/model", clip).succeeds()
+    assert fetched == ["nobody/model", "runs/model"]

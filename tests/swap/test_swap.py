@@ -62,9 +62,7 @@ def test_a_run_resumes_with_its_own_settings_only(tmp_path):
         (("--jit",), "Drop --jit"),
         (("--data_parallel_backend",), "Drop --data_parallel_backend"),
         (("--test_only",), "never ran"),
-        (("--output_keys", "[sig, word_encoded, one_hot]"), "one-hot"),
         (("--head_name", "top"), "--classifier"),
-        (("--output_keys", "[sig, word_encoded, speaker_encoded]"), "--label_key"),
         (("--scale", 2), "go before the script"),
     ],
 )

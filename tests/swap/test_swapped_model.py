@@ -4,13 +4,17 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import ROOT, read_csv, run_cli
+import speechbrain as sb
+import torch
+from helpers import ROOT, buzz, read_csv, run_cli, write_audio
+from hyperpyyaml import load_hyperpyyaml, resolve_references
+from speechbrain.dataio.dataset import DynamicItemDataset
 from speechbrain.inference import EncoderClassifier
 from swapping import interpreter_state  # noqa: F401
 
-from speechbrain_protos import Classifier
+from speechbrain_protos import Classifier, PrototypeSwap
 from speechbrain_protos.encoders.wav2vec2 import Wav2Vec2Encoder
-from speechbrain_protos.files import write_csv
+from speechbrain_protos.files import write_csv, write_text
 
 RECIPE = ROOT / "recipes/PlainSpeechBrain"
 
@@ -46,17 +50,21 @@ def swapped(manifest, folder, *edits):
 @pytest.mark.parametrize("norm", ["sentence", "global"])
 def test_it_gives_the_recipes_answers_however_it_is_loaded(manifest, tmp_path, norm):
     said = swapped(manifest, tmp_path, ("sentence", norm)).err
-    assert "It gives the recipe's answers on 12 test clips" in said
+    assert "It gives the recipe's answers on 12 test clips" in said and "can leave a model" in said
     model, path = tmp_path / "run/protos/model", manifest.parent / "class0/s0_0.wav"
     answer = Classifier(model).predict(path)
     scores = EncoderClassifier.from_hparams(source=str(model)).classify_file(str(path))[0]
     np.testing.assert_allclose(scores.exp()[0], list(answer.probabilities.values()), atol=1e-4)
     run_cli("evaluate", model, tmp_path / "test.csv", "--output_folder", tmp_path / "e").succeeds()
+    trained = run_cli("evaluate", model, tmp_path / "train.csv", "--output_folder", tmp_path / "e")
+    trained.fails("was trained on some of these clips")
 
 
 def test_a_recipe_that_does_more_gets_none_and_keeps_its_results(manifest, tmp_path):
     said = swapped(manifest, tmp_path, ("(features, lengths)", "(-30 * features, lengths)")).err
     assert "no model folder is written: it would answer otherwise than the recipe" in said
+    log = (tmp_path / "run/prototype_log.txt").read_text()
+    assert log.index("but no model: it would answer otherwise") < log.index("swap: train")
     assert not (tmp_path / "run/protos/model").exists()
     assert (tmp_path / "run/protos/results.json").exists()
 
@@ -133,3 +141,65 @@ def test_a_wav2vec2_recipe_leaves_a_model_that_works_without_its_source(manifest
     answers = Classifier(model).predict_files([row["path"] for row in rows])
     expected = [float(row["probability"]) for row in rows]
     assert [answer.probability for answer in answers] == pytest.approx(expected, abs=1e-3)
+
+
+ONE_MODEL = """
+model: !new:torch.nn.Sequential
+    - !new:speechbrain.integrations.huggingface.whisper.Whisper
+      source: {source}
+      encoder_only: True
+      freeze_encoder: True
+      save_path: !ref <output_folder>
+    - !new:speechbrain.nnet.pooling.StatisticsPooling
+    - !new:torch.nn.Flatten
+    - !new:torch.nn.Linear [16, 8]
+    - !new:torch.nn.Linear [8, 1]
+"""
+
+
+class OneModel(sb.Brain):
+    """As SpeechBrain's SEP-28k recipe is: one score, two columns of 0 and 1, and other names."""
+
+    def compute_forward(self, batch, stage):
+        return {"score": self.modules.model(batch.waveform.data)}
+
+    def compute_objectives(self, predictions, batch, stage):
+        return sb.nnet.losses.bce_loss(predictions["score"][:, 0], batch.label.data[:, 0].float())
+
+
+def test_one_sequential_with_whisper_leaves_a_model_that_works_alone(tmp_path):
+    from transformers import WhisperConfig, WhisperFeatureExtractor, WhisperModel
+
+    source, run = tmp_path / "source", tmp_path / "run"
+    sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 8}
+    sizes = {
+        f"{side}_{name}": size for name, size in sizes.items() for side in ("encoder", "decoder")
+    }
+    WhisperModel(WhisperConfig(d_model=8, **sizes)).save_pretrained(source)
+    WhisperFeatureExtractor().save_pretrained(source)
+    text = f"output_folder: {run}" + ONE_MODEL.format(source=source)
+    write_text(run / "hyperparams.yaml", resolve_references(text).getvalue())
+    hparams = load_hyperpyyaml(text)
+    wavs = [buzz(200 + 300 * (n % 2), level=0.3 / 10 ** (n // 2)) for n in range(6)]
+    paths = [write_audio(tmp_path / f"{n}.wav", wav, subtype="FLOAT") for n, wav in enumerate(wavs)]
+    rows = {
+        str(n): {
+            "waveform": torch.tensor(wav).float(),
+            "label": torch.tensor([n % 2]),
+            "unsure": torch.tensor([n // 5]),
+        }
+        for n, wav in enumerate(wavs)
+    }
+    clips = DynamicItemDataset(rows, output_keys=["id", "waveform", "label", "unsure"])
+    swap = PrototypeSwap()
+    brain = OneModel({"model": hparams["model"]}, torch.optim.Adam, hparams, {"device": "cpu"})
+    swap.remove()
+    brain.fit([1], clips, None, False, {"batch_size": 6})
+    brain.evaluate(clips, progressbar=False)
+    expected = [float(row["probability"]) for row in read_csv(run / "protos/predictions.csv")]
+
+    model = shutil.move(run / "protos/model", tmp_path / "moved")
+    shutil.rmtree(source), shutil.rmtree(run)
+    assert str(tmp_path) not in (model / "model.json").read_text()
+    answers = Classifier(model, trust=True).predict_files(paths)
+    assert [max(a.probabilities.values()) for a in answers] == pytest.approx(expected, abs=1e-4)

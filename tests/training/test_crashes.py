@@ -11,9 +11,11 @@ import pytest
 import torch
 from filelock import FileLock
 from helpers import TINY, assert_same_weights, mean_gradients, results, run_cli, run_ranks, weights
+from torch.utils.data import DataLoader
 
 from speechbrain_protos.encoders import ECAPAEncoder
 from speechbrain_protos.training import brain, checkpoints
+from speechbrain_protos.training.batches import batches_of
 
 NOISY = ("--encoder", "ecapa", "--dropout", 0.2, "--mixup", 0.5, "--noise", 0.1)
 NOISY += ("--number_of_epochs", 3, "--min_batches", 4, "--ckpt_interval_steps", 3)
@@ -94,7 +96,9 @@ def test_a_resumed_run_ends_with_the_same_weights(
 
     assert run_ranks(arguments, ranks) == [0] * ranks
     assert_same_weights(tmp_path, unbroken(ranks))
-    assert len(results(tmp_path)["history"]) == 3
+    assert results(tmp_path)["history"] == results(unbroken(ranks))["history"]
+    logs = [(run / "train_log.txt").read_text() for run in (tmp_path, unbroken(ranks))]
+    assert logs[0] == logs[1] and logs[0].count("train loss") == 3
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(manifest, unbroken, tmp_path, monkeypatch):
@@ -170,6 +174,30 @@ def test_a_damaged_checkpoint_is_named_and_a_damaged_cache_mended(manifest, tmp_
         shard.write_bytes(shard.read_bytes()[:400] + bytes(400) + shard.read_bytes()[800:-9_000])
     run_cli(*arguments).succeeds()
     torch.testing.assert_close(weights(tmp_path), before, rtol=0, atol=0)
+
+
+def test_a_sound_checkpoint_is_never_called_damaged(trained, manifest, tmp_path, monkeypatch):
+    def fail(*arguments, **options):
+        raise error
+
+    run = shutil.copytree(trained(), tmp_path / "run")
+    again = ("train", manifest, "--output_folder", run, *TINY)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.optim.AdamW, "load_state_dict", fail)
+        error = torch.OutOfMemoryError("CUDA out of memory")
+        assert "damaged" not in run_cli(*again).fails("ran out of memory").err
+        error = RuntimeError("NCCL error: unhandled system error")
+        with pytest.raises(RuntimeError, match="NCCL"):
+            run_cli(*again)
+    next(run.glob("save/*/optimizer.ckpt")).unlink()
+    run_cli(*again).fails("is damaged: optimizer.ckpt is missing")
+
+
+def test_spawned_workers_outlive_a_ctrl_c_as_they_start():
+    loader = DataLoader(range(3), num_workers=1, multiprocessing_context="spawn")
+    batches = batches_of(loader)
+    os.kill(batches._workers[0].pid, signal.SIGINT)
+    assert torch.cat(list(batches)).tolist() == [0, 1, 2]
 
 
 def test_a_changed_codebook_file_is_refused(manifest, tmp_path):

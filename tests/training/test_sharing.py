@@ -12,6 +12,7 @@ import pytest
 from helpers import assert_same_weights, composed, run_cli
 from training.test_own_code import ENCODER, LOSS
 
+from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.portable import portable
 from speechbrain_protos.config.recipe import Request, compose
 
@@ -114,10 +115,11 @@ device: cpu  # as in {tmp_path}/notes.txt
 # See {tmp_path}/notes.txt
 seed: 1
 """)
-    text = str(portable(compose(Request(tmp_path / "a.yaml", {}))))
+    text = str(portable(Document(compose(Request(tmp_path / "a.yaml", {})).text)))
     assert str(tmp_path) not in text and "# The loss." in text
     (tmp_path / "b.yaml").write_text(text)
-    document = composed(tmp_path / "b.yaml", codebook="c.npy", notes_lists_1="b.txt").document
+    lists = {"notes_lists_0": "d/a.txt", "notes_lists_1": "b.txt"}
+    document = composed(tmp_path / "b.yaml", codebook="c.npy", **lists).document
     assert not {"root", "name", "device"} & set(document) and "PLACEHOLDER" not in str(document)
     assert document.value("notes") == {"lists": ["d/a.txt", "b.txt"], "separator": "/"}
     assert document.value("encoder_source") == "openai/whisper-tiny"
@@ -129,11 +131,12 @@ def test_copying_a_folder_runs_nothing_and_takes_only_the_recipe(tmp_path):
     (source / "results/run.json").write_text("{}")
     (source / "train.py").write_text(f"open({str(mark)!r}, 'w')")
     (source / "a.yaml").write_text(f"x: !apply:os.mkdir ['{mark}']\nsize: !PLACEHOLDER")
+    (source / "speakers.csv").touch()
     (tmp_path / "outside.txt").touch()
     (source / "link.txt").symlink_to(tmp_path / "outside.txt")
     copied = run_cli("copy", source, tmp_path / "copy").succeeds()
     assert sorted(os.listdir(tmp_path / "copy")) == ["a.yaml", "train.py"] and not mark.exists()
-    assert "--size SIZE" in copied.out and "link.txt" in copied.err
+    assert "--size SIZE" in copied.out and "link.txt" in copied.err and "speakers.csv" in copied.err
     run_cli("copy", source / "results", tmp_path / "none").fails("holds no recipe")
     run_cli("copy", source.as_uri(), tmp_path / "none").fails("Cannot clone")
     assert not (tmp_path / "none").exists()
