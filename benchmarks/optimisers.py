@@ -32,8 +32,8 @@ OPTIMISERS = {
     "RMSprop 0.001": partial(optim.RMSprop, lr=0.001),
 }
 PAIRS = [
-    *(("SGD 0.1", kind) for kind in (nn.ReLU, nn.LeakyReLU, nn.Identity)),
-    ("SGD 0.01", nn.Tanh),
+    *(("SGD 0.1", kind) for kind in (nn.ReLU, nn.LeakyReLU, nn.Identity, nn.ReLU6, nn.Hardtanh)),
+    *(("SGD 0.01", kind) for kind in (nn.Tanh, nn.ReLU6, nn.Hardtanh)),
     ("Adam 0.001", nn.Identity),
     ("Adam 0.001", nn.Sigmoid),
     ("Adam 0.01", nn.ReLU),
@@ -87,7 +87,7 @@ def scores(objective: str, optimiser: str, activation: type, seed: int) -> list[
 if __name__ == "__main__":
     torch.set_flush_denormal(True)
     TRAIN, TEST = splits()
-    seeds = range(1, 1 + int([*sys.argv, 3][1]))
+    seeds = range(1, 1 + int([*sys.argv, 5][1]))
     for optimiser, activation in PAIRS:
         cells = []
         for objective in ("none", "prototypes"):

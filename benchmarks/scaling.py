@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands as their input grows, each under a cap of 3 GB.
 
-python benchmarks/scaling.py [recording] [many_clips] [codebook] [comparison]
+python benchmarks/scaling.py [recording] [many_clips] [codebook] [comparison] [many_runs]
 """
 
 import os
@@ -91,5 +91,17 @@ def comparison() -> None:
     print(f"{times[1] / times[0]:.2f} x the time")
 
 
+def many_runs() -> None:
+    """The peak memory of 3 and of 20 runs, with a frozen and with a trained encoder."""
+    for name, flags in {
+        "frozen": [],
+        "trained": ["--freeze", False, "--debug", "--batch_size", 2],
+    }.items():
+        compare = [*COMMAND, "compare", data("emodb.csv"), "--objectives", "prototypes"]
+        compare += ["--folds", 1, "--noprogressbar", "--cache_folder", scratch(), *flags]
+        for runs in (1, 3, 20):  # the first fills the cache
+            measure(f"{name}, {runs} runs", *compare, "--seeds", runs, "--output_folder", scratch())
+
+
 if __name__ == "__main__":
-    run_named([recording, many_clips, codebook, comparison])
+    run_named([recording, many_clips, codebook, comparison, many_runs])

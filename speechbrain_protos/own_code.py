@@ -92,10 +92,10 @@ def importing_from(folder: Path) -> Iterator[None]:
 
 def _own_file(name: str) -> Path | None:
     root = name.partition(".")[0]
-    if root in LIBRARIES or (name != root and _is_installed(_origin(root))):
+    if root in LIBRARIES or _is_installed(root):
         return None
     path = _origin(name)
-    return path if path and path.suffix == ".py" and not _is_installed(path) else None
+    return path if path and path.suffix == ".py" and not _is_library(path) else None
 
 
 def _origin(name: str) -> Path | None:
@@ -106,9 +106,15 @@ def _origin(name: str) -> Path | None:
     return Path(spec.origin) if spec and spec.origin else None
 
 
-def _is_installed(path: Path | None) -> bool:
+def _is_installed(package: str) -> bool:
+    path = _origin(package)
     if path is None:  # a plain folder of modules
         return False
+    folder = path.parents[1] if path.name == "__init__.py" else path.parent
+    return _is_library(path) or any(folder.glob(f"{package}-*.dist-info"))  # as by pip --target
+
+
+def _is_library(path: Path) -> bool:
     packages = {"site-packages", "dist-packages"} & set(path.parts)
     return bool(packages) or path.is_relative_to(sysconfig.get_path("stdlib"))
 

@@ -1,5 +1,6 @@
 """The base of every comparison: distribute its runs, continue past failures, write the tables."""
 
+import gc
 import logging
 from pathlib import Path
 from typing import Any
@@ -62,9 +63,11 @@ class RunGrid:
         for cell in rank_cells:
             if cell not in waiting:
                 self.confirm(cell)
+                _free_networks()
         done, quiet = len(rank_cells) - len(waiting), self.quiet or not self.is_main
         for cell in tqdm(waiting, "Runs", len(rank_cells), initial=done, unit="run", disable=quiet):
             self._attempt(cell)
+            _free_networks()
 
     def _attempt(self, cell: Cell) -> None:
         folder = self.folder(cell)
@@ -145,3 +148,8 @@ class RunGrid:
     def value_name(self, value: Any) -> str:
         """The varied value, as a part of a folder's name."""
         return quote(f"{self.varied}={value}", safe="=")
+
+
+def _free_networks() -> None:
+    """A run's parts refer to each other, so only the collector frees them, and it sees no GPU."""
+    gc.collect()

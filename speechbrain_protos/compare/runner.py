@@ -1,6 +1,5 @@
 """Training objectives × folds × seeds, each in a run folder of its own."""
 
-import gc
 import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -94,7 +93,6 @@ class Comparison(RunGrid):
             run_script(self.script, self.path, flags)
         else:
             train(Request.parse(self.path, flags))
-        gc.collect()  # a Brain's parts refer to each other, and hold the network
 
     def confirm(self, cell: Cell) -> None:
         self._with_own_code(self._flags(cell), _claim)

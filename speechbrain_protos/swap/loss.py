@@ -54,6 +54,10 @@ from speechbrain_protos.tasks import numbered
 from speechbrain_protos.tasks.base import Task
 from speechbrain_protos.tasks.one_label import OneLabel
 
+# Under SGD the default pull grows over this many batches. In full, its first updates would drive a
+# bounded activation to its limits, where it learns nothing. Adam's steps don't grow with the loss.
+_WARM_UP = 100
+
 
 class _Terms(nn.Module):
     """Computes a loss's named terms in `forward`, so that DDP synchronises its parameters."""
@@ -90,7 +94,8 @@ class SwappedLoss:
         self.loss: nn.Module | None = None
         self.is_added = options.objective in ADDED  # if false, it replaces the recipe's loss
         self.prototypes: Tensor | None = None  # [C, k], NaN in dimensions with no class target
-        self.starts_classifier = False
+        self.starts_classifier = self.warms_up = False
+        self.batches = 0
         self.logit_scale = 1.0  # what the recipe's loss multiplies the classifier's scores by
         # A checkpoint is loaded before any batch has shown the loss's size.
         self.recovered: dict[str, Tensor] = {}
@@ -99,8 +104,10 @@ class SwappedLoss:
             brain.checkpointer.add_recoverable("protos_loss", self, _recover, _save)
 
     def join_optimizer(self) -> None:
-        """Add the parameters of a user's loss or prototypes to the recipe's optimiser."""
+        """Note the recipe's optimiser, and add the parameters of a user's loss or prototypes."""
         optimizers = discover.find_parts(self.brain, torch.optim.Optimizer)
+        has_sgd = any(isinstance(optimizer, torch.optim.SGD) for optimizer in optimizers)
+        self.warms_up = has_sgd and self.options.has_default_strength
         held = {p for one in optimizers for group in one.param_groups for p in group["params"]}
         parameters = self.own_parts.to(self.brain.device).parameters()
         left_out = [p for p in parameters if p.requires_grad and p not in held]
@@ -179,6 +186,8 @@ class SwappedLoss:
             logits = self.nuisance(logits, codes)
             weights = self.nuisance.clip_weights(seen.labels, codes)
         terms = self.named_terms(seen.embeddings, logits, seen.labels, seen.codes, weights)
+        if training and "prototype" in terms:
+            terms["prototype"] = self._warm_up() * terms["prototype"]
         self.is_added = "ce" in terms and len(terms) > 1
         if self.is_added:
             del terms["ce"]  # the recipe computes the cross-entropy
@@ -216,10 +225,16 @@ class SwappedLoss:
         change = f"{self.options.objective} {'is added to' if self.is_added else 'replaces'} {own}"
         return [
             f"{f'{own} is only watched' if self.loss is None else change}. The embedding is the "
-            f"{self.dim} inputs of {self.tap.name!r}, and the labels are {self.label_key!r}, with "
-            f"{self.task.name} a clip, out of {len(self.task.names)}",
+            f"{self.dim} inputs of {self.tap.name!r}, and the labels are {self.label_key!r} "
+            f"({self.task.name} a clip; classes: {len(self.task.names)})",
             *self.record.choices(self.options),
         ]
+
+    def _warm_up(self) -> float:
+        """The share of the pull that this training batch gets."""
+        # A recipe with an update of its own may not count its steps.
+        self.batches = max(self.batches, self.brain.optimizer_step) + 1
+        return min(1, self.batches / _WARM_UP) if self.warms_up else 1
 
     def _cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         return self.task.cross_entropy(logits, as_shares(labels, logits.shape[1])).mean()

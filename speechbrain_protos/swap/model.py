@@ -91,7 +91,7 @@ def _agreement(checked: _Checked, stage: sb.Stage, answers: Answers) -> str:
         return f"{words}."
     return (
         f"{words}, each taken alone. In its own batches the recipe labelled {changed} of them "
-        "otherwise, since its modules take in the padding. A batch size of 1 scores them as alone."
+        "otherwise, since there they are padded or scaled together. A batch size of 1 avoids that."
     )
 
 

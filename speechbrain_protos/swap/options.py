@@ -86,9 +86,12 @@ class SwapOptions(BaseModel):
         return [name.strip() for name in names if name.strip()]
 
     @property
+    def has_default_strength(self) -> bool:
+        return self.scale is None and self.weight is None and self.loss is None
+
+    @property
     def has_default_pull(self) -> bool:
-        is_open = self.scale is None and self.weight is None and self.loss is None
-        return is_open and self.objective == "prototypes"
+        return self.has_default_strength and self.objective == "prototypes"
 
     def given(self) -> dict[str, Any]:
         """The objective, and the options that change the run, as plain values."""

@@ -55,4 +55,5 @@ def test_a_mapping_overrides_only_its_own_keys_as_in_hyperpyyaml(tmp_path):
         expected = load_hyperpyyaml(file, overrides)
     assert {key: document.value(key) for key in expected} == expected
     assert expected["hidden_dim"] == 16
-    assert {"eps": 0.5, "lr": 0.003}.items() <= document.value("opt_class").keywords.items()
+    arguments = document.value("opt_class").keywords
+    assert (arguments["eps"], arguments["lr"]) == (0.5, document.value("lr"))

@@ -1,5 +1,6 @@
 """The swap changes the classification loss, and nothing else in a recipe with two tasks."""
 
+import re
 from functools import partial
 
 import pytest
@@ -49,7 +50,7 @@ class TwoTasks(sb.Brain):
             self.hparams.train_logger.log_stats({}, test_stats={"speaker_error": 0.25})
 
 
-def one_step(folder, loss, keys=None, compute_cost=None, **options):
+def one_step(folder, loss, keys=None, compute_cost=None, optimizer=torch.optim.SGD, **options):
     """The Brain after one plain step of SGD, with the swap if there are options."""
     torch.manual_seed(0)
     modules = {"body": nn.Linear(4, 8), "classifier": nn.Linear(8, 3), "aside": nn.Linear(8, 3)}
@@ -58,7 +59,7 @@ def one_step(folder, loss, keys=None, compute_cost=None, **options):
     swap = options and PrototypeSwap(**options)
     try:
         run_opts = {"device": "cpu", "max_grad_norm": 1e9}
-        brain = TwoTasks(modules, partial(torch.optim.SGD, lr=1), hparams, run_opts)
+        brain = TwoTasks(modules, partial(optimizer, lr=1), hparams, run_opts)
     finally:
         if swap:
             swap.remove()
@@ -141,3 +142,13 @@ def test_it_finds_the_labels_that_the_classifier_is_trained_on(tmp_path, capsys)
 
     with pytest.raises(InputError, match=r"does not train its classifier on 'speaker'.* one-hot"):
         one_step(tmp_path, soft, ["sig", "one_hot", "speaker"], objective="prototypes")
+
+
+def test_under_sgd_the_default_pull_starts_at_a_hundredth(tmp_path):
+    def logged_pull(name, optimizer):
+        one_step(tmp_path / name, weighted(cross_entropy), optimizer=optimizer, seed=0)
+        log = (tmp_path / name / "prototype_log.txt").read_text()
+        return float(re.findall(r"prototype term: ([^,]*)", log)[0])
+
+    whole = logged_pull("adam", torch.optim.Adam)
+    assert logged_pull("sgd", torch.optim.SGD) == pytest.approx(whole / 100, rel=0.01)
