@@ -78,6 +78,9 @@ def test_a_run_through_git_and_copy(home, tmp_path, monkeypatch, flags):
     assert f"{MARK}s0" in (run / "report.html").read_text()
     run_cli("copy", run, tmp_path / "copy").succeeds()
     assert not holding_the_marker((tmp_path / "copy").rglob("*"))
+    shutil.copy(home / f"{MARK}_data/{MARK}.csv", tmp_path / "copy/clips.csv")
+    run_cli("copy", tmp_path / "copy", tmp_path / "again").succeeds()
+    assert not holding_the_marker((tmp_path / "again").rglob("*"))
 
 
 def test_a_model_that_is_taught_continued_or_exported(home, tmp_path, monkeypatch):

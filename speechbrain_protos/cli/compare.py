@@ -43,8 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--trials",
         type=Path,
         metavar="FILE",
-        help="score each run's model on these pairs too, as evaluate does; their paths start "
-        "beside the file, or at --data_root",
+        help="score each run's model on these pairs too, as evaluate does",
+    )
+    parser.add_argument(
+        "--trials_root",
+        type=Path,
+        metavar="FOLDER",
+        help="where the trials' paths start (default: beside their file)",
     )
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: %(default)s)")
     parser.add_argument("--folds", metavar="1,2,...", help="by default all of them")
@@ -84,12 +89,11 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("A comparison needs at least one objective and one seed.")
     if options.metric == "trials_eer" and not options.trials:
         raise InputError("--metric trials_eer needs --trials.")
-    root = options.overrides.get("data_root")
     comparison = (_of_script if is_script else _of_data)(options, varied, _items(values))
     if options.trials:
         from speechbrain_protos.compare.trials import TrialList
 
-        comparison.trials = TrialList(options.trials, Path(root) if root else None)
+        comparison.trials = TrialList(options.trials, options.trials_root)
     comparison.train(share)
     print(comparison.conclude(is_shard, options.metric))
 
@@ -158,8 +162,6 @@ def _of_script(options: argparse.Namespace, varied: str, values: list[str]) -> "
         return _of_our_script(options, varied, values)
     given = dict(options.overrides)
     folder = given.pop("output_folder", None)
-    if options.trials:
-        given.pop("data_root", None)
     first_seed = SwapOptions.of(seed=given.pop("seed", 0)).seed
     quiet = given.pop("noprogressbar", "False").lower() == "true"
     _check_script_request(options, given, folder, varied)

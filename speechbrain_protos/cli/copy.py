@@ -32,6 +32,8 @@ _RECIPE_FILES = (
     "*.md",
     "*requirements*.txt",
     "LICENSE*",
+    "recipe.json",
+    "codebook.npy",
 )
 
 
@@ -52,7 +54,8 @@ def run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         source = RECIPES / ours if ours else recipe_in(_fetch(options.recipe, Path(scratch)))
         names = [path.relative_to(source) for path in _files(source, source.resolve())]
-        if not (ours or (source / RECIPE_RECORD).is_file()):
+        is_of_a_run = source.resolve().name == "recipe" and (source / RECIPE_RECORD).is_file()
+        if not (ours or is_of_a_run):
             names = _only_code(names)
         command = _command(source, names, folder)
         if command is None:

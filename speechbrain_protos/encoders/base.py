@@ -22,6 +22,14 @@ from speechbrain_protos.files import code_digest, digest
 from speechbrain_protos.own_code import own_digest, own_files, package_digest
 
 
+def state_digest(*modules: nn.Module) -> str:
+    hasher = hashlib.sha256()
+    for module in modules:
+        for tensor in module.state_dict().values():
+            hasher.update(tensor.cpu().contiguous().numpy().tobytes())
+    return hasher.hexdigest()
+
+
 class Encoder(nn.Module):
     """Waveforms at 16 kHz to one vector a clip.
 
@@ -102,9 +110,13 @@ class Encoder(nn.Module):
 
     def fingerprint(self) -> str:
         """Return a cache key that changes whenever the output of `features` would."""
-        weights = self.weights_digest() if self.frozen else None
+        weights = self.weights_digest() if self.frozen else self.front_end_digest()
         code = code_digest(type(self)), package_digest("encoders")
         return digest(*code, self.arguments(), weights, *self._user_code_digests())
+
+    def front_end_digest(self) -> str | None:
+        """Of any weights that `front_end` has."""
+        return None
 
     def prepare(self, batches: Iterable[Features]) -> None:
         """Take any statistics of the training clips' frames, before training starts."""
@@ -112,11 +124,9 @@ class Encoder(nn.Module):
     def weights_digest(self) -> str:
         if self._frozen_digest is not None:
             return self._frozen_digest
-        hasher = hashlib.sha256()
-        for tensor in self.state_dict().values():
-            hasher.update(tensor.cpu().contiguous().numpy().tobytes())
-        self._frozen_digest = hasher.hexdigest() if self.frozen else None
-        return hasher.hexdigest()
+        found = state_digest(self)
+        self._frozen_digest = found if self.frozen else None
+        return found
 
     def check_unchanged(self) -> None:
         """Refuse a frozen encoder whose weights are not those that made its cached vectors."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.distributed import unwrapped
-from speechbrain_protos.encoders.base import Encoder
+from speechbrain_protos.encoders.base import Encoder, state_digest
 from speechbrain_protos.encoders.batching import Features
 from speechbrain_protos.encoders.ecapa import weights_file
 from speechbrain_protos.encoders.weights import loading
@@ -124,6 +124,10 @@ class LobeEncoder(Encoder):
     def front_end(self, wavs: Tensor) -> Tensor:
         return wavs[:, :, None] if self._learns_features else self._frames(wavs)
 
+    def front_end_digest(self) -> str | None:
+        parts = [part for part in (self.compute_features, self.mean_var_norm) if part is not None]
+        return None if self._learns_features else state_digest(*parts)
+
     def encode(self, frames: Tensor, counts: Tensor | None) -> Tensor:
         lengths = None if counts is None else counts / frames.shape[1]
         if self._learns_features:
@@ -196,4 +200,7 @@ class LobeEncoder(Encoder):
             self.mean, self.std = torch.zeros(bands), torch.ones(bands)
             self.train()
             return
-        raise InputError(f"embedding_model can't take what compute_features gives: {problem}")
+        raise InputError(
+            f"embedding_model can't take what compute_features gives: {problem} A lobe that takes "
+            "waveforms, such as Wav2Vec2, belongs in compute_features."
+        )

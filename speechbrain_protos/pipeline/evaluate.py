@@ -52,7 +52,7 @@ def evaluate(
     splits, leaked = _splits(data, fold, trained)
     clips = [every_clip[index] for index in splits.test]
     if trained is None and spec.trained_on:
-        _refuse_training_clips(spec.trained_on, every_clip, clips, fold)
+        _refuse_training_clips(spec.trained_on, every_clip, splits.test)
     if not task.class_sizes(task.encode(clips)).any():
         raise InputError(
             f"The model has none of the labels {some(data.names)}. It has {some(task.names)}. To "
@@ -144,16 +144,14 @@ def _trained_on(
     return by_record
 
 
-def _refuse_training_clips(
-    record: TrainedOn, clips: Sequence[Clip], tested: Sequence[Clip], fold: int | None
-) -> None:
-    """Data that overlaps the model's own is scored only if it marks the test clips."""
-    is_marked = len(tested) < len(clips) and fold in (None, record.test_fold)
-    if record.recognises(tested if is_marked else clips):
+def _refuse_training_clips(record: TrainedOn, clips: Sequence[Clip], tested: list[int]) -> None:
+    """The untested clips help to recognise the others, unless there are very many of them."""
+    among_all = record.recognised(clips).intersection(tested)
+    if among_all or (len(tested) < len(clips) and record.recognised([clips[n] for n in tested])):
         own_fold = "" if record.test_fold is None else f" Its test fold was {record.test_fold}."
         raise InputError(
-            "The model was trained on some of these clips, and can't tell which. Give only new "
-            f"clips, or mark them as the test split.{own_fold}"
+            "The model was trained on some of these clips, and can't tell them all. Give only "
+            f"new clips, or mark them as the test split.{own_fold}"
         )
 
 

@@ -2,9 +2,10 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 _USUAL_BUCKET, _SMALLEST_BUCKET = 4, 3  # clips
 _MAX_BUCKETS = 64
+_MAX_SEARCHED = 10  # clips of a bucket; its subsets double with each
+
+_Member = tuple[str, str]  # a file's digest, and where in it the clip starts
 
 
 class TrainedOn(BaseModel):
@@ -37,9 +41,9 @@ class TrainedOn(BaseModel):
     ) -> "TrainedOn":
         """`trained` are the clips that the model was trained or validated on."""
         count = max(1, len(trained) // _USUAL_BUCKET)
-        own, others = _buckets(trained, count), _buckets(tested, count)
-        with_tested = (clips + others[number] for number, clips in own.items())
-        record = cls(test_fold=test_fold, buckets={count: _digests([*own.values(), *with_tested])})
+        buckets = (_members(trained, indices) for indices in _buckets(trained, count))
+        digests = [_digest(bucket) for bucket in buckets if len(bucket) >= _SMALLEST_BUCKET]
+        record = cls(test_fold=test_fold, buckets={count: sorted(digests)})
         if tested and all(clip.digest for clip in trained):
             ids, trained_ids = _sorted_ids([*trained, *tested]), set(map(_id, trained))
             record.corpus = digest(ids)
@@ -62,12 +66,17 @@ class TrainedOn(BaseModel):
         is_trained = dict(zip(ids, bits, strict=False))
         return [index for index, clip in enumerate(clips) if is_trained[_id(clip)]]
 
-    def recognises(self, clips: Sequence["Clip"]) -> bool:
-        """Whether some are training clips. If they are few, they may go unnoticed."""
-        return any(
-            set(digests).intersection(_digests(_buckets(clips, count).values()))
-            for count, digests in self.buckets.items()
-        )
+    def recognised(self, clips: Sequence["Clip"]) -> set[int]:
+        """The indices of some of the training clips among these. A few alone may go unnoticed."""
+        found = set[int]()
+        for count, digests in self.buckets.items():
+            known = set(digests)
+            for indices in _buckets(clips, count):
+                members = _members(clips, indices)
+                for subset in _subsets(members):
+                    if _digest(subset) in known:
+                        found.update(index for member in subset for index in members[member])
+        return found
 
 
 def _id(clip: "Clip") -> str:
@@ -78,21 +87,31 @@ def _sorted_ids(clips: Iterable["Clip"]) -> list[str]:
     return sorted(set(map(_id, clips)))
 
 
-def _buckets(clips: Iterable["Clip"], count: int) -> dict[int, list["Clip"]]:
-    """The first few buckets, so that only a few files need be read."""
+def _buckets(clips: Sequence["Clip"], count: int) -> list[list[int]]:
+    """The indices in the first few buckets, so that only a few files need be read."""
     buckets = defaultdict(list)
-    for clip in clips:
+    for index, clip in enumerate(clips):
         number = zlib.crc32(ascii([clip.path.stem, f"{clip.start:.2f}"]).encode()) % count
         if number < _MAX_BUCKETS:
-            buckets[number].append(clip)
-    return buckets
+            buckets[number].append(index)
+    return list(buckets.values())
 
 
-def _digests(buckets: Iterable[list["Clip"]]) -> list[str]:
-    digests, read = set(), cache(file_digest)
-    for clips in buckets:
-        with suppress(OSError):  # a recipe's manifest may not name its files
-            members = {(clip.digest or read(clip.path), f"{clip.start:.2f}") for clip in clips}
-            if len(members) >= _SMALLEST_BUCKET:
-                digests.add(digest(sorted(members))[:12])
-    return sorted(digests)
+def _members(clips: Sequence["Clip"], indices: list[int]) -> dict[_Member, list[int]]:
+    members, read = defaultdict(list), cache(file_digest)
+    with suppress(OSError):  # a recipe's manifest may not name its files
+        for index in indices:
+            clip = clips[index]
+            members[clip.digest or read(clip.path), f"{clip.start:.2f}"].append(index)
+    return members
+
+
+def _subsets(members: Collection[_Member]) -> Iterator[Collection[_Member]]:
+    """A bucket of other data may hold test clips and new ones, beside the training clips."""
+    smallest = _SMALLEST_BUCKET if len(members) <= _MAX_SEARCHED else len(members)
+    for size in range(smallest, len(members) + 1):
+        yield from combinations(members, size)
+
+
+def _digest(members: Iterable[_Member]) -> str:
+    return digest(sorted(members))[:12]

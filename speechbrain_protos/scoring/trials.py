@@ -36,7 +36,7 @@ def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verific
             warned[answer.warning].append(name)
     for warning, culprits in warned.items():
         logger.warning("The trials of %s mean little: %s.", some(culprits, 20), warning)
-    is_trained = bool(predictor.spec.trained_on and predictor.spec.trained_on.recognises(files))
+    is_trained = bool(predictor.spec.trained_on and predictor.spec.trained_on.recognised(files))
     if is_trained:
         logger.warning(TRAINED_ON_TRIALS)
     vectors = np.stack(embeddings)

@@ -1,6 +1,6 @@
 """A swapped recipe's modules as a `Network`, built from their YAML as loading will build them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import speechbrain as sb
@@ -47,14 +47,18 @@ def made_by_yaml(brain: sb.Brain, classifier: nn.Module) -> dict[nn.Module, yaml
     return made
 
 
-def network_of(chain: Mapping[nn.Module, yaml.Node], task: Task) -> Network:
-    """A copy of the modules that lead from a waveform to the scores. The classifier is the last."""
-    standalone = {module: make_standalone(node, module) for module, node in chain.items()}
+def network_of(
+    chain: Sequence[nn.Module],
+    classifier: nn.Module,
+    made: Mapping[nn.Module, yaml.Node],
+    task: Task,
+) -> Network:
+    """A copy of the `chain` that leads from a waveform to the embedding, and of the classifier."""
+    standalone = {module: make_standalone(made[module], module) for module in [*chain, classifier]}
     for text in map(nodes.text, standalone.values()):
         if path := needed_file(text):
             raise InputError(f"its modules are built from {path}, so it would not work elsewhere.")
-    classifier, classifier_node = standalone.popitem()
-    encoder, classifier_yaml = _encoder_of(standalone), nodes.text(classifier_node)
+    encoder, classifier_yaml = _encoder_of(chain, standalone), nodes.text(standalone[classifier])
     head = load_classifier(classifier_yaml, trust=True)
     head.load_state_dict(classifier.state_dict())
     architecture = Architecture(
@@ -68,15 +72,20 @@ def network_of(chain: Mapping[nn.Module, yaml.Node], task: Task) -> Network:
     return Network(encoder, architecture, task, head).eval()
 
 
-def _encoder_of(standalone: Mapping[nn.Module, yaml.Node]) -> LobeEncoder:
-    first, *rest = standalone
+def _encoder_of(
+    chain: Sequence[nn.Module], standalone: Mapping[nn.Module, yaml.Node]
+) -> LobeEncoder:
+    first, *rest = chain
     modules: dict[str, Any] = {"compute_features": first}
     if rest and isinstance(rest[0], InputNormalization):
         modules["mean_var_norm"] = rest.pop(0)
     parts = {name: standalone[module] for name, module in modules.items()}
-    if len(rest) == 1:
+    if not rest:  # the frames are then averaged
+        modules["embedding_model"] = nn.Identity()
+        parts["embedding_model"] = nodes.mapping({}, "!new:torch.nn.Identity")
+    elif len(rest) == 1:
         modules["embedding_model"], parts["embedding_model"] = rest[0], standalone[rest[0]]
-    else:  # with none, the frames are averaged
+    else:
         modules["embedding_model"] = LengthsCapableSequential(*rest)
         tag = "!new:speechbrain.nnet.containers.LengthsCapableSequential"
         parts["embedding_model"] = yaml.SequenceNode(tag, [standalone[module] for module in rest])

@@ -39,6 +39,7 @@ class Classification(NamedTuple):
     name: str
     value: Tensor  # with the recipe's weight
     weight: Tensor | float  # that a mean over the batch gets in its place
+    trains_clip: Tensor  # for each clip, whether its scores get a gradient
 
 
 class LossCalls(TorchFunctionMode):
@@ -86,8 +87,13 @@ class LossCalls(TorchFunctionMode):
             takes_more = len(tables) > 2 or any(isinstance(arg, tuple | dict) for arg in args)
             if not isinstance(value, Tensor) or (takes_more and not isinstance(owner, Loss)):
                 return value
+            if any(
+                call.is_summed for call in self.calls[first:]
+            ):  # the cost may average it, or not
+                return value
+            is_summed = (getattr(cost, "keywords", {}) | kwargs).get("reduction") == "sum"
             del self.calls[first:]
-            return self._noted(Call(name, value, is_summed=False))
+            return self._noted(Call(name, value, is_summed))
 
         if attribute in vars(owner):
             stack.callback(setattr, owner, attribute, cost)
@@ -105,9 +111,13 @@ def classification_losses(calls: list[Call], loss: Tensor, scores: Tensor) -> li
     found = []
     for name, value, is_summed in calls:
         weights = gradient_of(loss, value)
-        if weights is not None and gradient_of(value, scores) is not None:
+        if weights is None:
+            continue
+        weighted = (weights * value).sum()
+        gradient = gradient_of(weighted, scores)
+        if gradient is not None:
             weight = weights.sum() * (len(scores) if is_summed else 1)
-            found.append(Classification(name, (weights * value).sum(), weight))
+            found.append(Classification(name, weighted, weight, gradient.flatten(1).any(dim=1)))
     return found
 
 

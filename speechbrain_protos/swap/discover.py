@@ -1,6 +1,7 @@
 """Find a recipe's classifier, class names and folders. Errors name the option that sets each."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,13 +10,14 @@ import speechbrain as sb
 from speechbrain.dataio.encoder import CategoricalEncoder
 from speechbrain.utils.distributed import if_main_process
 from speechbrain.utils.train_logger import FileTrainLogger
-from torch import nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.tasks import numbered
 
 Part = TypeVar("Part")
+Row = Mapping[str, Any]
 
 LOG, LAST_VALIDATION = "prototype_log.txt", ".last_validation.pt"
 _CLASSIFIER_NAMES = ("classifier", "output_mlp")
@@ -87,15 +89,31 @@ def find_parts(brain: sb.Brain, kind: type[Part]) -> list[Part]:
     return list({id(value): value for value in values if isinstance(value, kind)}.values())
 
 
-def find_label_names(brain: sb.Brain, num_classes: int) -> list[str]:
-    """Read class names from the one label encoder that fits, which is often in a file."""
+def find_label_names(brain: sb.Brain, shares: Tensor, rows: Sequence[Row]) -> list[str]:
+    """Read class names from the one label encoder that fits, which is often in a file.
+
+    `shares` [B, C] are a batch's labels, and `rows` its clips' rows in the manifest.
+    """
+    num_classes = shares.shape[1]
     encoders = find_parts(brain, CategoricalEncoder)
     folders = {run_folder(brain), save_folder(brain), Path(hparam(brain, "save_folder") or ".")}
     for path in (path for folder in folders for path in folder.glob("*.txt")):
         if "enc" in path.stem or "label" in path.stem:
             with suppress(ValueError, SyntaxError):  # some other text file
                 encoders.append(CategoricalEncoder.from_saved(path))
-    tables = {frozenset(e.ind2lab.items()) for e in encoders if 0 < len(e) <= num_classes}
+    tables = {frozenset(e.ind2lab.items()) for e in encoders if _fits(e.lab2ind, shares, rows)}
     tables = {table for table in tables if len(table) == num_classes} or tables
     names = dict(tables.pop()) if len(tables) == 1 else {}
     return numbered(num_classes, names) if names else []
+
+
+def _fits(indices: Mapping[Any, int], shares: Tensor, rows: Sequence[Row]) -> bool:
+    """False for the encoder of another column, such as a second task's."""
+    if not 0 < len(indices) <= shares.shape[1] or shares[:, len(indices) :].any():
+        return False
+    by_text, agreements = {str(name): index for name, index in indices.items()}, []
+    for column in rows[0] if rows else ():
+        encoded = [by_text.get(str(row.get(column)), -1) for row in rows]
+        if 0 <= min(encoded) <= max(encoded) < shares.shape[1]:
+            agreements.append(bool(shares[range(len(rows)), encoded].all()))
+    return any(agreements) or not agreements

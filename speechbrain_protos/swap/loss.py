@@ -10,6 +10,7 @@ from speechbrain.utils.distributed import main_process_only
 from torch import Tensor, nn
 
 from speechbrain_protos.config.record import refuse_changes
+from speechbrain_protos.corpora.cells import with_their_commas
 from speechbrain_protos.distributed import on_main, wrapped
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.coder import items_of
@@ -57,6 +58,7 @@ from speechbrain_protos.tasks.one_label import OneLabel
 # Under SGD the default pull grows over this many batches. In full, its first updates would drive a
 # bounded activation to its limits, where it learns nothing. Adam's steps don't grow with the loss.
 _WARM_UP = 100
+_SMALL_LOSS = 0.1
 
 
 class _Terms(nn.Module):
@@ -158,16 +160,18 @@ class SwappedLoss:
         logits = self.task.logits_of(scores) if self.takes_log else scores
         rows = origins(len(labels), len(embeddings), captured.augmenters)
         labels, ids = labels[rows].to(scores.device), ids_of(batch)
+        ids, codes = ids and [ids[row] for row in rows.tolist()], []
         scale = self.options.cosine_scale or max(captured.margin_scales, default=None)
         self.logit_scale = scale or 1.0
         logits = self.logit_scale * logits
         if is_first:
             if "cosine_scale" in self.identity and self.record is None and not scale:
                 self._refuse_bare_cosines(captured, logits, labels, own_loss)
-            self._build(embeddings, logits, labels)
+            cells = [self.splits[stage].rows.get(name, {}) for name in ids or ()]
+            names = discover.find_label_names(self.brain, as_shares(labels, logits.shape[1]), cells)
+            self._build(embeddings, logits, labels, names)
         is_adjusted = self.space.nuisance and stage == sb.Stage.TRAIN
         self.nuisance_codes = self._nuisance_codes(batch, logits)[rows] if is_adjusted else None
-        ids, codes = ids and [ids[row] for row in rows.tolist()], []
         if self.layout:
             table = self.splits[stage].table(ids or [None] * len(labels))
             codes.append(layout_codes(self.layout, self.class_places[labels], table))
@@ -206,6 +210,7 @@ class SwappedLoss:
         if self.is_added:
             return recipe_loss + ours
         if self.classification:
+            self._refuse_left_out_clips(seen, self.classification)
             return recipe_loss - self.classification.value + self.classification.weight * ours
         self.is_plain = self.is_plain or is_cross_entropy(
             recipe_loss, self.task, seen.logits, seen.labels, tolerance=1e-4
@@ -243,6 +248,8 @@ class SwappedLoss:
         """The codes of a training batch, on the CPU. The first call fits the nuisance."""
         train = self.splits[sb.Stage.TRAIN]
         if self.nuisance is None:
+            columns = next(iter(train.rows.values()), {})
+            self.space.nuisance = with_their_commas(self.space.nuisance, columns)
             self.nuisance = fit_nuisance(self.space, train, self.label_key, self.task)
             self.nuisance.to(logits.device)
         rows = [train.with_columns(item) for item in items_of(batch)]
@@ -258,6 +265,16 @@ class SwappedLoss:
             return
         self.label_key, self.task = find_labels(batch, seen, key, self.options.objective != NONE)
 
+    def _refuse_left_out_clips(self, seen: BatchOutputs, own: Classification) -> None:
+        """A clip that the classifier is sure of has no gradient either, but it has no loss."""
+        shares = as_shares(seen.labels, seen.logits.shape[1])
+        has_loss = self.task.cross_entropy(seen.logits.detach(), shares) > _SMALL_LOSS
+        if own.weight and (has_loss & ~own.trains_clip).any():
+            raise InputError(
+                f"The recipe's {own.name} leaves some clips out, and {self.options.objective} "
+                "would train on them. Put that loss in compute_objectives yourself."
+            )
+
     def _refuse_bare_cosines(
         self, captured: Captured, logits: Tensor, labels: Tensor, recipe_loss: Tensor
     ) -> None:
@@ -268,9 +285,8 @@ class SwappedLoss:
                 f"recipe's loss scales them. Set {discover.option('cosine_scale')}; 30 is usual."
             )
 
-    def _build(self, embeddings: Tensor, logits: Tensor, labels: Tensor) -> None:
+    def _build(self, embeddings: Tensor, logits: Tensor, labels: Tensor, names: list[str]) -> None:
         options, device = self.options, embeddings.device
-        names = discover.find_label_names(self.brain, logits.shape[1])
         shape = Shape(self.task, embeddings.shape[1], names)
         self.own_parts.to(device)
         self.dim = shape.dim

@@ -49,8 +49,10 @@ def outlook(swapped: SwappedLoss) -> str:
         return "whether this run can leave a model will show only at its end."
     try:
         _checked_network(swapped, sb.Stage.VALID, split, _CLIPS_TRIED, swapped.task)
-    except Exception as error:  # whatever the modules raise
-        return f"this run will leave scores and checkpoints, but no model: {first_line(error)}"
+    except InputError as error:
+        return f"this run will leave scores and checkpoints, but no model: {error}"
+    except Exception as error:  # the recipe may need what it sets up when validation starts
+        return f"whether this run can leave a model will show only at its end: {first_line(error)}"
     return f"this run can leave a model, in {results_folder(swapped.brain) / 'model'}."
 
 
@@ -105,7 +107,7 @@ def _checked_network(
     made = made_by_yaml(brain, classifier)
 
     def checked(modules: list[nn.Module]) -> _Checked:
-        network = network_of({module: made[module] for module in [*modules, classifier]}, task)
+        network = network_of(modules, classifier, made, task)
         network.head.temperature.fill_(1 / swapped.logit_scale)
         return _check_outputs(swapped, stage, split, count, network)
 

@@ -126,5 +126,5 @@ def test_trials_need_a_model(manifest, tmp_path, launched):
         "1 class0/s0_0.wav class0/s1_0.wav\n0 class0/s0_0.wav class1/s0_0.wav"
     )
     compare(tmp_path, "--trials", trials).fails("files of the trials are missing")
-    compare(tmp_path, "--trials", trials, "--data_root", manifest.parent).fails("left none")
+    compare(tmp_path, "--trials", trials, "--trials_root", manifest.parent).fails("left none")
     assert len(launched) == 1

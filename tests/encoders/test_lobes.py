@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+import torch
 from helpers import (
     PITCHES,
     ROOT,
@@ -16,6 +17,7 @@ from helpers import (
 )
 
 from speechbrain_protos import Classifier, InputError
+from speechbrain_protos.encoders import LobeEncoder
 
 LOBES = {
     "Xvector": "Xvector.Xvector {in_channels: 32, tdnn_channels: [16, 16, 16, 16, 32], "
@@ -74,3 +76,16 @@ def test_the_plain_recipe_learns_on_two_ranks(manifest, tmp_path):
     assert done.returncode == 0, done.stderr
     losses = re.findall(r"train loss: (\S+)", log := (tmp_path / "train_log.txt").read_text())
     assert float(losses[-1]) < float(losses[0]) and "test error" in log
+
+
+def test_a_fixed_front_ends_weights_are_in_the_cache_key():
+    class FrontEnd(torch.nn.Conv1d):
+        def forward(self, wavs):
+            return super().forward(wavs[:, None]).mT
+
+    def key(seed, is_trained=False):
+        torch.manual_seed(seed)
+        front_end = FrontEnd(1, 4, 400, 160).requires_grad_(is_trained)
+        return LobeEncoder(front_end, torch.nn.Linear(4, 4)).fingerprint()
+
+    assert key(0) == key(0) and len({key(0), key(1), key(0, is_trained=True)}) == 3

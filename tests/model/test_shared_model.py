@@ -99,6 +99,8 @@ def test_a_copied_model_is_never_scored_on_its_training_clips(trained, own, tmp_
     evaluate(rows[1:], without="fold").fails("was trained on some of these clips")
     evaluate(rows[1:], "--test_fold", 1).fails("Its test fold was 3")
     evaluate([row for row in rows if row["fold"] == "3"], without="fold").succeeds()
+    resplit = [row | {"split": "train" if n % 5 else "test"} for n, row in enumerate(rows[1:])]
+    evaluate(resplit, without="fold").fails("was trained on some of these clips")
 
 
 @pytest.mark.parametrize("flags", [(), RIDGE], ids=["epochs", "ridge"])

@@ -7,6 +7,7 @@ import pytest
 import speechbrain as sb
 import torch
 from helpers import results
+from speechbrain.dataio.encoder import CategoricalEncoder
 from speechbrain.nnet.losses import AdditiveAngularMargin, LogSoftmaxWrapper, nll_loss
 from speechbrain.utils.train_logger import FileTrainLogger
 from swapping import interpreter_state  # noqa: F401
@@ -14,6 +15,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from speechbrain_protos import InputError, PrototypeSwap
+from speechbrain_protos.swap.discover import find_label_names
 
 CLIPS = [
     {"id": str(n), "size": n % 5, "speaker": n // 3 % 3, "word": n % 3, "tags": torch.ones(3)}
@@ -101,6 +103,31 @@ def test_focal_takes_the_place_and_the_weight_of_the_classification_loss(
     swapped = one_step(tmp_path, loss, compute_cost=COSTS[name], objective="focal")
     expected = one_step(tmp_path, written_out)
     torch.testing.assert_close(swapped.modules.state_dict(), expected.modules.state_dict())
+
+
+def test_a_summed_compute_cost_stays_summed(tmp_path):
+    for cost in (nn.CrossEntropyLoss(reduction="sum"), partial(cross_entropy, reduction="sum")):
+        plain = one_step(tmp_path, weighted(None), compute_cost=cost)
+        swapped = one_step(tmp_path, weighted(None), compute_cost=cost, objective="ce")
+        torch.testing.assert_close(swapped.modules.state_dict(), plain.modules.state_dict())
+
+
+def test_a_loss_that_leaves_clips_out_is_not_replaced(tmp_path):
+    def masked(hparams, scores, aside, batch):
+        return cross_entropy(scores[batch["size"] > 1], batch["word"][batch["size"] > 1])
+
+    for loss in (masked, weighted(partial(cross_entropy, ignore_index=0))):
+        with pytest.raises(InputError, match="leaves some clips out"):
+            one_step(tmp_path, loss, objective="focal")
+
+
+def test_another_columns_encoder_does_not_name_the_classes(tmp_path):
+    brain = one_step(tmp_path, weighted(cross_entropy))
+    rows = [{"site": site, "word": word} for site, word in zip("xzyx", "abca", strict=True)]
+    for column, expected in {"site": [], "word": ["a", "b", "c"]}.items():
+        brain.hparams.encoder = CategoricalEncoder()
+        brain.hparams.encoder.update_from_iterable(sorted(row[column] for row in rows))
+        assert find_label_names(brain, torch.eye(3)[[0, 1, 2, 0]], rows) == expected
 
 
 def test_a_further_term_on_the_same_scores_stays(tmp_path):

@@ -17,6 +17,7 @@ from speechbrain_protos.encoders.wav2vec2 import Wav2Vec2Encoder
 from speechbrain_protos.files import write_csv, write_text
 
 RECIPE = ROOT / "recipes/PlainSpeechBrain"
+CALLS = ("features = self.modules", "embeddings = self.modules.embedding_model")
 
 
 def swapped(manifest, folder, *edits):
@@ -87,6 +88,24 @@ def test_a_module_beside_the_path_is_left_out(manifest, tmp_path):
         ),
         ("\nmodules:", "\naside: !new:torch.nn.Linear [!ref <emb_dim>, 2]\nmodules:"),
     ]
+    assert "It gives the recipe's answers" in swapped(manifest, tmp_path, *edits).err
+
+
+@pytest.mark.parametrize(
+    "embeddings",
+    [
+        "self.modules.compute_features(wavs).mean(1, True)",
+        "self.hparams.act(self.hparams.act(embeddings))",
+    ],
+)
+def test_a_path_may_have_one_module_or_repeat_one(manifest, tmp_path, embeddings):
+    edits = [
+        ("return embeddings, self", f"embeddings = {embeddings}\n        return embeddings, self"),
+        ("\nmodules:", "\nact: !new:torch.nn.Tanh\nmodules:"),
+    ]
+    if "wavs" in embeddings:
+        edits += [("emb_dim: 64", "emb_dim: 24"), *((line, "# " + line) for line in CALLS)]
+        edits += [("n_mels: !ref <n_mels>", "n_mels: 24\n    requires_grad: True")]
     assert "It gives the recipe's answers" in swapped(manifest, tmp_path, *edits).err
 
 
