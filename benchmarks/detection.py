@@ -126,11 +126,11 @@ def tally(classifier: Classifier, made: dict, **how: object) -> Counter:
     counts = Counter()
     for name, (wav, truth) in made.items():
         events = list(classifier.detect(wav.clip(-1, 1), **how))
-        found = np.array(matched(truth, events))
+        found, is_real, _ = matched(truth, events)
         if name == PAIRS:  # a pair counts if both of its words are found
             found = found.reshape(-1, 2).all(axis=1)
         counts[name, "true"], counts[name, "found"] = len(found), int(found.sum())
-        counts[name, "false"] = len(events) - sum(matched(events, truth))
+        counts[name, "false"] = int((~is_real).sum())
         counts[name, "hours"] = len(wav) / SAMPLE_RATE / 3_600
     return counts
 

@@ -1,6 +1,7 @@
 """Time and peak memory of whole commands as their input grows, each under a cap of 3 GB.
 
 python benchmarks/scaling.py [recording] [many_clips] [codebook] [comparison] [many_runs]
+                             [wide_table]
 """
 
 import os
@@ -103,5 +104,18 @@ def many_runs() -> None:
             measure(f"{name}, {runs} runs", *compare, "--seeds", runs, "--output_folder", scratch())
 
 
+def wide_table() -> None:
+    """Reading a table with a column for each of AudioSet's 527 classes. No audio is opened."""
+    path, draw = scratch() / "wide.csv", np.random.default_rng(0)
+    script = "import sys; from speechbrain_protos.corpora import read_audio_folder as read\n"
+    script += "assert len(read(sys.argv[1]).labels) == 527"
+    marks = [",".join(np.where(row < 0.004, "1", "0")) for row in draw.random((5_000, 527))]
+    for count in (5_000, 50_000, 500_000):
+        with path.open("w") as file:
+            print("path", *(f"class {number}" for number in range(527)), sep=",", file=file)
+            file.writelines(f"{n}.wav,{marks[n % len(marks)]}\n" for n in range(count))
+        measure(f"{count:,} rows", "-c", script, path)
+
+
 if __name__ == "__main__":
-    run_named([recording, many_clips, codebook, comparison, many_runs])
+    run_named([recording, many_clips, codebook, comparison, many_runs, wide_table])

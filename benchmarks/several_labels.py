@@ -1,6 +1,6 @@
 """Several labels a clip, and one class with negatives, on unseen sources and speakers.
 
-python benchmarks/several_labels.py [mixtures] [one_word]
+python benchmarks/several_labels.py [mixtures] [detected] [one_word]
 
 Every fold is tested in turn, unless PROTOS_FOLDS lists some, as in 1,2.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 import torch
 from common import data, experiment_of, model, rows, run_for, run_named
-from detection import FOLDS, KEPT, PAIRS, manifest, others, report, scenes, tally
+from detection import FOLDS, KEPT, PAIRS, in_room, manifest, others, report, scenes, tally, trimmed
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score
 from sklearn.multiclass import OneVsRestClassifier
@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import SAMPLE_RATE, load_audio
 
-MIXTURES_A_FOLD = 100
+MIXTURES_A_FOLD, WORD_MIXTURES_A_FOLD = 100, 160
 WORD = "yes"
 
 
@@ -45,9 +45,38 @@ def mixed_corpus() -> Path:
     return manifest("mixtures", listed)
 
 
+def mixed_words(seconds: int) -> Path:
+    """One to three command words of one fold, each at a random moment. In 1 s, they overlap."""
+    name = f"words_in_{seconds}_s"
+    if (KEPT / f"{name}.csv").exists():
+        return KEPT / f"{name}.csv"
+    draw, listed, sources = np.random.default_rng(0), [], rows(data("commands10.csv"))
+    names = sorted({row["label"] for row in sources})
+    (KEPT / name).mkdir(exist_ok=True)
+    for number in range(5 * WORD_MIXTURES_A_FOLD):
+        fold, wav = str(1 + number % 5), np.zeros(seconds * SAMPLE_RATE)
+        labels = draw.choice(names, draw.integers(1, 4), replace=False)
+        for label in labels:
+            row = draw.choice([r for r in sources if (r["fold"], r["label"]) == (fold, label)])
+            word = trimmed(load_audio(data(row["path"])))
+            start = draw.integers(len(wav) - len(word) + 1)
+            wav[start : start + len(word)] += word / word.std() * 0.05 * draw.uniform(0.7, 1.4)
+        soundfile.write(
+            path := KEPT / name / f"{number}.flac", in_room(wav).clip(-1, 1), SAMPLE_RATE
+        )
+        listed.append({"path": path, "label": ";".join(labels), "fold": fold})
+    return manifest(name, listed)
+
+
 def mixtures() -> None:
+    for corpus in (mixed_corpus(), mixed_words(1), mixed_words(3)):
+        print(corpus.stem)
+        against_logistic(corpus)
+
+
+def against_logistic(corpus: Path) -> None:
     """The regressions get the validation clips to train on too, and are cut at 0.5."""
-    corpus, figures = mixed_corpus(), defaultdict(list)
+    figures = defaultdict(list)
 
     def note(name: str, labels: np.ndarray, scores: np.ndarray, guesses: np.ndarray) -> None:
         f1 = f1_score(labels, guesses, average="micro")
@@ -69,10 +98,19 @@ def mixtures() -> None:
             baseline.fit(features, run.data.labels[train].numpy().repeat(copies, axis=0))
             scores = baseline.predict_proba(tested)
             note(name, test.labels, scores, scores >= 0.5)
-        print(f"up to fold {fold}")
-        for name, by_fold in figures.items():
-            mean_ap, f1 = 100 * np.mean(by_fold, axis=0)
-            print(f"  {name}: mAP {mean_ap:.1f}, micro F1 {f1:.1f}", flush=True)
+    for name, by_fold in figures.items():
+        mean_ap, f1 = 100 * np.mean(by_fold, axis=0)
+        print(f"  {name}: mAP {mean_ap:.1f}, micro F1 {f1:.1f}", flush=True)
+
+
+def detected() -> None:
+    """Single words in long recordings, by a model of the mixed words and by one of single words."""
+    for corpus in ("commands10", mixed_words(3), mixed_words(1)):
+        total = Counter()
+        for fold in FOLDS:
+            made = {n: s for n, s in scenes(fold).items() if n not in ("sounds", "a quiet room")}
+            total.update(tally(Classifier(model(corpus, fold)), made))
+        report(Path(corpus).stem, total)
 
 
 def one_word() -> None:
@@ -97,4 +135,4 @@ def one_word() -> None:
 
 
 if __name__ == "__main__":
-    run_named([mixtures, one_word])
+    run_named([mixtures, detected, one_word])

@@ -123,11 +123,10 @@ def _write_files(
     from speechbrain_protos.corpora.provenance import read_provenance, write_provenance
     from speechbrain_protos.detection.formats import EventRow
 
-    def new_text(path: Path) -> list[str]:
-        """The label file's text, or nothing if it is finished."""
+    def new_events(path: Path) -> list[list["Event"]]:
+        """The recording's events as one item, or nothing if its label file is finished."""
         if not targets[path].exists():
-            rows = (EventRow(n, path, channel, event) for n, event in enumerate(detect(path), 1))
-            return [form.header + "".join(map(form.line, rows))]
+            return [list(detect(path))]
         record = read_provenance(targets[path])
         if record is None:
             cause = "has no record of where it came from"
@@ -143,10 +142,11 @@ def _write_files(
 
     skipped: list[Path] = []
     with FileLoop("Detecting", prints_rows=False) as loop:
-        for path, text in loop.each(list(targets), new_text):
+        for path, events in loop.each(list(targets), new_events):
+            rows = (EventRow(n, path, channel, event) for n, event in enumerate(events, 1))
             # In this order, a kill never leaves a label file without its record.
-            write_provenance(targets[path], path, detector)
-            write_text(targets[path], text)
+            write_provenance(targets[path], path, detector, [(e.start, e.end) for e in events])
+            write_text(targets[path], form.header + "".join(map(form.line, rows)))
         if skipped:
             logger.info("Skipping %s that had been done.", counted(len(skipped), "recording"))
 

@@ -6,8 +6,9 @@ Its arrays are `paths`, `embeddings`, `labels` (empty where there is none), `sta
 import argparse
 import math
 import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from speechbrain_protos.cli.models import (
     FileLoop,
@@ -79,7 +80,7 @@ def _clips(name: str, options: argparse.Namespace) -> list["Clip"]:
     if not path.is_dir() and (is_audio(path) or not path.exists()):
         return [Clip(path, "")]
     if not (path.is_dir() and find_audio(path)):
-        return read_audio_folder(path, **how, one_class=True).accepted_clips()
+        return _listed(path, how)
     try:
         corpus = read_audio_folder(path, **how)
     except UnknownTimes:
@@ -87,6 +88,22 @@ def _clips(name: str, options: argparse.Namespace) -> list["Clip"]:
     except InputError:  # then it is just a folder of recordings
         return [Clip(file, "") for file in audio_files([name])]
     if any(clip.start or clip.end is not None for clip in corpus.clips):
-        return corpus.accepted_clips()
+        return corpus.accepted_clips(warns=False)
     labels = {clip.path.resolve(): clip.label for clip in corpus.clips}
     return [Clip(file, labels.get(file.resolve(), "")) for file in audio_files([name])]
+
+
+def _listed(path: Path, how: dict[str, Any]) -> list["Clip"]:
+    """The clips of a table, which needs no labels."""
+    from speechbrain_protos.corpora.audio_folder import read_any_layout, read_audio_folder
+    from speechbrain_protos.corpora.columns import NoLabels
+    from speechbrain_protos.corpora.manifest import UNLABELLED
+
+    try:
+        corpus = read_audio_folder(path, **{"label_separator": ";"} | how, one_class=True)
+    except NoLabels:
+        if "label_column" in how:
+            raise
+        corpus = read_any_layout(path, UNLABELLED, how.get("data_root"), one_class=True)
+        corpus.clips = [replace(clip, label="") for clip in corpus.clips]
+    return corpus.accepted_clips(warns=False)

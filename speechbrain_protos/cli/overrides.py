@@ -1,6 +1,7 @@
 """Settings on the command line: DATA picks the YAML file, and `--name value` sets a key."""
 
 import argparse
+import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -72,14 +73,22 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
         help="a folder with a sub-folder for each class; a manifest with the columns path and "
         "label; or a recipe's YAML file, with --data_folder",
     )
+    parser.add_argument(
+        "more", metavar="MORE", nargs="*", help="further data, such as corrected detections"
+    )
 
 
 def file_and_flags(options: argparse.Namespace) -> tuple[Path | None, dict[str, str]]:
     """The YAML file that DATA is, or else None for a preset, and the text of each override."""
+    flags, more = dict(options.overrides), getattr(options, "more", [])
+    if more and "more_data" in flags:
+        raise InputError("Give further data after DATA, or as --more_data, and not both.")
+    if more:
+        flags["more_data"] = json.dumps(more, ensure_ascii=False)
     if options.data.suffix.lower() in (".yaml", ".yml"):
-        return options.data, options.overrides
+        return options.data, flags
     if "data_folder" in options.overrides:
         raise InputError(
             f"--data_folder goes with a recipe's YAML file, and {options.data} is none."
         )
-    return None, options.overrides | {"data_folder": str(options.data)}
+    return None, flags | {"data_folder": str(options.data)}

@@ -1,4 +1,4 @@
-"""Add classes or clips to a ridge model, or negatives to any, without the old recordings."""
+"""Add classes or clips to a ridge model, or negatives or a threshold to any, with no old data."""
 
 import argparse
 from pathlib import Path
@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--negatives", type=Path, metavar="DATA", help="sounds of no class, such as false alarms"
+    )
+    parser.add_argument(
+        "--threshold", type=float, metavar="T", help="for detect, as evaluate --events recommends"
     )
     parser.add_argument(
         "--output_folder", type=Path, metavar="NEW_MODEL", required=True, help="a new folder"
@@ -44,6 +47,7 @@ def run(options: argparse.Namespace) -> None:
         options.output_folder,
         layout=options.layout,
         negatives=options.negatives,
+        threshold=options.threshold,
         nuisance=[name.strip() for name in options.nuisance.split(",") if name.strip()],
         cache_folder=options.cache_folder,
         keep_sums=options.keep_sums == "True",

@@ -35,7 +35,7 @@ _USUAL = [
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s DATA --output_folder RUN [--name value ...]"
+    parser.usage = "%(prog)s DATA [MORE ...] --output_folder RUN [--name value ...]"
     add_data_argument(parser)
     add_overrides(parser, _USUAL, list_the_rest=True)
 

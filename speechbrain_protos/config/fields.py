@@ -23,6 +23,10 @@ Names = Annotated[
 Precision = Literal["fp32", "bf16", "fp16"]
 
 
+def as_list(value: object) -> object:
+    return [value] if isinstance(value, str | Path) else value
+
+
 def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "speechbrain-protos")
 

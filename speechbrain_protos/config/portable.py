@@ -8,6 +8,7 @@ from speechbrain_protos.config import nodes
 from speechbrain_protos.config.document import PLACEHOLDER, Document
 from speechbrain_protos.config.settings import FLAGS
 from speechbrain_protos.config.yaml_text import as_yaml
+from speechbrain_protos.corpora.columns import split_called
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.files import is_absolute
 from speechbrain_protos.prototypes.codebooks import CODEBOOKS
@@ -30,6 +31,8 @@ def portable(whole: Document, code: bytes = b"") -> Document:
     for name in (*_FOLDERS, *_MAY_BE_PATHS, *_MANIFESTS):
         if name in whole and _is_local(whole, name):
             document.put(f"{name}: {PLACEHOLDER}")
+    if whole.value("more_data"):
+        document.put(f"more_data: {PLACEHOLDER}")
     layout = whole.value("layout")
     if isinstance(layout, str) and Path(layout).is_file():  # so that it travels with the recipe
         document.set("layout", Layout(layout).as_mapping())
@@ -78,4 +81,6 @@ def _is_private_path(name: str, text: str, data_folder: Path | None) -> bool:
         return False
     if path.suffix == ".txt":
         return data_folder is not None and path.absolute().is_relative_to(data_folder)
-    return bool(path.suffix) or len(path.parts) > 1 or name.endswith(("folder", "dir", "root"))
+    if path.suffix or "/" in text or name.endswith(("folder", "dir", "root")):
+        return True
+    return path.is_dir() and name not in FLAGS and not split_called(text)  # or it is just a word

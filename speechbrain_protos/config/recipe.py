@@ -266,9 +266,10 @@ def parse_value(name: str, text: str) -> Any:
     kinds = {field.annotation, *get_args(field.annotation)} if field else set()
     if text in ("null", "None") and (not field or type(None) in kinds or Any in kinds):
         return None
-    if name == "layout" and not text.startswith("{"):
+    if name in ("layout", "more_data") and not text.startswith(("{", "[")):
         return text
-    if kinds & {str, Path} and not kinds & {Any} and not (name == "factors" and text[:1] == "["):
+    is_list = name in ("factors", "more_data") and text.startswith("[")
+    if kinds & {str, Path} and not kinds & {Any} and not is_list:
         return text
     try:
         return plain_value(text)

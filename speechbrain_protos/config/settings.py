@@ -8,7 +8,14 @@ that the file's objects refer to, or a shortcut that rewrites those objects.
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from speechbrain_protos.config.fields import (
     FREE,
@@ -18,6 +25,7 @@ from speechbrain_protos.config.fields import (
     Names,
     Precision,
     Trait,
+    as_list,
     user_cache,
 )
 
@@ -27,6 +35,8 @@ class DataSettings(Group):
 
     data_folder: Annotated[Path, FREE, SHARED]
     """the corpus: a folder, or a manifest"""
+    more_data: Annotated[list[Path], BeforeValidator(as_list), FREE, SHARED] = []
+    """further folders, manifests or corrected label files; each DATA after the first is one"""
     corpus: Annotated[Any, FREE, SHARED] = None
     """in YAML, a reader for data_folder; by default class folders or a manifest"""
     train_annotation: Annotated[Path | None, FREE, SHARED] = None

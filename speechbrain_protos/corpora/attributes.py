@@ -15,6 +15,7 @@ _NO_ATTRIBUTES = {
     *PATHS,
     *OTHER_PATHS,
     *("id", "label", "split", "fold", "start", "end", "stop", "duration", "onset", "offset"),
+    *("labels", "event_labels", "primary_label", "secondary_labels", "mids"),
     *("start_time", "end_time", "start_ms", "end_ms"),
 }
 _MAX_NUMBERS = 12  # a column with more distinct numbers is a quantity, not a category

@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 _BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "–", "—"}
 _MINUS_SIGNS = str.maketrans("−–", "--")  # as word processors write them
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?")
 # By the decimal mark: a number with the other mark, or a space, between its thousands.
 _WITH_THOUSANDS = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}([,\s'’]\d{3})+(\.\d*)?"),
@@ -43,6 +43,21 @@ def column_name(text: str) -> str:
     'speaker_id'
     """
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().casefold())
+
+
+def with_their_commas(names: Sequence[str], columns: Collection[str]) -> list[str]:
+    """Join the names that were parted at a comma, where the comma belongs to a column's name.
+
+    >>> with_their_commas(["site", "room", "age"], ["age", "site,_room"])
+    ['site,_room', 'age']
+    """
+    names = list(names)
+    for column in (column for column in columns if "," in column):
+        parts = [part.strip("_") for part in column_name(column).split(",")]
+        for first in range(len(names)):
+            if list(map(column_name, names[first : first + len(parts)])) == parts:
+                names[first : first + len(parts)] = [column]
+    return names
 
 
 def is_blank(text: str) -> bool:

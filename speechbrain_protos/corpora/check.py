@@ -43,6 +43,7 @@ def check_splits(
     given = [clip.split if test_fold is None else clip.fold for clip in clips]
     if any(value is not None for value in given):
         blank = [clip for clip, value in zip(clips, given, strict=True) if value is None]
+        blank = [clip for clip in blank if not clip.trains_only]
         findings.errors += [f"{clip.where}: its {column} is empty" for clip in blank]
 
     made_here = test_fold is None and "test" not in given

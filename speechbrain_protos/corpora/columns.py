@@ -14,8 +14,9 @@ PATHS = ["path", "wav"]
 OTHER_PATHS = """audio_filepath file_name audio_file_name filename filepath file_path audio_path
     wav_path relative_path audio_file audio_filename wav_file wav_filename slice_file_name fname
     file audio sound_file recording""".split()  # noqa: SIM905
-OTHER_LABELS = """labels class class_name classname class_label category annotation event_label
-    scene_label species common_name command tag target class_string emo class_id""".split()  # noqa: SIM905
+OTHER_LABELS = """labels primary_label class class_name classname class_label category annotation
+    event_label event_labels scene_label species common_name command tag target class_string emo
+    class_id choice choices topic""".split()  # noqa: SIM905
 GROUPS = ["group", "speaker", "speaker_id", "spk_id"]
 SPEAKERS = [*GROUPS[1:], "client_id", "speakerid", "speaker_name", "spk", "spkid", "talker"]
 _SOURCES = ["group_id", "src_file", "fsid"]
@@ -31,6 +32,10 @@ _LOOKALIKES = {
     "speaker": ("speaker|spk|talker|subject|participant|actor|user|patient|session", "speaker"),
     "split": ("split|subset|set|partition|k?fold|train|test", "split or fold"),
 }
+
+
+class NoLabels(InputError):
+    """Raised for a table that has no column of labels."""
 
 
 def split_called(name: str) -> str | None:
@@ -63,6 +68,12 @@ def split_within(name: str) -> str | None:
     return split_called(name) or next(filter(None, map(_SPLIT_NAMES.get, words)), None)
 
 
+def is_about_the_clip(name: str) -> bool:
+    """Whether a column of zeros and ones is named as something other than a class."""
+    known = (*GROUPS, *SPEAKERS, *_SOURCES, *_SPLITS, *_FOLDS, "id", "index", "split", "fold")
+    return name in (*known, "channel", "sex", "gender", "manually_verified", "start", "offset")
+
+
 def file_name_column(names: Sequence[str]) -> str | None:
     """Find an audiofolder's path column: `file_name`, or a name that ends with it."""
     found = (name for name in names if name.endswith("file_name") and name != "slice_file_name")
@@ -88,6 +99,18 @@ class Columns:
         roles |= {"split": self.split, "fold": self.fold}
         roles |= {"start": self.times.start, "end": self.times.end, "duration": self.times.duration}
         return {role: name for role, name in roles.items() if name}
+
+    @property
+    def are_detections(self) -> bool:
+        """Whether the table starts with `detect`'s columns, and is not `evaluate`'s."""
+        is_scored = "outcome" in self.names
+        return not is_scored and list(self.names[:5]) == [
+            "path",
+            "start",
+            "end",
+            "label",
+            "probability",
+        ]
 
     @property
     def unused(self) -> list[str]:
@@ -141,7 +164,7 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
     if not paths:
         raise InputError(f"{table} has no column 'path'; its columns are {', '.join(names)}.")
     if not label:
-        raise InputError(
+        raise NoLabels(
             f"{table} has no column {label_column!r}. Name the one that holds the labels with "
             f"--label_column; its columns are {', '.join(names)}."
         )

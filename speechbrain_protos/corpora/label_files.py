@@ -11,7 +11,7 @@ from speechbrain_protos.corpora.audacity import is_audacity, read_audacity
 from speechbrain_protos.corpora.cells import folded
 from speechbrain_protos.corpora.columns import OTHER_PATHS, PATHS, names_in
 from speechbrain_protos.corpora.manifest import manifest_corpus, read_table
-from speechbrain_protos.corpora.provenance import has_provenance, recording_of
+from speechbrain_protos.corpora.provenance import has_provenance, read_provenance, recording_of
 from speechbrain_protos.corpora.raven import BEGIN, read_raven
 from speechbrain_protos.corpora.records import Clip, Corpus, join
 from speechbrain_protos.corpora.table import NoHeader, NoRows, Row, read_text
@@ -27,6 +27,16 @@ def read_file(
 
     `named_after` are the recordings of its name, if the caller has already looked for them.
     """
+    corpus, record = _read_file(path, label_column, data_root, named_after), read_provenance(path)
+    recordings = {clip.path for clip in corpus.clips}.union(corpus.reviewed)
+    if record and len(recordings) == 1:
+        corpus.corrected = dict.fromkeys(recordings, record.spans)
+    return corpus
+
+
+def _read_file(
+    path: Path, label_column: str, data_root: Path | None, named_after: Sequence[Path]
+) -> Corpus:
     detected_in = None if data_root else recording_of(path)
 
     def recording() -> Path:

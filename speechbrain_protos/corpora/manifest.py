@@ -1,23 +1,30 @@
 """Read a manifest: any table with a row for each clip, such as ours, SpeechBrain's or NeMo's."""
 
+import json
 import os
 import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from speechbrain_protos.audio import AudioError, Recording, duration, is_longer_than
 from speechbrain_protos.corpora.cells import column_name, is_blank, is_number, parse_number
+from speechbrain_protos.corpora.class_columns import as_label_column
 from speechbrain_protos.corpora.columns import (
     OTHER_LABELS,
     OTHER_PATHS,
     PATHS,
     Columns,
     find_columns,
+    find_label,
+    names_in,
     split_within,
 )
+from speechbrain_protos.corpora.label_studio import has_regions, local_names, row_for_each_region
+from speechbrain_protos.corpora.labels import labels_in
 from speechbrain_protos.corpora.records import Clip, Corpus
 from speechbrain_protos.corpora.table import NoRows, Row, read_rows
 from speechbrain_protos.corpora.times import Times, refuse_unnamed_times
@@ -25,13 +32,15 @@ from speechbrain_protos.errors import counted
 from speechbrain_protos.files import unescaped
 
 _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/+")
+_USUAL_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".m4a", ".opus", ".WAV")
 _FILES_SAMPLED = 9
 SLACK_SECONDS = 0.1  # how far two programs may disagree on a file's length
 UNLABELLED = "no_label"  # the label column for a table that needs no labels, such as negatives
 
 
 def read_table(path: Path, label_column: str) -> list[Row]:
-    return read_rows(path, [*PATHS, label_column], [*OTHER_PATHS, *OTHER_LABELS, "begin_time_(s)"])
+    keys = [*PATHS, label_column], [*OTHER_PATHS, *OTHER_LABELS, "begin_time_(s)"]
+    return read_rows(path, *keys, narrow=as_label_column if label_column == "label" else None)
 
 
 def manifest_corpus(
@@ -42,6 +51,10 @@ def manifest_corpus(
         raise NoRows(f"{table} lists no clips.")
     if label_column == UNLABELLED:
         rows = [(row, cells | {UNLABELLED: "none"}) for row, cells in rows]
+    label = find_label(names_in(rows), label_column)
+    are_regions = label is not None and any(has_regions(cells.get(label, "")) for _, cells in rows)
+    if label and are_regions:
+        rows = row_for_each_region(rows, label)
     columns = find_columns(table, rows, label_column)
     if label_column == UNLABELLED and not columns.times.start:
         refuse_unnamed_times(table, rows, columns.unused)
@@ -65,7 +78,9 @@ def manifest_corpus(
         notes.append(f"{table.name}: its files are already cut to their times, and are read whole")
     notes.insert(0, f"{table.name}: {columns}")
     corpus = Corpus(table.stem, clips, bad_rows=bad_rows, warnings=warnings, notes=notes)
-    corpus.marks_events = "probability" in columns.names  # as `detect` writes it
+    corpus.marks_events = are_regions or columns.are_detections or columns.label == "event_label"
+    if columns.are_detections:
+        corpus.corrected = {clip.path: [] for clip in clips}
     return corpus
 
 
@@ -93,7 +108,9 @@ def _audio_folders(table: Path, columns: Columns, data_root: Path | None) -> lis
     if "client_id" in columns.names:
         folders.append(root / "clips")
     if "path" not in columns.paths:
-        folders += [root / "audio"]
+        folders += [root / "audio", root / "train_audio"]  # the second is BirdCLEF's
+        if "mids" in columns.names:
+            folders.append(root.parent / f"FSD50K.{table.stem}_audio")
         if root.name in ("meta", "metadata"):
             folders.append(root.parent / "audio")
     return folders
@@ -108,7 +125,7 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
         )
     given = [cells[column].replace("\\", "/") for column in columns.paths if cells.get(column)]
     name = next(iter(given), "")
-    label = unicodedata.normalize("NFC", cells.get(columns.label, ""))
+    label = unicodedata.normalize("NFC", _label_cell(cells, columns))
     if not name:
         raise ValueError("the path is empty")
     group = next(filter(None, map(cells.get, columns.groups)), None)
@@ -119,6 +136,7 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
     fold = _fold(cells.get(columns.fold or "", ""))
 
     names = [_DATA_ROOT.sub("", name) for name in given]
+    names += local_names(name)
     if fold is not None and "slice_file_name" in cells:
         names.append(f"fold{fold}/{name}")
     if "probability" in cells:  # what `detect` wrote, perhaps since moved beside its recordings
@@ -143,6 +161,15 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
     )
 
 
+def _label_cell(cells: dict[str, str], columns: Columns) -> str:
+    """A row's labels in one cell, for the formats that have their own way to list them."""
+    cell = cells.get(columns.label, "")
+    if columns.label == "primary_label" and cell and cells.get("secondary_labels"):  # BirdCLEF
+        return json.dumps([cell, *labels_in(cells["secondary_labels"])], ensure_ascii=False)
+    is_fsd50k = "mids" in cells and columns.label in ("labels", "mids")
+    return cell.replace(",", ";") if is_fsd50k or columns.label == "event_labels" else cell
+
+
 def _with_groups_spelt_alike(clips: list[Clip]) -> list[Clip]:
     """Unify the spellings of each speaker, so that none ends up on both sides of a split."""
     first: dict[str, str] = {}
@@ -161,14 +188,20 @@ def _fold(cell: str) -> int | None:
 
 
 def locate(names: Sequence[str], folders: Sequence[Path]) -> Path:
-    """The first of `names` that exists in one of `folders`, or else the first of each."""
-    for name in names:
+    """The first of `names` that exists in one of `folders`, or else the first of each.
+
+    A name may lack its suffix, as in FSD50K.
+    """
+    bare = [name for name in names if not name.lower().endswith(_USUAL_SUFFIXES)]
+    for name in chain(names, (name + suffix for suffix in _USUAL_SUFFIXES for name in bare)):
         # macOS stores accents decomposed.
-        spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        spellings = dict.fromkeys(
+            [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
+        )
         for folder in folders:
             for spelling in spellings:
                 path = os.path.join(folder, spelling)
-                if os.path.exists(path):
+                if os.path.exists(path) and not os.path.isdir(path):
                     return Path(os.path.abspath(path))
     return Path(os.path.abspath(os.path.join(folders[0], names[0])))
 

@@ -5,13 +5,13 @@ be told from another recording's of the same name.
 """
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from speechbrain_protos.corpora.records import stamp_of
 from speechbrain_protos.files import file_digest, read_versioned, write_json
 
-PROVENANCE_FORMAT = 1
+PROVENANCE_FORMAT = 2
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Provenance:
     stamp: list[int]
     sha256: str
     detector: str  # a digest of the model and the options
+    spans: list[tuple[float, float]] = field(default_factory=list)  # of the events, from format 2
     format: int = PROVENANCE_FORMAT
 
     def is_for(self, recording: Path) -> bool:
@@ -31,9 +32,11 @@ class Provenance:
         return recording.is_file() and file_digest(recording) == self.sha256
 
 
-def write_provenance(label_file: Path, recording: Path, detector: str) -> None:
+def write_provenance(
+    label_file: Path, recording: Path, detector: str, spans: list[tuple[float, float]]
+) -> None:
     paths = [os.path.relpath(recording, label_file.parent), os.path.abspath(recording)]
-    record = Provenance(paths, list(stamp_of(recording)), file_digest(recording), detector)
+    record = Provenance(paths, list(stamp_of(recording)), file_digest(recording), detector, spans)
     write_json(_record_path(label_file), asdict(record))
 
 

@@ -61,6 +61,7 @@ class Clip:
     overshoot: float = 0.0  # an end up to this far past the file's end is moved to it
     # Where a clip may have any number of classes: those, which `label` joins with semicolons.
     labels: tuple[str, ...] | None = None
+    trains_only: bool = False  # no split that we make holds it out
     # The file's size and times when it was checked, and a lookup of cached samples by `audio_id`.
     stamp: Stamp = field(default=(), compare=False, repr=False)
     kept: Callable[[object], np.ndarray | None] | None = field(
@@ -143,6 +144,8 @@ class Corpus:
     notes: list[str] = field(default_factory=list)  # how the data was read, which `check` prints
     official_splits: bool = False  # leaks in official splits get no warning
     reviewed: list[Path] = field(default_factory=list)  # recordings with a label file, even empty
+    # The recordings whose labels began as `detect`'s, with the spans that it found, if known.
+    corrected: dict[Path, list[tuple[float, float]]] = field(default_factory=dict)
     # Reasons why a recording's labels may be stale or incomplete. Training only warns of these.
     ambiguities: list[str] = field(default_factory=list)
     marks_events: bool = False  # its clips are sounds that were marked in longer recordings
@@ -157,13 +160,13 @@ class Corpus:
     def task(self) -> Task:
         return task_of(self.clips, self.labels)
 
-    def accepted_clips(self) -> list[Clip]:
-        """Return the clips without decoding them. Raises if any row is bad, and logs warnings."""
+    def accepted_clips(self, warns: bool = True) -> list[Clip]:
+        """The clips, not decoded. Raises if any row is bad. Warnings are about training."""
         problems = self.bad_rows + self.ambiguities
         if problems:
             listed = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_SHOWN])
             raise InputError(f"{self.name} has {counted(len(problems), 'problem')}:{listed}")
-        for warning in self.warnings:
+        for warning in self.warnings if warns else ():
             logger.warning("%s.", warning)
         return self.clips
 
@@ -201,6 +204,7 @@ def join(name: str, parts: Sequence[Corpus]) -> Corpus:
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         reviewed=[path for part in parts for path in part.reviewed],
+        corrected={path: spans for part in parts for path, spans in part.corrected.items()},
         ambiguities=[text for part in parts for text in part.ambiguities],
         marks_events=any(part.marks_events for part in parts),
     )

@@ -7,7 +7,11 @@ from pathlib import Path
 from speechbrain_protos.audio import duration
 from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.cells import folded
-from speechbrain_protos.corpora.labels import labels_in, without_unlabelled
+from speechbrain_protos.corpora.labels import (
+    labels_of_cells,
+    without_eventless,
+    without_unlabelled,
+)
 from speechbrain_protos.corpora.manifest import in_seconds
 from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.errors import InputError
@@ -26,7 +30,11 @@ def read_events(
 
     Each label in a cell gives an event, unless the whole cell is the name of one of `classes`.
     """
-    corpus = without_unlabelled(read_any_layout(source, label_column, data_root, one_class=True))
+    listed = read_any_layout(source, label_column, data_root, one_class=True)
+    corpus = without_unlabelled(without_eventless(listed))
+    labels, _ = labels_of_cells(
+        [c for c in corpus.clips if c.label not in classes], label_separator
+    )
     events: dict[Path, list[Clip]] = {path: [] for path in corpus.reviewed}
     seen: dict[tuple, Clip] = {}
     for clip in corpus.accepted_clips():
@@ -40,8 +48,7 @@ def read_events(
         first = seen.setdefault(key, event)
         if first is not event:
             raise InputError(f"{clip.row} gives an event a second time, after {first.row}.")
-        is_class = event.label in classes
-        for label in [event.label] if is_class else labels_in(event.label, label_separator):
+        for label in labels.get(event.label, [event.label]):
             events.setdefault(event.path, []).append(replace(event, label=label))
     if not events:
         raise InputError(f"{source} labels no recording.")

@@ -165,6 +165,8 @@ def make_splits(
             have = f"its folds are {', '.join(map(str, folds))}"
         raise InputError(f"The data has no fold {test_fold}: {have}.")
 
+    added = [index for index, clip in enumerate(clips) if clip.trains_only]
+    given = ["" if clip.trains_only else name for clip, name in zip(clips, given, strict=True)]
     train, valid, test = ([i for i, name in enumerate(given) if name == split] for split in SPLITS)
     groups = groups_of(clips, copies)
     if not test:
@@ -183,7 +185,8 @@ def make_splits(
     if not valid and valid_fraction > 0 and 2 * len(tiny) < len(sizes):
         rng = random.Random(f"{seed} {test_fold}")
         train, valid = _hold_out(clips, groups, train, valid_fraction, rng, balanced, tiny)
-    return Splits(train, valid, test)
+    held = {groups[index] for index in valid + test}
+    return Splits(sorted(train + [i for i in added if groups[i] not in held]), valid, test)
 
 
 def _hold_out(

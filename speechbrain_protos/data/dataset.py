@@ -17,6 +17,7 @@ from speechbrain_protos.corpora.attributes import speaker_attributes
 from speechbrain_protos.corpora.audio_folder import READING
 from speechbrain_protos.corpora.check import Findings, check_splits
 from speechbrain_protos.corpora.copies import find_copies
+from speechbrain_protos.corpora.more_data import with_more_data
 from speechbrain_protos.corpora.prepared import read_manifests
 from speechbrain_protos.corpora.splits import (
     Copies,
@@ -59,13 +60,19 @@ def read_corpus(settings: DataSettings) -> Corpus:
         corpus = settings.corpus(folder)
     elif settings.corpus is None:
         corpus = read_audio_folder(
-            folder, **settings.model_dump(include=_HOW), one_class=bool(negatives)
+            folder,
+            **settings.model_dump(include=_HOW),
+            one_class=bool(negatives or settings.more_data),
         )
     else:
         raise InputError(
             "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
         )
-    if negatives and len(corpus.labels) == 1 and all(clip.classes for clip in corpus.clips):
+    if settings.more_data:
+        how = settings.label_column, settings.label_separator
+        corpus = with_more_data(corpus, settings.more_data, *how)
+    is_one_class = len(corpus.labels) == 1 and all(clip.classes for clip in corpus.clips)
+    if is_one_class and (negatives or corpus.corrected):
         return with_negative_clips(corpus, negatives, folder, settings.skip_bad_files)
     return corpus
 

@@ -9,11 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from speechbrain_protos.audio import find_files, is_audio
+from speechbrain_protos.audio.reading import duration
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.manifest import UNLABELLED
 from speechbrain_protos.corpora.provenance import has_provenance
+from speechbrain_protos.corpora.records import Corpus
 from speechbrain_protos.corpora.spans import checked_span
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.segments import Backgrounds
@@ -25,6 +29,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MAX_LISTED = 3_000  # the most files or rows that are opened
+FALSE_ALARM = "a false alarm"  # the label of a negative that someone has heard and deleted
+UNCHECKED = "unchecked"  # the label of a recording that may still hold events which were missed
+_AROUND = 0.75  # seconds on each side of a false alarm
 _CLEARANCE = 0.25  # seconds on each side of a labelled clip, whose sound may outlast its label
 
 
@@ -42,26 +49,41 @@ def read_negatives(source: Path) -> list[Clip]:
     return clips
 
 
-def listed_negatives(source: Path, data_folder: Path, clips: Sequence[Clip]) -> list[Clip]:
-    """List the negatives. If the source is the data itself, they are its `clips`' recordings."""
-    if source.resolve() != data_folder.resolve():
-        return read_negatives(source)
-    # A recording with no labels at all may simply not have been annotated.
-    return [Clip(path, "") for path in dict.fromkeys(clip.path for clip in clips)]
+def listed_negatives(source: Path | None, data_folder: Path, corpus: Corpus) -> list[Clip]:
+    """Those of `source`, which may be the data itself, and the corrected recordings."""
+    recordings = dict.fromkeys(corpus.corrected, "" if _has_added_events(corpus) else UNCHECKED)
+    if source and source.resolve() == data_folder.resolve():
+        # A recording with no labels at all may simply not have been annotated.
+        recordings = {clip.path: "" for clip in corpus.clips} | recordings
+        source = None
+    given = read_negatives(source) if source else []
+    return given + [Clip(path, label) for path, label in recordings.items()]
+
+
+def _has_added_events(corpus: Corpus) -> bool:
+    """Whether a label stands where nothing was detected, so that someone has listened there."""
+    detected = {path: np.array(spans).T for path, spans in corpus.corrected.items() if spans}
+    for clip in corpus.clips:
+        if clip.classes and clip.end and clip.path in detected:
+            starts, ends = detected[clip.path]
+            if not ((starts < clip.end) & (clip.start < ends)).any():
+                return True
+    return False
 
 
 def negatives_for(data: "Data", splits: Splits) -> Backgrounds | None:
     """Select the negatives for training, leaving out test folds, speakers and recordings."""
-    settings = data.settings
-    if settings.negatives is None:
-        if any("Audacity" in note or "Raven" in note for note in data.corpus.notes):
+    settings, corpus = data.settings, data.corpus
+    if settings.negatives is None and not corpus.corrected:
+        if corpus.marks_events:
             logger.info(
                 "If every event in these recordings is labelled, add --negatives %s: the stretches "
                 "between the labels then teach `detect` what to ignore.",
                 shlex.quote(str(settings.data_folder)),
             )
         return None
-    listed = listed_negatives(settings.negatives, settings.data_folder, data.clips)
+    listed = listed_negatives(settings.negatives, settings.data_folder, corpus)
+    listed += _deleted_detections(corpus)
     trained, tested = (
         {mark for i in part for mark in (data.clips[i].path, data.clips[i].group) if mark}
         for part in (splits.train, splits.test)
@@ -76,6 +98,23 @@ def negatives_for(data: "Data", splits: Splits) -> Backgrounds | None:
     left_out = f", without {len(listed) - len(kept)} from the test side" if kept != listed else ""
     logger.info("Negatives: %.1f min in %d stretches%s.", minutes, len(stretches), left_out)
     return Backgrounds(stretches)
+
+
+def _deleted_detections(corpus: Corpus) -> list[Clip]:
+    """What `detect` found, with the audio around it, where no label stands now."""
+    deleted, labelled = [], defaultdict(list)
+    for clip in corpus.clips:
+        if clip.classes:
+            labelled[clip.path].append((clip.start, clip.start + clip.seconds))
+    for path, spans in corpus.corrected.items():
+        starts, ends = np.array(labelled[path]).reshape(-1, 2).T
+        length = duration(path)
+        for start, end in spans:
+            if not ((starts < (start + end) / 2) & ((start + end) / 2 < ends)).any():
+                deleted.append(
+                    Clip(path, FALSE_ALARM, max(0, start - _AROUND), min(length, end + _AROUND))
+                )
+    return deleted
 
 
 def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: bool) -> list[Clip]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from speechbrain_protos.corpora import Clip, Corpus
 from speechbrain_protos.corpora.spans import checked_span
@@ -19,7 +20,9 @@ _NEGATIVES_A_CLIP, _MIN_NEGATIVES = 3, 300
 _CLIPS_A_GROUP = 10  # pieces per group, in a long recording with no speaker or source
 
 
-def with_negative_clips(corpus: Corpus, source: Path, data_folder: Path, skip_bad: bool) -> Corpus:
+def with_negative_clips(
+    corpus: Corpus, source: Path | None, data_folder: Path, skip_bad: bool
+) -> Corpus:
     """Add a sample of the negatives, cut to the length of the class's clips.
 
     The classifier then learns from both, and is tested on both.
@@ -31,13 +34,13 @@ def with_negative_clips(corpus: Corpus, source: Path, data_folder: Path, skip_ba
             spans.append(replace(span, seconds=(span.end or 0.0) - span.start))
     if not spans:
         return corpus
-    listed = listed_negatives(source, data_folder, corpus.clips)
+    listed = listed_negatives(source, data_folder, corpus)
     stretches = stretches_of(listed, spans, skip_bad)
     seconds = round(max(0.1, statistics.median(span.seconds for span in spans)), 2)
     limit = max(_MIN_NEGATIVES, _NEGATIVES_A_CLIP * len(spans))
     negatives = list(islice(_pieces(stretches, seconds), limit))
     if not negatives:
-        raise InputError(f"The negatives {source} hold no sound.")
+        raise InputError(f"The negatives {source or 'between the labels'} hold no sound.")
     clips = [clip.with_labels(clip.classes) for clip in corpus.clips]
     clips += [clip.with_labels([]) for clip in _divided_like(corpus.clips, negatives)]
     return replace(corpus, clips=clips)
@@ -65,15 +68,23 @@ def _divided_like(clips: Sequence[Clip], negatives: list[Clip]) -> Iterator[Clip
 
     A negative gets the fold and split of any clip with the same speaker or recording.
     """
-    side_of = {clip.group or clip.path: clip for clip in clips}
+    side_of: dict[Any, Clip] = {clip.group or clip.path: clip for clip in clips}
+    added = {clip.path: clip for clip in clips if clip.trains_only}
+    side_of |= added
     folds, splits = {clip.fold for clip in clips}, {clip.split for clip in clips}
-    sides = sorted(clips, key=lambda clip: (clip.fold or 0, clip.split or ""))
+    divided = [clip for clip in clips if not clip.trains_only]
+    sides = sorted(divided, key=lambda clip: (clip.fold or 0, clip.split or ""))
     for negative in negatives:
-        source = negative.group or negative.path
+        source = negative.path if negative.path in added else negative.group or negative.path
         if source not in side_of:
             if negative.fold in folds and negative.split in splits:
                 yield negative
                 continue
             # Steps of the golden ratio keep the proportions, however few sources there are.
             side_of[source] = sides[int(len(side_of) * 0.618 % 1 * len(sides))]
-        yield replace(negative, fold=side_of[source].fold, split=side_of[source].split)
+        yield replace(
+            negative,
+            fold=side_of[source].fold,
+            split=side_of[source].split,
+            trains_only=side_of[source].trains_only,
+        )

@@ -1,6 +1,7 @@
 """Evaluate `detect` on long labelled recordings, at the model's threshold and at others."""
 
 import logging
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,13 @@ from speechbrain_protos.corpora.cells import speller
 from speechbrain_protos.corpora.spans import read_events
 from speechbrain_protos.detection.events import Event, Guess
 from speechbrain_protos.detection.finder import EventFinder
-from speechbrain_protos.detection.scores import event_scores, matched
+from speechbrain_protos.detection.scores import (
+    Recording,
+    event_based,
+    event_scores,
+    matched,
+    segment_based,
+)
 from speechbrain_protos.errors import some
 from speechbrain_protos.runtime.predictor import Predictor
 
@@ -24,7 +31,7 @@ _TRIED = np.arange(10, 101) / 100  # thresholds
 class Outcome(NamedTuple):
     path: Path
     event: Event  # a miss has the best score that its class got there, or 0
-    kind: str  # "found", "false alarm" or "missed"
+    kind: str  # "found", "missed", "false alarm", or "repeat" for a false alarm on a found event
 
 
 class EventEvaluation(NamedTuple):
@@ -40,27 +47,27 @@ def evaluate_events(
     recordings, others = _labelled(source, labels, **reading)
     hours = sum(map(duration, recordings)) / 3_600
     tried = sorted({*_TRIED.tolist(), finder.threshold})
-    counts, outcomes = np.zeros((len(tried), len(labels), 4), int), []  # as `event_scores` takes
+    counts = np.zeros((len(tried), len(labels), 3), int)  # as `event_scores` takes them
+    outcomes, at_default = list[Outcome](), list[Recording]()
     for path, truth in tqdm(recordings.items(), "Detecting", unit="file", disable=None):
         guesses = [g for g in finder.guesses(read_blocks(path), tried[0]) if isinstance(g, Guess)]
         for row, threshold in zip(counts, tried, strict=True):
             events = list(finder.events(guesses, finder.thresholds(max(threshold, 1e-9))))
-            found, real = matched(truth, events), matched(events, truth)
-            for event, is_found in zip(truth, found, strict=True):
+            matching = matched(truth, events)
+            for event, is_found in zip(truth, matching.is_found, strict=True):
                 row[labels.index(event.label), :2] += 1, is_found
-            for event, is_real in zip(events, real, strict=True):
-                row[labels.index(event.label), 2:] += 1, not is_real
+            for event in events:
+                row[labels.index(event.label), 2] += 1
             if threshold == finder.threshold:
-                kinds = ("found" if is_real else "false alarm" for is_real in real)
+                at_default.append((truth, events))
+                kinds = np.select(matching[1:], ["found", "repeat"], "false alarm").tolist()
                 outcomes += [Outcome(path, *pair) for pair in zip(events, kinds, strict=True)]
-                missed = (
-                    event for event, is_found in zip(truth, found, strict=True) if not is_found
-                )
+                missed = compress(truth, ~matching.is_found)
                 outcomes += [Outcome(path, _scored(event, guesses), "missed") for event in missed]
 
     def scores(row: np.ndarray) -> dict[str, Any]:
-        true, found, detected, false = row.tolist()
-        return event_scores(true, found, detected, false, hours)
+        true, found, detected = row.tolist()
+        return event_scores(true, found, detected, hours)
 
     curve = [
         {"threshold": t} | scores(row.sum(axis=0)) for t, row in zip(tried, counts, strict=True)
@@ -71,6 +78,8 @@ def evaluate_events(
     default = tried.index(finder.threshold)
     results = {
         "events": curve[default] | {"hours": hours, "recordings": len(recordings)},
+        "event_based": event_based(at_default),
+        "segment_based": segment_based(at_default),
         "classes": dict(zip(labels, map(scores, counts[default]), strict=True)),
         "for_rate": {"asked": rate} | (best[len(best) // 2] if best else {"threshold": None}),
         "curve": curve,

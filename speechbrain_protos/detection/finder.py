@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, compress
 from typing import NamedTuple
 
@@ -32,6 +33,12 @@ Threshold = float | Mapping[str, float] | None
 """One threshold for all classes, or some by class name. Other classes use the model's default."""
 
 
+def checked_threshold(value: float) -> float:
+    if not 0 < value <= 1:
+        raise InputError(f"A threshold is above 0 and at most 1, and {value:g} is not.")
+    return value
+
+
 class _Window(NamedTuple):
     start: float
     wav: np.ndarray
@@ -48,6 +55,8 @@ class EventFinder:
     def threshold(self) -> float:
         """The model's threshold, or the one that gives the predictor's false-rejection rate."""
         detection, rate = self.spec.detection, self.predictor.rate
+        if rate is None and self.spec.event_threshold:
+            return self.spec.event_threshold
         if detection is None:
             return self.spec.rejection.min_probability(rate or USUAL_FALSE_REJECTION_RATE)
         return detection.threshold if rate is None else float(np.quantile(detection.scores, rate))
@@ -60,9 +69,10 @@ class EventFinder:
         unknown = {*given, *ignored} - {*labels}
         if unknown:
             raise unknown_name("class", min(unknown), labels)
-        wrong = [value for value in given.values() if not 0 < value <= 1]
-        if wrong:
-            raise InputError(f"A threshold is above 0 and at most 1, and {wrong[0]:g} is not.")
+        given = {label: checked_threshold(value) for label, value in given.items()}
+        detection, uses_own = self.spec.detection, {*labels} - {*given, *ignored}
+        if uses_own and detection and detection.problem and not self.spec.event_threshold:
+            raise InputError(detection.why_no_threshold)
         return {**dict.fromkeys(labels, self.threshold), **given, **dict.fromkeys(ignored, np.inf)}
 
     def guesses(self, blocks: Iterable[np.ndarray], min_score: float) -> Guesses:
@@ -72,7 +82,8 @@ class EventFinder:
             yield from by_classifier.guesses(blocks, self.predictor)
             return
         near = deque[_Window](maxlen=2 * _AROUND + 1)
-        find = _guesses_by_class if detection.overlaps else _best_guess
+        brief = {n for n, label in enumerate(self.spec.labels) if label in detection.brief}
+        find = partial(_guesses_by_class, brief=brief) if detection.overlaps else _best_guess
         for window in self._scored(blocks, round(detection.window_seconds * SAMPLE_RATE)):
             near.append(window)
             if len(near) == near.maxlen:
@@ -129,7 +140,9 @@ def _best_guess(near: Sequence[_Window], scores: np.ndarray, min_score: float) -
         yield best, score, _span(near)
 
 
-def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, min_score: float) -> _Found:
+def _guesses_by_class(
+    near: Sequence[_Window], scores: np.ndarray, min_score: float, brief: Collection[int]
+) -> _Found:
     """Yield every class whose score peaks, or stays high, in the middle window."""
     size = len(near[0].wav) / SAMPLE_RATE
     times = np.array([window.start + size / 2 for window in near])[1:-1]
@@ -148,7 +161,9 @@ def _guesses_by_class(near: Sequence[_Window], scores: np.ndarray, min_score: fl
             continue
         start, end = _span(near)
         is_peak = track[_MIDDLE] >= track[1:-1].max()
-        if not is_peak or track.min() > _SUSTAINED * score:
+        if label in brief and not is_peak and not start < times[_MIDDLE] < end:
+            continue  # the window lies between two of its sounds
+        if label not in brief and (not is_peak or track.min() > _SUSTAINED * score):
             # The span may belong to a louder sound, so extend it to keep this event in one piece.
             start, end = min(start, times[1]), max(end, times[-2])
         elif track[[0, -1]].max() < _SUSTAINED * score < rivals.max():

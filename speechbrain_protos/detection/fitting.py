@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
@@ -15,9 +15,10 @@ from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.data.cache import augmented_precision
-from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.detection.windows import (
     CLIP,
+    ENOUGH_ALONE,
+    FOLDS,
     GIVEN,
     NEGATIVE,
     PAIR,
@@ -30,6 +31,7 @@ from speechbrain_protos.detection.windows import (
     with_vectors,
 )
 from speechbrain_protos.encoders.batching import batch_seconds
+from speechbrain_protos.errors import counted
 from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.model.ridge import Ridge, Sums, mean_and_std
@@ -37,8 +39,6 @@ from speechbrain_protos.runtime.spec import Detection
 
 logger = logging.getLogger(__name__)
 
-LONGEST_WINDOW = 2.0  # seconds; a brief sound would be lost in a longer one
-FOLDS = 4
 _WINDOWS_A_CLASS = 5, 36  # single-sound windows per class: the minimum, and the usual number
 _WINDOWS_A_CLIP = 0.4  # single-sound windows for each clip, if that gives more
 _WINDOWS_WITH_NEGATIVES = 1_000  # the minimum over all classes, if there are negatives
@@ -54,39 +54,45 @@ _SYNTHETIC_WEIGHT = 2.0
 _MISSED = 0.06, 0.13, 0.25  # the least, usual and largest share of held-out clips that are missed
 _MISSED_AMID = 0.4  # the largest share of placed sounds that negatives may cause to be missed
 _MAX_THRESHOLDS = 0.5, 0.7  # for the least and the usual share; only negatives raise it further
+_MIN_JUDGED, _MIN_TYPICAL = 4, 0.05  # a threshold needs this many held-out clips, and this median
+_MIN_SHARE = 0.3  # of that median; below it, clips that are beyond finding would let everything in
 _FALSE_ALARMS_AN_HOUR = 8
 _TAIL = 20  # the highest held-out scores, from which rarer ones are extrapolated
 
 
 class Rows(NamedTuple):
-    """Encoder vectors, each with the group, labels and kind of its `Audio`."""
+    """Encoder vectors, each with the fold, labels and kind of its `Audio`."""
 
     vectors: Tensor
-    groups: Tensor
+    folds: Tensor
     labels: Tensor
     kinds: np.ndarray
-    second_labels: Tensor
+    others: Sequence[tuple[int, ...]]
+    are_unchecked: Tensor
 
     @classmethod
     def of(cls, encoded: Iterable[Audio]) -> "Rows":
         """Stack `Audio` items whose samples have been replaced by encoder vectors."""
-        rows = (
-            (row.wav - row.shift, row.group, row.label, row.kind, row.second_label)
-            for row in encoded
+        rows = list(encoded)
+        return cls(
+            vectors=torch.from_numpy(np.array([row.wav - row.shift for row in rows])),
+            folds=torch.tensor([row.fold for row in rows]),
+            labels=torch.tensor([row.label for row in rows]),
+            kinds=np.array([row.kind for row in rows]),
+            others=[row.others for row in rows],
+            are_unchecked=torch.tensor([row.is_unchecked for row in rows]),
         )
-        vectors, groups, labels, kinds, second_labels = map(np.array, zip(*rows, strict=True))
-        tensor = torch.from_numpy
-        return cls(tensor(vectors), tensor(groups), tensor(labels), kinds, tensor(second_labels))
 
     def are(self, *kinds: str) -> Tensor:
         return torch.from_numpy(np.isin(self.kinds, kinds))
 
     def targets(self, num_classes: int) -> Tensor:
         """[rows, 1 + C]: whether sounds overlap, and then which classes are present."""
-        is_pair = self.are(PAIR)[:, None]
-        first = one_hot(self.labels.clamp(min=0), num_classes) * self.are(*POSITIVE, PAIR)[:, None]
-        second = one_hot(self.second_labels.clamp(min=0), num_classes) * is_pair
-        return torch.cat([is_pair, first + second], dim=1).float()
+        present = one_hot(self.labels.clamp(min=0), num_classes)
+        for row, others in enumerate(self.others):
+            present[row, list(others)] = 1
+        present *= self.are(*POSITIVE, PAIR)[:, None]
+        return torch.cat([present.sum(dim=1, keepdim=True) > 1, present], dim=1).float()
 
 
 class DetectorFit(NamedTuple):
@@ -95,26 +101,11 @@ class DetectorFit(NamedTuple):
     scores: Tensor  # [rows, C], held out
 
 
-def sounds_of(
-    vectors: ClipVectors, indices: Sequence[int], groups: Sequence[int]
-) -> Iterator[Audio]:
-    """The audio of clips that have one class each. `groups` go by clip index."""
-    examples = vectors.examples
-    labels = examples.task.only_classes(examples.labels[list(indices)])
-    shifts = vectors.shifts(indices)
-    for index, label, shift in zip(indices, labels.tolist(), shifts.numpy(), strict=True):
-        yield Audio(examples.segments[index].load(), groups[index], label, shift=shift)
-
-
 def rows_for(
-    network: Network,
-    synthesiser: WindowSynthesiser,
-    cached: Iterable[Tensor],
-    overlaps: bool,
-    progress: bool,
+    network: Network, synthesiser: WindowSynthesiser, overlaps: bool, progress: bool
 ) -> Rows:
-    """The `cached` vectors of each of the synthesiser's clips, and then those of its windows."""
-    clips = map(with_vectors, synthesiser.clips, (vectors.numpy() for vectors in cached))
+    """The vectors of each of the synthesiser's clips, and then those of its windows."""
+    clips = map(with_vectors, synthesiser.clips)
     return Rows.of(
         [*chain(*clips), *encoded(network, windows_for(synthesiser, overlaps), progress)]
     )
@@ -154,14 +145,24 @@ def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Itera
         yield from (window._replace(wav=v) for window, v in zip(batch, vectors, strict=True))
 
 
-def groups_for(labels: Sequence[int], groups: Sequence[int]) -> list[int]:
-    """Return each clip's group, or its index if its whole class would fall into one fold.
+def folds_for(labels: Sequence[int], groups: Sequence[int]) -> list[int]:
+    """Each clip's fold. A group goes whole to the fold that has least of its classes so far.
 
-    >>> groups_for([0, 0, 1, 1], [5, 6, 7, 7])
-    [5, 6, 2, 3]
+    The clips of a class that has only one group go their own ways.
+
+    >>> folds_for([0, 0, 0, 1, 1], [4, 4, 8, 7, 7])
+    [0, 0, 1, 2, 3]
     """
-    folds = Counter(label for label, _ in {*zip(labels, np.mod(groups, FOLDS), strict=True)})
-    return [groups[n] if folds[label] > 1 else n for n, label in enumerate(labels)]
+    groups_of_class = Counter(label for label, _ in {*zip(labels, groups, strict=True)})
+    members = defaultdict(list)
+    for index, (label, group) in enumerate(zip(labels, groups, strict=True)):
+        members[group if groups_of_class[label] > 1 else (index,)].append(index)
+    folds, sizes = np.zeros(len(labels), int), np.zeros((FOLDS, max(labels) + 2), int)
+    for indices in sorted(members.values(), key=len, reverse=True):
+        classes = [labels[index] for index in indices]  # -1, for several or none, is the last
+        folds[indices] = fold = np.lexsort((sizes.sum(axis=1), sizes[:, classes].sum(axis=1)))[0]
+        np.add.at(sizes[fold], classes, 1)
+    return folds.tolist()
 
 
 def new_detector(rows: Rows, num_classes: int) -> Detector:
@@ -190,7 +191,7 @@ def fit(
     inputs, targets = detector.rows(rows.vectors), rows.targets(len(names))
     earlier = earlier or Sums.empty(len(detector.mean))
     axes = _principal_axes(earlier.root.float(), inputs)
-    inputs, earlier, folds = inputs @ axes, earlier.projected(axes), rows.groups % FOLDS
+    inputs, earlier, folds = inputs @ axes, earlier.projected(axes), rows.folds
 
     def solved(weights: Tensor) -> Tensor:
         sums = earlier.with_rows(inputs, targets, weights)
@@ -204,8 +205,12 @@ def fit(
     weights[_like_their_class(rows, scores, names)] = 0
     is_given = rows.are(*NEGATIVE)
     usual = class_scores(rows, scores).median() if rows.are(CLIP).any() else ceiling
-    weights[is_given & (scores.amax(dim=1) > usual / 4)] *= _MINED_WEIGHT
+    is_hard = is_given & (scores.amax(dim=1) > usual / 4)
+    may_be_event = is_hard & rows.are_unchecked
+    weights[is_hard] *= _MINED_WEIGHT
+    weights[may_be_event] = 0
     by_fold, scores = cross_validated()
+    scores[may_be_event] = 0  # nor do they raise the threshold
     solution = solved(weights)
     for _ in range(8):
         fooling = is_given & ((inputs @ solution[:, 1:]).amax(dim=1) > ceiling)
@@ -236,6 +241,9 @@ def detection_for(
 
     `judged` marks the rows that the encoder was not trained on.
     """
+    is_alone = torch.tensor([not others for others in rows.others])
+    if (judged & is_alone & rows.are(CLIP)).sum() >= ENOUGH_ALONE * scores.shape[1]:
+        judged = judged & is_alone
     clips, amid = (class_scores(rows, scores, k)[judged[rows.are(k)]] for k in (CLIP, PLACED))
     percentiles = np.quantile(clips.numpy(), np.linspace(0, 1, 101)).clip(0.01, 1)
     low, usual, high = np.quantile(percentiles, _MISSED)
@@ -246,9 +254,15 @@ def detection_for(
     if rare > low:  # negatives that are all easy say nothing about other sounds
         reach = float(amid.quantile(_MISSED_AMID)) if len(amid) else high
         threshold = min(rare, max(low, min(high, reach)))
+    typical, problem = float(np.median(percentiles)), None
+    if len(clips) < _MIN_JUDGED:
+        problem = f"it had only {counted(len(clips), 'clip')} to fit one on"
+    elif typical < _MIN_TYPICAL:
+        problem = "most clips score like no class when their speaker or source is held out"
     return Detection(
         window_seconds=synthesiser.size / SAMPLE_RATE,
-        threshold=round(float(threshold), 3),
+        threshold=round(max(float(threshold), _MIN_SHARE * typical), 3),
+        problem=problem,
         scores=percentiles.round(4).tolist(),
         negative_seconds=round(synthesiser.negative_seconds, 1),
         overlaps=True,

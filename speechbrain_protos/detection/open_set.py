@@ -1,5 +1,6 @@
 """Fit what a trained network needs to reject unknown sounds: its detector and its OOD score."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,19 +15,24 @@ from speechbrain_protos.data.segments import MARGINS
 from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.detection import fitting
 from speechbrain_protos.detection.pieces import load_pieces
+from speechbrain_protos.detection.sounds import sounds_of, window_for
 from speechbrain_protos.detection.windows import WindowSynthesiser
 from speechbrain_protos.encoders.batching import batch_seconds, by_length, padded
-from speechbrain_protos.model.detector import can_detect
+from speechbrain_protos.model.detector import MAX_CLASSES, can_detect
 from speechbrain_protos.model.novelty import Novelty
 from speechbrain_protos.runtime.spec import Rejection
 from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.training.fit import Fit
 
+logger = logging.getLogger(__name__)
+
 _MAX_ROWS, _MAX_HELD_OUT, _MAX_CLIPS = 4_096, 1_000, 1_200
 _WEIGHTS_OF_ABSENCE = 2.0, 4.0  # the detector's weight in the OOD score: without negatives, with
 _FLOOR_QUANTILE = 0.65  # of held-out scores; the floor hides which clips were trained on
-_MIN_ALONE = 4  # single-label clips that each class needs for a detector
-_THRESHOLD_GROUP = -1  # the group of clips that set the detector's threshold, and are not fitted
+_THRESHOLD_FOLD = -1  # the fold of clips that set the detector's threshold, and are not fitted
+_NO_DETECTOR = (
+    "The model has no detector, so `detect` will find only sounds with quiet around them."
+)
 _TOO_FEW = "it had too few held-out clips; add clips, or set --valid_fraction"
 
 
@@ -39,13 +45,23 @@ class OpenSet:
         self.network, self.train, self.valid = fit.model.network, fit.train, fit.valid
         self.rows = _held_out_rows(fit.train, fit.valid)  # positions in `valid`
         self.held = [fit.valid.indices[row] for row in self.rows] if fit.valid else []
-        self.labels = fit.model.task.only_classes(fit.run.data.labels).tolist()
-        self.groups = fitting.groups_for(self.labels, fit.run.data.groups)
+        labels = fit.model.task.only_classes(fit.run.data.labels)
+        used = [*fit.train.indices, *self.held]
+        self.folds = np.zeros(len(labels), int)
+        self.folds[used] = fitting.folds_for(
+            labels[used].tolist(), [fit.run.data.groups[i] for i in used]
+        )
         self.fold_weights: Tensor | None = None  # if the detector was fitted on held-out clips
 
     def add_to_model(self) -> None:
         run = self.run
-        if can_detect(run.space, run.task) and (any(run.examples.views.values()) or run.negatives):
+        if not can_detect(run.space, run.task):
+            logger.info(
+                "%s A named model, or one of over %d classes, gets none.", _NO_DETECTOR, MAX_CLASSES
+            )
+        elif not (any(run.examples.views.values()) or run.negatives):
+            logger.info("%s With --negatives or views it would get one.", _NO_DETECTOR)
+        else:
             self._fit_detector()
         if run.task.needs_rejection:
             self.model.description.rejection = self._fit_rejection()
@@ -53,31 +69,25 @@ class OpenSet:
     def _fit_detector(self) -> None:
         run, network, description = self.run, self.network, self.model.description
         # A fine-tuned encoder overfits its training clips, so held-out clips set the threshold.
-        unseen = [] if network.encoder.frozen else [i for i in self.held if self.labels[i] >= 0]
-        alone = [index for index in self.train.indices if self.labels[index] >= 0]
-        # The windows are made from clips that hold one class alone.
-        wanted = run.task.class_sizes(self.train.labels).clip(max=_MIN_ALONE)
-        if (run.task.class_sizes(run.data.labels[alone]) < wanted).any():
-            return
-        indices = run.data.sample(alone, _MAX_CLIPS) + unseen
-        groups, order = self.groups.copy(), np.random.default_rng(0).permutation(indices).tolist()
-        for index in unseen:
-            groups[index] = _THRESHOLD_GROUP
-        clips = (
-            clip._replace(shift=0.0) if clip.group == _THRESHOLD_GROUP else clip
-            for clip in fitting.sounds_of(self.vectors, order, groups)
-        )
-        seconds = min(description.window_seconds, fitting.LONGEST_WINDOW)
+        unseen = [] if network.encoder.frozen else self.held
+        indices = run.data.sample(list(self.train.indices), _MAX_CLIPS) + unseen
+        folds, order = self.folds.copy(), np.random.default_rng(0).permutation(indices).tolist()
+        folds[unseen] = _THRESHOLD_FOLD
+        seconds = window_for(self.vectors, order, description.window_seconds)
+        sounds = sounds_of(self.vectors, order, folds.tolist(), seconds)
         negatives, views = load_pieces(self._negatives(), seconds), any(run.examples.views.values())
-        synthesiser = WindowSynthesiser(clips, negatives, seconds, views)
-        cached = map(self.vectors.with_views, order)
-        rows = fitting.rows_for(network, synthesiser, cached, True, run.progress)
+        sounds = (s._replace(shift=0.0) if s.fold == _THRESHOLD_FOLD else s for s in sounds)
+        synthesiser = WindowSynthesiser(sounds, negatives, seconds, views)
+        rows = fitting.rows_for(network, synthesiser, True, run.progress)
 
         detector = fitting.new_detector(rows, len(run.data.names))
-        is_unseen = rows.groups == _THRESHOLD_GROUP
+        is_unseen = rows.folds == _THRESHOLD_FOLD
         fit = fitting.fit(detector, rows, run.data.names, (~is_unseen).float())
-        judged = is_unseen if unseen else ~is_unseen
+        judged = is_unseen if is_unseen.any() else ~is_unseen
         description.detection = fitting.detection_for(rows, fit.scores, judged, synthesiser)
+        description.detection.brief = [run.data.names[n] for n in synthesiser.brief_classes()]
+        if description.detection.problem:
+            logger.warning("%s", description.detection.why_no_threshold)
         network.detector, network.architecture.detector = detector.to(network.device), True
         if {*self.held} & {*indices} - {*unseen}:
             self.fold_weights = fit.fold_weights
@@ -123,7 +133,7 @@ class OpenSet:
             return vectors[:, :0]
         presence = detector(vectors)
         if self.fold_weights is not None:
-            folds = [self.groups[index] % fitting.FOLDS for index in self.held]
+            folds = self.folds[self.held].tolist()
             by_fold = detector.rows(vectors) @ self.fold_weights.to(vectors.device)
             presence = by_fold[folds, range(len(folds))]
         best, weight = presence.amax(dim=1), _WEIGHTS_OF_ABSENCE[bool(self.run.negatives)]

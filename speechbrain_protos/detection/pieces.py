@@ -10,7 +10,8 @@ import numpy as np
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.audio.recording import AudioError
 from speechbrain_protos.corpora.records import Clip
-from speechbrain_protos.detection.windows import Audio
+from speechbrain_protos.data.negatives import FALSE_ALARM, UNCHECKED
+from speechbrain_protos.detection.windows import FOLDS, Audio
 
 logger = logging.getLogger(__name__)
 
@@ -22,14 +23,16 @@ def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
     """Load a bounded sample, in pieces of a few windows. A short file counts as one piece."""
     pieces, groups, seconds_left = [], dict[object, int](), float(_MAX_SECONDS)
     spans = [(clip, span) for clip in stretches for span in _spans(clip, window)]
-    for clip, (start, end) in random.Random(0).sample(spans, len(spans)):
+    spans = random.Random(0).sample(spans, len(spans))
+    for clip, (start, end) in sorted(spans, key=lambda pair: pair[0].label != FALSE_ALARM):
         seconds_left -= end - start
         if seconds_left < 0:
             break
         # Each minute of a long recording counts as a separate source.
         group = groups.setdefault(clip.group or (clip.path, start // 60), len(groups))
         try:
-            pieces.append(Audio(load_audio(clip.path, start, end), group))
+            wav = load_audio(clip.path, start, end)
+            pieces.append(Audio(wav, group % FOLDS, is_unchecked=clip.label == UNCHECKED))
         except AudioError as error:  # training is finished, so a bad negative must not fail the run
             logger.warning("Skipping a negative: %s.", error)
     return pieces

@@ -6,6 +6,7 @@ from typing import Any
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.detection.evaluation import EventEvaluation, Outcome
+from speechbrain_protos.detection.scores import COLLAR, SEGMENT, SHARE_OF_LENGTH
 from speechbrain_protos.errors import counted
 from speechbrain_protos.files import csv_line, write_text
 from speechbrain_protos.reporting import plots
@@ -32,6 +33,7 @@ def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation
         )
     else:
         lines.append(f"For {limit}, use --threshold {_in_words(chosen)}")
+        lines.append("`teach --threshold` saves it in the model.")
     if chosen["asked"] * events["hours"] < 3:
         lines.append(
             "That rate allows under three false alarms in this audio, so it is a rough guide."
@@ -41,8 +43,8 @@ def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation
     rates = {name: percent(events[name]) for name in ("recall", "precision")}
     page.headline(rates | {"false alarms an hour": f"{events['false_alarms_an_hour']:.1f}"})
     page.text(
-        "An event is found if a detection with its label overlaps it. Any other detection is a "
-        "false alarm."
+        "An event is found if a detection with its label overlaps it. A detection finds one event "
+        "at most, and any other detection is a false alarm."
     )
     page.section("Threshold", " ".join(lines))
     if events["count"]:
@@ -50,6 +52,7 @@ def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation
             plots.misses_and_false_alarms(results["curve"], events, chosen),
             "Misses against false alarms",
         )
+    _field_scores(page, results)
     page.section("Classes", f"At the model's threshold, {events['threshold']:.3g}.")
     page.table(
         ["class", "events", "recall", "precision", "false alarms an hour"],
@@ -75,7 +78,23 @@ def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation
     false = [header[:-1], *(row[:-1] for row in rows if row[-1] == "false alarm")]
     write_text(folder / "false_alarms.csv", "".join(map(csv_line, false)))  # for --negatives
     write_results(folder, results)
+    f1 = (percent(results[kind]["f1"]) for kind in ("event_based", "segment_based"))
+    lines.insert(1, "The event-based F1 is {}, and the segment-based F1 {}.".format(*f1))
     return "\n".join(lines)
+
+
+def _field_scores(page: Page, results: dict[str, Any]) -> None:
+    page.section(
+        "As DCASE scores it",
+        f"An event must start within {COLLAR:g} s, and end within that or {SHARE_OF_LENGTH:.0%} of "
+        f"its length. A segment lasts {SEGMENT:g} s. Both are at the model's threshold.",
+    )
+    words = {"f1": "F1", "macro_f1": "macro F1", "precision": "precision", "recall": "recall"}
+    rows = [
+        [kind.replace("_", "-"), *(percent(results[kind][key]) for key in words)]
+        for kind in ("event_based", "segment_based")
+    ]
+    page.table(["", *words.values()], rows)
 
 
 def _in_words(point: dict[str, Any]) -> str:

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.data.vectors import ClipVectors
-from speechbrain_protos.detection.fitting import fit, groups_for, rows_for, sounds_of
+from speechbrain_protos.detection.fitting import fit, folds_for, rows_for
 from speechbrain_protos.detection.pieces import load_pieces
+from speechbrain_protos.detection.sounds import sounds_of
 from speechbrain_protos.detection.windows import CLIP, GIVEN, Audio, WindowSynthesiser
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.model.model import Model
@@ -33,26 +34,17 @@ def teach_detector(
     """Add a sample of the clips that the classifier was taught, and negatives."""
     earlier, description = model.sums.detector, model.description
     assert earlier
-    clips, cached = [], []
+    assert description.detection
+    clips = []
     if vectors:
-        examples = vectors.examples
-        labels = examples.task.only_classes(examples.labels).tolist()
-        if not set(range(len(earlier.counts) - 1, len(description.labels))) <= set(labels):
-            logger.warning("A new class never sounds alone, so `detect` will go by the classifier.")
-            model.network.detector, description.architecture.detector = None, False
-            model.sums = model.sums._replace(detector=None)
-            description.detect_by_classifier()
-            return
-        alone = [index for index in sample if labels[index] >= 0]
-        clips = list(sounds_of(vectors, alone, groups_for(labels, examples.groups)))
-        cached = list(map(vectors.with_views, alone))
+        examples, seconds = vectors.examples, description.detection.window_seconds
+        folds = folds_for(examples.task.only_classes(examples.labels).tolist(), examples.groups)
+        clips = list(sounds_of(vectors, sample, folds, seconds))
     if clips or negatives:
-        model.sums = model.sums._replace(detector=_taught(model, earlier, clips, cached, negatives))
+        model.sums = model.sums._replace(detector=_taught(model, earlier, clips, negatives))
 
 
-def _taught(
-    model: Model, earlier: Sums, clips: list[Audio], cached: list[Tensor], negatives: Sequence[Clip]
-) -> Sums:
+def _taught(model: Model, earlier: Sums, clips: list[Audio], negatives: Sequence[Clip]) -> Sums:
     """Fit the detector again, and return its sums. The threshold stays."""
     network, description, detection = model.network, model.description, model.description.detection
     assert detection and network.detector
@@ -66,12 +58,12 @@ def _taught(
         logger.info("Skipping the negatives: the model has been taught them already.")
         return earlier
     synthesiser = WindowSynthesiser(clips, pieces, seconds, views=True)
-    rows = rows_for(network, synthesiser, cached, detection.overlaps, sys.stderr.isatty())
-    detector = network.detector.cpu()
+    rows = rows_for(network, synthesiser, detection.overlaps, sys.stderr.isatty())
+    detector, threshold = network.detector.cpu(), description.event_threshold or detection.threshold
 
     def fooled() -> int:
         scores = detector(rows.vectors[rows.are(GIVEN)]).amax(dim=1)
-        return int((scores >= detection.threshold).sum())
+        return int((scores >= threshold).sum())
 
     def old_class_scores() -> Tensor:
         """The sum of each old class's scores over its training windows."""
@@ -80,7 +72,7 @@ def _taught(
     fooled_before = fooled()
     scores_before = old_class_scores()
     weights = torch.ones(len(rows.labels))
-    ceiling = _CEILING * detection.threshold
+    ceiling = _CEILING * threshold
     sums, _, scores = fit(detector, rows, description.labels, weights, earlier, ceiling)
     # A new class has fewer windows than the old ones had, and would score lower.
     for label in range(known, len(description.labels)):
@@ -88,6 +80,7 @@ def _taught(
         gain = (np.median(detection.scores) / usual).clamp(1, _MAX_GAIN)
         detector.weight[:, label] *= gain
         sums.totals[1 + label] *= gain
+    detection.brief += [description.labels[n] for n in synthesiser.brief_classes() if n >= known]
     if pieces:
         detection.negative_seconds += round(synthesiser.negative_seconds, 1)
         logger.info(

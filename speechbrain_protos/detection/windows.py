@@ -32,10 +32,13 @@ SYNTHETIC = {
     "noise": 0.13,
     "babble": 0.1,
 }
+FOLDS = 4
+ENOUGH_ALONE = 4  # a class with this many sounds alone needs none of its mixtures for windows
 _MAX_GIVEN_SECONDS = 3_000  # the total length of the windows from the user's negatives
 _MAX_CLIP_WINDOWS = 3  # a long clip is cut to this many windows
 _BABBLE_WINDOWS = 60  # the length of the babble from which windows are cut
 _MAX_SHIFT = 0.15  # of a window: how far off centre its sound may be
+_BRIEF, _CLIPS_MEASURED = 0.85, 30  # of a window, for the median of this many of a class's sounds
 _FADE = 80  # samples; a hard cut would click, and the detector would learn the click
 
 
@@ -43,11 +46,13 @@ class Audio(NamedTuple):
     """A clip, a stretch of negative, or a window that was made from one."""
 
     wav: np.ndarray
-    group: int  # its speaker or source
+    fold: int  # of the detector's cross-validation, which goes by speaker or source
     label: int = -1  # of the clip that it came from
     kind: str = CLIP
-    second_label: int = -1  # of a pair
+    others: tuple[int, ...] = ()  # the further classes that sound in it
     shift: np.ndarray | float = 0.0  # what is taken out of its clip's vectors before fitting
+    vectors: np.ndarray | tuple = ()  # a clip's own encoder vector, and then its views'
+    is_unchecked: bool = False  # a negative that may hold an event which nobody has labelled
 
 
 class WindowSynthesiser:
@@ -63,10 +68,23 @@ class WindowSynthesiser:
             c._replace(wav=_around_a_peak(c.wav, max_samples, self.draw).copy()) for c in clips
         ]
         self.negative_seconds = sum(len(stretch.wav) for stretch in negatives) / SAMPLE_RATE
+        self._backgrounds = [stretch for stretch in negatives if not stretch.is_unchecked]
         self._by_class = defaultdict(list)
         for clip in self.clips:
             self._by_class[clip.label].append(clip)
+        for label, clips in self._by_class.items():
+            alone = [clip for clip in clips if not clip.others]
+            self._by_class[label] = alone if len(alone) >= ENOUGH_ALONE else clips
         self._next_clips = {label: cycle(clips) for label, clips in self._by_class.items()}
+
+    def brief_classes(self) -> list[int]:
+        """Those whose sounds seldom fill a window. After a pause, such a sound is another event."""
+
+        def is_brief(clips: list[Audio]) -> bool:
+            lengths = [len(_trimmed(clip.wav)) for clip in clips[:_CLIPS_MEASURED]]
+            return bool(np.median(lengths) < _BRIEF * self.size)
+
+        return [label for label, clips in sorted(self._by_class.items()) if is_brief(clips)]
 
     def single_sounds(self, count: int) -> Iterator[Audio]:
         """For each class, `count` windows with one of its sounds."""
@@ -84,10 +102,11 @@ class WindowSynthesiser:
             start = min(int(self.draw.uniform(0.1, 0.9) * len(sound)), self.size - len(second))
             both = np.pad(_faded(sound), (0, max(0, start + len(second) - len(sound))))
             both[start : start + len(second)] += second
-            wav = self._in_quiet_room(self._centred(both), snr_db=self.draw.uniform(15, 50))
+            wav = self._in_quiet_room(centred(both, self.size), snr_db=self.draw.uniform(15, 50))
             wav *= _gain(self.draw.uniform(-15, 3))
             shift = (clip.shift + other.shift) / 2
-            yield clip._replace(wav=wav, kind=PAIR, second_label=other.label, shift=shift)
+            others = (*clip.others, other.label, *other.others)
+            yield clip._replace(wav=wav, kind=PAIR, others=others, shift=shift)
 
     def synthetic_negatives(self, count: int) -> Iterator[Audio]:
         """For each class, make `count` negative windows of the kinds in `SYNTHETIC`."""
@@ -126,7 +145,7 @@ class WindowSynthesiser:
     def _placed(self, sound: np.ndarray) -> np.ndarray:
         """A window with the sound near its middle: between other sounds, over one, or alone."""
         draw, size, spare = self.draw, self.size, self.size - len(sound)
-        wav, setting = self._centred(_faded(sound)), draw.random()
+        wav, setting = centred(_faded(sound), size), draw.random()
         if setting < 0.5 and spare:
             around = _at_level(self._background(), _level(sound) * _gain(draw.uniform(-10, 6)))
             before, after = (draw.uniform(0.02, 0.3, 2) * SAMPLE_RATE).astype(int)
@@ -136,10 +155,6 @@ class WindowSynthesiser:
         elif setting < 0.75:
             wav = mixed(wav, self._background(), draw.uniform(0, 20))
         return self._recorded(wav)
-
-    def _centred(self, sound: np.ndarray) -> np.ndarray:
-        spare = self.size - len(sound)
-        return np.pad(sound, (spare // 2, spare - spare // 2))
 
     def _recorded(self, wav: np.ndarray) -> np.ndarray:
         if self.views:
@@ -183,8 +198,8 @@ class WindowSynthesiser:
 
     def _background(self) -> np.ndarray:
         """A window of something that is none of the classes."""
-        if not self.clips or (self.negatives and self.draw.random() < 0.75):
-            wav = self.negatives[self.draw.choice(len(self.negatives))].wav
+        if not self.clips or (self._backgrounds and self.draw.random() < 0.75):
+            wav = self._backgrounds[self.draw.choice(len(self._backgrounds))].wav
             return np.resize(self._sound_in(wav, self.size), self.size)
         return self._babble_window()
 
@@ -205,9 +220,12 @@ class WindowSynthesiser:
 
     def _sound_in(self, wav: np.ndarray, max_samples: int) -> np.ndarray:
         """Trim the quiet around the sound, and keep at most `max_samples` samples."""
-        ((start, end),) = vad.sounds(vad.band_powers([wav])) or [(0, len(wav) / SAMPLE_RATE)]
-        sound = wav[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)]
-        return _around_a_peak(sound, max_samples, self.draw)
+        return _around_a_peak(_trimmed(wav), max_samples, self.draw)
+
+
+def _trimmed(wav: np.ndarray) -> np.ndarray:
+    ((start, end),) = vad.sounds(vad.band_powers([wav])) or [(0, len(wav) / SAMPLE_RATE)]
+    return wav[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)]
 
 
 def _tone(samples: int, draw: np.random.Generator) -> np.ndarray:
@@ -220,9 +238,16 @@ def _tone(samples: int, draw: np.random.Generator) -> np.ndarray:
     return draw.random(len(orders)) ** 2 @ audible * np.exp(-draw.uniform(0, 8) * time)
 
 
-def with_vectors(clip: Audio, vectors: np.ndarray) -> Iterator[Audio]:
-    """Copy the clip with each encoder vector, its own and then its views', as its samples."""
-    return (clip._replace(wav=v, kind=VIEW if n else CLIP) for n, v in enumerate(vectors))
+def centred(sound: np.ndarray, size: int) -> np.ndarray:
+    """The sound in the middle of `size` samples. A longer one loses its ends."""
+    sound = sound[max(0, len(sound) - size) // 2 :][:size]
+    spare = size - len(sound)
+    return np.pad(sound, (spare // 2, spare - spare // 2))
+
+
+def with_vectors(clip: Audio) -> Iterator[Audio]:
+    """Copy the clip with each of its encoder vectors as its samples."""
+    return (clip._replace(wav=v, kind=VIEW if n else CLIP) for n, v in enumerate(clip.vectors))
 
 
 def _around_a_peak(wav: np.ndarray, max_samples: int, draw: np.random.Generator) -> np.ndarray:

@@ -43,6 +43,7 @@ class PrototypeTerm(nn.Module):
         super().__init__()
         self.prototypes = prototypes
         self.is_default = weight is None
+        self.strength = 1.0  # of the default pull towards the classes
         self.weight, self.factor_weight, self.free_weight = weight, factor_weight, free_weight
         self._weights = torch.empty(0)  # one a dimension, once the size is known
         _as_tensor(weight, getattr(prototypes, "dim", None))  # refuse a bad one now
@@ -83,10 +84,11 @@ class PrototypeTerm(nn.Module):
         # it is only turned, towards the positive part of its prototype.
         is_rectified = look_rectified(embeddings) & (prototypes < 0).any(dim=1)
         prototypes = torch.where(is_rectified[:, None], prototypes.clamp(min=0), prototypes)
-        distances = errors[:, :first].sum(dim=1) + ~is_rectified * errors[:, first:].sum(dim=1)
+        distances = ~is_rectified * errors[:, first:].sum(dim=1)
         has_direction = prototypes.any(dim=1)
         angles = has_direction * (1 - cosine_similarity(embeddings, prototypes, eps=1e-4))
-        return distances + COSINE_WEIGHT * angles
+        on_factors = errors[:, :first].sum(dim=1)
+        return on_factors + self.strength * distances + self.strength * COSINE_WEIGHT * angles
 
     def weights_like(self, embeddings: Tensor) -> Tensor:
         """λ for each of the embeddings' dimensions, on their device."""
@@ -135,8 +137,8 @@ class PrototypeLoss(Loss):
         λ on the other dimensions of `FactorPrototypes`. By default `weight`, or else 0.005.
     multi_label : bool
         The targets are [B, C], with a 1 for each class that is present. The cross-entropy is then
-        binary, and p is the sum of those classes' prototypes. Without it, a row of targets
-        that does not sum to 1 is an error.
+        binary, p is the sum of those classes' prototypes, and the default pull is a tenth as
+        strong. Without it, a row of targets that does not sum to 1 is an error.
 
     Example
     -------
@@ -168,6 +170,7 @@ class PrototypeLoss(Loss):
         self.term = PrototypeTerm(
             prototypes, weight, factor_weight=factor_weight, free_weight=free_weight
         )
+        self.term.strength = self.task.pull_strength
 
     @property
     def prototypes(self) -> nn.Module:

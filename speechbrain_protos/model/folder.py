@@ -32,7 +32,7 @@ from speechbrain_protos.model.stored_sums import (
 from speechbrain_protos.own_code import importing_from, own_files
 from speechbrain_protos.runtime.exported import is_exported
 
-DESCRIPTION, WEIGHTS = "model.json", "weights.ckpt"
+DESCRIPTION, WEIGHTS, CARD = "model.json", "weights.ckpt", "README.md"
 _LOBE = "lobe"
 
 
@@ -65,7 +65,7 @@ def save_model(
         if keep_sums:
             copy_sums(folder, partial)
         description.write(partial / DESCRIPTION, folder)
-        write_text(partial / "README.md", card)
+        write_text(partial / CARD, card)
         # SpeechBrain's loader fetches only files called <name>.ckpt.
         shutil.copyfile(partial / DESCRIPTION, partial / "description.ckpt")
         shutil.copyfile(Path(__file__).with_name("hyperparams.yaml"), partial / "hyperparams.yaml")
@@ -202,7 +202,7 @@ def locate(source: str | Path, with_sums: bool = False) -> Path:
     try:
         wanted = [DESCRIPTION, WEIGHTS, "*.py"]
         if with_sums:
-            wanted += [RIDGE_SUMS, DETECTOR_SUMS]
+            wanted += [RIDGE_SUMS, DETECTOR_SUMS, CARD]
         return Path(snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # the Hub's client raises its own errors and its transport's
         raise InputError(

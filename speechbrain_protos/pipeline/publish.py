@@ -1,5 +1,6 @@
 """`publish`: the one path from any fit to its model, its scores and its report."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def publish(
         write_doubts(folder, doubts)
         doubted = sum(doubt.is_doubted for doubt in doubts)
         results["labels_to_check"] = {"count": len(doubts), "doubted": doubted}
-    if fit.predictor and not scores_only:
+    if fit.predictor and not scores_only and not math.isnan(results["test"][fit.test.task.main]):
         results["robustness"] = robustness(fit.predictor, fit.test.scorable().clips)
     results["advice"] = advice(results)
     if folder:

@@ -89,7 +89,8 @@ def summary(results: dict[str, Any]) -> list[str]:
         *sections.untested_in_words(results),
     ]
     key, words = next(iter(task.class_words.items()))
-    by_class = {name: row[key] for name, row in results["classes"].items() if row["count"]}
+    rows = results["classes"].items()
+    by_class = {name: row[key] for name, row in rows if row["count"] and row[key] is not None}
     worst = min(by_class, key=by_class.__getitem__, default=None)
     if worst and by_class[worst] < results["test"][task.main] - _NOTABLE_GAP:
         lines.append(f"The weakest class is {worst}, whose {words} is {by_class[worst]:.0%}.")

@@ -11,11 +11,12 @@ from pydantic import TypeAdapter
 from speechbrain_protos.audit.confounds import find_confounds
 from speechbrain_protos.audit.findings import Audit
 from speechbrain_protos.config.fields import user_cache
-from speechbrain_protos.corpora.cells import column_name
+from speechbrain_protos.corpora.cells import column_name, with_their_commas
 from speechbrain_protos.corpora.records import Clip
 from speechbrain_protos.data.dataset import data_for
 from speechbrain_protos.data.negatives import read_negatives, stretches_of
 from speechbrain_protos.data.nuisance_shift import remove_from_new_clips
+from speechbrain_protos.detection.finder import checked_threshold
 from speechbrain_protos.detection.teaching import teach_detector
 from speechbrain_protos.distributed import device_of
 from speechbrain_protos.errors import InputError
@@ -25,7 +26,7 @@ from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.ridge import Sums
-from speechbrain_protos.model.stored_sums import check_replaceable, read_sums
+from speechbrain_protos.model.stored_sums import ModelSums, check_replaceable, read_sums
 from speechbrain_protos.pipeline.publish import publish
 from speechbrain_protos.runtime.trained_on import TrainedOn
 from speechbrain_protos.training.fit import Fit
@@ -42,6 +43,7 @@ def teach(
     *,
     layout: str | Path | None = None,
     negatives: str | Path | None = None,
+    threshold: float | None = None,
     cache_folder: str | Path | None = None,
     nuisance: Sequence[str] = (),
     keep_sums: bool = False,
@@ -55,16 +57,19 @@ def teach(
     penalty and standardisation. `reading` says how to read the data, such as `label_column`.
     `layout` has a row for each new class of a model that has a layout. `nuisance` names
     columns of `data` that the new clips' classes must not be learnt from, beside the model's own.
-    `negatives` are recordings of none of the classes, such as false alarms. Only a ridge model can
-    learn `data`, but any model with a detector can learn negatives. The sums that let the new model
-    be taught again go beside `output_folder` and, with `keep_sums`, into it too.
+    `negatives` are recordings of none of the classes, such as false alarms. `threshold` becomes
+    that of `detect`. Only a ridge model can learn `data`, but any model with a detector can learn
+    negatives, and any model a threshold. The sums that let the new model be taught again go beside
+    `output_folder` and, with `keep_sums`, into it too.
     """
-    if data is None and negatives is None:
-        raise InputError("Give clips to teach, or negatives, or both.")
+    if data is None and negatives is None and threshold is None:
+        raise InputError("Give clips to teach, negatives, or a threshold.")
     source, output = folders.locate(model, with_sums=True), Path(output_folder)
     description = folders.read_description(source)
     _check_teachable(description, bool(data), bool(negatives))
-    sums = read_sums(source, description)
+    sums = _sums_of(source, description, are_needed=bool(data or negatives))
+    if threshold is not None:
+        description.event_threshold = checked_threshold(threshold)
     _check_output(output, source)
     cache = Path(cache_folder or user_cache())
     check_writable(cache, "cache_folder")
@@ -91,17 +96,32 @@ def teach(
         new.extend_novelty()
         description.trained_on = TrainedOn.of(new.clips).and_earlier(description.trained_on)
 
+    card = source / folders.CARD
+    if not (data or negatives) and card.is_file():  # the scores on it still hold
+        folders.save_model(output, taught, card.read_text(encoding="utf-8"), keep_sums)
+        return []
     notes = [*map(str, lessons), *(["It was taught negatives."] if negatives else [])]
+    notes += [f"Its threshold for events was set to {threshold:g}."] if threshold else []
     about = "It was taught from another model, and has no test score. On the clips it was taught:"
     fit = Fit(taught, title="Taught classifier", subtitle=about, notes={"Lessons": notes})
     publish(fit, Audit(), model_folder=output, keep_sums=keep_sums)
     return lessons
 
 
+def _sums_of(source: Path, description: Description, are_needed: bool) -> ModelSums:
+    try:
+        return read_sums(source, description)
+    except InputError:  # it came without them
+        if are_needed:
+            raise
+        return ModelSums()
+
+
 def _remove_nuisances(new: NewClips, sums: Sums, asked: Sequence[str]) -> None:
     """Take them out of the new clips' vectors, and warn of any other confound among these clips."""
     names, factors = list(map(column_name, asked)), new.description.factors
     table = FactorTable.of_clips(new.clips)
+    names = with_their_commas(names, table.keys)
     removed = remove_from_new_clips(new.vectors, sums, factors, names, table)
     confounds = find_confounds(new.clips, new.vectors.examples.groups, names)
     Audit([confound for confound in confounds if confound.column not in removed]).warn()

@@ -11,6 +11,7 @@ import torch
 from speechbrain_protos.config.recipe import Recipe, Request
 from speechbrain_protos.config.record import RunRecord
 from speechbrain_protos.config.settings import FLAGS
+from speechbrain_protos.corpora.cells import with_their_commas
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.distributed import on_main, process_group
 from speechbrain_protos.errors import InputError
@@ -122,4 +123,10 @@ def load_data(
         and "output_folder" not in document.needed_by(["valid_annotation"])
     ):
         raise InputError(f"The valid_annotation {valid} does not exist. For none, give null.")
-    return data_for_run(settings, folder or settings.output_folder, record, cached)
+    data = data_for_run(settings, folder or settings.output_folder, record, cached)
+    columns = {name for clip in data.clips[:1] for name in clip.columns if "," in name}
+    for key in ("nuisance", "factors") if columns else ():
+        names = document.value(key)
+        if isinstance(names, list):
+            document.set(key, with_their_commas(names, columns))
+    return data

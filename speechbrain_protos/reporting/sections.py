@@ -17,6 +17,10 @@ from speechbrain_protos.reporting.results import task_in
 from speechbrain_protos.scoring.answers import Answers
 
 _VALUES_SHOWN = 12
+_NO_NEGATIVES = (
+    "Every clip has the same label, so false alarms can't be counted and there is no precision. "
+    "To measure it, add clips whose label is empty."
+)
 
 
 def scores(page: Page, results: dict[str, Any]) -> None:
@@ -27,6 +31,9 @@ def scores(page: Page, results: dict[str, Any]) -> None:
     if "pairing_accuracy" in test:
         figures["accuracy with every pairing weighted alike"] = percent(test["pairing_accuracy"])
     figures |= {text: percent(test[key]) for key, text in task.words.items() if key != task.main}
+    if _has_only_recall(results):
+        figures = {f"{tested} recall": percent(test["uar"])}
+        page.warn(_NO_NEGATIVES)
     if valid:
         figures[f"validation {words}"] = percent(valid.get(task.main))
     page.headline(figures)
@@ -50,11 +57,18 @@ def interval(scores: dict[str, float]) -> str:
 
 def in_words(results: dict[str, Any]) -> str:
     task, test = task_in(results), results["test"]
+    if _has_only_recall(results):
+        return f"Test recall {percent(test['uar'])}, on {test['count']} clips. {_NO_NEGATIVES}"
     (main, main_words), (second, second_words), *_ = task.words.items()
     return (
         f"Test {main_words} {percent(test[main])} (95% interval {interval(test)}) and "
         f"{second_words} {percent(test[second])}, on {test['count']} clips."
     )
+
+
+def _has_only_recall(results: dict[str, Any]) -> bool:
+    counts = {row["count"] for row in results["classes"].values()} - {0}
+    return math.isnan(results["test"][task_in(results).main]) and bool(counts)
 
 
 def untested_in_words(results: dict[str, Any]) -> list[str]:
@@ -75,7 +89,8 @@ def training(page: Page, results: dict[str, Any]) -> None:
 def classes(page: Page, results: dict[str, Any]) -> None:
     task = task_in(results)
     rows = [(name, row) for name, row in results["classes"].items() if row["count"]]
-    rows.sort(key=lambda row: row[1][next(iter(task.class_words))])
+    first = next(iter(task.class_words))
+    rows.sort(key=lambda row: math.inf if row[1][first] is None else row[1][first])
     cut = f" Only the {plots.MAX_NAMES} worst are shown." if len(rows) > plots.MAX_NAMES else ""
     page.section("Each class", f"{task.legend}{cut}")
     page.warn(*untested_in_words(results))

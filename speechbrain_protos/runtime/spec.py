@@ -83,6 +83,15 @@ class Detection(BaseModel):
     scores: list[float]  # the percentiles of held-out clips' scores for their true class
     negative_seconds: float = 0.0  # how much of the user's negative audio it was trained on
     overlaps: bool = False  # whether it was trained to detect overlapping sounds
+    brief: list[str] = []  # the classes whose sounds are shorter than a window
+    problem: str | None = None  # why `threshold` is not to be used
+
+    @property
+    def why_no_threshold(self) -> str:
+        return (
+            f"No threshold could be fitted for `detect`: {self.problem}. Train on more speakers or "
+            "sources, or find a --threshold with evaluate --events."
+        )
 
 
 class ModelSpec(BaseModel):
@@ -100,6 +109,7 @@ class ModelSpec(BaseModel):
     rejection: Rejection
     factors: list[Factor] = []  # those in the embedding's first dimensions, layout first
     detection: Detection | None = None
+    event_threshold: float | None = None  # the user's own, in place of the fitted one
     task_name: str
     thresholds: list[float] | None = None  # the task's, if it has any
     trained_on: TrainedOn | None = None

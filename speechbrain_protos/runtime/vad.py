@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from speechbrain_protos.audio import SAMPLE_RATE
 from speechbrain_protos.runtime.spec import InputPolicy
@@ -14,6 +15,7 @@ SILENT_DB = -95.0  # about the last bit of 16-bit audio
 CONTRAST_DB = 10.0  # a sound stands this far above the noise floor, in some band
 _BAND_EDGES = [2, 7, 25, 70]  # in bins of 50 Hz; the last band runs to 8 kHz
 _FAINT_DB, _STRONG_DB = 35.0, 20.0  # two limits, in dB below the loudest frame
+_LASTING, _CLICK_DB = 6, 10.0  # a click is over within these frames, and counts as only this louder
 _MARGIN = 0.1  # seconds kept on each side, for soft onsets and decays
 _WORTH_CUTTING = 0.75  # a span longer than this share of a recording is taken as all of it
 _MAX_CANDIDATES = 8
@@ -78,7 +80,7 @@ def is_noise(wav: np.ndarray) -> bool:
 def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) -> list[Span]:
     """The stretches of sound that lie more than `gap` seconds apart."""
     level = decibels(powers.sum(axis=1))
-    active = level > level.max(initial=SILENT_DB) - depth
+    active = level > _peak(level) - depth
     standing_out = contrast(powers) > CONTRAST_DB if len(powers) else active
     if standing_out.any():
         active &= standing_out
@@ -87,6 +89,16 @@ def sounds(powers: np.ndarray, gap: float = math.inf, depth: float = _FAINT_DB) 
         return []
     parts = np.split(times, np.flatnonzero(np.diff(times) > gap) + 1)
     return [(float(part[0]), float(part[-1]) + FRAME_SECONDS) for part in parts]
+
+
+def _peak(level: np.ndarray) -> float:
+    """The level of the loudest frame, unless that is a click far above a sound that lasts."""
+    loudest = level.max(initial=SILENT_DB)
+    if len(level) < _LASTING:
+        return loudest
+    lasting = sliding_window_view(level, _LASTING).min(axis=1).max()
+    stands_above_floor = lasting > np.quantile(level, 0.1) + CONTRAST_DB
+    return min(loudest, lasting + _CLICK_DB) if stands_above_floor else loudest
 
 
 def can_be_cut(seconds: float, policy: InputPolicy) -> bool:

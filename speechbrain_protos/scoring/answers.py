@@ -18,6 +18,7 @@ from speechbrain_protos.runtime.predictor import UNKNOWN
 from speechbrain_protos.scoring import metrics
 from speechbrain_protos.tasks.base import Task
 
+_CLIPS_A_VALUE = 1.5  # with fewer on average, a column's scores would be those of single clips
 _MAX_VALUES = 200  # of one column, in results.json
 
 
@@ -203,7 +204,11 @@ class Answers:
             "task": self.task.name,
             "test": known.figures(prototypes),
             "classes": self.task.by_class(known.labels, known.scores),
-            "columns": {name: known.by_value(c) for name, c in attributes(known.clips).items()},
+            "columns": {
+                name: known.by_value(column)
+                for name, column in attributes(known.clips).items()
+                if _CLIPS_A_VALUE * len(set(column)) <= len(column)
+            },
             "data": {"labels": self.task.names, "test": len(self.clips)},
             **{name: figures for name, figures in layout.items() if figures},
         }

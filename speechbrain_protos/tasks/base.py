@@ -47,6 +47,7 @@ class Task(ABC):
 
     # Defaults that were measured for this kind of target
     usual_mixup = 0.0
+    pull_strength = 1.0  # multiplies the default pull
     # How often training draws a clip itself for each draw of a view. With 0, it is one more view.
     clips_a_view = 0
     min_dim = 1  # of the embedding

@@ -64,6 +64,7 @@ class SeveralLabels(Task):
         f"which the test clips had no part in. {compared_legend}"
     )
     decisions_words = "the accuracy of deciding each class alone"
+    pull_strength = 0.1  # at full strength, it costs up to a point of mAP
     needs_rejection = False
     balances_ridge = False  # copies of a class's mean would bring its companions along
     longest_piece = 2  # in one piece, a class that fills only a part would be missed
@@ -250,29 +251,34 @@ class SeveralLabels(Task):
     def summary(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
         guesses = self.guesses(scores)
         f1 = 2 * (guesses * labels).sum() / max(1, (guesses + labels).sum())
-        return {"map": float(self.main_parts(labels, scores).mean()), "f1": float(f1)}
+        main = float(self.main_parts(labels, scores).mean())
+        return {"map": main, "f1": np.nan if labels.all() else float(f1)}
 
     def scores(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-        tested = [row for row in super().by_class(labels, scores).values() if row["count"]]
+        rows = self.by_class(labels, scores).values()
+        ranked = [row for row in rows if row["average_precision"] is not None]
         return self.summary(labels, scores) | {
-            "macro_f1": fmean([row["f1"] for row in tested] or [np.nan]),
-            "uar": fmean([row["recall"] for row in tested] or [np.nan]),
+            "macro_f1": fmean([row["f1"] for row in ranked] or [np.nan]),
+            "uar": fmean([row["recall"] for row in rows if row["count"]] or [np.nan]),
             "accuracy": float(self.is_right(labels, scores).mean()),
-            "chance": fmean([row["count"] / len(labels) for row in tested] or [np.nan]),
+            "chance": fmean([row["count"] / len(labels) for row in ranked] or [np.nan]),
         }
 
     def main_parts(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """The mean is over the classes that occur in the labels."""
-        columns = np.flatnonzero(labels.any(axis=0))
+        """The mean is over the classes that some of the clips have, and others don't."""
+        columns = np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0))
         parts = [precision_parts(scores[:, c], labels[:, c]) for c in columns]
         return np.mean(parts, axis=0) if parts else np.full(len(labels), np.nan)
 
     def by_class(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, dict[str, Any]]:
+        """A class that every clip has can't be a false alarm, so it has only a recall."""
         rows = super().by_class(labels, scores)
         for column, row in enumerate(rows.values()):
             parts = self.main_parts(labels[:, [column]], scores[:, [column]])
-            row["average_precision"] = float(parts.mean()) if row["count"] else None
+            row["average_precision"] = None if np.isnan(parts).any() else float(parts.mean())
             row["threshold"] = self.thresholds[column] if self.thresholds else 0.5
+            if row["count"] == len(labels):
+                row["precision"] = row["f1"] = None
         return rows
 
     def columns(

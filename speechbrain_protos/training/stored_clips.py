@@ -35,7 +35,7 @@ def record_clips(folder: Path, data: Data, splits: Splits) -> None:
     names = _names_of(data.clips)
     parts = {split: [names[i] for i in part] for split, part in splits._asdict().items()}
     write_json(folder / SPLITS, {"format": runs.SPLITS_FORMAT, **parts})
-    table = {
+    table: dict[str, Any] = {
         "format": runs.CLIPS_FORMAT,
         "name": data.corpus.name,
         "labels": data.names,
@@ -47,6 +47,7 @@ def record_clips(folder: Path, data: Data, splits: Splits) -> None:
     }
     if any(clip.labels is not None for clip in data.clips):
         table["classes"] = [clip.labels for clip in data.clips]
+    table["corrected"] = {str(path): spans for path, spans in data.corpus.corrected.items()}
     write_text(folder / CLIPS, json.dumps(table, default=dict))
 
 
@@ -120,16 +121,19 @@ def _stored_corpus(path: Path, source: Path) -> Corpus:
     old_root, new_root = Path(table["data_folder"]), source
     if source.is_file():
         old_root, new_root = old_root.parent, new_root.parent
-    clips = []
-    for name, *values in zip(table["path"], *(table[field] for field in _FIELDS), strict=True):
+
+    def moved(name: str) -> Path:
         file = Path(name)
-        if file.is_relative_to(old_root):
-            file = new_root / file.relative_to(old_root)
-        clips.append(Clip(file, **dict(zip(_FIELDS, values, strict=True))))
+        return new_root / file.relative_to(old_root) if file.is_relative_to(old_root) else file
+
+    rows = zip(table["path"], *(table[field] for field in _FIELDS), strict=True)
+    clips = [Clip(moved(name), **dict(zip(_FIELDS, values, strict=True))) for name, *values in rows]
     if "classes" in table:
         clips = list(map(Clip.with_labels, clips, table["classes"]))
     official, fold = runs.had_official_splits(table), table.get("test_fold")
-    return Corpus(table["name"], clips, table["labels"], official_splits=official, test_fold=fold)
+    corpus = Corpus(table["name"], clips, table["labels"], official_splits=official, test_fold=fold)
+    corpus.corrected = {moved(name): spans for name, spans in table.get("corrected", {}).items()}
+    return corpus
 
 
 def _names_of(clips: list[Clip]) -> list[str]:

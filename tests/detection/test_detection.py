@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 
 from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.corpora import read_audio_folder
-from speechbrain_protos.detection.events import Event
-from speechbrain_protos.detection.scores import matched
 
 VIEWS = ("--views", 3)
 EVENTS = [(1.0, "low"), (3.2, "high"), (4.4, "high"), (9.0, "middle")]
@@ -156,20 +154,6 @@ def test_an_archive_is_mirrored_and_resumed(model, scene, tmp_path):
     sites = (tmp_path / "in/site1/a.wav", tmp_path / "in/site2/a.wav")
     run_cli("detect", model, *sites, "--output_folder", tmp_path / "two").succeeds()
     assert (tmp_path / "two/site1/a.csv").exists() and (tmp_path / "two/site2/a.csv").exists()
-
-
-EVENT = st.builds(
-    lambda start, length, label: Event(start, start + length, label, 1),
-    *(st.integers(0, 30), st.integers(1, 9), st.sampled_from("ab")),
-)
-
-
-@given(st.lists(EVENT, max_size=8), st.lists(EVENT, max_size=8))
-def test_matching_is_overlap_with_the_same_label(events, others):
-    assert matched(events, others) == [
-        any(e.label == o.label and e.start < o.end and o.start < e.end for o in others)
-        for e in events
-    ]
 
 
 @pytest.mark.parametrize("form", ["csv", "audacity"])

@@ -68,7 +68,9 @@ def test_false_alarms_are_fed_back_and_a_taught_class_is_detected(manifest, trai
     wrong = ("--negatives", manifest.parent / "class0", "--output_folder", tmp_path / "worse")
     assert "scores of 'low' fell" in run_cli("teach", model, *wrong).succeeds().err
     run_cli("teach", trained() / "model", *options, tmp_path / "b").fails("has no detector")
-    run_cli("teach", model, "--output_folder", tmp_path / "b").fails("clips to teach, or negatives")
+    run_cli("teach", model, "--output_folder", tmp_path / "b").fails(
+        "clips to teach, negatives, or"
+    )
 
     for n in range(8):
         write_audio(tmp_path / f"shrill/{n}.wav", buzz(600 + 5 * n, seed=n))
@@ -132,7 +134,7 @@ def test_reversed_noise_is_no_negative_but_a_reversed_glide_is():
         0.1 * np.sin(2 * np.pi * (f + 3_000 * time) * time) for f in draw.uniform(300, 400, 16)
     ]
     wavs = [*glides, *(room(0.5, 0.05, seed) for seed in range(16))]
-    clips = [Audio(wav, group=n, label=n // 16) for n, wav in enumerate(wavs)]
+    clips = [Audio(wav, fold=n % 4, label=n // 16) for n, wav in enumerate(wavs)]
     synthesiser = WindowSynthesiser(clips, [], 0.5, views=False)
     heard = [*clips, *synthesiser.single_sounds(150), *synthesiser.synthetic_negatives(150)]
     spectra = np.abs(np.fft.rfft(np.array([w.wav for w in heard]).reshape(-1, 2, 4_000)))[..., 1:]

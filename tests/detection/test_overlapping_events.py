@@ -33,6 +33,28 @@ class ToneBackend:
         return SimpleNamespace(presence=spectra[:, bins])
 
 
+def tone(label, start, end):
+    time = np.arange(round((end - start) * 16_000)) / 16_000
+    return start, 0.1 * np.sin(2 * np.pi * TONES[label] * time)
+
+
+def detected(*sounds, brief=()):
+    detection = Detection(window_seconds=1, threshold=0.5, scores=[], overlaps=True, brief=brief)
+    policy = InputPolicy(min_input=1, longest_sound=1)
+    spec = SimpleNamespace(
+        labels=list(TONES), input_policy=policy, detection=detection, event_threshold=None
+    )
+    finder = EventFinder(SimpleNamespace(spec=spec, backend=ToneBackend(), rate=None))
+    guesses = finder.guesses([placed(room(8), *sounds)], 0.5)
+    return list(finder.events(guesses, finder.thresholds(None)))
+
+
+def test_a_brief_sound_that_is_repeated_is_several_events():
+    starts = [1, 1.75, 2.5, 3.25]
+    events = detected(*(tone("a", start, start + 0.5) for start in starts), brief=["a"])
+    assert [event.start for event in events] == pytest.approx(starts, abs=0.05)
+
+
 @pytest.mark.parametrize(
     "spans",
     [
@@ -42,18 +64,7 @@ class ToneBackend:
     ],
 )
 def test_each_event_has_its_start_and_end(spans):
-    def tone(label, start, end):
-        time = np.arange(round((end - start) * 16_000)) / 16_000
-        return start, 0.1 * np.sin(2 * np.pi * TONES[label] * time)
-
-    spec = SimpleNamespace(
-        labels=list(TONES),
-        input_policy=InputPolicy(min_input=1, longest_sound=1),
-        detection=Detection(window_seconds=1, threshold=0.5, scores=[], overlaps=True),
-    )
-    finder = EventFinder(SimpleNamespace(spec=spec, backend=ToneBackend(), rate=None))
-    scene = placed(room(8), *(tone(label, *span) for label, span in spans.items()))
-    events = list(finder.events(finder.guesses([scene], 0.5), finder.thresholds(None)))
+    events = detected(*(tone(label, *span) for label, span in spans.items()))
     assert sorted(event.label for event in events) == ["a", "b"]
     for event in events:
         assert (event.start, event.end) == pytest.approx(spans[event.label], abs=0.5)

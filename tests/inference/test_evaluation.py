@@ -15,6 +15,7 @@ from speechbrain.utils.metric_stats import EER, minDCF
 from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.corpora.trials import Trial, read_trials
+from speechbrain_protos.files import write_csv
 from speechbrain_protos.scoring import metrics
 from speechbrain_protos.scoring.metrics import pair_eer, verification_scores
 from speechbrain_protos.tasks.one_label import OneLabel
@@ -63,12 +64,48 @@ def test_evaluate_rejects_the_clips_that_predict_does(trained, manifest, tmp_pat
 
 def test_embed_takes_a_manifest_or_a_folder_with_its_labels(trained, manifest, tmp_path):
     model, clip = trained() / "model", manifest.parent / "class2/s0_0.wav"
-    (tmp_path / "parts.csv").write_text(f"Label;Path;Start;End\na;{clip};0;0,2\nb;{clip};0,1;0,4\n")
+    (tmp_path / "parts.csv").write_text(
+        f"Label;Path;Start;End\na;{clip};0;0,11\nb;{clip};0,1;0,4\n"
+    )
     run_cli("embed", model, tmp_path / "parts.csv", manifest.parent, "--output", tmp_path / "e.npz")
     stored = np.load(tmp_path / "e.npz")
-    assert [*stored["labels"][:3], *stored["ends"][:2]] == ["a", "b", "class0", 0.2, 0.4]
+    assert [*stored["labels"][:3], *stored["ends"][:2]] == ["a", "b", "class0", 0.11, 0.4]
     second = Classifier(model).predict(load_audio(clip, 0.1, 0.4)).embedding
     np.testing.assert_allclose(stored["embeddings"][1], second, atol=1e-4)
+
+
+def test_embed_needs_no_labels_and_gives_no_advice_on_training(trained, manifest, tmp_path):
+    (tmp_path / "new.csv").write_text(f"path,user\n{manifest.parent / 'class2/s0_0.wav'},ann\n")
+    command = ("embed", trained() / "model", tmp_path / "new.csv", "--output", tmp_path / "e.npz")
+    assert "warning" not in run_cli(*command).succeeds().err.lower()
+    assert np.load(tmp_path / "e.npz")["labels"].tolist() == [""]
+
+
+def test_awkward_columns(manifest, tmp_path):
+    """One has a comma, one is named as one of ours, and one has a value for each clip."""
+    rows = [
+        row
+        | {
+            "path": manifest.parent / row["path"],
+            "Site, room": "ab"[n % 2],
+            "probability": "cd"[n % 3 > 0],
+            "note": f"n{n}",
+        }
+        for n, row in enumerate(read_csv(manifest))
+    ]
+    write_csv(tmp_path / "clips.csv", rows)
+    flags = (
+        "--output_folder",
+        tmp_path / "run",
+        "--objective",
+        "ridge",
+        "--nuisance",
+        "Site, room",
+    )
+    run_cli("train", tmp_path / "clips.csv", *TINY, *flags).succeeds()
+    scores, first = results(tmp_path / "run"), read_csv(tmp_path / "run/predictions.csv")[0]
+    assert scores["nuisance"] == ["site,_room"] and "note" not in scores["columns"]
+    assert first["manifest_probability"] in "cd" and 0 < float(first["probability"]) <= 1
 
 
 def test_the_pair_eer_is_speechbrains_eer_over_all_pairs():

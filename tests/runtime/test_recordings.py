@@ -67,6 +67,12 @@ def test_a_louder_unknown_sound_is_passed_over(classifier, trained, tmp_path):
     assert float(run_cli("predict", trained(*VIEWS) / "model", path, "--span").rows[0]["end"]) > 3.5
 
 
+def test_a_quiet_word_after_a_loud_click_is_heard(classifier):
+    click = 0.9 * np.exp(-np.arange(400) / 80) * (-1) ** np.arange(400)
+    answer = classifier.predict(placed(room(4, 2e-5), (1, click), (2.5, buzz(110, level=0.001))))
+    assert answer.start < 2.55 and answer.end > 2.95
+
+
 @given(st.floats(0.1, 20), st.floats(0, 1), st.floats(0, 1), st.floats(0.1, 5))
 def test_a_widened_span_holds_its_sound(seconds, first, last, least):
     start, end = sorted([first * seconds, last * seconds])

@@ -151,3 +151,15 @@ def test_one_class_and_negatives(tmp_path):
     recording = np.concatenate([*others[:3], sound("high", 99), *others[3:6]])
     (event,) = classifier.detect(recording, threshold=0.4)
     assert event.label == "high" and event.start < 1.75 < event.end
+
+    command = ("evaluate", tmp_path / "run/model", tmp_path / "new", "--output_folder", tmp_path)
+    for number, cell in enumerate(["high", "high", "high", "low"]):
+        write_audio(tmp_path / f"new/high/{number}.wav", sound(cell, 50 + number))
+    assert "Test recall 75.0%" in run_cli(*command).succeeds().out
+    scores = results(tmp_path)
+    assert (
+        scores["test"]["map"]
+        is scores["test"]["f1"]
+        is scores["classes"]["high"]["precision"]
+        is None
+    )
