@@ -253,7 +253,8 @@ def detection_for(
     rare = _rare_score(scores[rows.are(GIVEN)].amax(dim=1), synthesiser.negative_seconds)
     if rare > low:  # negatives that are all easy say nothing about other sounds
         reach = float(amid.quantile(_MISSED_AMID)) if len(amid) else high
-        threshold = min(rare, max(low, min(high, reach)))
+        least = threshold if rows.are_unchecked.any() else low  # their hardest were left out
+        threshold = max(least, min(rare, high, reach))
     typical, problem = float(np.median(percentiles)), None
     if len(clips) < _MIN_JUDGED:
         problem = f"it had only {counted(len(clips), 'clip')} to fit one on"
