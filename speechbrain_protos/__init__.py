@@ -14,10 +14,16 @@ if TYPE_CHECKING:
     from speechbrain_protos.factors.nuisance import Nuisance, NuisanceLoss
     from speechbrain_protos.factors.space import Space
     from speechbrain_protos.inference.classifier import Classifier
-    from speechbrain_protos.losses import PrototypeLoss, PrototypeTerm
+    from speechbrain_protos.losses import PrototypeLoss, PrototypeTerm, TargetLoss
     from speechbrain_protos.model.embedding import FactorBranch, ProjectedEncoder
     from speechbrain_protos.model.folder import load_encoder
-    from speechbrain_protos.model.heads import CosineHead, LinearHead, NamedHead, NormedHead
+    from speechbrain_protos.model.heads import (
+        CosineHead,
+        LinearHead,
+        NamedHead,
+        NormedHead,
+        TargetHead,
+    )
     from speechbrain_protos.model.measured import MeasuredFactors
     from speechbrain_protos.pipeline.teach import teach
     from speechbrain_protos.prototypes import ClassPrototypes, FactorPrototypes, JointPrototypes
@@ -25,6 +31,7 @@ if TYPE_CHECKING:
     from speechbrain_protos.training.brain import Predictions, PrototypeBrain
     from speechbrain_protos.training.closed_form import solve_named, solve_ridge
     from speechbrain_protos.training.schedules import CosineSchedule, StepSchedule
+    from speechbrain_protos.training.target_ridge import solve_targets
 
 __version__ = "0.4.0"
 __all__ = [
@@ -54,6 +61,8 @@ __all__ = [
     "Space",
     "SpecAugment",
     "StepSchedule",
+    "TargetHead",
+    "TargetLoss",
     "load_encoder",
     "open_experiment",
     "per_process",
@@ -61,6 +70,7 @@ __all__ = [
     "run_recipe",
     "solve_named",
     "solve_ridge",
+    "solve_targets",
     "teach",
 ]
 __getattr__ = lazy_names(
@@ -74,10 +84,10 @@ __getattr__ = lazy_names(
         "factors.nuisance": ["Nuisance", "NuisanceLoss"],
         "factors.space": ["Space"],
         "inference.classifier": ["Classifier"],
-        "losses": ["PrototypeLoss", "PrototypeTerm"],
+        "losses": ["PrototypeLoss", "PrototypeTerm", "TargetLoss"],
         "model.embedding": ["FactorBranch", "ProjectedEncoder"],
         "model.folder": ["load_encoder"],
-        "model.heads": ["CosineHead", "LinearHead", "NamedHead", "NormedHead"],
+        "model.heads": ["CosineHead", "LinearHead", "NamedHead", "NormedHead", "TargetHead"],
         "model.measured": ["MeasuredFactors"],
         "prototypes": ["ClassPrototypes", "FactorPrototypes", "JointPrototypes"],
         "explain.contributions": ["relevance"],
@@ -85,6 +95,7 @@ __getattr__ = lazy_names(
         "training.brain": ["Predictions", "PrototypeBrain"],
         "training.closed_form": ["solve_named", "solve_ridge"],
         "training.schedules": ["CosineSchedule", "StepSchedule"],
+        "training.target_ridge": ["solve_targets"],
         "pipeline.teach": ["teach"],
     },
 )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from speechbrain_protos.errors import InputError
 
+CLASSES, NUMBERS = "classes", "numbers as targets"
 ONE_LABEL = "one label a clip"
 ENCODER = "an encoder"
 CACHED_VECTORS = "a frozen encoder's cached vectors"

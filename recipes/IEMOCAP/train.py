@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Train a classifier of four emotions on IEMOCAP. README.md describes the recipe.
+"""Train on IEMOCAP's four emotions, or on its ratings. README.md describes the recipe.
 
     python train.py hparams/ecapa.yaml --data_folder DATA --output_folder RUN --test_fold 1
     torchrun --nproc_per_node=4 train.py hparams/ecapa.yaml ...
@@ -45,7 +45,8 @@ class EmotionBrain(PrototypeBrain):
         loss = super().compute_objectives(predictions, batch, stage)
         # To log a term of your own that you add to the loss, put it in self.terms["its name"].
 
-        if stage != sb.Stage.TRAIN:
+        has_classes = not predictions.targets.is_floating_point()  # dimensions.yaml has none
+        if stage != sb.Stage.TRAIN and has_classes:
             scores = predictions.logits[:, None]
             self.error_metrics.append(batch.id, scores, batch.label_encoded.data)
         return loss
@@ -59,10 +60,12 @@ class EmotionBrain(PrototypeBrain):
             self.error_metrics = MetricStats(partial(classification_error, reduction="batch"))
 
     def on_stage_end(self, stage, stage_loss, epoch=None):
-        # The stage's loss and its terms and, outside training, its accuracy and UAR. What is added
-        # here is logged too, and reaches the report.
+        # The stage's loss and its terms and, outside training, its accuracy and UAR, or its CCC.
+        # What is added here is logged too, and reaches the report.
         stats = self.stats[stage.name.lower()]
-        if stage != sb.Stage.TRAIN:
+        if "ccc" in stats:
+            stats["error"] = 1 - stats["ccc"]
+        elif stage != sb.Stage.TRAIN:
             stats["error"] = self.error_metrics.summarize("average")
 
         # After validation, or after training if there are no validation clips.
@@ -94,6 +97,7 @@ def prepare_data(hparams):
         split_seed=hparams["split_seed"],
         women_only=hparams["women_only"],
         skip_prep=hparams["skip_prep"],
+        all_emotions="targets" in hparams and bool(hparams["targets"]),
     )
 
 

@@ -26,7 +26,7 @@ def _most_useful_first(results: dict[str, Any]) -> Iterator[str]:
         if confound.inseparable:
             yield f"Record each class with at least two values of {confound.column!r}."
         else:
-            yield f"Train with {confound.flag}, which goes with the class."
+            yield f"Train with {confound.flag}, which goes with {confound.subject}."
     if results["leaks"]:
         yield "Test on speakers and recordings that the model was not trained on."
     if results.get("tiny"):
@@ -42,7 +42,8 @@ def _most_useful_first(results: dict[str, Any]) -> Iterator[str]:
 
 
 def _for_a_poor_score(results: dict[str, Any]) -> Iterator[str]:
-    main = task_in(results).main
+    task = task_in(results)
+    main = task.main
     score, data = results["test"][main], results["data"]
     doubts = results.get("labels_to_check")
     # A model that is little better than chance flags correct labels too.
@@ -57,7 +58,7 @@ def _for_a_poor_score(results: dict[str, Any]) -> Iterator[str]:
         for value, row in column.items()
         if row["count"] >= _ENOUGH_CLIPS and row[main] < score - _FAR_BELOW
     ]
-    if weak:
+    if weak and task.has_classes:  # a correlation is lower within any part of the data
         lowest, name, value = min(weak)
         yield f"Add training clips like those whose {name} is {value!r}, which score {lowest:.0%}."
     recalls = {name: row["recall"] for name, row in results["classes"].items() if row["count"]}
@@ -65,16 +66,17 @@ def _for_a_poor_score(results: dict[str, Any]) -> Iterator[str]:
     if worst and recalls[worst] < score - _FAR_BELOW:
         yield f"Add clips of {worst!r}, whose recall is {recalls[worst]:.0%}."
     clips_a_class = data.get("train", 0) / len(data["labels"])
-    if 0 < clips_a_class < _FEW_CLIPS_A_CLASS:
+    if task.has_classes and 0 < clips_a_class < _FEW_CLIPS_A_CLASS:
         yield f"Add clips: training has only about {clips_a_class:.0f} of each class."
     fitted = results.get(f"train_{main}")
     if fitted is None:
         yield "Listen to the worst mistakes in the report, and train on more clips like them."
     elif fitted < _GOOD_SCORE:
         longer = "Train for more epochs, or try" if results.get("history") else "Try"
-        yield f"{longer} another --encoder: even the training clips score only {fitted:.0%}."
+        shown = task.shown(main, fitted, 0)
+        yield f"{longer} another --encoder: even the training clips score only {shown}."
     else:
         yield (
             "Add speakers or recordings, or try another --encoder: the training clips score "
-            f"{fitted:.0%}, but new ones only {score:.0%}."
+            f"{task.shown(main, fitted, 0)}, but new ones only {task.shown(main, score, 0)}."
         )

@@ -27,15 +27,7 @@ def cautions(results: dict[str, Any]) -> list[str]:
 
 def guessing_in_words(results: dict[str, Any]) -> list[str]:
     """A line if the test does not show that the model has learnt anything."""
-    task, test = task_in(results), results["test"]
-    if not test["chance"] < 1 or task.beats_guessing(test, results["classes"]):
-        return []
-    is_above = test[task.main] > test["chance"]
-    return [
-        f"The model {'may be' if is_above else 'is'} no better than guessing: its "
-        f"{task.words[task.main]} is {percent(test[task.main], 0)}, and always giving the same "
-        f"answer scores {percent(test['chance'], 0)}."
-    ]
+    return task_in(results).guessing_in_words(results)
 
 
 def uncertainty_in_words(results: dict[str, Any]) -> list[str]:
@@ -47,7 +39,7 @@ def uncertainty_in_words(results: dict[str, Any]) -> list[str]:
 def cautions_to_share(results: Mapping[str, Any]) -> list[str]:
     """The same for a model card, which names no file, speaker or site."""
     lines = [
-        f"in its data, {confound.column!r} goes with the class, and the model may go by it"
+        f"in its data, {confound.column!r} goes with {confound.subject}, and the model may go by it"
         for confound in confounds_in(results)
     ]
     if results["leaks"]:
@@ -61,13 +53,13 @@ def cautions_to_share(results: Mapping[str, Any]) -> list[str]:
 def pairing_in_words(results: dict[str, Any]) -> list[str]:
     lines = [
         f"The model was trained with --nuisance {shlex.quote(name)}, to ignore that column. "
-        "It gains little if the test clips share the column's link with the class."
+        "It gains little if the test clips share the column's link with their targets."
         for name in results["nuisance"]
     ]
     for name, row in results["pairings"].items():
         line = (
             f"With every pairing of class and {name} weighted alike, "
-            f"{task_in(results).decisions_words} is {percent(row['accuracy'])}."
+            f"{task_in(results).for_classes().decisions_words} is {percent(row['accuracy'])}."
         )
         if row["tested"] < row["possible"]:
             line += f" The test clips have only {row['tested']} of the {row['possible']} pairings."

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from speechbrain_protos.corpora.attributes import FILE_PROPERTIES, Column, attributes
 from speechbrain_protos.corpora.cells import is_number
 from speechbrain_protos.corpora.columns import OTHER_LABELS, SPEAKERS
-from speechbrain_protos.corpora.records import NO_CLASS, Clip
+from speechbrain_protos.corpora.records import NO_CLASS, Clip, Corpus
 from speechbrain_protos.errors import some
 
 _FALSE_ALARMS = 0.02  # the chance of any false finding, if there is no confound
@@ -40,23 +40,29 @@ class Confound(NamedTuple):
     inseparable: bool  # no clips separate the class from the column
     may_be_label: bool  # it behaves like a rating, or like a finer or coarser label
     example: str
+    target: str = ""  # the number that it goes with, if not the class
+
+    @property
+    def subject(self) -> str:
+        return repr(self.target) if self.target else "the class"
 
     @property
     def flag(self) -> str:
         return f"--nuisance {shlex.quote(self.column)}"
 
     def warning(self) -> str:
-        flag = self.flag
+        flag, subject = self.flag, self.subject
         if self.inseparable:
+            kind = f"level of {subject}" if self.target else "class"
             return (
-                f"the class cannot be told apart from {self.column!r} ({self.example}), so a model "
+                f"{subject} cannot be told apart from {self.column!r} ({self.example}), so a model "
                 f"may learn only that, and a test with the same bias will not show it; {flag} "
-                f"cannot mend this: record each class with at least two values of {self.column!r}, "
-                "the same ones for every class"
+                f"cannot mend this: record each {kind} with at least two values of "
+                f"{self.column!r}, the same ones for every {kind}"
             )
         return (
-            f"{self.column!r} goes with the class ({self.example}), so a model may learn it in "
-            f"place of the class, and score too well; pass {flag}"
+            f"{self.column!r} goes with {subject} ({self.example}), so a model may learn it in "
+            f"place of {subject}, and score too well; pass {flag}"
         )
 
 
@@ -80,9 +86,29 @@ def find_confounds(
     if any(clip.columns.get(name) == clip.label for clip in clips[:1] for name in SPEAKERS):
         passed_over |= {name for name in columns if _has_word(_TRAITS, name)}
     columns = {n: column for n, column in columns.items() if n in nuisance or n not in passed_over}
+    by_target = Corpus("", list(clips)).task.strata(clips)
+    max_p_value = _FALSE_ALARMS / max(1, len(columns) * len(by_target))
+    found = [
+        confound._replace(target=target)
+        for target, strata in by_target.items()
+        for confound in _confounds_of(strata, clips, columns, groups, nuisance, max_p_value)
+    ]
+    found.sort(key=lambda confound: -confound.strength)
+    strongest = {confound.column: confound for confound in reversed(found)}
+    return [confound for confound in found if confound is strongest[confound.column]]
+
+
+def _confounds_of(
+    strata: Sequence[tuple[str, ...]],
+    clips: Sequence[Clip],
+    columns: Mapping[str, Column],
+    groups: Sequence[int],
+    nuisance: Collection[str],
+    max_p_value: float,
+) -> list[Confound]:
     # A clip counts once for each of its classes, and having none counts as one more class.
-    rows = [row for row, clip in enumerate(clips) for _ in clip.strata]
-    labels, found = [name for clip in clips for name in clip.strata], list[Confound]()
+    rows = [row for row, names in enumerate(strata) for _ in names]
+    labels, found = [name for names in strata for name in names], list[Confound]()
     for name, column in columns.items():
         table = _Table(labels, column, rows)
         if not table.can_be_tested:
@@ -91,7 +117,7 @@ def find_confounds(
             is_found = table.is_nested
         else:
             is_found = table.strength >= _MIN_STRENGTH
-            is_found = is_found and table.p_value(groups) < _FALSE_ALARMS / len(columns)
+            is_found = is_found and table.p_value(groups) < max_p_value
         if name in FILE_PROPERTIES and name not in nuisance:  # one recorder may show in several
             named = [*nuisance, *(other.column for other in found if not other.may_be_label)]
             if any(_Table(column, columns[n]).is_implied for n in named if n in columns):
@@ -102,7 +128,7 @@ def find_confounds(
             found.append(
                 Confound(name, table.strength, table.is_nested, may_be_label, table.example())
             )
-    return sorted(found, key=lambda confound: -confound.strength)
+    return found
 
 
 def confound_warnings(confounds: Sequence[Confound]) -> list[str]:
@@ -118,8 +144,8 @@ def confound_warnings(confounds: Sequence[Confound]) -> list[str]:
                 "with at least two of its values"
             )
         lines.append(
-            f"the class goes with {some(c.column for c in doubtful)}, which is right for a rating "
-            f"or another label; if such a column is about the recording, {remedy}"
+            f"{first.subject} goes with {some(c.column for c in doubtful)}, which is right for a "
+            f"rating or another label; if such a column is about the recording, {remedy}"
         )
     return lines
 

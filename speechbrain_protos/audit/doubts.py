@@ -57,10 +57,13 @@ def rank_labels(vectors: ClipVectors, splits: Splits) -> list[Doubt]:
     split_of = {index: name for name, part in splits._asdict().items() for index in part}
 
     def doubts(indices: list[int], scores: Tensor) -> Iterator[Doubt]:
-        others, leads = task.doubts(examples.labels[indices].numpy(), scores.numpy())
+        others, leads = task.for_classes().doubts(examples.labels[indices].numpy(), scores.numpy())
         for index, other, lead in zip(indices, others, leads.tolist(), strict=True):
             yield Doubt(
-                examples.segments[index].clip, split_of.get(index, ""), task.text(other), lead
+                examples.segments[index].clip,
+                split_of.get(index, ""),
+                task.for_classes().text(other),
+                lead,
             )
 
     ranked: list[Doubt] = []

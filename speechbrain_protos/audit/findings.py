@@ -53,7 +53,7 @@ class Audit(NamedTuple):
     def add_to(self, results: dict[str, Any], answers: Answers) -> None:
         found = [confound.column for confound in self.confounds if not confound.may_be_label]
         paired = dict.fromkeys([*self.nuisance, *found])
-        columns = attributes(answers.clips) if paired else {}
+        columns = attributes(answers.clips) if paired and answers.task.has_classes else {}
         pairings = {n: pairing_scores(answers, columns[n]) for n in paired if n in columns}
         for name in (confound.column for confound in self.confounds if confound.inseparable):
             if name in pairings and not _is_crossed(answers, columns[name]):
@@ -76,7 +76,9 @@ def pairing_scores(answers: Answers, column: Column) -> dict[str, float]:
     An outcome is a clip's class or, where each class is decided alone, its presence or absence.
     """
     rows = [row for row, value in enumerate(column) if value is not None]
-    truth, is_right = answers.task.decisions(answers.labels[rows], answers.scores[rows])
+    truth, is_right = answers.task.for_classes().decisions(
+        answers.labels[rows], answers.scores[rows]
+    )
     outcomes = truth * truth.shape[1] + np.arange(truth.shape[1])
     names, values = np.unique([str(column[row]) for row in rows], return_inverse=True)
     pairings = np.unique((outcomes * len(names) + values[:, None]).ravel(), return_inverse=True)[1]
@@ -90,6 +92,6 @@ def pairing_scores(answers: Answers, column: Column) -> dict[str, float]:
 
 def _is_crossed(answers: Answers, column: Column) -> bool:
     """Whether some label occurs with two values, and some value with two labels."""
-    labels = map(answers.task.text, answers.labels)
+    labels = map(answers.task.for_classes().text, answers.labels)
     pairs = {pair for pair in zip(labels, column, strict=True) if pair[1] is not None}
     return all(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))

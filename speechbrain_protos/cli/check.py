@@ -20,7 +20,15 @@ _NOTES_SHOWN = 10
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_argument(parser)
     add_overrides(
-        parser, shown=["label_column", "label_separator", "data_root", "test_fold", "data_folder"]
+        parser,
+        shown=[
+            "label_column",
+            "label_separator",
+            "targets",
+            "data_root",
+            "test_fold",
+            "data_folder",
+        ],
     )
 
 
@@ -52,16 +60,17 @@ def _check(request: "Request", code: "OwnCode") -> None:
     if seconds:
         rates = sorted(Counter(clip.sample_rate for clip in data.clips).items())
         print(
-            f"{len(seconds)} usable clips in {len(data.names)} classes, {sum(seconds) / 60:.1f} min"
+            f"{len(seconds)} usable clips in {data.outputs_in_words}, {sum(seconds) / 60:.1f} min"
         )
         median = statistics.median(seconds)
         print(f"durations: {min(seconds):.2f} to {max(seconds):.2f} s, median {median:.2f} s")
         print("sample rates:", ", ".join(f"{rate} Hz ({count} clips)" for rate, count in rates))
         counts = [class_sizes(data.clips[index] for index in split) for split in splits]
-        width = max(map(len, ["class", *data.names]))
-        print(f"\n{'class':{width}}  clips  train  valid   test")
-        for name in data.names:
-            row = [split[name] for split in counts]
+        rows = {name: [split[name] for split in counts] for name in data.names}
+        rows = rows or {"all": list(map(len, splits))}
+        width = max(map(len, ["class", *rows]))
+        print(f"\n{'class' if data.names else '':{width}}  clips  train  valid   test")
+        for name, row in rows.items():
             print(f"{name:{width}}" + "".join(f"{count:7}" for count in [sum(row), *row]))
         print()
     problems = found.bad_clips + found.errors

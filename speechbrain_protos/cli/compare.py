@@ -30,14 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--objectives",
         help="the first is the reference; `logistic` is logistic regression on a frozen encoder, "
-        "and `none` the recipe as it is (default: ce,prototypes; for a script: none,prototypes)",
+        "and `none` the recipe as it is (default: ce,prototypes; for a script: none,prototypes; "
+        "for numbers: ridge,prototypes)",
     )
     parser.add_argument(
         "--metric",
-        choices=["accuracy", "pair_eer", "map", "trials_eer"],
+        choices=["accuracy", "pair_eer", "map", "ccc", "trials_eer"],
         default="",
         help="what the verdict and --vary go by; pair_eer scores the embeddings (default: "
-        "trials_eer with --trials, and else the main score, accuracy or map)",
+        "trials_eer with --trials, and else the main score, accuracy, map or ccc)",
     )
     parser.add_argument(
         "--trials",
@@ -83,9 +84,10 @@ def run(options: argparse.Namespace) -> None:
     if varied and not _items(values):
         raise InputError("--vary takes a name and its values, such as scale=1,8.")
     is_script = options.script_arguments is not None or options.data.suffix == ".py"
-    usual = "none,prototypes" if is_script else "ce,prototypes"
-    options.objectives = _items(usual if options.objectives is None else options.objectives)
-    if not options.objectives or options.seeds < 1:
+    options.usual_objectives = ["none" if is_script else "ce", "prototypes"]
+    if options.objectives is not None:
+        options.objectives = _items(options.objectives)
+    if options.objectives == [] or options.seeds < 1:
         raise InputError("A comparison needs at least one objective and one seed.")
     if options.metric == "trials_eer" and not options.trials:
         raise InputError("--metric trials_eer needs --trials.")
@@ -144,8 +146,12 @@ def _of_recipe(
             "--nproc_per_node is for a stock recipe. Start this comparison with torchrun."
         )
     from speechbrain_protos.compare.runner import Comparison
+    from speechbrain_protos.config.recipe import Request
 
-    return Comparison(path, flags, script, options.objectives, options.seeds, folds, varied, values)
+    has_targets = Request.parse(path, flags).stated.value("targets")
+    usual = ["ridge", "prototypes"] if has_targets else options.usual_objectives
+    objectives = options.objectives or usual
+    return Comparison(path, flags, script, objectives, options.seeds, folds, varied, values)
 
 
 def _folds(options: argparse.Namespace) -> list[int]:
@@ -169,7 +175,7 @@ def _of_script(options: argparse.Namespace, varied: str, values: list[str]) -> "
     from speechbrain_protos.swap.objective import checked, has_effect
 
     swaps: dict[tuple[str, Any], SwapOptions] = {}
-    for value, name in product(values or [""], options.objectives):
+    for value, name in product(values or [""], options.objectives or options.usual_objectives):
         changed = {varied: value} if varied in FLAGS else {}
         swap = checked(SwapOptions.of(**given | changed, objective=name))
         if not changed or has_effect(varied, swap) or value == values[0]:

@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
         rate = USUAL_FALSE_REJECTION_RATE
     classifier = load_classifier(options, rate)
     timeline = options.timeline or options.window is not None
-    columns = ["label", "probability"]
+    columns = [] if classifier.targets else ["label", "probability"]
     if timeline or options.span:
         columns += ["start", "end"]
     if rate is not None:

@@ -18,7 +18,9 @@ def fit_logistic(run: Run) -> Fit:
     labels = run.data.labels[train].repeat_interleave(len(rows) // len(train), dim=0)
     mean, std = mean_and_std(rows)
     options = {"max_iter": 1_000, "class_weight": "balanced" if run.settings.balance else None}
-    solution = run.task.fit_logistic(((rows - mean) / std).numpy(), labels.numpy(), **options)
+    solution = run.task.for_classes().fit_logistic(
+        ((rows - mean) / std).numpy(), labels.numpy(), **options
+    )
     weight, bias = torch.tensor(solution[:, :-1]).float(), torch.tensor(solution[:, -1]).float()
 
     def answers(indices: list[int]) -> Answers:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 FIGURES = (
     "uar",
     "f1",
+    "relative_error",
+    "coverage",
     "pairing_accuracy",
     "calibration_error",
     "within_spread",
@@ -43,6 +45,7 @@ METRICS = {
     "pair_eer": Metric("pair EER", "pair_error", -1),
     TRIALS_EER: Metric("trials' EER", "", -1),  # its parts are of the trials' files
     "map": Metric("mAP", "map_part", 1),
+    "ccc": Metric("CCC", "ccc_part", 1),
 }
 
 

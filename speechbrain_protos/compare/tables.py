@@ -156,6 +156,8 @@ def _others(rows: list[dict[str, Any]]) -> Table:
         "every pairing alike": ("pairing_accuracy", 100),
         "UAR": ("uar", 100),
         "micro F1": ("f1", 100),
+        "error relative to the mean's": ("relative_error", 100),
+        "coverage of the 90% intervals": ("coverage", 100),
         "calibration error": ("calibration_error", 100),
         "spread within classes": ("within_spread", 1),
         "degrees between classes": ("between_angle", 1),

@@ -47,7 +47,8 @@ def objective_with(loss: str) -> str | None:
 def set_objective(recipe: Document, name: str) -> None:
     """Replace the loss, and the classifier if it must be another. `set_space` must follow."""
     written = class_names(name)
-    if recipe.class_name("solver") not in ("", f"solve_{name}"):
+    solver = recipe.class_name("solver").replace("solve_targets", "solve_ridge")
+    if solver not in ("", f"solve_{name}"):
         raise InputError(
             f"This file has a solver in place of an optimiser, so it can't train {name}. Give "
             "--objective to the command or the file that it came from."
@@ -168,7 +169,7 @@ def _connect_space(recipe: Document) -> None:
     recipe.set_arguments("embedding_model", "space: !ref <space>")
     if recipe.class_name("classifier") in ("Linear", "NormedHead"):
         add_part(recipe, "linear_head")
-    if recipe.class_name("classifier") == "LinearHead":
+    if recipe.class_name("classifier") in ("LinearHead", "TargetHead"):
         recipe.set_arguments("classifier", "space: !ref <space>")
     if has_factors(recipe):
         add_part(recipe, "factor_branch")

@@ -12,6 +12,7 @@ from speechbrain_protos.config import nodes, objectives, parts, presets
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.parts import add_part, encoder_key
 from speechbrain_protos.config.settings import FLAGS, Settings, Shortcuts
+from speechbrain_protos.config.targets import set_targets
 from speechbrain_protos.config.yaml_text import as_yaml, one_line
 from speechbrain_protos.encoders import ENCODERS, encoder_class
 from speechbrain_protos.errors import InputError, unknown_name
@@ -45,6 +46,7 @@ def apply(recipe: Document, values: Mapping[str, Any]) -> None:
         if key not in recipe or recipe.makes_object(key) or recipe.line(key) != line:
             set_flag(recipe, key, value)
     _network(recipe, values)
+    set_targets(recipe, values)
     objectives.set_space(recipe, values)
     for key in Shortcuts.model_fields.keys() & values.keys() - in_use(recipe):
         if values[key] in (None, []):

@@ -253,3 +253,14 @@ lr_annealing: !new:speechbrain_protos.StepSchedule
     factor: !ref <lr_decay>
     first_epoch: !ref <lr_decay_from>
     warmup_steps: !ref <warmup_steps>
+
+--- # targets
+classifier: !new:speechbrain_protos.TargetHead
+    dim: !ref <embedding_model.dim>
+    num_targets: !ref <out_n_neurons>
+compute_cost: !new:speechbrain_protos.TargetLoss
+
+--- # target_ridge
+penalty: null
+solver: !name:speechbrain_protos.solve_targets
+    penalty: !ref <penalty>

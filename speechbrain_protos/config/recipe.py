@@ -15,6 +15,7 @@ from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.fields import FREE, MACHINE
 from speechbrain_protos.config.record import RunRecord, recipe_in
 from speechbrain_protos.config.settings import FLAGS, Settings, Shortcuts, flags_that_are
+from speechbrain_protos.config.targets import is_best_solved
 from speechbrain_protos.config.yaml_text import plain_value
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
@@ -227,7 +228,10 @@ def _from_short(short: Document, flags: Mapping[str, Any]) -> Recipe:
     flags = {name: value for name, value in flags.items() if name != "encoder"}
     if "objective" in flags and short.value("objective") == "ridge":  # its preset has no epochs
         short.set("objective", flags["objective"])
-    return _with_overrides(presets.completed(short), short, values, flags)
+    recipe = presets.completed(short)
+    if is_best_solved(recipe, [*short, *flags], values | flags):
+        flags["objective"] = "ridge"
+    return _with_overrides(recipe, short, values, flags)
 
 
 def _with_overrides(

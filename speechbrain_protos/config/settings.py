@@ -49,6 +49,8 @@ class DataSettings(Group):
     """the manifest's column that holds the labels"""
     label_separator: Annotated[str | None, SHARED] = None
     """what parts the labels in one cell, beside ; and |; giving it makes the data multi-label"""
+    targets: Annotated[Names, SHARED] = []
+    """columns of numbers to predict, in place of a class; as a flag, it also writes their loss"""
     data_root: Annotated[Path | None, FREE, SHARED] = None
     """the folder that the manifest's paths start from; by default its own"""
     skip_bad_files: Annotated[bool, FREE, SHARED] = False

@@ -1,8 +1,12 @@
 """Parse table cells: the rules for letter case, blanks, numbers and times."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from speechbrain_protos.errors import InputError
 
 _BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "–", "—"}
 _MINUS_SIGNS = str.maketrans("−–", "--")  # as word processors write them
@@ -133,3 +137,39 @@ def _readings(text: str) -> dict[str, float]:
         elif _WITH_THOUSANDS[mark].fullmatch(text):
             readings[mark] = float(re.sub(rf"[{other}\s'’]", "", text).replace(mark, "."))
     return readings
+
+
+def read_column(
+    name: str, cells: Sequence[Any], places: Sequence[str], numeric: bool | None = None
+) -> list[float | str | None]:
+    """Numbers, or categories if most cells are words. `places` says where each cell stands.
+
+    >>> read_column("size", ["1,5", "n/a", 2], "abc"), read_column("sex", ["F", ""], "ab")
+    ([1.5, None, 2.0], ['F', None])
+    """
+    texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    mark = decimal_mark(texts)
+    numbers: list[float | str | None] = []
+    words = []
+    for place, cell, text in zip(places, cells, texts, strict=True):
+        if isinstance(cell, int | float):
+            numbers.append(float(cell) if math.isfinite(cell) else None)
+        elif is_blank(text) or folded(text) == "none":  # among words, "none" is a category
+            numbers.append(None)
+        elif not is_number(text):
+            words.append(f"{place}: {text!r}")
+        else:
+            try:
+                numbers.append(parse_number(text, mark))
+            except ValueError as error:
+                raise InputError(f"{place}: in the column {name}, {error}.") from None
+    if numeric is None:
+        numeric = len(words) <= sum(number is not None for number in numbers)
+    if numeric and words:
+        raise InputError(
+            f"{words[0]} is not a number, but other cells of the column {name} are. Mend the "
+            "cell, or leave it empty."
+        )
+    if numeric:
+        return numbers
+    return [None if is_blank(text) else unicodedata.normalize("NFC", text) for text in texts]

@@ -12,6 +12,7 @@ from speechbrain_protos.corpora.columns import SPEAKERS
 from speechbrain_protos.corpora.leaks import leaks
 from speechbrain_protos.corpora.records import NO_CLASS, Clip, Corpus
 from speechbrain_protos.corpora.splits import Copies, Splits, class_sizes
+from speechbrain_protos.corpora.targets import unusable_targets
 from speechbrain_protos.errors import some
 
 _FEW_CLIPS = 10
@@ -31,8 +32,8 @@ def check_splits(
     corpus: Corpus, splits: Splits, test_fold: int | None, copies: Copies = ()
 ) -> Findings:
     """Find classes that can't be trained or tested, and leaks from training into test."""
-    clips, findings = corpus.clips, Findings()
-    if len(class_sizes(clips)) < 2:
+    clips, findings, has_classes = corpus.clips, Findings(), corpus.task.has_classes
+    if has_classes and len(class_sizes(clips)) < 2:
         findings.errors.append(
             f"training needs two classes, or one class and --negatives, and found "
             f"{len(corpus.labels)}"
@@ -48,6 +49,7 @@ def check_splits(
 
     made_here = test_fold is None and "test" not in given
     train, test = ([clips[index] for index in part] for part in (splits.train, splits.test))
+    findings.errors += [] if has_classes else unusable_targets(train, test)
     trained, tested = class_sizes(train), class_sizes(test)
     examples = {name: clip for clip in reversed(clips) for name in clip.classes}
     for label in corpus.labels:
@@ -118,8 +120,7 @@ def _are_numbers(sizes: Counter[str]) -> bool:
 def _about_numbers(labels: list[str]) -> str:
     return (
         f"the labels are {len(labels)} different numbers, such as {some(labels[:3])}, and each is "
-        "taken for a class; if they are quantities, label each clip with one of a few classes, "
-        "and put the numbers on an axis of a --layout, or in a column for --factors"
+        "taken for a class; if they are quantities, predict them with --targets COLUMN"
     )
 
 
@@ -168,7 +169,7 @@ def few_clips(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
     sizes = class_sizes(clips)
     sizes.pop(NO_CLASS, None)
     typical = statistics.median_high(sizes.values() or [0])
-    if typical < _FEW_CLIPS and test:
+    if 0 < typical < _FEW_CLIPS and test:
         yield (
             f"most classes have very few clips, so the score means little: it rests on "
             f"{len(test)} test clips, each worth {100 / len(test):.2g} points, and the "
@@ -179,7 +180,7 @@ def few_clips(clips: Sequence[Clip], test: Sequence[Clip]) -> Iterator[str]:
 def small_classes(clips: Sequence[Clip]) -> Iterator[str]:
     sizes = class_sizes(clips)
     sizes.pop(NO_CLASS, None)
-    largest = max(sizes.values())
+    largest = max(sizes.values(), default=0)
     small = {
         label: size
         for label, size in sorted(sizes.items(), key=lambda item: item[::-1])

@@ -166,7 +166,8 @@ def find_columns(table: Path, rows: Sequence[Row], label_column: str) -> Columns
     if not label:
         raise NoLabels(
             f"{table} has no column {label_column!r}. Name the one that holds the labels with "
-            f"--label_column; its columns are {', '.join(names)}."
+            f"--label_column, or those with numbers to predict with --targets; "
+            f"its columns are {', '.join(names)}."
         )
     # When the labels are the speakers, every speaker has to be on both sides of a split.
     others = _SOURCES if label in SPEAKERS else [*SPEAKERS, *_SOURCES]

@@ -22,10 +22,13 @@ _TURN = re.compile(
 )
 
 
-def read_iemocap(folder: str | Path, women_only: bool = False) -> Corpus:
+def read_iemocap(
+    folder: str | Path, women_only: bool = False, all_emotions: bool = False
+) -> Corpus:
     """Read the neutral, happy (with excited), angry and sad utterances of the full release.
 
-    Each has the columns sex, valence, activation and dominance.
+    Each has the columns sex, valence, activation and dominance. `all_emotions` adds every other
+    utterance, under the label "other".
     """
     folder = Path(folder).absolute()
     label_folders = [f"Session{session}/dialog/EmoEvaluation" for session in range(1, 6)]
@@ -36,7 +39,9 @@ def read_iemocap(folder: str | Path, women_only: bool = False) -> Corpus:
         clip
         for labels in label_folders
         for file in sorted((folder / labels).glob("Ses*.txt"))
-        for clip in parse_labels(file.read_text(encoding="latin-1"), file.name, folder)
+        for clip in parse_labels(
+            file.read_text(encoding="latin-1"), file.name, folder, all_emotions
+        )
         if clip.columns["sex"] == "F" or not women_only
     ]
     official = dict(zip(LABELS, _OFFICIAL[bool(women_only)], strict=True))
@@ -44,8 +49,8 @@ def read_iemocap(folder: str | Path, women_only: bool = False) -> Corpus:
     return Corpus("IEMOCAP, women only" if women_only else "IEMOCAP", clips, LABELS)
 
 
-def parse_labels(text: str, file_name: str, folder: Path) -> list[Clip]:
-    """The four-emotion utterances in one dialog's EmoEvaluation file."""
+def parse_labels(text: str, file_name: str, folder: Path, all_emotions: bool = False) -> list[Clip]:
+    """The utterances in one dialog's EmoEvaluation file."""
     clips = []
     for number, line in enumerate(text.split("\n"), start=1):
         if not line.startswith("["):
@@ -54,7 +59,7 @@ def parse_labels(text: str, file_name: str, folder: Path) -> list[Clip]:
         turn = _TURN.match(line)
         if not turn:
             raise InputError(f"{row} is not '[start - end] turn emotion ...': {line[:80]!r}.")
-        label = EMOTIONS.get(turn["code"])
+        label = EMOTIONS.get(turn["code"], "other" if all_emotions else None)
         if label:
             session, sex = turn["session"], turn["sex"]
             path = folder / f"Session{session}/sentences/wav/{turn['dialog']}/{turn['turn']}.wav"

@@ -2,15 +2,13 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from speechbrain_protos.audio.reading import duration
-from speechbrain_protos.corpora.audio_folder import read_audio_folder
 from speechbrain_protos.corpora.cells import speller
-from speechbrain_protos.corpora.columns import NoLabels
 from speechbrain_protos.corpora.records import Clip, Corpus, join
 from speechbrain_protos.corpora.spans import checked_span
 from speechbrain_protos.corpora.splits import folds_of, is_undivided
@@ -20,14 +18,11 @@ _LONGEST_CONTEXT = 2.0  # seconds; a brief event would be lost in more
 _CLIPS_MEASURED = 50
 
 
-def with_more_data(
-    first: Corpus, sources: Sequence[Path], label_column: str, label_separator: str | None
-) -> Corpus:
+def with_more_data(first: Corpus, further: Iterable[Corpus]) -> Corpus:
     """Corrected recordings are only trained on, so that every correction counts."""
     parts, spelt = [first], speller(first.labels)
     has_folds, has_splits = bool(folds_of(first.clips)), any(clip.split for clip in first.clips)
-    for source in sources:
-        part = _read(source, label_column, label_separator)
+    for part in further:
         clips = [clip.respelt(spelt) for clip in part.clips]
         corrected = [clip for clip in clips if clip.path in part.corrected]
         clips = [clip for clip in clips if clip.path not in part.corrected]
@@ -40,15 +35,6 @@ def with_more_data(
     if any(clip.labels is not None for clip in joined.clips):
         joined.clips = [clip.with_labels(clip.classes) for clip in joined.clips]
     return replace(joined, labels=first.labels, test_fold=first.test_fold)
-
-
-def _read(source: Path, label_column: str, label_separator: str | None) -> Corpus:
-    try:
-        return read_audio_folder(
-            source, label_column, label_separator=label_separator, one_class=True
-        )
-    except NoLabels:  # `label_column` is the first source's, and `detect` writes its own
-        return read_audio_folder(source, label_separator=label_separator, one_class=True)
 
 
 def _on_a_side(clip: Clip, has_folds: bool, has_splits: bool) -> Clip:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from speechbrain_protos.corpora.attributes import speaker_attributes
 from speechbrain_protos.corpora.cells import column_name
 from speechbrain_protos.corpora.label_files import read_file
 from speechbrain_protos.corpora.labels import read_labels
+from speechbrain_protos.corpora.manifest import UNLABELLED
 from speechbrain_protos.corpora.records import SPLITS, Clip, Corpus, clip_ids, join
 from speechbrain_protos.corpora.splits import make_splits
 from speechbrain_protos.corpora.table import NoRows
+from speechbrain_protos.corpora.targets import with_targets
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest, read_versioned, write_json, write_text
 from speechbrain_protos.migrations.runs import PREPARED_FORMAT
@@ -98,10 +101,11 @@ def read_manifests(
     data_root: Path,
     label_column: str = "label",
     label_separator: str | None = None,
+    targets: Sequence[str] = (),
 ) -> Corpus:
     """The clips of the manifests. One of validation clips need not exist."""
     paths, parts = _paths(train, valid, test), []
-    record = _record(paths)
+    record, column = _record(paths), UNLABELLED if targets else column_name(label_column)
     for split, path in paths.items():
         if not path.is_file() and split != "valid":
             raise InputError(
@@ -109,7 +113,7 @@ def read_manifests(
                 "recipe's train.py, which prepares them unless it is given one or skip_prep."
             )
         try:
-            part = read_file(path, column_name(label_column), data_root) if path.is_file() else None
+            part = read_file(path, column, data_root) if path.is_file() else None
         except NoRows:
             if split != "valid":
                 raise
@@ -117,7 +121,8 @@ def read_manifests(
         if part:
             part.clips = [_in_split(clip, split, bool(record)) for clip in part.clips]
             parts.append(part)
-    corpus = read_labels(join(train.parent.name or train.stem, parts), label_separator)
+    corpus = join(train.parent.name or train.stem, parts)
+    corpus = with_targets(corpus, targets) if targets else read_labels(corpus, label_separator)
     if record is None:
         logger.info("The splits are those of %s and the manifests given with it.", train)
         return corpus

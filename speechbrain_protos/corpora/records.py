@@ -61,6 +61,7 @@ class Clip:
     overshoot: float = 0.0  # an end up to this far past the file's end is moved to it
     # Where a clip may have any number of classes: those, which `label` joins with semicolons.
     labels: tuple[str, ...] | None = None
+    targets: Mapping[str, float | None] | None = None  # numbers by name, in place of any class
     trains_only: bool = False  # no split that we make holds it out
     # The file's size and times when it was checked, and a lookup of cached samples by `audio_id`.
     stamp: Stamp = field(default=(), compare=False, repr=False)
@@ -74,6 +75,8 @@ class Clip:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        if self.targets is not None:
+            return ()
         return (self.label,) if self.labels is None else self.labels
 
     @property
@@ -158,7 +161,8 @@ class Corpus:
 
     @property
     def task(self) -> Task:
-        return task_of(self.clips, self.labels)
+        targets = [name for clip in self.clips[:1] for name in clip.targets or ()]
+        return task_of(self.clips, targets or self.labels)
 
     def accepted_clips(self, warns: bool = True) -> list[Clip]:
         """The clips, not decoded. Raises if any row is bad. Warnings are about training."""

@@ -4,18 +4,21 @@ import copy
 import logging
 import random
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Corpus, check, read_audio_folder
 from speechbrain_protos.corpora.attributes import speaker_attributes
 from speechbrain_protos.corpora.audio_folder import READING
 from speechbrain_protos.corpora.check import Findings, check_splits
+from speechbrain_protos.corpora.columns import NoLabels
 from speechbrain_protos.corpora.copies import find_copies
 from speechbrain_protos.corpora.more_data import with_more_data
 from speechbrain_protos.corpora.prepared import read_manifests
@@ -29,6 +32,7 @@ from speechbrain_protos.corpora.splits import (
     make_splits,
     with_folds,
 )
+from speechbrain_protos.corpora.targets import read_targets, with_targets
 from speechbrain_protos.data.one_class import with_negative_clips
 from speechbrain_protos.data.table import ClipTable
 from speechbrain_protos.distributed import on_main
@@ -53,28 +57,39 @@ def read_corpus(settings: DataSettings) -> Corpus:
             settings.data_root or folder,
             settings.label_column,
             settings.label_separator,
+            settings.targets,
         )
         if settings.test_fold not in (None, corpus.test_fold):
             logger.warning("test_fold has no effect: the manifests give the splits.")
     elif callable(settings.corpus):
         corpus = settings.corpus(folder)
+        corpus = with_targets(corpus, settings.targets) if settings.targets else corpus
     elif settings.corpus is None:
-        corpus = read_audio_folder(
-            folder,
-            **settings.model_dump(include=_HOW),
-            one_class=bool(negatives or settings.more_data),
-        )
+        corpus = _read_source(folder, settings, one_class=bool(negatives or settings.more_data))
     else:
         raise InputError(
             "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
         )
     if settings.more_data:
-        how = settings.label_column, settings.label_separator
-        corpus = with_more_data(corpus, settings.more_data, *how)
+        corpus = with_more_data(corpus, (_read_further(s, settings) for s in settings.more_data))
     is_one_class = len(corpus.labels) == 1 and all(clip.classes for clip in corpus.clips)
     if is_one_class and (negatives or corpus.corrected):
         return with_negative_clips(corpus, negatives, folder, settings.skip_bad_files)
     return corpus
+
+
+def _read_source(source: Path, settings: DataSettings, one_class: bool = True) -> Corpus:
+    if settings.targets:
+        return read_targets(source, settings.targets, settings.data_root)
+    return read_audio_folder(source, **settings.model_dump(include=_HOW), one_class=one_class)
+
+
+def _read_further(source: Path, settings: DataSettings) -> Corpus:
+    settings = settings.model_copy(update={"data_root": None})
+    try:
+        return _read_source(source, settings)
+    except NoLabels:  # `label_column` is the first source's, and `detect` writes its own
+        return _read_source(source, settings.model_copy(update={"label_column": "label"}))
 
 
 class Data:
@@ -105,9 +120,20 @@ class Data:
         self.corpus, self.findings = self.table.corpus, self.table.findings
         self.clips, self.names = self.corpus.clips, self.corpus.labels
         self.task = self.corpus.task
-        self.labels = torch.from_numpy(self.task.encode(self.clips))
         if settings.num_folds and (corpus is None or is_undivided(self.clips)):
             self.make_folds(settings.num_folds)
+
+    @cached_property
+    def labels(self) -> Tensor:
+        return torch.from_numpy(self.task.encode(self.clips))
+
+    def coded_for(self, train: Sequence[int]) -> "Data":
+        """The same clips, with a task of their own that is fitted to this training split."""
+        other = copy.copy(self)
+        other.task = self.corpus.task
+        other.task.fit_coding([self.clips[index] for index in train])
+        vars(other).pop("labels", None)
+        return other
 
     def make_folds(self, count: int) -> None:
         self.clips = with_folds(self.clips, count, self.settings.split_seed, **self._split_options)
@@ -116,13 +142,17 @@ class Data:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the audio, the labels, the splits or the order, but not with the paths."""
-        return digest(
-            self.names, [(c.audio_id, c.label, c.group, c.fold, c.split) for c in self.clips]
-        )
+        rows = [(c.audio_id, c.targets or c.label, c.group, c.fold, c.split) for c in self.clips]
+        return digest(self.names, rows)
 
     @property
     def description(self) -> str:
         return f"{len(self.clips)} clips with the fingerprint {self.fingerprint[:12]}"
+
+    @property
+    def outputs_in_words(self) -> str:
+        count = len(self.task.names)
+        return f"{count} classes" if self.task.has_classes else counted(count, "target")
 
     @cached_property
     def groups(self) -> list[int]:
@@ -205,7 +235,7 @@ class Data:
         """All of `indices` or, if they are more than `size`, an equal number from each class."""
         if len(indices) <= size:
             return indices
-        limit, taken, sample = max(4, size // len(self.names)), Counter[str](), []
+        limit, taken, sample = max(4, size // max(1, len(self.names))), Counter[str](), []
         for index in random.Random(0).sample(indices, len(indices)):
             strata = self.clips[index].strata
             taken.update(strata)
@@ -224,9 +254,7 @@ def data_for(
     given = {name: value for name, value in options.items() if value is not None}
     cache: dict[str, Any] = {"cache_folder": cache_folder} if cache_folder else {}
     settings = DataSettings(data_folder=source, **{**task.reading, **given, **cache})
-    corpus = read_audio_folder(
-        source.absolute(), **settings.model_dump(include=_HOW), one_class=True
-    )
+    corpus = _read_source(source.absolute(), settings)
     data = Data(settings, corpus=corpus, cached=cache_folder is not None)
     refuse_conflicts([Part.of("The model", task), Part.of("The data", data.task)])
     data.refuse_problems()

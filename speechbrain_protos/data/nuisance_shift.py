@@ -143,11 +143,11 @@ def remove_from_new_clips(
 
 def _expected_codes(task: Task, codes: Tensor, labels: Tensor, train: list[int]) -> Tensor:
     """Each clip's code, as a regression on its labels would have it."""
+    labels = labels.nan_to_num()  # a missing number counts as the mean
     shares, is_known = as_shares(labels[train], len(task.names)), codes[train].isfinite().T
-    rows, classes = map(torch.from_numpy, task.memberships(labels))
     expected = torch.empty_like(codes)
     for known in is_known.unique(dim=0):  # each nuisance has its own blanks
         columns = (is_known == known).all(dim=1)
         weight, bias = regression(shares[known], codes[train][known][:, columns], _CLASS_PENALTY)
-        expected[:, columns] = bias.repeat(len(codes), 1).index_add(0, rows, weight.T[classes])
+        expected[:, columns] = bias + (labels @ weight.T if labels.ndim > 1 else weight.T[labels])
     return expected

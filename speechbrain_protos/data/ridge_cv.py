@@ -81,7 +81,8 @@ class RidgeInputs(NamedTuple):
             yield part
 
     def _classes_of(self, index: int) -> list[int]:
-        return self.task.memberships(self.labels[index : index + 1])[1].tolist()
+        """Having no class counts as one."""
+        return self.task.memberships(self.labels[index : index + 1])[1].tolist() or [-1]
 
     def _rows(self, indices: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
         """The vectors, their labels, and the rows of the unchanged clips."""

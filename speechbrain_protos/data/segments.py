@@ -93,7 +93,7 @@ class Segment:
 
 def stored_name(clip: Clip, split: str | None, copy: int = 1) -> str:
     """The clip's name in a run's `splits.json`. Identical clips are numbered by `copy`."""
-    return name_of(((clip.audio_id, clip.label, split), copy))[:8].hex()
+    return name_of(((clip.audio_id, clip.targets or clip.label, split), copy))[:8].hex()
 
 
 def labelled_digest(clip: Clip) -> str:

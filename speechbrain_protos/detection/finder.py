@@ -49,6 +49,7 @@ class EventFinder:
     """Detects events. `guesses` runs the model once, and `events` applies any thresholds."""
 
     def __init__(self, predictor: Predictor):
+        predictor.task.for_classes("detect")
         self.predictor, self.spec = predictor, predictor.spec
 
     @property

@@ -38,4 +38,4 @@ def support_for(task: Task, relevances: Tensor, answer: int) -> Tensor:
     >>> support_for(OneLabel(), torch.tensor([[1.0, 3.0], [4.0, 0.0]]), answer=0)
     tensor([-2.,  4.])
     """
-    return relevances @ torch.func.grad(task.log_odds)(relevances.sum(dim=0), answer)
+    return relevances @ torch.func.grad(task.for_classes().log_odds)(relevances.sum(dim=0), answer)

@@ -151,4 +151,4 @@ def _log_odds(predictor: Predictor, answer: Prediction, label: str) -> float:
     """Compute log odds from the logits, since a probability near 1 has lost its precision."""
     (logits,), _ = predictor.backend.decide(answer.embedding[None])
     index = predictor.spec.labels.index(label)
-    return float(predictor.task.log_odds(torch.from_numpy(logits), index))
+    return float(predictor.task.for_classes().log_odds(torch.from_numpy(logits), index))

@@ -47,7 +47,7 @@ def explain(
     explanation |= {"start": prediction.start, "end": prediction.end, "warnings": []}
     answer = label_for(model.task, prediction.probabilities)
     explanation |= {"label": answer, "probabilities": prediction.probabilities}
-    lead = model.task.answer_in_words(np.array([*prediction.probabilities.values()]))
+    lead = model.task.for_classes().answer_in_words(np.array([*prediction.probabilities.values()]))
     if description.has_factors:
         lead = lead or f"It sounds like {label}."
         explanation |= _by_factors(network, description, embedding, wav, label)

@@ -61,8 +61,10 @@ def named_part(model: Model, test: Answers) -> dict[str, float]:
     logits = (embeddings[:, :n] @ weight[:, :n].T for n in (count, None))
     named, whole = (task.kept(task.probabilities(part)).numpy() for part in logits)
     return {
-        "named_only": float(task.is_right(test.labels, named).mean()),
-        "agreement": float(task.is_right(task.guesses(whole), named).mean()),
+        "named_only": float(task.for_classes().is_right(test.labels, named).mean()),
+        "agreement": float(
+            task.for_classes().is_right(task.for_classes().guesses(whole), named).mean()
+        ),
         "named_share": min(1.0, sum(_shares(model, embeddings).values())),
     }
 

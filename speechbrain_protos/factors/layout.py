@@ -26,6 +26,7 @@ from speechbrain_protos.runtime.factor_coding import RESERVED, Factor, Value, va
 logger = logging.getLogger(__name__)
 
 # Such as $5, (0.6) or 100 Hz.
+MIN_CLASS_DIM = 2
 _LIKE_A_QUANTITY = re.compile(r"\W*\d[\W\d]*[^\W\d]{0,4}")
 _NOTES = re.compile(r"(note|remark|comment|description)s?")
 
@@ -199,12 +200,12 @@ def stretched(factors: Sequence[Factor], length: float, nonnegative: bool) -> li
 
 def check_room(layout: Sequence[Factor], class_dim: int) -> None:
     """`class_dim` is what the layout leaves of the embedding."""
-    if layout and class_dim < 2:
+    if layout and class_dim < MIN_CLASS_DIM:
         parts = ", ".join(f"{factor.width} for {factor.name}" for factor in layout)
         raise InputError(
             f"The layout takes {sum(f.width for f in layout)} dimensions ({parts}), and the "
-            f"classes need 2 more. Raise the embedding size by at least {2 - class_dim}, or remove "
-            "a column."
+            f"classes need {MIN_CLASS_DIM} more. Raise the embedding size by at least "
+            f"{MIN_CLASS_DIM - class_dim}, or remove a column."
         )
 
 

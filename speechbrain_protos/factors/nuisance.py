@@ -15,6 +15,7 @@ from speechbrain_protos.prototypes.shapes import as_rows, as_shares
 from speechbrain_protos.runtime.factor_coding import Factor, varies
 from speechbrain_protos.tasks import task_of_labels
 from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 from speechbrain_protos.tasks.one_label import OneLabel
 
 _MAX_WEIGHT = 10.0  # the cap on a clip's weight, so that one rare clip can't dominate a batch
@@ -54,7 +55,7 @@ class Nuisance(nn.Module):
     def __init__(self, num_classes: int):
         super().__init__()
         self.num_classes = num_classes
-        self.task: Task = OneLabel()
+        self.task: ClassTask = OneLabel()
         self.factors: list[Factor] = []
         for name in ("weight", "bias", "mean_code"):  # `fit` always gives the same ones again
             self.register_buffer(name, torch.zeros(0), persistent=False)
@@ -71,8 +72,10 @@ class Nuisance(nn.Module):
         self, task: Task, labels: Tensor, table: FactorTable, names: Sequence[str]
     ) -> "Nuisance":
         """Like `fit`, for these columns of a table."""
-        self.task = task
         self.factors = [nuisance_factor(table, name) for name in names]
+        if not task.has_classes:  # then it is only taken out of the encoder's vectors
+            return self
+        self.task = task = task.for_classes()
         codes, device = table.codes(self.factors), self.weight.device
         self.mean_code = codes.nanmean(dim=0)
         inputs = codes.where(codes.isfinite(), self.mean_code)

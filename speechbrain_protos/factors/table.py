@@ -1,7 +1,6 @@
 """From clips' values to targets. `train`, `teach`, `evaluate` and `swap` all go through here."""
 
 import math
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,11 +13,8 @@ from torch import Tensor
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.cells import (
     column_name,
-    decimal_mark,
-    folded,
-    is_blank,
     is_number,
-    parse_number,
+    read_column,
 )
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.runtime.factor_coding import Factor, Value
@@ -81,42 +77,6 @@ class FactorTable:
         """The rows' keys, each by its own spelling and by its normalised one."""
         keys = {key: key for row in self.rows for key in row}
         return {column_name(key): key for key in keys} | keys
-
-
-def read_column(
-    name: str, cells: Sequence[Any], places: Sequence[str], numeric: bool | None = None
-) -> list[Value]:
-    """Numbers, or categories if most cells are words. `places` says where each cell stands.
-
-    >>> read_column("size", ["1,5", "n/a", 2], "abc"), read_column("sex", ["F", ""], "ab")
-    ([1.5, None, 2.0], ['F', None])
-    """
-    texts = ["" if cell is None else str(cell).strip() for cell in cells]
-    mark = decimal_mark(texts)
-    numbers: list[Value] = []
-    words = []
-    for place, cell, text in zip(places, cells, texts, strict=True):
-        if isinstance(cell, int | float):
-            numbers.append(float(cell) if math.isfinite(cell) else None)
-        elif is_blank(text) or folded(text) == "none":  # among words, "none" is a category
-            numbers.append(None)
-        elif not is_number(text):
-            words.append(f"{place}: {text!r}")
-        else:
-            try:
-                numbers.append(parse_number(text, mark))
-            except ValueError as error:
-                raise InputError(f"{place}: in the column {name}, {error}.") from None
-    if numeric is None:
-        numeric = len(words) <= sum(number is not None for number in numbers)
-    if numeric and words:
-        raise InputError(
-            f"{words[0]} is not a number, but other cells of the column {name} are. Mend the "
-            "cell, or leave it empty."
-        )
-    if numeric:
-        return numbers
-    return [None if is_blank(text) else unicodedata.normalize("NFC", text) for text in texts]
 
 
 def as_scalar(cell: Any) -> Any:

@@ -17,6 +17,7 @@ from speechbrain_protos.errors import InputError, needing_torch
 from speechbrain_protos.runtime.exported import SPEC, ExportSpec, OnnxBackend, is_exported
 from speechbrain_protos.runtime.listener import SILENT
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
+from speechbrain_protos.tasks.numbers import with_bounds
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -75,7 +76,12 @@ class Classifier:
 
     @property
     def labels(self) -> list[str]:
-        return list(self._spec.labels)
+        return list(self._spec.labels) if self._predictor.task.has_classes else []
+
+    @property
+    def targets(self) -> list[str]:
+        """The names of the numbers that the model predicts in place of a class, if any."""
+        return [] if self.labels else list(self._spec.labels)
 
     @property
     def axes(self) -> list[str]:
@@ -90,7 +96,8 @@ class Classifier:
     @property
     def readings(self) -> list[str]:
         """The names in each prediction's `readings`."""
-        return [*self.axes, *self.nuisances]
+        numbers = (column for name in self.targets for column in with_bounds(name))
+        return [*numbers, *self.axes, *self.nuisances]
 
     @property
     def fingerprint(self) -> str:
@@ -171,6 +178,7 @@ class Classifier:
 
         `edits` is a folder in which to keep the edited audio, as NAME-EDIT.wav.
         """
+        self._predictor.task.for_classes("explain")
         if self._model is None:
             raise InputError("An exported folder cannot explain. Use the model that it came from.")
         from speechbrain_protos.explain.explanation import explain
@@ -228,4 +236,5 @@ def _blocks(audio: Any, sample_rate: int, channel: int | None) -> Iterator[np.nd
 def warn_of(audio: Audio, prediction: Prediction) -> None:
     if prediction.warning == SILENT or (prediction.warning and not prediction.rejected):
         name = audio if isinstance(audio, str | Path) else "the samples"
-        logger.warning("Do not rely on the label for %s: %s.", name, prediction.warning)
+        warning = "Do not rely on the numbers" if prediction.values else "Do not rely on the label"
+        logger.warning("%s for %s: %s.", warning, name, prediction.warning)

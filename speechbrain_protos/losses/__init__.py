@@ -7,6 +7,7 @@ from speechbrain_protos.losses.focal import FocalLoss
 from speechbrain_protos.losses.opl import OrthogonalProjectionLoss
 from speechbrain_protos.losses.prototype import PrototypeLoss, PrototypeTerm
 from speechbrain_protos.losses.relative_distance import RelativeDistanceLoss
+from speechbrain_protos.losses.targets import TargetLoss
 from speechbrain_protos.losses.variational import VariationalLoss
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "PrototypeLoss",
     "PrototypeTerm",
     "RelativeDistanceLoss",
+    "TargetLoss",
     "VariationalLoss",
 ]

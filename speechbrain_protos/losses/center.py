@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import Loss, Step, one_weight
+from speechbrain_protos.needs import CLASSES
 
 CENTER_RATE = 0.5  # Wen et al.'s α
 
@@ -27,7 +28,7 @@ class CenterLoss(Loss):
     """
 
     name = "center"
-    needs = ()
+    needs = (CLASSES,)
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from speechbrain_protos.losses.base import Loss, Step
+from speechbrain_protos.needs import CLASSES
 
 
 class CrossEntropyLoss(Loss):
@@ -19,7 +20,7 @@ class CrossEntropyLoss(Loss):
     """
 
     name = "ce"
-    needs = ()
+    needs = (CLASSES,)
     reads_embeddings = False
 
     def __init__(self, label_smoothing: float = 0.0, scale: float = 1.0, **options: Any):

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from speechbrain_protos.losses.base import Loss, Step
+from speechbrain_protos.needs import CLASSES
 
 
 class FocalLoss(Loss):
@@ -19,7 +20,7 @@ class FocalLoss(Loss):
     """
 
     name = "focal"
-    needs = ()
+    needs = (CLASSES,)
     reads_embeddings = False
 
     def __init__(

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from speechbrain_protos.losses.base import Loss, Step, one_weight
+from speechbrain_protos.needs import CLASSES
 
 
 class OrthogonalProjectionLoss(Loss):
@@ -21,7 +22,7 @@ class OrthogonalProjectionLoss(Loss):
     """
 
     name = "opl"
-    needs = ()
+    needs = (CLASSES,)
 
     def __init__(
         self,

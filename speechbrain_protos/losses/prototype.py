@@ -10,6 +10,7 @@ from torch.nn.functional import cosine_similarity, normalize
 from speechbrain_protos.distributed import to_device
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.losses.base import PAPER_WEIGHT, Loss, Step
+from speechbrain_protos.needs import CLASSES
 from speechbrain_protos.prototypes.factor_prototypes import FactorPrototypes
 from speechbrain_protos.prototypes.shapes import as_rows
 
@@ -153,7 +154,7 @@ class PrototypeLoss(Loss):
     """
 
     name = "prototypes"
-    needs = ()
+    needs = (CLASSES,)
     rules_out: Mapping[str, str] = {}
 
     def __init__(

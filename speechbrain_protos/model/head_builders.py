@@ -13,6 +13,7 @@ from speechbrain_protos.model.heads import (
     MetricHead,
     NamedHead,
     NormedHead,
+    TargetHead,
 )
 
 
@@ -32,7 +33,7 @@ def stored_head(shape: Architecture) -> Head:
 
 def head_of(classifier: nn.Module) -> Head:
     """A head that shares its weights with a recipe's `classifier`."""
-    if type(classifier) in (LinearHead, NormedHead, CosineHead, NamedHead):
+    if type(classifier) in (LinearHead, NormedHead, CosineHead, NamedHead, TargetHead):
         assert isinstance(classifier, Head)
         return classifier
     head: Head

@@ -10,6 +10,7 @@ from torch.nn.functional import (
     pad,
 )
 
+from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.losses.aam import COSINE_SCALE
 from speechbrain_protos.lvq.head import METRICS, LVQHead
@@ -44,7 +45,7 @@ class Head(nn.Module):
     def fit_temperature(self, task: Task, embeddings: Tensor, labels: Tensor) -> None:
         """Calibrate the probabilities on held-out clips."""
         logits = (self(embeddings.to(self.temperature.device)) * self.temperature).cpu()
-        self.temperature.fill_(task.temperature(logits, as_shares(labels, logits.shape[1]))[0])
+        self.temperature.fill_(task.calibrate(logits, as_shares(labels, logits.shape[1])))
 
     @property
     def calibrated_weight(self) -> Tensor:
@@ -107,6 +108,21 @@ class LinearHead(nn.Linear, Head):
         return super().forward(embeddings) / self.temperature
 
 
+class TargetHead(LinearHead):
+    """Reads numbers from the embedding's first dimensions, after any nuisance's. It learns nothing.
+
+    >>> TargetHead(dim=3, num_targets=2)(torch.tensor([[0.5, -1.0, 7.0]])).tolist()
+    [[0.5, -1.0]]
+    """
+
+    def __init__(self, dim: int, num_targets: int, space: Space | None = None):
+        super().__init__(dim, num_targets, bias=False, space=space)
+        if dim < self.ignored_dim + num_targets:
+            raise InputError(f"Each target needs a dimension: raise embedding_dim from {dim}.")
+        self.weight.requires_grad_(False)
+        self.weight.copy_(torch.eye(dim)[self.ignored_dim :][:num_targets])
+
+
 class NamedHead(Head):
     """The sum of two classifiers: one on the measured factors, and one on the free dimensions.
 
@@ -158,7 +174,7 @@ class NamedHead(Head):
             optimiser.zero_grad()
             squares = weight.square().unflatten(1, (-1, 2)).sum(dim=2)
             penalty = _SHRINKAGE * squares.sum() + _SPARSITY * (squares + 1e-4).sqrt().sum()
-            losses = task.cross_entropy(codes @ weight.T + offsets, shares)
+            losses = task.for_classes().cross_entropy(codes @ weight.T + offsets, shares)
             total = clip_weights @ losses + penalty / len(labels)
             total.backward()
             return total
@@ -170,9 +186,7 @@ class NamedHead(Head):
         """Calibrate the free part first, so that its logits don't swamp the named part's."""
         if self.free.numel():
             logits = self._free_logits(embeddings.to(self.free.device)).detach().cpu()
-            self.free_temperature.fill_(
-                task.temperature(logits, as_shares(labels, len(self.free)))[0]
-            )
+            self.free_temperature.fill_(task.calibrate(logits, as_shares(labels, len(self.free))))
         super().fit_temperature(task, embeddings, labels)
 
     def _free_logits(self, embeddings: Tensor) -> Tensor:

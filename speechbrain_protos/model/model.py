@@ -56,7 +56,7 @@ class Model:
         description = Description(
             labels=task.names,
             task_name=task.name,
-            thresholds=task.thresholds,
+            **task.stored,
             architecture=network.architecture,
             prototypes="fixed" if are_fixed else prototypes,
             whole_seconds=whole_seconds,

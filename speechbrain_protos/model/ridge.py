@@ -242,5 +242,7 @@ def set_solution(network: "Network", ridge: Ridge, penalty: float) -> None:
         weight, bias = ridge.solve_layout(penalty)
         network.layout.load_state_dict({"weight": weight, "bias": bias})
     prototypes = pad(prototypes, (network.architecture.layout_dim, 0))
-    network.head.load_state_dict(network.task.prototype_layer(prototypes), strict=False)
+    network.head.load_state_dict(
+        network.task.for_classes().prototype_layer(prototypes), strict=False
+    )
     network.prototypes.copy_(prototypes)

@@ -13,26 +13,29 @@ from speechbrain_protos.hub import PREFIX
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.measured import MEASURES
 from speechbrain_protos.reporting.layout_sections import layout_in_words
-from speechbrain_protos.reporting.page import percent
 from speechbrain_protos.reporting.sections import interval
+from speechbrain_protos.reporting.target_sections import targets_in_words
 from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.training.fit import Fit
 
 _TITLE = "Audio classifier"  # the name of the data's folder or table may be private
 _HUB_METRICS = {"uar": "recall"}
+_ANSWERS = {  # by whether there are classes
+    True: "prediction.label, prediction.probability",
+    False: "prediction.values, prediction.intervals",
+}
 _USAGE = """\
 With speechbrain-protos installed, give this folder or its Hub name as MODEL:
 
 ```sh
 speechbrain-protos predict MODEL recording.wav
-speechbrain-protos explain MODEL recording.wav
 ```
 
 ```python
 from speechbrain_protos import Classifier
 
 prediction = Classifier("MODEL").predict("recording.wav")
-print(prediction.label, prediction.probability)
+print({answer})
 ```
 
 SpeechBrain's `EncoderClassifier.from_hparams(source="MODEL")` loads it too. Unlike the above,
@@ -40,8 +43,9 @@ that runs `hyperparams.yaml` as code.
 """
 _PRIVACY = """\
 No model hides its training data wholly. This folder has no audio, and of the data's table only the
-names of classes, factors and columns. But someone who has a recording may be able to guess from
-its scores whether it was trained on, and someone who has much of the data can confirm that.
+names of classes, factors and columns, and the mean, spread and rough range of any target.
+But someone who has a recording may be able to guess from its scores
+whether it was trained on, and someone who has much of the data can confirm that.
 """
 _SUMS = """\
 The files that end in `sums.ckpt` let `speechbrain-protos teach` add to this model, and they reveal
@@ -62,7 +66,13 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
     splits = {"validation": results["valid"], "test": results["test"]}
     header = ["split", "clips", task.words[main], "95% interval", task.words[second]]
     rows = [
-        [split, row["count"], percent(row.get(main)), interval(row), percent(row.get(second))]
+        [
+            split,
+            row["count"],
+            task.shown(main, row.get(main)),
+            interval(task, row),
+            task.shown(second, row.get(second)),
+        ]
         for split, row in splits.items()
         if row
     ]
@@ -105,6 +115,7 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
             f"\n{markdown_text(line)}"
             for line in (
                 *guessing_in_words(results),
+                *targets_in_words(results),
                 *pairing_in_words(results),
                 *results["cautions"],
             )
@@ -151,11 +162,11 @@ def _card(
         f"# {markdown_text(title)}\n",
         f"An audio classifier: {source} and {description.architecture.dim} embedding "
         f"dimensions, trained with the objective `{description.objective}`.\n",
-        f"## Labels\n\nThe task is {description.task_name} a clip.\n",
+        f"## Labels\n\nEach clip gets {description.task_name}.\n",
         _labels(description),
         "\n## Data and scores\n",
         *scores,
-        f"\n## Usage\n\n{_USAGE}",
+        f"\n## Usage\n\n{_USAGE.format(answer=_ANSWERS[description.task.has_classes])}",
         f"## What this model reveals\n\n{_PRIVACY}",
     ]
     if keep_sums and (description.ridge or description.architecture.detector):

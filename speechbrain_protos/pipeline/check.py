@@ -25,6 +25,7 @@ def checked_data(request: Request, code: OwnCode) -> tuple[Data, Splits, Finding
     if found.errors:
         return data, splits, found
     try:
+        data = data.coded_for(splits.train)
         check_recipe(recipe, data)
         initial = WarmStart(init_from) if init_from else None
         _, columns = factor_sources(space, data.clips)  # measuring the others would take long

@@ -53,7 +53,7 @@ def evaluate(
     clips = [every_clip[index] for index in splits.test]
     if trained is None and spec.trained_on:
         _refuse_training_clips(spec.trained_on, every_clip, splits.test)
-    if not task.class_sizes(task.encode(clips)).any():
+    if task.has_classes and not task.class_sizes(task.encode(clips)).any():
         raise InputError(
             f"The model has none of the labels {some(data.names)}. It has {some(task.names)}. To "
             "try unknown sounds alone, use predict --reject."

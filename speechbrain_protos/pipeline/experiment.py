@@ -41,7 +41,7 @@ class Experiment:
         "train", "valid" and "test", as `DynamicItemDataset`s. "valid" is None if the run holds
         out no clips.
     labels : list of str
-        The classes, in the order of their numbers.
+        The classes in the order of their numbers, or the names of the targets.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Experiment:
     ):
         self.run, self._brain_class, self._kept_recipe = run, brain_class, kept_recipe
         self.hparams, self.run_opts = Hparams(run.hparams, unread), _run_options(run)
-        self.labels = run.data.names
+        self.labels = run.task.names
         self._has_checked_files = False
         self._solved: Fit | None = None
         _log_start(run)
@@ -171,9 +171,8 @@ def publish_run(fit: Fit, audit: Audit) -> dict[str, Any]:
     lines = [*summary(results), f"Report: {folder / 'report.html'}"]
     if fit.model:
         model = shlex.quote(str(folder / "model"))
-        lines.append(
-            f"Next:   speechbrain-protos predict {model} RECORDING    (or explain, or detect)"
-        )
+        others = "    (or explain, or detect)" if fit.model.task.has_classes else ""
+        lines.append(f"Next:   speechbrain-protos predict {model} RECORDING{others}")
     logger.info("%s", "\n".join(lines))
     return results
 
@@ -196,8 +195,8 @@ def _run_options(run: Run) -> dict[str, Any]:
 def _log_start(run: Run) -> None:
     data, fold = run.data, run.data.test_fold
     logger.info(
-        "%s: %d classes; %d training, %d validation and %d test clips%s. Running on %s in %s%s.",
-        *(data.corpus.name, len(data.names), *map(len, run.splits)),
+        "%s: %s; %d training, %d validation and %d test clips%s. Running on %s in %s%s.",
+        *(data.corpus.name, data.outputs_in_words, *map(len, run.splits)),
         "" if fold is None else f" (fold {fold})",
         *(run.device, run.settings.precision),
         f", {world_size()} processes" if world_size() > 1 else "",

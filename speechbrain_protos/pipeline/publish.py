@@ -53,14 +53,15 @@ def publish(
     if fit.model and fit.model.description.has_factors:
         results |= _factor_scores(fit, fit.model, fit.test.scorable())
     doubts: list[Doubt] = []
-    if fit.run and fit.vectors and folder and not scores_only:
+    has_extras = fit.test.task.has_classes and not scores_only
+    if fit.run and fit.vectors and folder and has_extras:
         OpenSet(fit).add_to_model()
         save()
         doubts = rank_labels(fit.vectors, fit.run.splits)
         write_doubts(folder, doubts)
         doubted = sum(doubt.is_doubted for doubt in doubts)
         results["labels_to_check"] = {"count": len(doubts), "doubted": doubted}
-    if fit.predictor and not scores_only and not math.isnan(results["test"][fit.test.task.main]):
+    if fit.predictor and has_extras and not math.isnan(results["test"][fit.test.task.main]):
         results["robustness"] = robustness(fit.predictor, fit.test.scorable().clips)
     results["advice"] = advice(results)
     if folder:

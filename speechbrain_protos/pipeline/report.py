@@ -23,6 +23,7 @@ from speechbrain_protos.reporting.layout_sections import (
 )
 from speechbrain_protos.reporting.page import Page
 from speechbrain_protos.reporting.results import task_in
+from speechbrain_protos.reporting.target_sections import target_sections, targets_in_words
 from speechbrain_protos.scoring.answers import Answers
 from speechbrain_protos.training.fit import Fit
 
@@ -32,10 +33,31 @@ _MAX_CLASSES_DRAWN = 1_000
 
 def write_report(folder: Path, fit: Fit, results: dict[str, Any], doubts: Sequence[Doubt]) -> None:
     assert fit.test
-    page, test, model = Page(fit.title, fit.subtitle), fit.test.scorable(), fit.model
+    page, test = Page(fit.title, fit.subtitle), fit.test.scorable()
     page.lead = " ".join(cautions.guessing_in_words(results))
     sections.scores(page, results)
     cautions.beside_the_score(page, results)
+    if test.task.has_classes:
+        _class_sections(page, folder, fit, test, results, doubts)
+    else:
+        target_sections(page, results, test)
+        sections.training(page, results)
+    for heading, lines in fit.notes.items():
+        page.section(heading)
+        for line in lines:
+            page.text(line)
+    page.write(folder / "report.html")
+
+
+def _class_sections(
+    page: Page,
+    folder: Path,
+    fit: Fit,
+    test: Answers,
+    results: dict[str, Any],
+    doubts: Sequence[Doubt],
+) -> None:
+    model = fit.model
     sections.classes(page, results)
     sections.confusion(page, test)
     sections.columns(page, results)
@@ -52,11 +74,6 @@ def write_report(folder: Path, fit: Fit, results: dict[str, Any], doubts: Sequen
     sections.mistakes(page, test)
     if doubts:
         doubts_section(page, doubts)
-    for heading, lines in fit.notes.items():
-        page.section(heading)
-        for line in lines:
-            page.text(line)
-    page.write(folder / "report.html")
 
 
 def _embeddings(page: Page, fit: Fit, test: Answers) -> None:
@@ -88,12 +105,7 @@ def summary(results: dict[str, Any]) -> list[str]:
         *cautions.cautions(results),
         *sections.untested_in_words(results),
     ]
-    key, words = next(iter(task.class_words.items()))
-    rows = results["classes"].items()
-    by_class = {name: row[key] for name, row in rows if row["count"] and row[key] is not None}
-    worst = min(by_class, key=by_class.__getitem__, default=None)
-    if worst and by_class[worst] < results["test"][task.main] - _NOTABLE_GAP:
-        lines.append(f"The weakest class is {worst}, whose {words} is {by_class[worst]:.0%}.")
+    lines += _weakest_class(results) if task.has_classes else targets_in_words(results)
     lines += layout_in_words(results)
     if "explanation" in results:
         lines.append(describe_named_accuracy(results))
@@ -105,3 +117,14 @@ def summary(results: dict[str, Any]) -> list[str]:
             f"{changed['unchanged']:.0%} to {changed[worst]:.0%}."
         )
     return [*lines, *(f"Try:    {line}" for line in results["advice"])]
+
+
+def _weakest_class(results: dict[str, Any]) -> list[str]:
+    task = task_in(results).for_classes()
+    key, words = next(iter(task.class_words.items()))
+    rows = results["classes"].items()
+    by_class = {name: row[key] for name, row in rows if row["count"] and row[key] is not None}
+    worst = min(by_class, key=by_class.__getitem__, default=None)
+    if worst and by_class[worst] < results["test"][task.main] - _NOTABLE_GAP:
+        return [f"The weakest class is {worst}, whose {words} is {by_class[worst]:.0%}."]
+    return []

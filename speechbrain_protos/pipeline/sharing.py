@@ -15,7 +15,7 @@ _HEADING = "# speechbrain-protos: only these are shared. The rest may name or ho
 # The keys of results.json that hold only numbers, and the names of classes, factors and columns
 _SHARED_RESULTS = (
     *("task", "objective", "encoder", "tiny", "seed", "epoch", "stage"),
-    *("test", "valid", "classes", "test_stage", "history", "robustness"),
+    *("test", "valid", "classes", "targets", "test_stage", "history", "robustness"),
     *("axes", "groups", "factors", "explanation", "nuisance", "pairings"),
     *(f"train_{task.main}" for task in TASKS.values()),
 )

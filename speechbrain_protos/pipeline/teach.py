@@ -66,6 +66,7 @@ def teach(
         raise InputError("Give clips to teach, negatives, or a threshold.")
     source, output = folders.locate(model, with_sums=True), Path(output_folder)
     description = folders.read_description(source)
+    description.task.for_classes("teach")
     _check_teachable(description, bool(data), bool(negatives))
     sums = _sums_of(source, description, are_needed=bool(data or negatives))
     if threshold is not None:

@@ -8,6 +8,7 @@ from typing import ParamSpec
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.lib.stride_tricks import sliding_window_view
@@ -21,6 +22,7 @@ BLUE, ORANGE = "#2563a8", "#d9772b"
 _PITCH = "#0a8f6b"
 MAX_NAMES = 64  # more ticks or names than this can't be read
 _MAX_ROWS = 72  # of a heat map, which may grow downwards
+_MAX_POINTS = 2_000  # of a scatter plot
 _STYLE = {
     "text.parse_math": False,  # a label such as $x$ is text
     "svg.fonttype": "none",  # the browser has fonts for every script
@@ -51,16 +53,43 @@ def learning_curves(history: Sequence[Mapping[str, Mapping[str, float]]]) -> Fig
     """One panel for each loss term, and one for accuracy."""
     names = list(dict.fromkeys(name for epoch in history for s in epoch.values() for name in s))
     names = [name for name in names if name != "loss" or len(names) <= 2]
-    figure = Figure(figsize=(min(9.0, 3.2 * len(names)), 2.6))
-    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+    figure, panels = _grid(len(names), height=2.4)
+    lines = {}
+    for axes, name in zip(panels, names, strict=True):
         for stage, title, colour in (("train", "training", BLUE), ("valid", "validation", ORANGE)):
             points = [(n, e[stage][name]) for n, e in enumerate(history, 1) if name in e[stage]]
             if points:
-                axes.plot(*zip(*points, strict=True), ".-", color=colour, label=title, markersize=3)
+                epochs, values = zip(*points, strict=True)
+                (lines[title],) = axes.plot(epochs, values, ".-", color=colour, markersize=3)
         axes.set(title={"ce": "cross-entropy"}.get(name, name), xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.legend()
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=2)
     return figure
+
+
+@svg
+def predicted_and_true(
+    targets: Mapping[str, tuple[np.ndarray, np.ndarray, float | None]],
+) -> Figure:
+    """For each target: its true and predicted values, and half the width of its interval."""
+    figure, panels = _grid(len(targets), height=3.0)
+    for axes, (name, (true, predicted, margin)) in zip(panels, targets.items(), strict=True):
+        ends = np.array([min(true.min(), predicted.min()), max(true.max(), predicted.max())])
+        if margin is not None:
+            axes.fill_between(ends, ends - margin, ends + margin, color="#edf0f3")
+        axes.plot(ends, ends, color="grey", linewidth=0.8)
+        step = 1 + len(true) // _MAX_POINTS
+        axes.plot(true[::step], predicted[::step], ".", color=BLUE, alpha=0.6, markersize=4)
+        axes.set(title=short(name, 32), xlabel="true", ylabel="predicted")
+    return figure
+
+
+def _grid(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    """A figure with rows of up to three panels, or with two rows of two."""
+    columns = 2 if count == 4 else max(1, min(count, 3))
+    rows = max(1, -(-count // columns))
+    figure = Figure(figsize=(3.1 * columns, height * rows))
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
 @svg

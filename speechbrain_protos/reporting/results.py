@@ -26,23 +26,21 @@ def task_in(results: dict[str, Any]) -> Task:
 
 def write_predictions(folder: Path, scored: Answers, for_comparing: bool = False) -> None:
     """With a recipe's IDs, a row also has its id and its group. The manifest's columns follow."""
-    more, ids = scored.columns(for_comparing), scored.ids
+    verdicts, more, ids = scored.verdicts(), scored.columns(for_comparing), scored.ids
     has_segments = any(clip.start or clip.end is not None for clip in scored.clips)
-    columns = ["path", "label", "predicted", "probability", "correct"]
+    columns = ["path", *verdicts]
     columns += ["start", "end"] if has_segments else []
     columns += ["id", "group"] if ids else []
     columns += more
     carried = attribute_names(scored.clips)
     columns += [f"manifest_{name}" if name in columns else name for name in carried]
-    answers = zip(scored.predicted(), scored.task.likeliest(scored.scores)[1].tolist(), strict=True)
-    guessed = zip(scored.clips, answers, scored.correct.tolist(), strict=True)
     with (
         atomic_file(folder / "predictions.csv") as partial,
         partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
     ):
         file.write(csv_line(columns))
-        for row, (clip, answer, is_correct) in enumerate(guessed):
-            cells = [str(clip.path), clip.label, *answer, int(is_correct)]
+        for row, clip in enumerate(scored.clips):
+            cells = [str(clip.path), *(column[row] for column in verdicts.values())]
             cells += [clip.start, clip.end] if has_segments else []
             cells += [ids[row], clip.group] if ids else []
             cells += [column[row] for column in more.values()]

@@ -15,6 +15,7 @@ from speechbrain_protos.reporting import plots, scatter
 from speechbrain_protos.reporting.page import Page, Player, clip_name, percent, player
 from speechbrain_protos.reporting.results import task_in
 from speechbrain_protos.scoring.answers import Answers
+from speechbrain_protos.tasks.base import Task
 
 _VALUES_SHOWN = 12
 _NO_NEGATIVES = (
@@ -27,15 +28,17 @@ def scores(page: Page, results: dict[str, Any]) -> None:
     task, test, valid = task_in(results), results["test"], results["valid"]
     tested = "validation" if results.get("stage") == "valid" else "test"  # in a swapped recipe
     words = task.words[task.main]
-    figures = {f"{tested} {words}": percent(test[task.main]), "its 95% interval": interval(test)}
+    figures = {f"{tested} {words}": task.shown(task.main, test[task.main])}
+    figures["its 95% interval"] = interval(task, test)
     if "pairing_accuracy" in test:
         figures["accuracy with every pairing weighted alike"] = percent(test["pairing_accuracy"])
-    figures |= {text: percent(test[key]) for key, text in task.words.items() if key != task.main}
+    others = {key: text for key, text in task.words.items() if key != task.main}
+    figures |= {text: task.shown(key, test[key]) for key, text in others.items()}
     if _has_only_recall(results):
         figures = {f"{tested} recall": percent(test["uar"])}
         page.warn(_NO_NEGATIVES)
     if valid:
-        figures[f"validation {words}"] = percent(valid.get(task.main))
+        figures[f"validation {words}"] = task.shown(task.main, valid.get(task.main))
     page.headline(figures)
     if results.get("tiny"):
         page.warn(
@@ -49,10 +52,11 @@ def scores(page: Page, results: dict[str, Any]) -> None:
         page.warn(results["warning"])
 
 
-def interval(scores: dict[str, float]) -> str:
+def interval(task: Task, scores: dict[str, float]) -> str:
     if not math.isfinite(scores.get("ci_low", math.nan)):  # no clip had a class
         return "–"
-    return f"{100 * scores['ci_low']:.0f} to {scores['ci_high']:.0%}"
+    low, high = (task.shown(task.main, scores[key], 0) for key in ("ci_low", "ci_high"))
+    return f"{low.removesuffix('%')} to {high}"
 
 
 def in_words(results: dict[str, Any]) -> str:
@@ -61,8 +65,8 @@ def in_words(results: dict[str, Any]) -> str:
         return f"Test recall {percent(test['uar'])}, on {test['count']} clips. {_NO_NEGATIVES}"
     (main, main_words), (second, second_words), *_ = task.words.items()
     return (
-        f"Test {main_words} {percent(test[main])} (95% interval {interval(test)}) and "
-        f"{second_words} {percent(test[second])}, on {test['count']} clips."
+        f"Test {main_words} {task.shown(main, test[main])} (95% interval {interval(task, test)}) "
+        f"and {second_words} {task.shown(second, test[second])}, on {test['count']} clips."
     )
 
 
@@ -87,7 +91,7 @@ def training(page: Page, results: dict[str, Any]) -> None:
 
 
 def classes(page: Page, results: dict[str, Any]) -> None:
-    task = task_in(results)
+    task = task_in(results).for_classes()
     rows = [(name, row) for name, row in results["classes"].items() if row["count"]]
     first = next(iter(task.class_words))
     rows.sort(key=lambda row: math.inf if row[1][first] is None else row[1][first])
@@ -103,7 +107,10 @@ def classes(page: Page, results: dict[str, Any]) -> None:
 
 def confusion(page: Page, answers: Answers) -> None:
     names, truth = answers.task.names, answers.task.only_classes(answers.labels)
-    truth, guess = truth[truth >= 0], answers.task.likeliest(answers.scores)[0][truth >= 0]
+    truth, guess = (
+        truth[truth >= 0],
+        answers.task.for_classes().likeliest(answers.scores)[0][truth >= 0],
+    )
     if len(names) < 2 or not len(truth):
         return
     errors = np.bincount(truth[truth != guess], minlength=len(names))
@@ -184,7 +191,8 @@ def mistakes(page: Page, answers: Answers) -> None:
         "Worst mistakes",
         f"{wrong} of {len(answers.clips)} test clips. The most confident mistakes come first.",
     )
-    for heading, found in answers.task.mistakes(answers.labels, answers.scores).items():
+    worst = answers.task.for_classes().mistakes(answers.labels, answers.scores)
+    for heading, found in worst.items():
         rows = []
         for row, said, probability in found:
             clip, shown = answers.clips[row], percent(probability, 0)

@@ -19,6 +19,7 @@ from speechbrain_protos.runtime.factor_coding import Value, read_axes, read_nuis
 from speechbrain_protos.runtime.listener import SILENT, Excerpt, Listener, Sounds, is_silent
 from speechbrain_protos.runtime.spec import ModelSpec
 from speechbrain_protos.runtime.vad import SILENT_DB
+from speechbrain_protos.tasks.numbers import with_bounds
 
 logger = logging.getLogger(__name__)
 
@@ -48,16 +49,23 @@ class Prediction:
     duration: float | None = None  # of the whole recording; None in a timeline
     axes: dict[str, float] = field(default_factory=dict)  # by name, in the layout's units
     nuisances: dict[str, Value] = field(default_factory=dict)  # such as the recorder it sounds like
+    # A model of numbers has no label or probabilities, but these, by target and in its units.
+    values: dict[str, float] = field(default_factory=dict)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # at 90%
 
     @property
     def readings(self) -> dict[str, Value]:
         """All that the model reads in the clip beside its class, by name."""
-        return {**self.axes, **self.nuisances}
+        numbers: dict[str, Value] = {}
+        for name, value in self.values.items():
+            bounds = zip(with_bounds(name)[1:], self.intervals.get(name, (None, None)), strict=True)
+            numbers |= {name: value, **dict(bounds)}
+        return {**numbers, **self.axes, **self.nuisances}
 
     @property
     def likeliest(self) -> str:
         """The likeliest class, even of a rejected clip."""
-        return max(self.probabilities, key=self.probabilities.__getitem__)
+        return max(self.probabilities, key=self.probabilities.__getitem__, default="")
 
 
 class Predictor:
@@ -74,7 +82,7 @@ class Predictor:
             raise InputError(
                 "The false-rejection rate is a fraction between 0 and 1, such as 0.05."
             )
-        if rate is not None and self.task.needs_rejection:
+        if rate is not None and self.task.for_classes("Rejection").needs_rejection:
             self.threshold = spec.rejection.threshold(rate)
 
     @cached_property
@@ -211,7 +219,7 @@ class Predictor:
     def _answers(
         self, embeddings: np.ndarray, ood: np.ndarray, spans: Sequence[tuple[float, float]]
     ) -> list[Prediction]:
-        labels, (logits, distances) = self.spec.labels, self.backend.decide(embeddings)
+        logits, distances = self.backend.decide(embeddings)
         probabilities = self.task.probabilities_in_numpy(logits).tolist()
         axes = read_axes(self.spec.factors, embeddings)
         nuisances = read_nuisances(self.spec.factors, embeddings)
@@ -219,7 +227,7 @@ class Predictor:
             Prediction(
                 label="",
                 probability=0.0,
-                probabilities=dict(zip(labels, row, strict=True)),
+                **self.task.prediction_fields(row),
                 embedding=embeddings[n],
                 distance=float(distances[n]),
                 rejected=False,
@@ -242,7 +250,7 @@ class Predictor:
         return replace(
             prediction,
             label=UNKNOWN if is_rejected else ";".join(classes),
-            probability=float(probabilities.max()),
+            probability=float(probabilities.max(initial=0)),
             rejected=is_rejected,
         )
 

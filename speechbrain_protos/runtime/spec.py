@@ -15,6 +15,7 @@ from speechbrain_protos.runtime.nuisance_values import with_values, without_valu
 from speechbrain_protos.runtime.trained_on import TrainedOn
 from speechbrain_protos.tasks import TASKS
 from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.numbers import Scale
 
 Stored = TypeVar("Stored", bound="ModelSpec")
 
@@ -112,6 +113,7 @@ class ModelSpec(BaseModel):
     event_threshold: float | None = None  # the user's own, in place of the fitted one
     task_name: str
     thresholds: list[float] | None = None  # the task's, if it has any
+    scales: list[Scale] = []  # one a target, if those are numbers; `labels` has their names
     trained_on: TrainedOn | None = None
     fingerprint: str = Field("", exclude=True)  # of the stored file, so no migration changes it
 
@@ -122,7 +124,7 @@ class ModelSpec(BaseModel):
 
     @property
     def task(self) -> Task:
-        return TASKS[self.task_name](self.labels, self.thresholds)
+        return TASKS[self.task_name].restored(self.labels, dict(self))
 
     @classmethod
     def read(cls: type[Stored], path: Path) -> Stored:

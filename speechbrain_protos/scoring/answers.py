@@ -17,6 +17,7 @@ from speechbrain_protos.runtime.factor_coding import Factor, layout_of, read_axe
 from speechbrain_protos.runtime.predictor import UNKNOWN
 from speechbrain_protos.scoring import metrics
 from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.concordance import regression_scores
 
 _CLIPS_A_VALUE = 1.5  # with fewer on average, a column's scores would be those of single clips
 _MAX_VALUES = 200  # of one column, in results.json
@@ -87,17 +88,26 @@ class Answers:
     @property
     def correct(self) -> np.ndarray:
         """To reject a clip is right if it has none of the model's classes."""
-        is_right = self.task.is_right(self.labels, self.scores)
+        is_right = self.task.for_classes().is_right(self.labels, self.scores)
         if self.rejected is None or not self.rejects:
             return is_right
         has_none = ~np.isin(np.arange(len(is_right)), self.task.memberships(self.labels)[0])
         return np.where(self.rejected, has_none, is_right)
 
-    def predicted(self) -> list[str]:
-        texts = list(map(self.task.text, self.task.guesses(self.scores)))
-        if self.rejected is None or not self.rejects:
-            return texts
-        return np.where(self.rejected, UNKNOWN, texts).tolist()
+    def verdicts(self) -> dict[str, list[Any]]:
+        """The first columns of `predictions.csv`, where there are classes."""
+        if not self.task.has_classes:
+            return {}
+        task = self.task.for_classes()
+        predicted = list(map(task.text, task.guesses(self.scores)))
+        if self.rejected is not None and self.rejects:
+            predicted = np.where(self.rejected, UNKNOWN, predicted).tolist()
+        return {
+            "label": [clip.label for clip in self.clips],
+            "predicted": predicted,
+            "probability": task.likeliest(self.scores)[1].tolist(),
+            "correct": self.correct.astype(int).tolist(),
+        }
 
     def columns(self, for_comparing: bool) -> dict[str, list[Any]]:
         """The further columns of `predictions.csv`."""
@@ -147,7 +157,7 @@ class Answers:
         return {
             "count": len(self.labels),
             **task.scores(self.labels, self.scores),
-            **metrics.interval(task.main_parts(self.labels, self.scores), self.speakers),
+            **task.interval(self.labels, self.scores, self.speakers),
             "pair_eer": metrics.pair_eer(embeddings, classes),
             **metrics.geometry(part, classes, prototypes),
         }
@@ -176,12 +186,13 @@ class Answers:
         return {name: (read[name], true[name]) for name in read}
 
     def axis_scores(self) -> dict[str, dict[str, float | None]]:
-        return {name: metrics.regression_scores(*values) for name, values in self.axes().items()}
+        return {name: regression_scores(*values) for name, values in self.axes().items()}
 
     def grouped(self) -> dict[str, Grouped]:
         """The predictions at the level of groups, for each of a layout's group columns."""
-        levels, labels, guesses = {}, self.labels, self.task.guesses(self.scores)
+        levels, labels = {}, self.labels
         for factor in (factor for factor in layout_of(self.factors) if not factor.continuous):
+            guesses = self.task.for_classes().guesses(self.scores)
             class_groups = factor.values_for(self.task.names)
             groups = sorted({str(group) for group in class_groups if group is not None})
             number = np.array(
@@ -203,7 +214,7 @@ class Answers:
         return {
             "task": self.task.name,
             "test": known.figures(prototypes),
-            "classes": self.task.by_class(known.labels, known.scores),
+            **self.task.breakdown(known.labels, known.scores, known.speakers),
             "columns": {
                 name: known.by_value(column)
                 for name, column in attributes(known.clips).items()

@@ -2,62 +2,12 @@
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
 from torch.nn.functional import normalize
 
 TARGET_PRIOR = 0.01  # of minDCF, with equal costs, as in VoxCeleb and SpeechBrain
 _PAIRED_CLIPS, _PAIRED_CLASSES = 1_500, 300
 GEOMETRY_CLASSES = 1_000  # all their pairs are compared
-_PRIOR_CORRELATION, _PRIOR_GROUPS = 0.1, 3
-
-
-def interval(parts: np.ndarray, groups: np.ndarray) -> dict[str, float]:
-    """A 95% interval for a score on new speakers or sources, by Korn and Graubard's method.
-
-    The score is the mean of `parts`, such as whether each clip is right, and lies from 0 to 1.
-
-    It is Clopper and Pearson's, for as many independent clips as would give the variance that is
-    seen between the groups. Two or three groups say little about that variance, so it is pooled
-    with a prior one, in which a group's clips are correlated.
-
-    >>> interval(np.arange(100) < 90, groups=np.arange(100))
-    {'ci_low': 0.8238, 'ci_high': 0.951}
-    """
-    members = np.unique(groups, return_inverse=True)[1]
-    count, clusters = len(parts), members.max() + 1
-    score = round(float(parts.mean()), 9)
-    residuals = np.square(np.bincount(members, parts - score)).sum()
-    mates = np.square(np.bincount(members)).sum() / count - 1  # others in a typical clip's group
-    effect, seen = 1 + _PRIOR_CORRELATION * mates, clusters - 1
-    if seen and 0 < score < 1:
-        observed = residuals / (count * score * (1 - score)) * (1 - 1 / count) * clusters / seen
-        effect = (_PRIOR_GROUPS * effect + seen * observed) / (_PRIOR_GROUPS + seen)
-    quantiles = stats.t.isf(0.025, np.array([count - 1, seen]) + _PRIOR_GROUPS)
-    worth = count / max(1.0, effect) * (quantiles[0] / quantiles[1]) ** 2
-    right, wrong = worth * score, worth * (1 - score)
-    low = stats.beta.ppf(0.025, right, wrong + 1) if right else 0
-    high = stats.beta.isf(0.025, right + 1, wrong) if wrong else 1
-    return {"ci_low": round(float(low), 4), "ci_high": round(float(high), 4)}
-
-
-def regression_scores(read: np.ndarray, true: np.ndarray) -> dict[str, float | None]:
-    """Pearson's r, the RMSE and Lin's concordance correlation, where `true` is not NaN.
-
-    >>> regression_scores(np.array([2.0, 4.0, 9.0]), np.array([1.0, 3.0, np.nan]))
-    {'count': 2, 'r': 1.0, 'rmse': 1.0, 'ccc': 0.6666666666666666}
-    """
-    read, true = read[np.isfinite(true)], true[np.isfinite(true)]
-    if not len(true):
-        return {"count": 0, "r": None, "rmse": None, "ccc": None}
-    covariance, squares = np.cov(read, true, bias=True)[0, 1], np.square(read - true).mean()
-    varies = np.ptp(read) > 0 and np.ptp(true) > 0
-    return {
-        "count": len(true),
-        "r": float(covariance / read.std() / true.std()) if varies else None,
-        "rmse": float(np.sqrt(squares)),
-        "ccc": float(2 * covariance / (2 * covariance + squares)) if varies else None,
-    }
 
 
 def class_means(embeddings: Tensor, labels: Tensor, num_classes: int) -> Tensor:

@@ -30,7 +30,8 @@ def answers_of(
     """The table of a prediction for each clip. One whose OOD score is higher counts as rejected."""
     scores, embeddings, rejected = [], [], []
     for answer in predictions:
-        scores.append(task.kept(torch.tensor([[*answer.probabilities.values()]])).numpy())
+        outputs = answer.probabilities or answer.values
+        scores.append(task.kept(torch.tensor([[*outputs.values()]])).numpy())
         embeddings.append(answer.embedding)
         rejected.append(answer.rejected or bool(answer.warning) or answer.strangeness > max_ood)
     rows = task.encode(clips), np.vstack(scores), torch.tensor(np.array(embeddings))

@@ -17,7 +17,7 @@ from speechbrain_protos.model.description import Architecture
 from speechbrain_protos.model.folder import describe_encoder
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.swap.discover import hparam, run_folder
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 from speechbrain_protos.training.standalone import make_standalone, needed_file
 
 
@@ -51,7 +51,7 @@ def network_of(
     chain: Sequence[nn.Module],
     classifier: nn.Module,
     made: Mapping[nn.Module, yaml.Node],
-    task: Task,
+    task: ClassTask,
 ) -> Network:
     """A copy of the `chain` that leads from a waveform to the embedding, and of the classifier."""
     standalone = {module: make_standalone(made[module], module) for module in [*chain, classifier]}

@@ -12,7 +12,7 @@ from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.swap.discover import option
 from speechbrain_protos.tasks import numbered
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 from speechbrain_protos.tasks.one_label import OneLabel
 from speechbrain_protos.tasks.several_labels import SeveralLabels
 
@@ -28,7 +28,9 @@ class Evidence(NamedTuple):
     augmenters: list[Augmenter]
 
 
-def find_labels(batch: Any, seen: Evidence, key: str | None, must_agree: bool) -> tuple[str, Task]:
+def find_labels(
+    batch: Any, seen: Evidence, key: str | None, must_agree: bool
+) -> tuple[str, ClassTask]:
     """The batch's key for its labels, and their task. `key` is the user's choice, if any."""
     forms = _possible_labels(batch, seen)
     trained = [name for name, task in forms.items() if _is_trained_on(batch, name, task, seen)]
@@ -55,10 +57,10 @@ def find_labels(batch: Any, seen: Evidence, key: str | None, must_agree: bool) -
     )
 
 
-def _possible_labels(batch: Any, seen: Evidence) -> dict[str, Task]:
+def _possible_labels(batch: Any, seen: Evidence) -> dict[str, ClassTask]:
     """The batch's entries that have the form of labels, each with the task of that form."""
     one, several = (kind(numbered(seen.scores.shape[1])) for kind in (OneLabel, SeveralLabels))
-    forms: dict[str, Task] = {}
+    forms: dict[str, ClassTask] = {}
     for name in _entries(batch):
         matrix = _labels(batch, name, several)
         if matrix is not None and _holds_several_labels(matrix, seen):
@@ -82,7 +84,7 @@ def _holds_several_labels(labels: Tensor, seen: Evidence) -> bool:
     return is_cross_entropy(seen.loss, task, logits, labels)
 
 
-def _is_trained_on(batch: Any, key: str, task: Task, seen: Evidence) -> bool:
+def _is_trained_on(batch: Any, key: str, task: ClassTask, seen: Evidence) -> bool:
     """Whatever its formula, a classification loss raises the scores of a clip's own classes."""
     if seen.gradient is None:
         return False
@@ -97,7 +99,7 @@ def _is_trained_on(batch: Any, key: str, task: Task, seen: Evidence) -> bool:
 
 
 def is_cross_entropy(
-    loss: Tensor, task: Task, logits: Tensor, labels: Tensor, tolerance: float = 0.01
+    loss: Tensor, task: ClassTask, logits: Tensor, labels: Tensor, tolerance: float = 0.01
 ) -> bool:
     """Whether a recipe's `loss` is the task's plain one, or that over the number of classes."""
     total = task.cross_entropy(logits, as_shares(labels, logits.shape[1]).to(logits)).mean()
@@ -105,7 +107,7 @@ def is_cross_entropy(
     return bool(torch.isclose(usual, loss.float().mean(), rtol=tolerance).any())
 
 
-def labels_of(batch: Any, key: str, task: Task) -> Tensor:
+def labels_of(batch: Any, key: str, task: ClassTask) -> Tensor:
     labels = _labels(batch, key, task)
     if labels is None:
         raise InputError(
@@ -149,6 +151,6 @@ def _unpadded(value: Any) -> Any:
     return value.data if isinstance(value, PaddedData) else value
 
 
-def _labels(batch: Any, key: str, task: Task) -> Tensor | None:
+def _labels(batch: Any, key: str, task: ClassTask) -> Tensor | None:
     value = _unpadded(_entries(batch).get(key))
     return task.labels_in(value) if isinstance(value, Tensor) else None

@@ -52,7 +52,7 @@ from speechbrain_protos.swap.targets import (
     read_layout,
 )
 from speechbrain_protos.tasks import numbered
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 from speechbrain_protos.tasks.one_label import OneLabel
 
 # Under SGD the default pull grows over this many batches. In full, its first updates would drive a
@@ -92,7 +92,7 @@ class SwappedLoss:
         self.nuisance: Nuisance | None = None
         self.nuisance_codes: Tensor | None = None  # of the last batch, if it was for training
         self.label_key = ""  # found at the first batch
-        self.task: Task = OneLabel()  # as is this
+        self.task: ClassTask = OneLabel()  # as is this
         self.loss: nn.Module | None = None
         self.is_added = options.objective in ADDED  # if false, it replaces the recipe's loss
         self.prototypes: Tensor | None = None  # [C, k], NaN in dimensions with no class target

@@ -25,7 +25,7 @@ from speechbrain_protos.swap.chain import made_by_yaml, network_of
 from speechbrain_protos.swap.discover import find_parts, hparam, option, results_folder
 from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.splits import RecipeSplit, random_state_kept
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 
 _CLIPS_CHECKED, _CLIPS_TRIED = 200, 3  # at the end of a run, and at its first batch
 _TOLERANCE = 0.02  # as a share of the embedding's length
@@ -58,7 +58,7 @@ def outlook(swapped: SwappedLoss) -> str:
 
 @torch.no_grad()
 def model_of(
-    swapped: SwappedLoss, stage: sb.Stage, task: Task, answers: Answers
+    swapped: SwappedLoss, stage: sb.Stage, task: ClassTask, answers: Answers
 ) -> tuple[Model, str]:
     """The model, and how it agrees with the recipe, in words. The modules may raise anything."""
     checked = _checked_network(swapped, stage, swapped.splits[stage], _CLIPS_CHECKED, task)
@@ -81,10 +81,8 @@ def model_of(
 
 
 def _agreement(checked: _Checked, stage: sb.Stage, answers: Answers) -> str:
-    task, in_batches = (
-        answers.task,
-        dict(zip(map(str, answers.ids), answers.predicted(), strict=True)),
-    )
+    task = answers.task.for_classes()
+    in_batches = dict(zip(map(str, answers.ids), answers.verdicts()["predicted"], strict=True))
     guesses = task.guesses(task.kept(task.probabilities(checked.logits)).numpy())
     alone = zip(checked.ids, map(task.text, guesses), strict=True)
     changed = sum(in_batches.get(name, label) != label for name, label in alone)
@@ -98,7 +96,7 @@ def _agreement(checked: _Checked, stage: sb.Stage, answers: Answers) -> str:
 
 
 def _checked_network(
-    swapped: SwappedLoss, stage: sb.Stage, split: RecipeSplit, count: int, task: Task
+    swapped: SwappedLoss, stage: sb.Stage, split: RecipeSplit, count: int, task: ClassTask
 ) -> _Checked:
     """A network that gives the recipe's outputs on up to `count` clips."""
     brain, classifier = swapped.brain, unwrapped(swapped.tap.classifier)
@@ -159,7 +157,7 @@ def _check_outputs(
         seconds.append(len(wav) / SAMPLE_RATE)
     embeddings, logits, own_embeddings, own_logits = map(torch.cat, zip(*rows, strict=True))
     if swapped.takes_log:  # probabilities have lost what rounding took
-        logits = network.task.logits_of(network.task.probabilities(logits))
+        logits = network.task.for_classes().logits_of(network.task.probabilities(logits))
     are_same = agree(network.task, own_logits, logits)
     are_same &= (embeddings - own_embeddings).norm(dim=1) <= _TOLERANCE * own_embeddings.norm(dim=1)
     if not are_same.all():

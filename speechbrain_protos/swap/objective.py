@@ -37,7 +37,7 @@ from speechbrain_protos.swap.options import (
     SwapOptions,
     class_name,
 )
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 
 _CACHED_FROM = 256  # classes; smaller codebooks are made in a moment
 _ALWAYS_READ = ("objective", "classifier", "label_key", "cosine_scale")
@@ -56,7 +56,7 @@ _READS = {
 class Shape(NamedTuple):
     """The sizes that the recipe's first batch shows."""
 
-    task: Task
+    task: ClassTask
     dim: int
     names: Sequence[str] = ()  # the class names, if the recipe has any
     factor_dim: int = 0
@@ -104,7 +104,7 @@ def space_of(options: SwapOptions) -> Space:
     return Space(**{name: getattr(options, name) for name in reads(options) if name in names})
 
 
-def check_parts(options: SwapOptions, task: Task) -> None:
+def check_parts(options: SwapOptions, task: ClassTask) -> None:
     """Refuse what has no meaning for the recipe's labels."""
     parts = [Part.of("The data", task), *space_of(options).parts(adjusts_logits=True)]
     if "loss" in reads(options):

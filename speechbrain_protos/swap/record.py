@@ -25,7 +25,7 @@ from speechbrain_protos.swap.discover import (
 )
 from speechbrain_protos.swap.options import NONE, SwapOptions
 from speechbrain_protos.tasks import TASKS, numbered
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 from speechbrain_protos.training.damage import damage_in, list_of_files, required_files
 
 RECORD = "prototypes.json"
@@ -53,8 +53,8 @@ class SwapRecord(BaseModel):
         return self.labels or numbered(self.num_classes)
 
     @property
-    def task(self) -> Task:
-        return TASKS[self.task_name](self.names)
+    def task(self) -> ClassTask:
+        return TASKS[self.task_name](self.names).for_classes()
 
     def save(self, brain: sb.Brain) -> None:
         write_json(save_folder(brain) / RECORD, self.model_dump())

@@ -40,7 +40,7 @@ from speechbrain_protos.swap.loss import SwappedLoss
 from speechbrain_protos.swap.model import model_of
 from speechbrain_protos.swap.options import NONE
 from speechbrain_protos.swap.splits import RecipeSplit, audit_of
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 from speechbrain_protos.training.fit import Fit
 
 # Warn if the training embeddings' cosine to their prototypes is lower. Good runs reach twice this.
@@ -183,7 +183,7 @@ class Results:
         warning = self._weak_pull_warning()
         return about | ({"warning": warning} if warning else {})
 
-    def _task(self, epoch: int | None) -> Task:
+    def _task(self, epoch: int | None) -> ClassTask:
         """With any thresholds from that epoch's validation, or else from the last one."""
         assert self.swapped.record
         task, epochs = self.swapped.record.task, self.history.epochs
@@ -225,7 +225,7 @@ class _Clips(Sequence[Clip]):
     """A sequence of clips that are made on demand, since there may be a million."""
 
     def __init__(
-        self, ids: list[Any], labels: np.ndarray, task: Task, split: RecipeSplit, rate: int
+        self, ids: list[Any], labels: np.ndarray, task: ClassTask, split: RecipeSplit, rate: int
     ):
         self.ids, self.labels = ids, labels
         self.task, self.split, self.sample_rate = task, split, rate

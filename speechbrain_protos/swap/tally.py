@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.scoring.metrics import GEOMETRY_CLASSES
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 
 _MAX_EMBEDDINGS = 20_000
 _BATCHES_APART = 256  # more are joined, since each tensor has an overhead
@@ -27,7 +27,7 @@ class BatchOutputs(NamedTuple):
 class Tally:
     """The sample is chosen by hashing the clips' ids."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: ClassTask) -> None:
         self.task, self.ids, self.stride = task, list[Any](), 1
         self.batches: list[list[Tensor]] = []  # the labels and the scores
         self.sample: list[tuple[int, int, np.ndarray]] = []  # a hash, the row, and its values

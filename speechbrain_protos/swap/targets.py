@@ -31,7 +31,7 @@ from speechbrain_protos.swap.objective import cache_folder
 from speechbrain_protos.swap.options import SwapOptions
 from speechbrain_protos.swap.splits import RecipeSplit, random_state_kept
 from speechbrain_protos.tasks import numbered
-from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
 
 _CLIPS_FOR_LEVELS, _CLIPS_FOR_NUISANCES = 5_000, 20_000
 
@@ -62,7 +62,7 @@ class RecipeFactors(FactorCoder):
         return FactorTable.of_items(rows).codes(self.factors)
 
     def fit_to(
-        self, space: Space, train: RecipeSplit, label_key: str, task: Task, progress: bool
+        self, space: Space, train: RecipeSplit, label_key: str, task: ClassTask, progress: bool
     ) -> FittedSpace:
         """Fit the factors' levels on a sample of the training set."""
         total = min(len(train.rows), _CLIPS_FOR_LEVELS) or None
@@ -83,7 +83,7 @@ class RecipeFactors(FactorCoder):
         return tuple(values.tolist())
 
 
-def fit_nuisance(space: Space, train: RecipeSplit, label_key: str, task: Task) -> Nuisance:
+def fit_nuisance(space: Space, train: RecipeSplit, label_key: str, task: ClassTask) -> Nuisance:
     names = {"id", *space.ignored_columns}
 
     def row_of(item: Item) -> Item:
@@ -100,7 +100,7 @@ def fit_nuisance(space: Space, train: RecipeSplit, label_key: str, task: Task) -
 
 
 def _table(
-    items: Iterable[Item], label_key: str, task: Task, row_of: Callable[[Item], Item]
+    items: Iterable[Item], label_key: str, task: ClassTask, row_of: Callable[[Item], Item]
 ) -> tuple[Tensor, FactorTable]:
     """The labels of some training clips, and a table with a row for each."""
     labels, rows = [], []

@@ -1,10 +1,12 @@
-"""What a clip's target is: one label, or several. `base.py` lists what a task decides."""
+"""What a clip's target is: one label, several, or numbers. `base.py` lists what a task decides."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.tasks.base import Task
+from speechbrain_protos.tasks.classes import ClassTask
+from speechbrain_protos.tasks.numbers import Numbers
 from speechbrain_protos.tasks.one_label import OneLabel
 from speechbrain_protos.tasks.several_labels import SeveralLabels
 
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 
     from speechbrain_protos.corpora.records import Clip
 
-TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (OneLabel, SeveralLabels)}
+TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (OneLabel, SeveralLabels, Numbers)}
 
 
 def task_of(clips: Sequence["Clip"], names: Sequence[str] = ()) -> Task:
@@ -21,14 +23,14 @@ def task_of(clips: Sequence["Clip"], names: Sequence[str] = ()) -> Task:
     return next(kind for kind in TASKS.values() if all(map(kind.suits, clips[:1])))(names)
 
 
-def task_for(multi_label: bool, num_classes: int = 0) -> Task:
+def task_for(multi_label: bool, num_classes: int = 0) -> ClassTask:
     """The task of a module that works alone, and is told of it by this argument."""
     return (SeveralLabels if multi_label else OneLabel)(numbered(num_classes))
 
 
-def task_of_labels(values: "Tensor", num_classes: int) -> tuple[Task, "Tensor"]:
+def task_of_labels(values: "Tensor", num_classes: int) -> tuple[ClassTask, "Tensor"]:
     """The task whose labels have the shape and type of these, and the labels in its own form."""
-    for kind in TASKS.values():
+    for kind in (OneLabel, SeveralLabels):
         task = kind(numbered(num_classes))
         labels = task.labels_in(values)
         if labels is not None:

@@ -7,47 +7,43 @@ the tensors that it is given, and imports those libraries where it needs them.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+
+from speechbrain_protos.errors import InputError
+from speechbrain_protos.needs import CLASSES
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from speechbrain_protos.corpora.records import Clip
     from speechbrain_protos.runtime.predictor import Prediction
-
-Mistake = tuple[int, str, float]
-"""A clip's row, what the model answered, and its probability."""
+    from speechbrain_protos.tasks.classes import ClassTask
 
 
 class Task(ABC):
-    """The classes of a corpus or a model, and how to train for them and score them.
+    """The targets of a corpus or a model, and how to train for them and score them.
 
-    `labels` are the clips' targets as `encode` gives them, and `shares` the same as [N, C].
-    `scores` are the model's probabilities as `kept` gives them. Training passes tensors, and
-    scoring passes arrays.
+    `names` are those of the model's outputs. `labels` are the clips' targets as `encode` gives
+    them. `scores` are the model's `probabilities` as `kept` gives them. Training passes tensors,
+    and scoring passes arrays.
     """
 
     name: ClassVar[str]  # stored with a model, and in results.json
     needs: ClassVar[Collection[str]] = ()
     rules_out: ClassVar[Mapping[str, str]] = {}
     recipe_keys: ClassVar[Mapping[str, Any]]  # what a run writes into its YAML file
-    reading: ClassVar[Mapping[str, Any]] = {}  # how to read more data for a trained model
+    has_classes: ClassVar[bool]  # if so, it is a `ClassTask`
 
     # The keys of `scores`, with their words
     main: ClassVar[str]  # it picks the best epoch, and has an interval
     words: ClassVar[Mapping[str, str]]  # in the order of the report's headline
     compared: ClassVar[Sequence[str]]  # what `compare` can give its verdict on
     compared_legend: ClassVar[str]
-    class_words: ClassVar[Mapping[str, str]]  # of `by_class`; the first orders the classes
-    legend: ClassVar[str]  # says what these mean
-    decisions_words = "the accuracy"  # the share of `decisions` that are right
 
     # Defaults that were measured for this kind of target
-    usual_mixup = 0.0
-    pull_strength = 1.0  # multiplies the default pull
+    survives_changes = True  # a clip keeps its targets when it is trimmed, or noise is added
     # How often training draws a clip itself for each draw of a view. With 0, it is one more view.
     clips_a_view = 0
     min_dim = 1  # of the embedding
@@ -60,7 +56,26 @@ class Task(ABC):
     def __init__(self, names: Sequence[str] = (), thresholds: list[float] | None = None):
         self.names, self.thresholds = list(names), thresholds
 
+    @classmethod
+    def restored(cls, names: Sequence[str], stored: Mapping[str, Any]) -> "Task":
+        """The inverse of `stored`."""
+        return cls(names, stored["thresholds"])
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """What was fitted, as fields of a model's description."""
+        return {"thresholds": self.thresholds}
+
+    def for_classes(self, user: str = "This") -> "ClassTask":
+        """The task, for a `user` that has no meaning without classes."""
+        raise InputError(f"{user} needs {CLASSES}, but {self.rules_out[CLASSES]}.")
+
     # Targets
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings by which more data is read for a trained model."""
+        return {}
 
     @staticmethod
     @abstractmethod
@@ -71,20 +86,15 @@ class Task(ABC):
         """Tell the user how their labels were taken, if they may not expect it."""
         return []
 
+    def fit_coding(self, train: Sequence["Clip"]) -> None:  # noqa: B027
+        """Fit whatever `encode` needs to know of the training split."""
+
+    @abstractmethod
+    def strata(self, clips: Sequence["Clip"]) -> dict[str, list[tuple[str, ...]]]:
+        """Each clip's categories, to hold a column against. With several ways, each has a name."""
+
     @abstractmethod
     def encode(self, clips: Sequence["Clip"]) -> np.ndarray: ...
-
-    @abstractmethod
-    def labels_in(self, values: "Tensor") -> "Tensor | None":
-        """A batch's item as labels, or None if it does not have their shape and type."""
-
-    @abstractmethod
-    def text(self, label: np.ndarray) -> str:
-        """One clip's label or guess, as a manifest has it."""
-
-    def labelled(self, clip: "Clip", label: np.ndarray) -> "Clip":
-        """The inverse of `encode`."""
-        return replace(clip, label=self.text(label))
 
     @abstractmethod
     def can_score(self, labels: np.ndarray) -> np.ndarray:
@@ -118,62 +128,13 @@ class Task(ABC):
 
     # Training
 
-    @abstractmethod
-    def outcomes(
-        self, logits: "Tensor", shares: "Tensor", smoothing: float
-    ) -> tuple["Tensor", "Tensor"]:
-        """The log-probability of each outcome, and how much of it is true, both as [B, n]."""
-
-    def cross_entropy(self, logits: "Tensor", shares: "Tensor", smoothing: float = 0) -> "Tensor":
-        """For each clip."""
-        log_probabilities, truth = self.outcomes(logits, shares, smoothing)
-        return -(truth * log_probabilities).sum(dim=1)
-
-    def contradicts(self, shares: "Tensor") -> "Tensor | None":
-        """Whether some row can't be a target of this kind, or None if every row can."""
-        return None
-
-    def mixed(self, shares: "Tensor") -> "Tensor":
-        """The targets of mixed clips, from the same mix of their clips' targets."""
-        return shares
-
     def input_scales(self, vectors: "Tensor", labels: "Tensor") -> "Tensor | float":
         """What each dimension of these standardised vectors should be divided by."""
         return 1.0
 
-    def first_bias(self, layer: Any, prototypes: "Tensor") -> "Tensor":
-        """The bias of a new linear `layer` whose weights point at the prototypes."""
-        return layer.bias
-
     @abstractmethod
-    def prototype_layer(self, prototypes: "Tensor") -> dict[str, "Tensor"]:
-        """The weight and bias that classify an embedding which was fitted to its prototypes."""
-
-    @abstractmethod
-    def fit_logistic(self, inputs: np.ndarray, labels: np.ndarray, **options: Any) -> np.ndarray:
-        """scikit-learn's logistic regression as [C, D + 1]: each class's weights, then its bias."""
-
-    def temperature(
-        self, logits: "Tensor", shares: "Tensor", weights: "Tensor | None" = None
-    ) -> tuple[float, float]:
-        """The T for which logits / T fit the labels best, and the cross-entropy there.
-
-        Each clip counts `weights` times. As in Platt scaling the labels are softened, or a set with
-        no mistakes would drive T to 0.
-        """
-        from scipy.optimize import minimize_scalar
-
-        logits = self.centred(logits.double())
-        counts = logits.new_ones(len(logits)) if weights is None else weights.double()
-        total = float(counts.sum())
-        typical = max(float(counts @ logits.abs().mean(dim=1)) / total, 1e-30)
-
-        def loss(exponent: float) -> float:
-            scaled = logits / (typical * 10**exponent)
-            return float(counts @ self.cross_entropy(scaled, shares, 1 / (total + 2))) / total
-
-        best = minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 1e-3})
-        return float(typical * 10**best.x), float(best.fun)
+    def calibrate(self, logits: "Tensor", shares: "Tensor") -> float:
+        """Fit the answers to held-out clips, and return what the logits are to be divided by."""
 
     def fit_thresholds(self, labels: np.ndarray, scores: np.ndarray) -> None:
         """Choose any thresholds on held-out clips."""
@@ -190,25 +151,9 @@ class Task(ABC):
     @abstractmethod
     def log_probabilities(self, logits: "Tensor") -> "Tensor": ...
 
-    @abstractmethod
-    def logits_of(self, values: "Tensor") -> "Tensor":
-        """The inverse of `probabilities`."""
-
-    @abstractmethod
-    def are_probabilities(self, values: "Tensor") -> bool: ...
-
     def centred(self, logits: "Tensor") -> "Tensor":
         """Without any part that has no effect on the probabilities. The classes come last."""
         return logits
-
-    @abstractmethod
-    def evidence(self, logits: "Tensor") -> tuple["Tensor", "Tensor"]:
-        """From the logits of a model that takes all outcomes as equally likely beforehand: what to
-        add to another model's logits, and how many times likelier each class has become."""
-
-    @abstractmethod
-    def log_odds(self, logits: "Tensor", label: int) -> "Tensor":
-        """Of one class, from one clip's logits [C]."""
 
     @abstractmethod
     def presence(self, logits: "Tensor") -> "Tensor":
@@ -218,9 +163,9 @@ class Task(ABC):
     def answer(self, probabilities: np.ndarray) -> list[str]:
         """The classes that one clip is taken to have."""
 
-    def answer_in_words(self, probabilities: np.ndarray) -> str:
-        """How the probabilities gave the answer, unless the nearest prototype says it all."""
-        return ""
+    @abstractmethod
+    def prediction_fields(self, probabilities: Sequence[float]) -> dict[str, Any]:
+        """What one clip's `Prediction` says of the model's outputs."""
 
     def pooled(self, whole: "Prediction", part: "Prediction") -> "Prediction":
         """The probabilities and the span of a sound, once a part of it has been heard too."""
@@ -231,21 +176,6 @@ class Task(ABC):
     @abstractmethod
     def kept(self, probabilities: "Tensor") -> "Tensor":
         """All that scoring needs of [B, C], which may be far less."""
-
-    @abstractmethod
-    def guesses(self, scores: np.ndarray) -> np.ndarray:
-        """In the form of labels."""
-
-    @abstractmethod
-    def likeliest(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each clip's likeliest class, and its probability."""
-
-    @abstractmethod
-    def decisions(self, labels: Any, scores: Any) -> tuple[Any, Any]:
-        """For each clip's decisions, [N, n]: the true outcome, and whether it was found."""
-
-    def is_right(self, labels: Any, scores: Any) -> Any:
-        return self.decisions(labels, scores)[1].all(1)
 
     @abstractmethod
     def summary(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
@@ -259,31 +189,24 @@ class Task(ABC):
     def main_parts(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """A number for each clip. Their mean is the main score, and their spread its error."""
 
-    def beats_guessing(self, test: Mapping[str, float], classes: Mapping[str, Any]) -> bool:
-        """Whether `scores` with their interval, and `by_class`, show that the model has learnt."""
-        return test["ci_low"] > test["chance"]
+    @abstractmethod
+    def interval(
+        self, labels: np.ndarray, scores: np.ndarray, groups: np.ndarray
+    ) -> dict[str, float]:
+        """The main score's `ci_low` and `ci_high`, for new speakers or sources."""
 
-    def by_class(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, dict[str, Any]]:
-        """Each class's figures; None where there is nothing to divide by."""
-        from scipy.sparse import csr_matrix
-        from sklearn.metrics import precision_recall_fscore_support
+    @abstractmethod
+    def breakdown(
+        self, labels: np.ndarray, scores: np.ndarray, groups: np.ndarray
+    ) -> dict[str, Any]:
+        """The parts of `results.json` that have a row for each output."""
 
-        def indicators(values: np.ndarray) -> csr_matrix:
-            rows, classes = self.memberships(values)
-            shape = len(values), len(self.names) + 1  # one column would be taken for two classes
-            return csr_matrix((np.ones(len(rows), int), (rows, classes)), shape)
+    @abstractmethod
+    def guessing_in_words(self, results: Mapping[str, Any]) -> list[str]:
+        """A line if the test does not show that the model has learnt anything."""
 
-        both = indicators(labels), indicators(self.guesses(scores))
-        figures = precision_recall_fscore_support(*both, zero_division=np.nan)
-        return {
-            name: {
-                "count": int(count),
-                "precision": None if np.isnan(precision) else float(precision),
-                "recall": float(recall) if count else None,
-                "f1": float(f1) if count else None,
-            }
-            for name, precision, recall, f1, count in zip(self.names, *figures, strict=False)
-        }
+    def shown(self, key: str, score: float | None, decimals: int = 1) -> str:
+        return "–" if score is None or math.isnan(score) else f"{score:.{decimals}%}"
 
     def columns(
         self, labels: np.ndarray, scores: np.ndarray, for_comparing: bool
@@ -291,10 +214,11 @@ class Task(ABC):
         """Further columns of `predictions.csv`."""
         return {}
 
-    @abstractmethod
-    def mistakes(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, list[Mistake]]:
-        """The worst ones to listen to, under their headings."""
 
-    @abstractmethod
-    def doubts(self, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From a regression onto the shares: each clip's likeliest other label, and its lead."""
+def scales_by_relevance(vectors: "Tensor", targets: "Tensor") -> "Tensor":
+    """Divisors by which each dimension counts as much as its best correlation with a target.
+
+    Both arguments are standardised.
+    """
+    relevance = (targets.T @ vectors / len(targets)).abs().amax(dim=0) + 1e-3
+    return relevance.square().mean().sqrt() / relevance

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from speechbrain_protos.needs import ONE_LABEL
-from speechbrain_protos.tasks.base import Mistake, Task
+from speechbrain_protos.tasks.classes import NO_NUMBERS, ClassTask, Mistake
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,7 +19,7 @@ CALIBRATION_BINS = 10
 _MISTAKES = 12
 
 
-class OneLabel(Task):
+class OneLabel(ClassTask):
     """A clip's scores are its likeliest class and that class's probability, however many there are.
 
     >>> labels, scores = np.array([0, 0, 0, 1]), np.array([[0, 1.0]] * 4)
@@ -29,6 +29,7 @@ class OneLabel(Task):
 
     name = "one label"
     needs = (ONE_LABEL,)
+    rules_out: ClassVar = NO_NUMBERS
     recipe_keys: ClassVar = {"multi_label": False}
     main = "accuracy"
     words: ClassVar = {
@@ -49,7 +50,7 @@ class OneLabel(Task):
 
     @staticmethod
     def suits(clip: "Clip") -> bool:
-        return clip.labels is None
+        return clip.labels is None and clip.targets is None
 
     def encode(self, clips: Sequence["Clip"]) -> np.ndarray:
         """A class that we lack gets the number after the last."""

@@ -15,7 +15,8 @@ import numpy as np
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.needs import ONE_LABEL
 from speechbrain_protos.tasks.average_precision import precision_parts
-from speechbrain_protos.tasks.base import Mistake, Task
+from speechbrain_protos.tasks.base import scales_by_relevance
+from speechbrain_protos.tasks.classes import NO_NUMBERS, ClassTask, Mistake
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,7 +30,7 @@ _TRUSTED_CLIPS = 30  # of a class, at which its best threshold counts as much as
 _MISTAKES_A_CLASS, _CLASSES_PLAYED = 2, 12
 
 
-class SeveralLabels(Task):
+class SeveralLabels(ClassTask):
     """A clip's scores are its probabilities. Its accuracy counts only if every class is right.
 
     >>> SeveralLabels(["dog", "rain"], [0.5, 0.2]).answer(np.array([0.4, 0.3]))
@@ -37,11 +38,10 @@ class SeveralLabels(Task):
     """
 
     name = "several labels"
-    rules_out: ClassVar = {
+    rules_out: ClassVar = NO_NUMBERS | {
         ONE_LABEL: "this data is multi-label: a clip may have several labels, or none"
     }
     recipe_keys: ClassVar = {"multi_label": True}
-    reading: ClassVar = {"label_separator": ";"}  # an empty cell then always means none
     main = "map"
     words: ClassVar = {
         "map": "mAP",
@@ -76,6 +76,10 @@ class SeveralLabels(Task):
         if len(self.names) != 1:
             self.usual_mixup = 0.5  # it shows the model combinations that the data lacks
             self.clips_a_view = 3  # a view's noise can be mistaken for another class
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {"label_separator": ";"}  # an empty cell then always means none
 
     @staticmethod
     def suits(clip: "Clip") -> bool:
@@ -138,8 +142,7 @@ class SeveralLabels(Task):
         if len(self.names) == 1:
             return 1.0
         classes = (labels - labels.mean(dim=0)) / (labels.std(dim=0, correction=0) + 1e-5)
-        relevance = (classes.T @ vectors / len(labels)).abs().amax(dim=0) + 1e-3
-        return relevance.square().mean().sqrt() / relevance
+        return scales_by_relevance(vectors, classes)
 
     def first_bias(self, layer: Any, prototypes: "Tensor") -> "Tensor":
         """Each class's logit is 0 halfway from the origin to its prototype."""

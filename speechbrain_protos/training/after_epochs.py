@@ -103,7 +103,7 @@ def _by_brain(
     held_out = _outputs(brain, run, dataset_of(valid), valid) if valid else None
     if held_out:
         shares = as_shares(run.data.labels[valid], len(run.task.names))
-        temperature, _ = run.task.temperature(held_out.logits, shares)
+        temperature = run.task.calibrate(held_out.logits, shares)
 
     def answers(outputs: Outputs) -> Answers:
         return scored(run, outputs.indices, outputs.embeddings, outputs.logits / temperature)

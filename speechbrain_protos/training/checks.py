@@ -34,6 +34,8 @@ from speechbrain_protos.training.schedules import check_scheduler
 def check_recipe(recipe: Recipe, data: Data, is_resumed: bool = False) -> None:
     """Refuse what the recipe's text and its data show to have no meaning, with no module built."""
     document, settings, space = recipe.document, recipe.settings, recipe.space
+    if settings.negatives:
+        data.task.for_classes("--negatives")
     if settings.negatives and not can_detect(space, data.task):
         raise InputError(
             f"Negatives train a detector, which a named model, or one of over {MAX_CLASSES} "

@@ -13,7 +13,7 @@ from speechbrain_protos.model.description import RidgeSpec
 from speechbrain_protos.model.heads import LinearHead
 from speechbrain_protos.model.ridge import Ridge, set_solution
 from speechbrain_protos.model.stored_sums import ModelSums
-from speechbrain_protos.needs import CACHED_VECTORS, ENCODER, declares
+from speechbrain_protos.needs import CACHED_VECTORS, CLASSES, ENCODER, declares
 from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.training.fit import Fit, add_model, calibrate, fit_of, scored
 from speechbrain_protos.training.run import Run
@@ -22,7 +22,7 @@ _PENALTIES = (0.01, 0.1, 0.3, 1.0)  # times the size of the encoder's vector
 _PILOT_CLIPS = 1_000
 
 
-@declares(needs=[CACHED_VECTORS])
+@declares(needs=[CACHED_VECTORS, CLASSES])
 @torch.no_grad()
 def solve_ridge(run: Run, penalty: float | None = None) -> Fit:
     """A recipe's `solver` for `ridge`. By default the penalty is the best on held-out speakers."""
@@ -105,9 +105,11 @@ def _solved(
     ridge = pilot.ridge(prototypes, run.settings.balance)
     indices, tried = pilot.held_out(ridge, penalties)
     # It has the least cross-entropy at the best temperature. Unlike accuracy, that has no ties.
-    head = run.task.prototype_layer(prototypes)
+    head = run.task.for_classes().prototype_layer(prototypes)
     shares = as_shares(inputs.labels[indices], len(prototypes))
-    losses = [run.task.temperature(linear(points, **head), shares)[1] for points in tried]
+    losses = [
+        run.task.for_classes().temperature(linear(points, **head), shares)[1] for points in tried
+    ]
     best = losses.index(min(losses))
     if copies == 1 and sample == inputs.indices:
         return ridge, penalties[best], indices, tried[best]

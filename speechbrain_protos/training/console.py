@@ -35,8 +35,8 @@ def show_epoch(brain: "PrototypeBrain", bar: tqdm) -> None:
     state = f"epoch {brain.epoch} of {getattr(brain.epoch_counter, 'limit', '?')}"
     state += f", loss {brain.stats['train'].get('loss', math.nan):.3g}"
     valid = brain.stats["valid"]
-    words = {key: text for kind in reversed(TASKS.values()) for key, text in kind.words.items()}
-    scores = [f"{words[key]} {value:.1%}" for key, value in valid.items() if key in words]
+    tasks = {key: kind() for kind in reversed(TASKS.values()) for key in kind.words}
+    scores = [f"{tasks[k].words[k]} {tasks[k].shown(k, v)}" for k, v in valid.items() if k in tasks]
     state += f", validation {', '.join(scores)}" if scores else ""
     bar.set_postfix_str(state, refresh=False)
     logger.log(logging.INFO if brain.noprogressbar else logging.DEBUG, "After %s.", state)

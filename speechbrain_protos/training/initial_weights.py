@@ -31,7 +31,7 @@ def _start_along_prototypes(run: Run) -> None:
     if prototypes is not None and isinstance(run.loss, PrototypeLoss) and run.loss.term.is_default:
         point_at_prototypes(head, prototypes)
         if isinstance(head, LinearHead) and head.bias is not None:
-            head.bias.copy_(run.task.first_bias(head, prototypes))
+            head.bias.copy_(run.task.for_classes().first_bias(head, prototypes))
 
 
 def _start_from_data(run: Run, loaded: Collection[str]) -> None:

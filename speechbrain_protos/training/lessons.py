@@ -132,7 +132,7 @@ class NewClips:
         _grow(network, self.description, task, ridge)
 
         logits = network.classify(as_new_clips(self.vectors, indices, embeddings))
-        held_out = task.by_class(
+        held_out = task.for_classes().by_class(
             labels[indices].numpy(), task.kept(task.probabilities(logits)).numpy()
         )
         lessons, (rows, classes) = [], task.memberships(labels)

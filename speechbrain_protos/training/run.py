@@ -44,6 +44,7 @@ from speechbrain_protos.training.warm_start import WarmStart
 logger = logging.getLogger(__name__)
 
 _CLIPS_TO_TRY_VIEWS = 200
+_LONGER_THAN_ANY_RECORDING = 1e9  # seconds; JSON has no infinity
 
 
 def fit_space(
@@ -78,7 +79,7 @@ class Run:
     def __init__(self, recipe: Recipe, data: Data, is_resumed: bool = False):
         self.recipe, self.data, self.settings = recipe, data, recipe.settings
         settings, document = self.settings, recipe.document
-        self.task, self.space = data.corpus.task, recipe.space
+        self.space = recipe.space
         self.device, self.progress = device_of(settings.device), not settings.noprogressbar
         if self.device == "cpu" and "fp16" in (settings.precision, settings.eval_precision):
             raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
@@ -86,6 +87,8 @@ class Run:
         checks.check_recipe(recipe, data, is_resumed)
         self.initial = WarmStart(settings.init_from) if settings.init_from else None
         self._choose_splits(is_resumed)
+        self.data = data.coded_for(self.splits.train)
+        self.task = self.data.task
         self._choose_segments()
         self._code_factors()
 
@@ -110,6 +113,8 @@ class Run:
         settings, clips = self.settings, self.data.clips
         sounds = self.data.table.sounds(clips)
         self.input_policy = fit_input_policy(clips, sounds, self.splits.train, settings.find_sound)
+        if not (settings.find_sound or self.task.survives_changes):
+            self.input_policy.max_untrimmed = _LONGER_THAN_ANY_RECORDING
         trim_to = sounds if settings.find_sound else None
         self.segments = segments_of(clips, trim_to, self.input_policy)
         self.negatives = negatives_for(self.data, self.splits)
@@ -168,7 +173,7 @@ class Run:
             return "named"
         if self.is_solved:
             return "ridge"
-        if name == "prototypes" and isinstance(loss.prototypes, FactorPrototypes):
+        if name == "prototypes" and isinstance(getattr(loss, "prototypes", None), FactorPrototypes):
             return "factors"
         if name == "prototypes" and self.space.factors:
             return "joint"
@@ -235,8 +240,10 @@ class Run:
             has_fixed_features=not has_lobes or bool(main.has_fixed_features),
             may_pad=not has_lobes,
         )
-        if len(cached) > 0 and on_main(
-            lambda: views_hurt(examples, self.data.sample(train, _CLIPS_TO_TRY_VIEWS))
+        if (
+            cached
+            and self.task.has_classes
+            and on_main(lambda: views_hurt(examples, self.data.sample(train, _CLIPS_TO_TRY_VIEWS)))
         ):
             examples.views = {}
         width = self.space.nuisance_dim

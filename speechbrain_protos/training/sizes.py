@@ -12,6 +12,7 @@ from speechbrain_protos.config.yaml_text import as_yaml
 from speechbrain_protos.encoders.lobe import LobeEncoder
 from speechbrain_protos.encoders.prosody import READINGS
 from speechbrain_protos.errors import InputError
+from speechbrain_protos.factors.layout import MIN_CLASS_DIM
 from speechbrain_protos.factors.space import Space, widths_of
 from speechbrain_protos.model.embedding import USUAL_FREE_DIM
 from speechbrain_protos.prototypes.by_name import describe_codebook
@@ -98,6 +99,8 @@ def _is_auto(document: Document, space: Space) -> bool:
 
 def _free_dim(document: Document, space: Space, classes: int) -> int:
     """The dimensions beside the named ones, for `embedding_dim: auto`."""
+    if document.class_name("classifier") == "TargetHead":
+        return max(classes, MIN_CLASS_DIM) if space.nuisance else classes
     if "codebook" in in_use(document) and not is_built_in(document.value("codebook")):
         return user_rows(document.value("codebook")).shape[1]
     if document.class_name("solver") == "solve_ridge":

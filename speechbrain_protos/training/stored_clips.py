@@ -47,6 +47,8 @@ def record_clips(folder: Path, data: Data, splits: Splits) -> None:
     }
     if any(clip.labels is not None for clip in data.clips):
         table["classes"] = [clip.labels for clip in data.clips]
+    if any(clip.targets for clip in data.clips):
+        table["targets"] = [clip.targets for clip in data.clips]
     table["corrected"] = {str(path): spans for path, spans in data.corpus.corrected.items()}
     write_text(folder / CLIPS, json.dumps(table, default=dict))
 
@@ -130,6 +132,8 @@ def _stored_corpus(path: Path, source: Path) -> Corpus:
     clips = [Clip(moved(name), **dict(zip(_FIELDS, values, strict=True))) for name, *values in rows]
     if "classes" in table:
         clips = list(map(Clip.with_labels, clips, table["classes"]))
+    if "targets" in table:
+        clips = [replace(c, targets=t) for c, t in zip(clips, table["targets"], strict=True)]
     official, fold = runs.had_official_splits(table), table.get("test_fold")
     corpus = Corpus(table["name"], clips, table["labels"], official_splits=official, test_fold=fold)
     corpus.corrected = {moved(name): spans for name, spans in table.get("corrected", {}).items()}

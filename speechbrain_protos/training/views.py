@@ -31,6 +31,8 @@ def views_for(run: "Run", asked: int | list[int] | Literal["auto"]) -> int | lis
         return 0
     if asked != "auto":
         return asked
+    if not run.task.survives_changes:
+        return 0
     # `teach` adds small classes to a ridge model, with the model's number of views.
     if not network.encoder.frozen or run.is_solved:
         return _MAX_AUTO_VIEWS

@@ -41,7 +41,7 @@ OTHER = {
     "wav_augment": "!new:speechbrain_protos.Mixup [1.0, 10.0, !ref <out_n_neurons>]",
     "train_logger": f"!new:{LOGGER} [!ref <output_folder>/other_log.txt]",
     "dataloader_options": "{batch_size: 3}",
-    "module_lrs": "{classifier: 0.5}",
+    "module_lrs": "{embedding_model: 0.5}",
     "__set_seed": "!apply:torch.manual_seed [7]",
     "__seed_the_rest": "!apply:torch.manual_seed [7]",
 }

@@ -14,7 +14,7 @@ from speechbrain_protos import Classifier, InputError, LayoutPrototypes, Prototy
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.files import write_csv
 from speechbrain_protos.model.ridge import Ridge, Sums
-from speechbrain_protos.scoring.metrics import regression_scores
+from speechbrain_protos.tasks.concordance import regression_scores
 
 CLEAN = "label,register,height\nlow,chest,100\nmiddle,chest,200.5\nhigh,,400\n"
 NAMES = sorted(PITCHES)

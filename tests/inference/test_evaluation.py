@@ -16,8 +16,8 @@ from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.corpora.trials import Trial, read_trials
 from speechbrain_protos.files import write_csv
-from speechbrain_protos.scoring import metrics
 from speechbrain_protos.scoring.metrics import pair_eer, verification_scores
+from speechbrain_protos.tasks.intervals import interval
 from speechbrain_protos.tasks.one_label import OneLabel
 
 
@@ -187,12 +187,12 @@ def test_any_text_gives_trials_or_a_message(tmp_path_factory, text):
 
 def test_the_interval_is_exact_for_independent_clips_and_covers_with_speakers():
     exact = stats.binomtest(45, 50).proportion_ci()
-    ours = metrics.interval(np.arange(50) < 45, np.arange(50))
+    ours = interval(np.arange(50) < 45, np.arange(50))
     assert (ours["ci_low"], ours["ci_high"]) == pytest.approx(exact, abs=1e-4)
     draw, speakers, covered = np.random.default_rng(0), np.arange(8).repeat(40), []
     for _ in range(300):
         correct = draw.random(320) < draw.beta(4, 1, 8)[speakers]
-        ranges = [metrics.interval(correct, groups) for groups in (speakers, np.arange(320))]
+        ranges = [interval(correct, groups) for groups in (speakers, np.arange(320))]
         covered.append([each["ci_low"] <= 0.8 <= each["ci_high"] for each in ranges])
     by_speaker, by_clip = np.mean(covered, axis=0)
     assert by_speaker > 0.92 and by_clip < 0.7

@@ -18,8 +18,8 @@ from swapping import HPARAMS, SCRIPT, checkpoint, interpreter_state, own, swap  
 from speechbrain_protos import InputError, PrototypeSwap, losses
 from speechbrain_protos.factors import FactorCoder, coder
 from speechbrain_protos.prototypes import codebooks
-from speechbrain_protos.scoring.metrics import interval
 from speechbrain_protos.swap.loss import SwappedLoss
+from speechbrain_protos.tasks.intervals import interval
 
 
 def swapped(folder, objective, *arguments, options=()):

@@ -9,8 +9,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from speechbrain_protos import ClassPrototypes, InputError, PrototypeLoss
 from speechbrain_protos.data.augment import Augmentations, Mixup
 from speechbrain_protos.losses import FocalLoss
-from speechbrain_protos.scoring.metrics import interval
 from speechbrain_protos.tasks.average_precision import precision_parts
+from speechbrain_protos.tasks.intervals import interval
 from speechbrain_protos.tasks.several_labels import SeveralLabels
 
 

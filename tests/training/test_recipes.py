@@ -29,6 +29,7 @@ from speechbrain_protos.corpora.iemocap import parse_labels
 
 CORPORA = ("ESC50", "IEMOCAP", "SpeechCommands")
 RECIPES = [p for name in CORPORA for p in sorted(ROOT.glob(f"recipes/{name}/hparams/*.yaml"))]
+RECIPES = [path for path in RECIPES if path.stem != "dimensions"]  # it has no classes
 TEST_CLIPS = {"ESC50": 4, "SpeechCommands": 12, "IEMOCAP": 5}
 
 # The mean loss of the first two epochs, as the recipes of version 0.3.0 gave it. AST is left out,
@@ -72,7 +73,8 @@ def lay_out_iemocap(root):
             turn = f"{dialog}_{'FM'[index // 7]}{index:03d}"
             samples = buzz(100 + 15 * index + session, 0.4 + index / 50, level=0.02 + index / 50)
             write_audio(root / f"Session{session}/sentences/wav/{dialog}/{turn}.wav", samples)
-            lines += [f"[6.2901 - 8.2357]\t{turn}\t{code}\t[2.5, 2.5, 2.5]", "C-E2:\tNeutral;\t()"]
+            ratings = [1 + index / 4, 1 + index % 5, 2.5 + session / 2]
+            lines += [f"[6.2901 - 8.2357]\t{turn}\t{code}\t{ratings}", "C-E2:\tNeutral;\t()"]
         labels = root / f"Session{session}/dialog/EmoEvaluation"
         labels.mkdir(parents=True)
         (labels / f"{dialog}.txt").write_text("\r\n".join(lines))
@@ -105,6 +107,23 @@ def test_recipe_trains_tests_and_exports(hparams, releases, tmp_path, monkeypatc
     again = run_cli("predict", tmp_path / "model", *(row["path"] for row in rows)).rows
     for row, expected in zip(again, rows, strict=True):
         assert float(row["probability"]) == pytest.approx(float(expected["probability"]), abs=1e-4)
+
+
+def test_iemocaps_ratings_are_predicted_for_every_utterance(releases, tmp_path):
+    flags = (
+        "--data_folder",
+        releases / "IEMOCAP",
+        "--output_folder",
+        tmp_path,
+        "--tiny",
+        "--debug",
+    )
+    run_cli("train", ROOT / "recipes/IEMOCAP/hparams/dimensions.yaml", *flags).succeeds()
+    rows = read_csv(tmp_path / "predictions.csv")
+    assert sorted(float(row["valence"]) for row in rows) == [1 + index / 4 for index in range(14)]
+    assert list(results(tmp_path)["targets"]) == ["valence", "activation", "dominance"]
+    (again,) = run_cli("predict", tmp_path / "model", rows[0]["path"]).rows
+    assert float(again["valence"]) == pytest.approx(float(rows[0]["predicted_valence"]), abs=1e-3)
 
 
 @pytest.mark.parametrize("hparams", RECIPES, ids=lambda p: f"{p.parts[-3]}-{p.stem}")
