@@ -15,7 +15,6 @@ import torch
 from common import data, rows, run_named, scratch
 
 from speechbrain_protos.audio import load_audio
-from speechbrain_protos.data.cache import augmented_precision
 from speechbrain_protos.encoders.batching import padded
 from speechbrain_protos.encoders.whisper import WhisperEncoder
 
@@ -57,7 +56,7 @@ def in_passes(corpus: str) -> None:
     torch.set_num_threads(1)
     encoder = WhisperEncoder().freeze()
     one_pass = pass_seconds(encoder, corpus)
-    for allow_bf16 in (True, False) if augmented_precision(encoder, "cpu") else (False,):
+    for allow_bf16 in (True, False) if torch.cpu._is_avx512_bf16_supported() else (False,):
         training, _ = train_seconds(corpus, threads=1, allow_bf16=allow_bf16)
         print(
             f"{corpus}: train {training:.0f} CPU s, one pass {one_pass:.1f} s: "

@@ -8,6 +8,7 @@ from importlib import import_module
 from speechbrain_protos import __version__
 from speechbrain_protos.cli.console import console
 from speechbrain_protos.cli.overrides import parse_arguments
+from speechbrain_protos.cli.slips import refuse_missing_files
 from speechbrain_protos.errors import needing_torch
 
 COMMANDS = "demo train predict detect explain evaluate embed teach check compare swap export copy"
@@ -34,4 +35,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         words = module.with_script_as_data(words)
     with console(), needing_torch("This command"):
         options = parse_arguments(parser, words)
+        refuse_missing_files(options)
         options.run(options)

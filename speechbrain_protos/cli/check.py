@@ -8,6 +8,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from speechbrain_protos.cli.overrides import add_data_argument, add_overrides, file_and_flags
+from speechbrain_protos.cli.slips import refuse_slips
 from speechbrain_protos.errors import counted
 
 if TYPE_CHECKING:
@@ -35,10 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.config.recipe import Request
     from speechbrain_protos.config.script import run_script, script_of
-    from speechbrain_protos.pipeline.train import NO_CODE
 
     path, flags = file_and_flags(options)
     script = script_of(path)
+    refuse_slips(Request.parse(path, flags), has_own_code=bool(script))
+
+    from speechbrain_protos.pipeline.train import NO_CODE
+
     with tempfile.TemporaryDirectory() as scratch:  # for any manifests that the recipe prepares
         flags |= {"output_folder": scratch}
         if path and script:

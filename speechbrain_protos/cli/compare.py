@@ -18,6 +18,7 @@ from speechbrain_protos.cli.overrides import (
     file_and_flags,
     parse_arguments,
 )
+from speechbrain_protos.cli.slips import refuse_slips
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.swap.options import FLAGS, SwapOptions
 
@@ -145,10 +146,14 @@ def _of_recipe(
         raise InputError(
             "--nproc_per_node is for a stock recipe. Start this comparison with torchrun."
         )
-    from speechbrain_protos.compare.runner import Comparison
     from speechbrain_protos.config.recipe import Request
 
-    has_targets = Request.parse(path, flags).stated.value("targets")
+    request = Request.parse(path, flags)
+    refuse_slips(request, has_own_code=bool(script))
+
+    from speechbrain_protos.compare.runner import Comparison
+
+    has_targets = request.stated.value("targets")
     usual = ["ridge", "prototypes"] if has_targets else options.usual_objectives
     objectives = options.objectives or usual
     return Comparison(path, flags, script, objectives, options.seeds, folds, varied, values)

@@ -1,5 +1,7 @@
 """What a command shows: progress on standard error, and mendable errors with no traceback."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -9,6 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from speechbrain_protos.errors import InputError
+
+# Importing torch makes a million objects that live on. By default, searching them again and again
+# for cycles takes a fifth of a command's start.
+_GC_THRESHOLDS = 50_000, 20, 100
 
 
 class _Handler(logging.Handler):
@@ -29,6 +35,8 @@ def console() -> Iterator[None]:
     logger, handler = logging.getLogger("speechbrain_protos"), _Handler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*_GC_THRESHOLDS)
     try:
         yield
     except BrokenPipeError:  # as in `predict ... | head`
@@ -42,6 +50,8 @@ def console() -> Iterator[None]:
         sys.exit(128 + getattr(interruption, "number", signal.SIGINT))
     finally:
         logger.removeHandler(handler)
+        gc.set_threshold(*thresholds)
+        atexit.register(gc.freeze)  # or Python searches them all once more as it ends
 
 
 def _is_not_about_torchvision(record: logging.LogRecord) -> bool:

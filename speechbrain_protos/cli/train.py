@@ -15,6 +15,7 @@ from speechbrain_protos.cli.overrides import (
     file_and_flags,
     parse_arguments,
 )
+from speechbrain_protos.cli.slips import refuse_slips
 
 if TYPE_CHECKING:
     from speechbrain_protos.pipeline.experiment import Experiment
@@ -47,6 +48,8 @@ def run(options: argparse.Namespace) -> None:
 
     path, flags = file_and_flags(options)
     request, script = Request.parse(path, flags), script_of(path)
+    refuse_slips(request, has_own_code=bool(script))
+    _ = request.output_folder
     if path and script:
         return run_script(script, path, flags)
 
@@ -97,12 +100,13 @@ def _opened(
     add_overrides(parser, ["data_folder", *_USUAL], list_the_rest=True)
     # A command that runs the script has a console already, and handles its errors.
     with nullcontext() if launched in copy_context() else console():
-        options = parse_arguments(parser, arguments)
+        request = Request.parse(*file_and_flags(parse_arguments(parser, arguments)))
+        if not reads_keys:
+            refuse_slips(request, has_own_code=False)
 
         from speechbrain_protos.pipeline.train import OwnCode, experiment_of
         from speechbrain_protos.training.brain import PrototypeBrain
 
-        request = Request.parse(*file_and_flags(options))
         script = _recipe_script(arguments, brain_class)
         if script and str(script.parent) not in sys.path:
             sys.path.append(str(script.parent))  # for the modules beside it

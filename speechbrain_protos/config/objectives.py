@@ -9,7 +9,6 @@ from speechbrain_protos.config import parts
 from speechbrain_protos.config.document import Document
 from speechbrain_protos.config.parts import add_arguments, add_part, part
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.runtime.factor_coding import layout_of
 
 _METRICS = {"glvq": "identity", "grlvq": "diagonal", "gmlvq": "full", "lgmlvq": "local"}
 
@@ -153,6 +152,7 @@ def set_space(recipe: Document, values: Mapping[str, Any]) -> None:
 
 def _use_layout_of_model(recipe: Document, source: str) -> None:
     from speechbrain_protos.model.folder import locate, read_description
+    from speechbrain_protos.runtime.factor_coding import layout_of
 
     if layout_of(read_description(locate(source)).factors):
         recipe.put("layout: !ref <init_from>  # the model's own")

@@ -11,7 +11,6 @@ from speechbrain_protos.config.fields import RECIPES
 from speechbrain_protos.config.parts import LOBE_PARTS, add_arguments, add_part, argument_text, part
 from speechbrain_protos.encoders import ENCODERS
 from speechbrain_protos.errors import InputError, unknown_name
-from speechbrain_protos.runtime.factor_coding import layout_of
 
 PRESETS = RECIPES / "AudioFolder/hparams"
 _CLASSES, _DIM, _KIND = "!ref <out_n_neurons>", "!ref <embedding_model.dim>", "!ref <multi_label>"
@@ -50,6 +49,7 @@ def encoder_name(recipe: Document, key: str) -> str | None:
 def like_model(source: str, given: set[str]) -> dict[str, Any]:
     """Overrides that give a preset the network of a trained model."""
     from speechbrain_protos.model.folder import locate, read_description  # these import torch
+    from speechbrain_protos.runtime.factor_coding import layout_of
 
     description = read_description(locate(source))
     shape = description.architecture

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -40,22 +41,11 @@ _LARGE_CACHE_BYTES = 1e9  # report the cache's size from this many bytes up
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def augmented_precision(encoder: Encoder, device: str | torch.device) -> torch.dtype | None:
-    """bf16 where it is faster and harmless for augmented audio, and otherwise None.
-
-    A CPU without these instructions emulates bf16, more slowly than it computes fp32.
-    """
-    tolerant = encoder.pretrained and getattr(encoder, "tolerates_bf16", False)
-    if tolerant and torch.device(device).type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16
-    return None
-
-
 class FeatureCache:
     """`cache[segment]` is that audio's features, [T, F], once `fill` has seen it.
 
-    A frozen encoder runs in `precision`, or for views in `augmented_precision`. A front
-    end always runs in fp32.
+    A frozen encoder runs in `precision`, or for views as it does for augmented audio. A front end
+    always runs in fp32.
     """
 
     def __init__(self, folder: Path, encoder: Encoder, precision: str = "fp32"):
@@ -137,9 +127,12 @@ class FeatureCache:
     def _features(self, batch: list[Segment], samples: Features) -> list[np.ndarray]:
         (wavs, lengths), encoder = samples, self.encoder.to(self._device)
         half = self._half
+        precision: AbstractContextManager = torch.autocast(
+            torch.device(self._device).type, half, enabled=half is not None
+        )
         if half is None and self.frozen and batch[0].view:
-            half = augmented_precision(encoder, self._device)
-        with torch.autocast(torch.device(self._device).type, half, enabled=half is not None):
+            precision = encoder.for_augmented_audio(self._device)
+        with precision:
             values, lengths = encoder.features(to_device(wavs, self._device), lengths)
         features = [frames.numpy() for frames in unpadded(values.float().cpu(), lengths)]
         for segment, frames in zip(batch, features, strict=True):

@@ -14,7 +14,6 @@ from torch.nn.functional import one_hot
 from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE
-from speechbrain_protos.data.cache import augmented_precision
 from speechbrain_protos.detection.windows import (
     CLIP,
     ENOUGH_ALONE,
@@ -135,12 +134,12 @@ def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Itera
     shown = tqdm(
         windows, "Fitting the detector", unit=" windows", disable=not progress, leave=False
     )
-    half, remaining = augmented_precision(network.encoder, network.device), iter(shown)
+    remaining = iter(shown)
     for first in remaining:
         size = int(batch_seconds(network.device) * SAMPLE_RATE / len(first.wav))
         batch = [first, *islice(remaining, size - 1)]
         wavs = torch.from_numpy(np.array([window.wav for window in batch], np.float32))
-        with torch.autocast("cpu", half, enabled=half is not None):
+        with network.encoder.for_augmented_audio(network.device):
             vectors = network.encoder(wavs.to(network.device)).float().numpy(force=True)
         yield from (window._replace(wav=v) for window, v in zip(batch, vectors, strict=True))
 

@@ -58,7 +58,9 @@ class Encoder(nn.Module):
     mask_value = 0.0  # what SpecAugment writes into the features
     skips_layers = False  # if it does in training, DDP must look for unused parameters
     tiny_arguments: ClassVar[dict[str, Any]] = {}  # for a small, randomly initialised version
+    tolerates_bf16 = False  # for augmented audio, which differs from its clip far more
     _frozen_digest: str | None = None
+    _is_rough = False
 
     def __init_subclass__(cls, **options: Any):
         super().__init_subclass__(**options)
@@ -99,6 +101,19 @@ class Encoder(nn.Module):
     def embed(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """The step that is trained: features to [B, dim]."""
         return features[:, 0] if self.frozen else self._encode(features, lengths)
+
+    @contextmanager
+    def for_augmented_audio(self, device: str | torch.device) -> Iterator[None]:
+        """Encode in bf16, where that is faster and harmless. The vectors stay fp32.
+
+        A CPU without these instructions emulates bf16, more slowly than it computes fp32.
+        """
+        is_faster = torch.device(device).type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        self._is_rough = self.pretrained and self.tolerates_bf16 and is_faster
+        try:
+            yield
+        finally:
+            self._is_rough = False
 
     def freeze(self) -> "Encoder":
         """Stop training the encoder, and keep its dropout off."""
@@ -172,6 +187,12 @@ class Encoder(nn.Module):
             return self.front_end(wavs)
 
     def _encode(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
+        if not self._is_rough:
+            return self._encode_batch(frames, lengths)
+        with torch.autocast("cpu", torch.bfloat16):
+            return self._encode_batch(frames, lengths).float()
+
+    def _encode_batch(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
         if lengths is None:
             return self._encode_pieces(frames)
         if self.training or self.pads_to_max_frames or self.exact_under_padding:

@@ -41,7 +41,7 @@ class WhisperEncoder(Encoder):
     filters: Tensor
     min_frames, min_samples = 4, 4 * HOP
     exact_under_padding = True
-    tolerates_bf16 = True  # for augmented copies, which differ from their clips far more
+    tolerates_bf16 = True
     tiny_arguments: ClassVar = {
         "source": None,
         "config": {

@@ -20,6 +20,7 @@ from speechbrain_protos.files import atomic_folder, file_digest, write_text
 from speechbrain_protos.hub import path_or_hub_name
 from speechbrain_protos.migrations.models import upgraded_weights
 from speechbrain_protos.model.description import Description, EncoderSpec
+from speechbrain_protos.model.location import DESCRIPTION, local_folder
 from speechbrain_protos.model.measured import MEASURES, MeasuredFactors
 from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.network import Network
@@ -32,7 +33,7 @@ from speechbrain_protos.model.stored_sums import (
 from speechbrain_protos.own_code import importing_from, own_files
 from speechbrain_protos.runtime.exported import is_exported
 
-DESCRIPTION, WEIGHTS, CARD = "model.json", "weights.ckpt", "README.md"
+WEIGHTS, CARD = "weights.ckpt", "README.md"
 _LOBE = "lobe"
 
 
@@ -186,18 +187,10 @@ def stored_encoder(spec: EncoderSpec, folder: Path, trust: bool) -> Encoder:
 def locate(source: str | Path, with_sums: bool = False) -> Path:
     """The folder that a path or a Hub name stands for."""
     folder = Path(source)
-    if (folder / DESCRIPTION).exists():
-        return folder
-    if is_exported(folder):
+    if is_exported(folder) and not (folder / DESCRIPTION).exists():
         raise InputError(f"{folder} is an exported folder. Give the model that it came from.")
-    if folder.exists():
-        hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
-        raise InputError(f"{folder} is not a model folder, or is damaged: no {DESCRIPTION}.{hint}")
-    if (folder.parent / "run.json").exists():
-        raise InputError(
-            f"The run in {folder.parent} has no model called {folder.name!r}. If it is not "
-            "finished, run the training command again to resume it."
-        )
+    if local_folder(source):
+        return folder
     name = path_or_hub_name(source)
     try:
         wanted = [DESCRIPTION, WEIGHTS, "*.py"]

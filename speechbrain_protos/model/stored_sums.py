@@ -20,6 +20,8 @@ RIDGE_SUMS, DETECTOR_SUMS = "sums.ckpt", "detector_sums.ckpt"
 
 
 class ModelSums(NamedTuple):
+    """Both must be compact, so that no row is a clip's vector."""
+
     ridge: Sums | None = None
     detector: Sums | None = None
 
@@ -48,8 +50,8 @@ def save_sums(model: Path, sums: ModelSums, description: Description) -> None:
         with atomic_folder(sums_folder(model)) as partial:
             write_text(partial / ".gitignore", "*\n")
             if sums.ridge:
-                checksums[RIDGE_SUMS] = _save(sums.ridge.compact(), partial / RIDGE_SUMS)
-            if sums.detector:  # fitting leaves these compact
+                checksums[RIDGE_SUMS] = _save(sums.ridge, partial / RIDGE_SUMS)
+            if sums.detector:
                 checksums[DETECTOR_SUMS] = _save(sums.detector, partial / DETECTOR_SUMS)
     if description.ridge:
         description.ridge.sums_sha256 = checksums[RIDGE_SUMS]

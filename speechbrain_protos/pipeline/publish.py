@@ -1,6 +1,7 @@
 """`publish`: the one path from any fit to its model, its scores and its report."""
 
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,9 @@ def publish(
         doubted = sum(doubt.is_doubted for doubt in doubts)
         results["labels_to_check"] = {"count": len(doubts), "doubted": doubted}
     if fit.predictor and has_extras and not math.isnan(results["test"][fit.test.task.main]):
-        results["robustness"] = robustness(fit.predictor, fit.test.scorable().clips)
+        network = fit.model and fit.model.network
+        with network.encoder.for_augmented_audio(network.device) if network else nullcontext():
+            results["robustness"] = robustness(fit.predictor, fit.test.scorable().clips)
     results["advice"] = advice(results)
     if folder:
         if not scores_only:

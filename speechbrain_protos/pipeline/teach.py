@@ -88,7 +88,7 @@ def teach(
     if new and sums.ridge:
         _remove_nuisances(new, sums.ridge, [nuisance] if isinstance(nuisance, str) else nuisance)
         ridge_sums, lessons = new.learn(sums.ridge)
-        taught.sums = sums._replace(ridge=ridge_sums)
+        taught.sums = sums._replace(ridge=ridge_sums.compact())
     if sums.detector:
         taught.network.to(device_of(device))
         teach_detector(taught, new.vectors if new else None, new.sample if new else (), stretches)

@@ -10,6 +10,7 @@ from tqdm import trange
 
 from speechbrain_protos.errors import InputError
 
+_MANY_CLASSES = 4_000  # pushing more apart takes minutes, and does little better than chirps
 _NEARLY_ZERO = 1e-6  # so that a row with no positive entry still has a direction
 
 
@@ -37,13 +38,17 @@ def simplex(num_classes: int, dim: int, generator: Generator) -> Tensor:
 
 
 def spread(num_classes: int, dim: int, generator: Generator) -> Tensor:
-    """Rows pushed apart until the largest pairwise cosine stops falling."""
+    """Rows pushed apart until the largest pairwise cosine stops falling, or many chirps."""
     _require("spread", num_classes, dim, min_dim=2)
     if dim >= num_classes - 1:
         return simplex(num_classes, dim, generator)
     if dim == 2:
         angles = torch.arange(num_classes) * (2 * math.pi / num_classes)
         return torch.stack([angles.cos(), angles.sin()], dim=1)
+
+    prime = _largest_prime(dim // 2)
+    if _MANY_CLASSES <= num_classes <= 4 * prime**2:
+        return _chirps(num_classes, prime) @ orthogonal(2 * prime, dim, generator)
 
     codes = jlt(num_classes, dim, generator).float()
     velocity = torch.zeros_like(codes)
@@ -89,6 +94,23 @@ def more_prototypes(prototypes: Tensor, count: int) -> Tensor:
         nearness = (normalize(tries) @ normalize(prototypes).T).amax(dim=1).clamp(min=1e-4)
         prototypes = torch.cat([prototypes, length * normalize(tries)[nearness.argmin()][None]])
     return prototypes
+
+
+def _chirps(count: int, prime: int) -> Tensor:
+    """[count, 2p] unit rows, no two of which have a cosine above 1/√p, for an odd prime p.
+
+    They are the chirps exp(2πi (at² + bt) / p), which form mutually unbiased bases of C^p. Any rows
+    past the first p² are those times i, −1 and −i.
+    """
+    number, time = torch.arange(count)[:, None], torch.arange(prime)
+    rate, frequency, quarter = number // prime % prime, number % prime, number // prime**2
+    turns = ((rate * time**2 + frequency * time) % prime).double() / prime + quarter / 4
+    return torch.cat([(math.tau * turns).cos(), (math.tau * turns).sin()], dim=1) / prime**0.5
+
+
+def _largest_prime(limit: int) -> int:
+    numbers = range(limit, 1, -1)
+    return next((n for n in numbers if all(n % k for k in range(2, math.isqrt(n) + 1))), 1)
 
 
 def _push_from_neighbours(codes: Tensor, sharpness: float, block: int = 512) -> Tensor:

@@ -65,7 +65,7 @@ def solve_ridge(run: Run, penalty: float | None = None) -> Fit:
         views=len(run.examples.views.get(train[0], ())),
         seed=run.settings.split_seed,
     )
-    add_model(fit, vectors, prototypes, ridge=spec).sums = ModelSums(ridge.sums)
+    add_model(fit, vectors, prototypes, ridge=spec).sums = ModelSums(ridge.sums.compact())
     network.to(run.device)
     return fit
 

@@ -33,8 +33,7 @@ def views_for(run: "Run", asked: int | list[int] | Literal["auto"]) -> int | lis
         return asked
     if not run.task.survives_changes:
         return 0
-    # `teach` adds small classes to a ridge model, with the model's number of views.
-    if not network.encoder.frozen or run.is_solved:
+    if not network.encoder.frozen:
         return _MAX_AUTO_VIEWS
     # Each view costs a pass of the frozen encoder, and a large class gains little from more.
     sizes = run.task.class_sizes(run.data.labels[run.splits.train])

@@ -140,7 +140,7 @@ def test_a_set_covers_every_group(name):
 
 
 def test_the_docs_list_the_vocabulary():
-    page = (ROOT / "docs/factors.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/explanations.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (\w+) \| `(\w+)` \| (.*?) \| (.*?) \| (.*?) ?\|", page, re.MULTILINE)
     assert rows == [
         (term.group, name, term.words, term.unit, ", ".join(s for s in SETS if name in SETS[s]))
