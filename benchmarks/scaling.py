@@ -1,7 +1,6 @@
 """Time and peak memory of whole commands as their input grows, each under a cap of 3 GB.
 
-python benchmarks/scaling.py [recording] [many_clips] [codebook] [comparison] [many_runs]
-                             [wide_table]
+python benchmarks/scaling.py [recording] [codebook] [comparison] [many_runs] [wide_table]
 """
 
 import os
@@ -12,7 +11,7 @@ import time
 
 import numpy as np
 import soundfile
-from common import data, model, rows, run_named, scratch
+from common import data, model, run_named, scratch
 
 COMMAND = ["-m", "speechbrain_protos"]
 MAX_BYTES = 3 << 30
@@ -40,33 +39,6 @@ def recording() -> None:
             measure(
                 f"{command}, {minutes} min", *COMMAND, *command.split(), model("commands10"), path
             )
-
-
-def many_clips() -> None:
-    """The other commands on ten times the clips of `commands10.csv`, a quarter second each."""
-    folder, lines, paths = scratch(), rows(data("commands10.csv")), []
-    for number in range(10 * len(lines)):
-        row = lines[number % len(lines)]
-        paths.append(path := folder / f"clips/{row['label']}/{number}.wav")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        samples = soundfile.read(data(row["path"]))[0]
-        soundfile.write(path, samples[5_000 + 300 * (number // len(lines)) :][:4_000], 16_000)
-    pairs = np.random.default_rng(0).choice(paths, (377_200, 2))  # ten times VoxCeleb1's list
-    trials = "".join(f"{int(a.parent == b.parent)} {a} {b}\n" for a, b in pairs)
-    (folder / "trials.txt").write_text(trials)
-    clips, ridge = folder / "clips", folder / "ridge/model"
-    into = ["--cache_folder", folder / "cache", "--output_folder"]
-    train = ["train", clips, "--views", 0, "--objective"]
-    for name, command in {
-        "train ridge": [*train, "ridge", *into, ridge.parent],
-        "train named": [*train, "named", *into, folder / "named"],
-        "teach": ["teach", ridge, clips, *into, folder / "taught"],
-        "evaluate": ["evaluate", ridge, clips, "--output_folder", scratch()],
-        "trials": ["evaluate", ridge, "--trials", folder / "trials.txt", into[2], scratch()],
-        "embed": ["embed", ridge, clips, "--output", folder / "embeddings.npz"],
-        "explain": ["explain", folder / "named/model", *paths[:100], "--html", folder / "a.html"],
-    }.items():
-        measure(name, *COMMAND, *command)
 
 
 def codebook() -> None:
@@ -118,4 +90,4 @@ def wide_table() -> None:
 
 
 if __name__ == "__main__":
-    run_named([recording, many_clips, codebook, comparison, many_runs, wide_table])
+    run_named([recording, codebook, comparison, many_runs, wide_table])

@@ -37,7 +37,8 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     >>> print(unknown_name("option", "epochs", ["test_epoch", "number_of_epochs"]))
     Unknown option 'epochs'. Did you mean 'number_of_epochs'?
     """
-    names, typed = list(known), str(name).lower()
+    names = list(known)
+    typed = str(name).lower()
     nearest = [other for other in names if typed in other.split("_")]
     nearest += difflib.get_close_matches(typed, names, n=1, cutoff=0.5)
     advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(names)}."

@@ -64,7 +64,7 @@ def writing(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _with_cause(partial: Path) -> Iterator[None]:
+def _naming_a_full_disk(partial: Path) -> Iterator[None]:
     """Find why a write failed by writing again, since torch's RuntimeError gives no cause."""
     try:
         yield
@@ -80,7 +80,7 @@ def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` once it is written. Writers may race."""
     partial = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
-        with writing(path.parent), _with_cause(partial):
+        with writing(path.parent), _naming_a_full_disk(partial):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
             partial.replace(path)
@@ -95,7 +95,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     partial, old = (path.with_name(f".{path.name}.{state}") for state in ("partial", "old"))
     shutil.rmtree(partial, ignore_errors=True)
     try:
-        with writing(path.parent), _with_cause(partial):
+        with writing(path.parent), _naming_a_full_disk(partial):
             partial.mkdir(parents=True)
             yield partial
         if path.exists():

@@ -24,7 +24,8 @@ def own_files(*modules: str) -> dict[Path, Path]:
     Installed packages are left out.
     """
     files: dict[Path, Path] = {}
-    waiting, seen = list(modules), {"", "__main__", "__mp_main__"}
+    waiting = list(modules)
+    seen = {"", "__main__", "__mp_main__"}
     while waiting:
         name = waiting.pop()
         if name in seen:
@@ -59,7 +60,8 @@ def measure_digest(measure: Any) -> str:
     function = measure.func if isinstance(measure, partial) else measure
     # By its file and not by its module's name, since it may be in a script.
     module: Any = inspect.getmodule(function)
-    path, files = Path(getattr(module, "__file__", None) or ""), []
+    path = Path(getattr(module, "__file__", None) or "")
+    files = []
     if path.suffix == ".py" and path.is_file() and not module.__name__.startswith(_OURS):
         files = [path, *own_files(*imports(path, module.__package__ or "")).values()]
     return digest(code_digest(measure), package_digest("factors"), list(map(_code, files)))
@@ -80,7 +82,8 @@ def importing_from(folder: Path) -> Iterator[None]:
     hidden = take_out()
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    before = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
         yield
     finally:

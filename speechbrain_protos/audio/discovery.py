@@ -21,7 +21,8 @@ def find_audio(folder: Path) -> list[Path]:
 
 def find_files(folder: Path) -> list[Path]:
     """Every file below `folder`, sorted, without hidden files and archive debris."""
-    found, visited = [], set()
+    found = []
+    visited = set()
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         real = os.path.realpath(parent)
         if real in visited:  # a link that leads back up

@@ -33,7 +33,8 @@ def load_audio(
 def load_if_within(source: Source, seconds: float) -> np.ndarray | None:
     """What `load_audio` gives, or None for a recording that lasts more than `seconds`."""
     with _opened(source) as recording:
-        blocks, room = [], seconds * recording.rate
+        blocks = []
+        room = seconds * recording.rate
         for block in _blocks(recording):
             room -= len(block)
             if room < 0:
@@ -56,7 +57,8 @@ def read_windows(source: Source, seconds: float) -> Iterator[tuple[float, float,
     The last window overlaps the one before it, so that it has the full length.
     """
     with _opened(source) as recording:
-        rate, position = recording.rate, 0
+        rate = recording.rate
+        position = 0
         window = np.empty(0, np.float32)
         for fresh in _in_pieces(_blocks(recording), max(1, round(seconds * rate))):
             position += len(fresh)

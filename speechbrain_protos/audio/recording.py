@@ -57,7 +57,9 @@ class Recording:
             raise AudioError(path, "it is a pipe, which only detect reads; save it as a file")
         if not (self._live or os.path.isfile(path)):
             raise AudioError(path, "the file is missing")
-        self.path, self._channel, self._damaged = path, channel, False
+        self.path = path
+        self._channel = channel
+        self._damaged = False
         self._end: int | None = None  # known once the last frame has been decoded
         try:
             # FFmpeg gets the open file, since it would take some names for URLs or patterns.
@@ -84,7 +86,8 @@ class Recording:
         # A WAV header that was written before the audio states a length of 2 GiB or so.
         self._endless = self._live or headers.outgrew_its_header(self._file)
         self._container = self._open(_HEADER_ONLY)
-        streams, start = self._container.streams, None
+        streams = self._container.streams
+        start = None
         announced = bool(streams.audio)  # FLV and MPEG announce their tracks late
         shared = len(streams) > 1 and self._container.format.name not in _COUNTING
         if not self._live and (shared or not announced):
@@ -182,7 +185,8 @@ class Recording:
             if position <= first or position - start >= size:
                 if position > first:
                     yield frames, max(0, first - start), position - max(first, start)
-                frames, start = [], position
+                frames = []
+                start = position
             frames.append(frame)
             position += frame.samples
             if last is not None and position >= last:
@@ -236,7 +240,10 @@ class Recording:
             return None
         tick = self._track.time_base * self.rate
         self._container.seek(self._origin + int(target / tick), stream=self._track)
-        rest, run_up, starts, count = timeline.without_gaps(self._decode()), [], [], 0
+        rest = timeline.without_gaps(self._decode())
+        run_up = []
+        starts = []
+        count = 0
         for mark, frame in rest:
             run_up.append((mark, frame))
             if frame.pts is not None:
@@ -277,7 +284,8 @@ def _is_pipe(path: Path) -> bool:
 def _landmarks(path: Path, *version: int) -> list[tuple[int, Mark]]:
     """The position of a packet about every second, from decoding the whole file once."""
     landmarks: list[tuple[int, Mark]] = []
-    position, previous = 0, None
+    position = 0
+    previous = None
     with Recording(path) as recording:
         for mark, frame in recording._frames:
             if (
@@ -285,5 +293,6 @@ def _landmarks(path: Path, *version: int) -> list[tuple[int, Mark]]:
                 and position >= len(landmarks) * recording.rate
             ):
                 landmarks.append((position, mark))
-            position, previous = position + frame.samples, mark
+            position = position + frame.samples
+            previous = mark
     return landmarks

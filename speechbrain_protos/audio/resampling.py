@@ -49,7 +49,8 @@ def resample_blocks(blocks: Iterable[np.ndarray], rate: int) -> Iterator[np.ndar
         ready = len(held) // step * step - margin
         if ready > margin:
             yield resample(held, rate)[int(done / ratio) : int(ready / ratio)]
-            held, done = held[ready - margin :], margin
+            held = held[ready - margin :]
+            done = margin
     if len(held):
         yield resample(held, rate)[int(done / ratio) :]
 
@@ -68,7 +69,8 @@ def _filters(rate: int) -> tuple[int, int, list[tuple[int, np.ndarray]]]:
     places = np.arange(int(period / ratio)) * rate / SAMPLE_RATE
     filters = []
     for band in np.array_split(places, period // _BAND):
-        first, last = int(band[0]), math.ceil(band[-1])
+        first = int(band[0])
+        last = math.ceil(band[-1])
         offsets = np.arange(first - reach, last + reach + 1)[:, None] - band
         phases = (cutoff * offsets).clip(-_CROSSINGS, _CROSSINGS)
         taps = cutoff * np.sinc(phases) * np.cos(phases * np.pi / _CROSSINGS / 2) ** 2

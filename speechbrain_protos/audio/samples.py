@@ -20,7 +20,8 @@ class Samples:
     """Audio in memory, with the same reading methods as a `Recording`."""
 
     def __init__(self, values: np.ndarray, rate: int):
-        self.values, self.rate = np.asarray(values, np.float32), rate
+        self.values = np.asarray(values, np.float32)
+        self.rate = rate
         self.seconds = len(values) / rate
 
     @classmethod
@@ -101,7 +102,8 @@ def mix_down(channels: np.ndarray) -> np.ndarray:
     if len(channels) == 1:
         return channels[0]
     with np.errstate(all="ignore"):  # the caller reports samples that are not finite
-        mean, energies = channels.mean(axis=0), np.square(channels).sum(axis=1)
+        mean = channels.mean(axis=0)
+        energies = np.square(channels).sum(axis=1)
         if not np.square(mean).sum() < _CANCELLED * energies.mean() / len(channels):
             return mean
         leader = channels[np.argmax(energies >= energies.max() / 4)]

@@ -34,7 +34,8 @@ def without_gaps(frames: Frames) -> Frames:
     taken to start again."""
     due = None  # the time at which the samples so far end
     for mark, frame in frames:
-        ready, time = [(mark, frame)], frame.time
+        ready = [(mark, frame)]
+        time = frame.time
         gap = 0.0 if due is None or time is None else time - due
         if time is not None and abs(gap) > _JITTER:
             # One timestamp may be wrong, so the next must confirm it.

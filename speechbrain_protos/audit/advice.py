@@ -44,7 +44,8 @@ def _most_useful_first(results: dict[str, Any]) -> Iterator[str]:
 def _for_a_poor_score(results: dict[str, Any]) -> Iterator[str]:
     task = task_in(results)
     main = task.main
-    score, data = results["test"][main], results["data"]
+    score = results["test"][main]
+    data = results["data"]
     doubts = results.get("labels_to_check")
     # A model that is little better than chance flags correct labels too.
     if doubts and _MANY_DOUBTS < doubts["doubted"] / doubts["count"] < 3 * _MANY_DOUBTS:

@@ -108,7 +108,8 @@ def _confounds_of(
 ) -> list[Confound]:
     # A clip counts once for each of its classes, and having none counts as one more class.
     rows = [row for row, names in enumerate(strata) for _ in names]
-    labels, found = [name for names in strata for name in names], list[Confound]()
+    labels = [name for names in strata for name in names]
+    found = list[Confound]()
     for name, column in columns.items():
         table = _Table(labels, column, rows)
         if not table.can_be_tested:
@@ -232,7 +233,8 @@ class _Table:
         excess = (self.counts - self.expected) / np.sqrt(self.expected)
         excess[[name == NO_CLASS for name in self.classes]] = -np.inf
         label, value = np.unravel_index(excess.argmax(), excess.shape)
-        count, size = self.counts[label, value], self.counts[label].sum()
+        count = self.counts[label, value]
+        size = self.counts[label].sum()
         with_value = len(np.unique(np.array(self.rows)[self.value_of == value]))
         others = (with_value - count) / max(1, len(set(self.rows)) - size)
         return (

@@ -21,9 +21,12 @@ MAX_CLIPS, MAX_SECONDS = 60, 120  # of the sample that is perturbed
 
 def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
     """The main score on a small sample of the clips, under each of `TEST_PERTURBATIONS`."""
-    sample, task = _sample(clips), predictor.task
+    sample = _sample(clips)
+    task = predictor.task
     logger.info("Testing changed copies of %d clips.", len(sample))
-    wavs, draw, scores = [clip.load() for clip in sample], np.random.default_rng(0), {}
+    wavs = [clip.load() for clip in sample]
+    draw = np.random.default_rng(0)
+    scores = {}
     for name, perturb in tqdm(
         TEST_PERTURBATIONS.items(), "Testing changed clips", disable=None, leave=False
     ):
@@ -34,7 +37,8 @@ def robustness(predictor: Predictor, clips: Sequence[Clip]) -> dict[str, Any]:
 
 
 def robustness_section(page: Page, results: dict[str, Any]) -> None:
-    task, figures = task_in(results), results["robustness"]
+    task = task_in(results)
+    figures = results["robustness"]
     words = task.words[task.main]
     page.section(
         "Where does it break?",

@@ -21,7 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    words, names = list(sys.argv[1:] if arguments is None else arguments), COMMANDS.split()
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    names = COMMANDS.split()
     # Declaring every command's options would take as long as an exported model's answer.
     for name in words[:1] if {*words[:1]} & {*names} else names:
         module = import_module(f"{__name__}.{name}")

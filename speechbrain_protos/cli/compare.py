@@ -73,7 +73,8 @@ def with_script_as_data(arguments: list[str]) -> list[str]:
     if "--" not in arguments[:-1]:
         return arguments
     cut = arguments.index("--")
-    ours, (script, *rest) = arguments[1:cut], arguments[cut + 1 :]
+    ours = arguments[1:cut]
+    (script, *rest) = arguments[cut + 1 :]
     if not rest and not script.endswith(".py"):
         return arguments
     return ["compare", script, *ours, f"--script_arguments={shlex.join(rest)}"]

@@ -32,7 +32,8 @@ def console() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")
     # SpeechBrain warns on import about torchvision, which we don't use.
     logging.getLogger("speechbrain.utils.train_logger").addFilter(_is_not_about_torchvision)
-    logger, handler = logging.getLogger("speechbrain_protos"), _Handler()
+    logger = logging.getLogger("speechbrain_protos")
+    handler = _Handler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     thresholds = gc.get_threshold()

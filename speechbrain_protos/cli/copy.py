@@ -67,7 +67,8 @@ def run(options: argparse.Namespace) -> None:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / name, folder / name)
     if ours:
-        readme, place = folder / "README.md", shlex.quote(str(folder))
+        readme = folder / "README.md"
+        place = shlex.quote(str(folder))
         text = readme.read_text("utf-8").replace(f"recipes/{ours}/", f"{place}/")
         readme.write_text(text, "utf-8")
     else:

@@ -64,7 +64,9 @@ def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.audio import STANDARD_INPUT
     from speechbrain_protos.detection.formats import FORMATS
 
-    form, folder, is_live = FORMATS[options.format], options.output_folder, "-" in options.files
+    form = FORMATS[options.format]
+    folder = options.output_folder
+    is_live = "-" in options.files
     if is_live and (folder or len(options.files) > 1 or sys.stdin.isatty()):
         raise InputError("With -, pipe audio in, and give no files and no --output_folder.")
     files = [STANDARD_INPUT] if is_live else audio_files(options.files)
@@ -99,7 +101,8 @@ def _print_rows(files: list[Path], detect: Detect, form: "Format", channel: int)
     from speechbrain_protos.audio import STANDARD_INPUT, duration
     from speechbrain_protos.detection.formats import EventRow
 
-    numbers, elapsed = count(1), 0.0
+    numbers = count(1)
+    elapsed = 0.0
 
     def lines(path: Path) -> Iterator[str]:
         nonlocal elapsed

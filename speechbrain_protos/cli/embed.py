@@ -39,12 +39,14 @@ def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.corpora.sources import sources_of
     from speechbrain_protos.inference.classifier import load_predictor, warn_of
 
-    clips, output = [c for name in options.files for c in _clips(name, options)], options.output
+    clips = [c for name in options.files for c in _clips(name, options)]
+    output = options.output
     if output.suffix != ".npz":
         raise InputError(f"--output must end in .npz, and {output} does not.")
     check_output(output, "output")
     predictor, _ = load_predictor(options.model, None, options.device, options.trust)
-    answers, done = predictor.predict_all(sources_of(clips)), []
+    answers = predictor.predict_all(sources_of(clips))
+    done = []
     with (
         FileLoop("Embedding", prints_rows=False) as loop,
         tempfile.TemporaryFile(dir=output.parent) as rows,  # so that memory stays bounded

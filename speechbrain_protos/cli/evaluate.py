@@ -66,7 +66,8 @@ def run(options: argparse.Namespace) -> None:
         options.model, options.false_rejection_rate, options.device, options.trust
     )
     if options.events:
-        rate, reading = options.false_alarms_an_hour, reading_options(options)
+        rate = options.false_alarms_an_hour
+        reading = reading_options(options)
         events = evaluate_events(predictor, options.events, rate, **reading)
         print(write_event_evaluation(folder, options.model, events))
     elif options.trials:

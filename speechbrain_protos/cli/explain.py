@@ -37,7 +37,8 @@ def run(options: argparse.Namespace) -> None:
     numbers = count(1)
 
     def explained(path: Path) -> list[dict]:
-        edits, number = options.edits, next(numbers)
+        edits = options.edits
+        number = next(numbers)
         if edits and stems[path.stem.casefold()] > 1:  # or they would overwrite each other's
             edits = edits / str(number)
         return [{"path": str(path), **classifier.explain(path, edits=edits)}]

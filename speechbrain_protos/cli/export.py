@@ -64,7 +64,8 @@ def _agreement(options: argparse.Namespace) -> str:
     from speechbrain_protos.runtime.predictor import Prediction
 
     with tempfile.TemporaryDirectory() as scratch:
-        clips, what = _clips(Path(options.model).parent / "predictions.csv"), "the run's test clips"
+        clips = _clips(Path(options.model).parent / "predictions.csv")
+        what = "the run's test clips"
         if not clips:
             clips = _clips(synthesise_corpus(Path(scratch), speakers=5))
             what = "synthetic sounds, since the run's test clips are not here. Try it on yours"

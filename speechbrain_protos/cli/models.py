@@ -78,7 +78,8 @@ class FileLoop:
     """Processes many recordings. A bad one is reported, and fails the command only at its end."""
 
     def __init__(self, doing: str, prints_rows: bool):
-        self.doing, self.failed = doing, False
+        self.doing = doing
+        self.failed = False
         # A bar would only garble rows that go to the same terminal.
         self.hidden = (prints_rows and sys.stdout.isatty()) or None
 

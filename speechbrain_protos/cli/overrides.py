@@ -80,7 +80,8 @@ def add_data_argument(parser: argparse.ArgumentParser) -> None:
 
 def file_and_flags(options: argparse.Namespace) -> tuple[Path | None, dict[str, str]]:
     """The YAML file that DATA is, or else None for a preset, and the text of each override."""
-    flags, more = dict(options.overrides), getattr(options, "more", [])
+    flags = dict(options.overrides)
+    more = getattr(options, "more", [])
     if more and "more_data" in flags:
         raise InputError("Give further data after DATA, or as --more_data, and not both.")
     if more:

@@ -50,7 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.runtime.predictor import USUAL_FALSE_REJECTION_RATE
 
-    files, rate = audio_files(options.files), options.false_rejection_rate
+    files = audio_files(options.files)
+    rate = options.false_rejection_rate
     if options.reject and rate is None:
         rate = USUAL_FALSE_REJECTION_RATE
     classifier = load_classifier(options, rate)

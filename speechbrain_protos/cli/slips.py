@@ -39,7 +39,8 @@ def refuse_slips(request: "Request", has_own_code: bool) -> None:
     from speechbrain_protos.config.presets import preset_file
     from speechbrain_protos.config.settings import FLAGS
 
-    flags, known = request.flags, [*FLAGS, *request.file]
+    flags = request.flags
+    known = [*FLAGS, *request.file]
     for name in flags.keys() - known:
         # A recipe's own code may read any key, so there only a near miss is sure to be a slip.
         is_suspect = not has_own_code or difflib.get_close_matches(name, known, cutoff=0.85)

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.pipeline.teach import teach
 
-    lessons = teach(
+    class_results = teach(
         options.model,
         options.data,
         options.output_folder,
@@ -55,8 +55,8 @@ def run(options: argparse.Namespace) -> None:
         trust=options.trust,
         **reading_options(options),
     )
-    for lesson in lessons:
-        print(lesson)
-    if any(lesson.clips < 10 for lesson in lessons):
+    for result in class_results:
+        print(result)
+    if any(result.clips < 10 for result in class_results):
         print("With under ten clips a class these figures are rough, and more clips will help.")
     print(f"Model: {options.output_folder}")

@@ -47,7 +47,8 @@ def run(options: argparse.Namespace) -> None:
     from speechbrain_protos.config.script import run_script, script_of
 
     path, flags = file_and_flags(options)
-    request, script = Request.parse(path, flags), script_of(path)
+    request = Request.parse(path, flags)
+    script = script_of(path)
     refuse_slips(request, has_own_code=bool(script))
     _ = request.output_folder
     if path and script:

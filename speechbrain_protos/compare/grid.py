@@ -58,13 +58,15 @@ class RunGrid:
 
     def train(self, share: slice) -> None:
         """Do this share's unfinished runs, except those that another process is doing."""
-        self.is_main, rank_cells = rank() == 0, self.cells[share]
+        self.is_main = rank() == 0
+        rank_cells = self.cells[share]
         waiting = on_main(lambda: [cell for cell in rank_cells if self.results(cell) is None])
         for cell in rank_cells:
             if cell not in waiting:
                 self.confirm(cell)
                 _free_networks()
-        done, quiet = len(rank_cells) - len(waiting), self.quiet or not self.is_main
+        done = len(rank_cells) - len(waiting)
+        quiet = self.quiet or not self.is_main
         for cell in tqdm(waiting, "Runs", len(rank_cells), initial=done, unit="run", disable=quiet):
             self._attempt(cell)
             _free_networks()

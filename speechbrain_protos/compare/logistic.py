@@ -13,7 +13,8 @@ from speechbrain_protos.training.run import Run
 
 def fit_logistic(run: Run) -> Fit:
     """Fit on a run's features and their views. It has answers, and no model."""
-    vectors, (train, valid, test) = run.vectors(), run.splits
+    vectors = run.vectors()
+    (train, valid, test) = run.splits
     rows = torch.cat([vectors.to_fit(index) for index in train])
     labels = run.data.labels[train].repeat_interleave(len(rows) // len(train), dim=0)
     mean, std = mean_and_std(rows)
@@ -21,7 +22,8 @@ def fit_logistic(run: Run) -> Fit:
     solution = run.task.for_classes().fit_logistic(
         ((rows - mean) / std).numpy(), labels.numpy(), **options
     )
-    weight, bias = torch.tensor(solution[:, :-1]).float(), torch.tensor(solution[:, -1]).float()
+    weight = torch.tensor(solution[:, :-1]).float()
+    bias = torch.tensor(solution[:, -1]).float()
 
     def answers(indices: list[int]) -> Answers:
         inputs = (vectors.plain(indices) - mean) / std

@@ -119,7 +119,8 @@ class RecipeComparison(RunGrid):
         return self.folder(cell) / "protos/model"
 
     def summary(self, finished: Finished, metric: str) -> Summary:
-        outcomes, groups = [], np.array([])
+        outcomes = []
+        groups = np.array([])
         for cell, results in finished.items():
             scores, groups = _read_predictions(self.folder(cell) / "protos/predictions.csv")
             outcomes.append(self.finished_run(cell, results, scores))

@@ -60,7 +60,9 @@ class Comparison(RunGrid):
         values: list[str],
     ):
         """An empty list of `folds` tests every fold. None tests only the recipe's own fold."""
-        self.path, self.flags, self.script = path, dict(flags), script
+        self.path = path
+        self.flags = dict(flags)
+        self.script = script
         self.settings = self._recipe(AS_IT_IS).settings
         super().__init__(self.settings.output_folder, varied, self.settings.noprogressbar)
         self.objectives, self.seeds, self.folds = objectives, seeds, folds
@@ -129,7 +131,8 @@ class Comparison(RunGrid):
         with _quiet_runs("speechbrain_protos.training.keys"):
             unread = unread_keys(recipe, request, code)
         data = load_data(recipe, code, unread, record, folder)
-        self.title, settings = data.corpus.name, self.settings
+        self.title = data.corpus.name
+        settings = self.settings
         self._check_runs(data, {*recipe.document.referenced(), *unread.keys})
 
         # Cross-validate: one test split seldom has enough speakers to tell two objectives apart.
@@ -143,7 +146,8 @@ class Comparison(RunGrid):
         folds: list[Any] = self.folds or folds_of(data.clips) or [None]
         if not self.folds and (self.folds is None or "test_fold" in self.flags):
             folds = [data.test_fold]
-        groups, self.test_groups = np.array(data.groups), {}
+        groups = np.array(data.groups)
+        self.test_groups = {}
         for fold in folds:
             splits = data.with_settings(
                 test_fold=fold, train_annotation=None, valid_fraction=settings.valid_fraction

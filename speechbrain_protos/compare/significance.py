@@ -46,7 +46,8 @@ def paired_difference(
         count = len(np.unique(groups))
         p_value = min(1.0, comparisons * 2.0 ** (1 - count)) if estimate else 1.0
         unseen = 1 - (ALPHA / 2 / comparisons) ** (1 / count)
-        low, high = estimate - unseen * (1 + estimate), estimate + unseen * (1 - estimate)
+        low = estimate - unseen * (1 + estimate)
+        high = estimate + unseen * (1 - estimate)
         return Difference(estimate, low, high, p_value)
 
     freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts if degrees)

@@ -111,7 +111,8 @@ class Summary:
 
     def objectives(self) -> list[dict[str, Any]]:
         """The rows of `comparison.csv`."""
-        rows, reference = [], _grid(self.chosen, self.names[0])
+        rows = []
+        reference = _grid(self.chosen, self.names[0])
         for name in self.names:
             grid = _grid(self.chosen, name)
             row: dict[str, Any] = {"objective": name}
@@ -254,7 +255,8 @@ def _scores(outcomes: Iterable[FinishedRun]) -> dict[str, Any]:
             for run in runs:
                 by_seed[run.cell.seed].append(run.by_clip[name])
             means = [np.concatenate(folds).mean() for folds in by_seed.values()]
-            figures[name], figures[f"valid_{name}"] = fmean(means), _valid(runs, name)
+            figures[name] = fmean(means)
+            figures[f"valid_{name}"] = _valid(runs, name)
             figures[f"{name}_std"] = float(np.std(means, ddof=1)) if len(means) > 1 else None
     logged = [own_scores(run.results) for run in runs]
     for name in (name for name in logged[0] if all(name in scores for scores in logged)):

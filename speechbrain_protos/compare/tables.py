@@ -27,10 +27,12 @@ _GEOMETRY = (
 
 def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     """Write every file, and return the Markdown."""
-    rows, words = summary.objectives(), METRICS[summary.metric].words
+    rows = summary.objectives()
+    words = METRICS[summary.metric].words
     write_csv(folder / "runs.csv", summary.runs())
     write_csv(folder / "comparison.csv", rows)
-    main, notes = _verdicts(summary, rows), _notes(summary)
+    main = _verdicts(summary, rows)
+    notes = _notes(summary)
     tables = {"Scores": (main, notes)}
     own = list(dict.fromkeys(name for run in summary.chosen for name in own_scores(run.results)))
     if own:
@@ -68,9 +70,11 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
 
 def _notes(summary: Summary) -> str:
     members = np.concatenate(list(summary.test_groups.values()))
-    clips, groups = len(members), len(set(members))
+    clips = len(members)
+    groups = len(set(members))
     tested = f"{clips} clips" + (f" (speakers or groups: {groups})" if groups < clips else "")
-    seeds, splits = len({cell.seed for cell in summary.planned}), len(summary.test_groups)
+    seeds = len({cell.seed for cell in summary.planned})
+    splits = len(summary.test_groups)
     spread = f", as the mean ± standard deviation of {seeds} seeds" if seeds > 1 else ""
     method = (
         f"Differences are in {METRICS[summary.metric].words}, from {summary.names[0]}, by "

@@ -23,7 +23,9 @@ class TrialList:
     """Its paths start at `root`, or else beside it."""
 
     def __init__(self, path: Path, root: Path | None):
-        self.path, self.root, trials = path, root, read_trials(path)
+        self.path = path
+        self.root = root
+        trials = read_trials(path)
         names, self.first, self.second, self.same = as_arrays(trials)
         files = clips_named(names, root or path.parent)  # a missing one is refused before any run
         self.identity = digest(trials, [(clip.start, stamp_of(clip.path)[:2]) for clip in files])
@@ -34,10 +36,8 @@ class TrialList:
 
     def scores_of(self, model: Path) -> dict[str, Any]:
         """The `eer` of a run's model, and each file's part in it. They are kept beside it."""
-        path, identity = (
-            model.with_name(_SCORES),
-            digest(self.identity, file_digest(model / DESCRIPTION)),
-        )
+        path = model.with_name(_SCORES)
+        identity = digest(self.identity, file_digest(model / DESCRIPTION))
         stored: dict = (
             read_versioned(path, dict, COMPARISON_FORMAT, "Delete it.") if path.exists() else {}
         )

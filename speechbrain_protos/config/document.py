@@ -236,7 +236,8 @@ class Document:
 
     @contextmanager
     def _editing(self, key: str) -> Iterator[Any]:
-        node, editor = self.node(key), round_trip_yaml()
+        node = self.node(key)
+        editor = round_trip_yaml()
         empty = f"{key}: {node.tag if node.tag.startswith('!') else ''} {{}}"
         if isinstance(node, yaml.MappingNode):
             tree = editor.load(self._entries[key])

@@ -21,7 +21,8 @@ def top_level(source: str) -> Nodes:
 
 def split(source: str) -> Iterator[tuple[str, str, str]]:
     """Yield each key, the comments above it, and its entry. The last comments have the key ""."""
-    pairs, lines = _pairs(source), [line + "\n" for line in source.split("\n")]
+    pairs = _pairs(source)
+    lines = [line + "\n" for line in source.split("\n")]
     starts = [key.start_mark.line for key, _ in pairs]
     tokens = yaml.scan(source) if "*" in source else ()
     has_aliases = any(isinstance(token, yaml.AliasToken) for token in tokens)

@@ -68,7 +68,8 @@ def set_encoder(recipe: Document, name: str) -> None:
     """Replace the encoder by the one of a preset."""
     if presets.encoder_name(recipe, encoder_key(recipe)) == name:
         return
-    preset, key = Document.read(presets.preset_file(name)), encoder_key(recipe)
+    preset = Document.read(presets.preset_file(name))
+    key = encoder_key(recipe)
     parts.remove_modules(recipe, *parts.LOBE_PARTS)
     recipe.substitute("<embedding_size>", "<embedding_model.dim>")
     needed = [other for other in preset.needed_by(["encoder"]) if other != "encoder"]
@@ -92,7 +93,8 @@ def _network(recipe: Document, values: Mapping[str, Any]) -> None:
     if recipe.class_name(key) == "LobeEncoder" and values.get("encoder_source"):
         recipe.set_arguments(key, "source: !ref <encoder_source>")
 
-    name, options = presets.encoder_name(recipe, key), dict(values.get("encoder_options") or {})
+    name = presets.encoder_name(recipe, key)
+    options = dict(values.get("encoder_options") or {})
     others = values.keys() - FLAGS.keys() - in_use(recipe)
     if name and (options or others):
         known = inspect.signature(encoder_class(name)).parameters

@@ -55,7 +55,9 @@ def _is_local(document: Document, name: str) -> bool:
 
 
 def _replace_paths(document: Document, key: str, folders: dict[str, Path]) -> None:
-    entry, top, output = document.entry(key), document.node(key), folders.get("output_folder")
+    entry = document.entry(key)
+    top = document.node(key)
+    output = folders.get("output_folder")
     for name, node in reversed(list(nodes.scalars(key, top))):
         if not _is_private_path(name, node.value, folders.get("data_folder")):
             continue

@@ -93,7 +93,8 @@ class Request:
 
         The keys of a whole file are left out, but for its folders and its encoder's name.
         """
-        stated, is_whole = self.stated, presets.is_whole(self.file)
+        stated = self.stated
+        is_whole = presets.is_whole(self.file)
         keys = [
             k for k in stated if not is_whole or k in (*self.flags, "data_folder", "output_folder")
         ]
@@ -167,7 +168,8 @@ class Recipe:
 
 def compose(request: Request) -> Recipe:
     """The whole file that a request stands for."""
-    file, flags = request.file, dict(request.flags)
+    file = request.file
+    flags = dict(request.flags)
     if request.path and request.path.name == "hyperparams.yaml":
         stored = former.stored_settings(request.path.parent, file)
         if stored is not None:

@@ -53,7 +53,8 @@ def run_script(
     script: Path, path: Path, flags: Mapping[str, str], instead: Callable[..., None] | None = None
 ) -> None:
     """Run `python SCRIPT PATH --name value ...` in this process."""
-    arguments, token = sys.argv, launched.set(instead)
+    arguments = sys.argv
+    token = launched.set(instead)
     sys.argv = [str(script), str(path), *(f"--{name}={text}" for name, text in flags.items())]
     sys.path.insert(0, str(script.absolute().parent))
     try:

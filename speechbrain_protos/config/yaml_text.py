@@ -75,6 +75,8 @@ _Representer.add_representer(
 def round_trip_yaml() -> ruamel.yaml.YAML:
     """Reads and writes YAML with its comments and quotes."""
     editor = ruamel.yaml.YAML()
-    editor.Representer, editor.preserve_quotes, editor.width = _Representer, True, 10_000
+    editor.Representer = _Representer
+    editor.preserve_quotes = True
+    editor.width = 10_000
     editor.indent(mapping=4, sequence=6, offset=4)
     return editor

@@ -24,7 +24,8 @@ def read_audacity(path: Path, recording: Path) -> Corpus:
     lines = list(read_lines(path))
     mark = decimal_mark(unquoted(time) for _, line in lines for time in line.split()[:2])
     for number, line in lines:
-        row, fields = f"{path.name}, line {number}", line.split(maxsplit=2)
+        row = f"{path.name}, line {number}"
+        fields = line.split(maxsplit=2)
         is_title = not clips and not re.match(r'[-"\s]*[.,]?\d', line) and "\t" not in line
         # A line that starts with a backslash holds the frequencies of the one above.
         if fields[0] != "\\" and not is_title:

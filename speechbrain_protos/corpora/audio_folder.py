@@ -57,7 +57,8 @@ def read_any_layout(
     source: Path, label_column: str, data_root: Path | None, one_class: bool
 ) -> Corpus:
     """Choose the reader. Clips, events and negatives all come through here."""
-    path, label_column = Path(os.path.abspath(source)), column_name(label_column)
+    path = Path(os.path.abspath(source))
+    label_column = column_name(label_column)
     if path.name == "wav.scp" and path.is_file():
         path = path.parent
     if path.is_file():
@@ -216,7 +217,9 @@ def _timed(pairs: dict[Path, list[Path]]) -> dict[Path, list[Path]]:
 
 
 def read_class_folders(folder: Path, recordings: Sequence[Path]) -> Corpus:
-    clips, bad_rows, inner = [], [], set()
+    clips = []
+    bad_rows = []
+    inner = set()
     depth = len(folder.parts)
     for path in recordings:
         top, *below = path.parts[depth:]

@@ -130,7 +130,8 @@ def _readings(text: str) -> dict[str, float]:
     """Parse `text` under each decimal mark with which it is a valid number."""
     if text.isascii() and text.isdigit():
         return dict.fromkeys(".,", float(text))
-    text, readings = text.translate(_MINUS_SIGNS), {}
+    text = text.translate(_MINUS_SIGNS)
+    readings = {}
     for mark, other in (".,", ",."):
         if other not in text and _NUMBER.fullmatch(text):
             readings[mark] = float(text.replace(mark, "."))

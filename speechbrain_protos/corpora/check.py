@@ -32,7 +32,9 @@ def check_splits(
     corpus: Corpus, splits: Splits, test_fold: int | None, copies: Copies = ()
 ) -> Findings:
     """Find classes that can't be trained or tested, and leaks from training into test."""
-    clips, findings, has_classes = corpus.clips, Findings(), corpus.task.has_classes
+    clips = corpus.clips
+    findings = Findings()
+    has_classes = corpus.task.has_classes
     if has_classes and len(class_sizes(clips)) < 2:
         findings.errors.append(
             f"training needs two classes, or one class and --negatives, and found "

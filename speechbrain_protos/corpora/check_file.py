@@ -68,7 +68,8 @@ def check_clips(clips: Sequence[Clip], keep_samples: bool) -> list[Checked | str
 
 
 def _check(clip: Clip, keep_samples: bool) -> Checked:
-    path, stamp = clip.path, stamp_of(clip.path)
+    path = clip.path
+    stamp = stamp_of(clip.path)
     clip = in_seconds(clip)
     with Recording(path, clip.channel) as recording:
         rate, stated_rate = recording.rate, recording.stated_rate
@@ -76,7 +77,8 @@ def _check(clip: Clip, keep_samples: bool) -> Checked:
         first = round(start * rate)
         stop = first + MAX_CLIP_SECONDS * rate + 1 if end is None else round(end * rate)
         samples = np.concatenate([np.empty(0, np.float32), *recording.blocks(first, stop)])
-        cut_off, encoding = recording.seems_cut_off(), (recording.channels, recording._codec)
+        cut_off = recording.seems_cut_off()
+        encoding = (recording.channels, recording._codec)
     seconds = len(samples) / rate
     if end is None and seconds > MAX_CLIP_SECONDS:
         raise _too_long(path, f"over {MAX_CLIP_SECONDS}")
@@ -132,7 +134,9 @@ def _peaks_above_8_khz(samples: np.ndarray, rate: int) -> bool:
 
 def _times(clip: Clip, recording: Recording, stamp: Stamp) -> tuple[float, float | None]:
     """The clip's start and end in seconds, unless its header shows that they can't be used."""
-    start, end, length = clip.start, clip.end, recording.seconds or 0
+    start = clip.start
+    end = clip.end
+    length = recording.seconds or 0
     if start or end is not None:
         length = length or _duration(clip.path, stamp)
         if end is not None and length + _ROUNDING_SECONDS < end <= length + clip.overshoot:

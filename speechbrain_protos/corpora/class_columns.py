@@ -33,7 +33,8 @@ def as_label_column(path: Path, header: list[str], records: Records) -> tuple[li
     # Where absence is written out, an empty cell may mean that nobody has listened.
     blank_is_absent = not any(_ABSENT.intersection(columns[n]) for n in classes)
     is_present = _Marks({"": False} if blank_is_absent else {})
-    marks_in, class_names = itemgetter(*classes), [header[n] for n in classes]
+    marks_in = itemgetter(*classes)
+    class_names = [header[n] for n in classes]
     others = sorted(set(range(len(names))) - set(classes))
 
     def narrowed() -> Records:

@@ -28,7 +28,8 @@ def find_copies(clips: Sequence[Clip], outlines: np.ndarray) -> list[tuple[int, 
         if clips[first].digest != clips[second].digest:
             candidates[first, second] = distances[row, column]
 
-    copies, misses = [], 0
+    copies = []
+    misses = 0
     for first, second in sorted(candidates, key=candidates.__getitem__):
         if _sound_alike(clips[first], clips[second]):
             copies.append((first, second))

@@ -17,10 +17,13 @@ def read_esc50(folder: str | Path, download: bool = False) -> Corpus:
         download_corpus(URL, folder)
     require(folder, ["meta/esc50.csv", "audio"], "ESC-50", "--download True fetches it (0.6 GB).")
 
-    clips, targets = [], {}
+    clips = []
+    targets = {}
     for row, cells in read_rows(folder / "meta/esc50.csv", ["filename"]):
         try:
-            label, fold, source = cells["category"], int(cells["fold"]), cells["src_file"]
+            label = cells["category"]
+            fold = int(cells["fold"])
+            source = cells["src_file"]
             targets[label] = int(cells["target"])
         except (KeyError, ValueError) as error:
             raise InputError(f"{row} is not as in ESC-50's release: check {error}.") from None

@@ -63,7 +63,8 @@ def parse_labels(text: str, file_name: str, folder: Path, all_emotions: bool = F
         if label:
             session, sex = turn["session"], turn["sex"]
             path = folder / f"Session{session}/sentences/wav/{turn['dialog']}/{turn['turn']}.wav"
-            speaker, fold = f"Ses0{session}{sex}", int(session)
+            speaker = f"Ses0{session}{sex}"
+            fold = int(session)
             columns = {"sex": sex} | {name: turn[name] or "" for name in RATINGS}
             clips.append(Clip(path, label, group=speaker, fold=fold, columns=columns, row=row))
     return clips

@@ -34,7 +34,8 @@ def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpu
     has_segments = (folder / "segments").is_file()
     utterances = _entries(folder / "segments") if has_segments else recordings
     rows: list[Row] = []
-    bad_rows, channels = [], {}
+    bad_rows = []
+    channels = {}
     for utterance, (row, value) in utterances.items():
         try:
             cells = {"wav": value}
@@ -61,7 +62,8 @@ def read_kaldi(folder: Path, label_column: str, data_root: Path | None) -> Corpu
     if label_column == "spk":
         label_column = "speaker"
     corpus = manifest_corpus(folder / "wav.scp", rows, label_column, data_root)
-    corpus.name, corpus.bad_rows = folder.name, bad_rows + corpus.bad_rows
+    corpus.name = folder.name
+    corpus.bad_rows = bad_rows + corpus.bad_rows
     if has_segments:
         corpus.clips = [
             replace(c, channel=channels[c.row], overshoot=_OVERSHOOT) for c in corpus.clips

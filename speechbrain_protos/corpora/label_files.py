@@ -27,7 +27,8 @@ def read_file(
 
     `named_after` are the recordings of its name, if the caller has already looked for them.
     """
-    corpus, record = _read_file(path, label_column, data_root, named_after), read_provenance(path)
+    corpus = _read_file(path, label_column, data_root, named_after)
+    record = read_provenance(path)
     recordings = {clip.path for clip in corpus.clips}.union(corpus.reviewed)
     if record and len(recordings) == 1:
         corpus.corrected = dict.fromkeys(recordings, record.spans)

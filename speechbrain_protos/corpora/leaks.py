@@ -12,7 +12,8 @@ _SPEAKERS_NAMED = 100
 
 def speakers_in(clips: Sequence[Clip], indices: Sequence[int]) -> dict[str, dict[str, str]]:
     """The speakers or groups of some of the clips, with their attributes, unless they are many."""
-    names, examples = speaker_attributes(clips), dict[str, Clip]()
+    names = speaker_attributes(clips)
+    examples = dict[str, Clip]()
     for clip in (clips[index] for index in indices):
         if clip.group and not clip.group.startswith(STRETCH):
             examples[clip.group] = clip

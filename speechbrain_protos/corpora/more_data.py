@@ -20,8 +20,10 @@ _CLIPS_MEASURED = 50
 
 def with_more_data(first: Corpus, further: Iterable[Corpus]) -> Corpus:
     """Corrected recordings are only trained on, so that every correction counts."""
-    parts, spelt = [first], speller(first.labels)
-    has_folds, has_splits = bool(folds_of(first.clips)), any(clip.split for clip in first.clips)
+    parts = [first]
+    spelt = speller(first.labels)
+    has_folds = bool(folds_of(first.clips))
+    has_splits = any(clip.split for clip in first.clips)
     for part in further:
         clips = [clip.respelt(spelt) for clip in part.clips]
         corrected = [clip for clip in clips if clip.path in part.corrected]
@@ -64,7 +66,8 @@ def _in_context(events: Sequence[Clip], seconds: float) -> list[Clip]:
 
     Tight spans would shorten the model's windows, and would not show it the place around them.
     """
-    widened, recordings = [], defaultdict[Path, list[Clip]](list)
+    widened = []
+    recordings = defaultdict[Path, list[Clip]](list)
     for event in events:
         try:
             recordings[event.path].append(checked_span(event))
@@ -72,9 +75,11 @@ def _in_context(events: Sequence[Clip], seconds: float) -> list[Clip]:
             widened.append(event)
     for path, clips in recordings.items():
         clips.sort(key=lambda clip: clip.start)
-        reach, next_starts = 0.0, [*(clip.start for clip in clips[1:]), duration(path)]
+        reach = 0.0
+        next_starts = [*(clip.start for clip in clips[1:]), duration(path)]
         for clip, next_start in zip(clips, next_starts, strict=False):
-            start, end = clip.start, clip.end or 0.0
+            start = clip.start
+            end = clip.end or 0.0
             margin = max(0.0, seconds - (end - start)) / 2
             first = min(start, max(reach, round(start - margin, 3)))
             last = max(end, min(next_start, round(end + margin, 3)))

@@ -67,7 +67,8 @@ def write_manifests(
         return
 
     logger.info("Writing the manifests of %s into %s.", corpus.name, paths["train"].parent)
-    ids, record_path = clip_ids(clips), paths["train"].with_name(RECORD)
+    ids = clip_ids(clips)
+    record_path = paths["train"].with_name(RECORD)
     texts = {
         split: _as_json({ids[index]: _entry(clips[index], root) for index in splits[split]})
         for split in paths
@@ -104,8 +105,10 @@ def read_manifests(
     targets: Sequence[str] = (),
 ) -> Corpus:
     """The clips of the manifests. One of validation clips need not exist."""
-    paths, parts = _paths(train, valid, test), []
-    record, column = _record(paths), UNLABELLED if targets else column_name(label_column)
+    paths = _paths(train, valid, test)
+    parts = []
+    record = _record(paths)
+    column = UNLABELLED if targets else column_name(label_column)
     for split, path in paths.items():
         if not path.is_file() and split != "valid":
             raise InputError(

@@ -61,7 +61,8 @@ def read_raven(
         return Corpus(table.stem, [], bad_rows=bad_rows)
 
     corpus = manifest_corpus(table, list(selections.values()), label_column, data_root)
-    corpus.name, corpus.bad_rows = table.name.partition(".")[0], bad_rows + corpus.bad_rows
+    corpus.name = table.name.partition(".")[0]
+    corpus.bad_rows = bad_rows + corpus.bad_rows
     corpus.marks_events = True
     label = find_label(list(header), label_column)
     corpus.notes = [f"read Raven selections, with the labels from {label!r}"]

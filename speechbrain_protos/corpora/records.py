@@ -182,7 +182,8 @@ def clip_ids(clips: Sequence[Clip]) -> list[str]:
     ['yes/1', 'no/1', '2', '2#2']
     """
     files_named = Counter(path.stem for path in {clip.path for clip in clips})
-    ids, uses = [], Counter[str]()
+    ids = []
+    uses = Counter[str]()
     for clip in clips:
         name = clip.path.stem
         if files_named[name] > 1:

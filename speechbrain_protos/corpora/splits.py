@@ -68,7 +68,9 @@ def with_folds(
 def _assign_folds(
     clips: Sequence[Clip], count: int, seed: int, copies: Copies, balanced: Sequence[Column]
 ) -> list[Clip]:
-    groups, pool, rng = groups_of(clips, copies), list(range(len(clips))), random.Random(seed)
+    groups = groups_of(clips, copies)
+    pool = list(range(len(clips)))
+    rng = random.Random(seed)
     fold_of: dict[int, int] = {}
     fold = 1
     for left in range(min(count, len(set(groups))), 1, -1):
@@ -103,7 +105,8 @@ def copies_to_keep_together(clips: Sequence[Clip], copies: Copies) -> Copies:
 
     The clips of a beep or an alarm may all be alike. The score then comes with a warning.
     """
-    groups, groups_with = groups_of(clips, copies), defaultdict(set)
+    groups = groups_of(clips, copies)
+    groups_with = defaultdict(set)
     for clip, group in zip(clips, groups, strict=True):
         groups_with[clip.label].add(group)
     whole_classes = {min(found) for found in groups_with.values() if len(found) == 1}
@@ -130,7 +133,8 @@ def _in_stretches(clips: Sequence[Clip], labels: Collection[str]) -> list[Clip]:
             clip = clips[index]
             full = any(count >= totals[label] / _STRETCHES for label, count in taken.items())
             if full and clip.start >= reach - 1e-6:
-                number, taken = number + 1, Counter()
+                number = number + 1
+                taken = Counter()
             taken.update(clip.strata)
             reach = max(reach, math.inf if clip.end is None else clip.end)
             grouped[index] = replace(clip, group=f"{STRETCH}{digest}, number {number}")
@@ -264,7 +268,8 @@ def sample_by_class(labels: Sequence[object], limit: int) -> list[int]:
     >>> sample_by_class("aaabbbc", 4)
     [0, 1, 3, 6]
     """
-    seen, turns = Counter[object](), []
+    seen = Counter[object]()
+    turns = []
     for label in labels:
         turns.append(seen[label])
         seen[label] += 1

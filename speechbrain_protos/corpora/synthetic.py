@@ -88,7 +88,8 @@ def synthesise_pitch(path: Path, pitch: float) -> Path:
 def synthesise_recording(path: Path, seconds: int = 60) -> list[tuple[float, str]]:
     """Write a quiet room in which a new voice speaks now and then. Returns each time and manner."""
     draw = np.random.default_rng(1)
-    room, spoken = draw.normal(0, 1e-4, seconds * SAMPLE_RATE), []
+    room = draw.normal(0, 1e-4, seconds * SAMPLE_RATE)
+    spoken = []
     for slot, label in enumerate(draw.permutation([*MANNERS] * 2).tolist()):
         first = round((slot + draw.uniform(0.1, 0.6)) * len(room) / (2 * len(MANNERS)))
         speech = _babble(MANNERS[label], voice=140, throat=1.0, draw=draw)

@@ -202,7 +202,8 @@ def _json_entries(text: str) -> Iterator[tuple[str, Any]]:
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=constants.get)
     line, counted, end = 1, 0, 0
     while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, start), start
+        line = line + text.count("\n", counted, start)
+        counted = start
         value, end = decoder.raw_decode(text, start)
         if isinstance(value, dict) and isinstance(value.get("data"), list):  # as AST takes them
             value = list(map(_with_listed_labels, value["data"]))

@@ -19,7 +19,8 @@ def read_targets(source: Path, names: Sequence[str], data_root: Path | None) -> 
         corpus = read_any_layout(source, names[0], data_root, one_class=True)
     except NoLabels:  # `with_targets` then says which columns there are
         corpus = read_any_layout(source, UNLABELLED, data_root, one_class=True)
-    as_label, as_targets = f"label from {column_name(names[0])!r}", f"targets from {some(names)}"
+    as_label = f"label from {column_name(names[0])!r}"
+    as_targets = f"targets from {some(names)}"
     corpus.notes = [
         note.partition("; not used")[0].replace(as_label, as_targets) for note in corpus.notes
     ]
@@ -30,7 +31,8 @@ def with_targets(corpus: Corpus, names: Sequence[str]) -> Corpus:
     """An empty cell is a missing value. A clip that has no value at all is left out."""
     keys = {column_name(name): name for name in names}
     columns = [_numbers(corpus.clips, key) for key in keys]
-    clips, dropped = [], {*keys, UNLABELLED}
+    clips = []
+    dropped = {*keys, UNLABELLED}
     for clip, values in zip(corpus.clips, zip(*columns, strict=True), strict=True):
         if any(value is not None for value in values):
             others = {key: cell for key, cell in clip.columns.items() if key not in dropped}

@@ -103,7 +103,7 @@ def find_times(table: Path, rows: Sequence[Row], names: Sequence[str]) -> Times:
         return times
     for name in names:
         is_suspect = name not in used and _LIKE_A_TIME.search(_UNIT.sub("", name))
-        if is_suspect and any(map(_could_be_in_a_file, _values(rows, name))):
+        if is_suspect and any(map(_is_time_within_a_recording, _values(rows, name))):
             raise _unknown(table, f"the column {name!r} looks like a time")
     return times
 
@@ -141,7 +141,7 @@ def _seconds(text: str) -> float:
     return parse_time(text, ".")
 
 
-def _could_be_in_a_file(text: str) -> bool:
+def _is_time_within_a_recording(text: str) -> bool:
     """Whether a cell is a time, perhaps with a unit, and not a date or a word."""
     number = text.rstrip("abcdefghijklmnopqrstuvwxyz ")
     return is_time(number) and _seconds(number) < _LATEST

@@ -33,7 +33,9 @@ class ClipBatch(PaddedBatch):
 
     def __init__(self, items: list[dict[str, Any]], draws: list[Draw]):
         super().__init__(items, padding_func=_padded)
-        self._names, self._draws, self._device = list(items[0]), draws, torch.device("cpu")
+        self._names = list(items[0])
+        self._draws = draws
+        self._device = torch.device("cpu")
 
     def attach(self, dataset: ClipDataset, compute_features: Callable[..., Any] | None) -> None:
         """Give the batch its source. With `compute_features`, `features` come from `sig`."""

@@ -49,10 +49,12 @@ class FeatureCache:
     """
 
     def __init__(self, folder: Path, encoder: Encoder, precision: str = "fp32"):
-        self.folder, self.frozen = folder, encoder.frozen
+        self.folder = folder
+        self.frozen = encoder.frozen
         self._half = _HALF_TYPES.get(precision) if self.frozen else None
         kind = encoder.fingerprint(), samples_digest(), self._half
-        self.store, self.in_memory = Store(folder / "features", kind), True
+        self.store = Store(folder / "features", kind)
+        self.in_memory = True
         self._memory: dict[object, np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -125,7 +127,8 @@ class FeatureCache:
         return features[segment.key]
 
     def _features(self, batch: list[Segment], samples: Features) -> list[np.ndarray]:
-        (wavs, lengths), encoder = samples, self.encoder.to(self._device)
+        (wavs, lengths) = samples
+        encoder = self.encoder.to(self._device)
         half = self._half
         precision: AbstractContextManager = torch.autocast(
             torch.device(self._device).type, half, enabled=half is not None
@@ -145,7 +148,8 @@ class FeatureCache:
     def _check_room(self, size: int, first: Segment, batches: list[list[Segment]]) -> None:
         """Check for disk space, extrapolating from `size`, the bytes of the features of `first`."""
         alike = sum(1 if self.frozen else s.seconds / first.seconds for b in batches for s in b)
-        needed, folder = size * alike * world_size(), self.store.folder.parent
+        needed = size * alike * world_size()
+        folder = self.store.folder.parent
         free = self.store.free_bytes()
         if needed > free:
             raise InputError(

@@ -49,7 +49,8 @@ _WARNINGS_SHOWN = 10
 
 
 def read_corpus(settings: DataSettings) -> Corpus:
-    folder, negatives = settings.data_folder.absolute(), settings.negatives
+    folder = settings.data_folder.absolute()
+    negatives = settings.negatives
     if settings.train_annotation:
         manifests = settings.train_annotation, settings.valid_annotation, settings.test_annotation
         corpus = read_manifests(
@@ -108,7 +109,9 @@ class Data:
         cached: bool = True,
     ):
         self.settings = settings
-        self.source, self.is_resumed, folder = settings.data_folder.absolute(), is_resumed, None
+        self.source = settings.data_folder.absolute()
+        self.is_resumed = is_resumed
+        folder = None
         listed = corpus or on_main(lambda: read_corpus(settings))
         if cached:
             check_writable(settings.cache_folder, "cache_folder")
@@ -188,7 +191,9 @@ class Data:
 
     def inspect(self) -> tuple[Splits, Findings]:
         """The splits, and every problem with them or with the audio."""
-        settings, splits, fold = self.settings, Splits([], [], []), self.test_fold
+        settings = self.settings
+        splits = Splits([], [], [])
+        fold = self.test_fold
         if self.clips:
             fractions = settings.test_fraction, settings.valid_fraction
             seed = settings.split_seed
@@ -235,7 +240,9 @@ class Data:
         """All of `indices` or, if they are more than `size`, an equal number from each class."""
         if len(indices) <= size:
             return indices
-        limit, taken, sample = max(4, size // max(1, len(self.names))), Counter[str](), []
+        limit = max(4, size // max(1, len(self.names)))
+        taken = Counter[str]()
+        sample = []
         for index in random.Random(0).sample(indices, len(indices)):
             strata = self.clips[index].strata
             taken.update(strata)

@@ -71,7 +71,8 @@ class ClipDataset(DynamicItemDataset):
     ):
         super().__init__(_Rows(examples, indices, ids))
         self.examples, self.is_training = examples, is_training
-        drawn, fixed = ["sig", "features"], ["label_encoded"]
+        drawn = ["sig", "features"]
+        fixed = ["label_encoded"]
         if len(examples.caches) > 1:
             drawn.append("branch_features")
         if examples.factors is not None:

@@ -95,7 +95,8 @@ def _measured(
     if not measures:
         return {}
     kind = [(name, measure_digest(code)) for name, code in measures.items()], samples_digest()
-    store, rows = Store(folder, kind), dict[object, Any]()
+    store = Store(folder, kind)
+    rows = dict[object, Any]()
     rank_segments = {segment.key: segment for segment in segments[rank_share()]}
     for key, size in zip(rank_segments, store.sizes(rank_segments), strict=True):
         rows[key] = store.get(key) if size else None

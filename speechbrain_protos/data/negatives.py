@@ -88,7 +88,8 @@ def negatives_for(data: "Data", splits: Splits) -> Backgrounds | None:
         {mark for i in part for mark in (data.clips[i].path, data.clips[i].group) if mark}
         for part in (splits.train, splits.test)
     )
-    unseen, fold = tested - trained, data.test_fold
+    unseen = tested - trained
+    fold = data.test_fold
     kept = [c for c in listed if c.split != "test" and not {c.path, c.group} & unseen]
     kept = [clip for clip in kept if fold is None or clip.fold != fold]
     test = set(splits.test)
@@ -102,7 +103,8 @@ def negatives_for(data: "Data", splits: Splits) -> Backgrounds | None:
 
 def _deleted_detections(corpus: Corpus) -> list[Clip]:
     """What `detect` found, with the audio around it, where no label stands now."""
-    deleted, labelled = [], defaultdict(list)
+    deleted = []
+    labelled = defaultdict(list)
     for clip in corpus.clips:
         if clip.classes:
             labelled[clip.path].append((clip.start, clip.start + clip.seconds))
@@ -119,7 +121,9 @@ def _deleted_detections(corpus: Corpus) -> list[Clip]:
 
 def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: bool) -> list[Clip]:
     """Sample stretches of the negatives, with any labelled clip cut out of them."""
-    excluded, stretches, problems = defaultdict(list), [], []
+    excluded = defaultdict(list)
+    stretches = []
+    problems = []
     for clip in labelled:
         excluded[clip.path].append(
             (clip.start - _CLEARANCE, clip.start + clip.seconds + _CLEARANCE)
@@ -130,7 +134,8 @@ def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: 
         except InputError as error:
             problems.append(str(error).removesuffix("."))
             continue
-        start, end = clip.start, clip.end or 0.0
+        start = clip.start
+        end = clip.end or 0.0
         for first, last in sorted([*excluded[clip.path], (end, end)]):
             # `seconds` is set where the stretch can't be widened, since a class lies beside it.
             stop = min(first, end)

@@ -9,7 +9,7 @@ from torch import Tensor
 from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.factors.nuisance import nuisance_factor
 from speechbrain_protos.factors.table import FactorTable
-from speechbrain_protos.model.ridge import Sums, mean_and_std, regression
+from speechbrain_protos.model.ridge import SufficientStatistics, mean_and_std, regression
 from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.runtime.factor_coding import Factor
 from speechbrain_protos.tasks.base import Task
@@ -51,7 +51,8 @@ class NuisanceShift(NamedTuple):
         train = list(train)
         expected = _expected_codes(task, codes, labels, train)
         codes = codes.where(codes.isfinite(), expected)
-        centred, within = codes - codes[train].mean(dim=0), (codes - expected)[train]
+        centred = codes - codes[train].mean(dim=0)
+        within = (codes - expected)[train]
         directions = regression(within, vectors - vectors.mean(dim=0), _PENALTY)[0].T
         # A nuisance that is unrelated to the class is kept, so the network learns to ignore it.
         total = centred[train].square().sum(dim=0).clamp(min=1e-12)
@@ -92,7 +93,8 @@ def store_nuisance(vectors: ClipVectors, codes: Tensor, train: Sequence[int]) ->
     codes = codes[list(train)]
 
     copies = [vectors.with_views(index) for index in train]
-    rows, counts = torch.cat(copies), torch.tensor(list(map(len, copies)))
+    rows = torch.cat(copies)
+    counts = torch.tensor(list(map(len, copies)))
     targets = codes.where(codes.isfinite(), codes.nanmean(dim=0)).repeat_interleave(counts, dim=0)
     mean, std = mean_and_std(rows)
     penalty = _READER_PENALTY * rows.shape[1] * len(rows) / len(train)
@@ -101,7 +103,9 @@ def store_nuisance(vectors: ClipVectors, codes: Tensor, train: Sequence[int]) ->
     reader.bias.copy_(bias - weight @ (mean / std))
 
 
-def with_shift(sums: Sums, vectors: ClipVectors, codes: Tensor) -> Sums:
+def with_shift(
+    sums: SufficientStatistics, vectors: ClipVectors, codes: Tensor
+) -> SufficientStatistics:
     """Note what was subtracted, for `teach`. `codes` are the training clips' named dimensions.
 
     A direction is the mean sound of a site or a speaker, so it is not stored with the model.
@@ -117,7 +121,7 @@ def with_shift(sums: Sums, vectors: ClipVectors, codes: Tensor) -> Sums:
 @torch.no_grad()
 def remove_from_new_clips(
     vectors: ClipVectors,
-    sums: Sums,
+    sums: SufficientStatistics,
     known: Sequence[Factor],
     asked: Sequence[str],
     table: FactorTable,
@@ -127,7 +131,8 @@ def remove_from_new_clips(
     Where the table does not give a known one, the model's own reading of it stands in.
     Returns the names of the known ones that were removed.
     """
-    reader, everyone = vectors.network.nuisance, range(len(table.rows))
+    reader = vectors.network.nuisance
+    everyone = range(len(table.rows))
     factors = []
     if reader is not None and sums.mean_code is not None and sums.directions is not None:
         factors = [factor for factor in known if factor.is_nuisance]
@@ -144,7 +149,8 @@ def remove_from_new_clips(
 def _expected_codes(task: Task, codes: Tensor, labels: Tensor, train: list[int]) -> Tensor:
     """Each clip's code, as a regression on its labels would have it."""
     labels = labels.nan_to_num()  # a missing number counts as the mean
-    shares, is_known = as_shares(labels[train], len(task.names)), codes[train].isfinite().T
+    shares = as_shares(labels[train], len(task.names))
+    is_known = codes[train].isfinite().T
     expected = torch.empty_like(codes)
     for known in is_known.unique(dim=0):  # each nuisance has its own blanks
         columns = (is_known == known).all(dim=1)

@@ -14,7 +14,7 @@ from speechbrain_protos.corpora.spans import checked_span
 from speechbrain_protos.corpora.splits import STRETCH
 from speechbrain_protos.data.negatives import listed_negatives, stretches_of
 from speechbrain_protos.errors import InputError
-from speechbrain_protos.runtime.listener import is_silent
+from speechbrain_protos.runtime.segmenter import is_silent
 
 _NEGATIVES_A_CLIP, _MIN_NEGATIVES = 3, 300
 _CLIPS_A_GROUP = 10  # pieces per group, in a long recording with no speaker or source
@@ -48,14 +48,16 @@ def with_negative_clips(
 
 def _pieces(stretches: Sequence[Clip], seconds: float) -> Iterator[Clip]:
     """Cut the stretches into pieces, and yield one from each in turn, skipping silent ones."""
-    draw, turns = random.Random(0), []
+    draw = random.Random(0)
+    turns = []
     for stretch in stretches:
         count = max(1, int(((stretch.end or 0.0) - stretch.start) / seconds))
         numbers = draw.sample(range(count), count)
         turns += [(turn, number, count, stretch) for turn, number in enumerate(numbers)]
     for _, number, count, stretch in sorted(turns, key=lambda entry: entry[0]):
         start = stretch.start + number * seconds
-        end, group = min(start + seconds, stretch.end or 0.0), stretch.group
+        end = min(start + seconds, stretch.end or 0.0)
+        group = stretch.group
         if group is None and count > _CLIPS_A_GROUP:  # or it would all fall into one split
             group = f"{STRETCH}{stretch.path.name}, number {number // _CLIPS_A_GROUP}"
         piece = replace(stretch, start=start, end=end, group=group, stated_seconds=None)

@@ -87,7 +87,8 @@ def clipped(wav: np.ndarray) -> np.ndarray:
 
 def compressed(wav: np.ndarray) -> np.ndarray:
     """Encode and decode with Opus, at about 12 kbit/s."""
-    file, samples = io.BytesIO(), wav.astype(np.float32)
+    file = io.BytesIO()
+    samples = wav.astype(np.float32)
     with av.open(file, "w", format="ogg") as container:
         track = container.add_stream("libopus", rate=SAMPLE_RATE, layout="mono", bit_rate=12_000)
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
@@ -115,7 +116,8 @@ TEST_PERTURBATIONS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
 
 def _coloured(wav: np.ndarray, rng: Generator) -> np.ndarray:
     """Apply a random frequency response, of a few dB in each octave."""
-    octaves, gains = np.log2([100, 250, 500, 1_000, 2_000, 4_000, 8_000]), rng.normal(0, 4, 7)
+    octaves = np.log2([100, 250, 500, 1_000, 2_000, 4_000, 8_000])
+    gains = rng.normal(0, 4, 7)
     decibels = np.interp(np.log2(_frequencies(len(wav)) + 1), octaves, gains)
     return _shaped(wav, np.exp(np.log(10) / 20 * decibels, dtype=np.float32))
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from speechbrain_protos.data.examples import Examples
-from speechbrain_protos.model.ridge import Ridge, Sums, mean_and_std
+from speechbrain_protos.model.ridge import Ridge, SufficientStatistics, mean_and_std
 from speechbrain_protos.tasks.base import Task
 
 _BATCH = 256  # clips
@@ -43,7 +43,7 @@ class RidgeInputs(NamedTuple):
 
     def ridge(self, prototypes: Tensor, balance: bool = True) -> Ridge:
         rows_a_clip, width = self.of(self.indices[0]).shape
-        sums = Sums.empty(width).joined(self.batches(), len(prototypes))
+        sums = SufficientStatistics.empty(width).joined(self.batches(), len(prototypes))
         return Ridge(sums, prototypes, balance and self.task.balances_ridge, rows_a_clip)
 
     def held_out(
@@ -69,7 +69,8 @@ class RidgeInputs(NamedTuple):
             # Leaving out a class's only speaker would leave out the class.
             alone = any(len(groups_with[label]) == 1 for label in self._classes_of(index))
             members[self.groups[index], index if alone else None].append(index)
-        part, clips_left = list[int](), _HELD_OUT_CLIPS
+        part = list[int]()
+        clips_left = _HELD_OUT_CLIPS
         for group in random.Random(0).sample(list(members.values()), len(members)):
             part += group[:: 1 + len(group) // _LEFT_OUT_AT_ONCE[1]]
             if len(part) >= min_size:

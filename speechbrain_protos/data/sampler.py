@@ -17,7 +17,8 @@ class ShuffledBatches(Sampler[list[Draw]]):
 
     def __init__(self, dataset: ClipDataset, batch_size: int, seed: int, drop_last: bool = False):
         examples, indices = dataset.examples, dataset.indices
-        self.joint_size, self.seed = batch_size * world_size(), seed
+        self.joint_size = batch_size * world_size()
+        self.seed = seed
         self.lengths = np.minimum(examples.lengths[indices], examples.sentence_len or np.inf)
         self.positions = np.arange(len(indices))
         if dataset.balance:  # each clip's rarest class is then about as common as any

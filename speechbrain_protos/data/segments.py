@@ -38,7 +38,8 @@ class Backgrounds:
         return cls([Clip(path, "", end=duration(path)) for path in paths])
 
     def excerpt(self, samples: int, draw: np.random.Generator) -> np.ndarray:
-        clip, seconds = self.stretches[draw.integers(len(self.stretches))], samples / SAMPLE_RATE
+        clip = self.stretches[draw.integers(len(self.stretches))]
+        seconds = samples / SAMPLE_RATE
         assert clip.end
         start = draw.uniform(clip.start, max(clip.start, clip.end - seconds - 0.1))
         return np.resize(load_audio(clip.path, start, min(start + seconds, clip.end)), samples)

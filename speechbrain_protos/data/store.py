@@ -97,9 +97,11 @@ class Store:
         """Append the entries. The index is written last, so a kill leaves none half written."""
         writer = os.getpid(), threading.get_ident()
         path = self._being_written.pop(writer, None)  # after a failure, start another
-        records, rows = io.BytesIO(), []
+        records = io.BytesIO()
+        rows = []
         for key, values in entries:
-            name, first = name_of(key), records.tell()
+            name = name_of(key)
+            first = records.tell()
             np.lib.format.write_array(records, np.require(values, requirements="C"), (1, 0), False)
             checksum = zlib.crc32(records.getbuffer()[first:], zlib.crc32(name))
             rows.append((name, first, records.tell() - first, checksum))
@@ -138,8 +140,10 @@ class Store:
 class _Shard:
     def __init__(self, index: Path):
         self.places: dict[bytes, bytes] = {}
-        self._index, self._index_read = index, 0
-        self._records, self._marked = str(index.with_suffix(".npy")), 0.0
+        self._index = index
+        self._index_read = 0
+        self._records = str(index.with_suffix(".npy"))
+        self._marked = 0.0
 
     def mark_used(self) -> None:
         """Touch the index to record the shard's use, since many disks keep no access times."""

@@ -22,7 +22,8 @@ from speechbrain_protos.parallel import map_ahead, processes
 
 logger = logging.getLogger(__name__)
 
-_CLIPS_A_TASK, _BYTES_A_TASK = 32, 2 << 20
+_CLIPS_A_TASK = 32
+_BYTES_A_TASK = 2 << 20
 _WORTH_WORKERS = 16  # tasks; fewer are done before a worker has started
 _SHARE_OF_DISK = 0.25  # the share of free disk space that cached samples may take
 
@@ -67,7 +68,8 @@ class ClipTable:
         place_of = {listing: place for place, listing in enumerate(saved["listing"].tolist())}
         stamps = [stamp_of(clip.path) for clip in clips]
         places = np.array([place_of.get(n, -1) for n in map(_listing, clips, stamps)], int)
-        rows, outcomes = np.zeros(len(clips), ROW), list[Stamp | str](stamps)
+        rows = np.zeros(len(clips), ROW)
+        outcomes = list[Stamp | str](stamps)
         rows[places >= 0] = saved[places[places >= 0]]
         missing = sorted(np.flatnonzero(places < 0).tolist(), key=lambda i: str(clips[i].path))
 
@@ -75,7 +77,10 @@ class ClipTable:
         work = partial(check_clips, keep_samples=self._samples is not None)
         helpers = workers() if len(tasks) >= _WORTH_WORKERS else 0
         results = map_ahead(work, ([clips[i] for i in task] for task in tasks), helpers, processes)
-        self._left, self._done, self._bytes, self._has_room = len(missing), 0, 0, True
+        self._left = len(missing)
+        self._done = 0
+        self._bytes = 0
+        self._has_room = True
         with progress_bar("Reading audio", len(missing), progress) as bar:
             for task, found in zip(tasks, results, strict=True):
                 good = {}
@@ -91,7 +96,8 @@ class ClipTable:
     def _save(self, rows: np.ndarray, samples: list) -> None:
         if not (self._saved and self._samples and len(rows)):
             return
-        self._left, self._done = self._left - len(rows), self._done + len(rows)
+        self._left = self._left - len(rows)
+        self._done = self._done + len(rows)
         self._bytes += sum(wav.nbytes for wav in samples)
         to_come = self._bytes / self._done * (self._left + len(rows)) * world_size()
         if self._has_room and to_come > _SHARE_OF_DISK * self._samples.free_bytes():
@@ -167,13 +173,15 @@ def _audio_ids(rows: np.ndarray) -> Iterator[tuple]:
 
 def _tasks(indices: list[int], clips: list[Clip], stamps: list[Stamp]) -> Iterator[list[int]]:
     """Group the clips into small tasks, with fewer for large files to bound the memory."""
-    task, size = list[int](), 0
+    task = list[int]()
+    size = 0
     for index in indices:
         task.append(index)
         whole = sum(stamps[index][:1])
         size += whole if clips[index].end is None else min(whole, _BYTES_A_TASK // 8)
         if len(task) == _CLIPS_A_TASK or size >= _BYTES_A_TASK:
             yield task
-            task, size = [], 0
+            task = []
+            size = 0
     if task:
         yield task

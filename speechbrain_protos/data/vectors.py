@@ -48,7 +48,9 @@ class ClipVectors:
     @torch.no_grad()
     def embeddings(self, indices: Sequence[int]) -> Tensor:
         """What the network, as it is now, makes of the clips."""
-        network, examples, rows = self.network.eval(), self.examples, dict[int, Tensor]()
+        network = self.network.eval()
+        examples = self.examples
+        rows = dict[int, Tensor]()
         self._encode(indices)
         for batch in examples.in_batches(indices):
             branch = examples.encoder_inputs(batch, 1) if len(examples.caches) > 1 else None

@@ -10,8 +10,8 @@ import numpy as np
 
 from speechbrain_protos.detection.events import Guess, Guesses, overlap
 from speechbrain_protos.runtime import vad
-from speechbrain_protos.runtime.listener import Excerpt
 from speechbrain_protos.runtime.predictor import Predictor
+from speechbrain_protos.runtime.segmenter import Excerpt
 from speechbrain_protos.runtime.spec import ModelSpec
 from speechbrain_protos.runtime.vad import FRAME, FRAME_SECONDS
 
@@ -22,7 +22,8 @@ _DEPTH_DB = 25  # an event ends this far below its loudest frame
 
 
 def guesses(blocks: Iterable[np.ndarray], predictor: Predictor) -> Guesses:
-    seconds, threshold = predictor.spec.window_seconds, predictor.usual_threshold
+    seconds = predictor.spec.window_seconds
+    threshold = predictor.usual_threshold
 
     def window_guesses() -> Guesses:
         for settled, windows in _windows(blocks, predictor.spec):
@@ -62,7 +63,8 @@ def _windows(
                 return []
             start, end = _around(active, int(np.argmax(power * active)), 0.3 * size)
         elif vad.decibels(power.mean()) > room_db and (at_edge or first % (_HOPS * hop) == 0):
-            start, end = 0, len(power)
+            start = 0
+            end = len(power)
         else:
             return []
         times = (round((first + frame) * FRAME_SECONDS, 2) for frame in (start, end))
@@ -77,7 +79,9 @@ def _windows(
             first += hop
         yield (first - hop) * FRAME_SECONDS, found
         drop = max(0, first - hop - past - origin)
-        wav, powers, origin = wav[drop * FRAME :], powers[drop:], origin + drop
+        wav = wav[drop * FRAME :]
+        powers = powers[drop:]
+        origin = origin + drop
     yield np.inf, window(max(0, origin + len(powers) - size), at_edge=True)
 
 
@@ -103,7 +107,8 @@ def _smoothed(stream: Guesses, reach: float) -> Guesses:
         settled = min([item, *(guess.start for guess in held[done:])])
         yield settled
         while done and held[0].end < settled - reach:
-            held, done = held[1:], done - 1
+            held = held[1:]
+            done = done - 1
 
 
 def _in_context(guesses: list[Guess], index: int, reach: float) -> Guess:

@@ -43,7 +43,8 @@ def evaluate_events(
     predictor: Predictor, source: Path, rate: float, **reading: Any
 ) -> EventEvaluation:
     """Score detection, and find the threshold that gives `rate` false alarms an hour."""
-    finder, labels = EventFinder(predictor), predictor.spec.labels
+    finder = EventFinder(predictor)
+    labels = predictor.spec.labels
     recordings, others = _labelled(source, labels, **reading)
     hours = sum(map(duration, recordings)) / 3_600
     tried = sorted({*_TRIED.tolist(), finder.threshold})
@@ -92,7 +93,9 @@ def _labelled(
     source: Path, labels: list[str], **reading: Any
 ) -> tuple[dict[Path, list[Event]], list[str]]:
     """Each recording's true events, and the labels that are no class of the model."""
-    spelt, recordings, others = speller(labels), {}, set()
+    spelt = speller(labels)
+    recordings = {}
+    others = set()
     for path, clips in read_events(source, classes=labels, **reading).items():
         events = [Event(clip.start, clip.end or 0.0, spelt(clip.label), 0.0) for clip in clips]
         recordings[path] = [event for event in events if event.label in labels]

@@ -50,7 +50,8 @@ class EventFinder:
 
     def __init__(self, predictor: Predictor):
         predictor.task.for_classes("detect")
-        self.predictor, self.spec = predictor, predictor.spec
+        self.predictor = predictor
+        self.spec = predictor.spec
 
     @property
     def threshold(self) -> float:
@@ -71,7 +72,8 @@ class EventFinder:
         if unknown:
             raise unknown_name("class", min(unknown), labels)
         given = {label: checked_threshold(value) for label, value in given.items()}
-        detection, uses_own = self.spec.detection, {*labels} - {*given, *ignored}
+        detection = self.spec.detection
+        uses_own = {*labels} - {*given, *ignored}
         if uses_own and detection and detection.problem and not self.spec.event_threshold:
             raise InputError(detection.why_no_threshold)
         return {**dict.fromkeys(labels, self.threshold), **given, **dict.fromkeys(ignored, np.inf)}
@@ -109,8 +111,10 @@ class EventFinder:
 
     def _scored(self, blocks: Iterable[np.ndarray], size: int) -> Iterator[_Window]:
         """Score each window. The audio is padded, so that its ends reach a window's middle."""
-        hop, silence = size // HOPS, np.zeros(size // 2 + _AROUND * (size // HOPS), np.float32)
-        held, first = silence, -len(silence)
+        hop = size // HOPS
+        silence = np.zeros(size // 2 + _AROUND * (size // HOPS), np.float32)
+        held = silence
+        first = -len(silence)
         for block in chain(blocks, [silence]):
             held = np.concatenate([held, block])
             wavs = [held[start:][:size] for start in range(0, len(held) - size + 1, hop)]
@@ -121,11 +125,13 @@ class EventFinder:
             for wav, flag in zip(wavs, flags, strict=True):
                 presence = next(scores) if flag else np.zeros(len(self.spec.labels))
                 yield _Window(first / SAMPLE_RATE, wav, presence)
-                held, first = held[hop:], first + hop
+                held = held[hop:]
+                first = first + hop
 
     def _has_sound(self, wav: np.ndarray) -> bool:
         """Whether the window is worth encoding. Skipping quiet windows saves much time."""
-        powers, quiet = vad.band_powers([wav]), min(_QUIET_DB, self.spec.input_policy.room_db)
+        powers = vad.band_powers([wav])
+        quiet = min(_QUIET_DB, self.spec.input_policy.room_db)
         return bool(vad.decibels(powers.sum() / len(powers)) > quiet) or vad.stands_out(powers)
 
 
@@ -166,12 +172,14 @@ def _guesses_by_class(
             continue  # the window lies between two of its sounds
         if label not in brief and (not is_peak or track.min() > _SUSTAINED * score):
             # The span may belong to a louder sound, so extend it to keep this event in one piece.
-            start, end = min(start, times[1]), max(end, times[-2])
+            start = min(start, times[1])
+            end = max(end, times[-2])
         elif track[[0, -1]].max() < _SUSTAINED * score < rivals.max():
             # Two brief sounds share the span. Give its start to the one that peaks first.
             lead = _centroid(times, rivals) - _centroid(times, track)
             cut = np.clip(_CUT_A_LEAD * lead, -_MAX_CUT * (end - start), _MAX_CUT * (end - start))
-            start, end = start + max(0, -cut), end - max(0, cut)
+            start = start + max(0, -cut)
+            end = end - max(0, cut)
         yield label, score, (round(float(max(0, start)), 2), round(float(end), 2))
 
 
@@ -189,10 +197,13 @@ def _centroid(times: np.ndarray, track: np.ndarray) -> float:
 
 def _span(near: Sequence[_Window]) -> vad.Span:
     """Where the sound in the middle of these windows starts and ends."""
-    size, first = len(near[0].wav), near[0].start
+    size = len(near[0].wav)
+    first = near[0].start
     wav = np.concatenate([near[0].wav, *(each.wav[-(size // HOPS) :] for each in list(near)[1:])])
-    seconds, middle = size / SAMPLE_RATE, len(wav) / SAMPLE_RATE / 2
-    low, high = middle - _REACH * seconds, middle + _REACH * seconds
+    seconds = size / SAMPLE_RATE
+    middle = len(wav) / SAMPLE_RATE / 2
+    low = middle - _REACH * seconds
+    high = middle + _REACH * seconds
     sounds = vad.sounds(vad.band_powers([wav]), _PAUSE * seconds, _DEPTH_DB)
     sounds = [(start, end) for start, end in sounds if start < high and end > low]
     start, end = max(sounds, key=lambda s: min(s[1], high) - max(s[0], low), default=(low, high))

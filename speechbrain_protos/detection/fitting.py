@@ -33,7 +33,7 @@ from speechbrain_protos.encoders.batching import batch_seconds
 from speechbrain_protos.errors import counted
 from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.model.ridge import Ridge, Sums, mean_and_std
+from speechbrain_protos.model.ridge import Ridge, SufficientStatistics, mean_and_std
 from speechbrain_protos.runtime.spec import Detection
 
 logger = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Rows(NamedTuple):
 
 
 class DetectorFit(NamedTuple):
-    sums: Sums  # compact
+    sums: SufficientStatistics  # compact
     fold_weights: Tensor  # [FOLDS, D + 1, C], each fitted without the groups of that fold
     scores: Tensor  # [rows, C], held out
 
@@ -112,7 +112,8 @@ def rows_for(
 
 def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audio]:
     """Yield the training windows: as few as will do, since each must be encoded."""
-    clips, seconds = synthesiser.clips, synthesiser.size / SAMPLE_RATE
+    clips = synthesiser.clips
+    seconds = synthesiser.size / SAMPLE_RATE
     classes = max(1, len({clip.label for clip in clips}))
     limit = max(_WINDOWS_A_CLASS[0], _MAX_SECONDS / seconds / classes)
     usual = min(limit, max(_WINDOWS_A_CLASS[1], _WINDOWS_A_CLIP * len(clips) / classes))
@@ -156,7 +157,8 @@ def folds_for(labels: Sequence[int], groups: Sequence[int]) -> list[int]:
     members = defaultdict(list)
     for index, (label, group) in enumerate(zip(labels, groups, strict=True)):
         members[group if groups_of_class[label] > 1 else (index,)].append(index)
-    folds, sizes = np.zeros(len(labels), int), np.zeros((FOLDS, max(labels) + 2), int)
+    folds = np.zeros(len(labels), int)
+    sizes = np.zeros((FOLDS, max(labels) + 2), int)
     for indices in sorted(members.values(), key=len, reverse=True):
         classes = [labels[index] for index in indices]  # -1, for several or none, is the last
         folds[indices] = fold = np.lexsort((sizes.sum(axis=1), sizes[:, classes].sum(axis=1)))[0]
@@ -175,7 +177,7 @@ def fit(
     rows: Rows,
     names: Sequence[str],
     weights: Tensor,
-    earlier: Sums | None = None,
+    earlier: SufficientStatistics | None = None,
     ceiling: float = math.inf,
 ) -> DetectorFit:
     """Set the detector's weights from these rows and any `earlier` sums.
@@ -187,10 +189,13 @@ def fit(
     weights = weights.clone()
     weights[rows.are(VIEW)] *= _VIEW_WEIGHT
     weights[rows.are(*SYNTHETIC)] *= _SYNTHETIC_WEIGHT
-    inputs, targets = detector.rows(rows.vectors), rows.targets(len(names))
-    earlier = earlier or Sums.empty(len(detector.mean))
+    inputs = detector.rows(rows.vectors)
+    targets = rows.targets(len(names))
+    earlier = earlier or SufficientStatistics.empty(len(detector.mean))
     axes = _principal_axes(earlier.root.float(), inputs)
-    inputs, earlier, folds = inputs @ axes, earlier.projected(axes), rows.folds
+    inputs = inputs @ axes
+    earlier = earlier.projected(axes)
+    folds = rows.folds
 
     def solved(weights: Tensor) -> Tensor:
         sums = earlier.with_rows(inputs, targets, weights)
@@ -218,7 +223,8 @@ def fit(
         weights[fooling] *= _MINED_WEIGHT
         solution = solved(weights)
 
-    detector.overlap_weight, detector.weight = axes @ solution[:, :1], axes @ solution[:, 1:]
+    detector.overlap_weight = axes @ solution[:, :1]
+    detector.weight = axes @ solution[:, 1:]
     sums = earlier.with_rows(inputs, targets, weights).compact().projected(axes.T)
     return DetectorFit(sums, axes @ by_fold, scores)
 
@@ -254,7 +260,8 @@ def detection_for(
         reach = float(amid.quantile(_MISSED_AMID)) if len(amid) else high
         least = threshold if rows.are_unchecked.any() else low  # their hardest were left out
         threshold = max(least, min(rare, high, reach))
-    typical, problem = float(np.median(percentiles)), None
+    typical = float(np.median(percentiles))
+    problem = None
     if len(clips) < _MIN_JUDGED:
         problem = f"it had only {counted(len(clips), 'clip')} to fit one on"
     elif typical < _MIN_TYPICAL:
@@ -286,7 +293,8 @@ def class_scores(rows: Rows, scores: Tensor, kind: str = CLIP) -> Tensor:
 def _like_their_class(rows: Rows, scores: Tensor, names: Sequence[str]) -> Tensor:
     """Mark synthetic negatives that score like their class, as reversed rain does."""
     alike = torch.zeros(len(scores), dtype=torch.bool)
-    is_positive, synthetic = rows.are(*POSITIVE), {kind: rows.are(kind) for kind in SYNTHETIC}
+    is_positive = rows.are(*POSITIVE)
+    synthetic = {kind: rows.are(kind) for kind in SYNTHETIC}
     for label in rows.labels[is_positive].unique().tolist():
         is_from = rows.labels == label
         low = scores[is_positive & is_from, label].quantile(0.25)

@@ -42,7 +42,9 @@ class OpenSet:
     def __init__(self, fit: Fit):
         assert fit.run and fit.model and fit.train and fit.vectors
         self.run, self.model, self.vectors = fit.run, fit.model, fit.vectors
-        self.network, self.train, self.valid = fit.model.network, fit.train, fit.valid
+        self.network = fit.model.network
+        self.train = fit.train
+        self.valid = fit.valid
         self.rows = _held_out_rows(fit.train, fit.valid)  # positions in `valid`
         self.held = [fit.valid.indices[row] for row in self.rows] if fit.valid else []
         labels = fit.model.task.only_classes(fit.run.data.labels)
@@ -67,15 +69,19 @@ class OpenSet:
             self.model.description.rejection = self._fit_rejection()
 
     def _fit_detector(self) -> None:
-        run, network, description = self.run, self.network, self.model.description
+        run = self.run
+        network = self.network
+        description = self.model.description
         # A fine-tuned encoder overfits its training clips, so held-out clips set the threshold.
         unseen = [] if network.encoder.frozen else self.held
         indices = run.data.sample(list(self.train.indices), _MAX_CLIPS) + unseen
-        folds, order = self.folds.copy(), np.random.default_rng(0).permutation(indices).tolist()
+        folds = self.folds.copy()
+        order = np.random.default_rng(0).permutation(indices).tolist()
         folds[unseen] = _THRESHOLD_FOLD
         seconds = window_for(self.vectors, order, description.window_seconds)
         sounds = sounds_of(self.vectors, order, folds.tolist(), seconds)
-        negatives, views = load_pieces(self._negatives(), seconds), any(run.examples.views.values())
+        negatives = load_pieces(self._negatives(), seconds)
+        views = any(run.examples.views.values())
         sounds = (s._replace(shift=0.0) if s.fold == _THRESHOLD_FOLD else s for s in sounds)
         synthesiser = WindowSynthesiser(sounds, negatives, seconds, views)
         rows = fitting.rows_for(network, synthesiser, True, run.progress)
@@ -88,7 +94,8 @@ class OpenSet:
         description.detection.brief = [run.data.names[n] for n in synthesiser.brief_classes()]
         if description.detection.problem:
             logger.warning("%s", description.detection.why_no_threshold)
-        network.detector, network.architecture.detector = detector.to(network.device), True
+        network.detector = detector.to(network.device)
+        network.architecture.detector = True
         if {*self.held} & {*indices} - {*unseen}:
             self.fold_weights = fit.fold_weights
         self.model.sums = self.model.sums._replace(detector=fit.sums)
@@ -136,7 +143,8 @@ class OpenSet:
             folds = self.folds[self.held].tolist()
             by_fold = detector.rows(vectors) @ self.fold_weights.to(vectors.device)
             presence = by_fold[folds, range(len(folds))]
-        best, weight = presence.amax(dim=1), _WEIGHTS_OF_ABSENCE[bool(self.run.negatives)]
+        best = presence.amax(dim=1)
+        weight = _WEIGHTS_OF_ABSENCE[bool(self.run.negatives)]
         detector.typical.copy_(torch.stack([best.mean(), weight / (best.std() + 0.02)]))
         return presence
 
@@ -156,14 +164,17 @@ def _add_room_noise(
     vectors: ClipVectors, held: Sequence[int], rows: Tensor, embeddings: Tensor
 ) -> None:
     """Add quiet room noise to every second held-out clip, so the threshold suits real rooms."""
-    network, examples, draw = vectors.network, vectors.examples, np.random.default_rng(0)
+    network = vectors.network
+    examples = vectors.examples
+    draw = np.random.default_rng(0)
     chosen = sorted(range(1, len(held), 2), key=lambda row: examples.segments[held[row]].seconds)
     lengths = [examples.segments[held[row]].seconds for row in chosen]
     for batch in by_length(chosen, lengths, batch_seconds(examples.device)):
         indices = [held[row] for row in batch]
         noisy = []
         for index in indices:
-            margin, snr_db = draw.uniform(0, MARGINS), draw.uniform(25, 45)
+            margin = draw.uniform(0, MARGINS)
+            snr_db = draw.uniform(25, 45)
             wav = in_room(examples.segments[index].load(), margin, draw, snr_db)
             noisy.append(torch.from_numpy(wav).float())
         wavs, relative_lengths = padded(noisy)

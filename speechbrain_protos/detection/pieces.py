@@ -21,7 +21,9 @@ _PIECE = 5  # the length of a piece, in windows
 
 def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
     """Load a bounded sample, in pieces of a few windows. A short file counts as one piece."""
-    pieces, groups, seconds_left = [], dict[object, int](), float(_MAX_SECONDS)
+    pieces = []
+    groups = dict[object, int]()
+    seconds_left = float(_MAX_SECONDS)
     spans = [(clip, span) for clip in stretches for span in _spans(clip, window)]
     spans = random.Random(0).sample(spans, len(spans))
     for clip, (start, end) in sorted(spans, key=lambda pair: pair[0].label != FALSE_ALARM):
@@ -39,10 +41,12 @@ def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
 
 
 def _spans(stretch: Clip, window: float) -> Iterator[tuple[float, float]]:
-    start, end = stretch.start, stretch.end or 0.0
+    start = stretch.start
+    end = stretch.end or 0.0
     if start and not stretch.seconds and end - start < 2 * window:
         # Widen a short negative, such as a false alarm, with the audio around it.
-        start, end = max(0.0, start - window / 2), end + window / 2
+        start = max(0.0, start - window / 2)
+        end = end + window / 2
     count = max(1, round((end - start) / (_PIECE * window)))
     edges = np.linspace(start, end, count + 1).tolist()
     if not stretch.seconds or stretch.seconds >= window / 2:

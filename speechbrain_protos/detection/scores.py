@@ -54,7 +54,8 @@ def matched(
     rows, columns = np.array(pairs, np.int32).reshape(-1, 2).T
     graph = csr_matrix((np.ones(len(pairs)), (rows, columns)), (len(detected), len(truth)))
     partners = maximum_bipartite_matching(graph, perm_type="column")
-    is_real, has_candidate = partners >= 0, np.isin(np.arange(len(detected)), rows)
+    is_real = partners >= 0
+    has_candidate = np.isin(np.arange(len(detected)), rows)
     return Matching(np.isin(np.arange(len(truth)), partners), is_real, has_candidate & ~is_real)
 
 
@@ -99,7 +100,10 @@ def event_based(recordings: Iterable[Recording]) -> dict[str, Any]:
 
 def segment_based(recordings: Iterable[Recording]) -> dict[str, Any]:
     """Each class is present or absent in each second."""
-    true, detected, found, errors = Counter[str](), Counter[str](), Counter[str](), 0
+    true = Counter[str]()
+    detected = Counter[str]()
+    found = Counter[str]()
+    errors = 0
     for recording in recordings:
         present, said = map(_segments, recording)
         for counts, segments in ((true, present), (detected, said), (found, present & said)):

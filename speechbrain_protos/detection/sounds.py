@@ -28,7 +28,8 @@ _CLIPS_MEASURED = 100
 
 def window_for(vectors: ClipVectors, indices: Sequence[int], usual_seconds: float) -> float:
     """A window is as long as a usual clip, unless clips hold several sounds that are shorter."""
-    seconds, examples = min(usual_seconds, _LONGEST_WINDOW), vectors.examples
+    seconds = min(usual_seconds, _LONGEST_WINDOW)
+    examples = vectors.examples
     if not _are_mixtures(vectors, indices):
         return seconds
     wavs = (examples.segments[index].load() for index in indices[:_CLIPS_MEASURED])
@@ -42,11 +43,13 @@ def sounds_of(
     vectors: ClipVectors, indices: Sequence[int], folds: Sequence[int], seconds: float
 ) -> Iterator[Audio]:
     """Each sound, once for each of its classes. `folds` go by clip index."""
-    examples, are_mixtures = vectors.examples, _are_mixtures(vectors, indices)
+    examples = vectors.examples
+    are_mixtures = _are_mixtures(vectors, indices)
     classes = as_shares(examples.labels[list(indices)], len(examples.task.names))
     long = []
     for index, shares, shift in zip(indices, classes, vectors.shifts(indices).numpy(), strict=True):
-        segment, labels = examples.segments[index], shares.nonzero()[:, 0].tolist()
+        segment = examples.segments[index]
+        labels = shares.nonzero()[:, 0].tolist()
         if not labels:
             continue
         audio = Audio(np.zeros(0), folds[index], others=tuple(labels), shift=shift)
@@ -75,7 +78,9 @@ def _by_class(audio: Audio) -> Iterator[Audio]:
 
 def _labelled_parts(network: Network, clip: Audio, seconds: float) -> Iterator[Audio]:
     """Each of the clip's labels goes to its likeliest part, and to any that surely has it."""
-    parts, size, draw = [], round(seconds * SAMPLE_RATE), np.random.default_rng(0)
+    parts = []
+    size = round(seconds * SAMPLE_RATE)
+    draw = np.random.default_rng(0)
     for start, end in _spans(clip.wav):
         count = max(1, round((end - start) / seconds))
         for first, last in pairwise(np.linspace(max(0, start - _MARGIN), end + _MARGIN, count + 1)):

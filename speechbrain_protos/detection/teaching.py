@@ -18,7 +18,7 @@ from speechbrain_protos.detection.sounds import sounds_of
 from speechbrain_protos.detection.windows import CLIP, GIVEN, Audio, WindowSynthesiser
 from speechbrain_protos.errors import InputError, some
 from speechbrain_protos.model.model import Model
-from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.model.ridge import SufficientStatistics
 
 logger = logging.getLogger(__name__)
 
@@ -32,23 +32,30 @@ def teach_detector(
     model: Model, vectors: ClipVectors | None, sample: Sequence[int], negatives: Sequence[Clip]
 ) -> None:
     """Add a sample of the clips that the classifier was taught, and negatives."""
-    earlier, description = model.sums.detector, model.description
+    earlier = model.sums.detector
+    description = model.description
     assert earlier
     assert description.detection
     clips = []
     if vectors:
-        examples, seconds = vectors.examples, description.detection.window_seconds
+        examples = vectors.examples
+        seconds = description.detection.window_seconds
         folds = folds_for(examples.task.only_classes(examples.labels).tolist(), examples.groups)
         clips = list(sounds_of(vectors, sample, folds, seconds))
     if clips or negatives:
         model.sums = model.sums._replace(detector=_taught(model, earlier, clips, negatives))
 
 
-def _taught(model: Model, earlier: Sums, clips: list[Audio], negatives: Sequence[Clip]) -> Sums:
+def _taught(
+    model: Model, earlier: SufficientStatistics, clips: list[Audio], negatives: Sequence[Clip]
+) -> SufficientStatistics:
     """Fit the detector again, and return its sums. The threshold stays."""
-    network, description, detection = model.network, model.description, model.description.detection
+    network = model.network
+    description = model.description
+    detection = model.description.detection
     assert detection and network.detector
-    seconds, known = detection.window_seconds, len(earlier.counts) - 1
+    seconds = detection.window_seconds
+    known = len(earlier.counts) - 1
     pieces = load_pieces(negatives, seconds)
     if not (clips or any(piece.wav.any() for piece in pieces)):
         raise InputError("The negatives hold no sound.")
@@ -59,7 +66,8 @@ def _taught(model: Model, earlier: Sums, clips: list[Audio], negatives: Sequence
         return earlier
     synthesiser = WindowSynthesiser(clips, pieces, seconds, views=True)
     rows = rows_for(network, synthesiser, detection.overlaps, sys.stderr.isatty())
-    detector, threshold = network.detector.cpu(), description.event_threshold or detection.threshold
+    detector = network.detector.cpu()
+    threshold = description.event_threshold or detection.threshold
 
     def fooled() -> int:
         scores = detector(rows.vectors[rows.are(GIVEN)]).amax(dim=1)

@@ -62,7 +62,8 @@ class WindowSynthesiser:
         self, clips: Iterable[Audio], negatives: Sequence[Audio], seconds: float, views: bool
     ):
         self.negatives, self.views = negatives, views
-        self.size, self.draw = round(seconds * SAMPLE_RATE), np.random.default_rng(0)
+        self.size = round(seconds * SAMPLE_RATE)
+        self.draw = np.random.default_rng(0)
         max_samples = _MAX_CLIP_WINDOWS * self.size
         self.clips = [
             c._replace(wav=_around_a_peak(c.wav, max_samples, self.draw).copy()) for c in clips
@@ -144,12 +145,16 @@ class WindowSynthesiser:
 
     def _placed(self, sound: np.ndarray) -> np.ndarray:
         """A window with the sound near its middle: between other sounds, over one, or alone."""
-        draw, size, spare = self.draw, self.size, self.size - len(sound)
-        wav, setting = centred(_faded(sound), size), draw.random()
+        draw = self.draw
+        size = self.size
+        spare = self.size - len(sound)
+        wav = centred(_faded(sound), size)
+        setting = draw.random()
         if setting < 0.5 and spare:
             around = _at_level(self._background(), _level(sound) * _gain(draw.uniform(-10, 6)))
             before, after = (draw.uniform(0.02, 0.3, 2) * SAMPLE_RATE).astype(int)
-            first, last = max(0, spare // 2 - before), min(size, size - spare // 2 + after)
+            first = max(0, spare // 2 - before)
+            last = min(size, size - spare // 2 + after)
             wav[:first] += _faded(around[:first])
             wav[last:] += _faded(around[last:])
         elif setting < 0.75:
@@ -188,7 +193,8 @@ class WindowSynthesiser:
         if kind == "tone":
             tone = _tone(int(draw.uniform(0.1, 1) * self.size), draw)
             return self._placed(_at_level(tone, _level(sound)))
-        hiss, form = noise(self.size, draw.uniform(-0.5, 2), draw), draw.random()
+        hiss = noise(self.size, draw.uniform(-0.5, 2), draw)
+        form = draw.random()
         if form < 0.4:  # a burst that dies away
             decay = np.exp(-np.linspace(0, draw.uniform(0, 6), len(sound)))
             return self._placed(_at_level(hiss[: len(sound)] * decay, _level(sound)))
@@ -210,7 +216,8 @@ class WindowSynthesiser:
     @cached_property
     def _babble(self) -> np.ndarray:
         """Snippets of the clips, each too short to be its class."""
-        pieces, total = [], 0
+        pieces = []
+        total = 0
         while total < _BABBLE_WINDOWS * self.size:
             wav = self.clips[self.draw.choice(len(self.clips))].wav
             piece = _around_a_peak(wav, int(self.draw.uniform(0.06, 0.22) * SAMPLE_RATE), self.draw)
@@ -232,7 +239,8 @@ def _tone(samples: int, draw: np.random.Generator) -> np.ndarray:
     """Like a beep, a bell or a whistle: a few harmonics of a pitch that glides, dying away."""
     time = np.arange(samples) / SAMPLE_RATE
     glide = draw.normal(0, 0.5) * np.sin(2 * np.pi * (draw.uniform(0.2, 3) * time + draw.random()))
-    pitch, orders = 2 ** (draw.uniform(6, 11) + glide), np.arange(1, draw.integers(2, 16))[:, None]
+    pitch = 2 ** (draw.uniform(6, 11) + glide)
+    orders = np.arange(1, draw.integers(2, 16))[:, None]
     harmonics = np.sin(2 * np.pi * orders * pitch.cumsum() / SAMPLE_RATE)
     audible = harmonics * (orders * pitch < SAMPLE_RATE / 2)
     return draw.random(len(orders)) ** 2 @ audible * np.exp(-draw.uniform(0, 8) * time)

@@ -92,7 +92,8 @@ class ASTEncoder(Encoder):
     ):
         super().__init__()
         if tiny:
-            source, config = None, (config or {}) | self.tiny_arguments["config"]
+            source = None
+            config = (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if frames == "auto":
             frames = None
@@ -165,7 +166,8 @@ def _checkpoint_statistics(source: str) -> tuple[float, float]:
 def _from_ast(donor: ASTModel, length: dict[str, int], crop: Crop) -> ASTModel:
     model = ASTModel(ASTConfig(**{**architecture(donor), **length}))
     state = donor.state_dict()
-    special, grid = state[_POSITIONS][:, :2], state[_POSITIONS][:, 2:]
+    special = state[_POSITIONS][:, :2]
+    grid = state[_POSITIONS][:, 2:]
     grid = _resized(grid, _grid_shape(donor), _grid_shape(model), crop)
     model.load_state_dict({**state, _POSITIONS: torch.cat([special, grid], dim=1)})
     return model
@@ -176,7 +178,8 @@ def _from_image(donor: ViTModel | DeiTModel, length: dict[str, int], crop: Crop)
     model = ASTModel(ASTConfig(**shared, **length))
     state = donor.state_dict()
     side = donor.config.image_size // donor.config.patch_size
-    special, grid = state[_POSITIONS][:, : -side * side], state[_POSITIONS][:, -side * side :]
+    special = state[_POSITIONS][:, : -side * side]
+    grid = state[_POSITIONS][:, -side * side :]
     grid = _resized(grid, (side, side), _grid_shape(model), crop)
     # AST has two special tokens, as a distilled DeiT does. A ViT's one serves as both.
     state[_POSITIONS] = torch.cat([special.expand(-1, 2, -1), grid], dim=1)

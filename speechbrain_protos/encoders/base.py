@@ -145,7 +145,8 @@ class Encoder(nn.Module):
 
     def check_unchanged(self) -> None:
         """Refuse a frozen encoder whose weights are not those that made its cached vectors."""
-        before, self._frozen_digest = self._frozen_digest, None
+        before = self._frozen_digest
+        self._frozen_digest = None
         if before is not None and before != self.weights_digest():
             raise InputError(
                 "The frozen encoder's weights have changed since its vectors were cached. Give it "

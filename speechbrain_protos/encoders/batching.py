@@ -39,7 +39,8 @@ def by_length(
     """
     first, longest = 0, 0.0
     for index, length in enumerate(seconds):
-        count, longest = index - first, max(longest, length)
+        count = index - first
+        longest = max(longest, length)
         if count and (count == max_items or (count + 1) * longest > max_seconds):
             yield items[first:index]
             first, longest = index, length

@@ -64,7 +64,8 @@ class BEATsEncoder(Encoder):
     ):
         super().__init__()
         if tiny:
-            source, config = None, (config or {}) | self.tiny_arguments["config"]
+            source = None
+            config = (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is not None:
             with loading(source, _ADVICE) as source:
@@ -82,7 +83,8 @@ class BEATsEncoder(Encoder):
     def _build(self, config: dict[str, Any]) -> None:
         self.config = cfg = BEATsConfig(config)
         self.dim, patch = cfg.encoder_embed_dim, cfg.input_patch_size
-        self.min_frames, self.min_samples = patch, WINDOW + (patch - 1) * HOP
+        self.min_frames = patch
+        self.min_samples = WINDOW + (patch - 1) * HOP
         self.max_frames = 192 * patch  # about 30 s; attention's memory grows with its square
         self.skips_layers = cfg.encoder_layerdrop > 0
         self.filter_bank = KaldiFilterBank(BANDS, mean=15.41663, std=6.55582, window_power=0.85)

@@ -55,7 +55,8 @@ class ECAPAEncoder(Encoder):
     torch.Size([2, 64])
     """
 
-    min_frames, min_samples = 5, WINDOW + 4 * HOP
+    min_frames = 5
+    min_samples = WINDOW + 4 * HOP
     tiny_arguments: ClassVar = {
         "source": None,
         "config": {
@@ -77,7 +78,8 @@ class ECAPAEncoder(Encoder):
     ):
         super().__init__()
         if tiny:
-            source, config = None, (config or {}) | self.tiny_arguments["config"]
+            source = None
+            config = (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is None:
             self._build(bands, keep_level, config or {})

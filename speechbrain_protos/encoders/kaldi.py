@@ -8,7 +8,8 @@ from torchaudio.compliance.kaldi import get_mel_banks
 from speechbrain_protos.audio import SAMPLE_RATE
 
 WINDOW, HOP, FFT_SIZE = 400, 160, 512
-AUDIOSET_MEAN, AUDIOSET_STD = -4.2677393, 4.5689974
+AUDIOSET_MEAN = -4.2677393
+AUDIOSET_STD = 4.5689974
 
 
 def power_spectrum(frames: Tensor, size: int) -> Tensor:

@@ -195,7 +195,9 @@ class LobeEncoder(Encoder):
             except Exception as error:  # whatever the modules raise
                 problem = first_line(error)
                 continue
-            self.dim, self.min_samples, self.min_frames = vectors.shape[1], samples, frames.shape[1]
+            self.dim = vectors.shape[1]
+            self.min_samples = samples
+            self.min_frames = frames.shape[1]
             bands = self._frames(noise).shape[2]
             self.mean, self.std = torch.zeros(bands), torch.ones(bands)
             self.train()

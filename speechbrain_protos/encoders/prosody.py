@@ -39,7 +39,8 @@ class ProsodyEncoder(Encoder):
 
     def __init__(self) -> None:
         super().__init__()
-        window, bins = torch.hann_window(WINDOW), FFT_SIZE // 2 + 1
+        window = torch.hann_window(WINDOW)
+        bins = FFT_SIZE // 2 + 1
         steps = (torch.arange(PITCHES * FINE_STEPS) + 0.5) / FINE_STEPS - 0.5
         periods = SAMPLE_RATE / (LOWEST_PITCH * 2 ** (steps / PER_OCTAVE))
         cosines = torch.cos(2 * math.pi / FFT_SIZE * torch.arange(bins)[:, None] * periods)

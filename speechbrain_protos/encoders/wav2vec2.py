@@ -70,7 +70,8 @@ class Wav2Vec2Encoder(Encoder):
     ):
         super().__init__()
         if tiny:
-            source, config = None, (config or {}) | self.tiny_arguments["config"]
+            source = None
+            config = (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is None:
             self.model = _random_model({**(config or {}), **_STEADY})

@@ -39,7 +39,8 @@ class WhisperEncoder(Encoder):
 
     window: Tensor
     filters: Tensor
-    min_frames, min_samples = 4, 4 * HOP
+    min_frames = 4
+    min_samples = 4 * HOP
     exact_under_padding = True
     tolerates_bf16 = True
     tiny_arguments: ClassVar = {
@@ -60,7 +61,8 @@ class WhisperEncoder(Encoder):
     ):
         super().__init__()
         if tiny:
-            source, config = None, (config or {}) | self.tiny_arguments["config"]
+            source = None
+            config = (config or {}) | self.tiny_arguments["config"]
         self.pretrained = source is not None
         if source is None:
             self.model = modeling_whisper.WhisperEncoder(WhisperConfig(**(config or {})))

@@ -13,8 +13,8 @@ import torch
 
 from speechbrain_protos.audio import SAMPLE_RATE, resample
 from speechbrain_protos.files import atomic_file
-from speechbrain_protos.runtime.listener import Excerpt
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
+from speechbrain_protos.runtime.segmenter import Excerpt
 from speechbrain_protos.tasks.base import Task
 
 _MAX_SPANS, _SHORTEST_SPAN = 10, 0.1  # seconds
@@ -31,7 +31,8 @@ def _faster(wav: np.ndarray, factor: float) -> np.ndarray:
     frame.sample_rate = SAMPLE_RATE
     graph.push(frame)
     graph.push(None)
-    wanted, pieces = max(1, round(len(wav) / factor)), list[np.ndarray]()
+    wanted = max(1, round(len(wav) / factor))
+    pieces = list[np.ndarray]()
     while sum(map(len, pieces)) < wanted:
         pieces.append(graph.pull().to_ndarray()[0])
     return np.concatenate(pieces)[:wanted]
@@ -91,7 +92,8 @@ def label_for(task: Task, probabilities: Mapping[str, float]) -> str:
 
 def try_edits(predictor: Predictor, wav: np.ndarray, stem: Path | None) -> list[dict[str, Any]]:
     """What `predict` says of each edit. With a `stem`, they are kept as STEM-EDIT.wav."""
-    edits, rows = edited(wav), []
+    edits = edited(wav)
+    rows = []
     for (name, samples), answer in zip(
         edits.items(), predictor.predict_samples(edits.values()), strict=True
     ):
@@ -115,7 +117,8 @@ def try_silences(
     predictor: Predictor, wav: np.ndarray, prediction: Prediction
 ) -> list[dict[str, float]]:
     """Silence each span in turn, and return the log odds that the prediction loses."""
-    spans, seconds = equal_spans(len(wav)), len(wav) / SAMPLE_RATE
+    spans = equal_spans(len(wav))
+    seconds = len(wav) / SAMPLE_RATE
     changed = (Excerpt(0, seconds, silenced(wav, *span)) for span in spans)
     whole, *others = (
         _log_odds(predictor, answer, prediction.likeliest)

@@ -86,7 +86,8 @@ def _answer(network: Network, description: Description, embedding: Tensor) -> di
 
 def _places(description: Description, prediction: Prediction) -> str:
     """Where the clip lies in the layout, beside the class that it sounds like."""
-    label, sentences = prediction.likeliest, ""
+    label = prediction.likeliest
+    sentences = ""
     for factor in layout_of(description.factors):
         places = dict(zip(description.labels, factor.values_for(description.labels), strict=True))
         if factor.is_axis:
@@ -141,7 +142,8 @@ def _by_factors(
     wav: np.ndarray | None,
     label: str,
 ) -> dict[str, Any]:
-    labels, count = description.labels, description.architecture.factor_dim
+    labels = description.labels
+    count = description.architecture.factor_dim
     matrix = relevance(embedding[None], network.head.calibrated_weight)[0]
     support = support_for(network.task, matrix, labels.index(label))
     named_logits = matrix[:count].sum(dim=0)
@@ -153,7 +155,8 @@ def _by_factors(
     factors: dict[str, dict[str, Any]] = {}
     warnings: list[str] = []
     for factor, span in spans(description.factors):
-        name, what_if = factor.name, {}
+        name = factor.name
+        what_if = {}
         for level, code in zip(factor.levels, factor.level_codes(), strict=True):
             changed = embedding.clone()
             changed[span] = embedding.new_tensor(code)
@@ -238,7 +241,8 @@ def reading(factor: dict[str, Any]) -> str:
 
 def _reasons(factors: dict[str, dict[str, Any]]) -> list[str]:
     strongest = sorted(factors.values(), key=lambda factor: -abs(factor["support"]))
-    min_support, clauses = max(_MIN_SUPPORT, abs(strongest[0]["support"]) / 5), []
+    min_support = max(_MIN_SUPPORT, abs(strongest[0]["support"]) / 5)
+    clauses = []
     for sign, lead, shown, max_words in (
         (1, "In favour", MAX_SHOWN_FOR, 3),
         (-1, "Against", MAX_SHOWN_AGAINST, 1),

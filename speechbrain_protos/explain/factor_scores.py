@@ -34,7 +34,8 @@ def factor_figures(
         return {name: {"share": share} for name, share in shares.items()}
     seen, free = (network.class_part(split.embeddings).numpy() for split in (train, test))
     trained, tested = levels_of(train), levels_of(test)
-    clips, backend = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)], TorchBackend(network)
+    clips = test.clips[:: -(-len(test.clips) // _RESPONSE_CLIPS)]
+    backend = TorchBackend(network)
     moves = response(
         lambda wav: backend.encode_waveform([wav]).embeddings[0],
         (c.load()[: _RESPONSE_SECONDS * SAMPLE_RATE] for c in clips),

@@ -34,7 +34,8 @@ def factor_sections(
     folder: Path,
 ) -> None:
     """For learnt factors, the paper's two figures are also written into `folder`."""
-    description, figures = model.description, results["explanation"]
+    description = model.description
+    figures = results["explanation"]
     page.section("How much do the named factors explain?", describe_named_accuracy(results))
     page.headline(
         {
@@ -54,7 +55,8 @@ def factor_sections(
 
 def describe_named_accuracy(results: dict[str, Any]) -> str:
     """Describe how much accuracy the free dimensions add to the named ones."""
-    figures, accuracy = results["explanation"], results["test"]["accuracy"]
+    figures = results["explanation"]
+    accuracy = results["test"]["accuracy"]
     if figures["named_share"] > 1 - 1e-5:
         return "The named factors give every answer by themselves."
     points = 100 * (accuracy - figures["named_only"])
@@ -67,7 +69,8 @@ def describe_named_accuracy(results: dict[str, Any]) -> str:
 
 
 def _profiles(page: Page, description: Description, train: Answers) -> None:
-    labels, profiles = description.labels[:_CLASSES_SHOWN], description.profiles
+    labels = description.labels[:_CLASSES_SHOWN]
+    profiles = description.profiles
     factors = [factor for factor in description.factors if factor.name in profiles]
     medians = [
         [span[1] if span else None for span in profiles[f.name][: len(labels)]] for f in factors
@@ -80,7 +83,8 @@ def _profiles(page: Page, description: Description, train: Answers) -> None:
         "The training clip nearest each class's mean over the factors, and where the class stands "
         f"out. A usual range holds the middle 80% of its training clips.{cut}",
     )
-    named, cards = train.embeddings[:, : description.architecture.factor_dim], []
+    named = train.embeddings[:, : description.architecture.factor_dim]
+    cards = []
     members, classes = train.task.memberships(train.labels)
     for number, label in enumerate(labels):
         traits = []
@@ -112,7 +116,8 @@ def readout_section(page: Page, figures: dict[str, Any]) -> None:
     columns = {"readout": "readout", "label_only": "from the class alone"}
     changes = []
     if all("response" in row for row in figures.values()):  # a swap can't ask its model again
-        columns["leakage"], changes = "leakage", list(CHANGES)
+        columns["leakage"] = "leakage"
+        changes = list(CHANGES)
         text += (
             " Leakage is how often a linear probe reads the level from the free dimensions. "
             "Response is how many levels the reading rises when a clip goes from −6 to +6 dB, or "
@@ -181,12 +186,14 @@ def _relevance(page: Page, model: Model, test: Answers) -> None:
     weight = network.head.calibrated_weight.detach().cpu()
     # Γ is linear in the embedding, so the mean embedding gives the mean relevance.
     means = (test.class_means() * test.task.centred(weight.T).T).T
-    rows, note = dimension_names(description.factors, shape.dim), ""
+    rows = dimension_names(description.factors, shape.dim)
+    note = ""
     if shape.dim > _MAX_DIMENSIONS or description.measures:
         parts = {description.words(f.name)[0]: span for f, span in spans(description.factors)}
         if shape.dim > shape.factor_dim:
             parts["the free dimensions"] = slice(shape.factor_dim, None)
-        means, rows = torch.stack([means[span].sum(dim=0) for span in parts.values()]), list(parts)
+        means = torch.stack([means[span].sum(dim=0) for span in parts.values()])
+        rows = list(parts)
     else:
         shares = dimension_shares(model.task, relevance(test.embeddings[:2_000], weight)).mean(
             dim=0

@@ -49,7 +49,8 @@ def as_text(explanation: Explanation) -> str:
 def write_page(explanations: Sequence[Explanation], model: str, path: Path) -> None:
     page = Page("Explanations", f"By the model {model}")
     for explanation in explanations:
-        file, span = Path(explanation["path"]), (explanation["start"], explanation["end"])
+        file = Path(explanation["path"])
+        span = (explanation["start"], explanation["end"])
         page.section(str(Path(file.parent.name, file.name)), explanation["sentence"])
         page.warn(*explanation["warnings"])
         wav = load_audio(file, *span) if explanation["moments"] else None
@@ -100,7 +101,8 @@ def _best_moment(explanation: Explanation) -> str:
 
 def _edits(explanation: Explanation, wav: np.ndarray) -> Iterator[tuple[str, str, Player, bool]]:
     for edit, samples in zip(explanation["edits"], edited(wav).values(), strict=True):
-        title, how = f"{edit['name'].capitalize()} → {_answer(edit)}", EDITS[edit["name"]][0]
+        title = f"{edit['name'].capitalize()} → {_answer(edit)}"
+        how = EDITS[edit["name"]][0]
         yield title, how, Player.of_samples(samples), edit["label"] != explanation["label"]
 
 
@@ -146,7 +148,8 @@ def _likeliest(explanation: Explanation) -> list[str]:
 
 def _relevance(explanation: Explanation) -> tuple[np.ndarray, list[str], list[str]]:
     """The matrix for the likeliest classes, with a long tail of free dimensions added up."""
-    matrix, columns = explanation["relevance"], _likeliest(explanation)
+    matrix = explanation["relevance"]
+    columns = _likeliest(explanation)
     values = np.array(matrix["values"])[:, [matrix["columns"].index(name) for name in columns]]
     rows = matrix["rows"]
     if len(rows) > _ROWS_SHOWN and "free 1" in rows:

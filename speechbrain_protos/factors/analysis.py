@@ -145,7 +145,8 @@ def _lies_above(pitch: Any) -> bool:
     """Whether the voiced frames are as periodic at some pitch above the ceiling, of which the track
     then has only a fraction. A hiss can look so too, and so nearly all must, or most clearly."""
     voiced = pitch.selected_array["frequency"] > 0
-    chosen, candidates = pitch.selected_array[voiced], pitch.to_array()[:, voiced]
+    chosen = pitch.selected_array[voiced]
+    candidates = pitch.to_array()[:, voiced]
     high = np.where(candidates["frequency"] > pitch.ceiling, candidates["strength"], 0).max(axis=0)
     above = high > chosen["strength"] - 0.02
     return above.sum() >= 5 and (above.mean() > 0.85 or (above & (high > 0.9)).mean() > 0.55)

@@ -46,7 +46,10 @@ class LayoutPrototypes(nn.Module):
         scale: float | None = None,
     ):
         super().__init__()
-        self.layout, self.labels, self.dim, self.scale = Layout(layout), labels, dim, scale
+        self.layout = Layout(layout)
+        self.labels = labels
+        self.dim = dim
+        self.scale = scale
 
     @cached_property
     def _placed(self) -> tuple[list[Factor], Tensor]:

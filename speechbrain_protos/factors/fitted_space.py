@@ -33,7 +33,8 @@ class FittedSpace:
         names: Sequence[str] = (),
         layout: Sequence[Factor] = (),
     ):
-        self.table, self.nuisance = table, Nuisance(len(task.names))
+        self.table = table
+        self.nuisance = Nuisance(len(task.names))
         if space.nuisance:
             self.nuisance.fit_table(task, labels, table, space.ignored_columns)
         fitted = [_fitted(table, name, space) for name in names]
@@ -43,7 +44,8 @@ class FittedSpace:
         self.profiles: dict[str, list[list[float] | None]] = {}
         rows, classes = task.memberships(labels)
         for factor in fitted:
-            values, shape = table.values(factor), (len(task.names), len(factor.levels))
+            values = table.values(factor)
+            shape = (len(task.names), len(factor.levels))
             self.joint[factor.name] = joint_probability(
                 classes, factor.level_of(values)[rows], shape
             )
@@ -53,7 +55,8 @@ class FittedSpace:
 
     def digests(self) -> dict[str, str]:
         """Of the targets that come from the manifest, which a resumed run must find unchanged."""
-        digests, layout = {}, layout_of(self.factors)
+        digests = {}
+        layout = layout_of(self.factors)
         if layout:
             digests["layout"] = digest([(f.name, self.table.values(f)) for f in layout])[:12]
         if self.nuisance.factors:

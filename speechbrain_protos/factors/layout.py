@@ -46,7 +46,8 @@ class Layout:
         self._is_file = isinstance(source, str | PathLike)
         self.name = Path(str(source)).name if self._is_file else "The layout"
         self.places: dict[str, str] = {}  # where each label's row stands
-        rows, first_places = _rows(source), dict[str, str]()
+        rows = _rows(source)
+        first_places = dict[str, str]()
         for place, cells in rows:
             if cells.get(""):
                 raise InputError(
@@ -82,7 +83,8 @@ class Layout:
 
     def factors(self, names: Sequence[str], ratings: Ratings = lambda name: []) -> list[Factor]:
         """The axes and then the groups, for these classes."""
-        rows, factors = self._rows_of(names, needed=names), []
+        rows = self._rows_of(names, needed=names)
+        factors = []
         for name in sorted(self.columns, key=lambda name: not self._is_axis(name)):
             by_class = {label: self.columns[name][row] for label, row in rows.items()}
             given = [value for value in by_class.values() if value is not None]
@@ -104,7 +106,8 @@ class Layout:
             raise InputError(f"{self.name} has the column {others[0]!r}, and the model has {has}.")
         rows = self._rows_of([*old, *new], needed=new)
         for name in self.columns:
-            factor, by_class = known[name], known[name].by_class
+            factor = known[name]
+            by_class = known[name].by_class
             assert by_class is not None
             values = self._column(name, factor.continuous, list(by_class.values()))
             for label, row in rows.items():
@@ -176,7 +179,8 @@ class Layout:
                 "at least two classes apart on it, or remove the column."
             )
         if ratings and varies(places):
-            span, middle = np.ptp(places), (min(places) + max(places)) / 2
+            span = np.ptp(places)
+            middle = (min(places) + max(places)) / 2
             if abs(np.mean(ratings) - middle) > 0.75 * span or np.std(ratings) > 2 * span:
                 raise InputError(
                     f"{self.name}: the axis {name!r} runs from {min(places):g} to {max(places):g}, "

@@ -76,13 +76,15 @@ class Nuisance(nn.Module):
         if not task.has_classes:  # then it is only taken out of the encoder's vectors
             return self
         self.task = task = task.for_classes()
-        codes, device = table.codes(self.factors), self.weight.device
+        codes = table.codes(self.factors)
+        device = self.weight.device
         self.mean_code = codes.nanmean(dim=0)
         inputs = codes.where(codes.isfinite(), self.mean_code)
         # Balanced class weights make it model the nuisance's evidence, and not the class priors.
         options = {"C": 3.0, "class_weight": "balanced", "max_iter": 500}
         rows = torch.tensor(task.fit_logistic(inputs.numpy(), labels.cpu().numpy(), **options))
-        self.weight, self.bias = rows[:, :-1].float(), rows[:, -1].float()
+        self.weight = rows[:, :-1].float()
+        self.bias = rows[:, -1].float()
         return self.to(device)
 
     def code(self, columns: Columns) -> Tensor:
@@ -135,14 +137,16 @@ class NuisanceLoss(Loss):
         self.nuisance = Nuisance(num_classes)
 
     def use(self, nuisance: Nuisance) -> None:
-        self.nuisance, self.task = nuisance, nuisance.task
+        self.nuisance = nuisance
+        self.task = nuisance.task
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         assert step.factors is not None
         codes, others = step.factors.tensor_split([self.nuisance_dim], dim=1)
         # The nuisance's own dimensions are solved after training, so nothing pulls on them.
         factors = torch.cat([torch.full_like(codes, torch.nan), others], dim=1)
-        logits, weights = step.logits, None
+        logits = step.logits
+        weights = None
         if self.training:
             logits = self.nuisance(logits, codes)
             weights = self.nuisance.clip_weights(step.targets, codes)

@@ -15,8 +15,8 @@ from speechbrain_protos.detection.events import Event
 from speechbrain_protos.detection.finder import EventFinder, Threshold
 from speechbrain_protos.errors import InputError, needing_torch
 from speechbrain_protos.runtime.exported import SPEC, ExportSpec, OnnxBackend, is_exported
-from speechbrain_protos.runtime.listener import SILENT
 from speechbrain_protos.runtime.predictor import Prediction, Predictor
+from speechbrain_protos.runtime.segmenter import SILENT
 from speechbrain_protos.tasks.numbers import with_bounds
 
 if TYPE_CHECKING:
@@ -71,7 +71,8 @@ class Classifier:
         trust: bool = False,
     ):
         self._predictor, self._model = load_predictor(source, false_rejection_rate, device, trust)
-        self._spec, self._name = self._predictor.spec, str(source)
+        self._spec = self._predictor.spec
+        self._name = str(source)
         self._warned_of_window = False
 
     @property
@@ -153,7 +154,8 @@ class Classifier:
         """
         finder = EventFinder(self._predictor)
         thresholds = finder.thresholds(threshold, [ignore] if isinstance(ignore, str) else ignore)
-        blocks, seconds = _blocks(audio, sample_rate, channel), 0.0
+        blocks = _blocks(audio, sample_rate, channel)
+        seconds = 0.0
 
         def counted_blocks() -> Iterator[np.ndarray]:
             nonlocal seconds

@@ -44,7 +44,8 @@ class Loss(nn.Module):
 
     def __init__(self, label_smoothing: float = 0.0, multi_label: bool = False):
         super().__init__()
-        self.label_smoothing, self.task = label_smoothing, task_for(multi_label)
+        self.label_smoothing = label_smoothing
+        self.task = task_for(multi_label)
         self.last_terms: dict[str, Tensor] = {}  # of the last call, for a Brain to log
 
     def compute(self, step: Step) -> dict[str, Tensor]:

@@ -62,7 +62,8 @@ class CenterLoss(Loss):
     def _move(self, shares: Tensor, offsets: Tensor, rate: float) -> None:
         # A clip's offset is shared by all its classes, or their centres together would overshoot.
         # A recipe survives a batch that overflows, so the centres must too.
-        sums, counts = shares.T @ offsets.nan_to_num(0.0, 0.0, 0.0), shares.T @ shares.sum(dim=1)
+        sums = shares.T @ offsets.nan_to_num(0.0, 0.0, 0.0)
+        counts = shares.T @ shares.sum(dim=1)
         if dist.is_available() and dist.is_initialized():
             dist.all_reduce(sums)
             dist.all_reduce(counts)

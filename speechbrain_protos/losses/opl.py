@@ -32,7 +32,8 @@ class OrthogonalProjectionLoss(Loss):
         **options: Any,
     ):
         super().__init__(label_smoothing, **options)
-        self.weight, self.gamma = 1.0 if weight is None else weight, gamma
+        self.weight = 1.0 if weight is None else weight
+        self.gamma = gamma
 
     def compute(self, step: Step) -> dict[str, Tensor]:
         directions = normalize(step.embeddings)

@@ -74,7 +74,8 @@ class PrototypeTerm(nn.Module):
                 f"{embeddings.shape[1]}, and give one target an embedding."
             )
         is_free = prototypes.isnan()
-        embeddings, prototypes = embeddings.masked_fill(is_free, 0.0), prototypes.nan_to_num()
+        embeddings = embeddings.masked_fill(is_free, 0.0)
+        prototypes = prototypes.nan_to_num()
         errors = self.weights_like(embeddings) * (embeddings - prototypes).square()
         if not self.is_default or isinstance(self.prototypes, FactorPrototypes):
             return errors.sum(dim=1)

@@ -38,7 +38,8 @@ class RelativeDistanceLoss(Loss):
 
     def __init__(self, activation: str = "identity", slope: float = 1.0):
         super().__init__()
-        self.activation, self.slope = activation_named(activation), slope
+        self.activation = activation_named(activation)
+        self.slope = slope
 
     def logits_of(self, predictions: Tensor) -> Tensor:
         if predictions.max() > 0:

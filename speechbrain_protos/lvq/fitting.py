@@ -39,7 +39,8 @@ def fit_head(
     standard = ((points - centre) / units).float()
     head.float().initialise(standard, labels, weights)
     start = unit_trace(head.q.detach().clone())
-    shares, phi = (one_hot(labels) * weights[:, None]).float(), activation_named(activation)
+    shares = (one_hot(labels) * weights[:, None]).float()
+    phi = activation_named(activation)
 
     def metric() -> Tensor:
         if head.q.ndim < 3:

@@ -101,11 +101,13 @@ class LVQHead(nn.Module):
         A metric of limited rank starts along the prototypes first, and then along the data.
         `weights` says how many times each embedding counts.
         """
-        points, labels = as_rows(embeddings, "embeddings").detach().cpu(), labels.cpu().reshape(-1)
+        points = as_rows(embeddings, "embeddings").detach().cpu()
+        labels = labels.cpu().reshape(-1)
         weights = _weights_of(points, weights)
         by_class = self.prototypes.split(self.counts)
         for label in labels.unique().tolist() if self.prototypes.requires_grad else ():
-            in_class, count = labels == label, self.counts[label]
+            in_class = labels == label
+            count = self.counts[label]
             by_class[label].copy_(
                 class_centres(points[in_class], weights[in_class], count, self.seed)
             )

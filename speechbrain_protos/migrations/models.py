@@ -7,14 +7,15 @@
    that `teach` needs lie beside the folder, and the detector's have the form of a ridge model's.
    A model may be multi-label. `hearing` becomes `input_policy`, and its keys are renamed.
 5. It names its task. A ridge model's sums say what was subtracted from their vectors. It has
-   digests of its training data, and a nuisance's values lie beside it.
+   digests of its training data, and a nuisance's values lie beside it. Its targets may be numbers.
+   The rejection's `distances` become `ood_scores`.
 
 Exported folders:
 
 1. The first.
 2. It may be multi-label, and its detection may report overlapping sounds. It has `input_policy`
    too, and `hear` becomes `encode`.
-3. It names its task, has those digests, and keeps those values beside it.
+3. It changes as a model does in format 5.
 """
 
 import math
@@ -46,7 +47,7 @@ def upgraded_description(content: dict[str, Any]) -> dict[str, Any]:
         content = content | {"detector_sums_sha256": content.get("equations_sha256", "")}
     if content["format"] <= 3:
         content = _with_input_policy(content)
-    return _with_task(content) | {"format": MODEL_FORMAT}
+    return _with_ood_scores(_with_task(content)) | {"format": MODEL_FORMAT}
 
 
 def upgraded_export(content: dict[str, Any]) -> dict[str, Any]:
@@ -54,11 +55,16 @@ def upgraded_export(content: dict[str, Any]) -> dict[str, Any]:
     if content["format"] == 1:
         graphs = [g | {"max_samples": g.get("most_samples")} for g in content["hear"]]
         content = _with_input_policy(content) | {"encode": graphs}
-    return _with_task(content) | {"format": EXPORT_FORMAT}
+    return _with_ood_scores(_with_task(content)) | {"format": EXPORT_FORMAT}
 
 
 def _with_task(content: dict[str, Any]) -> dict[str, Any]:
     return {"task_name": former_task(bool(content.get("thresholds")))} | content
+
+
+def _with_ood_scores(content: dict[str, Any]) -> dict[str, Any]:
+    scores = content["rejection"].get("distances", [])
+    return content | {"rejection": {"ood_scores": scores, **content["rejection"]}}
 
 
 def former_task(multi_label: bool) -> str:

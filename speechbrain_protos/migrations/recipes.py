@@ -68,7 +68,8 @@ def comparable_settings(was: Mapping[str, Any], now: Mapping[str, Any]) -> list[
 
 
 def as_short_file(file: "Document", stored: Stored) -> "Document":
-    short, settings = file.copy(), stored.settings
+    short = file.copy()
+    settings = stored.settings
     if "loss" in short and short.is_null("compute_cost"):
         short.move("loss", "compute_cost")
     short.remove(*filter(short.is_null, _OBJECTS), *_AST_OPTIONS)

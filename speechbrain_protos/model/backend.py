@@ -16,7 +16,8 @@ class TorchBackend:
     """Runs the network on its current device. `to` moves it."""
 
     def __init__(self, network: Network):
-        self.network, self.dim = network, network.architecture.dim
+        self.network = network
+        self.dim = network.architecture.dim
 
     def to(self, device: str | None) -> "TorchBackend":
         try:
@@ -27,7 +28,8 @@ class TorchBackend:
 
     @torch.no_grad()
     def encode_waveform(self, windows: Sequence[np.ndarray]) -> EncoderOutput:
-        device, outputs = self.network.device, []
+        device = self.network.device
+        outputs = []
         seconds = [len(wav) / SAMPLE_RATE for wav in windows]
         for batch in by_length(list(windows), seconds, batch_seconds(device)):
             wavs, lengths = padded([torch.tensor(wav, dtype=torch.float32) for wav in batch])

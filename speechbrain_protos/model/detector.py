@@ -49,7 +49,8 @@ class Detector(nn.Module):
 
     def forward(self, vectors: Tensor) -> Tensor:
         rows = self.rows(vectors)
-        scores, overlap = rows @ self.weight, (rows @ self.overlap_weight).clamp(0, 1)
+        scores = rows @ self.weight
+        overlap = (rows @ self.overlap_weight).clamp(0, 1)
         best, second = pad(scores, (0, 1)).topk(2, dim=1).values.split(1, dim=1)
         raised = (second + _OVERLAP_BONUS * overlap).minimum(_MAX_OVERLAP_GAIN * second)
         return torch.where(scores >= second, scores.maximum(raised.minimum(best)), scores)

@@ -164,7 +164,9 @@ class ProjectedEncoder(Embedder):
                 f"for the classes: raise embedding_dim from {layers.dim}, or free_dim."
             )
         super().__init__(encoder.freeze() if freeze else encoder, layers, space.branch_dim)
-        self.layers, self.dim, self.class_dim = layers, layers.dim, class_dim
+        self.layers = layers
+        self.dim = layers.dim
+        self.class_dim = class_dim
         self.mask_value = encoder.mask_value
 
     def forward(

@@ -68,7 +68,8 @@ def export_folder(model: Model, folder: Path, int8: bool) -> None:
         encoders[-1].max_samples = None
 
         points = network.encode_waveform(probe_signal(5, SAMPLE_RATE)).embeddings
-        names, path = ["embeddings", *DecisionOutput._fields], partial / DECIDE
+        names = ["embeddings", *DecisionOutput._fields]
+        path = partial / DECIDE
         tracing.save(tracing.trace(network, Network.decision_output, points[:2], names), path)
         tracing.check(path, network, Network.decision_output, [points[:1], points])
 
@@ -98,7 +99,8 @@ def export_onnx(model: Model, path: Path) -> None:
     scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent)
     with scratch, tracing.exporting(network), writing(path.parent):
         partial = Path(scratch.name, path.name)  # a graph names its data file after itself
-        names, max_samples = ["waveform", "probabilities"], _LONGEST_SECONDS * SAMPLE_RATE
+        names = ["waveform", "probabilities"]
+        max_samples = _LONGEST_SECONDS * SAMPLE_RATE
         graph = tracing.trace(
             network, probabilities, probe_signal(2, 24_000), names, max=max_samples
         )

@@ -57,7 +57,8 @@ def save_model(
 
     The sums go beside it and, with `keep_sums`, into it too.
     """
-    network, description = model.network, model.description.model_copy(deep=True)
+    network = model.network
+    description = model.description.model_copy(deep=True)
     save_sums(folder, model.sums, description)
     with atomic_folder(folder) as partial:
         with (partial / WEIGHTS).open("wb") as file:  # so that a full disk is reported as such
@@ -129,7 +130,8 @@ def read_weights(folder: Path, description: Description) -> dict[str, Tensor]:
 
 
 def load_network(description: Description, folder: Path, trust: bool) -> Network:
-    spec, weights = description.architecture.encoder, read_weights(folder, description)
+    spec = description.architecture.encoder
+    weights = read_weights(folder, description)
     try:
         with torch.random.fork_rng(devices=[]):
             encoder = stored_encoder(spec, folder, trust)

@@ -87,7 +87,8 @@ class LinearHead(nn.Linear, Head):
     ):
         super().__init__(dim, num_classes, bias=bias)
         space = space or Space()
-        self.ignored_dim, self.variational = space.layout_dim, variational
+        self.ignored_dim = space.layout_dim
+        self.variational = variational
         # Leftovers of a random initialisation would show up in explanations as relevance.
         self.weight.data[:, : space.factor_dim] = 0
         self.register_buffer("temperature", torch.tensor(1.0))
@@ -166,7 +167,8 @@ class NamedHead(Head):
         `offsets` are added to the logits, so that it learns only what they don't explain.
         """
         weight = torch.zeros(self.named.shape, dtype=torch.float64, requires_grad=True)
-        codes, shares = codes.double(), as_shares(labels, len(weight)).double()
+        codes = codes.double()
+        shares = as_shares(labels, len(weight)).double()
         clip_weights = normalize(1 / torch.from_numpy(task.rarest_sizes(labels)).double(), 1, dim=0)
         optimiser = torch.optim.LBFGS([weight], max_iter=200, line_search_fn="strong_wolfe")
 
@@ -272,5 +274,6 @@ class MetricHead(LVQHead, Head):
 
 def _sample(embeddings: Tensor, dim: int, training: bool) -> Tensor:
     """From means and log σ² side by side: a sample in training, and otherwise the means."""
-    means, log_variance = embeddings[..., :dim], embeddings[..., dim:]
+    means = embeddings[..., :dim]
+    log_variance = embeddings[..., dim:]
     return means + torch.randn_like(means) * (log_variance / 2).exp() if training else means

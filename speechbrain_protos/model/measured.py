@@ -35,7 +35,8 @@ class MeasuredFactors(Encoder):
 
     def use(self, factors: list[Factor]) -> None:
         """Code these factors. A run calls this once it has fitted them on its training split."""
-        self.factors, self.dim = factors, sum(factor.width for factor in factors)
+        self.factors = factors
+        self.dim = sum(factor.width for factor in factors)
 
     def arguments(self) -> dict[str, Any]:
         factors = [factor.model_dump() for factor in self.factors]

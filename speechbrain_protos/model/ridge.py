@@ -30,7 +30,7 @@ def mean_and_std(vectors: Tensor) -> tuple[Tensor, Tensor]:
     return vectors.mean(dim=0), vectors.std(dim=0, correction=0) + 1e-5
 
 
-class Sums(NamedTuple):
+class SufficientStatistics(NamedTuple):
     """The sufficient statistics of the inputs X and their label matrix Y."""
 
     root: Tensor  # R, with RᵀR = XᵀX
@@ -45,11 +45,13 @@ class Sums(NamedTuple):
     directions: Tensor | None = None
 
     @classmethod
-    def empty(cls, width: int) -> "Sums":
+    def empty(cls, width: int) -> "SufficientStatistics":
         rows = torch.zeros(0, width + 1).double()
         return cls(rows, rows, rows[:, 0])
 
-    def joined(self, batches: Iterable[tuple[Tensor, Tensor]], num_classes: int) -> "Sums":
+    def joined(
+        self, batches: Iterable[tuple[Tensor, Tensor]], num_classes: int
+    ) -> "SufficientStatistics":
         """Add batches of standardised vectors and their labels, in bounded memory."""
         sums = self
         for vectors, labels in batches:
@@ -59,9 +61,12 @@ class Sums(NamedTuple):
                 sums = sums.compact()
         return sums
 
-    def with_rows(self, rows: Tensor, labels: Tensor, weights: Tensor | None = None) -> "Sums":
+    def with_rows(
+        self, rows: Tensor, labels: Tensor, weights: Tensor | None = None
+    ) -> "SufficientStatistics":
         """Add rows and their label matrix, which may have columns for new classes."""
-        labels, root = labels.to(rows), rows
+        labels = labels.to(rows)
+        root = rows
         if weights is not None:
             labels = labels * weights[:, None]
             root = (rows * weights.sqrt()[:, None])[weights > 0]
@@ -72,21 +77,24 @@ class Sums(NamedTuple):
             counts=pad(self.counts.to(rows), (0, new_classes)) + labels.sum(dim=0),
         )
 
-    def projected(self, axes: Tensor) -> "Sums":
+    def projected(self, axes: Tensor) -> "SufficientStatistics":
         """The sums of `rows @ axes`."""
         return self._replace(root=self.root.to(axes) @ axes, totals=self.totals.to(axes) @ axes)
 
-    def compact(self) -> "Sums":
+    def compact(self) -> "SufficientStatistics":
         """Reduce `root` to at most one row for each column. No row is then a clip's vector."""
         return self._replace(root=torch.linalg.qr(self.root, mode="r").R)
 
-    def placed(self, vectors: Callable[[int], Tensor], labels: Tensor, codes: Tensor) -> "Sums":
+    def placed(
+        self, vectors: Callable[[int], Tensor], labels: Tensor, codes: Tensor
+    ) -> "SufficientStatistics":
         """With the layout's targets of the clips that have just joined. `vectors` goes by row."""
         codes = codes.double()
         zeros = codes.new_zeros(len(self.counts), codes.shape[1])
         totals = zeros.index_add(0, labels, codes.nan_to_num())
         counts = zeros.index_add(0, labels, codes.isfinite().double())
-        places, offsets = totals / counts, codes.new_zeros(self.root.shape[1], codes.shape[1])
+        places = totals / counts
+        offsets = codes.new_zeros(self.root.shape[1], codes.shape[1])
         if self.places is not None and self.offsets is not None:
             places[: len(self.places)], offsets = self.places, self.offsets
         ratings = (codes - places[labels]).nan_to_num()
@@ -101,7 +109,7 @@ class Sums(NamedTuple):
             return [False] * len(digests)
         return torch.isin(_ids(digests), self.learnt).tolist()
 
-    def remembering(self, digests: Sequence[str]) -> "Sums":
+    def remembering(self, digests: Sequence[str]) -> "SufficientStatistics":
         earlier = [] if self.learnt is None else [self.learnt]
         return self._replace(learnt=torch.cat([*earlier, _ids(digests)]).unique())
 
@@ -119,7 +127,8 @@ class Ridge:
     so its target overshoots.
 
     >>> points, labels = torch.tensor([[-1.0], [1.0]]), torch.tensor([0, 1])
-    >>> ridge = Ridge(Sums.empty(1).joined([(points, labels)], 2), torch.eye(2), balance=True)
+    >>> sums = SufficientStatistics.empty(1).joined([(points, labels)], 2)
+    >>> ridge = Ridge(sums, torch.eye(2), balance=True)
     >>> ridge.solve(penalty=2.0)[0]
     tensor([[-0.2500],
             [ 0.2500]])
@@ -127,13 +136,15 @@ class Ridge:
 
     def __init__(
         self,
-        sums: Sums,
+        sums: SufficientStatistics,
         prototypes: Tensor,
         balance: bool,
         rows_a_clip: int = 1,
         dtype: torch.dtype = torch.float32,
     ):
-        self.sums, self.prototypes, self.counts = sums, prototypes.to(dtype), sums.counts.to(dtype)
+        self.sums = sums
+        self.prototypes = prototypes.to(dtype)
+        self.counts = sums.counts.to(dtype)
         self.size = self.counts.max() if balance else None
         totals = sums.totals.to(dtype)
         means, copies = self._means_and_copies(totals, self.counts)
@@ -162,7 +173,8 @@ class Ridge:
     def solve_layout(self, penalty: float) -> tuple[Tensor, Tensor]:
         """Solve the layout's linear layer. A class with no given place gets the best fit."""
         assert self.sums.places is not None and self.sums.offsets is not None
-        lower, places = self._factor(penalty)[0], self.sums.places.to(self.gram)
+        lower = self._factor(penalty)[0]
+        places = self.sums.places.to(self.gram)
         means, _ = self._means_and_copies(self.totals, self.counts)
         by_class = torch.cholesky_solve(self.filled_totals.T, lower)
         offsets = self._along_axes(self.sums.offsets.T.to(self.gram)).T
@@ -180,7 +192,8 @@ class Ridge:
         rows = self._along_axes(with_bias_input(vectors.to(self.gram)))
         labels = as_shares(labels, len(self.counts)).to(rows)
         classes = labels.any(dim=0)
-        labels, class_targets = labels[:, classes], self.targets[classes]
+        labels = labels[:, classes]
+        class_targets = self.targets[classes]
         totals, counts = self.totals[classes], self.counts[classes]
         old_means, old_copies = self._means_and_copies(totals, counts)
         means, copies = self._means_and_copies(totals - labels.T @ rows, counts - labels.sum(dim=0))
@@ -192,7 +205,8 @@ class Ridge:
         for penalty in penalties:
             lower, solution = self._factor(penalty)
             white = torch.linalg.solve_triangular(lower, changed.T, upper=False)
-            overlap, fitted = white.T @ white, changed @ solution
+            overlap = white.T @ white
+            fitted = changed @ solution
             system = torch.eye(len(changed)) + weights * overlap
             correction = torch.linalg.solve(system, weights * (targets - fitted))
             embeddings.append((fitted + overlap @ correction)[: len(rows)])
@@ -229,14 +243,17 @@ def _as_layer(weights: Tensor) -> tuple[Tensor, Tensor]:
 
 def regression(inputs: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
     """The weight [n, D] and bias [n] of a plain ridge regression onto any numbers."""
-    sums = Sums.empty(inputs.shape[1]).with_rows(with_bias_input(inputs.double()), targets)
+    sums = SufficientStatistics.empty(inputs.shape[1]).with_rows(
+        with_bias_input(inputs.double()), targets
+    )
     return Ridge(sums, torch.eye(targets.shape[1]), False, dtype=torch.float64).solve(penalty)
 
 
 @torch.no_grad()
 def set_solution(network: "Network", ridge: Ridge, penalty: float) -> None:
     """Write the solution into the network, with a head that reads it."""
-    prototypes, (weight, bias) = ridge.prototypes.float(), ridge.solve(penalty)
+    prototypes = ridge.prototypes.float()
+    (weight, bias) = ridge.solve(penalty)
     network.projection.embedding.load_state_dict({"weight": weight, "bias": bias})
     if network.layout is not None:
         weight, bias = ridge.solve_layout(penalty)

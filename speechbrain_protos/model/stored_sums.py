@@ -14,7 +14,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import atomic_folder, file_digest, write_text
 from speechbrain_protos.migrations.models import upgraded_sums
 from speechbrain_protos.model.description import Description
-from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.model.ridge import SufficientStatistics
 
 RIDGE_SUMS, DETECTOR_SUMS = "sums.ckpt", "detector_sums.ckpt"
 
@@ -22,8 +22,8 @@ RIDGE_SUMS, DETECTOR_SUMS = "sums.ckpt", "detector_sums.ckpt"
 class ModelSums(NamedTuple):
     """Both must be compact, so that no row is a clip's vector."""
 
-    ridge: Sums | None = None
-    detector: Sums | None = None
+    ridge: SufficientStatistics | None = None
+    detector: SufficientStatistics | None = None
 
 
 def sums_folder(model: Path) -> Path:
@@ -73,14 +73,14 @@ def read_sums(model: Path, description: Description) -> ModelSums:
     return ModelSums(ridge, detector)
 
 
-def _save(sums: Sums, path: Path) -> str:
+def _save(sums: SufficientStatistics, path: Path) -> str:
     parts = sums._replace(root=sums.root.float())._asdict()
     with path.open("wb") as file:  # so that a full disk is reported as such
         torch.save({name: part for name, part in parts.items() if part is not None}, file)
     return file_digest(path)
 
 
-def _read(model: Path, name: str, sha256: str) -> Sums:
+def _read(model: Path, name: str, sha256: str) -> SufficientStatistics:
     paths = [folder / name for folder in (model, sums_folder(model)) if (folder / name).is_file()]
     if not (sha256 and paths):
         raise InputError(
@@ -89,4 +89,4 @@ def _read(model: Path, name: str, sha256: str) -> Sums:
             "model's author for it."
         )
     stored = torch.load(Description.checked(paths[0], sha256), weights_only=True)
-    return Sums(**upgraded_sums(stored))
+    return SufficientStatistics(**upgraded_sums(stored))

@@ -64,7 +64,8 @@ def exporting(network: Network) -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:  # the exporter and the runtime share no base class
-        encoder, cause = network.architecture.encoder.name, first_line(error.__cause__ or error)
+        encoder = network.architecture.encoder.name
+        cause = first_line(error.__cause__ or error)
         raise InputError(f"The {encoder} encoder cannot be exported to ONNX: {cause}") from error
     finally:
         logging.disable(logging.NOTSET)
@@ -115,7 +116,8 @@ def with_fast_spectra(model: "ModelProto") -> "ModelProto":
     """
     from onnx import helper, numpy_helper
 
-    graph, nodes = model.graph, []
+    graph = model.graph
+    nodes = []
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type != "STFT" or not {*node.input[1:3]} <= constants.keys():

@@ -20,7 +20,8 @@ def checked_data(request: Request, code: OwnCode) -> tuple[Data, Splits, Finding
     """The data, its splits, and every problem with them or with the recipe."""
     recipe = compose(request)
     data = load_data(recipe, code, unread_keys(recipe, request, code), cached=False)
-    space, init_from = recipe.space, recipe.document.value("init_from")
+    space = recipe.space
+    init_from = recipe.document.value("init_from")
     splits, found = data.inspect()
     if found.errors:
         return data, splits, found

@@ -157,7 +157,8 @@ def _refuse_training_clips(record: TrainedOn, clips: Sequence[Clip], tested: lis
 
 def _splits(data: Data, fold: int | None, trained: list[int] | None) -> tuple[Splits, list[str]]:
     """The splits as `train` made them, as far as that is known, and their leaks."""
-    clips, everything = data.clips, list(range(len(data.clips)))
+    clips = data.clips
+    everything = list(range(len(data.clips)))
     tested = [index for index in everything if clips[index].split == "test"]
     if fold is not None:
         tested = [index for index in everything if clips[index].fold == fold]

@@ -52,7 +52,8 @@ class Experiment:
         kept_recipe: KeptRecipe | None = None,
     ):
         self.run, self._brain_class, self._kept_recipe = run, brain_class, kept_recipe
-        self.hparams, self.run_opts = Hparams(run.hparams, unread), _run_options(run)
+        self.hparams = Hparams(run.hparams, unread)
+        self.run_opts = _run_options(run)
         self.labels = run.task.names
         self._has_checked_files = False
         self._solved: Fit | None = None
@@ -92,7 +93,8 @@ class Experiment:
 
     def publish(self, brain: PrototypeBrain) -> dict[str, Any]:
         """Write the Brain's model, its scores and its report. Returns `results.json`."""
-        fit, unread = self.fit_of(brain), self.hparams.unread
+        fit = self.fit_of(brain)
+        unread = self.hparams.unread
         unread.warn(unread.keys)
         return on_main(lambda: self._publish(fit))
 
@@ -115,7 +117,8 @@ class Experiment:
 
     def _test(self, brain: PrototypeBrain) -> None:
         self._leave_out_lost_clips()
-        test, kept = self.datasets["test"], set(self.run.splits.test)
+        test = self.datasets["test"]
+        kept = set(self.run.splits.test)
         assert test is not None
         brain.evaluate(test.filtered_sorted(key_test={"clip_index": kept.__contains__}))
 
@@ -163,7 +166,8 @@ def audit_of_run(run: Run) -> Audit:
 def publish_run(fit: Fit, audit: Audit) -> dict[str, Any]:
     """Publish into the output folder of the fit's run, and say what was learnt."""
     assert fit.run
-    settings, folder = fit.run.settings, fit.run.settings.output_folder
+    settings = fit.run.settings
+    folder = fit.run.settings.output_folder
     if settings.scores_only:
         model_folder = folder / "model" if settings.keep_model else None
         return publish(fit, audit, folder, model_folder, scores_only=True)
@@ -193,7 +197,8 @@ def _run_options(run: Run) -> dict[str, Any]:
 
 
 def _log_start(run: Run) -> None:
-    data, fold = run.data, run.data.test_fold
+    data = run.data
+    fold = run.data.test_fold
     logger.info(
         "%s: %s; %d training, %d validation and %d test clips%s. Running on %s in %s%s.",
         *(data.corpus.name, data.outputs_in_words, *map(len, run.splits)),

@@ -69,7 +69,8 @@ class KeptRecipe:
         settings: dict[str, Any],
         codebook: Any,
     ):
-        self.folder, path = folder, sources.path
+        self.folder = folder
+        path = sources.path
         self.authors = read_recipe_record(recipe_in(path.parent)) if path else None
         name, files, imported = _code(sources.brain, sources.script, sources.document)
         document = portable(sources.document, code=b"".join(files.values()))
@@ -98,7 +99,8 @@ class KeptRecipe:
 
     @classmethod
     def of_run(cls, run: Run, path: Path | None, brain: type, script: Path | None) -> "KeptRecipe":
-        document, contents = Document(run.recipe.text, run.recipe.document.path), run.contents
+        document = Document(run.recipe.text, run.recipe.document.path)
+        contents = run.contents
         settings = {name: contents[name] for name in ("encoder weights", "initial model")}
         return cls(
             run.settings.output_folder / "recipe",
@@ -131,7 +133,8 @@ class KeptRecipe:
             return
         lines = []
         for part in parts:
-            was, now = getattr(self.authors, part), self.record.model_dump(mode="json")[part]
+            was = getattr(self.authors, part)
+            now = self.record.model_dump(mode="json")[part]
             names = list(was | now)
             if part == "settings" and self.authors.format < self.record.format:
                 names = comparable_settings(was, now)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from speechbrain_protos.audit.advice import advice
-from speechbrain_protos.audit.doubts import Doubt, rank_labels, write_doubts
 from speechbrain_protos.audit.findings import Audit
+from speechbrain_protos.audit.label_scores import LabelScore, rank_labels, write_label_scores
 from speechbrain_protos.audit.robustness import robustness
 from speechbrain_protos.detection.open_set import OpenSet
 from speechbrain_protos.explain.factor_scores import factor_figures, named_part
@@ -53,15 +53,15 @@ def publish(
         write_predictions(folder, fit.test, for_comparing=scores_only or bool(fit.test.ids))
     if fit.model and fit.model.description.has_factors:
         results |= _factor_scores(fit, fit.model, fit.test.scorable())
-    doubts: list[Doubt] = []
+    label_scores: list[LabelScore] = []
     has_extras = fit.test.task.has_classes and not scores_only
     if fit.run and fit.vectors and folder and has_extras:
         OpenSet(fit).add_to_model()
         save()
-        doubts = rank_labels(fit.vectors, fit.run.splits)
-        write_doubts(folder, doubts)
-        doubted = sum(doubt.is_doubted for doubt in doubts)
-        results["labels_to_check"] = {"count": len(doubts), "doubted": doubted}
+        label_scores = rank_labels(fit.vectors, fit.run.splits)
+        write_label_scores(folder, label_scores)
+        doubted = sum(doubt.is_doubted for doubt in label_scores)
+        results["labels_to_check"] = {"count": len(label_scores), "doubted": doubted}
     if fit.predictor and has_extras and not math.isnan(results["test"][fit.test.task.main]):
         network = fit.model and fit.model.network
         with network.encoder.for_augmented_audio(network.device) if network else nullcontext():
@@ -69,7 +69,7 @@ def publish(
     results["advice"] = advice(results)
     if folder:
         if not scores_only:
-            write_report(folder, fit, results, doubts)
+            write_report(folder, fit, results, label_scores)
         write_results(folder, shared_scores(results), SCORES)
         write_results(folder, results)
     return results
@@ -78,7 +78,8 @@ def publish(
 def _scores(fit: Fit, audit: Audit) -> dict[str, Any]:
     if not fit.test:
         return {}
-    results, about = fit.test.results(fit.prototypes), dict(fit.about)
+    results = fit.test.results(fit.prototypes)
+    about = dict(fit.about)
     results["data"] |= about.pop("data")
     results["valid"] = fit.valid.figures(fit.prototypes) if fit.valid else None
     audit.add_to(results, fit.test.scorable())

@@ -8,7 +8,7 @@ from typing import Any
 from torch.nn.functional import normalize
 
 from speechbrain_protos.audit import cautions
-from speechbrain_protos.audit.doubts import Doubt, doubts_section
+from speechbrain_protos.audit.label_scores import LabelScore, label_scores_section
 from speechbrain_protos.audit.robustness import robustness_section
 from speechbrain_protos.explain.factor_sections import (
     describe_named_accuracy,
@@ -31,14 +31,17 @@ _NOTABLE_GAP = 0.1  # mention a score that is this far below the overall one
 _MAX_CLASSES_DRAWN = 1_000
 
 
-def write_report(folder: Path, fit: Fit, results: dict[str, Any], doubts: Sequence[Doubt]) -> None:
+def write_report(
+    folder: Path, fit: Fit, results: dict[str, Any], label_scores: Sequence[LabelScore]
+) -> None:
     assert fit.test
-    page, test = Page(fit.title, fit.subtitle), fit.test.scorable()
+    page = Page(fit.title, fit.subtitle)
+    test = fit.test.scorable()
     page.lead = " ".join(cautions.guessing_in_words(results))
     sections.scores(page, results)
     cautions.beside_the_score(page, results)
     if test.task.has_classes:
-        _class_sections(page, folder, fit, test, results, doubts)
+        _class_sections(page, folder, fit, test, results, label_scores)
     else:
         target_sections(page, results, test)
         sections.training(page, results)
@@ -55,7 +58,7 @@ def _class_sections(
     fit: Fit,
     test: Answers,
     results: dict[str, Any],
-    doubts: Sequence[Doubt],
+    label_scores: Sequence[LabelScore],
 ) -> None:
     model = fit.model
     sections.classes(page, results)
@@ -72,22 +75,26 @@ def _class_sections(
     sections.training(page, results)
     _embeddings(page, fit, test)
     sections.mistakes(page, test)
-    if doubts:
-        doubts_section(page, doubts)
+    if label_scores:
+        label_scores_section(page, label_scores)
 
 
 def _embeddings(page: Page, fit: Fit, test: Answers) -> None:
-    model, centres, stars = fit.model, fit.prototypes, "the prototypes"
+    model = fit.model
+    centres = fit.prototypes
+    stars = "the prototypes"
     if model and model.network.head.has_prototypes:
         if fit.train:
             sections.learnt_metric(page, model.network, fit.train, test)
         return
     if centres is None:
         named = sum(factor.width for factor in test.factors)
-        centres, stars = (fit.train or test).class_means()[:, named:], "the classes' means"
+        centres = (fit.train or test).class_means()[:, named:]
+        stars = "the classes' means"
     if fit.pulls_directions:
         points = normalize(test.embeddings[:, -centres.shape[1] :])
-        test, centres = replace(test, embeddings=points), normalize(centres)
+        test = replace(test, embeddings=points)
+        centres = normalize(centres)
     if centres.shape[1] and len(centres) <= _MAX_CLASSES_DRAWN:
         unit = model and model.description.own_scale  # a user's own rows are shown as given
         sections.embeddings(page, test, centres, stars, unit or 1.0)

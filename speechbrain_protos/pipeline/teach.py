@@ -25,12 +25,12 @@ from speechbrain_protos.files import check_writable
 from speechbrain_protos.model import folder as folders
 from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.model import Model
-from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.model.ridge import SufficientStatistics
 from speechbrain_protos.model.stored_sums import ModelSums, check_replaceable, read_sums
 from speechbrain_protos.pipeline.publish import publish
 from speechbrain_protos.runtime.trained_on import TrainedOn
 from speechbrain_protos.training.fit import Fit
-from speechbrain_protos.training.lessons import Lesson, NewClips, clips_to_teach
+from speechbrain_protos.training.new_clips import ClassResult, NewClips, clips_to_teach
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def teach(
     device: str | None = None,
     trust: bool = False,
     **reading: Any,
-) -> list[Lesson]:
+) -> list[ClassResult]:
     """Write a new model that also knows the clips in `data`. `docs/teaching.md` has an example.
 
     The weights are those of a solve on the old and the new clips together, with the old model's
@@ -64,7 +64,8 @@ def teach(
     """
     if data is None and negatives is None and threshold is None:
         raise InputError("Give clips to teach, negatives, or a threshold.")
-    source, output = folders.locate(model, with_sums=True), Path(output_folder)
+    source = folders.locate(model, with_sums=True)
+    output = Path(output_folder)
     description = folders.read_description(source)
     description.task.for_classes("teach")
     _check_teachable(description, bool(data), bool(negatives))
@@ -76,7 +77,10 @@ def teach(
     check_writable(cache, "cache_folder")
     taught = Model(folders.load_network(description, source, trust), description, sums, source)
 
-    new, listed, stretches, lessons = None, list[Clip](), [], list[Lesson]()
+    new = None
+    listed = list[Clip]()
+    stretches = []
+    class_results = list[ClassResult]()
     if data and sums.ridge:
         checked = data_for(taught.task, Path(data), reading, cache)
         listed = checked.clips
@@ -87,7 +91,7 @@ def teach(
         stretches = stretches_of(read_negatives(Path(negatives)), listed, skips)
     if new and sums.ridge:
         _remove_nuisances(new, sums.ridge, [nuisance] if isinstance(nuisance, str) else nuisance)
-        ridge_sums, lessons = new.learn(sums.ridge)
+        ridge_sums, class_results = new.learn(sums.ridge)
         taught.sums = sums._replace(ridge=ridge_sums.compact())
     if sums.detector:
         taught.network.to(device_of(device))
@@ -101,12 +105,12 @@ def teach(
     if not (data or negatives) and card.is_file():  # the scores on it still hold
         folders.save_model(output, taught, card.read_text(encoding="utf-8"), keep_sums)
         return []
-    notes = [*map(str, lessons), *(["It was taught negatives."] if negatives else [])]
+    notes = [*map(str, class_results), *(["It was taught negatives."] if negatives else [])]
     notes += [f"Its threshold for events was set to {threshold:g}."] if threshold else []
     about = "It was taught from another model, and has no test score. On the clips it was taught:"
-    fit = Fit(taught, title="Taught classifier", subtitle=about, notes={"Lessons": notes})
+    fit = Fit(taught, title="Taught classifier", subtitle=about, notes={"What was taught": notes})
     publish(fit, Audit(), model_folder=output, keep_sums=keep_sums)
-    return lessons
+    return class_results
 
 
 def _sums_of(source: Path, description: Description, are_needed: bool) -> ModelSums:
@@ -118,9 +122,10 @@ def _sums_of(source: Path, description: Description, are_needed: bool) -> ModelS
         return ModelSums()
 
 
-def _remove_nuisances(new: NewClips, sums: Sums, asked: Sequence[str]) -> None:
+def _remove_nuisances(new: NewClips, sums: SufficientStatistics, asked: Sequence[str]) -> None:
     """Take them out of the new clips' vectors, and warn of any other confound among these clips."""
-    names, factors = list(map(column_name, asked)), new.description.factors
+    names = list(map(column_name, asked))
+    factors = new.description.factors
     table = FactorTable.of_clips(new.clips)
     names = with_their_commas(names, table.keys)
     removed = remove_from_new_clips(new.vectors, sums, factors, names, table)

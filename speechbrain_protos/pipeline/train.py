@@ -54,7 +54,8 @@ def claimed_run(request: Request, code: OwnCode = NO_CODE) -> Iterator[tuple[Run
     """Lock the output folder, check the data, and load the recipe for it."""
     folder = request.output_folder
     recipe = recipe_for(request, started_run_record(folder))
-    settings, unread = recipe.settings, unread_keys(recipe, request, code)
+    settings = recipe.settings
+    unread = unread_keys(recipe, request, code)
     with process_group(settings.device, settings.distributed_backend), locked_folder(folder):
         try:
             on_main(lambda: limit_git(folder))

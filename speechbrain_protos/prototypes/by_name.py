@@ -67,7 +67,8 @@ def read_codebook(source: Mapping[Any, Sequence[float]] | str | PathLike) -> Nam
     """Read a codebook from a mapping, or the folder of a model, a run or a swapped recipe."""
     try:
         if isinstance(source, Mapping):
-            names, values = list(source), list(source.values())
+            names = list(source)
+            values = list(source.values())
         else:
             names, values = _stored(Path(source).expanduser())
         rows = [torch.as_tensor(row, dtype=torch.float32) for row in values]

@@ -84,7 +84,8 @@ CODEBOOKS: dict[str, Callable[[int, int, Generator], Tensor]] = {
 
 def more_prototypes(prototypes: Tensor, count: int) -> Tensor:
     """The codebook with `count` new rows: orthogonal to the rest, or as nearly as k allows."""
-    length, dim = prototypes.norm(dim=1).mean(), prototypes.shape[1]
+    length = prototypes.norm(dim=1).mean()
+    dim = prototypes.shape[1]
     for _ in trange(count, desc="Placing new prototypes", delay=3, leave=False):
         seeded = torch.Generator().manual_seed(len(prototypes))
         tries = torch.randn(4_096, dim, generator=seeded)
@@ -102,8 +103,11 @@ def _chirps(count: int, prime: int) -> Tensor:
     They are the chirps exp(2πi (at² + bt) / p), which form mutually unbiased bases of C^p. Any rows
     past the first p² are those times i, −1 and −i.
     """
-    number, time = torch.arange(count)[:, None], torch.arange(prime)
-    rate, frequency, quarter = number // prime % prime, number % prime, number // prime**2
+    number = torch.arange(count)[:, None]
+    time = torch.arange(prime)
+    rate = number // prime % prime
+    frequency = number % prime
+    quarter = number // prime**2
     turns = ((rate * time**2 + frequency * time) % prime).double() / prime + quarter / 4
     return torch.cat([(math.tau * turns).cos(), (math.tau * turns).sin()], dim=1) / prime**0.5
 

@@ -41,8 +41,10 @@ class JointPrototypes(nn.Module):
 
     def __init__(self, factor_dim: int, classes: ClassPrototypes):
         super().__init__()
-        self.factor_dim, self.dim = factor_dim, factor_dim + classes.dim
-        self.classes, self.length = classes, classes.length
+        self.factor_dim = factor_dim
+        self.dim = factor_dim + classes.dim
+        self.classes = classes
+        self.length = classes.length
 
     def forward(self, targets: Tensor, *, factors: Tensor | None = None) -> Tensor:
         return torch.cat([_checked(factors, self.factor_dim), self.classes(targets)], dim=1)

@@ -20,8 +20,10 @@ def axes_section(page: Page, figures: dict[str, Any], scored: Answers) -> None:
         "clip's own rating, or else its class's place. Concordance is r, lowered for any shift "
         "or shrinkage.",
     )
-    labels, factors = scored.embedded_classes.numpy(), {f.name: f for f in scored.factors}
-    read, places = {name: values for name, (values, _) in axes.items()}, {}
+    labels = scored.embedded_classes.numpy()
+    factors = {f.name: f for f in scored.factors}
+    read = {name: values for name, (values, _) in axes.items()}
+    places = {}
     for name, (_, true) in axes.items():
         rated = np.isfinite(true)
         sums = np.bincount(labels[rated], true[rated], minlength=len(scored.task.names))
@@ -37,7 +39,8 @@ def axes_section(page: Page, figures: dict[str, Any], scored: Answers) -> None:
 
 
 def groups_section(page: Page, scored: Answers) -> None:
-    levels, rows = scored.grouped(), []
+    levels = scored.grouped()
+    rows = []
     if not levels:
         return
     page.section(

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import write_text
 
 PLAYED_SECONDS = 10
+_COMMANDS = re.compile(r"`((?:speechbrain-protos|teach|detect)\b[^`]*)`")  # set as code
 
 
 class Player(NamedTuple):
@@ -35,7 +37,8 @@ class Player(NamedTuple):
 
     @classmethod
     def of_samples(cls, samples: np.ndarray) -> "Player":
-        samples, sound = samples[: PLAYED_SECONDS * SAMPLE_RATE], io.BytesIO()
+        samples = samples[: PLAYED_SECONDS * SAMPLE_RATE]
+        sound = io.BytesIO()
         soundfile.write(sound, samples.clip(-1, 1), SAMPLE_RATE, format="MP3")
         return cls(_data_url("audio/mpeg", sound.getvalue()))
 
@@ -83,7 +86,8 @@ class Page:
     def bars(self, rows: Sequence[tuple[str, str, float]]) -> None:
         """Add rows of a statement, a note, and a value that is drawn as a signed bar."""
         values = [0.0, *(value for *_, value in rows)]
-        low, unit = min(values), 100 / max(1, max(values) - min(values))
+        low = min(values)
+        unit = 100 / max(1, max(values) - min(values))
         bars = [(*row, (min(row[2], 0) - low) * unit, abs(row[2]) * unit) for row in rows]
         self.blocks.append({"kind": "bars", "rows": bars})
 
@@ -94,7 +98,7 @@ class Page:
     def write(self, path: Path) -> None:
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
         render = jinja2.Template(template, autoescape=True, trim_blocks=True).render
-        write_text(path, render(page=self, version=__version__))
+        write_text(path, render(page=self, commands=_COMMANDS, version=__version__))
 
 
 def clip_name(clip: Clip) -> str:

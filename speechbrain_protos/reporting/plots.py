@@ -164,7 +164,8 @@ def curves(
 def det_curve(false_alarms: np.ndarray, misses: np.ndarray, eer: float) -> Figure:
     """Misses against false alarms, both on the normal deviate's scale."""
     figure = Figure(figsize=(4.2, 4.0))
-    axes, ticks = figure.subplots(), np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
+    axes = figure.subplots()
+    ticks = np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
     points = ndtri(np.clip([false_alarms, misses], 1e-4, 1 - 1e-4))
     kept = np.sort(np.unique(points.round(2), axis=1, return_index=True)[1])
     axes.plot(*points[:, kept], color=BLUE)
@@ -213,13 +214,16 @@ def spectrogram(
     moments: Sequence[Mapping[str, float]],
 ) -> Figure:
     """A wide-band spectrogram under its pitch contour, and each moment's support below it."""
-    start, end = moments[0]["start"], moments[-1]["end"]
+    start = moments[0]["start"]
+    end = moments[-1]["end"]
     figure = Figure(figsize=(6.6, 3.1), dpi=130)
     sound, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-    window, hop = np.hanning(128), max(16, len(samples) // 900)
+    window = np.hanning(128)
+    hop = max(16, len(samples) // 900)
     frames = sliding_window_view(np.pad(np.diff(samples), 64), len(window))[::hop]
     levels = 20 * np.log10(np.abs(np.fft.rfft(frames * window, 512)).T + 1e-9)
-    extent, top = (start, end, 0, SAMPLE_RATE / 2_000), max(levels.max(), -100)
+    extent = (start, end, 0, SAMPLE_RATE / 2_000)
+    top = max(levels.max(), -100)
     shades = {"cmap": "Greys", "vmin": top - 55, "vmax": top}
     sound.imshow(levels.round(), origin="lower", aspect="auto", extent=extent, **shades)
     sound.set_ylabel("frequency (kHz)")
@@ -232,7 +236,8 @@ def spectrogram(
         right.set_ylabel("pitch (Hz)", color=_PITCH)
         right.tick_params(colors=_PITCH)
     for moment in moments:
-        span, support = moment["end"] - moment["start"], moment["support"]
+        span = moment["end"] - moment["start"]
+        support = moment["support"]
         colour = BLUE if support > 0 else ORANGE
         below.bar(moment["start"], support, span, align="edge", color=colour, edgecolor="white")
     below.update_datalim([(start, 0.5)])  # so that a faint moment looks faint

@@ -26,7 +26,9 @@ def task_in(results: dict[str, Any]) -> Task:
 
 def write_predictions(folder: Path, scored: Answers, for_comparing: bool = False) -> None:
     """With a recipe's IDs, a row also has its id and its group. The manifest's columns follow."""
-    verdicts, more, ids = scored.verdicts(), scored.columns(for_comparing), scored.ids
+    verdicts = scored.verdicts()
+    more = scored.columns(for_comparing)
+    ids = scored.ids
     has_segments = any(clip.start or clip.end is not None for clip in scored.clips)
     columns = ["path", *verdicts]
     columns += ["start", "end"] if has_segments else []

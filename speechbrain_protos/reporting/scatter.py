@@ -34,7 +34,8 @@ def around_prototypes(
         scatter.set_axis_off()
     _scatter(scatter, points, labels, stars, range(len(names)), names)
     is_label = labels[:, None] == np.arange(distances.shape[1])
-    right, rival = distances[is_label], np.where(is_label, np.inf, distances).min(axis=1)
+    right = distances[is_label]
+    rival = np.where(is_label, np.inf, distances).min(axis=1)
     bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30).tolist()
     histogram.hist(right, bins, color=BLUE, alpha=0.75, label="own class")
     histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")
@@ -78,7 +79,8 @@ def leading_directions(
 ) -> Figure:
     """A relevance matrix's eigenvalues, and the data on its two leading eigenvectors."""
     values, vectors = np.linalg.eigh(relevance)
-    values, vectors = values[::-1].clip(0), vectors[:, ::-1]
+    values = values[::-1].clip(0)
+    vectors = vectors[:, ::-1]
     view = (vectors * np.sqrt(values))[:, [0, min(1, len(values) - 1)]]
     figure = Figure(figsize=(9.0, 4.2))
     spectrum, scatter = figure.subplots(1, 2, width_ratios=[2, 3])
@@ -101,7 +103,8 @@ def on_axes(
     """Clips on each pair of axes, with a star for each class. A single axis has a row a class."""
     if len(read) == 1:
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(labels))
-        read, places = {**read, "": labels + jitter}, {**places, "": np.arange(len(names))}
+        read = {**read, "": labels + jitter}
+        places = {**places, "": np.arange(len(names))}
     axes = list(read)
     # With more axes than can be paired every way, each is shown at least once.
     pairs = list(
@@ -109,7 +112,8 @@ def on_axes(
         if len(axes) <= 3
         else zip(axes[::2], [*axes[1::2], axes[0]], strict=False)
     )
-    rows, columns = -(-len(pairs) // _MAX_PANELS), min(len(pairs), _MAX_PANELS)
+    rows = -(-len(pairs) // _MAX_PANELS)
+    columns = min(len(pairs), _MAX_PANELS)
     figure = Figure(figsize=(min(9.5, 6.0 * columns), rows * (4.6 if columns == 1 else 3.4)))
     for number, pair in enumerate(pairs, 1):
         panel = figure.add_subplot(rows, columns, number)

@@ -25,7 +25,9 @@ _NO_NEGATIVES = (
 
 
 def scores(page: Page, results: dict[str, Any]) -> None:
-    task, test, valid = task_in(results), results["test"], results["valid"]
+    task = task_in(results)
+    test = results["test"]
+    valid = results["valid"]
     tested = "validation" if results.get("stage") == "valid" else "test"  # in a swapped recipe
     words = task.words[task.main]
     figures = {f"{tested} {words}": task.shown(task.main, test[task.main])}
@@ -60,7 +62,8 @@ def interval(task: Task, scores: dict[str, float]) -> str:
 
 
 def in_words(results: dict[str, Any]) -> str:
-    task, test = task_in(results), results["test"]
+    task = task_in(results)
+    test = results["test"]
     if _has_only_recall(results):
         return f"Test recall {percent(test['uar'])}, on {test['count']} clips. {_NO_NEGATIVES}"
     (main, main_words), (second, second_words), *_ = task.words.items()
@@ -106,7 +109,8 @@ def classes(page: Page, results: dict[str, Any]) -> None:
 
 
 def confusion(page: Page, answers: Answers) -> None:
-    names, truth = answers.task.names, answers.task.only_classes(answers.labels)
+    names = answers.task.names
+    truth = answers.task.only_classes(answers.labels)
     truth, guess = (
         truth[truth >= 0],
         answers.task.for_classes().likeliest(answers.scores)[0][truth >= 0],
@@ -141,7 +145,8 @@ def embeddings(page: Page, answers: Answers, centres: Tensor, stars: str, unit: 
     points, labels = answers.with_one_class()
     if len(centres) < 2 or not len(points) or not points.isfinite().all():
         return
-    points, centres = points[:, -centres.shape[1] :] / unit, centres / unit
+    points = points[:, -centres.shape[1] :] / unit
+    centres = centres / unit
     arrays = [part.numpy() for part in (points, labels, centres, torch.cdist(points, centres))]
     view = f"in the linear view that puts {stars} (stars) on a circle"
     if scatter.varying_plane(arrays[2]):
@@ -155,7 +160,8 @@ def embeddings(page: Page, answers: Answers, centres: Tensor, stars: str, unit: 
 
 
 def learnt_metric(page: Page, network: Network, train: Answers, test: Answers) -> None:
-    head, names = network.head, test.task.names
+    head = network.head
+    names = test.task.names
     assert isinstance(head, MetricHead)
     trained, tested = (network.head_inputs(part.embeddings) for part in (train, test))
     matrix = head.relevance_matrix().numpy(force=True)
@@ -173,7 +179,8 @@ def learnt_metric(page: Page, network: Network, train: Answers, test: Answers) -
 
     page.section("The training clip nearest each prototype")
     distances, nearest = head.distances(trained.to(head.q.device)).min(dim=0)
-    rows, each = [], head.counts[0]
+    rows = []
+    each = head.counts[0]
     for index, row in enumerate(nearest.tolist()[: plots.MAX_NAMES]):
         clip = train.clips[row]
         prototype = f"{names[index // each]} {index % each + 1}"
@@ -195,7 +202,8 @@ def mistakes(page: Page, answers: Answers) -> None:
     for heading, found in worst.items():
         rows = []
         for row, said, probability in found:
-            clip, shown = answers.clips[row], percent(probability, 0)
+            clip = answers.clips[row]
+            shown = percent(probability, 0)
             rows.append([player(clip), clip.label or "none", said, shown, clip_name(clip)])
         if rows and heading:
             page.subsection(heading)

@@ -15,7 +15,8 @@ from speechbrain_protos.scoring.trials import TRAINED_ON_TRIALS, Verification
 def write_verification(folder: Path, model: str, verification: Verification) -> str:
     """Write the files, and return the scores in words."""
     results, trials, scores = verification
-    figures, same = results["trials"], np.array([trial.same for trial in trials])
+    figures = results["trials"]
+    same = np.array([trial.same for trial in trials])
     page = Page(
         "Verification", f"{len(trials)} trials of {figures['files']} files, by the model {model}"
     )

@@ -55,7 +55,8 @@ def data_file(graph: Path) -> Path:
 
 class OnnxBackend:
     def __init__(self, folder: Path, spec: ExportSpec):
-        self.spec, self.dim = spec, spec.dim
+        self.spec = spec
+        self.dim = spec.dim
         graphs = [*spec.encode, spec.decide]
         paths = {g.file: spec.checked(folder / Path(g.file).name, g.sha256) for g in graphs}
         for graph in graphs:

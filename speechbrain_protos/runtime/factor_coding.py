@@ -67,7 +67,8 @@ class Factor(BaseModel):
         numbers = np.array(known, dtype=float)
         distinct = np.unique(numbers)
         if len(distinct) <= levels:  # quantiles would coincide
-            cuts, names = (distinct[1:] + distinct[:-1]) / 2, [f"{n:g}" for n in distinct]
+            cuts = (distinct[1:] + distinct[:-1]) / 2
+            names = [f"{n:g}" for n in distinct]
         else:
             quantiles = np.quantile(numbers, np.arange(1, levels) / levels)
             # A value on a cut falls below it, so a cut at the maximum would leave a level empty.
@@ -94,7 +95,8 @@ class Factor(BaseModel):
         """
         factor = self.model_copy(update={"continuous": True, "log": log})
         numbers = factor._scaled([value for value in values if not _missing(value)])
-        factor.mean, factor.std = float(numbers.mean()), float(numbers.std()) or 1.0
+        factor.mean = float(numbers.mean())
+        factor.std = float(numbers.std()) or 1.0
         factor.extremeness = float(np.nanmean(np.abs(factor.scores(values))))
         return factor
 

@@ -14,7 +14,8 @@ _FILE = "nuisance_values.json"
 
 def without_values(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Move the values out of a model's description, to beside the model's `folder`."""
-    values, factors = {}, []
+    values = {}
+    factors = []
     for factor in content["factors"]:
         if factor["is_nuisance"] and factor["cuts"] is None:
             values[factor["name"]] = factor["levels"]

@@ -16,7 +16,7 @@ from speechbrain_protos.audio import SAMPLE_RATE, AudioError, Samples, Source
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.runtime.backend import Backend
 from speechbrain_protos.runtime.factor_coding import Value, read_axes, read_nuisances
-from speechbrain_protos.runtime.listener import SILENT, Excerpt, Listener, Sounds, is_silent
+from speechbrain_protos.runtime.segmenter import SILENT, Excerpt, Segmenter, Sounds, is_silent
 from speechbrain_protos.runtime.spec import ModelSpec
 from speechbrain_protos.runtime.vad import SILENT_DB
 from speechbrain_protos.tasks.numbers import with_bounds
@@ -69,14 +69,17 @@ class Prediction:
 
 
 class Predictor:
-    """Makes predictions: the `Listener` selects the audio, and the `Backend` scores it.
+    """Makes predictions: the `Segmenter` selects the audio, and the `Backend` scores it.
 
     With a false-rejection `rate`, clips that are unlike every class are unknown, and so are
     those in which no class is present.
     """
 
     def __init__(self, spec: ModelSpec, backend: Backend, rate: float | None = None):
-        self.spec, self.backend, self.listener, self.rate = spec, backend, Listener(spec), rate
+        self.spec = spec
+        self.backend = backend
+        self.segmenter = Segmenter(spec)
+        self.rate = rate
         self.task, self.threshold = spec.task, math.inf
         if rate is not None and not 0 < rate < 1:
             raise InputError(
@@ -99,13 +102,13 @@ class Predictor:
         logger.warning(
             "The model had only %d held-out clips, too few for a false-rejection rate of 5%%. Only "
             "sounds far stranger than all of those are rejected.",
-            len(rejection.distances),
+            len(rejection.ood_scores),
         )
-        return rejection.far
+        return rejection.extreme_score
 
     def predict(self, source: Source) -> tuple[Prediction, np.ndarray | None]:
         """Return the prediction and its samples, or None for a sound that was read in windows."""
-        sounds = self.listener.sounds(source)
+        sounds = self.segmenter.sounds(source)
         if sounds.long:
             return self._averaged(source, sounds), None
         return self._lowest_ood(self.predictions(sounds.candidates), sounds)
@@ -126,7 +129,7 @@ class Predictor:
             try:
                 if isinstance(source, AudioError):
                     raise source
-                sounds = self.listener.sounds(source)
+                sounds = self.segmenter.sounds(source)
                 if sounds.long:
                     yield from flush()
                     yield self._averaged(source, sounds)
@@ -151,7 +154,7 @@ class Predictor:
 
     def timeline(self, source: Source, seconds: float) -> Iterator[Prediction]:
         """Yield a prediction for each window of `seconds`."""
-        windows, ahead = tee(self.listener.windows(source, seconds))
+        windows, ahead = tee(self.segmenter.windows(source, seconds))
         for answer, window in zip(self.in_batches(ahead, seconds), windows, strict=True):
             is_nothing = is_silent(window.wav) and not self._is_silence(answer.likeliest)
             yield _rejected(answer) if is_nothing else answer
@@ -171,25 +174,29 @@ class Predictor:
         for other, _ in pairs:
             prediction = self.task.pooled(prediction, other)
         prediction = self._decided(prediction) if len(pairs) > 1 else prediction
-        return self._finish(prediction, self.listener.warning(excerpt.wav), sounds), excerpt.wav
+        return self._finish(prediction, self.segmenter.warning(excerpt.wav), sounds), excerpt.wav
 
     def _averaged(self, source: Source, sounds: Sounds) -> Prediction:
         """A long sound is read in windows, whose embeddings are averaged."""
         assert sounds.long
-        seconds, warnings = self.spec.window_seconds, Counter[str | None]()
+        seconds = self.spec.window_seconds
+        warnings = Counter[str | None]()
 
         def windows() -> Iterator[Excerpt]:
-            for window in self.listener.windows(source, seconds, sounds.long or (0, 0)):
-                warnings[self.listener.warning(window.wav)] += 1
+            for window in self.segmenter.windows(source, seconds, sounds.long or (0, 0)):
+                warnings[self.segmenter.warning(window.wav)] += 1
                 yield window
 
-        total, start, end = np.zeros(self.backend.dim + 1), math.inf, 0.0
+        total = np.zeros(self.backend.dim + 1)
+        start = math.inf
+        end = 0.0
         parts = None
         for window in self.in_batches(windows(), seconds):
             parts = self.task.pooled(parts or window, window)
             start = min(start, window.start)
             # The last window overlaps the one before it, and counts only for what is new.
-            new, end = window.end - max(end, start), window.end
+            new = window.end - max(end, start)
+            end = window.end
             total += new * np.append(window.embedding, window.strangeness)
         mean = (total / (end - start)).astype(np.float32)
         (prediction,) = self._answers(mean[None, :-1], mean[-1:], [(start, end)])
@@ -205,7 +212,9 @@ class Predictor:
         elif warning == SILENT or (warning and self.rate is not None):
             prediction = _rejected(prediction)
         elif (
-            not warning and len(rejection.distances) > 9 and prediction.strangeness > rejection.far
+            not warning
+            and len(rejection.ood_scores) > 9
+            and prediction.strangeness > rejection.extreme_score
         ):
             warning = "it is unlike every class"
         return replace(prediction, warning=warning, duration=sounds.seconds)

@@ -37,22 +37,22 @@ class InputPolicy(BaseModel):
 class Rejection(BaseModel):
     """Held-out clips' out-of-distribution scores, or why the model has none."""
 
-    distances: list[float] = []  # the scores, ascending
+    ood_scores: list[float] = []  # ascending
     probabilities: list[float] = []  # ascending, of the same clips' likeliest classes
     problem: str | None = None
 
     @classmethod
     def fit(cls, ood: list[float], probabilities: list[float]) -> "Rejection":
-        return cls(distances=sorted(ood), probabilities=sorted(probabilities))
+        return cls(ood_scores=sorted(ood), probabilities=sorted(probabilities))
 
     @property
-    def far(self) -> float:
+    def extreme_score(self) -> float:
         """A very high score: the held-out maximum, plus its distance from the median."""
-        return 2 * self.distances[-1] - self.distances[len(self.distances) // 2]
+        return 2 * self.ood_scores[-1] - self.ood_scores[len(self.ood_scores) // 2]
 
     def clips_above(self, false_rejection_rate: float) -> int:
         """How many held-out clips reach this rate's threshold. If none do, it can't be set."""
-        return math.floor(false_rejection_rate * (len(self.distances) + 1) + 1e-9)
+        return math.floor(false_rejection_rate * (len(self.ood_scores) + 1) + 1e-9)
 
     def min_probability(self, false_rejection_rate: float) -> float:
         """The probability threshold of `detect`, for a model that has no detector."""
@@ -62,18 +62,19 @@ class Rejection(BaseModel):
     def threshold(self, false_rejection_rate: float) -> float:
         """The score that a new known clip exceeds at most this often, on average.
 
-        >>> Rejection(distances=list(range(1, 20))).threshold(0.1)
+        >>> Rejection(ood_scores=list(range(1, 20))).threshold(0.1)
         18.0
         """
         if self.problem:
             raise InputError(f"This model cannot answer 'unknown': {self.problem}.")
-        count, above = len(self.distances), self.clips_above(false_rejection_rate)
+        count = len(self.ood_scores)
+        above = self.clips_above(false_rejection_rate)
         if not above:
             raise InputError(
                 f"With {count} validation clips, the lowest false-rejection rate that can be set "
                 f"is {math.ceil(1000 / (count + 1)) / 1000}. Ask for that, or train on more data."
             )
-        return self.distances[-min(above, count)]
+        return self.ood_scores[-min(above, count)]
 
 
 class Detection(BaseModel):

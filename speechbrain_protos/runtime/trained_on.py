@@ -45,7 +45,8 @@ class TrainedOn(BaseModel):
         digests = [_digest(bucket) for bucket in buckets if len(bucket) >= _SMALLEST_BUCKET]
         record = cls(test_fold=test_fold, buckets={count: sorted(digests)})
         if tested and all(clip.digest for clip in trained):
-            ids, trained_ids = _sorted_ids([*trained, *tested]), set(map(_id, trained))
+            ids = _sorted_ids([*trained, *tested])
+            trained_ids = set(map(_id, trained))
             record.corpus = digest(ids)
             record.is_trained = np.packbits([name in trained_ids for name in ids]).tobytes().hex()
         return record

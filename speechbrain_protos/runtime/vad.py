@@ -27,7 +27,8 @@ Span = tuple[float, float]
 
 def band_powers(blocks: Iterable[np.ndarray]) -> np.ndarray:
     """The power in each frequency band, [frames, bands], of audio that comes in `blocks`."""
-    held, rows = np.empty(0, np.float32), [np.empty((0, 4))]
+    held = np.empty(0, np.float32)
+    rows = [np.empty((0, 4))]
     for block in blocks:
         held = np.concatenate([held, block])
         rows.append(np.add.reduceat(_spectra(held), _BAND_EDGES, axis=1))
@@ -110,7 +111,8 @@ def candidates(powers: np.ndarray, seconds: float, policy: InputPolicy) -> list[
     found = sounds(powers) if can_be_cut(seconds, policy) else []
     if not found:
         return [(0.0, seconds)]
-    ((first, last),), gap = found, 0.3 * policy.min_input
+    ((first, last),) = found
+    gap = 0.3 * policy.min_input
     strong = sounds(powers, gap, _STRONG_DB)
     sparse = sum(end - start for start, end in strong) < (last - first) / 2
     if last - first > policy.longest_sound and sparse:

@@ -152,7 +152,8 @@ class Answers:
 
     def figures(self, prototypes: Tensor | None = None) -> dict[str, Any]:
         """Fixed `prototypes` are those of the last dimensions, whose geometry is then scored."""
-        task, (embeddings, classes) = self.task, self.with_one_class()
+        task = self.task
+        (embeddings, classes) = self.with_one_class()
         part = embeddings if prototypes is None else embeddings[:, -prototypes.shape[1] :]
         return {
             "count": len(self.labels),
@@ -190,7 +191,8 @@ class Answers:
 
     def grouped(self) -> dict[str, Grouped]:
         """The predictions at the level of groups, for each of a layout's group columns."""
-        levels, labels = {}, self.labels
+        levels = {}
+        labels = self.labels
         for factor in (factor for factor in layout_of(self.factors) if not factor.continuous):
             guesses = self.task.for_classes().guesses(self.scores)
             class_groups = factor.values_for(self.task.names)

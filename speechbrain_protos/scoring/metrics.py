@@ -71,10 +71,12 @@ def trial_errors(
     figures = verification_scores(same, cosines)
     false_alarms, misses, _ = error_rates(same, cosines)
     # An error of either kind moves the threshold too, by as much as the curve's slope says.
-    ends, gap = figures["eer"] * np.array([1, -1]), false_alarms - misses
+    ends = figures["eer"] * np.array([1, -1])
+    gap = false_alarms - misses
     rise, fall = (np.ptp(np.interp(ends, gap, rate)) for rate in (false_alarms, misses))
     of_misses = rise / (rise + fall) if rise + fall else 0.5
-    wrong, parts = (cosines >= figures["threshold"]) != same, np.zeros(count)
+    wrong = (cosines >= figures["threshold"]) != same
+    parts = np.zeros(count)
     for kind, weight in ((same, of_misses), (~same, 1 - of_misses)):
         excess = weight * (wrong[kind] - wrong[kind].mean()) / kind.sum()
         for clips in (first[kind], second[kind]):
@@ -88,7 +90,8 @@ def _pairs(embeddings: Tensor, labels: Tensor) -> tuple[np.ndarray, ...]:
     # From few enough classes that many pairs are of one class.
     classes = draw.permutation(labels.unique().numpy())[:_PAIRED_CLASSES]
     rows = draw.permutation(np.flatnonzero(np.isin(labels.numpy(), classes)))[:_PAIRED_CLIPS]
-    points, sampled = normalize(embeddings[rows].float()).nan_to_num(), labels[rows].numpy()
+    points = normalize(embeddings[rows].float()).nan_to_num()
+    sampled = labels[rows].numpy()
     first, second = np.triu_indices(len(rows), 1)
     cosines = (points @ points.T).numpy()[first, second]
     return rows[first], rows[second], sampled[first] == sampled[second], cosines

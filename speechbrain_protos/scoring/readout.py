@@ -15,7 +15,9 @@ def readouts(
 
     `usual` has each class's commonest level in training. An axis is also scored as a number.
     """
-    levels, labels, axes = levels_of(split), split.embedded_classes.numpy(), split.axis_scores()
+    levels = levels_of(split)
+    labels = split.embedded_classes.numpy()
+    axes = split.axis_scores()
     return {
         f.name: {
             "readout": agreement(f.read(split.embeddings[:, span].numpy()), levels[f.name]),

@@ -26,9 +26,12 @@ class Verification(NamedTuple):
 
 def score_trials(predictor: Predictor, path: Path, root: Path | None) -> Verification:
     """Score trials by the cosine between embeddings. Each file is embedded once."""
-    trials, root = read_trials(path), root or path.parent
+    trials = read_trials(path)
+    root = root or path.parent
     names, first, second, same = as_arrays(trials)
-    files, embeddings, warned = clips_named(names, root), [], defaultdict(list)
+    files = clips_named(names, root)
+    embeddings = []
+    warned = defaultdict(list)
     answers = predictions_of(predictor, files)
     for name, answer in zip(names, answers, strict=True):
         embeddings.append(answer.embedding)

@@ -81,7 +81,8 @@ class Attachment:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
         ignore_torn_checkpoints(brain)
         mark_checkpoints(brain)
-        self.brain, self.swapped = brain, SwappedLoss(brain, options)
+        self.brain = brain
+        self.swapped = SwappedLoss(brain, options)
         self.options = self.swapped.options
         self.results = Results(self.swapped)
         if if_main_process() and hparam(brain, "output_folder"):
@@ -105,7 +106,8 @@ class Attachment:
 
     def _fit(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(("epoch_counter", "train_set", "valid_set"), args, strict=False)) | kwargs
-        self.counter, splits = given.get("epoch_counter"), self.swapped.splits
+        self.counter = given.get("epoch_counter")
+        splits = self.swapped.splits
         splits[TRAIN], splits[VALID] = (
             RecipeSplit(given.get(k)) for k in ("train_set", "valid_set")
         )
@@ -155,11 +157,13 @@ class Attachment:
         stage: sb.Stage,
         **more: Any,
     ) -> Tensor:
-        swapped, objective = self.swapped, self.options.objective
+        swapped = self.swapped
+        objective = self.options.objective
         swapped.tap.captured.margin_scales.clear()  # a margin before the loss is in the predictions
         with swapped.watching(stage) as calls:
             loss = original(predictions, batch, stage, **more)
-        captured, is_early = swapped.tap.take(), swapped.record is None and objective != NONE
+        captured = swapped.tap.take()
+        is_early = swapped.record is None and objective != NONE
         if stage != TRAIN and (is_early or len(captured.calls) != 1):
             self.unscored.add(stage)
             return loss
@@ -211,7 +215,8 @@ class Attachment:
     ) -> None:
         original(stage, *args, **kwargs)
         self.swapped.tap.take()
-        self.steps_before, self.collapse = self.brain.step, CollapseCheck()
+        self.steps_before = self.brain.step
+        self.collapse = CollapseCheck()
         if stage != VALID and if_main_process():
             withdraw_results(self.brain)
 
@@ -222,7 +227,8 @@ class Attachment:
         stage_loss: float,
         epoch: int | None = None,
     ) -> None:
-        (batches, sums), tally = self.sums.pop(stage, (0, {})), self.tallies.pop(stage, None)
+        (batches, sums) = self.sums.pop(stage, (0, {}))
+        tally = self.tallies.pop(stage, None)
         if stage == TRAIN and self.brain.step > self.steps_before:
             self._require_effect(ran=bool(sums))
         means = {name: float(total) / batches for name, total in sums.items()}

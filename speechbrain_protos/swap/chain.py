@@ -58,7 +58,8 @@ def network_of(
     for text in map(nodes.text, standalone.values()):
         if path := needed_file(text):
             raise InputError(f"its modules are built from {path}, so it would not work elsewhere.")
-    encoder, classifier_yaml = _encoder_of(chain, standalone), nodes.text(standalone[classifier])
+    encoder = _encoder_of(chain, standalone)
+    classifier_yaml = nodes.text(standalone[classifier])
     head = load_classifier(classifier_yaml, trust=True)
     head.load_state_dict(classifier.state_dict())
     architecture = Architecture(
@@ -84,7 +85,8 @@ def _encoder_of(
         modules["embedding_model"] = nn.Identity()
         parts["embedding_model"] = nodes.mapping({}, "!new:torch.nn.Identity")
     elif len(rest) == 1:
-        modules["embedding_model"], parts["embedding_model"] = rest[0], standalone[rest[0]]
+        modules["embedding_model"] = rest[0]
+        parts["embedding_model"] = standalone[rest[0]]
     else:
         modules["embedding_model"] = LengthsCapableSequential(*rest)
         tag = "!new:speechbrain.nnet.containers.LengthsCapableSequential"

@@ -47,7 +47,8 @@ class LossCalls(TorchFunctionMode):
 
     def __init__(self, brain: sb.Brain):
         super().__init__()
-        self.brain, self.calls = brain, list[Call]()
+        self.brain = brain
+        self.calls = list[Call]()
         cost = unwrapped(hparam(brain, "compute_cost"))
         self._modules = {
             part: type(part).__name__
@@ -81,7 +82,8 @@ class LossCalls(TorchFunctionMode):
 
         @functools.wraps(cost)
         def call_and_note(*args: Any, **kwargs: Any) -> Any:
-            first, value = len(self.calls), cost(*args, **kwargs)
+            first = len(self.calls)
+            value = cost(*args, **kwargs)
             # A cost that takes more than predictions and labels may hold a second task too.
             tables = [arg for arg in (*args, *kwargs.values()) if getattr(arg, "ndim", 0) > 1]
             takes_more = len(tables) > 2 or any(isinstance(arg, tuple | dict) for arg in args)

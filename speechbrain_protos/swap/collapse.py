@@ -19,7 +19,8 @@ class CollapseCheck:
         """Return a warning if most units never varied and the accuracy is a constant answer's."""
         if not (isinstance(self._is_alive, Tensor) and isinstance(self._class_sizes, Tensor)):
             return ""
-        dead, units = int((~self._is_alive).sum()), len(self._is_alive)
+        dead = int((~self._is_alive).sum())
+        units = len(self._is_alive)
         chance = float(self._class_sizes.max() / self._class_sizes.sum())
         if 2 * dead < units or accuracy > chance + 0.05:
             return ""

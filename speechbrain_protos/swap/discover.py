@@ -111,7 +111,8 @@ def _fits(indices: Mapping[Any, int], shares: Tensor, rows: Sequence[Row]) -> bo
     """False for the encoder of another column, such as a second task's."""
     if not 0 < len(indices) <= shares.shape[1] or shares[:, len(indices) :].any():
         return False
-    by_text, agreements = {str(name): index for name, index in indices.items()}, []
+    by_text = {str(name): index for name, index in indices.items()}
+    agreements = []
     for column in rows[0] if rows else ():
         encoded = [by_text.get(str(row.get(column)), -1) for row in rows]
         if 0 <= min(encoded) <= max(encoded) < shares.shape[1]:

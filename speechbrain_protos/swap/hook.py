@@ -54,7 +54,8 @@ class PrototypeSwap:
             cause = "Your own loss" if options.loss else f"The objective {options.objective}"
             logger.warning("%s ignores %s.", cause, ", ".join(names))
 
-        PrototypeSwap._active, self._brain_init = self, sb.Brain.__init__
+        PrototypeSwap._active = self
+        self._brain_init = sb.Brain.__init__
 
         @functools.wraps(self._brain_init)
         def init_and_attach(brain: sb.Brain, *args: Any, **kwargs: Any) -> None:
@@ -74,7 +75,8 @@ class PrototypeSwap:
     def remove(self) -> None:
         """Leave Brains that are made from now on alone."""
         if PrototypeSwap._active is self:
-            PrototypeSwap._active, sb.Brain.__init__ = None, self._brain_init
+            PrototypeSwap._active = None
+            sb.Brain.__init__ = self._brain_init
             self._stop_waiting()
 
     def require_use(self) -> None:

@@ -79,7 +79,8 @@ def _holds_several_labels(labels: Tensor, seen: Evidence) -> bool:
         return True
     if len(seen.scores) != len(labels):
         return False
-    task, scores = SeveralLabels(), seen.scores
+    task = SeveralLabels()
+    scores = seen.scores
     logits = task.logits_of(scores) if task.are_probabilities(scores) else scores
     return is_cross_entropy(seen.loss, task, logits, labels)
 
@@ -88,12 +89,15 @@ def _is_trained_on(batch: Any, key: str, task: ClassTask, seen: Evidence) -> boo
     """Whatever its formula, a classification loss raises the scores of a clip's own classes."""
     if seen.gradient is None:
         return False
-    labels, raised = labels_of(batch, key, task).cpu(), -seen.gradient.cpu()
+    labels = labels_of(batch, key, task).cpu()
+    raised = -seen.gradient.cpu()
     labels = labels[origins(len(labels), len(raised), seen.augmenters)]
     if labels.ndim == 1:
-        agrees, counts = raised.argmax(dim=1) == labels, raised.any(dim=1)
+        agrees = raised.argmax(dim=1) == labels
+        counts = raised.any(dim=1)
     else:
-        agrees, counts = (raised > 0) == (labels > 0), raised != 0
+        agrees = (raised > 0) == (labels > 0)
+        counts = raised != 0
     # A clip that has no gradient, being masked or already certain, says nothing.
     return bool(agrees[counts].sum() >= _MIN_AGREEMENT * counts.sum())
 

@@ -74,7 +74,8 @@ class _Terms(nn.Module):
 
 class SwappedLoss:
     def __init__(self, brain: sb.Brain, options: SwapOptions):
-        self.brain, self.tap = brain, ClassifierHooks(brain, options.classifier)
+        self.brain = brain
+        self.tap = ClassifierHooks(brain, options.classifier)
         self.record = stored_record(brain, options.objective)
         self.options, self.identity = options, objective.identity(options, self.tap.name)
         if self.record:
@@ -159,8 +160,10 @@ class SwappedLoss:
         labels = labels_of(batch, self.label_key, self.task)
         logits = self.task.logits_of(scores) if self.takes_log else scores
         rows = origins(len(labels), len(embeddings), captured.augmenters)
-        labels, ids = labels[rows].to(scores.device), ids_of(batch)
-        ids, codes = ids and [ids[row] for row in rows.tolist()], []
+        labels = labels[rows].to(scores.device)
+        ids = ids_of(batch)
+        ids = ids and [ids[row] for row in rows.tolist()]
+        codes = []
         scale = self.options.cosine_scale or max(captured.margin_scales, default=None)
         self.logit_scale = scale or 1.0
         logits = self.logit_scale * logits
@@ -185,7 +188,9 @@ class SwappedLoss:
         if self.loss is None:
             return {}
         self.loss.train(training)
-        logits, weights, codes = seen.logits, None, self.nuisance_codes
+        logits = seen.logits
+        weights = None
+        codes = self.nuisance_codes
         if self.nuisance and codes is not None:
             logits = self.nuisance(logits, codes)
             weights = self.nuisance.clip_weights(seen.labels, codes)
@@ -256,7 +261,8 @@ class SwappedLoss:
         return FactorTable.of_items(rows).codes(self.nuisance.factors)
 
     def _find_labels(self, batch: Any, seen: Evidence) -> None:
-        record, key = self.record, self.options.label_key
+        record = self.record
+        key = self.options.label_key
         if record:
             if key not in (None, record.label_key):
                 raise InputError(f"This run was started with the label_key {record.label_key!r}.")
@@ -294,7 +300,8 @@ class SwappedLoss:
             start = digest(labels.tolist(), embeddings.tolist(), logits[0].tolist())
             self.record = on_main(lambda: self._make_record(shape, start, embeddings))
         record = self.record
-        record.num_classes, record.labels = shape.num_classes, record.labels or names
+        record.num_classes = shape.num_classes
+        record.labels = record.labels or names
         if self.factors:
             self.factors.factors = [factor for factor, _ in spans(record.factors)]
         self.layout = layout_of(record.factors)
@@ -326,13 +333,17 @@ class SwappedLoss:
             task_name=shape.task.name,
             labels=list(shape.names),
         )
-        train, progress, layout = self.splits[sb.Stage.TRAIN], not self.brain.noprogressbar, []
+        train = self.splits[sb.Stage.TRAIN]
+        progress = not self.brain.noprogressbar
+        layout = []
         if self.space.layout is not None:
             layout = read_layout(options.layout, record.labels, shape.num_classes, train)
         if self.factors:
             fitted = self.factors.fit_to(self.space, train, self.label_key, shape.task, progress)
-            record.factors, record.usual_levels = fitted.factors, [*fitted.usual_levels.values()]
-        shape, rows = shape.with_factors([*layout, *record.factors]), None
+            record.factors = fitted.factors
+            record.usual_levels = [*fitted.usual_levels.values()]
+        shape = shape.with_factors([*layout, *record.factors])
+        rows = None
         if "codebook" in self.identity:
             rows = objective.make_codebook(options, shape)
         elif self.own_parts:

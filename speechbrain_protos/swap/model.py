@@ -99,7 +99,8 @@ def _checked_network(
     swapped: SwappedLoss, stage: sb.Stage, split: RecipeSplit, count: int, task: ClassTask
 ) -> _Checked:
     """A network that gives the recipe's outputs on up to `count` clips."""
-    brain, classifier = swapped.brain, unwrapped(swapped.tap.classifier)
+    brain = swapped.brain
+    classifier = unwrapped(swapped.tap.classifier)
     if hparam(brain, "sample_rate", SAMPLE_RATE) != SAMPLE_RATE:
         raise InputError("the recipe's sample_rate is not 16 kHz.")
     made = made_by_yaml(brain, classifier)
@@ -194,7 +195,8 @@ def _recipe_output(swapped: SwappedLoss, stage: sb.Stage, item: Item) -> tuple[T
 @contextmanager
 def _as_plain_modules(brain: sb.Brain) -> Iterator[None]:
     """Evaluate without DDP, which would wait for the other ranks. Training may go on afterwards."""
-    modules, modes = brain.modules, {part: part.training for part in find_parts(brain, nn.Module)}
+    modules = brain.modules
+    modes = {part: part.training for part in find_parts(brain, nn.Module)}
     brain.modules = nn.ModuleDict({name: unwrapped(m) for name, m in modules.items()})
     try:
         for part in modes:

@@ -162,7 +162,8 @@ def make_loss(
         if isinstance(options.loss, Loss) and ONE_LABEL in options.loss.task.needs:  # its default
             options.loss.task = shape.task
         return options.loss
-    weight, of_task = strength.get("weight", options.weight), shape.task.recipe_keys
+    weight = strength.get("weight", options.weight)
+    of_task = shape.task.recipe_keys
     if "prototypes" not in class_names(options.objective):
         sizes = {"out_n_neurons": shape.num_classes, "dim": shape.dim}
         return built_loss(options.objective, {"weight": weight, **sizes, **of_task})

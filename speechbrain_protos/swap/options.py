@@ -76,7 +76,8 @@ class SwapOptions(BaseModel):
         try:
             return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
-            name, reason = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+            name = str(error.errors()[0]["loc"][0])
+            reason = error.errors()[0]["msg"]
             raise InputError(f"{name} can't be {given[name]!r}: {reason.lower()}.") from None
 
     @field_validator("factors", "nuisance", mode="before")

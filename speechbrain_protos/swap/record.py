@@ -139,7 +139,8 @@ def ignore_torn_checkpoints(brain: sb.Brain) -> None:
     checkpointer = brain.checkpointer
     if checkpointer is None:
         return
-    list_all, incomplete = checkpointer.list_checkpoints, set[Path]()
+    list_all = checkpointer.list_checkpoints
+    incomplete = set[Path]()
     earlier = {checkpoint.path for checkpoint in list_all()}
 
     def list_whole() -> list[Checkpoint]:

@@ -56,10 +56,12 @@ class Results:
     """Writes a swapped run's results, on the first rank only."""
 
     def __init__(self, swapped: SwappedLoss):
-        self.swapped, self.brain = swapped, swapped.brain
+        self.swapped = swapped
+        self.brain = swapped.brain
         self.folder = results_folder(self.brain)
         # Stores the last validation, in case the recipe is killed after its last checkpoint.
-        self.waiting, path = self.folder / LAST_VALIDATION, self.folder / "history.json"
+        self.waiting = self.folder / LAST_VALIDATION
+        path = self.folder / "history.json"
         self.history = History()
         self.kept_recipe: KeptRecipe | None = None
         if path.exists():
@@ -72,7 +74,8 @@ class Results:
             epochs[epoch] = {"train": _finite(means), "valid": {}}
         else:
             answers = self._answers(columns, sb.Stage.VALID)
-            scores, task = answers.figures(self._prototypes()), answers.task
+            scores = answers.figures(self._prototypes())
+            task = answers.task
             # The main score is averaged over clips, and not over batches.
             figures = {
                 "valid": _finite(means | {task.main: scores[task.main]}),
@@ -104,7 +107,9 @@ class Results:
         self, columns: dict[str, Any], stage: sb.Stage, epoch: int | None, own: dict[str, float]
     ) -> None:
         """`own` are the scores that the recipe itself gave the stage."""
-        swapped, test, task = self.swapped, self._answers(columns, stage), self._task(epoch)
+        swapped = self.swapped
+        test = self._answers(columns, stage)
+        task = self._task(epoch)
         if stage == sb.Stage.TEST:  # thresholds that were fitted on validation apply only here
             test.task = task
         assert swapped.record and isinstance(test.clips, _Clips)
@@ -159,7 +164,8 @@ class Results:
     def _about(self, test: Answers, stage: sb.Stage, epoch: int | None) -> dict[str, Any]:
         """What `results.json` says of the run."""
         options, record, epochs = self.swapped.options, self.swapped.record, self.history.epochs
-        flags, seed = options.flags(), hparam(self.brain, "seed")
+        flags = options.flags()
+        seed = hparam(self.brain, "seed")
         assert record and isinstance(test.clips, _Clips)
         launcher = ["python"] if flags is None else ["speechbrain-protos", "swap", *flags]
         about: dict[str, Any] = {
@@ -186,13 +192,15 @@ class Results:
     def _task(self, epoch: int | None) -> ClassTask:
         """With any thresholds from that epoch's validation, or else from the last one."""
         assert self.swapped.record
-        task, epochs = self.swapped.record.task, self.history.epochs
+        task = self.swapped.record.task
+        epochs = self.history.epochs
         fitted = epochs.get(epoch or max(epochs, default=0), {}).get("thresholds")
         task.thresholds = list(fitted.values()) if fitted else task.default_thresholds
         return task
 
     def _answers(self, columns: dict[str, Any], stage: sb.Stage) -> Answers:
-        record, rate = self.swapped.record, hparam(self.brain, "sample_rate", 16_000)
+        record = self.swapped.record
+        rate = hparam(self.brain, "sample_rate", 16_000)
         assert record
         arrays = {name: columns[name].numpy() for name in ("labels", "scores", "embedded")}
         clips = _Clips(

@@ -63,7 +63,8 @@ class RecipeSplit:
         row = self.rows.get(name, {})
         source = next((row[key] for key in _PATHS if key in row), None)
         if isinstance(source, Mapping):  # as `read_audio` takes it
-            row, source = {**row, **source}, source.get("file")
+            row = {**row, **source}
+            source = source.get("file")
         start, stop = (str(row.get(key, "")) for key in ("start", "stop"))  # in samples
         is_part = start.isdigit() and stop.isdigit() and int(stop) > int(start)
         return Clip(
@@ -122,7 +123,8 @@ def _names_the_class(values: Sequence[str | None], clips: Sequence[Clip]) -> boo
 @contextmanager
 def random_state_kept() -> Iterator[None]:
     """Restore the random state afterwards, since loading an item may draw a random crop."""
-    python, numpy = random.getstate(), np.random.get_state()
+    python = random.getstate()
+    numpy = np.random.get_state()
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
         with torch.random.fork_rng(devices=gpus):

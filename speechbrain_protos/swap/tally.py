@@ -28,13 +28,17 @@ class Tally:
     """The sample is chosen by hashing the clips' ids."""
 
     def __init__(self, task: ClassTask) -> None:
-        self.task, self.ids, self.stride = task, list[Any](), 1
+        self.task = task
+        self.ids = list[Any]()
+        self.stride = 1
         self.batches: list[list[Tensor]] = []  # the labels and the scores
         self.sample: list[tuple[int, int, np.ndarray]] = []  # a hash, the row, and its values
 
     def add(self, seen: BatchOutputs) -> None:
         """Add a batch. Clips without ids are numbered."""
-        first, self.dim, labels = len(self.ids), seen.embeddings.shape[1], seen.labels.cpu()
+        first = len(self.ids)
+        self.dim = seen.embeddings.shape[1]
+        labels = seen.labels.cpu()
         self.ids += seen.ids or range(first, first + len(labels))
         probabilities = self.task.probabilities(seen.logits.detach()).nan_to_num()
         self.batches.append([labels, self.task.kept(probabilities).cpu()])
@@ -54,7 +58,8 @@ class Tally:
 
     def columns(self) -> dict[str, Any]:
         """The fields of `Answers` that need no manifest, in a form that torch can store."""
-        sample, (labels, scores) = sorted(self.sample, key=lambda entry: entry[:2]), self._joined()
+        sample = sorted(self.sample, key=lambda entry: entry[:2])
+        (labels, scores) = self._joined()
         values = torch.tensor(
             np.array([vector for *_, vector in sample] or np.zeros((0, self.dim)))
         )

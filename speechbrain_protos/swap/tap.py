@@ -31,7 +31,8 @@ class Captured(NamedTuple):
 class ClassifierHooks:
     def __init__(self, brain: sb.Brain, classifier: str | None):
         self.name, self.classifier = find_classifier(brain, classifier)
-        self.captured, self.is_chosen = Captured([], [], []), classifier is not None
+        self.captured = Captured([], [], [])
+        self.is_chosen = classifier is not None
         self.classifier.register_forward_hook(self._catch, with_kwargs=True)
         for augmenter in find_parts(brain, Augmenter):
             augmenter.register_forward_hook(lambda part, *_: self.captured.augmenters.append(part))
@@ -48,7 +49,8 @@ class ClassifierHooks:
 
     def take(self) -> Captured:
         """Return what was captured since the last call, and start afresh."""
-        captured, self.captured = self.captured, Captured([], [], [])
+        captured = self.captured
+        self.captured = Captured([], [], [])
         return captured
 
     def embeddings_and_scores(self, captured: Captured, predictions: Any) -> tuple[Tensor, Tensor]:

@@ -58,7 +58,8 @@ class RecipeFactors(FactorCoder):
 
     def codes(self) -> Tensor:
         """Return the codes of the batch that `read_batch` saw last."""
-        rows, self.last = self.last[1], (None, [])
+        rows = self.last[1]
+        self.last = (None, [])
         return FactorTable.of_items(rows).codes(self.factors)
 
     def fit_to(

@@ -12,7 +12,8 @@ def precision_parts(probabilities: np.ndarray, present: np.ndarray) -> np.ndarra
     0.833
     """
     order = np.argsort(-probabilities, kind="stable")
-    ranked, hits = -probabilities[order], present[order].astype(float)
+    ranked = -probabilities[order]
+    hits = present[order].astype(float)
     first, last = np.searchsorted(ranked, ranked), np.searchsorted(ranked, ranked, "right")  # ties
     precision = hits.cumsum()[last - 1] / last
     average = hits @ precision / hits.sum()

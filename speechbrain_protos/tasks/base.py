@@ -54,7 +54,8 @@ class Task(ABC):
     longest_piece = math.inf
 
     def __init__(self, names: Sequence[str] = (), thresholds: list[float] | None = None):
-        self.names, self.thresholds = list(names), thresholds
+        self.names = list(names)
+        self.thresholds = thresholds
 
     @classmethod
     def restored(cls, names: Sequence[str], stored: Mapping[str, Any]) -> "Task":

@@ -183,7 +183,7 @@ class ClassTask(Task):
         """The worst ones to listen to, under their headings."""
 
     @abstractmethod
-    def doubts(self, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def other_labels(self, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From a regression onto the shares: each clip's likeliest other label, and its lead."""
 
     def interval(

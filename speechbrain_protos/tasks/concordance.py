@@ -15,7 +15,8 @@ def regression_scores(read: np.ndarray, true: np.ndarray) -> dict[str, float | N
     read, true = read[np.isfinite(true)], true[np.isfinite(true)]
     if not len(true):
         return {"count": 0, "r": None, "rmse": None, "ccc": None}
-    covariance, squares = np.cov(read, true, bias=True)[0, 1], np.square(read - true).mean()
+    covariance = np.cov(read, true, bias=True)[0, 1]
+    squares = np.square(read - true).mean()
     varies = np.ptp(read) > 0 and np.ptp(true) > 0
     return {
         "count": len(true),
@@ -50,8 +51,10 @@ def concordance_interval(
     that of a correlation over as many independent cases as the clips are worth. For a number that
     is constant within each speaker, those are the speakers.
     """
-    parts, members = concordance_parts(predicted, true), np.unique(groups, return_inverse=True)[1]
-    sizes, ccc = np.bincount(members), np.clip(parts.mean(), -_NEARLY_ONE, _NEARLY_ONE)
+    parts = concordance_parts(predicted, true)
+    members = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(members)
+    ccc = np.clip(parts.mean(), -_NEARLY_ONE, _NEARLY_ONE)
     others = np.square(sizes).sum() / len(true) - 1  # in a typical clip's group
     alike = max(_share_between(values, members) for values in (true, predicted - true)) ** 2
     cases = len(true) / (1 + alike * others)

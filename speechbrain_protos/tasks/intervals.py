@@ -20,17 +20,20 @@ def interval(parts: np.ndarray, groups: np.ndarray) -> dict[str, float]:
     from scipy import stats
 
     members = np.unique(groups, return_inverse=True)[1]
-    count, clusters = len(parts), members.max() + 1
+    count = len(parts)
+    clusters = members.max() + 1
     score = round(float(parts.mean()), 9)
     residuals = np.square(np.bincount(members, parts - score)).sum()
     mates = np.square(np.bincount(members)).sum() / count - 1  # others in a typical clip's group
-    effect, seen = 1 + _PRIOR_CORRELATION * mates, clusters - 1
+    effect = 1 + _PRIOR_CORRELATION * mates
+    seen = clusters - 1
     if seen and 0 < score < 1:
         observed = residuals / (count * score * (1 - score)) * (1 - 1 / count) * clusters / seen
         effect = (_PRIOR_GROUPS * effect + seen * observed) / (_PRIOR_GROUPS + seen)
     quantiles = stats.t.isf(0.025, np.array([count - 1, seen]) + _PRIOR_GROUPS)
     worth = count / max(1.0, effect) * (quantiles[0] / quantiles[1]) ** 2
-    right, wrong = worth * score, worth * (1 - score)
+    right = worth * score
+    wrong = worth * (1 - score)
     low = stats.beta.ppf(0.025, right, wrong + 1) if right else 0
     high = stats.beta.isf(0.025, right + 1, wrong) if wrong else 1
     return {"ci_low": round(float(low), 4), "ci_high": round(float(high), 4)}

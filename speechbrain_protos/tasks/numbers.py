@@ -160,7 +160,8 @@ class Numbers(Task):
     def fit_thresholds(self, labels: np.ndarray, scores: np.ndarray) -> None:
         """The intervals, by split conformal prediction. With under nine clips there is none."""
         for scale, predicted, true, _ in self.by_target(labels, scores):
-            errors, rank = np.sort(np.abs(predicted - true)), math.ceil(COVERAGE * (len(true) + 1))
+            errors = np.sort(np.abs(predicted - true))
+            rank = math.ceil(COVERAGE * (len(true) + 1))
             scale.margin = float(errors[rank - 1]) if rank <= len(errors) else None
 
     # From logits to an answer

@@ -142,7 +142,8 @@ class OneLabel(ClassTask):
         return labels[:, None], scores[:, :1] == labels[:, None]
 
     def summary(self, labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-        is_right, sizes = self.is_right(labels, scores), np.bincount(labels)
+        is_right = self.is_right(labels, scores)
+        sizes = np.bincount(labels)
         recalls = np.bincount(labels, is_right)[sizes > 0] / sizes[sizes > 0]
         return {"accuracy": float(is_right.mean()), "uar": float(recalls.mean())}
 
@@ -171,7 +172,7 @@ class OneLabel(ClassTask):
         worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]].tolist()
         return {"": [(row, self.names[guesses[row]], float(confidence[row])) for row in worst]}
 
-    def doubts(self, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def other_labels(self, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         is_given = labels[:, None] == np.arange(fitted.shape[1])
         others = np.where(is_given, -np.inf, fitted)
         return others.argmax(axis=1), others.max(axis=1) - fitted[is_given]

@@ -216,9 +216,12 @@ class SeveralLabels(ClassTask):
         return list(compress(self.names, self.guesses(probabilities)))
 
     def answer_in_words(self, probabilities: np.ndarray) -> str:
-        order, present, absent = np.argsort(-probabilities), list[str](), list[str]()
+        order = np.argsort(-probabilities)
+        present = list[str]()
+        absent = list[str]()
         for column in order:
-            probability, threshold = probabilities[column], (self.thresholds or [])[column]
+            probability = probabilities[column]
+            threshold = (self.thresholds or [])[column]
             text = f"{self.names[column]} ({probability:.0%}; its threshold is {threshold:.0%})"
             (present if probability >= threshold else absent).append(text)
         sentences = [f"It sounds like {' and '.join(present) or 'none of the classes'}."]
@@ -310,7 +313,7 @@ class SeveralLabels(ClassTask):
             ]
         return found
 
-    def doubts(self, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def other_labels(self, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The other label has one class more, or one less."""
         leads = (2 * fitted - 1) * (1 - 2 * labels)
         is_changed = leads.argmax(axis=1)[:, None] == np.arange(labels.shape[1])

@@ -43,7 +43,8 @@ def fit_of_brain(
 ) -> Fit:
     """The tested epoch, calibrated. The test's answers are those of the Brain's test stage."""
     assert brain.test_outputs is not None
-    network, vectors = run.network.eval(), run.vectors()
+    network = run.network.eval()
+    vectors = run.vectors()
     if isinstance(network.encoder, LobeEncoder) and not run.examples.has_fixed_features:
         network.encoder.copy_from(**lobes_of(run.hparams["modules"]))  # its running statistics
     test = brain.test_outputs.of(run.splits.test)
@@ -73,11 +74,14 @@ def _by_network(
     brain: PrototypeBrain, run: Run, test: Outputs, vectors: ClipVectors
 ) -> tuple[Answers, Answers | None, Answers]:
     """Calibrate the network, and return the answers on each split."""
-    head, sample, valid = run.network.head, run.sample, run.splits.valid
+    head = run.network.head
+    sample = run.sample
+    valid = run.splits.valid
     with brain.evaluation_ctx:
         vectors.encode_on_all_ranks([*sample, *valid])
     run.finish_vectors(vectors)
-    trained_on, held_out = vectors.embeddings(sample), vectors.embeddings(valid) if valid else None
+    trained_on = vectors.embeddings(sample)
+    held_out = vectors.embeddings(valid) if valid else None
     before = head.temperature.item()
     if held_out is not None:
         calibrate(run, valid, held_out)
@@ -98,7 +102,9 @@ def _by_brain(
     brain: PrototypeBrain, run: Run, test: Outputs, dataset_of: Callable[..., ClipDataset]
 ) -> tuple[Answers, Answers | None, Answers]:
     """The Brain's own answers on each split, calibrated."""
-    sample, valid, temperature = run.sample, run.splits.valid, 1.0
+    sample = run.sample
+    valid = run.splits.valid
+    temperature = 1.0
     train = _outputs(brain, run, dataset_of(sample), sample)
     held_out = _outputs(brain, run, dataset_of(valid), valid) if valid else None
     if held_out:

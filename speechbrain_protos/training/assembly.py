@@ -49,7 +49,8 @@ def assemble(
     task: Task,
 ) -> Network:
     modules = hparams["modules"]
-    model, branch = modules["embedding_model"], modules.get("factor_branch")
+    model = modules["embedding_model"]
+    branch = modules.get("factor_branch")
     encoder = _encoder(hparams, document)
     layers = Layers(dim=encoder.dim, projected=False)
     if isinstance(model, ProjectedEncoder):

@@ -26,7 +26,8 @@ def clip_loader(
     brain: "PrototypeBrain", clips: ClipDataset, stage: sb.Stage, options: dict[str, Any]
 ) -> ClipLoader:
     """The loader of a run's clips. Unless a sampler is given, batches are of similar lengths."""
-    is_training, sampler = stage == sb.Stage.TRAIN, options.get("sampler")
+    is_training = stage == sb.Stage.TRAIN
+    sampler = options.get("sampler")
     if is_training:
         clips.examples.caches[0].encoder.check_unchanged()
     if options.get("batch_sampler") is None and sampler is None:

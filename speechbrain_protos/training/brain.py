@@ -102,11 +102,13 @@ class PrototypeBrain(sb.Brain):
         super().__init__(modules, opt_class, hparams or {}, run_opts, checkpointer)
         self._unread = None
         if isinstance(hparams, Hparams):
-            self.hparams, self._unread = hparams.as_namespace(), hparams.unread
+            self.hparams = hparams.as_namespace()
+            self._unread = hparams.unread
         self._unwrapped = nn.ModuleDict(self.modules)  # DDP wraps those in `self.modules`
         self.terms: dict[str, Tensor] = {}  # of the batch's loss, to be logged
         self.stats: Epoch = {}  # the means of each stage that has ended, over all the ranks
-        self.progress, self.epoch = Progress(), 0
+        self.progress = Progress()
+        self.epoch = 0
         self.tested_epoch: int | None = None
         self.test_outputs: Outputs | None = None
         self.tested_clips: Any = None  # the dataset that they are of
@@ -371,7 +373,8 @@ class PrototypeBrain(sb.Brain):
 
         is_last |= getattr(self.epoch_counter, "should_stop", False)
         is_last |= self._optimizer_step_limit_exceeded or self.debug
-        stats, score = self.stats["valid"], []
+        stats = self.stats["valid"]
+        score = []
         if self._hparam("test_epoch") == "best":
             main = next((stats[kind.main] for kind in TASKS.values() if kind.main in stats), 0)
             score = [main, -stats.get("loss", math.nan)]
@@ -407,7 +410,9 @@ class PrototypeBrain(sb.Brain):
         self.stats["train"] = self.progress.totals.means()
 
     def _evaluate_stage(self, stage: sb.Stage, loader: Any) -> None:
-        self.step, totals, size_of = 0, Totals(), BatchsizeGuesser()
+        self.step = 0
+        totals = Totals()
+        size_of = BatchsizeGuesser()
         self._start_stage(stage)
         clips = getattr(loader, "clips", getattr(loader, "dataset", None))
         log = OutputLog(clips, keeps_all=stage == TEST) if isinstance(clips, ClipDataset) else None

@@ -100,7 +100,8 @@ class SafeCheckpoints:
     def _write(
         self, meta: Mapping[str, Any], end_of_epoch: bool, name: str | None, verbosity: int
     ) -> Checkpoint:
-        checkpointer, folder = self.checkpointer, self.checkpointer.checkpoints_dir
+        checkpointer = self.checkpointer
+        folder = self.checkpointer.checkpoints_dir
         # SpeechBrain resumes from the latest by the clock, and another node's may be behind.
         earlier = map(ckpt_recency, checkpointer.list_checkpoints())
         meta = {

@@ -54,7 +54,8 @@ def trains_on_waveforms(recipe: Recipe) -> bool:
 
 def _parts(recipe: Recipe, task: Task, space: Space, is_trained: bool) -> list[Part]:
     """What each part of a run declares."""
-    document, is_wrapped = recipe.document, has_wrapped_loss(recipe.document)
+    document = recipe.document
+    is_wrapped = has_wrapped_loss(recipe.document)
     parts = [Part.of("The data", task)]
     for key in filter(
         document.class_name, ("class_cost" if is_wrapped else "compute_cost", "solver")
@@ -121,7 +122,9 @@ def check_objects(hparams: Mapping[str, Any], has_validation: bool) -> None:
 
 
 def check_network(network: Network, recipe: Recipe, hparams: Mapping[str, Any], loss: Any) -> None:
-    space, encoder, document = hparams.get("space") or Space(), network.encoder, recipe.document
+    space = hparams.get("space") or Space()
+    encoder = network.encoder
+    document = recipe.document
     classifier = hparams["modules"]["classifier"]
     refuse_conflicts(_parts(recipe, network.task, space, is_trained=not encoder.frozen))
     name = presets.encoder_name(document, parts.encoder_key(document))

@@ -26,9 +26,14 @@ _PILOT_CLIPS = 1_000
 @torch.no_grad()
 def solve_ridge(run: Run, penalty: float | None = None) -> Fit:
     """A recipe's `solver` for `ridge`. By default the penalty is the best on held-out speakers."""
-    network, vectors = run.network.cpu().eval(), run.vectors()
-    (train, valid, test), sample, labels = run.splits, run.sample, run.data.labels
-    prototypes, projection, shape = run.fixed_prototypes(), network.projection, network.architecture
+    network = run.network.cpu().eval()
+    vectors = run.vectors()
+    (train, valid, test) = run.splits
+    sample = run.sample
+    labels = run.data.labels
+    prototypes = run.fixed_prototypes()
+    projection = network.projection
+    shape = network.architecture
     if prototypes is None or not isinstance(network.head, LinearHead):
         raise InputError(
             "ridge needs fixed class prototypes and our LinearHead, and takes no loss or "
@@ -54,7 +59,8 @@ def solve_ridge(run: Run, penalty: float | None = None) -> Fit:
     held_out = as_new_clips(vectors, indices, held_out)
     calibrate(run, indices, held_out)
     if valid:
-        indices, held_out = valid, vectors.embeddings(valid)
+        indices = valid
+        held_out = vectors.embeddings(valid)
 
     on_train, on_test = (scored(run, part, vectors.embeddings(part)) for part in (sample, test))
     fit = fit_of(run, on_train, scored(run, indices, held_out), on_test, prototypes)
@@ -73,7 +79,9 @@ def solve_ridge(run: Run, penalty: float | None = None) -> Fit:
 @declares(rules_out={ENCODER: "a named model with no free dimensions has none. Raise --free_dim"})
 def solve_named(run: Run) -> Fit:
     """A recipe's `solver` for `named` with no free dimensions: a logistic regression."""
-    codes, valid, test = run.measured_codes, run.splits.valid, run.splits.test
+    codes = run.measured_codes
+    valid = run.splits.valid
+    test = run.splits.test
     run.network.eval()
     run.solve_named_part()
     if valid:

@@ -75,7 +75,8 @@ def fit_of(
     **about: Any,
 ) -> Fit:
     """A run's answers, at thresholds from its held-out clips. `add_model` may follow."""
-    task, shape = run.task, run.network.architecture
+    task = run.task
+    shape = run.network.architecture
     if valid is not None:
         task.fit_thresholds(valid.labels, valid.scores)
     elif task.default_thresholds:

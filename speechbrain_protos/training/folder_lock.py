@@ -19,7 +19,8 @@ class FolderLock:
     """An operating-system lock. A marker file would outlive a killed job and block its restart."""
 
     def __init__(self, path: Path):
-        self._folder, self._lock = path.parent, FileLock(path, fallback_to_soft=False)
+        self._folder = path.parent
+        self._lock = FileLock(path, fallback_to_soft=False)
 
     def acquire(self) -> bool:
         """False if another process holds it. A file system that has no locks never refuses."""

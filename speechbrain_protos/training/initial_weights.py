@@ -27,7 +27,8 @@ def set_initial_weights(run: Run, has_checkpoint: bool) -> None:
 
 def _start_along_prototypes(run: Run) -> None:
     """Under the default pull, the classifier starts with each class along its prototype."""
-    prototypes, head = run.fixed_prototypes(), run.network.head
+    prototypes = run.fixed_prototypes()
+    head = run.network.head
     if prototypes is not None and isinstance(run.loss, PrototypeLoss) and run.loss.term.is_default:
         point_at_prototypes(head, prototypes)
         if isinstance(head, LinearHead) and head.bias is not None:
@@ -36,9 +37,12 @@ def _start_along_prototypes(run: Run) -> None:
 
 def _start_from_data(run: Run, loaded: Collection[str]) -> None:
     """The parts that were `loaded` from an earlier model are left alone."""
-    network, examples, vectors = run.network.eval(), run.examples, run.vectors()
+    network = run.network.eval()
+    examples = run.examples
+    vectors = run.vectors()
     batches = list(examples.in_batches(run.sample))
-    order, projection = list(chain(*batches)), network.projection
+    order = list(chain(*batches))
+    projection = network.projection
     is_steady = network.encoder.pretrained or network.encoder.frozen
     if network.architecture.projected and is_steady and "projection" not in loaded:
         projection.standardise(vectors.plain(order))

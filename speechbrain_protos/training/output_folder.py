@@ -77,8 +77,10 @@ def claim(run: Run, request: Request, brain_class: type, record: RunRecord | Non
 
 
 def _claim(run: Run, request: Request, record: RunRecord | None) -> None:
-    settings, identity = run.settings, run.recipe.identity | run.contents
-    folder, checkpointer = settings.output_folder, run.hparams["checkpointer"]
+    settings = run.settings
+    identity = run.recipe.identity | run.contents
+    folder = settings.output_folder
+    checkpointer = run.hparams["checkpointer"]
     checkpoints = Path(checkpointer.checkpoints_dir) if checkpointer else folder / "save"
     if record:
         before = _binding(run, request, record, identity)

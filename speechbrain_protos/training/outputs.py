@@ -47,7 +47,9 @@ class OutputLog:
     """
 
     def __init__(self, clips: ClipDataset, keeps_all: bool):
-        self.clips, self.task, self.keeps_all = clips, clips.examples.task, keeps_all
+        self.clips = clips
+        self.task = clips.examples.task
+        self.keeps_all = keeps_all
         self._indices: list[int] = []
         self._embeddings: list[Tensor] = []
         self._logits: list[Tensor] = []
@@ -57,7 +59,8 @@ class OutputLog:
     @contextmanager
     def watching(self, brain: sb.Brain, classifier: nn.Module | None) -> Iterator[None]:
         """Note what `compute_forward` returns, even to an `evaluate_batch` of the recipe's own."""
-        compute_forward, was_set = brain.compute_forward, "compute_forward" in vars(brain)
+        compute_forward = brain.compute_forward
+        was_set = "compute_forward" in vars(brain)
 
         def compute_and_note(*arguments: Any, **options: Any) -> Any:
             self._predictions = compute_forward(*arguments, **options)

@@ -95,7 +95,8 @@ class Progress:
     @mark_as_loader
     def load(self, path: Path, end_of_epoch: bool) -> None:
         state = read_json(path)
-        self.history, by_rank = state["history"], state.get("totals_by_rank", [])
+        self.history = state["history"]
+        by_rank = state.get("totals_by_rank", [])
         self.totals = Totals(by_rank[rank()] if len(by_rank) == world_size() else state["totals"])
         self.has_used_cost = state.get("has_used_cost", True)
 

@@ -1,7 +1,7 @@
 """One run: a recipe's objects, loaded for its data, and the examples that they train on."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,16 +11,14 @@ from torch import Tensor
 
 from speechbrain_protos.config.recipe import Recipe
 from speechbrain_protos.corpora.splits import Splits
-from speechbrain_protos.data.cache import FeatureCache
 from speechbrain_protos.data.dataset import Data
-from speechbrain_protos.data.examples import EVALUATION_BATCH, Examples
+from speechbrain_protos.data.examples import Examples
 from speechbrain_protos.data.measuring import built_in_factors, factor_values, usable_factors
 from speechbrain_protos.data.negatives import negatives_for
-from speechbrain_protos.data.nuisance_shift import remove_nuisance, store_nuisance
-from speechbrain_protos.data.segments import Backgrounds, Segment, fit_input_policy, segments_of
+from speechbrain_protos.data.nuisance_shift import store_nuisance
+from speechbrain_protos.data.segments import Backgrounds, fit_input_policy, segments_of
 from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.distributed import device_of, on_main
-from speechbrain_protos.encoders.base import Encoder
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.fitted_space import FittedSpace
 from speechbrain_protos.factors.layout import Layout, describe_layout
@@ -36,14 +34,13 @@ from speechbrain_protos.prototypes.factor_prototypes import FactorPrototypes
 from speechbrain_protos.runtime.factor_coding import Value, spans
 from speechbrain_protos.training import checks
 from speechbrain_protos.training.assembly import assemble
+from speechbrain_protos.training.run_examples import examples_of
 from speechbrain_protos.training.sizes import fit_to_data, log_codebook
 from speechbrain_protos.training.stored_clips import splits_of_run
-from speechbrain_protos.training.views import views_for, views_hurt
 from speechbrain_protos.training.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
-_CLIPS_TO_TRY_VIEWS = 200
 _LONGER_THAN_ANY_RECORDING = 1e9  # seconds; JSON has no infinity
 
 
@@ -77,10 +74,13 @@ class Run:
     contents: dict[str, Any]  # digests of its data and code, once it has claimed its folder
 
     def __init__(self, recipe: Recipe, data: Data, is_resumed: bool = False):
-        self.recipe, self.data, self.settings = recipe, data, recipe.settings
+        self.recipe = recipe
+        self.data = data
+        self.settings = recipe.settings
         settings, document = self.settings, recipe.document
         self.space = recipe.space
-        self.device, self.progress = device_of(settings.device), not settings.noprogressbar
+        self.device = device_of(settings.device)
+        self.progress = not settings.noprogressbar
         if self.device == "cpu" and "fp16" in (settings.precision, settings.eval_precision):
             raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
         self.is_solved = not document.is_null("solver")
@@ -110,7 +110,8 @@ class Run:
 
     def _choose_segments(self) -> None:
         """Choose the part of each clip to train on, and the backgrounds to mix into its views."""
-        settings, clips = self.settings, self.data.clips
+        settings = self.settings
+        clips = self.data.clips
         sounds = self.data.table.sounds(clips)
         self.input_policy = fit_input_policy(clips, sounds, self.splits.train, settings.find_sound)
         if not (settings.find_sound or self.task.survives_changes):
@@ -122,12 +123,14 @@ class Run:
         self.backgrounds = rooms or self.negatives
 
     def _code_factors(self) -> None:
-        space, clips = self.space, self.data.clips
+        space = self.space
+        clips = self.data.clips
         values = factor_values(space, self.segments, self.settings.cache_folder, self.progress)
         self.factor_values = values
         self.fitted = fit_space(space, self.data, self.splits.train, values, self.initial)
         self.built_in = [n for n in built_in_factors(space, clips) if n in self.fitted.joint]
-        factors, table = self.fitted.factors, replace(FactorTable.of_clips(clips), parsed=values)
+        factors = self.fitted.factors
+        table = replace(FactorTable.of_clips(clips), parsed=values)
         self.codes = table.codes(factors) if factors else torch.zeros(len(clips), 0)
         self.missing = {
             f.name: int((f.level_of(values[f.name]) < 0).sum()) for f, _ in spans(factors)
@@ -198,7 +201,8 @@ class Run:
         return None if rows is None else rows.nan_to_num()
 
     def solve_named_part(self) -> None:
-        head, sample = self.network.head, self.sample
+        head = self.network.head
+        sample = self.sample
         if isinstance(head, NamedHead):
             codes = self.codes[sample, : self.space.nuisance_dim]
             offsets = self.fitted.nuisance.evidence(codes).cpu() if self.adjusts_logits else 0.0
@@ -214,50 +218,4 @@ class Run:
 
     @cached_property
     def examples(self) -> Examples:
-        """The clips with their cached features, and views of the training clips."""
-        settings, train, (main, *branches) = self.settings, self.splits.train, self.network.encoders
-        count = views_for(self, settings.views)
-        on_waveforms = checks.trains_on_waveforms(self.recipe)
-        # They follow from split_seed, so that a comparison's seeds share their features.
-        views = {
-            i: self.segments[i].views(count, settings.split_seed, self.backgrounds) for i in train
-        }
-        cached = [] if on_waveforms else [view for some in views.values() for view in some]
-        has_lobes = "compute_features" in self.modules
-        loader_options = self.hparams.get("dataloader_options") or {}
-        examples = Examples(
-            self.segments,
-            views,
-            [self._cache(main, cached), *map(self._cache, branches)],
-            self.data.labels,
-            self.task,
-            self.data.groups,
-            self.codes if self.fitted.factors else None,
-            self.device,
-            batch_size=loader_options.get("batch_size", EVALUATION_BATCH),
-            sentence_len=settings.sentence_len,
-            trains_on_waveforms=on_waveforms,
-            has_fixed_features=not has_lobes or bool(main.has_fixed_features),
-            may_pad=not has_lobes,
-        )
-        if (
-            cached
-            and self.task.has_classes
-            and on_main(lambda: views_hurt(examples, self.data.sample(train, _CLIPS_TO_TRY_VIEWS)))
-        ):
-            examples.views = {}
-        width = self.space.nuisance_dim
-        if width and not self.adjusts_logits:
-            vectors = ClipVectors(examples, self.network)
-            examples.shift = remove_nuisance(vectors, self.codes[:, :width], self.sample)
-            # Its own dimensions are solved after training, so nothing pulls on them.
-            examples.factors = self.codes.index_fill(1, torch.arange(width), torch.nan)
-        return examples
-
-    def _cache(self, encoder: Encoder, views: Iterable[Segment] = ()) -> FeatureCache:
-        """The encoder's features of every clip, and of `views`."""
-        cache = FeatureCache(self.settings.cache_folder, encoder, self.settings.precision)
-        if isinstance(encoder, MeasuredFactors):
-            cache.hold(self.segments, self.measured_codes[:, None])
-        cache.fill([*self.segments, *views], encoder, self.device, self.progress)
-        return cache
+        return examples_of(self)

@@ -25,14 +25,16 @@ class Saving:
     """A Brain with no checkpointer saves nothing, and still stops on a signal."""
 
     def __init__(self, brain: "PrototypeBrain"):
-        self.brain, self.stop = brain, StopRequest()
+        self.brain = brain
+        self.stop = StopRequest()
         self.checkpoints = SafeCheckpoints(brain.checkpointer) if brain.checkpointer else None
         self.agreed: list[int] = []  # the `requests` of all the ranks, at the last update
         self._started_at = time.monotonic()
 
     def resume(self) -> None:
         """Call the Brain's `on_fit_start`, which loads the latest checkpoint."""
-        brain, counter = self.brain, self.brain.epoch_counter
+        brain = self.brain
+        counter = self.brain.epoch_counter
         if self.checkpoints is None:
             return brain.on_fit_start()
         checkpointer = brain.checkpointer
@@ -45,13 +47,15 @@ class Saving:
         if latest is None:
             return
         if latest.meta["end-of-epoch"]:  # a recipe may have saved it in its training stage
-            brain.step, brain.progress.totals = 0, Totals()
+            brain.step = 0
+            brain.progress.totals = Totals()
         done = getattr(counter, "current", 0)
         logger.info("Resuming after %d epochs and %d batches.", done, brain.step)
 
     def load_for_test(self, max_key: str | None, min_key: str | None, best: bool) -> int:
         """Load the best checkpoint by these keys, or else the `best` or last. Return its epoch."""
-        brain, epoch = self.brain, self.brain.epoch
+        brain = self.brain
+        epoch = self.brain.epoch
         if self.checkpoints is None:
             return epoch
         checkpointer = brain.checkpointer
@@ -71,7 +75,8 @@ class Saving:
             if chosen:
                 checkpointer.load_checkpoint(chosen)
                 epoch = chosen.meta.get("position", [epoch])[0]
-        brain.progress.history, brain.step = history, 0
+        brain.progress.history = history
+        brain.step = 0
         return epoch
 
     def requests(self) -> tuple[int, int]:
@@ -91,7 +96,8 @@ class Saving:
         if brain.step % brain.grad_accumulation_factor and brain.step != brain.batches_per_epoch:
             return  # a gradient is waiting for its update
         # The ranks agreed on this during the update, unless the recipe makes its own updates.
-        agreed, self.agreed = self.agreed, []
+        agreed = self.agreed
+        self.agreed = []
         if not agreed or world_size() == 1:
             agreed = vote(*self.requests())
         is_due, signal = agreed

@@ -31,8 +31,12 @@ _MAX_AST_FRAMES = 1_024
 
 def fit_to_data(run: "Run", longest_seconds: float) -> None:
     """Write into the recipe each size that depends on the data, and each that is `auto`."""
-    recipe, space, factors, initial = run.recipe, run.space, run.fitted.factors, run.initial
-    document, names = recipe.document, run.task.names
+    recipe = run.recipe
+    space = run.space
+    factors = run.fitted.factors
+    initial = run.initial
+    document = recipe.document
+    names = run.task.names
     facts = {"out_n_neurons": len(names), **run.task.recipe_keys}
     if "labels" in document.references("prototypes"):
         facts["labels"] = names

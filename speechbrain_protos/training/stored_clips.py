@@ -60,7 +60,8 @@ def data_for_run(
 
     The run refuses any other change, since that is the user's.
     """
-    progress, is_resumed = not settings.noprogressbar, record is not None
+    progress = not settings.noprogressbar
+    is_resumed = record is not None
     checked = partial(Data, settings, progress, is_resumed=is_resumed, cached=cached)
     if record is None or record.reader == reader_digest():
         return checked()
@@ -120,7 +121,8 @@ def _with_one_label_a_clip(settings: DataSettings) -> Corpus:
 def _stored_corpus(path: Path, source: Path) -> Corpus:
     """Read the stored table of clips, moving its paths from its `data_folder` to `source`."""
     table: dict[str, Any] = read_versioned(path, dict, runs.CLIPS_FORMAT, "Delete it.")
-    old_root, new_root = Path(table["data_folder"]), source
+    old_root = Path(table["data_folder"])
+    new_root = source
     if source.is_file():
         old_root, new_root = old_root.parent, new_root.parent
 
@@ -134,7 +136,8 @@ def _stored_corpus(path: Path, source: Path) -> Corpus:
         clips = list(map(Clip.with_labels, clips, table["classes"]))
     if "targets" in table:
         clips = [replace(c, targets=t) for c, t in zip(clips, table["targets"], strict=True)]
-    official, fold = runs.had_official_splits(table), table.get("test_fold")
+    official = runs.had_official_splits(table)
+    fold = table.get("test_fold")
     corpus = Corpus(table["name"], clips, table["labels"], official_splits=official, test_fold=fold)
     corpus.corrected = {moved(name): spans for name, spans in table.get("corrected", {}).items()}
     return corpus
@@ -142,7 +145,8 @@ def _stored_corpus(path: Path, source: Path) -> Corpus:
 
 def _names_of(clips: list[Clip]) -> list[str]:
     """A name for each clip that does not depend on its path, or on the clips around it."""
-    copies, names = Counter[object](), []
+    copies = Counter[object]()
+    names = []
     for clip in clips:
         key = clip.audio_id, clip.label, clip.split
         copies[key] += 1

@@ -21,8 +21,10 @@ _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-4  # as shares of a target's variance
 @torch.no_grad()
 def solve_targets(run: Run, penalty: float | None = None) -> Fit:
     """A recipe's `solver` for numbers. By default each target's penalty is the likeliest one."""
-    network, vectors = run.network.cpu().eval(), run.vectors()
-    (train, valid, test), layer = run.splits, network.projection.embedding
+    network = run.network.cpu().eval()
+    vectors = run.vectors()
+    (train, valid, test) = run.splits
+    layer = network.projection.embedding
     if not isinstance(network.head, TargetHead) or not isinstance(layer, torch.nn.Linear):
         raise InputError("ridge needs our TargetHead, and takes no classifier of your own.")
     network.projection.standardise(torch.cat([vectors.with_views(i) for i in run.sample]))
@@ -50,7 +52,8 @@ def _solved(
     run: Run, vectors: ClipVectors, target: int, penalty: float | None
 ) -> tuple[Tensor, Tensor, list[int], Tensor]:
     """The weight and bias, and some clips with their answers had their speaker been left out."""
-    labels, scaled = run.data.labels[:, [target]], run.network.projection.scaled
+    labels = run.data.labels[:, [target]]
+    scaled = run.network.projection.scaled
     known = [index for index in run.splits.train if not labels[index].isnan()]
     pilot = run.data.sample(known, _PILOT_CLIPS)
     weights, likeliest = weigh_inputs(scaled(vectors.plain_to_fit(pilot)), labels[pilot])
@@ -59,7 +62,8 @@ def _solved(
         return scaled(vectors.to_fit(index)) * weights
 
     inputs = RidgeInputs(known, rows_of, labels, run.examples.groups, run.task)
-    ridge, penalty = inputs.ridge(torch.eye(1)), penalty or likeliest * len(rows_of(known[0]))
+    ridge = inputs.ridge(torch.eye(1))
+    penalty = penalty or likeliest * len(rows_of(known[0]))
     (weight,), (bias,) = ridge.solve(penalty)
     indices, (held_out,) = inputs.held_out(ridge, [penalty])
     return weight * weights, bias, indices, held_out[:, 0]

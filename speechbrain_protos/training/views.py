@@ -68,7 +68,8 @@ def views_hurt(examples: Examples, sample: list[int]) -> bool:
     if not cache.frozen and without < _STATISTICS_SUFFICE:
         return False  # the encoder will learn from what the statistics miss
     # A sign test on the clips whose result changes, so that views are seldom dropped by chance.
-    lost, changed = (right[0] - right[1]).sum(), (right[0] != right[1]).sum()
+    lost = (right[0] - right[1]).sum()
+    changed = (right[0] != right[1]).sum()
     hurt = bool(without - with_views > 0.05 and lost > 2.3 * changed.sqrt())
     if hurt:
         logger.warning(

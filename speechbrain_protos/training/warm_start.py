@@ -16,7 +16,8 @@ logger = logging.getLogger(__name__)
 
 class WarmStart:
     def __init__(self, source: str):
-        self.source, self.folder = source, locate(source)
+        self.source = source
+        self.folder = locate(source)
         self.description = read_description(self.folder)
         self.weights = read_weights(self.folder, self.description)
 
@@ -38,9 +39,11 @@ class WarmStart:
 
     def load_into(self, network: Network, labels: list[str]) -> list[str]:
         """Load the parts that fit, and return their names."""
-        before, now = self.description.architecture, network.architecture
+        before = self.description.architecture
+        now = network.architecture
         same_head = labels == self.description.labels and before.head == now.head
-        loaded, fresh = ["encoder"], list[str]()
+        loaded = ["encoder"]
+        fresh = list[str]()
         for name, module in network.named_children():
             # A part that is not trained is solved again after training.
             is_trained = any(parameter.requires_grad for parameter in module.parameters())

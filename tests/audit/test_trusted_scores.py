@@ -12,15 +12,15 @@ from helpers import read_csv, results, run_cli
 from sklearn.metrics import balanced_accuracy_score
 
 from speechbrain_protos.audit.confounds import find_confounds
-from speechbrain_protos.audit.doubts import rank_labels
 from speechbrain_protos.audit.findings import Audit
+from speechbrain_protos.audit.label_scores import rank_labels
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.splits import Splits
 from speechbrain_protos.data.dataset import data_for
 from speechbrain_protos.data.segments import Segment
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.files import write_csv
-from speechbrain_protos.model.ridge import Sums
+from speechbrain_protos.model.ridge import SufficientStatistics
 from speechbrain_protos.pipeline.publish import publish
 from speechbrain_protos.pipeline.report import summary
 from speechbrain_protos.reporting.results import write_predictions
@@ -29,7 +29,7 @@ from speechbrain_protos.scoring.readout import agreement
 from speechbrain_protos.swap.splits import RecipeSplit, audit_of
 from speechbrain_protos.tasks.one_label import OneLabel
 from speechbrain_protos.training.fit import Fit
-from speechbrain_protos.training.lessons import clips_to_teach
+from speechbrain_protos.training.new_clips import clips_to_teach
 
 LABELS = np.arange(200) % 2
 SITES = np.where(np.arange(200) < 20, 1 - LABELS, LABELS)
@@ -124,7 +124,7 @@ def test_evaluate_never_scores_training_clips_unnoticed(trained, manifest, tmp_p
 
 def test_teach_leaves_out_the_fold_that_train_tests_on(manifest):
     data = data_for(OneLabel(), manifest, {})
-    taught = clips_to_teach(data.clips, data.test_fold, Sums.empty(1))
+    taught = clips_to_teach(data.clips, data.test_fold, SufficientStatistics.empty(1))
     assert {clip.fold for clip in taught} == {2, 3, 4}
 
 

@@ -15,7 +15,7 @@ from speechbrain_protos.data.negatives import negatives_for
 from speechbrain_protos.detection import fitting
 from speechbrain_protos.detection.pieces import load_pieces
 from speechbrain_protos.detection.windows import CLIP, PLACED, Audio, WindowSynthesiser
-from speechbrain_protos.model.ridge import Ridge, Sums
+from speechbrain_protos.model.ridge import Ridge, SufficientStatistics
 from speechbrain_protos.pipeline.teach import teach
 
 VIEWS = ("--views", 3)
@@ -143,7 +143,9 @@ def test_reversed_noise_is_no_negative_but_a_reversed_glide_is():
     rows = fitting.Rows.of(w._replace(wav=v) for w, v in zip(heard, vectors, strict=True))
     inputs = fitting.new_detector(rows, 2).rows(rows.vectors)
     targets = torch.eye(2)[rows.labels] * rows.are(CLIP, PLACED)[:, None]
-    ridge = Ridge(Sums.empty(32).with_rows(inputs, targets), torch.eye(2), balance=False)
+    ridge = Ridge(
+        SufficientStatistics.empty(32).with_rows(inputs, targets), torch.eye(2), balance=False
+    )
     dropped = fitting._like_their_class(rows, inputs @ ridge.weights(32.0), "ab")
     assert dropped[rows.are("reversed") & (rows.labels == 1)].all()
     assert dropped[rows.are("reversed") & (rows.labels == 0)].float().mean() < 0.2

@@ -13,7 +13,7 @@ from swapping import interpreter_state, swap  # noqa: F401
 from speechbrain_protos import Classifier, InputError, LayoutPrototypes, PrototypeTerm
 from speechbrain_protos.factors.layout import Layout
 from speechbrain_protos.files import write_csv
-from speechbrain_protos.model.ridge import Ridge, Sums
+from speechbrain_protos.model.ridge import Ridge, SufficientStatistics
 from speechbrain_protos.tasks.concordance import regression_scores
 
 CLEAN = "label,register,height\nlow,chest,100\nmiddle,chest,200.5\nhigh,,400\n"
@@ -142,7 +142,7 @@ def test_ridge_solves_a_layout_as_least_squares_would():
     points, labels = draw.normal(size=(30, 4)), np.arange(30) % 3
     codes = np.choose(labels, [draw.normal(size=30), 2.0, np.nan])
     vectors, classes = torch.tensor(points), torch.tensor(labels)
-    sums = Sums.empty(4).joined([(vectors, classes)], 3)
+    sums = SufficientStatistics.empty(4).joined([(vectors, classes)], 3)
     sums = sums.placed(lambda row: vectors[row : row + 1], classes, torch.tensor(codes)[:, None])
     weight, _ = Ridge(sums, torch.eye(3), balance=False).solve_layout(penalty=3.0)
     rows = np.column_stack([points, np.full(30, 10), -1.0 * (labels == 2)])

@@ -6,7 +6,7 @@ import torch
 from sklearn.linear_model import Ridge as Reference
 
 from speechbrain_protos.data.ridge_cv import RidgeInputs
-from speechbrain_protos.model.ridge import Ridge, Sums, with_bias_input
+from speechbrain_protos.model.ridge import Ridge, SufficientStatistics, with_bias_input
 from speechbrain_protos.tasks.several_labels import SeveralLabels
 
 
@@ -25,7 +25,7 @@ def reference(vectors, targets, weights=None):
 def test_weighted_rows_give_scikit_learns_solution_compact_or_not(count, width):
     vectors, labels, prototypes = problem(count, width)
     weights = torch.rand(count) * (torch.arange(count) % 5 > 0)
-    sums = Sums.empty(width).with_rows(with_bias_input(vectors), labels, weights)
+    sums = SufficientStatistics.empty(width).with_rows(with_bias_input(vectors), labels, weights)
     expected = reference(vectors, labels @ prototypes, weights.numpy()).coef_.T
     for form in (sums, sums.compact()):
         found = Ridge(form, prototypes, balance=False).weights(3.0)

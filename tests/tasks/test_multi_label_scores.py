@@ -75,7 +75,7 @@ def test_focal_loss_for_several_labels_is_the_sigmoid_one():
 
 def test_a_missing_or_an_extra_label_is_doubted():
     labels, fitted = np.array([[1, 0], [1, 1], [0, 1]]), np.array([[0.9, 0.8], [0.1, 1], [0, 0.9]])
-    others, leads = SeveralLabels("ab").doubts(labels, fitted)
+    others, leads = SeveralLabels("ab").other_labels(labels, fitted)
     assert others[:2].tolist() == [[True, True], [False, True]]
     assert leads == pytest.approx([0.6, 0.8, -0.8])
 

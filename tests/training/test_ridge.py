@@ -11,7 +11,7 @@ from helpers import PITCHES, buzz, read_csv, results, run_cli, run_ranks, weight
 from speechbrain_protos import Classifier
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.model.folder import load_model
-from speechbrain_protos.model.ridge import Ridge, Sums
+from speechbrain_protos.model.ridge import Ridge, SufficientStatistics
 from speechbrain_protos.pipeline.teach import teach
 from speechbrain_protos.prototypes.codebooks import more_prototypes
 
@@ -47,7 +47,9 @@ def test_the_solution_and_its_held_out_answers_are_numpys(clips, width, balance)
     torch.manual_seed(0)
     vectors, prototypes = torch.randn(clips, width), torch.randn(3, 4)
     labels = torch.tensor([0, 0, 0, 1, 1, 2]).repeat(clips // 6)
-    sums = Sums.empty(width).joined(zip(vectors.split(100), labels.split(100), strict=True), 3)
+    sums = SufficientStatistics.empty(width).joined(
+        zip(vectors.split(100), labels.split(100), strict=True), 3
+    )
     assert len(sums.root) < 1_200
     ridge, size = Ridge(sums, prototypes, balance), clips // 2 if balance else None
     prototypes = aimed(prototypes, labels) if balance else prototypes

@@ -26,7 +26,7 @@ from speechbrain_protos.model.description import Description
 from speechbrain_protos.model.head_builders import stored_head
 from speechbrain_protos.model.model import Model
 from speechbrain_protos.model.network import Network
-from speechbrain_protos.model.ridge import Ridge, Sums, set_solution
+from speechbrain_protos.model.ridge import Ridge, SufficientStatistics, set_solution
 from speechbrain_protos.prototypes.codebooks import more_prototypes
 from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.tasks.base import Task
@@ -39,7 +39,7 @@ _COMPONENTS_A_CLASS = 10  # principal components that may be added to `Novelty` 
 
 
 @dataclass(frozen=True)
-class Lesson:
+class ClassResult:
     """The result of teaching one class."""
 
     label: str
@@ -55,7 +55,9 @@ class Lesson:
         return text + (f" It most resembles {self.resembles}." if self.resembles else "")
 
 
-def clips_to_teach(clips: Sequence[Clip], fold: int | None, sums: Sums) -> list[Clip]:
+def clips_to_teach(
+    clips: Sequence[Clip], fold: int | None, sums: SufficientStatistics
+) -> list[Clip]:
     """Select the distinct clips that are neither test clips nor already in the sums."""
     clips = [clip for clip in clips if clip.split != "test"]
     if fold is not None:
@@ -87,7 +89,9 @@ class NewClips:
         self.network, self.description = model.network, model.description
         spec = self.description.ridge
         assert spec
-        self.spec, self.old, self.clips = spec, self.description.labels, clips
+        self.spec = spec
+        self.old = self.description.labels
+        self.clips = clips
         self.names = self.old + _new_labels(
             sorted({name for clip in clips for name in clip.classes}), self.old
         )
@@ -113,9 +117,11 @@ class NewClips:
         self.vectors = ClipVectors(examples, self.network.cpu())
         self.sample = sample_by_class([clip.label for clip in clips], _MAX_SAMPLED)
 
-    def learn(self, sums: Sums) -> tuple[Sums, list[Lesson]]:
+    def learn(self, sums: SufficientStatistics) -> tuple[SufficientStatistics, list[ClassResult]]:
         network, spec, task, labels = self.network, self.spec, self.task, self.labels
-        names, old, everyone = self.names, self.old, range(len(labels))
+        names = self.names
+        old = self.old
+        everyone = range(len(labels))
         old_probabilities = task.probabilities(network(self.vectors.plain(everyone)).logits)
 
         def scaled(index: int) -> Tensor:
@@ -135,20 +141,22 @@ class NewClips:
         held_out = task.for_classes().by_class(
             labels[indices].numpy(), task.kept(task.probabilities(logits)).numpy()
         )
-        lessons, (rows, classes) = [], task.memberships(labels)
+        class_results = []
+        (rows, classes) = task.memberships(labels)
         for label in np.unique(classes).tolist():
             members = rows[classes == label]
             figures = held_out[names[label]]
             is_new = label >= len(old)
             recall = figures["recall"] if figures["count"] > is_new else None
             like = old[int(old_probabilities[members].mean(dim=0).argmax())] if is_new else None
-            lessons.append(Lesson(names[label], len(members), is_new, recall, like))
+            class_results.append(ClassResult(names[label], len(members), is_new, recall, like))
         self._widen_input_length()
-        return sums, lessons
+        return sums, class_results
 
     def extend_novelty(self) -> None:
         """Add principal components of these clips until rejection accepts nearly all of them."""
-        network, rejection = self.network, self.description.rejection
+        network = self.network
+        rejection = self.description.rejection
         novelty = network.novelty
         if novelty is None:  # it had too few clips to reject anything
             return
@@ -156,7 +164,7 @@ class NewClips:
         output = network(self.vectors.plain(self.sample))
         presence = network.detector(output.vectors) if network.detector else output.vectors[:, :0]
         count = _COMPONENTS_A_CLASS * int(np.count_nonzero(self.task.class_sizes(self.labels)))
-        limit = np.quantile(rejection.distances, 0.9)
+        limit = np.quantile(rejection.ood_scores, 0.9)
         max_rank = min(rows.shape[1] // 2, len(novelty.components) + len(rows))
         while len(novelty.components) < max_rank:
             novelty.admit(rows, min(count, max_rank - len(novelty.components)))
@@ -165,7 +173,8 @@ class NewClips:
         self.description.architecture.novelty_rank = len(novelty.components)
 
     def _widen_input_length(self) -> None:
-        description, policy = self.description, self.description.input_policy
+        description = self.description
+        policy = self.description.input_policy
         longest = float(self.vectors.examples.seconds.max()) + 0.1
         description.whole_seconds = max(description.whole_seconds, longest)
         policy.longest_sound = max(policy.longest_sound, longest)
@@ -189,9 +198,12 @@ def _grow(network: Network, description: Description, task: Task, ridge: Ridge) 
     """Give the network its new classes and weights. Its temperature and threshold stay."""
     assert description.ridge
     shape = description.architecture
-    network.task, description.labels, description.thresholds = task, task.names, task.thresholds
+    network.task = task
+    description.labels = task.names
+    description.thresholds = task.thresholds
     shape.num_classes = len(task.names)
-    temperature, network.head = network.head.temperature, stored_head(shape)
+    temperature = network.head.temperature
+    network.head = stored_head(shape)
     network.head.temperature = temperature
     network.prototypes = torch.zeros(len(task.names), shape.dim)
     set_solution(network, ridge, description.ridge.penalty)

@@ -40,7 +40,7 @@ def is_silent(wav: np.ndarray) -> bool:
     return bool(np.abs(wav - wav.mean()).max() < _SILENT_PEAK)
 
 
-class Listener:
+class Segmenter:
     """Chooses the parts of a recording that the model is given."""
 
     def __init__(self, spec: ModelSpec):
@@ -86,7 +86,8 @@ class Listener:
 
     def _in_long_recording(self, source: Source) -> Sounds:
         """Read the recording once for its levels, and then load only the parts with sound."""
-        powers, seconds = vad.band_powers(read_blocks(source)), duration(source)
+        powers = vad.band_powers(read_blocks(source))
+        seconds = duration(source)
         spans = vad.candidates(powers, seconds, self.input_policy)
         if len(spans) == 1 and spans[0][1] - spans[0][0] > self.whole_seconds:
             return Sounds(seconds, [], spans[0])

@@ -20,7 +20,7 @@ _PENALTY = 1.0  # times the vector's size; a strong penalty keeps wrong labels f
 _PLAYED = 12
 
 
-class Doubt(NamedTuple):
+class LabelScore(NamedTuple):
     """A clip whose label may be wrong, since it sounds more like another one."""
 
     clip: Clip
@@ -33,52 +33,56 @@ class Doubt(NamedTuple):
         return self.doubt > 0.1
 
 
-def write_doubts(folder: Path, doubts: Sequence[Doubt]) -> None:
+def write_label_scores(folder: Path, label_scores: Sequence[LabelScore]) -> None:
     rows = (
         {"path": str(clip.path), "start": clip.start, "end": clip.end, "label": clip.label}
         | {"sounds_like": sounds_like, "doubt": doubt, "split": split}
-        for clip, split, sounds_like, doubt in doubts
+        for clip, split, sounds_like, doubt in label_scores
     )
     write_csv(folder / "labels_to_check.csv", rows)
 
 
-def rank_labels(vectors: ClipVectors, splits: Splits) -> list[Doubt]:
+def rank_labels(vectors: ClipVectors, splits: Splits) -> list[LabelScore]:
     """Every clip, the most doubtful first.
 
     The model is fitted on training clips, and cross-validated by speaker or source.
     """
-    examples, task = vectors.examples, vectors.examples.task
+    examples = vectors.examples
+    task = vectors.examples.task
     classes = task.only_classes(examples.labels[splits.train]).tolist()
     sample = sample_by_class(classes, max(_MAX_FITTED, len(task.names)))
     fitted = sorted((splits.train[row] for row in sample), key=examples.groups.__getitem__)
     rows = dict(zip(fitted, vectors.plain_to_fit(fitted)[:, None], strict=True))
     inputs, mean, std = RidgeInputs.of_examples(examples, fitted, rows.__getitem__).standardised()
-    ridge, penalty = inputs.ridge(torch.eye(len(task.names))), _PENALTY * len(mean)
+    ridge = inputs.ridge(torch.eye(len(task.names)))
+    penalty = _PENALTY * len(mean)
     split_of = {index: name for name, part in splits._asdict().items() for index in part}
 
-    def doubts(indices: list[int], scores: Tensor) -> Iterator[Doubt]:
-        others, leads = task.for_classes().doubts(examples.labels[indices].numpy(), scores.numpy())
+    def scores_of(indices: list[int], scores: Tensor) -> Iterator[LabelScore]:
+        others, leads = task.for_classes().other_labels(
+            examples.labels[indices].numpy(), scores.numpy()
+        )
         for index, other, lead in zip(indices, others, leads.tolist(), strict=True):
-            yield Doubt(
+            yield LabelScore(
                 examples.segments[index].clip,
                 split_of.get(index, ""),
                 task.for_classes().text(other),
                 lead,
             )
 
-    ranked: list[Doubt] = []
+    ranked: list[LabelScore] = []
     for part in _parts(fitted):
         indices, scores = inputs._replace(indices=part).held_out(ridge, [penalty])
-        ranked += doubts(indices, scores[0])
+        ranked += scores_of(indices, scores[0])
     weight, bias = ridge.solve(penalty)
     rest = [index for index in range(len(examples.labels)) if index not in rows]
     for part in _parts(rest[:: 1 + len(rest) // _MAX_RANKED]):
-        ranked += doubts(part, (vectors.plain_to_fit(part) - mean) / std @ weight.T + bias)
+        ranked += scores_of(part, (vectors.plain_to_fit(part) - mean) / std @ weight.T + bias)
     return sorted(ranked, key=lambda row: -row.doubt)
 
 
-def doubts_section(page: Page, doubts: Sequence[Doubt]) -> None:
-    doubted = [doubt for doubt in doubts[:_PLAYED] if doubt.is_doubted]
+def label_scores_section(page: Page, label_scores: Sequence[LabelScore]) -> None:
+    doubted = [doubt for doubt in label_scores[:_PLAYED] if doubt.is_doubted]
     text = "No label stands out as wrong."
     if doubted:
         text = (
