@@ -33,8 +33,7 @@ def _most_useful_first(results: dict[str, Any]) -> Iterator[str]:
         yield "Leave out --tiny, whose encoder starts at random."
     if test["ci_high"] - test["ci_low"] > _WIDE_INTERVAL:
         yield (
-            f"The score rests on {test['count']} clips, and may be off by "
-            f"{100 * (test['ci_high'] - test['ci_low']) / 2:.0f} points. Add speakers or "
+            f"The score rests on {test['count']} clips, and its interval is wide. Add speakers or "
             "recordings, or test on every clip in turn with `speechbrain-protos compare`."
         )
     if test[task_in(results).main] < _GOOD_SCORE:

@@ -91,7 +91,7 @@ def run(options: argparse.Namespace) -> None:
         detector = digest(
             classifier.fingerprint, how, options.false_rejection_rate, options.channel
         )
-        _write_files(targets, detect, detector, form, options.channel or 1)
+        _write_files(targets, detect, detector, form, options.channel)
     else:
         _print_rows(files, detect, form, options.channel or 1)
 
@@ -119,11 +119,12 @@ def _print_rows(files: list[Path], detect: Detect, form: "Format", channel: int)
 
 
 def _write_files(
-    targets: dict[Path, Path], detect: Detect, detector: str, form: "Format", channel: int
+    targets: dict[Path, Path], detect: Detect, detector: str, form: "Format", channel: int | None
 ) -> None:
     """A label file for each recording. None is overwritten: someone may have corrected it."""
     from speechbrain_protos.audio import AudioError
     from speechbrain_protos.corpora.provenance import read_provenance, write_provenance
+    from speechbrain_protos.corpora.records import Detections
     from speechbrain_protos.detection.formats import EventRow
 
     def new_events(path: Path) -> list[list["Event"]]:
@@ -146,9 +147,10 @@ def _write_files(
     skipped: list[Path] = []
     with FileLoop("Detecting", prints_rows=False) as loop:
         for path, events in loop.each(list(targets), new_events):
-            rows = (EventRow(n, path, channel, event) for n, event in enumerate(events, 1))
+            rows = (EventRow(n, path, channel or 1, event) for n, event in enumerate(events, 1))
             # In this order, a kill never leaves a label file without its record.
-            write_provenance(targets[path], path, detector, [(e.start, e.end) for e in events])
+            found = Detections([(event.start, event.end) for event in events], channel)
+            write_provenance(targets[path], path, detector, found)
             write_text(targets[path], form.header + "".join(map(form.line, rows)))
         if skipped:
             logger.info("Skipping %s that had been done.", counted(len(skipped), "recording"))

@@ -68,7 +68,9 @@ def run(options: argparse.Namespace) -> None:
     if options.events:
         rate = options.false_alarms_an_hour
         reading = reading_options(options)
-        events = evaluate_events(predictor, options.events, rate, **reading)
+        events = evaluate_events(
+            predictor, options.events, rate, Path(options.model).parent, **reading
+        )
         print(write_event_evaluation(folder, options.model, events))
     elif options.trials:
         verification = score_trials(predictor, options.trials, options.data_root)

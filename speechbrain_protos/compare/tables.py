@@ -39,7 +39,10 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
         tables["The recipe's own scores"] = _own(own, rows), _OWN
     if summary.varied:
         tables[f"Each value of {summary.varied}"] = _values(summary), _VALUES
-    tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
+    if summary.task.has_classes:
+        tables["Other scores, and geometry"] = _others(rows), _GEOMETRY
+    else:
+        tables["Other scores"] = _others(rows), "Both are in percent."
     parts = [f"{_markdown(table)}\n{text}" for table, text in tables.values()]
     markdown = "\n\n".join(
         [f"# {markdown_text(corpus)}", *map(markdown_text, summary.cautions), *parts]

@@ -13,7 +13,7 @@ from speechbrain_protos.corpora.leaks import leaks
 from speechbrain_protos.corpora.records import NO_CLASS, Clip, Corpus
 from speechbrain_protos.corpora.splits import Copies, Splits, class_sizes
 from speechbrain_protos.corpora.targets import unusable_targets
-from speechbrain_protos.errors import some
+from speechbrain_protos.errors import counted, some
 
 _FEW_CLIPS = 10
 _MANY_NUMBERS = 20
@@ -65,6 +65,12 @@ def check_splits(
             )
     findings.warnings += [*few_clips(clips, test), *small_classes(clips)]
     findings.warnings += long_clips(clips)
+    unused = len(clips) - sum(map(len, splits))
+    if unused:
+        findings.warnings.append(
+            f"{counted(unused, 'clip')} of the further sources can't be used, since their "
+            "speakers or recordings are held out"
+        )
     if not made_here:
         findings.warnings += untested_classes(corpus.labels, test)
     if not corpus.official_splits:

@@ -13,7 +13,7 @@ from speechbrain_protos.corpora.columns import OTHER_PATHS, PATHS, names_in
 from speechbrain_protos.corpora.manifest import manifest_corpus, read_table
 from speechbrain_protos.corpora.provenance import has_provenance, read_provenance, recording_of
 from speechbrain_protos.corpora.raven import BEGIN, read_raven
-from speechbrain_protos.corpora.records import Clip, Corpus, join
+from speechbrain_protos.corpora.records import Clip, Corpus, Detections, join
 from speechbrain_protos.corpora.table import NoHeader, NoRows, Row, read_text
 from speechbrain_protos.errors import InputError, some
 
@@ -31,7 +31,9 @@ def read_file(
     record = read_provenance(path)
     recordings = {clip.path for clip in corpus.clips}.union(corpus.reviewed)
     if record and len(recordings) == 1:
-        corpus.corrected = dict.fromkeys(recordings, record.spans)
+        corpus.corrected = dict.fromkeys(recordings, Detections(record.spans, record.channel))
+        if record.channel:
+            corpus.clips = [replace(clip, channel=record.channel) for clip in corpus.clips]
     return corpus
 
 
@@ -67,6 +69,7 @@ def _read_file(
     elif not path_columns and (named_after or detected_in):
         corpus = manifest_corpus(path, _with_path(rows, recording()), label_column, data_root)
     else:
+        rows = _with_own_path(rows, detected_in) if detected_in else rows
         corpus = manifest_corpus(path, rows, label_column, data_root)
     # `detect` wrote the path as it was typed, perhaps in another working directory.
     if detected_in and len({clip.path for clip in corpus.clips}) == 1:
@@ -76,6 +79,12 @@ def _read_file(
 
 def _with_path(rows: Sequence[Row], recording: Path) -> list[Row]:
     return [(row, cells | {"path": str(recording)}) for row, cells in rows]
+
+
+def _with_own_path(rows: Sequence[Row], recording: Path) -> list[Row]:
+    """A row that was added to `detect`'s may give no path, or only the recording's name."""
+    paths = {Path(cells.get("path", "").replace("\\", "/")).name for _, cells in rows}
+    return _with_path(rows, recording) if paths <= {"", recording.name} else list(rows)
 
 
 def pair_up(files: Sequence[Path], recordings: Sequence[Path]) -> dict[Path, list[Path]]:

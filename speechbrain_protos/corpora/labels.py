@@ -87,15 +87,18 @@ def _refuse_vectors(labels: Mapping[str, list[str]], rows: Mapping[str, str]) ->
         )
 
 
-def read_labels(corpus: Corpus, separator: str | None = None) -> Corpus:
-    """The corpus as multi-label if some clip has several labels, or if `separator` is given."""
+def read_labels(corpus: Corpus, separator: str | None = None, shares_labels: bool = True) -> Corpus:
+    """The corpus as multi-label if some clip has several labels, or if `separator` is given.
+
+    Unless it `shares_labels`, spans that overlap keep their own.
+    """
     if corpus.marks_events:
         corpus = without_unlabelled(without_eventless(corpus))
     names_in, lists = labels_of_cells(corpus.clips, separator)
     labels = [names_in[clip.label] for clip in corpus.clips]
     has_several = any(len(set(names)) > 1 for names in names_in.values())
     has_empty_list = any(not names_in[cell] for cell in lists)
-    overlapping = _overlapping_labels(corpus.clips, labels)
+    overlapping = _overlapping_labels(corpus.clips, labels) if shares_labels else {}
     if not (separator or has_several or has_empty_list or overlapping):
         clips = [
             replace(clip, label=names_in[clip.label][0]) if clip.label in lists else clip

@@ -25,7 +25,7 @@ from speechbrain_protos.corpora.columns import (
 )
 from speechbrain_protos.corpora.label_studio import has_regions, local_names, row_for_each_region
 from speechbrain_protos.corpora.labels import labels_in
-from speechbrain_protos.corpora.records import Clip, Corpus
+from speechbrain_protos.corpora.records import Clip, Corpus, Detections
 from speechbrain_protos.corpora.table import NoRows, Row, read_rows
 from speechbrain_protos.corpora.times import Times, refuse_unnamed_times
 from speechbrain_protos.errors import counted
@@ -35,7 +35,9 @@ _DATA_ROOT = re.compile(r"^(\$data_(root|folder)|\{data_(root|folder)\})/+")
 _USUAL_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3", ".m4a", ".opus", ".WAV")
 _FILES_SAMPLED = 9
 SLACK_SECONDS = 0.1  # how far two programs may disagree on a file's length
-UNLABELLED = "no_label"  # the label column for a table that needs no labels, such as negatives
+# The label column for a table that needs none. A row of negatives also must not stand for its
+# whole file by mistake, so there any pair of columns that may be times is refused.
+UNLABELLED, NEGATIVES = "no_label", "no_class"
 
 
 def read_table(path: Path, label_column: str) -> list[Row]:
@@ -49,14 +51,14 @@ def manifest_corpus(
     """The clips of a table's rows. Their paths start at `data_root`, or else at its folder."""
     if not rows:
         raise NoRows(f"{table} lists no clips.")
-    if label_column == UNLABELLED:
-        rows = [(row, cells | {UNLABELLED: "none"}) for row, cells in rows]
+    if label_column in (UNLABELLED, NEGATIVES):
+        rows = [(row, cells | {label_column: "none"}) for row, cells in rows]
     label = find_label(names_in(rows), label_column)
     are_regions = label is not None and any(has_regions(cells.get(label, "")) for _, cells in rows)
     if label and are_regions:
         rows = row_for_each_region(rows, label)
     columns = find_columns(table, rows, label_column)
-    if label_column == UNLABELLED and not columns.times.start:
+    if label_column == NEGATIVES and not columns.times.start:
         refuse_unnamed_times(table, rows, columns.unused)
     folders = _audio_folders(table, columns, data_root)
     clips, bad_rows, notes = [], [], []
@@ -80,7 +82,7 @@ def manifest_corpus(
     corpus = Corpus(table.stem, clips, bad_rows=bad_rows, warnings=warnings, notes=notes)
     corpus.marks_events = are_regions or columns.are_detections or columns.label == "event_label"
     if columns.are_detections:
-        corpus.corrected = {clip.path: [] for clip in clips}
+        corpus.corrected = {clip.path: Detections() for clip in clips}
     return corpus
 
 
@@ -144,7 +146,7 @@ def _clip(row: str, cells: dict[str, str], columns: Columns, folders: list[Path]
         names += [name, name.rpartition("/")[2]]
 
     start, end, seconds = columns.times.read(cells)
-    if columns.label == UNLABELLED and start and end is None and not columns.times.in_samples:
+    if columns.label == NEGATIVES and start and end is None and not columns.times.in_samples:
         raise ValueError("it has a start, so it needs an end")
     return Clip(
         path=locate(names, folders),

@@ -5,10 +5,11 @@ be told from another recording's of the same name.
 """
 
 import os
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from speechbrain_protos.corpora.records import stamp_of
+from speechbrain_protos.corpora.records import Detections, stamp_of
 from speechbrain_protos.files import file_digest, read_versioned, write_json
 
 PROVENANCE_FORMAT = 2
@@ -22,7 +23,8 @@ class Provenance:
     stamp: list[int]
     sha256: str
     detector: str  # a digest of the model and the options
-    spans: list[tuple[float, float]] = field(default_factory=list)  # of the events, from format 2
+    spans: Sequence[tuple[float, float]] | None = None  # these two are from format 2
+    channel: int | None = None
     format: int = PROVENANCE_FORMAT
 
     def is_for(self, recording: Path) -> bool:
@@ -32,11 +34,9 @@ class Provenance:
         return recording.is_file() and file_digest(recording) == self.sha256
 
 
-def write_provenance(
-    label_file: Path, recording: Path, detector: str, spans: list[tuple[float, float]]
-) -> None:
+def write_provenance(label_file: Path, recording: Path, detector: str, found: Detections) -> None:
     paths = [os.path.relpath(recording, label_file.parent), os.path.abspath(recording)]
-    record = Provenance(paths, list(stamp_of(recording)), file_digest(recording), detector, spans)
+    record = Provenance(paths, list(stamp_of(recording)), file_digest(recording), detector, *found)
     write_json(_record_path(label_file), asdict(record))
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -131,6 +132,13 @@ class Clip:
         return not os.path.isfile(self.path) or file_digest(self.path) != self.digest
 
 
+class Detections(NamedTuple):
+    """What `detect` found in a recording, before its labels were corrected."""
+
+    spans: Sequence[tuple[float, float]] | None = None  # None if that is not known
+    channel: int | None = None
+
+
 @dataclass
 class Corpus:
     """Clips, and their labels in the order of the classifier's outputs (sorted by default).
@@ -147,8 +155,7 @@ class Corpus:
     notes: list[str] = field(default_factory=list)  # how the data was read, which `check` prints
     official_splits: bool = False  # leaks in official splits get no warning
     reviewed: list[Path] = field(default_factory=list)  # recordings with a label file, even empty
-    # The recordings whose labels began as `detect`'s, with the spans that it found, if known.
-    corrected: dict[Path, list[tuple[float, float]]] = field(default_factory=dict)
+    corrected: dict[Path, Detections] = field(default_factory=dict)
     # Reasons why a recording's labels may be stale or incomplete. Training only warns of these.
     ambiguities: list[str] = field(default_factory=list)
     marks_events: bool = False  # its clips are sounds that were marked in longer recordings
@@ -209,7 +216,7 @@ def join(name: str, parts: Sequence[Corpus]) -> Corpus:
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         reviewed=[path for part in parts for path in part.reviewed],
-        corrected={path: spans for part in parts for path, spans in part.corrected.items()},
+        corrected={path: found for part in parts for path, found in part.corrected.items()},
         ambiguities=[text for part in parts for text in part.ambiguities],
         marks_events=any(part.marks_events for part in parts),
     )

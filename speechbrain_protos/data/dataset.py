@@ -16,10 +16,11 @@ from torch import Tensor
 from speechbrain_protos.config.settings import DataSettings
 from speechbrain_protos.corpora import Corpus, check, read_audio_folder
 from speechbrain_protos.corpora.attributes import speaker_attributes
-from speechbrain_protos.corpora.audio_folder import READING
+from speechbrain_protos.corpora.audio_folder import READING, read_any_layout
 from speechbrain_protos.corpora.check import Findings, check_splits
 from speechbrain_protos.corpora.columns import NoLabels
 from speechbrain_protos.corpora.copies import find_copies
+from speechbrain_protos.corpora.labels import read_labels
 from speechbrain_protos.corpora.more_data import with_more_data
 from speechbrain_protos.corpora.prepared import read_manifests
 from speechbrain_protos.corpora.splits import (
@@ -38,7 +39,7 @@ from speechbrain_protos.data.table import ClipTable
 from speechbrain_protos.distributed import on_main
 from speechbrain_protos.errors import InputError, counted, unknown_name
 from speechbrain_protos.files import check_writable, digest
-from speechbrain_protos.needs import Part, refuse_conflicts
+from speechbrain_protos.needs import ONE_LABEL, Part, refuse_conflicts
 from speechbrain_protos.tasks.base import Task
 
 logger = logging.getLogger(__name__)
@@ -66,31 +67,37 @@ def read_corpus(settings: DataSettings) -> Corpus:
         corpus = settings.corpus(folder)
         corpus = with_targets(corpus, settings.targets) if settings.targets else corpus
     elif settings.corpus is None:
-        corpus = _read_source(folder, settings, one_class=bool(negatives or settings.more_data))
+        corpus = _read_source(folder, settings, is_first=True)
     else:
         raise InputError(
             "corpus must name a reader in the YAML file, as in corpus: !name:my.reader."
         )
     if settings.more_data:
-        corpus = with_more_data(corpus, (_read_further(s, settings) for s in settings.more_data))
+        further = [_read_further(source, settings, corpus.task) for source in settings.more_data]
+        corpus = with_more_data(corpus, further)
     is_one_class = len(corpus.labels) == 1 and all(clip.classes for clip in corpus.clips)
     if is_one_class and (negatives or corpus.corrected):
         return with_negative_clips(corpus, negatives, folder, settings.skip_bad_files)
     return corpus
 
 
-def _read_source(source: Path, settings: DataSettings, one_class: bool = True) -> Corpus:
+def _read_source(source: Path, settings: DataSettings, is_first: bool = False) -> Corpus:
     if settings.targets:
-        return read_targets(source, settings.targets, settings.data_root)
+        return read_targets(source, settings.targets, settings.data_root, needs_all=is_first)
+    one_class = not is_first or bool(settings.negatives or settings.more_data)
     return read_audio_folder(source, **settings.model_dump(include=_HOW), one_class=one_class)
 
 
-def _read_further(source: Path, settings: DataSettings) -> Corpus:
-    settings = settings.model_copy(update={"data_root": None})
+def _read_further(source: Path, settings: DataSettings, first: Task) -> Corpus:
+    """Detections that overlap must not make multi-label data of a corpus that is not."""
+    if settings.targets:
+        return read_targets(source, settings.targets, None, needs_all=False)
     try:
-        return _read_source(source, settings)
+        listed = read_any_layout(source, settings.label_column, None, one_class=True)
     except NoLabels:  # `label_column` is the first source's, and `detect` writes its own
-        return _read_source(source, settings.model_copy(update={"label_column": "label"}))
+        listed = read_any_layout(source, "label", None, one_class=True)
+    shares_labels = ONE_LABEL not in first.needs or not listed.corrected
+    return read_labels(listed, settings.label_separator, shares_labels)
 
 
 class Data:
@@ -155,7 +162,9 @@ class Data:
     @property
     def outputs_in_words(self) -> str:
         count = len(self.task.names)
-        return f"{count} classes" if self.task.has_classes else counted(count, "target")
+        if not self.task.has_classes:
+            return counted(count, "target")
+        return "1 class" if count == 1 else f"{count} classes"
 
     @cached_property
     def groups(self) -> list[int]:

@@ -15,7 +15,7 @@ from speechbrain_protos.audio import find_files, is_audio
 from speechbrain_protos.audio.reading import duration
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.corpora.audio_folder import read_any_layout
-from speechbrain_protos.corpora.manifest import UNLABELLED
+from speechbrain_protos.corpora.manifest import NEGATIVES
 from speechbrain_protos.corpora.provenance import has_provenance
 from speechbrain_protos.corpora.records import Corpus
 from speechbrain_protos.corpora.spans import checked_span
@@ -43,32 +43,41 @@ def read_negatives(source: Path) -> list[Clip]:
     files = find_files(source) if source.is_dir() else [source]
     clips = [Clip(path, "") for path in files if is_audio(path)]
     if files and (not clips or any(map(has_provenance, files))):
-        clips = read_any_layout(source, UNLABELLED, None, one_class=True).accepted_clips()
+        clips = read_any_layout(source, NEGATIVES, None, one_class=True).accepted_clips()
     if not clips:
         raise InputError(f"The negatives {source} hold no recordings.")
     return clips
 
 
 def listed_negatives(source: Path | None, data_folder: Path, corpus: Corpus) -> list[Clip]:
-    """Those of `source`, which may be the data itself, and the corrected recordings."""
-    recordings = dict.fromkeys(corpus.corrected, "" if _has_added_events(corpus) else UNCHECKED)
+    """Those of `source`, which may be the data itself."""
     if source and source.resolve() == data_folder.resolve():
         # A recording with no labels at all may simply not have been annotated.
-        recordings = {clip.path: "" for clip in corpus.clips} | recordings
-        source = None
-    given = read_negatives(source) if source else []
-    return given + [Clip(path, label) for path, label in recordings.items()]
+        labelled = dict.fromkeys(clip.path for clip in corpus.clips)
+        return [Clip(path, "") for path in labelled if path not in corpus.corrected]
+    return read_negatives(source) if source else []
 
 
-def _has_added_events(corpus: Corpus) -> bool:
-    """Whether a label stands where nothing was detected, so that someone has listened there."""
-    detected = {path: np.array(spans).T for path, spans in corpus.corrected.items() if spans}
-    for clip in corpus.clips:
-        if clip.classes and clip.end and clip.path in detected:
-            starts, ends = detected[clip.path]
-            if not ((starts < clip.end) & (clip.start < ends)).any():
-                return True
-    return False
+def corrected_negatives(corpus: Corpus, labelled: Sequence[Clip]) -> list[Clip]:
+    """Each corrected recording, and each detection in it where no label stands now.
+
+    A recording counts as checked if a label stands where nothing was detected.
+    """
+    negatives, spans_in = [], defaultdict(list)
+    for clip in labelled:
+        if clip.classes:
+            spans_in[clip.path].append((clip.start, clip.start + clip.seconds))
+    for path, (spans, channel) in corpus.corrected.items():
+        labels, found = (np.reshape(part or [], (-1, 2)) for part in (spans_in[path], spans))
+        is_added = (~((found[:, 0] < end) & (start < found[:, 1])).any() for start, end in labels)
+        is_checked = spans is not None and any(is_added)
+        negatives.append(Clip(path, "" if is_checked else UNCHECKED, channel=channel))
+        length = duration(path)
+        for start, end in spans or ():
+            if not ((labels[:, 0] < (start + end) / 2) & ((start + end) / 2 < labels[:, 1])).any():
+                span = max(0, start - _AROUND), min(length, end + _AROUND)
+                negatives.append(Clip(path, FALSE_ALARM, *span, channel=channel))
+    return negatives
 
 
 def negatives_for(data: "Data", splits: Splits) -> Backgrounds | None:
@@ -83,7 +92,7 @@ def negatives_for(data: "Data", splits: Splits) -> Backgrounds | None:
             )
         return None
     listed = listed_negatives(settings.negatives, settings.data_folder, corpus)
-    listed += _deleted_detections(corpus)
+    listed += corrected_negatives(corpus, corpus.clips)
     trained, tested = (
         {mark for i in part for mark in (data.clips[i].path, data.clips[i].group) if mark}
         for part in (splits.train, splits.test)
@@ -99,24 +108,6 @@ def negatives_for(data: "Data", splits: Splits) -> Backgrounds | None:
     left_out = f", without {len(listed) - len(kept)} from the test side" if kept != listed else ""
     logger.info("Negatives: %.1f min in %d stretches%s.", minutes, len(stretches), left_out)
     return Backgrounds(stretches)
-
-
-def _deleted_detections(corpus: Corpus) -> list[Clip]:
-    """What `detect` found, with the audio around it, where no label stands now."""
-    deleted = []
-    labelled = defaultdict(list)
-    for clip in corpus.clips:
-        if clip.classes:
-            labelled[clip.path].append((clip.start, clip.start + clip.seconds))
-    for path, spans in corpus.corrected.items():
-        starts, ends = np.array(labelled[path]).reshape(-1, 2).T
-        length = duration(path)
-        for start, end in spans:
-            if not ((starts < (start + end) / 2) & ((start + end) / 2 < ends)).any():
-                deleted.append(
-                    Clip(path, FALSE_ALARM, max(0, start - _AROUND), min(length, end + _AROUND))
-                )
-    return deleted
 
 
 def stretches_of(negatives: Sequence[Clip], labelled: Sequence[Clip], skip_bad: bool) -> list[Clip]:

@@ -12,7 +12,12 @@ from typing import Any
 from speechbrain_protos.corpora import Clip, Corpus
 from speechbrain_protos.corpora.spans import checked_span
 from speechbrain_protos.corpora.splits import STRETCH
-from speechbrain_protos.data.negatives import listed_negatives, stretches_of
+from speechbrain_protos.data.negatives import (
+    UNCHECKED,
+    corrected_negatives,
+    listed_negatives,
+    stretches_of,
+)
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.runtime.segmenter import is_silent
 
@@ -34,15 +39,26 @@ def with_negative_clips(
             spans.append(replace(span, seconds=(span.end or 0.0) - span.start))
     if not spans:
         return corpus
-    listed = listed_negatives(source, data_folder, corpus)
-    stretches = stretches_of(listed, spans, skip_bad)
-    seconds = round(max(0.1, statistics.median(span.seconds for span in spans)), 2)
-    limit = max(_MIN_NEGATIVES, _NEGATIVES_A_CLIP * len(spans))
-    negatives = list(islice(_pieces(stretches, seconds), limit))
-    if not negatives:
+    own = [span for span in spans if not span.trains_only]
+    seconds = round(max(0.1, statistics.median(span.seconds for span in own)), 2)
+    limit = max(_MIN_NEGATIVES, _NEGATIVES_A_CLIP * len(own))
+
+    def pieces_of(listed: list[Clip]) -> list[Clip]:
+        stretches = stretches_of(listed, spans, skip_bad) if listed else []
+        return list(islice(_pieces(stretches, seconds), limit))
+
+    given = pieces_of(listed_negatives(source, data_folder, corpus))
+    corrected = corrected_negatives(corpus, spans)
+    if given:  # the test clips then stay as they were, and no missed event is taken for a negative
+        added = pieces_of([clip for clip in corrected if clip.label != UNCHECKED])
+        added = [replace(clip, trains_only=True) for clip in added]
+    else:
+        given, added = pieces_of(corrected), []
+    if not given:
         raise InputError(f"The negatives {source or 'between the labels'} hold no sound.")
     clips = [clip.with_labels(clip.classes) for clip in corpus.clips]
-    clips += [clip.with_labels([]) for clip in _divided_like(corpus.clips, negatives)]
+    divided = [clip for clip in corpus.clips if not clip.trains_only]
+    clips += [clip.with_labels([]) for clip in (*_divided_like(divided, given), *added)]
     return replace(corpus, clips=clips)
 
 
@@ -71,22 +87,14 @@ def _divided_like(clips: Sequence[Clip], negatives: list[Clip]) -> Iterator[Clip
     A negative gets the fold and split of any clip with the same speaker or recording.
     """
     side_of: dict[Any, Clip] = {clip.group or clip.path: clip for clip in clips}
-    added = {clip.path: clip for clip in clips if clip.trains_only}
-    side_of |= added
     folds, splits = {clip.fold for clip in clips}, {clip.split for clip in clips}
-    divided = [clip for clip in clips if not clip.trains_only]
-    sides = sorted(divided, key=lambda clip: (clip.fold or 0, clip.split or ""))
+    sides = sorted(clips, key=lambda clip: (clip.fold or 0, clip.split or ""))
     for negative in negatives:
-        source = negative.path if negative.path in added else negative.group or negative.path
+        source = negative.group or negative.path
         if source not in side_of:
             if negative.fold in folds and negative.split in splits:
                 yield negative
                 continue
             # Steps of the golden ratio keep the proportions, however few sources there are.
             side_of[source] = sides[int(len(side_of) * 0.618 % 1 * len(sides))]
-        yield replace(
-            negative,
-            fold=side_of[source].fold,
-            split=side_of[source].split,
-            trains_only=side_of[source].trains_only,
-        )
+        yield replace(negative, fold=side_of[source].fold, split=side_of[source].split)

@@ -42,7 +42,9 @@ class Backgrounds:
         seconds = samples / SAMPLE_RATE
         assert clip.end
         start = draw.uniform(clip.start, max(clip.start, clip.end - seconds - 0.1))
-        return np.resize(load_audio(clip.path, start, min(start + seconds, clip.end)), samples)
+        return np.resize(
+            load_audio(clip.path, start, min(start + seconds, clip.end), clip.channel), samples
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from speechbrain_protos.detection.scores import (
 )
 from speechbrain_protos.errors import some
 from speechbrain_protos.runtime.predictor import Predictor
+from speechbrain_protos.training.stored_clips import recordings_trained_on
 
 logger = logging.getLogger(__name__)
 
@@ -40,18 +41,25 @@ class EventEvaluation(NamedTuple):
 
 
 def evaluate_events(
-    predictor: Predictor, source: Path, rate: float, **reading: Any
+    predictor: Predictor, source: Path, rate: float, run: Path, **reading: Any
 ) -> EventEvaluation:
-    """Score detection, and find the threshold that gives `rate` false alarms an hour."""
+    """Score detection, and find the threshold that gives `rate` false alarms an hour.
+
+    `run` is the folder that the model lies in, which may say what it was trained on.
+    """
     finder = EventFinder(predictor)
     labels = predictor.spec.labels
-    recordings, others = _labelled(source, labels, **reading)
+    recordings, channels, others = _labelled(source, labels, **reading)
     hours = sum(map(duration, recordings)) / 3_600
     tried = sorted({*_TRIED.tolist(), finder.threshold})
     counts = np.zeros((len(tried), len(labels), 3), int)  # as `event_scores` takes them
     outcomes, at_default = list[Outcome](), list[Recording]()
     for path, truth in tqdm(recordings.items(), "Detecting", unit="file", disable=None):
-        guesses = [g for g in finder.guesses(read_blocks(path), tried[0]) if isinstance(g, Guess)]
+        guesses = [
+            g
+            for g in finder.guesses(read_blocks(path, channels.get(path)), tried[0])
+            if isinstance(g, Guess)
+        ]
         for row, threshold in zip(counts, tried, strict=True):
             events = list(finder.events(guesses, finder.thresholds(max(threshold, 1e-9))))
             matching = matched(truth, events)
@@ -85,18 +93,22 @@ def evaluate_events(
         "for_rate": {"asked": rate} | (best[len(best) // 2] if best else {"threshold": None}),
         "curve": curve,
         "other_labels": others,
+        "trained_on": len(recordings_trained_on(run, recordings)),
     }
     return EventEvaluation(results, sorted(outcomes, key=lambda o: (o.path, o.event.start)))
 
 
 def _labelled(
     source: Path, labels: list[str], **reading: Any
-) -> tuple[dict[Path, list[Event]], list[str]]:
-    """Each recording's true events, and the labels that are no class of the model."""
+) -> tuple[dict[Path, list[Event]], dict[Path, int | None], list[str]]:
+    """Each recording's true events and their channel, and the labels that the model lacks."""
     spelt = speller(labels)
     recordings = {}
     others = set()
+    channels = {}
     for path, clips in read_events(source, classes=labels, **reading).items():
+        if len({clip.channel for clip in clips}) == 1:
+            channels[path] = clips[0].channel
         events = [Event(clip.start, clip.end or 0.0, spelt(clip.label), 0.0) for clip in clips]
         recordings[path] = [event for event in events if event.label in labels]
         others |= {event.label for event in events if event.label not in labels}
@@ -104,7 +116,7 @@ def _labelled(
         logger.warning(
             "The model lacks %s, so an event there is a false alarm.", some(sorted(others))
         )
-    return recordings, sorted(others)
+    return recordings, channels, sorted(others)
 
 
 def _scored(missed: Event, guesses: list[Guess]) -> Event:

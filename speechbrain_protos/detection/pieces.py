@@ -33,7 +33,7 @@ def load_pieces(stretches: Sequence[Clip], window: float) -> list[Audio]:
         # Each minute of a long recording counts as a separate source.
         group = groups.setdefault(clip.group or (clip.path, start // 60), len(groups))
         try:
-            wav = load_audio(clip.path, start, end)
+            wav = load_audio(clip.path, start, end, clip.channel)
             pieces.append(Audio(wav, group % FOLDS, is_unchecked=clip.label == UNCHECKED))
         except AudioError as error:  # training is finished, so a bad negative must not fail the run
             logger.warning("Skipping a negative: %s.", error)

@@ -40,6 +40,11 @@ def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation
         )
 
     page = Page("Detection", f"{extent}, by the model {model}")
+    if results["trained_on"]:
+        page.lead = (
+            f"The model was trained on {results['trained_on']} of these recordings, so the scores "
+            "are too high and the threshold is not to be used. Label other recordings."
+        )
     rates = {name: percent(events[name]) for name in ("recall", "precision")}
     page.headline(rates | {"false alarms an hour": f"{events['false_alarms_an_hour']:.1f}"})
     page.text(
@@ -80,7 +85,7 @@ def write_event_evaluation(folder: Path, model: str, evaluation: EventEvaluation
     write_results(folder, results)
     f1 = (percent(results[kind]["f1"]) for kind in ("event_based", "segment_based"))
     lines.insert(1, "The event-based F1 is {}, and the segment-based F1 {}.".format(*f1))
-    return "\n".join(lines)
+    return "\n".join(filter(None, [page.lead, *lines]))
 
 
 def _field_scores(page: Page, results: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from speechbrain_protos.corpora.attributes import attributes
+from speechbrain_protos.errors import some
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page, clip_name, percent, player
 from speechbrain_protos.scoring.answers import Answers
@@ -14,13 +15,14 @@ _VALUES_SHOWN, _CLIPS_PLAYED, _TARGETS_SHOWN = 12, 4, 12
 
 
 def targets_in_words(results: dict[str, Any]) -> list[str]:
+    untested = [name for name, row in results.get("targets", {}).items() if not row["count"]]
     return [
         f"{name}: CCC {_correlation(row['ccc'])}, and a mean absolute error of {row['mae']:.3g}, "
         f"where answering the mean has {row['mae_of_mean']:.3g}."
         + (" Too few clips were held out to give it an interval." if row["margin"] is None else "")
         for name, row in results.get("targets", {}).items()
         if row["count"]
-    ]
+    ] + ([f"Untested, since no test clip has a value: {some(untested)}."] if untested else [])
 
 
 def target_sections(page: Page, results: dict[str, Any], answers: Answers) -> None:

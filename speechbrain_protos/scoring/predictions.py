@@ -31,7 +31,7 @@ def answers_of(
     scores, embeddings, rejected = [], [], []
     for answer in predictions:
         outputs = answer.probabilities or answer.values
-        scores.append(task.kept(torch.tensor([[*outputs.values()]])).numpy())
+        scores.append(task.kept(torch.tensor(np.array([[*outputs.values()]]))).numpy())
         embeddings.append(answer.embedding)
         rejected.append(answer.rejected or bool(answer.warning) or answer.strangeness > max_ood)
     rows = task.encode(clips), np.vstack(scores), torch.tensor(np.array(embeddings))

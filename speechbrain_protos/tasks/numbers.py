@@ -43,10 +43,10 @@ class Scale(BaseModel):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Scale":
-        """The range is rounded outwards, so that a shared model holds nobody's own value."""
-        decimals = 1 - math.floor(math.log10(np.ptp(values)))
-        low, high = (round(value * 10**decimals, 6) for value in (values.min(), values.max()))
-        low, high = math.floor(low) / 10**decimals, math.ceil(high) / 10**decimals
+        """The range is rounded outwards, so that a shared model gives nobody's own value."""
+        step = 10.0 ** math.floor(math.log10(np.ptp(values))) / 2
+        low = round(math.floor(round(values.min() / step, 6)) * step, 15)
+        high = round(math.ceil(round(values.max() / step, 6)) * step, 15)
         return cls(mean=values.mean(), std=values.std(), low=low, high=high)
 
 
@@ -168,7 +168,8 @@ class Numbers(Task):
 
     def probabilities(self, logits: "Tensor") -> "Tensor":
         """No answer lies outside the range of the training split."""
-        logits = logits.float()
+        # A year or a time stamp varies too little for single precision, which is all that MPS has.
+        logits = logits.float() if logits.is_mps else logits.double()
         gain, std, mean, low, high = (
             logits.new_tensor(self._each(name)) for name in ("gain", "std", "mean", "low", "high")
         )
@@ -180,7 +181,7 @@ class Numbers(Task):
 
     def log_probabilities(self, logits: "Tensor") -> "Tensor":
         """SpeechBrain's `EncoderClassifier` gives the numbers in their place."""
-        return self.probabilities(logits)
+        return self.probabilities(logits).float()
 
     def presence(self, logits: "Tensor") -> "Tensor":
         return logits[:, :0]

@@ -22,7 +22,7 @@ from speechbrain_protos.errors import InputError, unknown_name
 from speechbrain_protos.factors.space import Space
 from speechbrain_protos.losses import AngularMarginLoss
 from speechbrain_protos.model.detector import MAX_CLASSES, can_detect
-from speechbrain_protos.model.heads import LinearHead, NamedHead
+from speechbrain_protos.model.heads import LinearHead, LobeHead, NamedHead
 from speechbrain_protos.model.network import Network
 from speechbrain_protos.needs import CACHED_VECTORS, Part, refuse_conflicts
 from speechbrain_protos.prototypes import ClassPrototypes
@@ -175,9 +175,18 @@ def _check_named_dimensions(network: Network, classifier: nn.Module, space: Spac
 def _check_classifier(network: Network) -> None:
     dim, classes = network.architecture.dim, network.architecture.num_classes
     try:
-        width = network.head.eval()(torch.ones(2, dim)).shape[1]
+        outputs = network.head.eval()(torch.ones(2, dim))
     except (RuntimeError, TypeError, IndexError, InputError):
-        width = None
-    if width != classes:
-        raise InputError(f"The classifier must take {dim} dimensions and score {classes} classes.")
+        outputs = torch.empty(2, 0)
+    if outputs.shape[1] != classes:
+        wanted = (
+            f"score {classes} classes" if network.task.has_classes else f"give {classes} numbers"
+        )
+        raise InputError(f"The classifier must take {dim} dimensions and {wanted}.")
+    totals = torch.stack([outputs.exp().sum(dim=1), outputs.sum(dim=1)])
+    is_softmax = isinstance(network.head, LobeHead) and ((totals - 1).abs() < 1e-6).all(dim=1).any()
+    if is_softmax and not network.task.has_classes:
+        raise InputError(
+            "The classifier ends in a softmax, so it can't give numbers. Use a Linear."
+        )
     network.head.train()

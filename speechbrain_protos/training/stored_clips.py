@@ -3,6 +3,7 @@
 import json
 import logging
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,11 +14,12 @@ from speechbrain_protos.config.settings import DataSettings, Settings
 from speechbrain_protos.corpora import Clip, Corpus
 from speechbrain_protos.corpora.audio_folder import read_any_layout
 from speechbrain_protos.corpora.labels import without_unlabelled
+from speechbrain_protos.corpora.records import Detections
 from speechbrain_protos.corpora.splits import Splits, make_splits
 from speechbrain_protos.data.dataset import Data, read_corpus
 from speechbrain_protos.data.segments import stored_name
 from speechbrain_protos.distributed import on_main
-from speechbrain_protos.files import read_versioned, write_json, write_text
+from speechbrain_protos.files import file_digest, read_versioned, write_json, write_text
 from speechbrain_protos.migrations import runs
 from speechbrain_protos.own_code import package_digest
 
@@ -49,7 +51,7 @@ def record_clips(folder: Path, data: Data, splits: Splits) -> None:
         table["classes"] = [clip.labels for clip in data.clips]
     if any(clip.targets for clip in data.clips):
         table["targets"] = [clip.targets for clip in data.clips]
-    table["corrected"] = {str(path): spans for path, spans in data.corpus.corrected.items()}
+    table["corrected"] = {str(path): found for path, found in data.corpus.corrected.items()}
     write_text(folder / CLIPS, json.dumps(table, default=dict))
 
 
@@ -110,6 +112,21 @@ def splits_of_run(folder: Path, data: Data) -> tuple[Splits, bool] | None:
     return Splits(train, valid, list(index_of.values())), bool(lost)
 
 
+def recordings_trained_on(folder: Path, recordings: Collection[Path]) -> set[Path]:
+    """Those of these recordings that the run in `folder` has trained on, as far as it can tell."""
+    if not ((folder / CLIPS).is_file() and (folder / SPLITS).is_file()):
+        return set()
+    table: dict = read_versioned(folder / CLIPS, dict, runs.CLIPS_FORMAT, "Delete it.")
+    corpus = _stored_corpus(folder / CLIPS, Path(table["data_folder"]))
+    splits: dict = read_versioned(folder / SPLITS, dict, runs.SPLITS_FORMAT, "Delete it.")
+    tested = set(splits["test"])
+    clips = [clip for clip in corpus.clips if clip.path in recordings]
+    digests = {path: file_digest(path) for path in {clip.path for clip in clips}}
+    names = _names_of([replace(clip, digest=digests[clip.path]) for clip in clips])
+    trained = {clip.path for clip, name in zip(clips, names, strict=True) if name not in tested}
+    return trained | (corpus.corrected.keys() - digests.keys()).intersection(recordings)
+
+
 def _with_one_label_a_clip(settings: DataSettings) -> Corpus:
     """Read the data as older runs without a table of clips did, with exactly one label a clip."""
     if settings.corpus is not None:
@@ -139,7 +156,8 @@ def _stored_corpus(path: Path, source: Path) -> Corpus:
     official = runs.had_official_splits(table)
     fold = table.get("test_fold")
     corpus = Corpus(table["name"], clips, table["labels"], official_splits=official, test_fold=fold)
-    corpus.corrected = {moved(name): spans for name, spans in table.get("corrected", {}).items()}
+    corrected = table.get("corrected", {})
+    corpus.corrected = {moved(name): Detections(*found) for name, found in corrected.items()}
     return corpus
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from helpers import (
     PITCHES,
@@ -20,6 +21,7 @@ from helpers import (
 from speechbrain_protos import Classifier, InputError
 from speechbrain_protos.corpora.provenance import read_provenance
 from speechbrain_protos.data.dataset import Data
+from speechbrain_protos.data.negatives import negatives_for
 from speechbrain_protos.detection.fitting import folds_for
 from speechbrain_protos.detection.windows import FOLDS
 from speechbrain_protos.files import read_json, write_csv
@@ -61,6 +63,10 @@ def test_one_round_ends_the_false_alarms_and_keeps_the_events(
     tested = [[row["path"] for row in read_csv(r / "predictions.csv")] for r in (first, tmp_path)]
     assert tested[0] == tested[1]
     assert results(tmp_path)["data"]["train"] == results(first)["data"]["train"] + 12
+    events = ("--events", corrected, "--output_folder", tmp_path.with_name("scores"))
+    for run, was_trained in ((first, False), (tmp_path, True)):
+        said = run_cli("evaluate", run / "model", *events).succeeds().out
+        assert ("was trained on 1 of these" in said) == was_trained
     assert not any(str(corrected) in path.read_text() for path in (tmp_path / "recipe").iterdir())
 
 
@@ -78,10 +84,40 @@ def test_corrections_alone_give_a_detector(corrected, tmp_path):
     assert heard(tmp_path / "model") == [label for label, _ in SOUNDS]
 
 
+def test_corrections_keep_their_channel_and_the_kind_of_label(manifest, trained, tmp_path):
+    day = write_audio(tmp_path / "day.wav", np.stack([room(41), place(0)], axis=1))
+    flags = ("--channel", 2, "--output_folder", found := tmp_path / "found")
+    run_cli("detect", trained(*VIEWS) / "model", day, *flags).succeeds()
+    with (found / "day.csv").open("a") as file:
+        file.write(",1,1.5,high,\nday.wav,40,40.5,low,\n")  # the first overlaps a detection
+    data = Data(composed(data_folder=manifest, more_data=found).settings, False)
+    assert data.task.name == "one label"
+    assert {clip.channel for clip in data.clips if clip.path == day} == {2}
+    assert {(c.channel, c.label) for c in negatives_for(data, data.splits()).stretches} == {(2, "")}
+
+
+def test_one_class_keeps_its_test_clips_and_takes_no_missed_event(manifest, trained, tmp_path):
+    day, found = write_audio(tmp_path / "day.wav", place(0)), tmp_path / "found"
+    run_cli("detect", trained(*VIEWS) / "model", day, "--output_folder", found).succeeds()
+    rows = [
+        row | {"label": "class0"} for row in read_csv(found / "day.csv") if float(row["start"]) < 2
+    ]
+    write_csv(found / "day.csv", rows)
+    places = {"data_folder": manifest.parent / "class0", "negatives": manifest.parent / "class2"}
+    first, second = (
+        Data(composed(**places | more).settings, False) for more in ({}, {"more_data": found})
+    )
+    tested = [[data.clips[n].audio_id for n in data.splits().test] for data in (first, second)]
+    assert tested[0] == tested[1]
+    deleted = np.array(read_provenance(found / "day.csv").spans).mean(axis=1)
+    added = [clip for clip in second.clips if clip.path == day and not clip.classes]
+    assert added and all(np.abs(deleted - clip.start).min() < 1.1 for clip in added)
+
+
 def test_a_record_of_format_1_still_names_its_recording(corrected, tmp_path):
     folder = shutil.copytree(corrected, tmp_path / "found")
     record = read_json(folder / ".day.csv.json")
-    assert len(record.pop("spans")) >= len(SOUNDS)
+    assert len(record.pop("spans")) >= len(SOUNDS) and record.pop("channel") is None
     (folder / ".day.csv.json").write_text(json.dumps(record | {"format": 1}))
     assert read_provenance(folder / "day.csv").is_for(corrected.with_name("day.wav"))
 

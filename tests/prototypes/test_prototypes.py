@@ -121,3 +121,10 @@ def test_loads_from_yaml():
     """)["loss"]
     assert loss.prototypes.codes.shape == (50, 768)
     assert not list(loss.parameters())
+
+
+@pytest.mark.parametrize(("count", "dim", "prime"), [(7_205, 192, 89), (5_000, 80, 37)])
+def test_many_classes_are_as_far_apart_as_unbiased_bases(count, dim, prime):
+    codes = ClassPrototypes(count, dim, scale=1.0).codes
+    torch.testing.assert_close(codes.norm(dim=1), torch.ones(count))
+    assert (codes[::7] @ codes.T).topk(2).values[:, 1].max() < prime**-0.5 + 1e-5

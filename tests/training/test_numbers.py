@@ -95,7 +95,7 @@ def test_no_clip_is_changed_or_trimmed(run):
 def test_what_is_shared_holds_no_cell_of_the_table(table, run):
     cells = {float(row["pitch"]) for row in read_csv(table)}
     scale = read_json(run / "model/model.json")["scales"][0]
-    assert not cells & set(scale.values()) and scale["low"] < min(cells) < scale["low"] + 10
+    assert not cells & set(scale.values()) and scale["low"] < min(cells) < scale["low"] + 50
 
 
 def test_the_other_commands(table, run, tmp_path):
@@ -160,6 +160,31 @@ def test_compare_goes_by_ccc(table, tmp_path):
     )
 
 
+def test_a_large_offset_and_data_that_lacks_a_target(table, run, tmp_path):
+    shifted = edited(table, tmp_path, lambda n, row: {"pitch": f"{1.7e9 + float(row['pitch'])}"})
+    train(shifted, tmp_path / "run", *DEFAULT).succeeds()
+    assert results(tmp_path / "run")["test"]["ccc"] == pytest.approx(
+        results(run)["test"]["ccc"], abs=0.01
+    )
+    write_csv(
+        shifted, ({"path": r["path"], "mos": 1, "pitch": r["pitch"]} for r in read_csv(table))
+    )
+    scores = Classifier(run / "model").evaluate(shifted)["targets"]
+    assert scores["level"]["count"] == 0 and scores["Pitch"]["ccc"] > 0.8
+    run_cli("embed", run / "model", shifted, "--output", tmp_path / "e.npz").succeeds()
+
+
+def test_a_classifier_with_a_softmax_is_refused(table, tmp_path):
+    (tmp_path / "own.yaml").write_text(
+        "compute_cost: !new:speechbrain_protos.TargetLoss\nembedding_dim: 8\n"
+        "classifier: !new:torch.nn.Sequential\n"
+        "    - !new:torch.nn.Linear [8, 2]\n    - !new:torch.nn.LogSoftmax [-1]\n"
+    )
+    train(tmp_path / "own.yaml", tmp_path / "run", "--data_folder", table, *DEFAULT).fails(
+        "softmax"
+    )
+
+
 def test_a_model_that_learns_nothing_says_so_first(table, tmp_path):
     said = train(table, tmp_path, *DEFAULT, "--targets", "chance").succeeds().err
     assert said.index("no better than always answering the mean") < said.index("Test CCC")
@@ -206,6 +231,7 @@ def test_a_table_as_a_spreadsheet_saves_it(table, tmp_path):
     [
         ({4: "high"}, TARGETS, "row 6: 'high' is not a number"),
         (dict.fromkeys(range(80), 7), TARGETS, "'Pitch' is 7 throughout"),
+        ({4: -99_999}, TARGETS, "row 6"),
         ({}, ("--targets", "pich"), "Did you mean 'pitch'"),
         ({}, ("--targets", "speaker"), "speaker holds no numbers"),
         ({}, ("--label_column", "pitch"), "--targets"),
@@ -214,7 +240,7 @@ def test_a_table_as_a_spreadsheet_saves_it(table, tmp_path):
         ({}, (*TARGETS, "--objective", "gmlvq"), "the targets are numbers"),
         ({}, (*TARGETS, "--nuisance", "speaker", "--freeze", False), "--freeze True"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_train_and_check_name_what_is_wrong(table, tmp_path, change, flags, message):
     table = edited(table, tmp_path, lambda n, row: {"pitch": change.get(n, row["pitch"])})

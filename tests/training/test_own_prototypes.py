@@ -5,6 +5,7 @@ import torch
 from helpers import TINY, read_csv, run_cli, weights
 
 from speechbrain_protos.files import write_csv
+from speechbrain_protos.prototypes.codebooks import CODEBOOKS
 from speechbrain_protos.reporting import scatter
 
 ROWS = "{middle: [0, 1], high: [1, 0], low: [-1, -0.5]}"
@@ -56,3 +57,13 @@ def test_classes_that_remain_keep_their_prototypes(trained, renamed, tmp_path, o
 def test_an_extractor_that_is_used_gets_no_warning(recipe, loss):
     lines = "embedding_dim: 8\nprototypes: !new:speechbrain_protos.ClassPrototypes [3, 8]\n"
     assert "no effect" not in run_cli("train", *recipe(lines + loss)).succeeds().err
+
+
+def test_a_resumed_run_keeps_its_codebook_when_the_built_in_one_changes(
+    recipe, tmp_path, monkeypatch
+):
+    run_cli("train", *recipe("", "--number_of_epochs", 1)).succeeds()
+    before = weights(tmp_path / "run")["prototypes"]
+    monkeypatch.setitem(CODEBOOKS, "auto", CODEBOOKS["jlt"])
+    run_cli("train", *recipe("", "--number_of_epochs", 2)).succeeds()
+    assert torch.equal(weights(tmp_path / "run")["prototypes"], before)
