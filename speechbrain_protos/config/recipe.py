@@ -191,6 +191,7 @@ def upgraded(file: Document, stored: former.Stored, flags: Mapping[str, Any]) ->
     """The whole file of a run or a recipe from before such files, which had defaults beside it."""
     recipe = _from_short(former.as_short_file(file, stored), flags)
     recipe.document.remove(*(key for key in recipe.unused if key in FLAGS and key not in flags))
+    former.keep_full_strength(recipe.document)
     return recipe
 
 

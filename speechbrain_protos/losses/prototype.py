@@ -13,6 +13,7 @@ from speechbrain_protos.losses.base import PAPER_WEIGHT, Loss, Step
 from speechbrain_protos.needs import CLASSES
 from speechbrain_protos.prototypes.factor_prototypes import FactorPrototypes
 from speechbrain_protos.prototypes.shapes import as_rows
+from speechbrain_protos.tasks import task_for
 
 Weight = float | Sequence[float] | Tensor | str | None
 
@@ -40,11 +41,12 @@ class PrototypeTerm(nn.Module):
         *,
         factor_weight: Weight = None,
         free_weight: float | None = None,
+        strength: float = 1.0,
     ):
         super().__init__()
         self.prototypes = prototypes
         self.is_default = weight is None
-        self.strength = 1.0  # of the default pull towards the classes
+        self.strength = strength
         self.weight, self.factor_weight, self.free_weight = weight, factor_weight, free_weight
         self._weights = torch.empty(0)  # one a dimension, once the size is known
         _as_tensor(weight, getattr(prototypes, "dim", None))  # refuse a bad one now
@@ -137,10 +139,12 @@ class PrototypeLoss(Loss):
         λ on the dimensions of named factors. By default `weight`, or 1 if that is not given.
     free_weight : float, optional
         λ on the other dimensions of `FactorPrototypes`. By default `weight`, or else 0.005.
+    strength : float, optional
+        Multiplies the default pull towards the classes. It is 0.1 if a clip may have several, else 1.
     multi_label : bool
         The targets are [B, C], with a 1 for each class that is present. The cross-entropy is then
-        binary, p is the sum of those classes' prototypes, and the default pull is a tenth as
-        strong. Without it, a row of targets that does not sum to 1 is an error.
+        binary, and p is the sum of those classes' prototypes. Without it, a row of targets that
+        does not sum to 1 is an error.
 
     Example
     -------
@@ -166,13 +170,19 @@ class PrototypeLoss(Loss):
         *,
         factor_weight: Weight = None,
         free_weight: float | None = None,
+        strength: float | None = None,
         multi_label: bool = False,
     ):
         super().__init__(label_smoothing, multi_label)
+        if strength is None:
+            strength = task_for(multi_label, getattr(prototypes, "num_classes", 0)).pull_strength
         self.term = PrototypeTerm(
-            prototypes, weight, factor_weight=factor_weight, free_weight=free_weight
+            prototypes,
+            weight,
+            factor_weight=factor_weight,
+            free_weight=free_weight,
+            strength=strength,
         )
-        self.term.strength = self.task.pull_strength
 
     @property
     def prototypes(self) -> nn.Module:

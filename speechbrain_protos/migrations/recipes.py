@@ -99,6 +99,12 @@ def as_short_file(file: "Document", stored: Stored) -> "Document":
     return short
 
 
+def keep_full_strength(whole: "Document") -> None:
+    """The default pull was as strong for several labels as for one."""
+    if whole.class_name("compute_cost") == "PrototypeLoss" and whole.arguments("compute_cost"):
+        whole.set_arguments("compute_cost", "strength: 1.0")
+
+
 def _settings(
     record: Mapping[str, Any], defaults: Mapping[str, Any] | None, file: "Document"
 ) -> dict[str, Any]:

@@ -28,6 +28,8 @@ def read_swap_record(path: Path) -> dict[str, Any]:
     remedy = "Restore it, or choose another output_folder."
     record: dict[str, Any] = read_versioned(path, dict, SWAP_FORMAT, remedy)
     record.setdefault("task_name", former_task(record.get("multi_label", False)))
+    if record["format"] == 4 and record.get("multi_label"):
+        record["strength"] |= {"strength": 1.0}  # the default pull was as strong as for one label
     if record["format"] >= 4:
         return {"identity": record.get("settings")} | record
 

@@ -176,6 +176,7 @@ def make_loss(
         options.prototypes or _extractor(options, shape, prototypes),
         "1/k" if is_scaled else weight,  # a scale asks for the paper's loss
         factor_weight=factor_weight,
+        strength=strength.get("strength"),
         **of_task,
     )
 

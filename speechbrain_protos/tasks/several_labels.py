@@ -64,7 +64,6 @@ class SeveralLabels(ClassTask):
         f"which the test clips had no part in. {compared_legend}"
     )
     decisions_words = "the accuracy of deciding each class alone"
-    pull_strength = 0.1  # at full strength, it costs up to a point of mAP
     needs_rejection = False
     balances_ridge = False  # copies of a class's mean would bring its companions along
     longest_piece = 2  # in one piece, a class that fills only a part would be missed
@@ -74,6 +73,7 @@ class SeveralLabels(ClassTask):
         self.min_dim = len(self.names)  # a sum shows its classes only if each has a direction
         self.default_thresholds = [0.5] * len(self.names)
         if len(self.names) != 1:
+            self.pull_strength = 0.1  # at full strength, it costs up to a point of mAP
             self.usual_mixup = 0.5  # it shows the model combinations that the data lacks
             self.clips_a_view = 3  # a view's noise can be mistaken for another class
 

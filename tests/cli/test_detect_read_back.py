@@ -74,7 +74,7 @@ def test_whatever_detect_writes_is_read_back(tmp_path_factory, tree, form, outpu
     }
     with detecting(events) as patch:
         patch.chdir(root)
-        run_cli("detect", "model", "audio", "--format", form, "--output_folder", output).succeeds()
+        run_cli("detect", ".", "audio", "--format", form, "--output_folder", output).succeeds()
     expected = sorted((p, e.start, e.end, e.label) for p in events for e in events[p])
 
     for_evaluate = read_events(root / output, classes=ODD)
@@ -131,7 +131,7 @@ def test_ravens_times_count_from_the_first_file(tmp_path):
     paths = [write_audio(tmp_path / f"{n}.wav", SOUND) for n in range(3)]
     event = Event(1.0, 1.5, "=1+1", 0.9)
     with detecting(dict(zip(paths, [[event], [], [event]], strict=True))):
-        table = run_cli("detect", "model", *paths, "--format", "raven").succeeds().out
+        table = run_cli("detect", ".", *paths, "--format", "raven").succeeds().out
     rows = csv.DictReader(io.StringIO(table), delimiter="\t")
     columns = ("Begin Time (s)", "End Time (s)", "File Offset (s)", "Annotation")
     assert [[row[name] for name in columns] for row in rows] == [

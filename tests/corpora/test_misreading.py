@@ -57,8 +57,8 @@ def test_a_null_offset_is_the_start(tmp_path, column, other):
     ("label", "said"),
     [
         (lambda n: [["angry", "strong"], ["sad"]][n % 2], None),
-        (lambda n: n % 24 / 10, "--layout"),
-        (lambda n: 100 + n, "--layout"),
+        (lambda n: n % 24 / 10, "--targets"),
+        (lambda n: 100 + n, "--targets"),
         (lambda n: n % 8, None),
         (lambda n: ["Chirp, tweet", "rock & roll"][n % 2], None),
     ],

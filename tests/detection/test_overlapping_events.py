@@ -11,6 +11,7 @@ from speechbrain_protos import Classifier
 from speechbrain_protos.detection.finder import EventFinder
 from speechbrain_protos.model.detector import Detector
 from speechbrain_protos.runtime.spec import Detection, InputPolicy
+from speechbrain_protos.tasks import SeveralLabels
 
 TONES = {"a": 500, "b": 2_000}
 
@@ -44,7 +45,9 @@ def detected(*sounds, brief=()):
     spec = SimpleNamespace(
         labels=list(TONES), input_policy=policy, detection=detection, event_threshold=None
     )
-    finder = EventFinder(SimpleNamespace(spec=spec, backend=ToneBackend(), rate=None))
+    finder = EventFinder(
+        SimpleNamespace(spec=spec, backend=ToneBackend(), rate=None, task=SeveralLabels(TONES))
+    )
     guesses = finder.guesses([placed(room(8), *sounds)], 0.5)
     return list(finder.events(guesses, finder.thresholds(None)))
 

@@ -163,7 +163,7 @@ def test_standard_input_gives_each_event_while_it_is_still_open(folder, recordin
         (lambda f: (f / "decide.onnx").unlink(), "decide.onnx: it is missing"),
         (lambda f: (f / "export.json").unlink(), "is damaged"),
         (lambda f: (f / "export.json").write_text('{"format": 1}'), "hear is missing"),
-        (lambda f: (f / "export.json").write_text('{"format": 2}'), "labels is missing"),
+        (lambda f: (f / "export.json").write_text('{"format": 2}'), "rejection is missing"),
         (lambda f: (f / "export.json").write_text('{"format": 99}'), "newer format"),
     ],
 )

@@ -185,7 +185,7 @@ def test_every_change_and_edit_takes_a_clip_of_any_length(samples, level):
 
 @pytest.mark.parametrize(
     ("repeats", "overrides", "expected"),
-    [(1, {}, 3), (50, {}, 1), (50, {"objective": "ridge"}, 3), (50, {"freeze": False}, 3)],
+    [(1, {}, 3), (50, {}, 1), (50, {"objective": "ridge"}, 1), (50, {"freeze": False}, 3)],
 )
 def test_large_classes_get_fewer_views(manifest, tmp_path, repeats, overrides, expected):
     run = run_for(manifest, tmp_path, **overrides)

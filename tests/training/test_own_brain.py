@@ -9,10 +9,12 @@ import speechbrain as sb
 import torch
 from helpers import (
     assert_same_weights,
+    buzz,
     read_csv,
     results,
     run_cli,
     weights,
+    write_audio,
     write_corpus,
 )
 from speechbrain.nnet import schedulers
@@ -221,7 +223,8 @@ def test_slips_are_named_before_any_work(recipe, trained, tmp_path, monkeypatch)
         raise OSError("404")
 
     monkeypatch.setattr("speechbrain_protos.model.folder.snapshot_download", not_on_the_hub)
-    run_cli("predict", "txrun/model", "a.wav").fails("As a path", "As a Hub name: 404")
+    clip = write_audio(tmp_path / "a.wav", buzz(110))
+    run_cli("predict", "txrun/model", clip).fails("As a path", "As a Hub name: 404")
 
 
 def test_tensorboard_goes_on_where_it_stopped(recipe, tmp_path):

@@ -66,14 +66,16 @@ def lay_out_speech_commands(root):
         (root / name).write_text("".join(f"{word}/{speaker}_nohash_0.wav\n" for word in words))
 
 
-def lay_out_iemocap(root):
+def lay_out_iemocap(root, ratings_vary=False):
     for session in range(1, 6):
         dialog, lines = f"Ses0{session}M_script01_1b", ["% [START_TIME - END_TIME] TURN_NAME"]
         for index, code in enumerate(["neu", "hap", "exc", "ang", "sad", "xxx", "fru"] * 2):
             turn = f"{dialog}_{'FM'[index // 7]}{index:03d}"
             samples = buzz(100 + 15 * index + session, 0.4 + index / 50, level=0.02 + index / 50)
             write_audio(root / f"Session{session}/sentences/wav/{dialog}/{turn}.wav", samples)
-            ratings = [1 + index / 4, 1 + index % 5, 2.5 + session / 2]
+            ratings = (
+                [1 + index / 4, 1 + index % 5, 2.5 + session / 2] if ratings_vary else [2.5] * 3
+            )
             lines += [f"[6.2901 - 8.2357]\t{turn}\t{code}\t{ratings}", "C-E2:\tNeutral;\t()"]
         labels = root / f"Session{session}/dialog/EmoEvaluation"
         labels.mkdir(parents=True)
@@ -109,15 +111,9 @@ def test_recipe_trains_tests_and_exports(hparams, releases, tmp_path, monkeypatc
         assert float(row["probability"]) == pytest.approx(float(expected["probability"]), abs=1e-4)
 
 
-def test_iemocaps_ratings_are_predicted_for_every_utterance(releases, tmp_path):
-    flags = (
-        "--data_folder",
-        releases / "IEMOCAP",
-        "--output_folder",
-        tmp_path,
-        "--tiny",
-        "--debug",
-    )
+def test_iemocaps_ratings_are_predicted_for_every_utterance(tmp_path_factory, tmp_path):
+    lay_out_iemocap(data := tmp_path_factory.mktemp("IEMOCAP"), ratings_vary=True)
+    flags = ("--data_folder", data, "--output_folder", tmp_path, "--tiny", "--debug")
     run_cli("train", ROOT / "recipes/IEMOCAP/hparams/dimensions.yaml", *flags).succeeds()
     rows = read_csv(tmp_path / "predictions.csv")
     assert sorted(float(row["valence"]) for row in rows) == [1 + index / 4 for index in range(14)]
