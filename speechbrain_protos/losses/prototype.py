@@ -140,7 +140,7 @@ class PrototypeLoss(Loss):
     free_weight : float, optional
         λ on the other dimensions of `FactorPrototypes`. By default `weight`, or else 0.005.
     strength : float, optional
-        Multiplies the default pull towards the classes. It is 0.1 if a clip may have several, else 1.
+        Multiplies the default pull towards the classes. It is 1, or 0.1 for several labels.
     multi_label : bool
         The targets are [B, C], with a 1 for each class that is present. The cross-entropy is then
         binary, and p is the sum of those classes' prototypes. Without it, a row of targets that
