@@ -4,12 +4,13 @@ import csv
 import logging
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -28,6 +29,29 @@ from speechbrain_protos.training.run import Run
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SCRATCH = tempfile.TemporaryDirectory()
 logging.disable(logging.WARNING)
+
+# A small process starts the command, since a child inherits its parent's peak memory.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+done = subprocess.run(sys.argv[1:], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+if done.returncode:
+    sys.exit(done.stdout or f"Status {done.returncode}")
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float  # at the peak
+
+
+def cost_of(*arguments: object, python: object = sys.executable, **options: Any) -> Cost:
+    """Run Python with these arguments. The options are those of `subprocess.run`."""
+    command = [sys.executable, "-c", _MEASURE, *map(str, [python, *arguments])]
+    return Cost(*map(float, subprocess.check_output(command, **options).split()))
 
 
 def data(name: str) -> Path:

@@ -24,7 +24,7 @@ PORTS = itertools.count(29_517)  # a killed rank's workers hold its port for som
 PREPARE = """
 import sys, time
 from pathlib import Path
-import speechbrain_protos.training.recipe
+import speechbrain_protos
 from speechbrain_protos import open_experiment
 recipe, data, folder = sys.argv[1:]
 sys.path.append(str(Path(recipe).parents[1]))

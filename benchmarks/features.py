@@ -8,8 +8,6 @@ time on one thread, and a command's includes starting Python.
 """
 
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
-from common import data, rows, run_named, scratch
+from common import cost_of, data, rows, run_named, scratch
 from sklearn.linear_model import LogisticRegression
 
 from speechbrain_protos import Classifier
@@ -77,11 +75,8 @@ def at_size(count: int) -> None:
         )
 
     def script(name: str, *arguments: object, peer: str = PASS) -> None:
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, arguments
-        show(name, usage.ru_utime + usage.ru_stime, peer, f", {usage.ru_maxrss / 1024:.0f} MB")
+        cost = cost_of(*arguments)
+        show(name, cost.cpu_seconds, peer, f", {cost.megabytes:.0f} MB")
 
     def command(name: str, *arguments: object, peer: str = PASS) -> None:
         script(name, "-m", "speechbrain_protos", *arguments, peer=peer)

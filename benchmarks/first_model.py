@@ -6,13 +6,10 @@ The ratios compare CPU seconds on one thread, and `train` includes starting Pyth
 """
 
 import os
-import resource
-import subprocess
-import sys
 import time
 
 import torch
-from common import data, rows, run_named, scratch
+from common import Cost, cost_of, data, rows, run_named, scratch
 
 from speechbrain_protos.audio import load_audio
 from speechbrain_protos.encoders.batching import padded
@@ -26,20 +23,11 @@ runpy.run_module("speechbrain_protos", run_name="__main__")
 """
 
 
-def train_seconds(corpus: str, threads: int, allow_bf16: bool = True) -> tuple[float, float]:
-    """CPU seconds, and wall seconds."""
+def train_cost(corpus: str, *flags: str, threads: int = 1, allow_bf16: bool = True) -> Cost:
     program = ["-m", "speechbrain_protos"] if allow_bf16 else ["-c", AS_IF_NO_BF16]
-    command = [sys.executable, *program, "train", data(f"{corpus}.csv")]
+    command = [*program, "train", data(f"{corpus}.csv"), *flags, "--noprogressbar"]
     command += ["--output_folder", scratch(), "--cache_folder", scratch(), "--device", "cpu"]
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
-    cpu_before, start = children_cpu_seconds(), time.perf_counter()
-    subprocess.run([*command, "--noprogressbar"], env=environment, check=True)
-    return children_cpu_seconds() - cpu_before, time.perf_counter() - start
-
-
-def children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return cost_of(*command, env=os.environ | {"OMP_NUM_THREADS": str(threads)})
 
 
 def pass_seconds(encoder: WhisperEncoder, corpus: str) -> float:
@@ -56,13 +44,12 @@ def in_passes(corpus: str) -> None:
     torch.set_num_threads(1)
     encoder = WhisperEncoder().freeze()
     one_pass = pass_seconds(encoder, corpus)
-    for allow_bf16 in (True, False) if torch.cpu._is_avx512_bf16_supported() else (False,):
-        training, _ = train_seconds(corpus, threads=1, allow_bf16=allow_bf16)
-        print(
-            f"{corpus}: train {training:.0f} CPU s, one pass {one_pass:.1f} s: "
-            f"{training / one_pass:.2f} passes, {'with' if allow_bf16 else 'without'} bf16",
-            flush=True,
-        )
+    costs = {"the default": train_cost(corpus), "ridge": train_cost(corpus, "--objective", "ridge")}
+    if torch.cpu._is_avx512_bf16_supported():
+        costs["the default, without bf16"] = train_cost(corpus, allow_bf16=False)
+    print(f"{corpus}: one pass takes {one_pass:.1f} CPU s")
+    for name, (_, seconds, _) in costs.items():
+        print(f"  {name}: {seconds:.0f} CPU s, {seconds / one_pass:.2f} passes", flush=True)
 
 
 def commands() -> None:
@@ -75,7 +62,7 @@ def esc10() -> None:
 
 def wall_time() -> None:
     for corpus in ("commands10", "esc10"):
-        print(f"{corpus}: {train_seconds(corpus, threads=2)[1]:.0f} s on two threads", flush=True)
+        print(f"{corpus}: {train_cost(corpus, threads=2).seconds:.0f} s on two threads")
 
 
 if __name__ == "__main__":

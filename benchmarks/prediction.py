@@ -6,13 +6,12 @@ python benchmarks/prediction.py [agreement] [start] [many_files]
 """
 
 import statistics
-import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from common import data, model, rows, run_named, scratch
+from common import cost_of, data, model, rows, run_named, scratch
 from detection import scenes
 from recordings import clips, saved
 
@@ -24,13 +23,6 @@ from speechbrain_protos.model.folder import load_model
 
 ROOT = Path(__file__).parents[1]
 LIGHT = ROOT / ".venv-light"
-# A small process starts the command, since a child inherits its parent's peak memory.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
-"""
 
 
 @cache
@@ -42,9 +34,9 @@ def exported(int8: bool = False, fold: int = 1) -> Path:
 def cost(source: Path, *arguments: object) -> list[float]:
     """A command's CPU seconds and peak MB."""
     python = sys.executable if source.name == "model" else LIGHT / "bin/python"
-    command = [python, "-m", "speechbrain_protos", arguments[0], source, *arguments[1:]]
-    output = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], cwd=ROOT)
-    return list(map(float, output.split()))
+    command = ["-m", "speechbrain_protos", arguments[0], source, *arguments[1:]]
+    used = cost_of(*command, python=python, cwd=ROOT)
+    return [used.cpu_seconds, used.megabytes]
 
 
 def megabytes(folder: Path) -> float:

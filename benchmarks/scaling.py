@@ -3,29 +3,26 @@
 python benchmarks/scaling.py [recording] [codebook] [comparison] [many_runs] [wide_table]
 """
 
-import os
 import resource
-import subprocess
-import sys
 import time
 
 import numpy as np
 import soundfile
-from common import data, model, run_named, scratch
+from common import cost_of, data, model, run_named, scratch
+
+from speechbrain_protos import ClassPrototypes
 
 COMMAND = ["-m", "speechbrain_protos"]
 MAX_BYTES = 3 << 30
 
 
 def measure(name: str, *arguments: object) -> float:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    resource.prlimit(process.pid, resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, name
-    seconds = time.perf_counter() - start
-    print(f"{name}: {seconds:.0f} s, {usage.ru_maxrss / 1024:.0f} MB", flush=True)
-    return seconds
+    def cap_memory() -> None:
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
+
+    cost = cost_of(*arguments, preexec_fn=cap_memory)
+    print(f"{name}: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB", flush=True)
+    return cost.seconds
 
 
 def recording() -> None:
@@ -43,12 +40,11 @@ def recording() -> None:
 
 def codebook() -> None:
     """`spread` at VoxCeleb's size."""
-    script = (
-        "import sys; from speechbrain_protos import ClassPrototypes\n"
-        "codes = ClassPrototypes(7205, 192, 'spread').codes\n"
-        "print('largest cosine', (codes @ codes.T).fill_diagonal_(-1).max(), file=sys.stderr)"
-    )
-    measure("7,205 classes at k = 192", "-c", script)
+    start = time.process_time()
+    codes = ClassPrototypes(7205, 192, "spread").codes
+    seconds = time.process_time() - start
+    cosine = (codes @ codes.T).fill_diagonal_(-1).max()
+    print(f"7,205 classes at k = 192: {seconds:.2f} CPU s, largest cosine {cosine:.3f}")
 
 
 def comparison() -> None:

@@ -49,8 +49,10 @@ def svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
 
 
 @svg
-def learning_curves(history: Sequence[Mapping[str, Mapping[str, float]]]) -> Figure:
-    """One panel for each loss term, and one for accuracy."""
+def learning_curves(
+    history: Sequence[Mapping[str, Mapping[str, float]]], titles: Mapping[str, str]
+) -> Figure:
+    """One panel for each loss term and each score. Those with no title show their name."""
     names = list(dict.fromkeys(name for epoch in history for s in epoch.values() for name in s))
     names = [name for name in names if name != "loss" or len(names) <= 2]
     figure, panels = _grid(len(names), height=2.4)
@@ -61,7 +63,7 @@ def learning_curves(history: Sequence[Mapping[str, Mapping[str, float]]]) -> Fig
             if points:
                 epochs, values = zip(*points, strict=True)
                 (lines[title],) = axes.plot(epochs, values, ".-", color=colour, markersize=3)
-        axes.set(title={"ce": "cross-entropy"}.get(name, name), xlabel="epoch")
+        axes.set(title=titles.get(name, name), xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=2)
     return figure

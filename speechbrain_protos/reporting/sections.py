@@ -40,7 +40,8 @@ def scores(page: Page, results: dict[str, Any]) -> None:
         figures = {f"{tested} recall": percent(test["uar"])}
         page.warn(_NO_NEGATIVES)
     if valid:
-        figures[f"validation {words}"] = task.shown(task.main, valid.get(task.main))
+        held_out = "cross-validated" if results["data"].get("valid") == 0 else "validation"
+        figures[f"{held_out} {words}"] = task.shown(task.main, valid.get(task.main))
     page.headline(figures)
     if results.get("tiny"):
         page.warn(
@@ -86,7 +87,8 @@ def untested_in_words(results: dict[str, Any]) -> list[str]:
 def training(page: Page, results: dict[str, Any]) -> None:
     if results.get("history"):
         page.section("Learning curves")
-        page.figure(plots.learning_curves(results["history"]), "Learning curves")
+        titles = {"ce": "cross-entropy", **task_in(results).words}
+        page.figure(plots.learning_curves(results["history"], titles), "Learning curves")
     if "test_stage" in results:
         page.section("The recipe's own test stage")
         figures = results["test_stage"].items()

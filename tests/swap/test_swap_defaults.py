@@ -95,6 +95,18 @@ def test_a_run_of_an_earlier_release_keeps_its_strength(tmp_path, stored, option
     torch.testing.assert_close(checkpoint(old)[1], checkpoint(tmp_path / "whole")[1])
 
 
+def test_a_format_4_run_of_several_labels_keeps_its_stronger_pull(tmp_path):
+    binary = ("--style", "binary", "--output_keys", "[id, sig, multi_hot]", "--dropout", 0)
+    pulls = {}
+    for name, stored in {"today": {}, "old": {"format": 4, "multi_label": True}}.items():
+        swap(folder := tmp_path / name, *binary, *BRIEF).succeeds()
+        (folder / "save/prototypes.json").write_text(json.dumps(record(folder) | stored))
+        swap(folder, *binary, "--epochs", 2).succeeds()
+        log = (folder / "prototype_log.txt").read_text()
+        pulls[name] = float(re.findall(r"train, .*prototype term: (\S+),", log)[-1])
+    assert 5 < pulls["old"] / pulls["today"] < 11  # ten times the weight, at a shorter distance
+
+
 def test_training_on_without_the_swap_is_noticed(tmp_path):
     swap(tmp_path, *BRIEF).succeeds()
     own(tmp_path, "--epochs", 2)
