@@ -1,5 +1,6 @@
 """Fitting a trained network's detector, in closed form, and choosing its threshold."""
 
+import hashlib
 import logging
 import math
 from collections import Counter, defaultdict
@@ -14,6 +15,7 @@ from torch.nn.functional import one_hot
 from tqdm import tqdm
 
 from speechbrain_protos.audio import SAMPLE_RATE
+from speechbrain_protos.data.store import Store
 from speechbrain_protos.detection.windows import (
     CLIP,
     ENOUGH_ALONE,
@@ -101,13 +103,16 @@ class DetectorFit(NamedTuple):
 
 
 def rows_for(
-    network: Network, synthesiser: WindowSynthesiser, overlaps: bool, progress: bool
+    network: Network,
+    synthesiser: WindowSynthesiser,
+    overlaps: bool,
+    progress: bool,
+    cache: Store | None = None,
 ) -> Rows:
     """The vectors of each of the synthesiser's clips, and then those of its windows."""
     clips = map(with_vectors, synthesiser.clips)
-    return Rows.of(
-        [*chain(*clips), *encoded(network, windows_for(synthesiser, overlaps), progress)]
-    )
+    windows = encoded(network, windows_for(synthesiser, overlaps), progress, cache)
+    return Rows.of([*chain(*clips), *windows])
 
 
 def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audio]:
@@ -128,7 +133,9 @@ def windows_for(synthesiser: WindowSynthesiser, overlaps: bool) -> Iterator[Audi
     yield from synthesiser.given_negatives()
 
 
-def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Iterator[Audio]:
+def encoded(
+    network: Network, windows: Iterable[Audio], progress: bool, cache: Store | None
+) -> Iterator[Audio]:
     """Encode windows of equal length, replacing their samples with encoder vectors."""
     if not progress:
         logger.info("Fitting the detector.")
@@ -139,9 +146,16 @@ def encoded(network: Network, windows: Iterable[Audio], progress: bool) -> Itera
     for first in remaining:
         size = int(batch_seconds(network.device) * SAMPLE_RATE / len(first.wav))
         batch = [first, *islice(remaining, size - 1)]
-        wavs = torch.from_numpy(np.array([window.wav for window in batch], np.float32))
-        with network.encoder.for_augmented_audio(network.device):
-            vectors = network.encoder(wavs.to(network.device)).float().numpy(force=True)
+        wavs = np.array([window.wav for window in batch], np.float32)
+        # The whole batch is the key, since a vector's last bits depend on its batch.
+        key = "windows", hashlib.sha256(wavs.data).hexdigest(), wavs.shape, network.device.type
+        vectors = cache.get(key) if cache else None
+        if vectors is None:
+            with network.encoder.for_augmented_audio(network.device):
+                output = network.encoder(torch.from_numpy(wavs).to(network.device))
+            vectors = output.float().numpy(force=True)
+            if cache:
+                cache.put(key, vectors)
         yield from (window._replace(wav=v) for window, v in zip(batch, vectors, strict=True))
 
 

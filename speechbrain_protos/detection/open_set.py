@@ -84,7 +84,8 @@ class OpenSet:
         views = any(run.examples.views.values())
         sounds = (s._replace(shift=0.0) if s.fold == _THRESHOLD_FOLD else s for s in sounds)
         synthesiser = WindowSynthesiser(sounds, negatives, seconds, views)
-        rows = fitting.rows_for(network, synthesiser, True, run.progress)
+        cache = run.examples.caches[0].store if network.encoder.frozen else None
+        rows = fitting.rows_for(network, synthesiser, True, run.progress, cache)
 
         detector = fitting.new_detector(rows, len(run.data.names))
         is_unseen = rows.folds == _THRESHOLD_FOLD

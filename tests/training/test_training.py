@@ -96,6 +96,25 @@ def test_a_frozen_encoder_runs_once_a_clip_until_its_audio_changes(manifest, tmp
     assert clips_encoded("edited") == 1
 
 
+def test_a_second_run_reads_its_detectors_windows_from_the_cache(manifest, tmp_path, monkeypatch):
+    encoded, encode = [], WhisperEncoder.encode
+
+    def counting(self, frames, counts):
+        encoded.append(len(frames))
+        return encode(self, frames, counts)
+
+    monkeypatch.setattr(WhisperEncoder, "encode", counting)
+    counts = {}
+    for name in ("cold", "warm"):
+        encoded.clear()
+        folders = ("--output_folder", tmp_path / name, "--cache_folder", tmp_path / "cache")
+        run_cli("train", manifest, *folders, *TINY, "--views", 1).succeeds()
+        counts[name] = sum(encoded)
+    assert counts["warm"] < 20 and counts["cold"] > 400
+    assert "detector.weight" in weights(tmp_path / "warm")
+    assert_same_weights(tmp_path / "cold", tmp_path / "warm")
+
+
 def test_accumulation_takes_the_step_of_the_larger_batch(trained):
     steady = ("--dropout", 0, "--number_of_epochs", 2)
     assert_same_weights(
