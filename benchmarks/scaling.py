@@ -9,6 +9,7 @@ import time
 import numpy as np
 import soundfile
 from common import cost_of, data, model, run_named, scratch
+from torch.nn.functional import normalize
 
 from speechbrain_protos import ClassPrototypes
 
@@ -43,6 +44,7 @@ def codebook() -> None:
     start = time.process_time()
     codes = ClassPrototypes(7205, 192, "spread").codes
     seconds = time.process_time() - start
+    codes = normalize(codes)
     cosine = (codes @ codes.T).fill_diagonal_(-1).max()
     print(f"7,205 classes at k = 192: {seconds:.2f} CPU s, largest cosine {cosine:.3f}")
 

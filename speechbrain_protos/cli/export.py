@@ -33,8 +33,8 @@ def run(options: argparse.Namespace) -> None:
         if options.int8:
             raise InputError("--int8 goes with --output_folder, and not with --onnx.")
         check_output(options.onnx, "onnx")
-        export_onnx(load_model(options.model, options.trust), options.onnx)
-        print(f"Wrote {options.onnx}: waveform [clips, samples] at 16 kHz -> probabilities.")
+        output = export_onnx(load_model(options.model, options.trust), options.onnx)
+        print(f"Wrote {options.onnx}: waveform [clips, samples] at 16 kHz -> {output}.")
         return
     folder = options.output_folder.resolve()
     _check_folder(folder)

@@ -34,7 +34,7 @@ _LONGEST_SECONDS = 30  # the longest input of a single-file export
 _TRIED = [(1, 7_001), (3, 16_000), (2, 100_003)]  # (batch size, samples) of the test inputs
 _REQUIREMENTS = Path(runtime.__file__).with_name("requirements.txt")
 _README = """\
-# An audio classifier that runs without torch
+# An audio model that runs without torch
 
 It knows: {labels}.
 
@@ -88,9 +88,10 @@ def export_folder(model: Model, folder: Path, int8: bool) -> None:
         write_text(partial / "README.md", text)
 
 
-def export_onnx(model: Model, path: Path) -> None:
-    """One graph, from whole waveforms to probabilities."""
+def export_onnx(model: Model, path: Path) -> str:
+    """Write one graph, from whole waveforms to answers, and return the name of its output."""
     network, description = model.network, model.description
+    output = "probabilities" if model.task.has_classes else "values"
 
     def probabilities(network: Network, waveform: Tensor) -> tuple[Tensor]:
         return (network.task.probabilities(network.encode_waveform(waveform).logits),)
@@ -99,7 +100,7 @@ def export_onnx(model: Model, path: Path) -> None:
     scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent)
     with scratch, tracing.exporting(network), writing(path.parent):
         partial = Path(scratch.name, path.name)  # a graph names its data file after itself
-        names = ["waveform", "probabilities"]
+        names = ["waveform", output]
         max_samples = _LONGEST_SECONDS * SAMPLE_RATE
         graph = tracing.trace(
             network, probabilities, probe_signal(2, 24_000), names, max=max_samples
@@ -113,6 +114,7 @@ def export_onnx(model: Model, path: Path) -> None:
         if data_file(partial).exists():
             data_file(partial).replace(data_file(path))
         partial.replace(path)
+    return output
 
 
 def _encoder_graph(

@@ -18,7 +18,8 @@ from speechbrain_protos.reporting.target_sections import targets_in_words
 from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.training.fit import Fit
 
-_TITLE = "Audio classifier"  # the name of the data's folder or table may be private
+# By whether there are classes. The name of the data's folder or table may be private.
+_TITLES = {True: "Audio classifier", False: "Audio regression model"}
 _HUB_METRICS = {"uar": "recall"}
 _ANSWERS = {  # by whether there are classes
     True: "prediction.label, prediction.probability",
@@ -84,7 +85,7 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
     base_model = source.removeprefix(PREFIX) if source and not Path(source).exists() else None
     metadata = {
         "base_model": base_model,
-        "model_name": _TITLE,
+        "model_name": _TITLES[task.has_classes],
         "eval_results": [
             EvalResult(
                 task_type="audio-classification",
@@ -123,7 +124,7 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
         *factors,
         *(f"\n{markdown_text(line)}" for line in layout_in_words(results)),
     ]
-    return _card(description, _TITLE, metadata, scores, keep_sums)
+    return _card(description, _TITLES[task.has_classes], metadata, scores, keep_sums)
 
 
 def _labels(description: Description) -> str:
@@ -150,7 +151,7 @@ def _card(
     encoder = description.architecture.encoder
     source = f"a {'frozen' if encoder.frozen else 'trained'} {markdown_text(encoder.name)} encoder"
     if encoder.name == MEASURES:
-        source = "measured factors, no encoder"
+        source = "measured factors in place of an encoder,"
     front = ModelCardData(
         library_name="speechbrain",
         pipeline_tag="audio-classification",
@@ -160,8 +161,8 @@ def _card(
     lines = [
         f"---\n{front.to_yaml()}\n---\n",
         f"# {markdown_text(title)}\n",
-        f"An audio classifier: {source} and {description.architecture.dim} embedding "
-        f"dimensions, trained with the objective `{description.objective}`.\n",
+        f"It has {source} and {description.architecture.dim} embedding "
+        f"dimensions, and was trained with the objective `{description.objective}`.\n",
         f"## Labels\n\nEach clip gets {description.task_name}.\n",
         _labels(description),
         "\n## Data and scores\n",

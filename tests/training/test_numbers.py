@@ -20,7 +20,9 @@ from helpers import (
 from speechbrain.inference import EncoderClassifier
 
 from speechbrain_protos import Classifier
+from speechbrain_protos.audio import load_audio
 from speechbrain_protos.files import read_json, write_csv
+from speechbrain_protos.runtime.exported import session
 
 TARGETS = ("--targets", "Pitch,level")
 DEFAULT = (*TARGETS, "--tiny", "--noprogressbar")
@@ -113,6 +115,9 @@ def test_the_other_commands(table, run, tmp_path):
     assert Classifier(tmp_path / "exported").predict(clip).readings == pytest.approx(
         ours.readings, abs=0.05
     )
+    run_cli("export", model, "--onnx", tmp_path / "bare.onnx").succeeds()
+    (values,) = session(tmp_path / "bare.onnx").run(["values"], {"waveform": [load_audio(clip)]})
+    assert values[0] == pytest.approx([*ours.values.values()], abs=0.05)
     for command in (("detect",), ("explain",), ("predict", "--reject")):
         run_cli(*command, model, clip).fails("needs classes, but the targets are numbers")
     run_cli("teach", model, table, "--output_folder", tmp_path / "b").fails("needs classes")
