@@ -15,7 +15,9 @@ _MISSES_IN_A_ROW = 100  # the nearest pairs are compared first, so few copies co
 
 def find_copies(clips: Sequence[Clip], outlines: np.ndarray) -> list[tuple[int, int]]:
     """Return pairs of indices of clips whose outlines are close and whose samples correlate."""
-    from scipy.spatial import KDTree  # the workers that read a corpus need no SciPy
+    # The workers that read a corpus need no SciPy.
+    from scipy.cluster.hierarchy import DisjointSet
+    from scipy.spatial import KDTree
 
     distinct = list({clip.audio_id: index for index, clip in enumerate(clips)}.values())
     if len(distinct) < 2:
@@ -29,9 +31,11 @@ def find_copies(clips: Sequence[Clip], outlines: np.ndarray) -> list[tuple[int, 
             candidates[first, second] = distances[row, column]
 
     copies = []
+    recordings = DisjointSet(distinct)  # two copies of a third clip need no comparing
     misses = 0
     for first, second in sorted(candidates, key=candidates.__getitem__):
-        if _sound_alike(clips[first], clips[second]):
+        if recordings.connected(first, second) or _sound_alike(clips[first], clips[second]):
+            recordings.merge(first, second)
             copies.append((first, second))
             misses = 0
         else:
