@@ -104,7 +104,7 @@ def against_plain(
 
 
 def ast() -> None:
-    for recipe in ("ESC50", "SpeechCommands"):
+    for recipe in CORPORA:
         against_plain(recipe, "ast", batches=1, batch_size=2)
 
 

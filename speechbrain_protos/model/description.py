@@ -56,7 +56,7 @@ class RidgeSpec(BaseModel):
     penalty: float
     balance: bool
     find_sound: bool
-    views: int
+    views: int  # of each clip that is taught
     seed: int  # the seed of the augmented views
     sums_sha256: str = ""
 

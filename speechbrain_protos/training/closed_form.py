@@ -17,6 +17,7 @@ from speechbrain_protos.needs import CACHED_VECTORS, CLASSES, ENCODER, declares
 from speechbrain_protos.prototypes.shapes import as_shares
 from speechbrain_protos.training.fit import Fit, add_model, calibrate, fit_of, scored
 from speechbrain_protos.training.run import Run
+from speechbrain_protos.training.views import views_to_teach
 
 _PENALTIES = (0.01, 0.1, 0.3, 1.0)  # times the size of the encoder's vector
 _PILOT_CLIPS = 1_000
@@ -68,7 +69,7 @@ def solve_ridge(run: Run, penalty: float | None = None) -> Fit:
         penalty=penalty,
         balance=ridge.size is not None,
         find_sound=run.settings.find_sound,
-        views=len(run.examples.views.get(train[0], ())),
+        views=views_to_teach(run),
         seed=run.settings.split_seed,
     )
     add_model(fit, vectors, prototypes, ridge=spec).sums = ModelSums(ridge.sums.compact())

@@ -41,6 +41,12 @@ def views_for(run: "Run", asked: int | list[int] | Literal["auto"]) -> int | lis
     return min(max(1, wanted), _MAX_AUTO_VIEWS)
 
 
+def views_to_teach(run: "Run") -> int:
+    """How many views a clip gets when it is taught later. Its class will probably be small."""
+    given = len(run.examples.views.get(run.splits.train[0], ()))
+    return _MAX_AUTO_VIEWS if given and run.settings.views == "auto" else given
+
+
 def views_hurt(examples: Examples, sample: list[int]) -> bool:
     """Whether views lower a linear model's accuracy, as when classes differ in level or noise.
 

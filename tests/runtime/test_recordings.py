@@ -29,6 +29,7 @@ from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.explain.counterfactuals import edited
 from speechbrain_protos.pipeline.teach import teach
 from speechbrain_protos.runtime import vad
+from speechbrain_protos.training.closed_form import solve_ridge
 from speechbrain_protos.training.run import Run
 from speechbrain_protos.training.views import views_for
 
@@ -191,6 +192,16 @@ def test_large_classes_get_fewer_views(manifest, tmp_path, repeats, overrides, e
     run = run_for(manifest, tmp_path, **overrides)
     run.splits = run.splits._replace(train=run.splits.train * repeats)
     assert views_for(run, "auto") == expected
+
+
+@pytest.mark.parametrize(("asked", "taught"), [("auto", 3), (1, 1), (0, 0)])
+def test_taught_clips_get_all_views_though_large_classes_got_one(
+    manifest, tmp_path, monkeypatch, asked, taught
+):
+    monkeypatch.setattr("speechbrain_protos.training.views._VIEWS_PER_CLASS", 1)
+    run = run_for(manifest, tmp_path, objective="ridge", views=asked)
+    assert solve_ridge(run).model.description.ridge.views == taught
+    assert max(map(len, run.examples.views.values()), default=0) == min(taught, 1)
 
 
 def test_half_of_the_single_views_have_margins(manifest, tmp_path):
