@@ -130,7 +130,7 @@ def outcome(manifest, tmp_path_factory):
     root = tmp_path_factory.mktemp("corpora")
     lay_out_esc50(root / "ESC50")
     lay_out_speech_commands(root / "SpeechCommands")
-    lay_out_iemocap(root / "IEMOCAP")
+    lay_out_iemocap(root / "IEMOCAP", ratings_vary=True)
     data = shutil.copytree(
         manifest.parent, root / "folders", ignore=shutil.ignore_patterns("*.csv")
     )
