@@ -15,7 +15,9 @@ from speechbrain_protos.data.segments import MARGINS
 from speechbrain_protos.data.vectors import ClipVectors
 from speechbrain_protos.detection import fitting
 from speechbrain_protos.detection.pieces import load_pieces
+from speechbrain_protos.detection.rows import rows_for
 from speechbrain_protos.detection.sounds import sounds_of, window_for
+from speechbrain_protos.detection.threshold import detection_for
 from speechbrain_protos.detection.windows import WindowSynthesiser
 from speechbrain_protos.encoders.batching import batch_seconds, by_length, padded
 from speechbrain_protos.model.detector import MAX_CLASSES, can_detect
@@ -85,13 +87,13 @@ class OpenSet:
         sounds = (s._replace(shift=0.0) if s.fold == _THRESHOLD_FOLD else s for s in sounds)
         synthesiser = WindowSynthesiser(sounds, negatives, seconds, views)
         cache = run.examples.caches[0].store if network.encoder.frozen else None
-        rows = fitting.rows_for(network, synthesiser, True, run.progress, cache)
+        rows = rows_for(network, synthesiser, True, run.progress, cache)
 
         detector = fitting.new_detector(rows, len(run.data.names))
         is_unseen = rows.folds == _THRESHOLD_FOLD
         fit = fitting.fit(detector, rows, run.data.names, (~is_unseen).float())
         judged = is_unseen if is_unseen.any() else ~is_unseen
-        description.detection = fitting.detection_for(rows, fit.scores, judged, synthesiser)
+        description.detection = detection_for(rows, fit.scores, judged, synthesiser)
         description.detection.brief = [run.data.names[n] for n in synthesiser.brief_classes()]
         if description.detection.problem:
             logger.warning("%s", description.detection.why_no_threshold)

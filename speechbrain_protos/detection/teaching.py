@@ -12,8 +12,9 @@ from torch import Tensor
 
 from speechbrain_protos.corpora import Clip
 from speechbrain_protos.data.vectors import ClipVectors
-from speechbrain_protos.detection.fitting import fit, folds_for, rows_for
+from speechbrain_protos.detection.fitting import fit, folds_for
 from speechbrain_protos.detection.pieces import load_pieces
+from speechbrain_protos.detection.rows import rows_for
 from speechbrain_protos.detection.sounds import sounds_of
 from speechbrain_protos.detection.windows import CLIP, GIVEN, Audio, WindowSynthesiser
 from speechbrain_protos.errors import InputError, some

@@ -14,6 +14,7 @@ from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.data.negatives import negatives_for
 from speechbrain_protos.detection import fitting
 from speechbrain_protos.detection.pieces import load_pieces
+from speechbrain_protos.detection.rows import Rows
 from speechbrain_protos.detection.windows import CLIP, PLACED, Audio, WindowSynthesiser
 from speechbrain_protos.model.ridge import Ridge, SufficientStatistics
 from speechbrain_protos.pipeline.teach import teach
@@ -140,7 +141,7 @@ def test_reversed_noise_is_no_negative_but_a_reversed_glide_is():
     spectra = np.abs(np.fft.rfft(np.array([w.wav for w in heard]).reshape(-1, 2, 4_000)))[..., 1:]
     bands = np.log(spectra.reshape(len(heard), 2, 16, -1).mean(axis=3) + 1e-4).reshape(-1, 32)
     vectors = np.float32(bands - bands.mean(axis=1, keepdims=True))
-    rows = fitting.Rows.of(w._replace(wav=v) for w, v in zip(heard, vectors, strict=True))
+    rows = Rows.of(w._replace(wav=v) for w, v in zip(heard, vectors, strict=True))
     inputs = fitting.new_detector(rows, 2).rows(rows.vectors)
     targets = torch.eye(2)[rows.labels] * rows.are(CLIP, PLACED)[:, None]
     ridge = Ridge(
