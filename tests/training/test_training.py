@@ -69,16 +69,22 @@ def test_every_encoder_frozen_and_trained(manifest, tmp_path, encoder):
     assert 0 < max(moved) < 0.1  # from the same start
 
 
-def test_a_frozen_encoder_runs_once_a_clip_until_its_audio_changes(manifest, tmp_path, monkeypatch):
-    data = shutil.copytree(manifest.parent, tmp_path / "data")
+@pytest.fixture
+def encoded(monkeypatch):
+    """The size of each batch that Whisper has encoded."""
     encoded, encode = [], WhisperEncoder.encode
-    checks = 8  # a test clip under each change
 
     def counting(self, frames, counts):
         encoded.append(len(frames))
         return encode(self, frames, counts)
 
     monkeypatch.setattr(WhisperEncoder, "encode", counting)
+    return encoded
+
+
+def test_a_frozen_encoder_runs_once_a_clip_until_its_audio_changes(manifest, tmp_path, encoded):
+    data = shutil.copytree(manifest.parent, tmp_path / "data")
+    checks = 8  # a test clip under each change
 
     def clips_encoded(name):
         encoded.clear()
@@ -96,14 +102,7 @@ def test_a_frozen_encoder_runs_once_a_clip_until_its_audio_changes(manifest, tmp
     assert clips_encoded("edited") == 1
 
 
-def test_a_second_run_reads_its_detectors_windows_from_the_cache(manifest, tmp_path, monkeypatch):
-    encoded, encode = [], WhisperEncoder.encode
-
-    def counting(self, frames, counts):
-        encoded.append(len(frames))
-        return encode(self, frames, counts)
-
-    monkeypatch.setattr(WhisperEncoder, "encode", counting)
+def test_a_second_run_reads_its_detectors_windows_from_the_cache(manifest, tmp_path, encoded):
     counts = {}
     for name in ("cold", "warm"):
         encoded.clear()
