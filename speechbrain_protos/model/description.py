@@ -56,7 +56,7 @@ class RidgeSpec(BaseModel):
     penalty: float
     balance: bool
     find_sound: bool
-    views: int  # of each clip that is taught
+    views: int  # how many augmented views `teach` gives each new clip
     seed: int  # the seed of the augmented views
     sums_sha256: str = ""
 

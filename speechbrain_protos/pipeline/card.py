@@ -18,7 +18,7 @@ from speechbrain_protos.reporting.target_sections import targets_in_words
 from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.training.fit import Fit
 
-# By whether there are classes. The name of the data's folder or table may be private.
+# Titles, by whether there are classes. They leave out the data's name, which may be private.
 _TITLES = {True: "Audio classifier", False: "Audio regression model"}
 _HUB_METRICS = {"uar": "recall"}
 _ANSWERS = {  # by whether there are classes

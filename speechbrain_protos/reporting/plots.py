@@ -52,7 +52,7 @@ def svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
 def learning_curves(
     history: Sequence[Mapping[str, Mapping[str, float]]], titles: Mapping[str, str]
 ) -> Figure:
-    """One panel for each loss term and each score. Those with no title show their name."""
+    """One panel for each loss term and each score. `titles` gives the words for their keys."""
     names = list(dict.fromkeys(name for epoch in history for s in epoch.values() for name in s))
     names = [name for name in names if name != "loss" or len(names) <= 2]
     figure, panels = _grid(len(names), height=2.4)
