@@ -1,5 +1,6 @@
 import functools
 import importlib.util
+import logging
 import os
 import re
 import shutil
@@ -39,6 +40,25 @@ torch.set_num_threads(1)  # the suite runs in two processes
 for name, module in list(sys.modules.items()):
     if isinstance(module, DeprecatedModuleRedirect):
         del sys.modules[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """Undo what a script that ran in this process did to it, in a test or in any of its fixtures.
+
+    SpeechBrain's `create_experiment_directory` would send every later test's log to its folder.
+    """
+    root = logging.getLogger()
+    level = root.level
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(root, "handlers", root.handlers[:])
+        patch.setattr(sys, "argv", sys.argv[:])
+        patch.setattr(sys, "excepthook", sys.excepthook)
+        patch.setenv("SB_LOG_LEVEL", "INFO")
+        try:
+            return (yield)
+        finally:
+            root.setLevel(level)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -39,9 +39,9 @@ class Result(NamedTuple):
 
     def fails(self, *phrases):
         assert self.status != 0
-        assert "Traceback" not in self.err
+        assert "Traceback" not in self.err, self.err
         for phrase in phrases:
-            assert phrase in self.err
+            assert phrase in self.err, self.err
         return self
 
     @property

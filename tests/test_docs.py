@@ -76,10 +76,7 @@ def test_the_examples_run(page, workspace, tmp_path, monkeypatch):
         (tmp_path / entry.name).symlink_to(entry)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("speechbrain_protos.compare.recipe.launch", launch_here)
-    for name in ("argv", "path", "excepthook"):
-        monkeypatch.setattr(
-            sys, name, getattr(sys, name)[:] if name == "path" else getattr(sys, name)
-        )
+    monkeypatch.setattr(sys, "path", sys.path[:])
     for file, kind, text in steps(page):
         if file:
             (tmp_path / file).write_text(text)
