@@ -40,13 +40,14 @@ def recording() -> None:
 
 
 def codebook() -> None:
-    """`spread` at VoxCeleb's size."""
-    start = time.process_time()
-    codes = ClassPrototypes(7205, 192, "spread").codes
-    seconds = time.process_time() - start
-    codes = normalize(codes)
-    cosine = (codes @ codes.T).fill_diagonal_(-1).max()
-    print(f"7,205 classes at k = 192: {seconds:.2f} CPU s, largest cosine {cosine:.3f}")
+    """`spread` at the sizes of VoxCeleb's training sets, and at its slowest."""
+    for classes in (1_211, 3_999, 5_994, 7_205):
+        start = time.process_time()
+        codes = ClassPrototypes(classes, 192, "spread").codes
+        seconds = time.process_time() - start
+        codes = normalize(codes)
+        cosine = (codes @ codes.T).fill_diagonal_(-1).max()
+        print(f"{classes:,} classes at k = 192: {seconds:.2f} CPU s, largest cosine {cosine:.3f}")
 
 
 def comparison() -> None:

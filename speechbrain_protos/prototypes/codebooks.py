@@ -10,7 +10,7 @@ from tqdm import trange
 
 from speechbrain_protos.errors import InputError
 
-_MANY_CLASSES = 4_000  # pushing more apart takes minutes, and does little better than chirps
+_MANY_CLASSES = 4_000  # pushing more apart is slow, and does little better than chirps
 _NEARLY_ZERO = 1e-6  # so that a row with no positive entry still has a direction
 
 
@@ -53,7 +53,7 @@ def spread(num_classes: int, dim: int, generator: Generator) -> Tensor:
     codes = jlt(num_classes, dim, generator).float()
     velocity = torch.zeros_like(codes)
     # A step costs C², and large codebooks settle in fewer of them.
-    steps = min(2_000, max(120, 2_000_000_000 // num_classes**2))
+    steps = min(2_000, max(60, 200_000_000 // num_classes**2))
     for step in trange(steps, desc="Spreading the prototypes", delay=3, leave=False):
         progress = step / steps
         push = _push_from_neighbours(codes, sharpness=10 * 30**progress)
