@@ -61,15 +61,20 @@ class RunGrid:
         self.is_main = rank() == 0
         rank_cells = self.cells[share]
         waiting = on_main(lambda: [cell for cell in rank_cells if self.results(cell) is None])
-        for cell in rank_cells:
-            if cell not in waiting:
-                self.confirm(cell)
-                _free_networks()
         done = len(rank_cells) - len(waiting)
         quiet = self.quiet or not self.is_main
-        for cell in tqdm(waiting, "Runs", len(rank_cells), initial=done, unit="run", disable=quiet):
-            self._attempt(cell)
-            _free_networks()
+        gc.freeze()  # or `_free_networks` would search all of torch's objects after every run
+        try:
+            for cell in rank_cells:
+                if cell not in waiting:
+                    self.confirm(cell)
+                    _free_networks()
+            runs = tqdm(waiting, "Runs", len(rank_cells), initial=done, unit="run", disable=quiet)
+            for cell in runs:
+                self._attempt(cell)
+                _free_networks()
+        finally:
+            gc.unfreeze()
 
     def _attempt(self, cell: Cell) -> None:
         folder = self.folder(cell)

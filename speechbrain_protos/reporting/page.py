@@ -21,6 +21,9 @@ from speechbrain_protos.files import write_text
 
 PLAYED_SECONDS = 10
 _COMMANDS = re.compile(r"`((?:speechbrain-protos|teach|detect)\b[^`]*)`")  # set as code
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
+)
 
 
 class Player(NamedTuple):
@@ -96,9 +99,8 @@ class Page:
         self.blocks.append({"kind": "cards", "cards": list(cards)})
 
     def write(self, path: Path) -> None:
-        template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-        render = jinja2.Template(template, autoescape=True, trim_blocks=True).render
-        write_text(path, render(page=self, commands=_COMMANDS, version=__version__))
+        template = _TEMPLATES.get_template("page.html")
+        write_text(path, template.render(page=self, commands=_COMMANDS, version=__version__))
 
 
 def clip_name(clip: Clip) -> str:

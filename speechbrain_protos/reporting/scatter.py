@@ -36,9 +36,10 @@ def around_prototypes(
     is_label = labels[:, None] == np.arange(distances.shape[1])
     right = distances[is_label]
     rival = np.where(is_label, np.inf, distances).min(axis=1)
-    bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30).tolist()
-    histogram.hist(right, bins, color=BLUE, alpha=0.75, label="own class")
-    histogram.hist(rival, bins, color=ORANGE, alpha=0.75, label="nearest other class")
+    bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30)
+    for values, color, label in (right, BLUE, "own class"), (rival, ORANGE, "nearest other class"):
+        counts, edges = np.histogram(values, bins)
+        histogram.stairs(counts, edges, fill=True, color=color, alpha=0.75, label=label)
     histogram.set(xlabel="distance in the full embedding", ylabel="clips")
     histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
     histogram.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
