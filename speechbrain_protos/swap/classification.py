@@ -23,6 +23,7 @@ _TORCH_LOSSES = (
     functional.binary_cross_entropy,
     functional.binary_cross_entropy_with_logits,
 )
+_ROUNDING = 0.02  # of half precision, as a share of the logits' size
 
 
 class Call(NamedTuple):
@@ -31,6 +32,7 @@ class Call(NamedTuple):
     name: str
     value: Tensor
     is_summed: bool  # over the batch, and not averaged
+    given: Tensor | None  # the scores that it passed to torch's loss
 
 
 class Classification(NamedTuple):
@@ -40,6 +42,18 @@ class Classification(NamedTuple):
     value: Tensor  # with the recipe's weight
     weight: Tensor | float  # that a mean over the batch gets in its place
     trains_clip: Tensor  # for each clip, whether its scores get a gradient
+    given: Tensor | None
+
+    def at_its_temperature(self, logits: Tensor) -> Tensor:
+        """The logits [B, C] times any factor that the recipe applies on their way to its loss."""
+        if self.given is None or self.given.numel() != logits.numel():
+            return logits
+        before, after = logits.float(), self.given.float().reshape(logits.shape)
+        if logits.shape[1] > 1:  # a log-softmax shifts each row
+            before, after = (rows - rows.mean(dim=1, keepdim=True) for rows in (before, after))
+        factor = (before * after).sum() / before.square().sum().clamp(min=1e-12)
+        is_multiple = (after - factor * before).norm() < _ROUNDING * after.norm()
+        return torch.where(is_multiple & (factor > 0), factor, 1.0) * logits
 
 
 class LossCalls(TorchFunctionMode):
@@ -75,7 +89,10 @@ class LossCalls(TorchFunctionMode):
         value = function(*args, **kwargs or {})
         if function not in _TORCH_LOSSES:
             return value
-        return self._noted(Call(function.__name__, value, kwargs.get("reduction") == "sum"))
+        is_summed = kwargs.get("reduction") == "sum"
+        takes_logits = function is not functional.binary_cross_entropy
+        given = args[0] if takes_logits else None
+        return self._noted(Call(function.__name__, value, is_summed, given))
 
     def _wrap(self, owner: Any, attribute: str, name: str, stack: ExitStack) -> None:
         cost = getattr(owner, attribute)
@@ -89,13 +106,12 @@ class LossCalls(TorchFunctionMode):
             takes_more = len(tables) > 2 or any(isinstance(arg, tuple | dict) for arg in args)
             if not isinstance(value, Tensor) or (takes_more and not isinstance(owner, Loss)):
                 return value
-            if any(
-                call.is_summed for call in self.calls[first:]
-            ):  # the cost may average it, or not
+            inner = self.calls[first:]
+            if any(call.is_summed for call in inner):  # the cost may average it, or not
                 return value
             is_summed = (getattr(cost, "keywords", {}) | kwargs).get("reduction") == "sum"
             del self.calls[first:]
-            return self._noted(Call(name, value, is_summed))
+            return self._noted(Call(name, value, is_summed, inner[0].given if inner else None))
 
         if attribute in vars(owner):
             stack.callback(setattr, owner, attribute, cost)
@@ -111,7 +127,7 @@ class LossCalls(TorchFunctionMode):
 def classification_losses(calls: list[Call], loss: Tensor, scores: Tensor) -> list[Classification]:
     """Those of the calls that depend on the classifier's `scores`, and count in the `loss`."""
     found = []
-    for name, value, is_summed in calls:
+    for name, value, is_summed, given in calls:
         weights = gradient_of(loss, value)
         if weights is None:
             continue
@@ -119,7 +135,8 @@ def classification_losses(calls: list[Call], loss: Tensor, scores: Tensor) -> li
         gradient = gradient_of(weighted, scores)
         if gradient is not None:
             weight = weights.sum() * (len(scores) if is_summed else 1)
-            found.append(Classification(name, weighted, weight, gradient.flatten(1).any(dim=1)))
+            trains_clip = gradient.flatten(1).any(dim=1)
+            found.append(Classification(name, weighted, weight, trains_clip, given))
     return found
 
 

@@ -179,3 +179,23 @@ def test_under_sgd_the_default_pull_starts_at_a_hundredth(tmp_path):
 
     whole = logged_pull("adam", torch.optim.Adam)
     assert logged_pull("sgd", torch.optim.SGD) == pytest.approx(whole / 100, rel=0.01)
+
+
+@pytest.mark.parametrize("as_compute_cost", [False, True])
+@pytest.mark.parametrize("name", ["torch", "speechbrain"])
+def test_focal_keeps_a_temperature_that_the_recipe_learns(tmp_path, name, as_compute_cost):
+    def focal(scores, labels):
+        own = scores.log_softmax(-1)[range(12), labels]
+        return -((1 - own.exp()) ** 2 * own).mean()
+
+    def with_temperature(cost):
+        def loss(hparams, scores, aside, batch):
+            temperature = 0.2 + aside.square().mean()
+            return (cost or hparams.compute_cost)(scores / temperature, batch["word"])
+
+        return loss
+
+    loss = with_temperature(None if as_compute_cost else COSTS[name])
+    swapped = one_step(tmp_path, loss, compute_cost=COSTS[name], objective="focal")
+    expected = one_step(tmp_path, with_temperature(focal))
+    torch.testing.assert_close(swapped.modules.state_dict(), expected.modules.state_dict())
