@@ -12,7 +12,7 @@ from speechbrain_protos.errors import InputError
 from speechbrain_protos.factors.space import widths_of
 from speechbrain_protos.pipeline.train import OwnCode, load_data, unread_keys
 from speechbrain_protos.training.checks import check_recipe
-from speechbrain_protos.training.run import fit_space
+from speechbrain_protos.training.run import data_to_split, fit_space
 from speechbrain_protos.training.warm_start import WarmStart
 
 
@@ -22,7 +22,7 @@ def checked_data(request: Request, code: OwnCode) -> tuple[Data, Splits, Finding
     data = load_data(recipe, code, unread_keys(recipe, request, code), cached=False)
     space = recipe.space
     init_from = recipe.document.value("init_from")
-    splits, found = data.inspect()
+    splits, found = data_to_split(recipe, data).inspect()
     if found.errors:
         return data, splits, found
     try:

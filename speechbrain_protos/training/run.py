@@ -44,6 +44,12 @@ logger = logging.getLogger(__name__)
 _LONGER_THAN_ANY_RECORDING = 1e9  # seconds; JSON has no infinity
 
 
+def data_to_split(recipe: Recipe, data: Data) -> Data:
+    """`ridge` cross-validates, so no clips are set aside to validate it."""
+    is_ridge = not (recipe.document.is_null("solver") or recipe.space.measured)
+    return data.with_settings(valid_fraction=0) if is_ridge else data
+
+
 def fit_space(
     space: Space,
     data: Data,
@@ -99,9 +105,7 @@ class Run:
         self._take_objects()
 
     def _choose_splits(self, is_resumed: bool) -> None:
-        data = self.data
-        if self.is_solved and not self.space.measured:  # ridge cross-validates
-            data = data.with_settings(valid_fraction=0)
+        data = data_to_split(self.recipe, self.data)
         self.splits: Splits = data.splits()
         self.has_lost_test_clips = False
         if is_resumed:

@@ -178,3 +178,10 @@ def test_ridge_with_views_is_the_same_on_two_ranks(manifest, tmp_path):
     torch.testing.assert_close(
         *(weights(tmp_path / run)[name] for run in ("one", "two")), atol=1e-3, rtol=0
     )
+
+
+def test_check_shows_the_splits_that_ridge_trains_on(manifest, trained):
+    out = run_cli("check", manifest, *RIDGE).succeeds().out
+    rows = [line.split()[2:] for line in out.splitlines() if line.split(" ")[0] in PITCHES]
+    data = results(trained("--objective", "ridge"))["data"]
+    assert np.array(rows, int).sum(axis=0).tolist() == [data["train"], 0, data["test"]]
