@@ -16,10 +16,11 @@ from speechbrain_protos.compare.logistic import fit_logistic
 from speechbrain_protos.compare.summary import Cell, Summary, by_clip
 from speechbrain_protos.config import parts
 from speechbrain_protos.config.fields import SHARED
-from speechbrain_protos.config.recipe import Recipe, Request, compose, parse_value
+from speechbrain_protos.config.recipe import Recipe, Request, compose
 from speechbrain_protos.config.record import RunRecord
 from speechbrain_protos.config.script import run_script
 from speechbrain_protos.config.settings import FLAGS, ObjectiveKeys, flags_that_are
+from speechbrain_protos.config.values import parse_value
 from speechbrain_protos.corpora.splits import folds_of, is_undivided
 from speechbrain_protos.data.dataset import Data
 from speechbrain_protos.distributed import on_main, process_group

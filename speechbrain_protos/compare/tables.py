@@ -14,6 +14,7 @@ from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page
 
 Table = list[list[str]]
+_INTERVAL = ("ci_low", "difference", "ci_high")
 _VALUES = "A value that is picked by its test score would flatter that score."
 _OWN = (
     "These are the recipe's own scores, in its own units, as the mean ± standard deviation of the "
@@ -28,7 +29,7 @@ _GEOMETRY = (
 def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     """Write every file, and return the Markdown."""
     rows = summary.objectives()
-    words = METRICS[summary.metric].words
+    metric = METRICS[summary.metric]
     write_csv(folder / "runs.csv", summary.runs())
     write_csv(folder / "comparison.csv", rows)
     main = _verdicts(summary, rows)
@@ -55,15 +56,17 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     if summary.unfinished:
         page.warn(f"{summary.unfinished} runs are not finished, and are left out.")
     page.warn(*summary.cautions)
-    ends = ("ci_low", "difference", "ci_high")
     tested = {
-        r["objective"]: tuple(100 * r[k] for k in ends) for r in rows if r["p_value"] is not None
+        row["objective"]: tuple(metric.factor * row[key] for key in _INTERVAL)
+        for row in rows
+        if row["p_value"] is not None
     }
     for heading, (table, text) in tables.items():
         page.section(heading, text)
         page.table(table[0], table[1:])
         if table is main and tested:
-            title = f"{words} less that of {summary.names[0]}, in points"
+            unit = ", in points" if metric.in_percent else ""
+            title = f"{metric.words} less that of {summary.names[0]}{unit}"
             page.figure(plots.intervals(tested, title), "Differences with their intervals")
         elif text is _VALUES:
             page.figure(_curves(summary), f"The test scores at each value of {summary.varied}")
@@ -79,13 +82,15 @@ def _notes(summary: Summary) -> str:
     seeds = len({cell.seed for cell in summary.planned})
     splits = len(summary.test_groups)
     spread = f", as the mean ± standard deviation of {seeds} seeds" if seeds > 1 else ""
+    metric = METRICS[summary.metric]
+    unit = " in percent" if metric.in_percent else ""
     method = (
-        f"Differences are in {METRICS[summary.metric].words}, from {summary.names[0]}, by "
+        f"Differences are in {metric.words}, from {summary.names[0]}, by "
         f"{METHOD}. 'No detectable difference' does not mean none: anything inside the interval "
         "remains possible."
     )
     notes = [
-        f"Test scores in percent on {tested}, in {counted(splits, 'split')}{spread}.",
+        f"Test scores{unit} on {tested}, in {counted(splits, 'split')}{spread}.",
         summary.task.compared_legend,
         summary.obstacle or method,
         *summary.notes,
@@ -94,8 +99,9 @@ def _notes(summary: Summary) -> str:
         speakers = summary.trials.speakers
         notes.insert(
             2,
-            f"The trials' EER is of {len(summary.trials.same)} trials, with {len(speakers)} files "
-            f"of {len(set(speakers))} speakers.",
+            f"The trials' EER is of {len(summary.trials.same)} trials, with {len(speakers)} files. "
+            f"Those that target trials connect count as one speaker, which gives "
+            f"{len(set(speakers))} speakers.",
         )
     if seeds == 1:
         notes.append("With one seed, the luck of training is not fully in the interval.")
@@ -107,13 +113,14 @@ def _notes(summary: Summary) -> str:
 
 
 def _verdicts(summary: Summary, rows: list[dict[str, Any]]) -> Table:
-    compared = f"difference in {METRICS[summary.metric].words} (95% CI)"
+    metric = METRICS[summary.metric]
+    compared = f"difference in {metric.words} (95% CI)"
     table = [["objective", *(m.words for m in summary.metrics.values()), compared, "p", "verdict"]]
     for row in rows:
         difference, p_value = "–", "–"
         if row["p_value"] is not None:
-            estimate, low, high = (100 * row[key] for key in ("difference", "ci_low", "ci_high"))
-            difference = f"{estimate:+.2f} ({low:+.2f} to {high:+.2f})"
+            low, estimate, high = (metric.text(row[key], "+") for key in _INTERVAL)
+            difference = f"{estimate} ({low} to {high})"
             p_value = "< 0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}"
         scores = [_score(row, name) for name in summary.metrics]
         table.append([row["objective"], *scores, difference, p_value, row["verdict"]])
@@ -130,7 +137,7 @@ def _values(summary: Summary) -> Table:
     table = [["objective", summary.varied, *scores]]
     for objective, rows in summary.by_value().items():
         for value, row in rows.items():
-            valid = [_number(row, f"valid_{name}", 100) for name in summary.metrics]
+            valid = [m.text(row.get(f"valid_{name}")) for name, m in summary.metrics.items()]
             table.append(
                 [objective, value, *valid, *(_score(row, name) for name in summary.metrics)]
             )
@@ -140,8 +147,8 @@ def _values(summary: Summary) -> Table:
 def _curves(summary: Summary) -> bytes:
     scores = summary.by_value()
     panels = {
-        f"test {metric.words} (%)": {
-            objective: [100 * row.get(name, np.nan) for row in rows.values()]
+        f"test {metric.words}{' (%)' if metric.in_percent else ''}": {
+            objective: [metric.factor * row.get(name, np.nan) for row in rows.values()]
             for objective, rows in scores.items()
         }
         for name, metric in summary.metrics.items()
@@ -175,9 +182,9 @@ def _others(rows: list[dict[str, Any]]) -> Table:
     return [["objective", *columns], *cells]
 
 
-def _score(row: dict[str, Any], metric: str) -> str:
-    spread = "" if row.get(f"{metric}_std") is None else f" ± {_number(row, f'{metric}_std', 100)}"
-    return _number(row, metric, 100) + spread
+def _score(row: dict[str, Any], name: str) -> str:
+    metric, spread = METRICS[name], row.get(f"{name}_std")
+    return metric.text(row.get(name)) + ("" if spread is None else f" ± {metric.text(spread)}")
 
 
 def _number(row: dict[str, Any], key: str, factor: float) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
-import ruamel.yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from speechbrain_protos.config import nodes, objectives, overrides, parts, presets
 from speechbrain_protos.config.document import Document
@@ -16,7 +15,7 @@ from speechbrain_protos.config.fields import FREE, MACHINE
 from speechbrain_protos.config.record import RunRecord, recipe_in
 from speechbrain_protos.config.settings import FLAGS, Settings, Shortcuts, flags_that_are
 from speechbrain_protos.config.targets import is_best_solved
-from speechbrain_protos.config.yaml_text import plain_value
+from speechbrain_protos.config.values import bad_value, checked, parse_value
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import digest
 from speechbrain_protos.migrations import recipes as former
@@ -132,7 +131,7 @@ class Recipe:
             name = str(error.errors()[0]["loc"][0])
             if name not in names:
                 raise InputError(f"Pass --{name}: the recipe has no default for it.") from None
-            raise _bad_value(name, loaded[name], error) from None
+            raise bad_value(name, loaded[name], error) from None
 
     @property
     def unused(self) -> list[str]:
@@ -265,43 +264,3 @@ def _refuse_shortcuts(file: Document) -> None:
                 f"{file.path} is a whole recipe, in which the key {key} does nothing. Edit its "
                 f"objects, or pass --{key}: the run's hyperparams.yaml then shows those objects."
             )
-
-
-def parse_value(name: str, text: str) -> Any:
-    """Parse a value from the command line. Paths and names are never read as YAML."""
-    field = FLAGS.get(name)
-    kinds = {field.annotation, *get_args(field.annotation)} if field else set()
-    if text in ("null", "None") and (not field or type(None) in kinds or Any in kinds):
-        return None
-    if name in ("layout", "more_data") and not text.startswith(("{", "[")):
-        return text
-    is_list = name in ("factors", "more_data") and text.startswith("[")
-    if kinds & {str, Path} and not kinds & {Any} and not is_list:
-        return text
-    try:
-        return plain_value(text)
-    except ruamel.yaml.YAMLError:
-        raise InputError(
-            f"Cannot read --{name} {text!r}. Objects such as !new: belong in the YAML file."
-        ) from None
-
-
-def checked(name: str, value: Any) -> Any:
-    """A flag's value in its plain form, or an error that says what it may be."""
-    if name not in FLAGS:
-        return str(value) if isinstance(value, Path) else value
-    adapter: TypeAdapter = TypeAdapter(
-        FLAGS[name].rebuild_annotation(), config=Settings.model_config
-    )
-    try:
-        return adapter.dump_python(adapter.validate_python(value), mode="json")
-    except ValidationError as error:
-        raise _bad_value(name, value, error) from None
-
-
-def _bad_value(name: str, value: Any, error: ValidationError) -> InputError:
-    problems = error.errors()
-    if error.title == "Settings":
-        problems = [problem for problem in problems if problem["loc"][0] == name]
-    reasons = (problem["msg"].removeprefix("Input ") for problem in problems)
-    return InputError(f"{name} cannot be {value!r}: it {', or '.join(reasons)}.")

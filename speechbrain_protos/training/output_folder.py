@@ -9,9 +9,10 @@ from torch import nn
 
 from speechbrain_protos.config import presets
 from speechbrain_protos.config.document import Document
-from speechbrain_protos.config.recipe import Recipe, Request, checked, compose, resumed, upgraded
+from speechbrain_protos.config.recipe import Recipe, Request, compose, resumed, upgraded
 from speechbrain_protos.config.record import RUN_RECORD, RunRecord, read_run_record, refuse_changes
 from speechbrain_protos.config.settings import DataSettings
+from speechbrain_protos.config.values import checked
 from speechbrain_protos.distributed import on_main, world_size
 from speechbrain_protos.errors import InputError
 from speechbrain_protos.files import code_digest, digest, read_json, write_json, write_text

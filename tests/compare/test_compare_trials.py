@@ -32,7 +32,8 @@ def test_the_verdict_is_on_the_trials_even_if_they_are_given_later(manifest, tmp
     run_cli(*compare).succeeds()
 
     out = run_cli(*compare, "--trials", trials).succeeds().out
-    assert "difference in trials' EER" in out and "153 trials, with 18 files of 6 speakers" in out
+    assert "difference in trials' EER" in out
+    assert "153 trials, with 18 files" in out and "gives 6 speakers" in out
     assert len(alive) >= 6 and max(alive) <= 2  # a run's own, and its saved model
     rows = read_csv(folder / "comparison.csv")
     models = (folder / f"runs/{row['objective']}_fold1_seed0/model" for row in rows)

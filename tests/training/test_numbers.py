@@ -153,11 +153,9 @@ def test_a_trained_encoder_resumes_exactly_and_runs_on_two_ranks(table, tmp_path
 
 def test_compare_goes_by_ccc(table, tmp_path):
     flags = ("--output_folder", tmp_path, "--seeds", 1, "--folds", "1,2", *DEFAULT)
-    assert (
-        "difference in CCC"
-        in run_cli("compare", table, *flags, "--number_of_epochs", 2).succeeds().out
-    )
+    out = run_cli("compare", table, *flags, "--number_of_epochs", 2).succeeds().out
     ridge, epochs = read_csv(tmp_path / "comparison.csv")
+    assert "difference in CCC" in out and f"| {float(ridge['ccc']):.3f} " in out
     by_fold = [results(folder)["test"]["ccc"] for folder in tmp_path.glob("runs/ridge*")]
     assert float(ridge["ccc"]) == pytest.approx(np.mean(by_fold), abs=1e-4)
     assert float(epochs["difference"]) == pytest.approx(
