@@ -33,7 +33,9 @@ def run(options: argparse.Namespace) -> None:
         if options.int8:
             raise InputError("--int8 goes with --output_folder, and not with --onnx.")
         check_output(options.onnx, "onnx")
-        output = export_onnx(load_model(options.model, options.trust), options.onnx)
+        model = load_model(options.model, options.trust)
+        export_onnx(model, options.onnx)
+        output = model.task.output_name
         print(f"Wrote {options.onnx}: waveform [clips, samples] at 16 kHz -> {output}.")
         return
     folder = options.output_folder.resolve()

@@ -36,15 +36,6 @@ class Metric(NamedTuple):
     words: str
     column: str  # the metric is the mean of this column of `predictions.csv`
     sign: int  # 1 if higher is better, and -1 if lower is
-    in_percent: bool = True
-
-    @property
-    def factor(self) -> int:
-        return 100 if self.in_percent else 1
-
-    def text(self, value: float | None, sign: str = "") -> str:
-        decimals = 2 if self.in_percent else 3
-        return "–" if value is None else f"{self.factor * value:{sign}.{decimals}f}"
 
 
 TRIALS_EER = "trials_eer"
@@ -54,7 +45,7 @@ METRICS = {
     "pair_eer": Metric("pair EER", "pair_error", -1),
     TRIALS_EER: Metric("trials' EER", "", -1),  # its parts are of the trials' files
     "map": Metric("mAP", "map_part", 1),
-    "ccc": Metric("CCC", "ccc_part", 1, in_percent=False),
+    "ccc": Metric("CCC", "ccc_part", 1),
 }
 
 

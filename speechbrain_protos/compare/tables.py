@@ -12,6 +12,7 @@ from speechbrain_protos.errors import counted
 from speechbrain_protos.files import markdown_text, write_csv, write_text
 from speechbrain_protos.reporting import plots
 from speechbrain_protos.reporting.page import Page
+from speechbrain_protos.tasks.base import Task
 
 Table = list[list[str]]
 _INTERVAL = ("ci_low", "difference", "ci_high")
@@ -29,7 +30,7 @@ _GEOMETRY = (
 def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     """Write every file, and return the Markdown."""
     rows = summary.objectives()
-    metric = METRICS[summary.metric]
+    words = METRICS[summary.metric].words
     write_csv(folder / "runs.csv", summary.runs())
     write_csv(folder / "comparison.csv", rows)
     main = _verdicts(summary, rows)
@@ -56,8 +57,9 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
     if summary.unfinished:
         page.warn(f"{summary.unfinished} runs are not finished, and are left out.")
     page.warn(*summary.cautions)
+    factor = _factor(summary.task, summary.metric)
     tested = {
-        row["objective"]: tuple(metric.factor * row[key] for key in _INTERVAL)
+        row["objective"]: tuple(factor * row[key] for key in _INTERVAL)
         for row in rows
         if row["p_value"] is not None
     }
@@ -65,8 +67,8 @@ def write_tables(summary: Summary, corpus: str, folder: Path) -> str:
         page.section(heading, text)
         page.table(table[0], table[1:])
         if table is main and tested:
-            unit = ", in points" if metric.in_percent else ""
-            title = f"{metric.words} less that of {summary.names[0]}{unit}"
+            unit = "" if summary.metric in summary.task.not_in_percent else ", in points"
+            title = f"{words} less that of {summary.names[0]}{unit}"
             page.figure(plots.intervals(tested, title), "Differences with their intervals")
         elif text is _VALUES:
             page.figure(_curves(summary), f"The test scores at each value of {summary.varied}")
@@ -82,10 +84,9 @@ def _notes(summary: Summary) -> str:
     seeds = len({cell.seed for cell in summary.planned})
     splits = len(summary.test_groups)
     spread = f", as the mean ± standard deviation of {seeds} seeds" if seeds > 1 else ""
-    metric = METRICS[summary.metric]
-    unit = " in percent" if metric.in_percent else ""
+    unit = "" if summary.metric in summary.task.not_in_percent else " in percent"
     method = (
-        f"Differences are in {metric.words}, from {summary.names[0]}, by "
+        f"Differences are in {METRICS[summary.metric].words}, from {summary.names[0]}, by "
         f"{METHOD}. 'No detectable difference' does not mean none: anything inside the interval "
         "remains possible."
     )
@@ -100,7 +101,7 @@ def _notes(summary: Summary) -> str:
         notes.insert(
             2,
             f"The trials' EER is of {len(summary.trials.same)} trials, with {len(speakers)} files. "
-            f"Those that target trials connect count as one speaker, which gives "
+            "Files that are linked by same-speaker trials count as one speaker, which gives "
             f"{len(set(speakers))} speakers.",
         )
     if seeds == 1:
@@ -113,16 +114,16 @@ def _notes(summary: Summary) -> str:
 
 
 def _verdicts(summary: Summary, rows: list[dict[str, Any]]) -> Table:
-    metric = METRICS[summary.metric]
-    compared = f"difference in {metric.words} (95% CI)"
+    task, metric = summary.task, summary.metric
+    compared = f"difference in {METRICS[metric].words} (95% CI)"
     table = [["objective", *(m.words for m in summary.metrics.values()), compared, "p", "verdict"]]
     for row in rows:
         difference, p_value = "–", "–"
         if row["p_value"] is not None:
-            low, estimate, high = (metric.text(row[key], "+") for key in _INTERVAL)
+            low, estimate, high = (_text(task, metric, row[key], "+") for key in _INTERVAL)
             difference = f"{estimate} ({low} to {high})"
             p_value = "< 0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}"
-        scores = [_score(row, name) for name in summary.metrics]
+        scores = [_score(task, row, name) for name in summary.metrics]
         table.append([row["objective"], *scores, difference, p_value, row["verdict"]])
     if summary.varied:
         chosen = [f"{summary.varied} by fold", *(row.get("chosen", "–") for row in rows)]
@@ -131,28 +132,29 @@ def _verdicts(summary: Summary, rows: list[dict[str, Any]]) -> Table:
 
 
 def _values(summary: Summary) -> Table:
+    task = summary.task
     scores = [
         f"{split} {m.words}" for split in ("validation", "test") for m in summary.metrics.values()
     ]
     table = [["objective", summary.varied, *scores]]
     for objective, rows in summary.by_value().items():
         for value, row in rows.items():
-            valid = [m.text(row.get(f"valid_{name}")) for name, m in summary.metrics.items()]
-            table.append(
-                [objective, value, *valid, *(_score(row, name) for name in summary.metrics)]
-            )
+            valid = [_text(task, name, row.get(f"valid_{name}")) for name in summary.metrics]
+            test = [_score(task, row, name) for name in summary.metrics]
+            table.append([objective, value, *valid, *test])
     return table
 
 
 def _curves(summary: Summary) -> bytes:
     scores = summary.by_value()
-    panels = {
-        f"test {metric.words}{' (%)' if metric.in_percent else ''}": {
-            objective: [metric.factor * row.get(name, np.nan) for row in rows.values()]
+    panels = {}
+    for name, metric in summary.metrics.items():
+        unit = "" if name in summary.task.not_in_percent else " (%)"
+        factor = _factor(summary.task, name)
+        panels[f"test {metric.words}{unit}"] = {
+            objective: [factor * row.get(name, np.nan) for row in rows.values()]
             for objective, rows in scores.items()
         }
-        for name, metric in summary.metrics.items()
-    }
     return plots.curves(panels, list(scores[summary.names[0]]), summary.varied)
 
 
@@ -182,9 +184,19 @@ def _others(rows: list[dict[str, Any]]) -> Table:
     return [["objective", *columns], *cells]
 
 
-def _score(row: dict[str, Any], name: str) -> str:
-    metric, spread = METRICS[name], row.get(f"{name}_std")
-    return metric.text(row.get(name)) + ("" if spread is None else f" ± {metric.text(spread)}")
+def _score(task: Task, row: dict[str, Any], metric: str) -> str:
+    mean, spread = _text(task, metric, row.get(metric)), row.get(f"{metric}_std")
+    return mean if spread is None else f"{mean} ± {_text(task, metric, spread)}"
+
+
+def _text(task: Task, metric: str, value: float | None, sign: str = "") -> str:
+    """A score with no percent sign, since the table's note gives the unit."""
+    decimals = 3 if metric in task.not_in_percent else 2
+    return "–" if value is None else f"{_factor(task, metric) * value:{sign}.{decimals}f}"
+
+
+def _factor(task: Task, metric: str) -> int:
+    return 1 if metric in task.not_in_percent else 100
 
 
 def _number(row: dict[str, Any], key: str, factor: float) -> str:

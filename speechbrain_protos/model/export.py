@@ -88,10 +88,9 @@ def export_folder(model: Model, folder: Path, int8: bool) -> None:
         write_text(partial / "README.md", text)
 
 
-def export_onnx(model: Model, path: Path) -> str:
-    """Write one graph, from whole waveforms to answers, and return the name of its output."""
+def export_onnx(model: Model, path: Path) -> None:
+    """Write one graph, from whole waveforms to answers."""
     network, description = model.network, model.description
-    output = "probabilities" if model.task.has_classes else "values"
 
     def probabilities(network: Network, waveform: Tensor) -> tuple[Tensor]:
         return (network.task.probabilities(network.encode_waveform(waveform).logits),)
@@ -100,7 +99,7 @@ def export_onnx(model: Model, path: Path) -> str:
     scratch = tempfile.TemporaryDirectory(prefix=".", dir=path.parent)
     with scratch, tracing.exporting(network), writing(path.parent):
         partial = Path(scratch.name, path.name)  # a graph names its data file after itself
-        names = ["waveform", output]
+        names = ["waveform", model.task.output_name]
         max_samples = _LONGEST_SECONDS * SAMPLE_RATE
         graph = tracing.trace(
             network, probabilities, probe_signal(2, 24_000), names, max=max_samples
@@ -114,7 +113,6 @@ def export_onnx(model: Model, path: Path) -> str:
         if data_file(partial).exists():
             data_file(partial).replace(data_file(path))
         partial.replace(path)
-    return output
 
 
 def _encoder_graph(

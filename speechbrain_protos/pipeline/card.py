@@ -18,13 +18,7 @@ from speechbrain_protos.reporting.target_sections import targets_in_words
 from speechbrain_protos.runtime.factor_coding import layout_of
 from speechbrain_protos.training.fit import Fit
 
-# Titles, by whether there are classes. They leave out the data's name, which may be private.
-_TITLES = {True: "Audio classifier", False: "Audio regression model"}
 _HUB_METRICS = {"uar": "recall"}
-_ANSWERS = {  # by whether there are classes
-    True: "prediction.label, prediction.probability",
-    False: "prediction.values, prediction.intervals",
-}
 _USAGE = """\
 With speechbrain-protos installed, give this folder or its Hub name as MODEL:
 
@@ -85,7 +79,7 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
     base_model = source.removeprefix(PREFIX) if source and not Path(source).exists() else None
     metadata = {
         "base_model": base_model,
-        "model_name": _TITLES[task.has_classes],
+        "model_name": task.model_title,
         "eval_results": [
             EvalResult(
                 task_type="audio-classification",
@@ -124,7 +118,7 @@ def model_card(fit: Fit, results: dict[str, Any], keep_sums: bool) -> str:
         *factors,
         *(f"\n{markdown_text(line)}" for line in layout_in_words(results)),
     ]
-    return _card(description, _TITLES[task.has_classes], metadata, scores, keep_sums)
+    return _card(description, task.model_title, metadata, scores, keep_sums)
 
 
 def _labels(description: Description) -> str:
@@ -167,7 +161,7 @@ def _card(
         _labels(description),
         "\n## Data and scores\n",
         *scores,
-        f"\n## Usage\n\n{_USAGE.format(answer=_ANSWERS[description.task.has_classes])}",
+        f"\n## Usage\n\n{_USAGE.format(answer=description.task.answer_example)}",
         f"## What this model reveals\n\n{_PRIVACY}",
     ]
     if keep_sums and (description.ridge or description.architecture.detector):

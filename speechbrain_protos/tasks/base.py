@@ -41,6 +41,12 @@ class Task(ABC):
     words: ClassVar[Mapping[str, str]]  # in the order of the report's headline
     compared: ClassVar[Sequence[str]]  # what `compare` can give its verdict on
     compared_legend: ClassVar[str]
+    not_in_percent: ClassVar[Sequence[str]] = ()  # the scores that are shown as plain numbers
+
+    # How a shared model is presented
+    model_title: ClassVar[str]  # heads the model card, since the data's name may be private
+    output_name: ClassVar[str]  # of the output of a single ONNX file
+    answer_example: ClassVar[str]  # what a model card's example prints
 
     # Defaults that were measured for this kind of target
     survives_changes = True  # a clip keeps its targets when it is trimmed, or noise is added
@@ -207,7 +213,11 @@ class Task(ABC):
         """A line if the test does not show that the model has learnt anything."""
 
     def shown(self, key: str, score: float | None, decimals: int = 1) -> str:
-        return "–" if score is None or math.isnan(score) else f"{score:.{decimals}%}"
+        if score is None or math.isnan(score):
+            return "–"
+        if key in self.not_in_percent:
+            return f"{score:.{decimals + 2}f}"
+        return f"{score:.{decimals}%}"
 
     def columns(
         self, labels: np.ndarray, scores: np.ndarray, for_comparing: bool

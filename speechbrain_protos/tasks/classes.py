@@ -26,6 +26,9 @@ class ClassTask(Task):
     """`shares` are the labels as [N, C]."""
 
     has_classes = True
+    model_title = "Audio classifier"
+    output_name = "probabilities"
+    answer_example = "prediction.label, prediction.probability"
     class_words: ClassVar[Mapping[str, str]]  # of `by_class`; the first orders the classes
     legend: ClassVar[str]  # says what these mean
     decisions_words = "the accuracy"  # the share of `decisions` that are right

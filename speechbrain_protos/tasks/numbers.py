@@ -75,6 +75,10 @@ class Numbers(Task):
     }
     compared = ("ccc",)
     compared_legend = "CCC is the concordance correlation, as the mean over targets and splits."
+    not_in_percent = ("ccc",)
+    model_title = "Audio regression model"
+    output_name = "values"
+    answer_example = "prediction.values, prediction.intervals"
     survives_changes = False
     balances_ridge = False
     needs_rejection = False
@@ -276,11 +280,6 @@ class Numbers(Task):
                     f"by {row['mae_of_mean']:.3g}."
                 )
         return lines
-
-    def shown(self, key: str, score: float | None, decimals: int = 1) -> str:
-        if key != "ccc" or score is None or math.isnan(score):
-            return super().shown(key, score, decimals)
-        return f"{score:.{decimals + 2}f}"
 
     def columns(
         self, labels: np.ndarray, scores: np.ndarray, for_comparing: bool
