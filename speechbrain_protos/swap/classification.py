@@ -23,7 +23,7 @@ _TORCH_LOSSES = (
     functional.binary_cross_entropy,
     functional.binary_cross_entropy_with_logits,
 )
-_ROUNDING = 0.02  # of half precision, as a share of the logits' size
+_ROUNDING = 0.02  # the relative error that half precision may leave in the logits
 
 
 class Call(NamedTuple):
@@ -32,7 +32,7 @@ class Call(NamedTuple):
     name: str
     value: Tensor
     is_summed: bool  # over the batch, and not averaged
-    given: Tensor | None  # the scores that it passed to torch's loss
+    loss_input: Tensor | None  # the logits or log-probabilities that torch's loss received
 
 
 class Classification(NamedTuple):
@@ -42,13 +42,16 @@ class Classification(NamedTuple):
     value: Tensor  # with the recipe's weight
     weight: Tensor | float  # that a mean over the batch gets in its place
     trains_clip: Tensor  # for each clip, whether its scores get a gradient
-    given: Tensor | None
+    loss_input: Tensor | None  # as in `Call`
 
-    def at_its_temperature(self, logits: Tensor) -> Tensor:
-        """The logits [B, C] times any factor that the recipe applies on their way to its loss."""
-        if self.given is None or self.given.numel() != logits.numel():
+    def with_temperature(self, logits: Tensor) -> Tensor:
+        """Scale the logits [B, C] as the recipe does before its loss, as in `logits / 0.1`.
+
+        The factor is fitted by least squares. If it does not fit, the logits stay as they are.
+        """
+        if self.loss_input is None or self.loss_input.numel() != logits.numel():
             return logits
-        before, after = logits.float(), self.given.float().reshape(logits.shape)
+        before, after = logits.float(), self.loss_input.float().reshape(logits.shape)
         if logits.shape[1] > 1:  # a log-softmax shifts each row
             before, after = (rows - rows.mean(dim=1, keepdim=True) for rows in (before, after))
         factor = (before * after).sum() / before.square().sum().clamp(min=1e-12)
@@ -91,8 +94,8 @@ class LossCalls(TorchFunctionMode):
             return value
         is_summed = kwargs.get("reduction") == "sum"
         takes_logits = function is not functional.binary_cross_entropy
-        given = args[0] if takes_logits else None
-        return self._noted(Call(function.__name__, value, is_summed, given))
+        loss_input = args[0] if takes_logits else None
+        return self._noted(Call(function.__name__, value, is_summed, loss_input))
 
     def _wrap(self, owner: Any, attribute: str, name: str, stack: ExitStack) -> None:
         cost = getattr(owner, attribute)
@@ -111,7 +114,7 @@ class LossCalls(TorchFunctionMode):
                 return value
             is_summed = (getattr(cost, "keywords", {}) | kwargs).get("reduction") == "sum"
             del self.calls[first:]
-            return self._noted(Call(name, value, is_summed, inner[0].given if inner else None))
+            return self._noted(Call(name, value, is_summed, inner[0].loss_input if inner else None))
 
         if attribute in vars(owner):
             stack.callback(setattr, owner, attribute, cost)
@@ -127,7 +130,7 @@ class LossCalls(TorchFunctionMode):
 def classification_losses(calls: list[Call], loss: Tensor, scores: Tensor) -> list[Classification]:
     """Those of the calls that depend on the classifier's `scores`, and count in the `loss`."""
     found = []
-    for name, value, is_summed, given in calls:
+    for name, value, is_summed, loss_input in calls:
         weights = gradient_of(loss, value)
         if weights is None:
             continue
@@ -136,7 +139,7 @@ def classification_losses(calls: list[Call], loss: Tensor, scores: Tensor) -> li
         if gradient is not None:
             weight = weights.sum() * (len(scores) if is_summed else 1)
             trains_clip = gradient.flatten(1).any(dim=1)
-            found.append(Classification(name, weighted, weight, trains_clip, given))
+            found.append(Classification(name, weighted, weight, trains_clip, loss_input))
     return found
 
 

@@ -181,15 +181,17 @@ class SwappedLoss:
         if self.factors:
             codes.append(self.factors.codes()[rows].to(scores.device))
         all_codes = torch.cat(codes, dim=1) if codes else None
-        return BatchOutputs(ids, labels, embeddings, logits, all_codes)
+        loss_logits = logits
+        if self.classification and not self.options.cosine_scale:  # the user's scale prevails
+            loss_logits = self.classification.with_temperature(logits)
+        return BatchOutputs(ids, labels, embeddings, logits, all_codes, loss_logits)
 
     def terms(self, seen: BatchOutputs, recipe_loss: Tensor, training: bool) -> dict[str, Tensor]:
         """Return the named terms that are added to the recipe's loss, or that replace it."""
         if self.loss is None:
             return {}
         self.loss.train(training)
-        own_logits = self._recipes_logits(seen)
-        logits = own_logits
+        logits = seen.loss_logits
         weights = None
         codes = self.nuisance_codes
         if self.nuisance and codes is not None:
@@ -203,7 +205,7 @@ class SwappedLoss:
             del terms["ce"]  # the recipe computes the cross-entropy
             if codes is not None:
                 # With this, the recipe's cross-entropy becomes that of the adjusted logits.
-                plain = self._cross_entropy(own_logits, seen.labels)
+                plain = self._cross_entropy(seen.loss_logits, seen.labels)
                 adjusted = self._cross_entropy(logits, seen.labels)
                 own = self.classification.value if self.classification else recipe_loss
                 share = (own.float().mean() / plain).detach().nan_to_num().clamp(max=1)
@@ -240,12 +242,6 @@ class SwappedLoss:
             *self.record.choices(self.options),
         ]
 
-    def _recipes_logits(self, seen: BatchOutputs) -> Tensor:
-        """The logits as the recipe's classification loss got them, unless the user set a scale."""
-        if self.classification is None or self.options.cosine_scale:
-            return seen.logits
-        return self.classification.at_its_temperature(seen.logits)
-
     def _warm_up(self) -> float:
         """The share of the pull that this training batch gets."""
         # A recipe with an update of its own may not count its steps.
@@ -280,8 +276,7 @@ class SwappedLoss:
     def _refuse_left_out_clips(self, seen: BatchOutputs, own: Classification) -> None:
         """A clip that the classifier is sure of has no gradient either, but it has no loss."""
         shares = as_shares(seen.labels, seen.logits.shape[1])
-        logits = self._recipes_logits(seen).detach()
-        has_loss = self.task.cross_entropy(logits, shares) > _SMALL_LOSS
+        has_loss = self.task.cross_entropy(seen.loss_logits.detach(), shares) > _SMALL_LOSS
         if own.weight and (has_loss & ~own.trains_clip).any():
             raise InputError(
                 f"The recipe's {own.name} leaves some clips out, and {self.options.objective} "

@@ -22,6 +22,7 @@ class BatchOutputs(NamedTuple):
     embeddings: Tensor
     logits: Tensor
     codes: Tensor | None  # of the factors
+    loss_logits: Tensor  # the logits, with any temperature that the recipe's loss applies
 
 
 class Tally:
