@@ -121,6 +121,11 @@ class Recipe:
 
         return self.document.value("space") or Space()
 
+    @property
+    def is_solved(self) -> bool:
+        """Whether the model is fitted in closed form, with no epochs."""
+        return not self.document.is_null("solver")
+
     @cached_property
     def settings(self) -> Settings:
         names = [name for name in Settings.model_fields if name in self.document]

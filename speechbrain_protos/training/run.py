@@ -46,7 +46,7 @@ _LONGER_THAN_ANY_RECORDING = 1e9  # seconds; JSON has no infinity
 
 def data_to_split(recipe: Recipe, data: Data) -> Data:
     """`ridge` cross-validates, so no clips are set aside to validate it."""
-    is_ridge = not (recipe.document.is_null("solver") or recipe.space.measured)
+    is_ridge = recipe.is_solved and not recipe.space.measured
     return data.with_settings(valid_fraction=0) if is_ridge else data
 
 
@@ -89,7 +89,7 @@ class Run:
         self.progress = not settings.noprogressbar
         if self.device == "cpu" and "fp16" in (settings.precision, settings.eval_precision):
             raise InputError("fp16 needs a GPU. On a CPU, the precision can be fp32 or bf16.")
-        self.is_solved = not document.is_null("solver")
+        self.is_solved = recipe.is_solved
         checks.check_recipe(recipe, data, is_resumed)
         self.initial = WarmStart(settings.init_from) if settings.init_from else None
         self._choose_splits(is_resumed)
