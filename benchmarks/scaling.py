@@ -40,7 +40,7 @@ def recording() -> None:
 
 
 def codebook() -> None:
-    """`spread` at the sizes of VoxCeleb's training sets, and at its slowest."""
+    """`spread` at the sizes of VoxCeleb's training sets, and just below where chirps take over."""
     for classes in (1_211, 3_999, 5_994, 7_205):
         start = time.process_time()
         codes = ClassPrototypes(classes, 192, "spread").codes

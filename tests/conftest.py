@@ -44,7 +44,7 @@ for name, module in list(sys.modules.items()):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol():
-    """Undo what a script that ran in this process did to it, in a test or in any of its fixtures.
+    """Restore logging, `sys.argv` and the exception hook after each test and its fixtures.
 
     SpeechBrain's `create_experiment_directory` would send every later test's log to its folder.
     """

@@ -13,8 +13,7 @@ SCRIPT, HPARAMS = ROOT / "tests/stock_recipe/train.py", ROOT / "tests/stock_reci
 @pytest.fixture(autouse=True)
 def interpreter_state(monkeypatch):
     """The launcher takes over the process, as `python train.py` would."""
-    for name in ("argv", "path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.setenv("SB_GLOBAL_SEED", "0")
     # Drawing takes most of such a run's time.
     for plot in ("plots.learning_curves", "plots.heat_maps", "scatter.around_prototypes"):

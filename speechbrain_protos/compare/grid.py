@@ -63,7 +63,8 @@ class RunGrid:
         waiting = on_main(lambda: [cell for cell in rank_cells if self.results(cell) is None])
         done = len(rank_cells) - len(waiting)
         quiet = self.quiet or not self.is_main
-        gc.freeze()  # or `_free_networks` would search all of torch's objects after every run
+        # Hide the objects that exist now, such as torch's own, so that `_free_networks` is quick.
+        gc.freeze()
         try:
             for cell in rank_cells:
                 if cell not in waiting:

@@ -38,7 +38,7 @@ def around_prototypes(
     rival = np.where(is_label, np.inf, distances).min(axis=1)
     bins = np.linspace(0, max(right.max(), rival.max(), 1e-6), 30)
     for values, color, label in (right, BLUE, "own class"), (rival, ORANGE, "nearest other class"):
-        counts, edges = np.histogram(values, bins)
+        counts, edges = np.histogram(values, bins)  # `hist` is slower, with a patch for each bar
         histogram.stairs(counts, edges, fill=True, color=color, alpha=0.75, label=label)
     histogram.set(xlabel="distance in the full embedding", ylabel="clips")
     histogram.yaxis.set_major_locator(MaxNLocator(integer=True))
